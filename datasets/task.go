@@ -1,0 +1,112 @@
+// Package datasets reads benchmark files and task folders into tasks.
+package datasets
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// Dataset is an ordered set of tasks with distinct ids.
+type Dataset struct {
+	// Name is the file's or folder's name, without extensions.
+	Name  string
+	Tasks []Task
+}
+
+// Task is one problem. At most one of Function, Cases, Answer and Agent is set, and says how the
+// task is graded. A task with none of them needs a grader from the user.
+type Task struct {
+	ID string
+	// Prompt is what a policy is shown.
+	Prompt string
+	// Reference is the dataset's own solution, as a completion; empty if it has none.
+	Reference string
+	// Metadata holds short labels to group results by, such as a difficulty.
+	Metadata map[string]string
+	// Timeout is the dataset's own limit for one test program or one step.
+	Timeout time.Duration
+	// Row is the dataset's row as a JSON object; nil for a task folder.
+	Row json.RawMessage
+
+	Function *Function
+	Cases    *Cases
+	Answer   *Answer
+	Agent    *Agent
+}
+
+// Function is Python code that is graded by a test program, as in HumanEval and MBPP.
+type Function struct {
+	// Prefix is the code that a completion continues. The tests may use what it defines.
+	Prefix string
+	// EntryPoint is the name of the function under test.
+	EntryPoint string
+	// Tests runs after the candidate, and raises an exception unless the candidate is right.
+	Tests string
+}
+
+// Cases is a Python program that is graded on inputs with expected outputs, as in APPS.
+type Cases struct {
+	// EntryPoint is the function, or method of class Solution, to call. If it is empty the program
+	// reads standard input and writes standard output.
+	EntryPoint string
+	Tests      []Case
+}
+
+// Case is one test. With an entry point, Input is a JSON array of arguments and Output is the
+// expected JSON value; without one, both are plain text.
+type Case struct {
+	Input, Output string
+}
+
+// Answer is a question that is graded by its final answer, as in GSM8K.
+type Answer struct {
+	Value string
+}
+
+// Agent is a Harbor task: a policy acts in a shell, and then a script grades what it did.
+type Agent struct {
+	// Dir is the task's folder. It holds tests/, and may hold environment/ and solution/.
+	Dir string
+	// Image is the task's docker_image. Dockerfile says that environment/Dockerfile exists.
+	Image      string
+	Dockerfile bool
+	Workdir    string
+	// CPUs, Memory and Disk (in bytes) are zero where the task is silent.
+	CPUs         int
+	Memory, Disk int64
+	Healthcheck  *Healthcheck
+
+	// Build, Act and Verify are the three phases. Build.Env is set in all of them.
+	Build, Act, Verify Phase
+	// SolutionEnv is set for solution/solve.sh.
+	SolutionEnv map[string]string
+	// Separate asks for grading in a pristine sandbox that is given the workspace or the Artifacts.
+	Separate  bool
+	Artifacts []string
+
+	// The rest comes from [metadata.reprise].
+	Setup, Start []string
+	Workspace    string
+	Locked       []string
+	Approve      []string
+	// Rubric, if set, has a model grade the episode.
+	Rubric string
+}
+
+// Phase holds what a task asks for during its build, its policy's turn or its verifier's.
+type Phase struct {
+	Timeout time.Duration
+	User    string
+	// Env values may name ${VARIABLES} of the host; they are not expanded here.
+	Env map[string]string
+	// Hosts is the network that the task asks for: nothing, a list, or "*" for all. Only the
+	// person who runs the task can grant it.
+	Hosts []string
+}
+
+// Healthcheck is a command that succeeds once the task's services are ready.
+type Healthcheck struct {
+	Command                        string
+	Interval, Timeout, StartPeriod time.Duration
+	Retries                        int
+}

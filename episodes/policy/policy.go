@@ -1,0 +1,96 @@
+// Package policy holds the things that act in an episode: references, samples, models and programs.
+package policy
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+
+	"github.com/reprise/reprise/datasets"
+)
+
+// The tools that an episode carries out. Their arguments are JSON objects.
+const (
+	// Bash takes {"command"}.
+	Bash = "bash"
+	// ReadFile takes {"path"}.
+	ReadFile = "read_file"
+	// WriteFile takes {"path", "content"}.
+	WriteFile = "write_file"
+	// Solve takes {}, and runs the task's reference solution. Only the oracle may call it.
+	Solve = "solve"
+)
+
+var (
+	// ErrFatal marks a fault that no other episode can get past either, such as a wrong key.
+	ErrFatal = errors.New("the run cannot go on")
+	// ErrContextLimit says that the conversation no longer fits the model.
+	ErrContextLimit = errors.New("the conversation is longer than the model's context")
+	// ErrGaveUp marks a failure that is the policy's own, such as an agent program that crashed.
+	ErrGaveUp = errors.New("the policy failed")
+)
+
+// Policy makes an Actor for each episode. It is safe for concurrent use.
+type Policy interface {
+	Start(ctx context.Context, brief Brief) (Actor, error)
+}
+
+// Brief tells a policy which episode it is in.
+type Brief struct {
+	EpisodeID string
+	Task      *datasets.Task
+	Attempt   int
+	Seed      int64
+}
+
+// Actor chooses the turns of one episode.
+type Actor interface {
+	// Next returns the turn that follows past, in which every call has its Result. In a resumed or
+	// branched episode, past begins with turns that this Actor did not make. Errors other than
+	// ErrContextLimit and ErrGaveUp are the harness's.
+	Next(ctx context.Context, past []Turn) (Turn, error)
+	Close() error
+}
+
+// Turn is one reply of a policy. A turn without calls ends the episode, and its Message is the
+// answer. Turns are stored in the journal as JSON.
+type Turn struct {
+	// Prompt is a JSON array of the chat messages that the policy had not been sent before.
+	Prompt       json.RawMessage `json:"prompt,omitempty"`
+	Message      string          `json:"message,omitempty"`
+	Reasoning    string          `json:"reasoning,omitempty"`
+	FinishReason string          `json:"finish_reason,omitempty"`
+	Calls        []Call          `json:"calls,omitempty"`
+	// Last ends the episode after Calls, without a final reply.
+	Last bool `json:"last,omitempty"`
+	// Version is the model's name as its server gave it.
+	Version string `json:"version,omitempty"`
+	// Retries counts the requests that failed before this reply.
+	Retries int `json:"retries,omitempty"`
+
+	InputTokens        int64     `json:"input_tokens,omitempty"`
+	OutputTokens       int64     `json:"output_tokens,omitempty"`
+	PromptTokenIDs     []int32   `json:"prompt_token_ids,omitempty"`
+	CompletionTokenIDs []int32   `json:"completion_token_ids,omitempty"`
+	Logprobs           []float64 `json:"logprobs,omitempty"`
+
+	// Native is whatever the policy must send back to its server unchanged, such as signed reasoning.
+	Native json.RawMessage `json:"native,omitempty"`
+}
+
+// Call is one use of a tool. The episode checks Tool and Arguments, and answers a malformed call
+// with a Result that says what is wrong.
+type Call struct {
+	ID        string  `json:"id,omitempty"`
+	Tool      string  `json:"tool"`
+	Arguments string  `json:"arguments"`
+	Result    *Result `json:"result,omitempty"`
+}
+
+// Result is what a policy observes of a call.
+type Result struct {
+	Output string `json:"output"`
+	// ExitCode is nil if nothing ran to its end.
+	ExitCode *int `json:"exit_code,omitempty"`
+	TimedOut bool `json:"timed_out,omitempty"`
+}

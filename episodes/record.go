@@ -1,0 +1,109 @@
+// Package episodes runs one attempt at one task, and defines the records that it leaves.
+package episodes
+
+import "time"
+
+// Verdicts. An error is the harness's failure; every failure of the policy is a fail.
+const (
+	Pass  = "pass"
+	Fail  = "fail"
+	Error = "error"
+)
+
+// Record is all that one episode leaves: a row of episodes, and its rows of steps and events.
+type Record struct {
+	Episode Episode `json:"episode"`
+	Steps   []Step  `json:"steps,omitempty"`
+	Events  []Event `json:"events,omitempty"`
+}
+
+// Episode is a row of the episodes table. The JSON names are the column names.
+type Episode struct {
+	RunID         string            `json:"run_id"`
+	EpisodeID     string            `json:"episode_id"`
+	Dataset       string            `json:"dataset"`
+	TaskID        string            `json:"task_id"`
+	Metadata      map[string]string `json:"metadata"`
+	Policy        string            `json:"policy"`
+	PolicyVersion string            `json:"policy_version"`
+	Variant       string            `json:"variant"`
+	// Settings is a JSON object.
+	Settings string `json:"settings"`
+	GroupID  string `json:"group_id"`
+	Attempt  int    `json:"attempt"`
+	Seed     int64  `json:"seed"`
+
+	Verdict string `json:"verdict"`
+	// Reward is nil if and only if Verdict is Error.
+	Reward       *float64           `json:"reward"`
+	Scores       map[string]float64 `json:"scores"`
+	StopReason   string             `json:"stop_reason"`
+	Error        string             `json:"error"`
+	GraderOutput string             `json:"grader_output"`
+	Grading      string             `json:"grading"`
+
+	Backend         string `json:"backend"`
+	Environment     string `json:"environment"`
+	Snapshot        string `json:"snapshot"`
+	ParentEpisodeID string `json:"parent_episode_id"`
+	ParentStep      *int   `json:"parent_step"`
+
+	Steps        int       `json:"steps"`
+	InputTokens  int64     `json:"input_tokens"`
+	OutputTokens int64     `json:"output_tokens"`
+	Retries      int       `json:"retries"`
+	Resumed      bool      `json:"resumed"`
+	Worker       string    `json:"worker"`
+	StartedAt    time.Time `json:"started_at"`
+	RestoreMS    float64   `json:"restore_ms"`
+	ModelMS      float64   `json:"model_ms"`
+	ExecMS       float64   `json:"exec_ms"`
+	GradeMS      float64   `json:"grade_ms"`
+}
+
+// Step is a row of the steps table: one tool call, or a final reply. What belongs to a whole turn
+// of the policy (its prompt, message and tokens) sits on the turn's first step.
+type Step struct {
+	EpisodeID     string `json:"episode_id"`
+	Step          int    `json:"step"`
+	Turn          int    `json:"turn"`
+	PolicyVersion string `json:"policy_version"`
+	// Prompt is a JSON array of the chat messages that are new at this step.
+	Prompt       string `json:"prompt"`
+	Message      string `json:"message"`
+	Reasoning    string `json:"reasoning"`
+	FinishReason string `json:"finish_reason"`
+
+	ToolCallID string `json:"tool_call_id"`
+	// Tool is empty for a final reply.
+	Tool        string `json:"tool"`
+	Arguments   string `json:"arguments"`
+	Output      string `json:"output"`
+	ExitCode    *int   `json:"exit_code"`
+	OutputBytes int64  `json:"output_bytes"`
+	Truncated   bool   `json:"truncated"`
+	TimedOut    bool   `json:"timed_out"`
+
+	InputTokens        int64     `json:"input_tokens"`
+	OutputTokens       int64     `json:"output_tokens"`
+	PromptTokenIDs     []int32   `json:"prompt_token_ids"`
+	CompletionTokenIDs []int32   `json:"completion_token_ids"`
+	Logprobs           []float64 `json:"logprobs"`
+
+	Snapshot   string    `json:"snapshot"`
+	StartedAt  time.Time `json:"started_at"`
+	DurationMS float64   `json:"duration_ms"`
+}
+
+// Event is a row of the events table.
+type Event struct {
+	EpisodeID string `json:"episode_id"`
+	// Step is nil for an event outside any step.
+	Step     *int      `json:"step"`
+	Time     time.Time `json:"time"`
+	Source   string    `json:"source"`
+	Kind     string    `json:"kind"`
+	Target   string    `json:"target"`
+	Decision string    `json:"decision"`
+	Detail   string    `json:"detail"`
+}

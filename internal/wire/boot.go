@@ -1,0 +1,73 @@
+// Package wire is the protocol between the host and the guest agent.
+package wire
+
+// Version is raised by every change to the protocol that an older agent would misread.
+const Version = 1
+
+// Ways in which the agent reaches the host.
+const (
+	// LinkSocket is a connected Unix socket at SocketFD. It carries one session.
+	LinkSocket = "socket"
+	// LinkStdio is standard input and output. They carry one session after another: see Pipe.
+	LinkStdio = "stdio"
+	// LinkVsock is a listener on VsockPort. Each connection is a session, and ends the one before.
+	LinkVsock = "vsock"
+)
+
+// VsockPort is where the agent listens in a virtual machine.
+const VsockPort = 52
+
+// BootFile is where an agent that the kernel started as /init finds its Boot, as JSON.
+// Elsewhere it is run as "reprise-guest init JSON".
+const BootFile = "/boot.json"
+
+// Boot tells the agent how to make the sandbox that it is PID 1 of.
+type Boot struct {
+	Link string `json:"link"`
+	// Modules are the files of kernel modules to load first, in order.
+	Modules []string `json:"modules,omitempty"`
+	// Disks are mounted next.
+	Disks []Disk `json:"disks,omitempty"`
+	Root  Root   `json:"root"`
+	// Stage is an existing folder that the agent may mount over while it assembles the root.
+	Stage string `json:"stage"`
+	// Scratch is an empty folder for the sandbox's writes. If unset they go to a tmpfs of Disk bytes.
+	Scratch string `json:"scratch,omitempty"`
+	// Kernel says whose kernel the agent runs on.
+	Kernel string `json:"kernel"`
+
+	Memory    int64 `json:"memory"`
+	Disk      int64 `json:"disk"`
+	Processes int   `json:"processes"`
+
+	// Warm is Python source for the agent to load into a warm interpreter.
+	Warm string `json:"warm,omitempty"`
+	// Env is the image's environment, in which the warm interpreter starts.
+	Env []string `json:"env,omitempty"`
+}
+
+// Values of Boot.Kernel.
+const (
+	// KernelOwn is a virtual machine's: the agent mounts /dev, /sys and a cgroup, and sets the clock.
+	KernelOwn = "own"
+	// KernelGVisor has no cgroups, and keeps its own clock and entropy right.
+	KernelGVisor = "gvisor"
+	// KernelHost is shared with the host, under namespaces.
+	KernelHost = "host"
+)
+
+// Disk is an ext4 block device to mount at Path, which is made if need be.
+type Disk struct {
+	Device   string `json:"device"`
+	Path     string `json:"path"`
+	ReadOnly bool   `json:"read_only,omitempty"`
+}
+
+// Root names the read-only folders that the sandbox's root is an overlay of.
+type Root struct {
+	// Top is the image's tree.
+	Top string `json:"top"`
+	// Under maps a top-level folder's name, such as "usr", to the folders that show through it,
+	// uppermost first. Top has a folder of each such name.
+	Under map[string][]string `json:"under,omitempty"`
+}

@@ -1,0 +1,77 @@
+// Package runner restores sandboxes from snapshots, and talks to the guest agent inside them.
+// A Backend only starts, connects, freezes, restores and stops; all else is the same on every one.
+package runner
+
+import (
+	"context"
+	"io"
+
+	"github.com/reprise/reprise/snapshots"
+)
+
+// Limits bounds what the processes of one sandbox may use together.
+type Limits struct {
+	// Memory and Disk are in bytes.
+	Memory    int64 `json:"memory"`
+	Disk      int64 `json:"disk"`
+	CPUs      int   `json:"cpus"`
+	Processes int   `json:"processes"`
+}
+
+// Spec is what a Backend needs to make a Machine. No field of Limits is zero.
+type Spec struct {
+	Image  *snapshots.Image
+	Limits Limits
+	// Warm is Python source to keep loaded in a warm interpreter; empty for none.
+	Warm string
+}
+
+// Backend makes machines that run the guest agent. It is safe for concurrent use.
+type Backend interface {
+	// Name is the backend's value for --backend.
+	Name() string
+	// Fingerprint changes whenever snapshots made before would no longer restore as they should.
+	Fingerprint() string
+	// Boot starts a machine from nothing but its image.
+	Boot(ctx context.Context, spec Spec) (Machine, error)
+	// Close frees what was started ahead of need. Stop every machine first.
+	Close() error
+}
+
+// Restorer is a Backend whose snapshots hold memory as well as disk. Its machines are Freezers.
+type Restorer interface {
+	Backend
+	// Restore starts a clone of the machine that was frozen into dir, which it must not change.
+	Restore(ctx context.Context, spec Spec, dir string) (Machine, error)
+}
+
+// Machine is one running guest. The context that made it does not bound its life; only Stop does,
+// or the death of this process.
+type Machine interface {
+	// Connect opens the byte stream to the guest agent. At most one is open at a time.
+	Connect(ctx context.Context) (io.ReadWriteCloser, error)
+	// Processes lists the /proc folders of the host processes that do the guest's work. Time that
+	// they spend waiting for a CPU is not charged to the guest.
+	Processes() []string
+	// Stop ends the machine and removes all that it left. It may be called more than once.
+	// The Ending says what had happened before the first call; the error is about cleaning up.
+	Stop() (Ending, error)
+}
+
+// Freezer is a Machine that can be saved.
+type Freezer interface {
+	Machine
+	// Freeze writes memory and disk into the empty folder dir, and lets the machine go on.
+	// It is called with no stream open.
+	Freeze(ctx context.Context, dir string) error
+}
+
+// Ending says how a machine came to its end, which decides who is to blame.
+type Ending struct {
+	// Killed is set if something outside the guest ended it, such as a signal to its monitor.
+	Killed bool
+	// OutOfMemory is set if it was ended for using more than Limits.Memory.
+	OutOfMemory bool
+	// Console is the last of what the guest's kernel and agent printed.
+	Console string
+}
