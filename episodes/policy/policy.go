@@ -41,6 +41,9 @@ type Brief struct {
 	Task      *datasets.Task
 	Attempt   int
 	Seed      int64
+	// Inherited is how many turns a branched episode takes over from its parent. They come first in
+	// the past. Turns that the episode made itself before it was resumed do not count.
+	Inherited int
 }
 
 // Actor chooses the turns of one episode.

@@ -1,0 +1,65 @@
+package policy
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+)
+
+// script is a policy that is a function of the episode and of how many turns it has made there.
+type script func(brief *Brief, made int) (Turn, error)
+
+func (s script) Start(_ context.Context, brief Brief) (Actor, error) {
+	return &scriptActor{script: s, brief: brief}, nil
+}
+
+type scriptActor struct {
+	script script
+	brief  Brief
+}
+
+func (a *scriptActor) Next(_ context.Context, past []Turn) (Turn, error) {
+	return a.script(&a.brief, max(0, len(past)-a.brief.Inherited))
+}
+
+func (a *scriptActor) Close() error { return nil }
+
+func nop(*Brief, int) (Turn, error) { return Turn{}, nil }
+
+func oracle(brief *Brief, made int) (Turn, error) {
+	task := brief.Task
+	if task.Agent == nil {
+		if task.Reference == "" {
+			return Turn{}, fmt.Errorf("task %q has no reference solution", task.ID)
+		}
+		return Turn{Message: task.Reference}, nil
+	}
+	if _, err := os.Stat(filepath.Join(task.Agent.Dir, "solution", "solve.sh")); err != nil {
+		return Turn{}, fmt.Errorf("task %q has no reference solution: %w", task.ID, err)
+	}
+	return Turn{Calls: []Call{{ID: callID(brief.Inherited+made, 0), Tool: Solve, Arguments: "{}"}}, Last: true}, nil
+}
+
+// callID names a call that has no name from a server. It is unique within an episode, and is nine
+// letters and digits, which is all that Mistral's chat templates take.
+func callID(turn, index int) string {
+	return fmt.Sprintf("t%05dc%02s", turn, strconv.FormatInt(int64(index), 36))
+}
+
+func bashCall(id, command string) Call {
+	return Call{ID: id, Tool: Bash, Arguments: string(encode(map[string]string{"command": command}))}
+}
+
+// encode returns the JSON of a value that cannot fail to have one. It leaves <, > and & as they are,
+// since people and models read the result.
+func encode(value any) json.RawMessage {
+	var buf bytes.Buffer
+	enc := json.NewEncoder(&buf)
+	enc.SetEscapeHTML(false)
+	_ = enc.Encode(value)
+	return bytes.TrimSuffix(buf.Bytes(), []byte("\n"))
+}
