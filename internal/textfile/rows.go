@@ -1,0 +1,149 @@
+package textfile
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Row is one record of a file.
+type Row struct {
+	// Line is where the row starts, from 1.
+	Line int
+	// JSON is the row as an object; a table's cells are strings. The receiver may keep it.
+	JSON []byte
+}
+
+// Rows calls each for every row of a file of JSON Lines, a JSON array of objects, or a table with a
+// header that names one of columns. It stops at the first error, its own or each's, and returns it
+// as "file:line: cause". A file without rows is an error.
+func Rows(path string, columns []string, each func(Row) error) error {
+	return rows(path, rowLimits, columns, each)
+}
+
+func rows(path string, lim limits, columns []string, each func(Row) error) error {
+	return decode(path, lim, func(r *bufio.Reader) error {
+		count := 0
+		emit := func(row Row) error {
+			count++
+			if err := each(row); err != nil {
+				return &lineError{row.Line, err}
+			}
+			return nil
+		}
+		head, _ := r.Peek(headSize)
+		var err error
+		if start := bytes.TrimSpace(head); len(start) == 0 || start[0] == '{' || start[0] == '[' {
+			err = (&jsonScanner{r: r, line: 1, limit: lim.row}).rows(emit)
+		} else {
+			err = tableRows(r, lim.row, columns, emit)
+		}
+		if err == nil && count == 0 {
+			return errors.New("the file is empty: it has no rows")
+		}
+		return err
+	})
+}
+
+// Fields is a row's values by name. Numbers keep their digits, however many.
+type Fields map[string]json.RawMessage
+
+// ParseFields splits a JSON object into its values, leaving out those that are null.
+func ParseFields(object []byte) (Fields, error) {
+	var f Fields
+	if err := json.Unmarshal(object, &f); err != nil || f == nil {
+		if syntax := new(json.SyntaxError); errors.As(err, &syntax) {
+			return nil, fmt.Errorf("the row is not valid JSON: %w", err)
+		}
+		return nil, errors.New("the row is not a JSON object")
+	}
+	for name, value := range f {
+		if string(value) == "null" {
+			delete(f, name)
+		}
+	}
+	return f, nil
+}
+
+// First returns the first of the names that the row has, or "".
+func (f Fields) First(names ...string) string {
+	if i := slices.IndexFunc(names, func(name string) bool { return f[name] != nil }); i >= 0 {
+		return names[i]
+	}
+	return ""
+}
+
+// Text returns a string field, or "" if it is absent.
+func (f Fields) Text(name string) (string, error) {
+	var s string
+	if f[name] != nil && json.Unmarshal(f[name], &s) != nil {
+		return "", fmt.Errorf("%q must be text, not %s", name, excerpt(f[name]))
+	}
+	return s, nil
+}
+
+// wholeFloat matches an integer that went through a column of floats.
+var wholeFloat = regexp.MustCompile(`^(-?\d+)\.0+$`)
+
+// Scalar returns a string, number or boolean field as text, or "" if it is absent. 11, 11.0 and "11"
+// give the same.
+func (f Fields) Scalar(name string) (string, error) {
+	value := f[name]
+	switch {
+	case value == nil || value[0] == '"':
+		return f.Text(name)
+	case value[0] == '{' || value[0] == '[':
+		return "", fmt.Errorf("%q must be text or a number, not %s", name, excerpt(value))
+	}
+	return wholeFloat.ReplaceAllString(string(value), "$1"), nil
+}
+
+// ID returns a field that identifies a task, or "" if it is absent or blank.
+func (f Fields) ID(name string) (string, error) {
+	id, err := f.Scalar(name)
+	return strings.TrimSpace(id), err
+}
+
+// Unwrapped returns a list or object field, also where it is stored as JSON inside a string, as
+// tables must store it. It is nil if the field is absent or blank.
+func (f Fields) Unwrapped(name string) []byte {
+	s, err := f.Text(name)
+	if err != nil {
+		return f[name]
+	}
+	if s = strings.TrimSpace(s); s == "" {
+		return nil
+	}
+	return []byte(s)
+}
+
+// List returns a field that is a list of strings. It is nil only if the field is absent or blank.
+func (f Fields) List(name string) ([]string, error) {
+	value := f.Unwrapped(name)
+	if value == nil {
+		return nil, nil
+	}
+	var items []*string
+	if json.Unmarshal(value, &items) != nil || slices.Contains(items, nil) {
+		return nil, fmt.Errorf("%q must be a JSON list of strings, not %s", name, excerpt(f[name]))
+	}
+	list := make([]string, len(items))
+	for i, item := range items {
+		list[i] = *item
+	}
+	return list, nil
+}
+
+// excerpt quotes the start of some input, for a message.
+func excerpt(text []byte) string {
+	const most = 40
+	if len(text) > most {
+		return fmt.Sprintf("%#q...", bytes.ToValidUTF8(text[:most], nil))
+	}
+	return fmt.Sprintf("%#q", text)
+}
