@@ -1,0 +1,120 @@
+// Package temporal connects to a Temporal server. The server that runs inside reprise is in the
+// embedded package below, so that only programs that start it have to link it.
+package temporal
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/log"
+)
+
+// DefaultNamespace is the namespace that a development server and the embedded one start with.
+const DefaultNamespace = "default"
+
+const dialTimeout = 15 * time.Second
+
+// Server says how to reach a Temporal server. It names credentials and holds none, so it can be stored.
+type Server struct {
+	Address   string `json:"address,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	// TLS is implied by any of the files, and by an API key.
+	TLS      bool   `json:"tls,omitempty"`
+	CAFile   string `json:"ca_file,omitempty"`
+	CertFile string `json:"cert_file,omitempty"`
+	KeyFile  string `json:"key_file,omitempty"`
+	// APIKeyEnv names the variable that holds an API key.
+	APIKeyEnv string `json:"api_key_env,omitempty"`
+}
+
+// Dial connects to the server and checks that the namespace is there.
+func (s Server) Dial(ctx context.Context, logger *slog.Logger) (client.Client, error) {
+	config, err := s.tlsConfig()
+	if err != nil {
+		return nil, err
+	}
+	options := client.Options{
+		HostPort:                s.Address,
+		Namespace:               s.Namespace,
+		Logger:                  log.NewStructuredLogger(slog.New(demoted{logger.Handler()})),
+		ConnectionOptions:       client.ConnectionOptions{TLS: config, GetSystemInfoTimeout: dialTimeout},
+		WorkerHeartbeatInterval: -1,
+	}
+	if options.Namespace == "" {
+		options.Namespace = DefaultNamespace
+	}
+	if s.APIKeyEnv != "" {
+		key := os.Getenv(s.APIKeyEnv)
+		if key == "" {
+			return nil, fmt.Errorf("the variable %s, which should hold Temporal's API key, is not set", s.APIKeyEnv)
+		}
+		options.Credentials = client.NewAPIKeyStaticCredentials(key)
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	c, err := client.DialContext(ctx, options)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach Temporal at %s: %w", s.Address, err)
+	}
+	request := &workflowservice.DescribeNamespaceRequest{Namespace: options.Namespace}
+	if _, err := c.WorkflowService().DescribeNamespace(ctx, request); err != nil {
+		c.Close()
+		return nil, fmt.Errorf("cannot use namespace %q of Temporal at %s: %w", options.Namespace, s.Address, err)
+	}
+	return c, nil
+}
+
+func (s Server) tlsConfig() (*tls.Config, error) {
+	if !s.TLS && s.CAFile == "" && s.CertFile == "" && s.KeyFile == "" && s.APIKeyEnv == "" {
+		return nil, nil
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if s.CAFile != "" {
+		text, err := os.ReadFile(s.CAFile)
+		if err != nil {
+			return nil, fmt.Errorf("reading Temporal's CA: %w", err)
+		}
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(text) {
+			return nil, fmt.Errorf("%s holds no PEM certificate", s.CAFile)
+		}
+	}
+	if (s.CertFile == "") != (s.KeyFile == "") {
+		return nil, errors.New("a client certificate for Temporal needs both --temporal-cert and --temporal-key")
+	}
+	if s.CertFile != "" {
+		pair, err := tls.LoadX509KeyPair(s.CertFile, s.KeyFile)
+		if err != nil {
+			return nil, fmt.Errorf("reading the client certificate for Temporal: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
+}
+
+// demoted turns the SDK's messages into debug ones. It logs every retry and cancellation as an
+// error, and whatever matters reaches the user as the outcome of a call.
+type demoted struct{ slog.Handler }
+
+func (d demoted) Enabled(ctx context.Context, level slog.Level) bool {
+	return level >= slog.LevelInfo && d.Handler.Enabled(ctx, slog.LevelDebug)
+}
+
+func (d demoted) Handle(ctx context.Context, record slog.Record) error {
+	record.Level = slog.LevelDebug
+	return d.Handler.Handle(ctx, record)
+}
+
+func (d demoted) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return demoted{d.Handler.WithAttrs(attrs)}
+}
+
+func (d demoted) WithGroup(name string) slog.Handler { return demoted{d.Handler.WithGroup(name)} }

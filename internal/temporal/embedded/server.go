@@ -1,0 +1,198 @@
+// Package embedded runs the real Temporal server inside this process, for one launch of one run.
+package embedded
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"time"
+
+	"go.temporal.io/server/common/authorization"
+	"go.temporal.io/server/common/cluster"
+	"go.temporal.io/server/common/config"
+	"go.temporal.io/server/common/dynamicconfig"
+	"go.temporal.io/server/common/membership/static"
+	"go.temporal.io/server/common/metrics"
+	sqliteplugin "go.temporal.io/server/common/persistence/sql/sqlplugin/sqlite"
+	"go.temporal.io/server/common/primitives"
+	"go.temporal.io/server/schema/sqlite"
+	server "go.temporal.io/server/temporal"
+
+	"github.com/reprise/reprise/internal/temporal"
+)
+
+const (
+	clusterName = "reprise"
+	loopback    = "127.0.0.1"
+	stopTimeout = 3 * time.Second
+)
+
+// services leaves out Temporal's system worker, which serves features that runs don't use.
+var services = []primitives.ServiceName{primitives.FrontendService, primitives.HistoryService, primitives.MatchingService}
+
+// Server is a running Temporal server. Each of its ports demands a certificate that is made at the
+// start and kept in a file that only this user can read.
+type Server struct {
+	// Access says how to connect.
+	Access temporal.Server
+
+	inner server.Server
+	log   *logger
+}
+
+// Start runs a server whose files are in dir, which it empties first: a run's store is the record of
+// what was done, so an earlier database, sound or damaged, has nothing to add. The caller must keep
+// other processes out of dir. If the server cannot go on, as on a full disk, it calls fail.
+func Start(dir string, log *slog.Logger, fail func(error)) (*Server, error) {
+	if err := os.RemoveAll(dir); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	keyFile := filepath.Join(dir, "key.pem")
+	certificates, err := newCertificates(keyFile)
+	if err != nil {
+		return nil, err
+	}
+	database, err := createDatabase(dir)
+	if err != nil {
+		return nil, fmt.Errorf("creating Temporal's database in %s: %w", dir, err)
+	}
+	cfg, hosts, err := configure(database)
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{
+		Access: temporal.Server{
+			Address: hosts[primitives.FrontendService].Self, Namespace: temporal.DefaultNamespace,
+			CAFile: keyFile, CertFile: keyFile, KeyFile: keyFile,
+		},
+		log: &logger{out: log, dir: dir, fail: fail},
+	}
+	var names []string
+	for _, service := range services {
+		names = append(names, string(service))
+	}
+	s.inner, err = server.NewServer(
+		server.WithConfig(cfg),
+		server.ForServices(names),
+		server.WithStaticHosts(hosts),
+		server.WithLogger(s.log),
+		server.WithTLSConfigFactory(certificates),
+		server.WithAuthorizer(authorization.NewNoopAuthorizer()),
+		server.WithCustomMetricsHandler(metrics.NoopMetricsHandler),
+		server.WithDynamicConfigClient(tuning()),
+	)
+	if err == nil {
+		err = s.inner.Start()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("starting Temporal: %w", err)
+	}
+	return s, nil
+}
+
+// Stop ends the server and removes its key. It does not wait long: nothing depends on a clean stop.
+func (s *Server) Stop() {
+	s.log.stopped.Store(true)
+	_ = os.Remove(s.Access.KeyFile)
+	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
+	go func() {
+		defer cancel()
+		_ = s.inner.Stop()
+	}()
+	<-ctx.Done()
+}
+
+func createDatabase(dir string) (*config.SQL, error) {
+	// Temporal keeps one connection for each file name until the process ends, so names are not reused.
+	path := filepath.Join(dir, rand.Text()[:8]+".sqlite")
+	database := &config.SQL{
+		PluginName:   sqliteplugin.PluginName,
+		DatabaseName: (&url.URL{Path: path}).EscapedPath(),
+		// No later process reads this database, so it need not survive a crash.
+		ConnectAttributes: map[string]string{
+			"mode": "rwc", "journal_mode": "memory", "synchronous": "off", "locking_mode": "exclusive",
+		},
+	}
+	if err := sqlite.SetupSchema(database); err != nil {
+		return nil, err
+	}
+	namespace, err := sqlite.NewNamespaceConfig(clusterName, temporal.DefaultNamespace, false, nil)
+	if err != nil {
+		return nil, err
+	}
+	return database, sqlite.CreateNamespaces(database, namespace)
+}
+
+func configure(database *config.SQL) (*config.Config, map[primitives.ServiceName]static.Hosts, error) {
+	cfg := &config.Config{Services: map[string]config.Service{}}
+	// The system worker needs an address although it never starts.
+	hosts := map[primitives.ServiceName]static.Hosts{primitives.WorkerService: static.SingleLocalHost(loopback + ":0")}
+	for _, service := range services {
+		port, err := reservePort()
+		if err != nil {
+			return nil, nil, fmt.Errorf("finding a loopback port for Temporal: %w", err)
+		}
+		hosts[service] = static.SingleLocalHost(fmt.Sprintf("%s:%d", loopback, port))
+		cfg.Services[string(service)] = config.Service{RPC: config.RPC{GRPCPort: port, BindOnIP: loopback}}
+	}
+	frontend := hosts[primitives.FrontendService].Self
+	cfg.Global.Membership.BroadcastAddress = loopback
+	cfg.PublicClient.HostPort = frontend
+	cfg.DCRedirectionPolicy.Policy = "noop"
+	cfg.Persistence = config.Persistence{
+		DefaultStore: "sqlite", VisibilityStore: "sqlite", NumHistoryShards: 1,
+		DataStores: map[string]config.DataStore{"sqlite": {SQL: database}},
+	}
+	cfg.ClusterMetadata = &cluster.Config{
+		FailoverVersionIncrement: 10, MasterClusterName: clusterName, CurrentClusterName: clusterName,
+		ClusterInformation: map[string]cluster.ClusterInformation{
+			clusterName: {Enabled: true, InitialFailoverVersion: 1, RPCAddress: frontend},
+		},
+	}
+	return cfg, hosts, nil
+}
+
+// reservePort finds a free port and leaves it in TIME_WAIT, so that the kernel gives it to nobody
+// else before Temporal, which cannot be handed a listener, binds it.
+func reservePort() (int, error) {
+	listener, err := net.Listen("tcp", loopback+":0")
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = listener.Close() }()
+	caller, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = caller.Close() }()
+	accepted, err := listener.Accept()
+	if err != nil {
+		return 0, err
+	}
+	return listener.Addr().(*net.TCPAddr).Port, accepted.Close()
+}
+
+// tuning fits the server to one process: one partition a queue, small caches and few goroutines.
+func tuning() dynamicconfig.StaticClient {
+	return dynamicconfig.StaticClient{
+		dynamicconfig.MatchingNumTaskqueueReadPartitions.Key():      1,
+		dynamicconfig.MatchingNumTaskqueueWritePartitions.Key():     1,
+		dynamicconfig.HistoryCacheHostLevelMaxSize.Key():            128,
+		dynamicconfig.EventsCacheMaxSizeBytes.Key():                 1 << 20,
+		dynamicconfig.EventsHostLevelCacheMaxSizeBytes.Key():        1 << 20,
+		dynamicconfig.TimerProcessorSchedulerWorkerCount.Key():      8,
+		dynamicconfig.TransferProcessorSchedulerWorkerCount.Key():   8,
+		dynamicconfig.VisibilityProcessorSchedulerWorkerCount.Key(): 2,
+		dynamicconfig.EnableCancelWorkerPollsOnShutdown.Key():       true,
+		// The default would report to Temporal's makers.
+		dynamicconfig.EnableServerVersionCheck.Key(): false,
+	}
+}
