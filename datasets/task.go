@@ -9,8 +9,17 @@ import (
 // Dataset is an ordered set of tasks with distinct ids.
 type Dataset struct {
 	// Name is the file's or folder's name, without extensions.
-	Name  string
+	Name string
+	// Path is the file or folder that was read.
+	Path  string
 	Tasks []Task
+	// Skipped lists rows that are sound but cannot be graded. Tell the user of them.
+	Skipped []Skipped
+}
+
+// Skipped is a task that was left out of its dataset, such as an APPS problem without tests.
+type Skipped struct {
+	ID, Reason string
 }
 
 // Task is one problem. At most one of Function, Cases, Answer and Agent is set, and says how the

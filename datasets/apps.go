@@ -1,0 +1,125 @@
+package datasets
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/reprise/reprise/internal/textfile"
+)
+
+const appsTimeout = 4 * time.Second
+
+// appsTests is a row's "input_output". Values stay raw, since integers there outgrow any float.
+type appsTests struct {
+	Function string            `json:"fn_name"`
+	Inputs   []json.RawMessage `json:"inputs"`
+	Outputs  []json.RawMessage `json:"outputs"`
+}
+
+func readAPPS(f *fields, task *Task) {
+	question, starter := f.required("question"), f.text("starter_code")
+	if solutions := f.list("solutions"); len(solutions) > 0 {
+		task.Reference = solutions[0]
+	}
+	task.Timeout = appsTimeout
+	tests, err := parseAPPSTests(f.Unwrapped("input_output"))
+	if err != nil {
+		f.fail(err)
+		return
+	}
+	task.Prompt = appsPrompt(question, starter, tests.Function)
+	task.Cases = &Cases{EntryPoint: tests.Function}
+	// Plain functions have each expected value wrapped in a list; methods of Solution do not.
+	wrapped := !strings.Contains(starter, "class Solution") &&
+		!slices.ContainsFunc(tests.Outputs, func(v json.RawMessage) bool { return len(items(v)) != 1 })
+	for i, input := range tests.Inputs {
+		output := tests.Outputs[i]
+		if tests.Function == "" {
+			task.Cases.Tests = append(task.Cases.Tests, Case{Input: streamText(input, "\n"), Output: streamText(output, "\n")})
+			continue
+		}
+		if input[0] != '[' {
+			f.fail(fmt.Errorf("%w: the input of test %d is not a list of arguments", errUngradable, i))
+		}
+		if wrapped {
+			output = items(output)[0]
+		}
+		task.Cases.Tests = append(task.Cases.Tests, Case{Input: compact(input), Output: compact(output)})
+	}
+}
+
+func parseAPPSTests(text []byte) (appsTests, error) {
+	var tests appsTests
+	hasNaN := false
+	if text != nil && !json.Valid(text) {
+		text = textfile.ReplaceNonFinite(text, func(word string) string {
+			hasNaN = hasNaN || word == "NaN"
+			return strings.NewReplacer("Infinity", "1e999", "NaN", "null").Replace(word)
+		})
+	}
+	if text != nil {
+		if err := json.Unmarshal(text, &tests); err != nil {
+			return tests, fmt.Errorf(`"input_output" must be a JSON object with the lists "inputs" and "outputs": %w`, err)
+		}
+	}
+	switch {
+	case len(tests.Inputs) != len(tests.Outputs):
+		return tests, fmt.Errorf("%w: it has %d inputs and %d outputs", errUngradable, len(tests.Inputs), len(tests.Outputs))
+	case len(tests.Inputs) == 0:
+		return tests, fmt.Errorf("%w: it has no tests", errUngradable)
+	case hasNaN:
+		return tests, fmt.Errorf("%w: its tests hold NaN", errUngradable)
+	case tests.Function != "" && !identifier.MatchString(tests.Function):
+		return tests, fmt.Errorf("%w: %.40q is not the name of a Python function", errUngradable, tests.Function)
+	}
+	return tests, nil
+}
+
+func appsPrompt(question, starter, function string) string {
+	prompt := strings.TrimSpace(question) + "\n\n"
+	if function == "" {
+		prompt += "Write a Python program that reads standard input and writes standard output.\n"
+	} else {
+		prompt += "Write Python code that defines `" + function + "` and returns the answer from it.\n"
+	}
+	if strings.TrimSpace(starter) != "" {
+		prompt += "\nStart from this code:\n\n```python\n" + strings.Trim(starter, "\n") + "\n```\n"
+	}
+	return prompt
+}
+
+// items returns the elements of a JSON list, and nothing for any other value.
+func items(value json.RawMessage) []json.RawMessage {
+	var list []json.RawMessage
+	_ = json.Unmarshal(value, &list)
+	return list
+}
+
+// streamText renders what a program reads or writes. A list holds its lines, and a list in that, words.
+func streamText(value json.RawMessage, separator string) string {
+	var text string
+	if json.Unmarshal(value, &text) == nil {
+		return text
+	}
+	if value[0] != '[' {
+		return string(value)
+	}
+	var parts []string
+	for _, item := range items(value) {
+		parts = append(parts, streamText(item, " "))
+	}
+	if text = strings.Join(parts, separator); separator == "\n" {
+		text += "\n"
+	}
+	return text
+}
+
+func compact(value json.RawMessage) string {
+	var b bytes.Buffer
+	_ = json.Compact(&b, value) // It was parsed already.
+	return b.String()
+}

@@ -1,0 +1,83 @@
+package datasets
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	humanEvalTimeout = 3 * time.Second
+	// mbppTimeout leaves room for the slowest reference solution, that of task 123.
+	mbppTimeout = 20 * time.Second
+
+	pythonName = `[\pL_][\pL\pN_]*`
+)
+
+var (
+	identifier = regexp.MustCompile(`^` + pythonName + `$`)
+	definition = regexp.MustCompile(`(?m)^def\s+(` + pythonName + `)`)
+	// call matches a call of a plain name, or else a string or a method, which only get in the way.
+	call = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\.\s*` + pythonName + `|(` + pythonName + `)\s*\(`)
+
+	// wrappers are what an assertion puts around the call that it tests.
+	wrappers = strings.Fields("assert not set frozenset sorted list tuple dict str int float bool len abs round all any isinstance type")
+)
+
+func readHumanEval(f *fields, task *Task) {
+	entry := strings.TrimSpace(f.required("entry_point"))
+	if !identifier.MatchString(entry) {
+		f.fail(fmt.Errorf(`"entry_point" must be the name of a Python function, not %.40q`, entry))
+	}
+	task.Prompt = f.required("prompt")
+	task.Reference = f.text("canonical_solution")
+	task.Timeout = humanEvalTimeout
+	task.Function = &Function{Prefix: task.Prompt, EntryPoint: entry, Tests: f.required("test") + "\ncheck(" + entry + ")"}
+}
+
+func readMBPP(f *fields, task *Task) {
+	asserts := f.list("test_list")
+	if len(asserts) == 0 {
+		f.fail(errors.New(`"test_list" is empty`))
+	}
+	description := "text"
+	if !f.has(description) {
+		description = "prompt"
+	}
+	task.Prompt = strings.TrimSpace(f.required(description)) + "\nYour code should pass these tests:\n\n" + strings.Join(asserts, "\n") + "\n"
+	task.Reference = f.text("code")
+	task.Timeout = mbppTimeout
+
+	lines := f.list("test_imports")
+	if setup := f.text("test_setup_code"); setup != "" {
+		lines = append(lines, strings.ReplaceAll(setup, "\r\n", "\n"))
+	}
+	entry := entryPoint(task.Reference, asserts)
+	if entry == "" {
+		f.fail(errors.New(`"test_list" calls no function to test`))
+	}
+	task.Function = &Function{EntryPoint: entry, Tests: strings.Join(append(lines, asserts...), "\n") + "\n"}
+}
+
+// entryPoint returns the first function that the assertions call and the reference defines. Without
+// one, it is the first that they call which is not a mere wrapper.
+func entryPoint(reference string, asserts []string) string {
+	defined := map[string]bool{}
+	for _, match := range definition.FindAllStringSubmatch(reference, -1) {
+		defined[match[1]] = true
+	}
+	fallback := ""
+	for _, match := range call.FindAllStringSubmatch(strings.Join(asserts, "\n"), -1) {
+		name := match[1]
+		if defined[name] {
+			return name
+		}
+		if fallback == "" && !slices.Contains(wrappers, name) {
+			fallback = name
+		}
+	}
+	return fallback
+}

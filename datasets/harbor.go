@@ -1,0 +1,191 @@
+package datasets
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/reprise/reprise/internal/textfile"
+)
+
+const (
+	taskFile        = "task.toml"
+	instructionFile = "instruction.md"
+)
+
+// loadFolder reads a Harbor task, or the tasks directly in a folder. It reports every task that it
+// refuses, not only the first.
+func loadFolder(ctx context.Context, dir string) (*Dataset, error) {
+	absolute, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	dirs, err := taskFolders(dir)
+	if err != nil {
+		return nil, err
+	}
+	set := &Dataset{Name: filepath.Base(absolute), Path: dir}
+	var faults []error
+	for _, dir := range dirs {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		task, err := loadTask(dir)
+		set.Tasks, faults = append(set.Tasks, task), append(faults, err)
+	}
+	if err := errors.Join(faults...); err != nil {
+		return nil, err
+	}
+	return set, nil
+}
+
+func taskFolders(dir string) ([]string, error) {
+	// A folder with half a task in it is reported, not passed over.
+	isTask := func(dir string) bool { return exists(dir, taskFile) || exists(dir, instructionFile) }
+	if exists(dir, taskFile) {
+		return []string{dir}, nil
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, pathError(dir, err)
+	}
+	var dirs []string
+	for _, entry := range entries {
+		if sub := filepath.Join(dir, entry.Name()); !strings.HasPrefix(entry.Name(), ".") && isTask(sub) {
+			dirs = append(dirs, sub)
+		}
+	}
+	if len(dirs) == 0 {
+		return nil, fmt.Errorf("%s: no %s in this folder or directly under it; name a Harbor task, a folder of them, or a file of rows", dir, taskFile)
+	}
+	return dirs, nil
+}
+
+func exists(parts ...string) bool {
+	_, err := os.Stat(filepath.Join(parts...))
+	return err == nil
+}
+
+func loadTask(dir string) (Task, error) {
+	absolute, err := filepath.Abs(dir)
+	if err != nil {
+		return Task{}, err
+	}
+	task := Task{ID: filepath.Base(absolute)}
+	if absolute, err = filepath.EvalSymlinks(absolute); err != nil {
+		return Task{}, pathError(dir, err)
+	}
+	if err := checkLinks(absolute); err != nil {
+		return Task{}, fmt.Errorf("%s: %w", dir, err)
+	}
+	config, err := readConfig(filepath.Join(dir, taskFile))
+	if err != nil {
+		return Task{}, err
+	}
+	if need := unmetNeed(config, dir); need != "" {
+		return Task{}, fmt.Errorf("%s: task %q needs %s, which Reprise does not offer; leave it out of the dataset", dir, task.ID, need)
+	}
+	if task.Agent, err = config.agent(); err != nil {
+		return Task{}, err
+	}
+	task.Agent.Dir, task.Agent.Dockerfile = absolute, exists(dir, "environment", "Dockerfile")
+	task.Metadata = config.labels()
+	if task.Agent.Rubric == "" && !exists(dir, "tests", "test.sh") {
+		return Task{}, fmt.Errorf("%s: task %q has no tests/test.sh, and no rubric under [metadata.reprise]", dir, task.ID)
+	}
+	instruction, err := textfile.ReadAll(filepath.Join(dir, instructionFile))
+	task.Prompt = canary.ReplaceAllString(string(instruction), "")
+	return task, err
+}
+
+// canary matches the leading comments that mark a benchmark's text, which a policy is not shown.
+var canary = regexp.MustCompile(`(?i)\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*(?:\n|\z))*(?:[ \t]*\n)*`)
+
+// checkLinks refuses links that would carry a host's files into a sandbox or a prompt.
+func checkLinks(dir string) error {
+	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		name, _ := filepath.Rel(dir, path)
+		switch top, _, _ := strings.Cut(name, "/"); top {
+		case ".", "tests", "solution", taskFile, instructionFile:
+		default:
+			// An image's own files may link anywhere in the image; only the folder itself must be the task's.
+			if entry.IsDir() {
+				return fs.SkipDir
+			} else if name != "environment" {
+				return nil
+			}
+		}
+		if entry.Type()&fs.ModeSymlink == 0 {
+			return nil
+		}
+		target, err := filepath.EvalSymlinks(path)
+		if err != nil || !strings.HasPrefix(target, dir+"/") {
+			return fmt.Errorf("%s is a link that is broken or leaves the task's folder", name)
+		}
+		return nil
+	})
+}
+
+// unmetNeed names what a task asks for that a Reprise sandbox cannot give, if anything.
+func unmetNeed(c *config, dir string) string {
+	if len(c.Steps) > 0 {
+		return "several graded stages ([[steps]])"
+	}
+	if need := c.Environment.unmetNeed(); need != "" {
+		return need
+	}
+	for _, name := range []string{"docker-compose.yaml", "docker-compose.yml", "compose.yaml", "compose.yml"} {
+		if exists(dir, "environment", name) {
+			return "Docker Compose, for several services (environment/" + name + ")"
+		}
+	}
+	for _, artifact := range c.Artifacts {
+		if table, ok := artifact.(map[string]any); ok && table["service"] != nil && table["service"] != "main" {
+			return fmt.Sprintf("several services (an artifact comes from %q)", table["service"])
+		}
+	}
+	if len(c.Verifier.Collect) > 0 {
+		return "commands that collect artifacts ([[verifier.collect]])"
+	}
+	if own := c.Verifier.Environment; own != nil {
+		if own.Image != "" {
+			return "a separate verifier image (" + own.Image + ")"
+		}
+		if own.Workdir != "" && own.Workdir != c.Environment.Workdir {
+			return "a separate verifier image with a workdir of its own"
+		}
+		if need := own.unmetNeed(); need != "" {
+			return need + " for its verifier"
+		}
+	}
+	for _, name := range []string{"Dockerfile", "docker-compose.yaml"} {
+		if c.separate() && exists(dir, "tests", name) {
+			return "a separate verifier image (tests/" + name + ")"
+		}
+	}
+	return ""
+}
+
+func (e *environmentConfig) unmetNeed() string {
+	switch {
+	case e.GPUs > 0:
+		return "a GPU"
+	case e.TPU != nil:
+		return "a TPU"
+	case strings.EqualFold(e.OS, "windows"):
+		return "Windows"
+	case e.OS != "" && !strings.EqualFold(e.OS, "linux"):
+		return fmt.Sprintf("the operating system %q", e.OS)
+	case len(e.MCPServers) > 0:
+		return "MCP servers"
+	}
+	return ""
+}

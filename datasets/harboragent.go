@@ -1,0 +1,219 @@
+package datasets
+
+import (
+	"maps"
+	"math"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// harborTimeout is Harbor's default for a build and for a verifier.
+const harborTimeout = 10 * time.Minute
+
+// agent checks the configuration's values and fills in Harbor's defaults.
+func (c *config) agent() (*Agent, error) {
+	env := &c.Environment
+	hosts := c.baseline("environment", env)
+	a := &Agent{
+		Image:       env.Image,
+		Workdir:     env.Workdir,
+		CPUs:        int(math.Ceil(c.bounded("environment.cpus", env.CPUs, 4096))),
+		Memory:      c.size("environment.memory", env.MemoryMB, env.Memory),
+		Disk:        c.size("environment.storage", env.StorageMB, env.Storage),
+		Healthcheck: c.healthcheck(),
+		Build:       Phase{Timeout: c.seconds("environment.build_timeout_sec", env.BuildTimeout, harborTimeout), Env: env.Env, Hosts: hosts},
+		Act:         c.phase("agent", c.Agent, 0, hosts),
+		SolutionEnv: c.Solution.Env,
+		Separate:    c.separate(),
+		Artifacts:   c.artifacts(),
+	}
+	verifyEnv := c.Verifier.Env
+	if own := c.Verifier.Environment; own != nil {
+		hosts, verifyEnv = c.baseline("verifier.environment", own), map[string]string{}
+		maps.Copy(verifyEnv, own.Env)
+		maps.Copy(verifyEnv, c.Verifier.Env)
+	}
+	a.Verify = c.phase("verifier", c.Verifier.phaseConfig, harborTimeout, hosts)
+	a.Verify.Env = verifyEnv
+	switch mode := c.Verifier.Mode; {
+	case mode != "" && mode != "shared" && mode != "separate":
+		c.fail("verifier.environment_mode", `must be "shared" or "separate", not %q`, mode)
+	case mode == "shared" && a.Separate:
+		c.fail("verifier.environment_mode", `cannot be "shared" beside [verifier.environment]`)
+	}
+	c.additions(a)
+	return a, c.err
+}
+
+func (c *config) phase(table string, p phaseConfig, timeout time.Duration, hosts []string) Phase {
+	phase := Phase{Timeout: c.seconds(table+".timeout_sec", p.Timeout, timeout), Hosts: c.hosts(table, p.networkConfig, hosts)}
+	switch user := p.User.(type) {
+	case nil:
+	case string:
+		phase.User = user
+	case int64:
+		phase.User = strconv.FormatInt(user, 10)
+	default:
+		c.fail(table+".user", "must be a name or a uid")
+	}
+	return phase
+}
+
+// baseline is an environment's wish for the network. Harbor reads silence as "public"; we read it as no wish.
+func (c *config) baseline(table string, env *environmentConfig) []string {
+	if env.AllowInternet {
+		return c.hosts(table, env.networkConfig, []string{"*"})
+	}
+	return c.hosts(table, env.networkConfig, nil)
+}
+
+var hostPattern = regexp.MustCompile(`^(\*\.)?[a-z0-9-]+(\.[a-z0-9-]+)*$`)
+
+func (c *config) hosts(table string, n networkConfig, inherited []string) []string {
+	if n.NetworkMode != "allowlist" && len(n.AllowedHosts) > 0 {
+		c.fail(table+".allowed_hosts", `needs network_mode = "allowlist"`)
+	}
+	var hosts []string
+	switch n.NetworkMode {
+	case "":
+		return slices.Clone(inherited)
+	case "public":
+		return []string{"*"}
+	case "no-network":
+	case "allowlist":
+		for _, host := range n.AllowedHosts {
+			host = strings.TrimRight(strings.ToLower(strings.TrimSpace(host)), ".")
+			_, notAddress := netip.ParseAddr(host)
+			_, notRange := netip.ParsePrefix(host)
+			if !hostPattern.MatchString(host) && notAddress != nil && notRange != nil {
+				c.fail(table+".allowed_hosts", "holds %q, which is not a host name, an address or a range", host)
+			}
+			hosts = append(hosts, host)
+		}
+	default:
+		c.fail(table+".network_mode", `must be "public", "no-network" or "allowlist", not %q`, n.NetworkMode)
+	}
+	return hosts
+}
+
+func (c *config) bounded(key string, value, most float64) float64 {
+	if math.IsNaN(value) || value < 0 || value > most {
+		c.fail(key, "must be from 0 to %.0f, not %v", most, value)
+		return 0
+	}
+	return value
+}
+
+func (c *config) seconds(key string, value *float64, otherwise time.Duration) time.Duration {
+	if value == nil {
+		return otherwise
+	}
+	return time.Duration(c.bounded(key, *value, 1e9) * float64(time.Second))
+}
+
+var sizePattern = regexp.MustCompile(`^(\d*\.?\d+)\s*([KMG])$`)
+
+// size returns in bytes what is given as KEY_mb, or in the older way as KEY = "2G".
+func (c *config) size(key string, megabytes float64, older any) int64 {
+	if older != nil {
+		text, _ := older.(string)
+		match := sizePattern.FindStringSubmatch(strings.ToUpper(strings.TrimSpace(text)))
+		if match == nil {
+			c.fail(key, `must be a size such as "2G" or "512M", not %v`, older)
+			return 0
+		}
+		number, _ := strconv.ParseFloat(match[1], 64)
+		number = math.Floor(number * map[string]float64{"K": 1.0 / 1024, "M": 1, "G": 1024}[match[2]])
+		if megabytes != 0 && megabytes != number {
+			c.fail(key, "disagrees with %s_mb; keep one", key)
+		}
+		megabytes = number
+	}
+	return int64(c.bounded(key+"_mb", megabytes, 1<<30)) << 20
+}
+
+func (c *config) healthcheck() *Healthcheck {
+	const table = "environment.healthcheck."
+	h := c.Environment.Healthcheck
+	if h == nil {
+		return nil
+	}
+	if h.Command == "" {
+		c.fail(table+"command", "is missing")
+	}
+	check := &Healthcheck{
+		Command:     h.Command,
+		Interval:    c.seconds(table+"interval_sec", h.Interval, 5*time.Second),
+		Timeout:     c.seconds(table+"timeout_sec", h.Timeout, 30*time.Second),
+		StartPeriod: c.seconds(table+"start_period_sec", h.StartPeriod, 0),
+		Retries:     3,
+	}
+	if h.Retries != nil {
+		check.Retries = int(c.bounded(table+"retries", float64(*h.Retries), 1e6))
+	}
+	return check
+}
+
+func (c *config) artifacts() []string {
+	var paths []string
+	for _, artifact := range c.Artifacts {
+		if table, ok := artifact.(map[string]any); ok {
+			artifact = table["source"]
+		}
+		path, _ := artifact.(string)
+		if path == "" || slices.Contains(strings.Split(path, "/"), "..") {
+			c.fail("artifacts", `must hold paths, or tables with a source, that have no ".."`)
+		}
+		paths = append(paths, path)
+	}
+	return paths
+}
+
+// additions reads [metadata.reprise].
+func (c *config) additions(a *Agent) {
+	const prefix = "metadata.reprise"
+	table, ok := c.Metadata["reprise"].(map[string]any)
+	if !ok && c.Metadata["reprise"] != nil {
+		c.fail(prefix, "must be a table")
+	}
+	lists := map[string]*[]string{"setup": &a.Setup, "start": &a.Start, "locked": &a.Locked, "approve": &a.Approve}
+	texts := map[string]*string{"workspace": &a.Workspace, "rubric": &a.Rubric}
+	for _, name := range slices.Sorted(maps.Keys(table)) {
+		switch key := prefix + "." + name; {
+		case lists[name] != nil:
+			*lists[name] = c.stringList(key, table[name])
+		case texts[name] != nil:
+			if *texts[name], ok = table[name].(string); !ok {
+				c.fail(key, "must be a string")
+			}
+		default:
+			c.fail(key, "is unknown; the keys are setup, start, workspace, locked, approve and rubric")
+		}
+	}
+	for _, pattern := range a.Approve {
+		if _, err := regexp.Compile(pattern); err != nil {
+			c.fail(prefix+".approve", "must hold regular expressions: %v", err)
+		}
+	}
+}
+
+// stringList reads a list of strings; one string stands for a list of one.
+func (c *config) stringList(key string, value any) []string {
+	items, ok := value.([]any)
+	if !ok {
+		items = []any{value}
+	}
+	var list []string
+	for _, item := range items {
+		text, _ := item.(string)
+		if text == "" {
+			c.fail(key, "must be a list of strings, none of them empty")
+		}
+		list = append(list, text)
+	}
+	return list
+}

@@ -1,0 +1,124 @@
+package datasets
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// source is a public file, pinned by commit and by SHA-256.
+type source struct {
+	// file is its name in the cache, which becomes the dataset's name.
+	file, url, digest string
+}
+
+var sources = map[string]source{
+	"humaneval": {
+		"humaneval.jsonl.gz",
+		"https://raw.githubusercontent.com/openai/human-eval/6d43fb980f9fee3c892a914eda09951f772ad10d/data/HumanEval.jsonl.gz",
+		"b796127e635a67f93fb35c04f4cb03cf06f38c8072ee7cee8833d7bee06979ef",
+	},
+	"mbpp": {
+		"mbpp.jsonl",
+		"https://raw.githubusercontent.com/google-research/google-research/f82046ba5aabbbb427dbfd38a254d26bff08b533/mbpp/mbpp.jsonl",
+		"ccf64ceae9c5403bf50a044cb6d505bfd2a2963ee58338ba268fd65beab92a9f",
+	},
+	"gsm8k": {
+		"gsm8k.jsonl",
+		"https://raw.githubusercontent.com/openai/grade-school-math/3101c7d5072418e28b9008a6636bde82a006892c/grade_school_math/data/test.jsonl",
+		"3730d312f6e3440559ace48831e51066acaca737f6eabec99bccb9e4b3c39d14",
+	},
+}
+
+const (
+	maxDownload     = 16 << 20
+	downloadTimeout = 2 * time.Minute
+)
+
+// Resolve returns the path to give to Load. An existing path is returned as it is. The names
+// humaneval, mbpp and gsm8k are downloaded once into cacheDir, and checked against a pinned digest.
+func Resolve(ctx context.Context, nameOrPath, cacheDir string) (string, error) {
+	_, err := os.Stat(nameOrPath)
+	src, known := sources[strings.ToLower(nameOrPath)]
+	switch {
+	case err == nil:
+		return nameOrPath, nil
+	case !errors.Is(err, fs.ErrNotExist):
+		return "", pathError(nameOrPath, err)
+	case !known:
+		return "", fmt.Errorf("%w, and not one of the names humaneval, mbpp and gsm8k", pathError(nameOrPath, err))
+	}
+	path, err := src.fetch(ctx, cacheDir)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", nameOrPath, err)
+	}
+	return path, nil
+}
+
+func (s source) fetch(ctx context.Context, cacheDir string) (string, error) {
+	path := filepath.Join(cacheDir, "datasets", s.digest[:12], s.file)
+	if data, err := os.ReadFile(path); err == nil && s.matches(data) {
+		return path, nil
+	}
+	data, err := s.download(ctx)
+	if err != nil {
+		return "", fmt.Errorf("cannot download the dataset: %w; get %s some other way, and pass the file's path in place of the name", err, s.url)
+	}
+	return path, publish(path, data)
+}
+
+func (s source) matches(data []byte) bool {
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:]) == s.digest
+}
+
+func (s source) download(ctx context.Context) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, downloadTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.url, nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Close = true
+	// Otherwise a server that labels a .gz file as gzip-encoded would have it unpacked before the check.
+	request.Header.Set("Accept-Encoding", "identity")
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, errors.Unwrap(err) // The caller names the address.
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("the server answered %s", response.Status)
+	}
+	data, err := io.ReadAll(io.LimitReader(response.Body, maxDownload))
+	if err == nil && !s.matches(data) {
+		err = fmt.Errorf("its SHA-256 digest is not the pinned %s", s.digest)
+	}
+	return data, err
+}
+
+// publish makes the file appear whole or not at all, also when several processes race to write it.
+func publish(path string, data []byte) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	partial, err := os.CreateTemp(filepath.Dir(path), ".download-*")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(partial.Name()) }()
+	_, err = partial.Write(data)
+	if err := errors.Join(err, partial.Close()); err != nil {
+		return err
+	}
+	return os.Rename(partial.Name(), path)
+}
