@@ -1,0 +1,127 @@
+package store
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"reflect"
+	"strconv"
+
+	"github.com/apache/arrow/go/v15/arrow/array"
+	"github.com/apache/arrow/go/v15/arrow/memory"
+	"github.com/apache/arrow/go/v15/parquet"
+	"github.com/apache/arrow/go/v15/parquet/compress"
+	"github.com/apache/arrow/go/v15/parquet/pqarrow"
+
+	"github.com/reprise/reprise/episodes"
+)
+
+// The keys of a Parquet file's metadata. The checksum covers the whole file, since Parquet's own
+// leave out headers and the footer. It is computed with its own digits set to zero.
+const (
+	versionKey    = "reprise.format_version"
+	checksumKey   = "reprise.checksum"
+	checksumLabel = "crc32c:"
+	blankChecksum = "00000000"
+)
+
+// fileSet builds, in memory, one Parquet file for each table.
+type fileSet struct {
+	episodes, steps, events parquetFile
+}
+
+// add appends the records as a row group of each file.
+func (f *fileSet) add(records []episodes.Record) error {
+	var rows []*episodes.Episode
+	var steps []*episodes.Step
+	var events []*episodes.Event
+	for i := range records {
+		record := &records[i]
+		rows = append(rows, &record.Episode)
+		for j := range record.Steps {
+			record.Steps[j].EpisodeID = record.Episode.EpisodeID
+			steps = append(steps, &record.Steps[j])
+		}
+		for j := range record.Events {
+			record.Events[j].EpisodeID = record.Episode.EpisodeID
+			events = append(events, &record.Events[j])
+		}
+	}
+	return errors.Join(episodesTable.write(&f.episodes, rows), stepsTable.write(&f.steps, steps), eventsTable.write(&f.events, events))
+}
+
+// save hands over the finished files, that of episodes last, so that no episode is seen without its steps.
+func (f *fileSet) save(name string, write func(key string, data []byte) error) error {
+	keys := []string{stepsTable.key(name), eventsTable.key(name), episodesTable.key(name)}
+	for i, file := range []*parquetFile{&f.steps, &f.events, &f.episodes} {
+		data, err := file.finish()
+		if err != nil {
+			return fmt.Errorf("encode %s: %w", keys[i], err)
+		}
+		if err := write(keys[i], data); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type parquetFile struct {
+	data   bytes.Buffer
+	writer *pqarrow.FileWriter
+}
+
+func (t table[T]) write(file *parquetFile, rows []*T) (err error) {
+	if file.writer == nil {
+		// Plain pages under zstd are about as small as dictionaries, and cheaper to write.
+		properties := parquet.NewWriterProperties(parquet.WithCompression(compress.Codecs.Zstd),
+			parquet.WithDictionaryDefault(false), parquet.WithStats(false))
+		if file.writer, err = pqarrow.NewFileWriter(t.schema, &file.data, properties, pqarrow.DefaultWriterProps()); err != nil {
+			return err
+		}
+	}
+	if len(rows) == 0 {
+		return nil
+	}
+	builder := array.NewRecordBuilder(memory.DefaultAllocator, t.schema)
+	defer builder.Release()
+	builder.Reserve(len(rows))
+	for i, field := range t.schema.Fields() {
+		column := builder.Field(i)
+		for _, row := range rows {
+			if v := reflect.ValueOf(row).Elem().Field(i); field.Nullable && v.IsZero() && v.Kind() != reflect.Map {
+				column.AppendNull()
+			} else {
+				appendValue(column, v)
+			}
+		}
+	}
+	record := builder.NewRecord()
+	defer record.Release()
+	return file.writer.Write(record)
+}
+
+func (f *parquetFile) finish() ([]byte, error) {
+	err := errors.Join(
+		f.writer.AppendKeyValueMetadata(versionKey, strconv.Itoa(formatVersion)),
+		f.writer.AppendKeyValueMetadata(checksumKey, checksumLabel+blankChecksum),
+		f.writer.Close(),
+	)
+	if err != nil {
+		return nil, err
+	}
+	data := f.data.Bytes()
+	copy(checksumDigits(data), checksum(data))
+	return data, nil
+}
+
+// checksumDigits returns the bytes of a file's footer that hold its checksum, or nil.
+func checksumDigits(data []byte) []byte {
+	start := bytes.LastIndex(data, []byte(checksumLabel))
+	if start < 0 || start+len(checksumLabel+blankChecksum) > len(data) {
+		return nil
+	}
+	return data[start+len(checksumLabel):][:len(blankChecksum)]
+}
+
+func checksum(data []byte) string { return fmt.Sprintf("%08x", crc32.Checksum(data, castagnoli)) }

@@ -1,0 +1,190 @@
+package store
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"io/fs"
+	"sync"
+
+	"github.com/reprise/reprise/episodes"
+)
+
+// digest stands for an episode id or a journal key in a fixed, small space.
+type digest [16]byte
+
+func digestOf(name string) digest {
+	sum := sha256.Sum256([]byte(name))
+	return digest(sum[:16])
+}
+
+// index maps names to the numbered object that holds each. It covers objects 1 to last, and only grows.
+type index struct {
+	mu      sync.RWMutex
+	last    int
+	numbers map[digest]int32
+	counts  Counts
+}
+
+// find returns the number of the object that holds a name, or 0.
+func (x *index) find(name digest) int {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	return int(x.numbers[name])
+}
+
+func (x *index) has(name digest) bool { return x.find(name) > 0 }
+
+// within reports whether one of the objects 1 to last holds a name.
+func (x *index) within(name digest, last int) bool {
+	number := x.find(name)
+	return number > 0 && number <= last
+}
+
+func (x *index) state() (last int, counts Counts) {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	return x.last, x.counts
+}
+
+// add takes in an object's names, unless another goroutine has done so.
+func (x *index) add(number int, names []digest, counts Counts) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if number != x.last+1 {
+		return
+	}
+	if x.numbers == nil {
+		x.numbers = map[digest]int32{}
+	}
+	for _, name := range names {
+		x.numbers[name] = int32(number)
+	}
+	x.last = number
+	x.counts.Pass += counts.Pass
+	x.counts.Fail += counts.Fail
+}
+
+// catchUp adds objects in order until read finds none.
+func (x *index) catchUp(read func(number int) ([]digest, Counts, error)) error {
+	for {
+		last, _ := x.state()
+		names, counts, err := read(last + 1)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		x.add(last+1, names, counts)
+	}
+}
+
+func (s *Store) readManifests(ctx context.Context) error {
+	return s.keys.catchUp(func(number int) (names []digest, _ Counts, err error) {
+		var m manifest
+		_, err = s.readJSON(ctx, manifestKey(number), &m)
+		for _, key := range m.Journal {
+			names = append(names, digestOf(key))
+		}
+		return names, Counts{}, err
+	})
+}
+
+func (s *Store) readFlushed(ctx context.Context) error {
+	return s.flushed.catchUp(func(number int) (ids []digest, counts Counts, err error) {
+		rows, err := episodesTable.read(ctx, s, partName(number), []string{"episode_id", "verdict"})
+		for i := range rows {
+			ids = append(ids, digestOf(rows[i].EpisodeID))
+			counts.count(rows[i].Verdict)
+		}
+		return ids, counts, err
+	})
+}
+
+func (c *Counts) count(verdict string) {
+	switch verdict {
+	case episodes.Pass:
+		c.Pass++
+	case episodes.Fail:
+		c.Fail++
+	default:
+		c.Error++
+	}
+}
+
+// Recorded returns a test for whether an episode has passed or failed, in the tables or the
+// journal, and the counts. Both describe the moment of the call. It writes nothing.
+func (s *Store) Recorded(ctx context.Context) (func(episodeID string) bool, Counts, error) {
+	// The journal is read first, so that what a flush takes out of it meanwhile is found in a part.
+	waiting, err := s.journalVerdicts(ctx)
+	if err == nil {
+		err = s.readFlushed(ctx)
+	}
+	if err != nil {
+		return nil, Counts{}, err
+	}
+	last, counts := s.flushed.state()
+	for id, verdict := range waiting {
+		if !s.flushed.within(id, last) {
+			counts.count(verdict)
+		}
+	}
+	recorded := func(id digest) bool { return waiting[id] != "" || s.flushed.within(id, last) }
+	if counts.Error, err = s.countErrors(ctx, recorded); err != nil {
+		return nil, Counts{}, err
+	}
+	return func(episodeID string) bool { return recorded(digestOf(episodeID)) }, counts, nil
+}
+
+// Progress counts the episodes committed so far, flushed or not. It writes nothing.
+func (s *Store) Progress(ctx context.Context) (Counts, error) {
+	_, counts, err := s.Recorded(ctx)
+	return counts, err
+}
+
+// journalVerdicts returns the verdict of each episode in the journal that a flush would keep.
+func (s *Store) journalVerdicts(ctx context.Context) (map[digest]string, error) {
+	keys, err := s.listBatches(ctx, journalDir)
+	if err == nil {
+		err = s.catchUp(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	verdicts := map[digest]string{}
+	for keys = s.unflushed(keys); len(keys) > 0; {
+		var batches []batch
+		if batches, keys, err = s.readBatches(ctx, keys, s.partBytes); err != nil {
+			return nil, err
+		}
+		for _, b := range batches {
+			for i := range b.Records {
+				row := &b.Records[i].Episode
+				if id := digestOf(row.EpisodeID); verdicts[id] == "" {
+					verdicts[id] = row.Verdict
+				}
+			}
+		}
+	}
+	return verdicts, nil
+}
+
+// catchUp reads parts before manifests, since a manifest is written before its part.
+func (s *Store) catchUp(ctx context.Context) error {
+	if err := s.readFlushed(ctx); err != nil {
+		return err
+	}
+	return s.readManifests(ctx)
+}
+
+// unflushed returns the journal objects that no finished part covers.
+func (s *Store) unflushed(keys []string) (left []string) {
+	last, _ := s.flushed.state()
+	for _, key := range keys {
+		if !s.keys.within(digestOf(key), last) {
+			left = append(left, key)
+		}
+	}
+	return left
+}

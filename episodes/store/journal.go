@@ -1,0 +1,136 @@
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/internal/blob"
+)
+
+const (
+	journalDir  = "journal/"
+	batchSuffix = ".batch"
+)
+
+// batch is an object of the journal, or of the errors that are set aside.
+type batch struct {
+	Committed time.Time         `json:"committed"`
+	Records   []episodes.Record `json:"records"`
+
+	key string
+}
+
+func journalKey(key string) string { return journalDir + url.PathEscape(key) + batchSuffix }
+
+// Commit durably records a batch of finished episodes. A second commit of a key changes nothing,
+// and of an episode that comes under several keys the first copy is kept.
+//
+// An error claims nothing: its episode may be committed again, and so may the key of a batch that
+// holds one. The rest of such a batch is recorded as usual.
+func (s *Store) Commit(ctx context.Context, key string, records []episodes.Record) error {
+	if key == "" {
+		return errors.New("commit: the key is empty")
+	}
+	now := time.Now().UTC()
+	scored, errored := batch{Committed: now}, batch{Committed: now}
+	for _, record := range records {
+		if err := checkEpisode(&record.Episode); err != nil {
+			return fmt.Errorf("commit %s: %w", key, err)
+		}
+		if record.Episode.Verdict == episodes.Error {
+			record.Episode.Reward = nil
+			errored.Records = append(errored.Records, record)
+		} else {
+			scored.Records = append(scored.Records, record)
+		}
+	}
+	if len(errored.Records) == 0 {
+		return ignoreExist(s.createJSON(ctx, journalKey(key), scored))
+	}
+	if done, err := s.Committed(ctx, key); done || err != nil {
+		return err
+	}
+	// No escaped key holds a comma, so this name claims none.
+	name := url.PathEscape(key) + "," + rand.Text() + batchSuffix
+	if len(scored.Records) > 0 {
+		if err := ignoreExist(s.createJSON(ctx, journalDir+name, scored)); err != nil {
+			return err
+		}
+	}
+	return ignoreExist(s.createJSON(ctx, asideDir+name, errored))
+}
+
+func checkEpisode(e *episodes.Episode) error {
+	switch {
+	case e.EpisodeID == "" || !utf8.ValidString(e.EpisodeID):
+		return fmt.Errorf("an episode of task %q has the unusable id %q", e.TaskID, e.EpisodeID)
+	case e.Verdict != episodes.Pass && e.Verdict != episodes.Fail && e.Verdict != episodes.Error:
+		return fmt.Errorf("episode %s has the unknown verdict %q", e.EpisodeID, e.Verdict)
+	case e.Verdict != episodes.Error && e.Reward == nil:
+		return fmt.Errorf("episode %s has verdict %s but no reward", e.EpisodeID, e.Verdict)
+	}
+	return nil
+}
+
+func ignoreExist(err error) error {
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	return err
+}
+
+// Committed reports whether a batch without errors was committed under key, flushed or not.
+func (s *Store) Committed(ctx context.Context, key string) (bool, error) {
+	name := journalKey(key)
+	if s.keys.has(digestOf(name)) {
+		return true, nil
+	}
+	// The journal comes first: an object leaves it only after a manifest names it.
+	if found, err := s.blobs.Exists(ctx, name); found || err != nil {
+		return found, err
+	}
+	err := s.readManifests(ctx)
+	return s.keys.has(digestOf(name)), err
+}
+
+// listBatches returns the keys of the batches under dir, oldest first.
+func (s *Store) listBatches(ctx context.Context, dir string) ([]string, error) {
+	entries, err := s.blobs.List(ctx, dir)
+	slices.SortStableFunc(entries, func(a, b blob.Entry) int { return a.Modified.Compare(b.Modified) })
+	var keys []string
+	for _, entry := range entries {
+		if strings.HasSuffix(entry.Key, batchSuffix) {
+			keys = append(keys, entry.Key)
+		}
+	}
+	return keys, err
+}
+
+// readBatches reads batches from the front of keys until they fill a part, and sorts them by age.
+// A missing one is left out. rest is the keys that it did not get to.
+func (s *Store) readBatches(ctx context.Context, keys []string, limit int) (batches []batch, rest []string, err error) {
+	for total := 0; len(keys) > 0 && total < limit; keys = keys[1:] {
+		b := batch{key: keys[0]}
+		size, err := s.readJSON(ctx, b.key, &b)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		total += size
+		batches = append(batches, b)
+	}
+	// The store's own times are too coarse to tell which of two commits was the first.
+	slices.SortStableFunc(batches, func(a, b batch) int { return a.Committed.Compare(b.Committed) })
+	return batches, keys, nil
+}
