@@ -1,0 +1,248 @@
+// Package cache keeps folders that many processes share. An entry appears whole or not at all, and
+// is not collected while a live process holds it.
+//
+// An entry is the folder KIND/NAME, with its files under "data" and a note beside them. Holding it
+// is a shared flock on that folder, so the kernel lets go when a process dies.
+package cache
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	version  = "1"
+	noteFile = "note.json"
+)
+
+// ErrClosed is returned by a Cache that has been closed.
+var ErrClosed = errors.New("the cache is closed")
+
+// Cache is one process's handle on a cache folder. It is safe for concurrent use.
+type Cache struct {
+	dir string
+
+	mu   sync.Mutex
+	held map[Ref]*os.File // nil once closed
+}
+
+// Ref names an entry. Both parts are plain file names.
+type Ref struct{ Kind, Name string }
+
+// Note is what is recorded about an entry when it is published.
+type Note struct {
+	Label string `json:"label"`
+	Size  int64  `json:"size"`
+	// Stamp sums up the names, sizes and times of the entry's top-level files.
+	Stamp string `json:"stamp"`
+}
+
+// Open makes dir if need be, and closes it to other users.
+func Open(dir string) (*Cache, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	info, err := os.Stat(dir)
+	if err != nil {
+		return nil, err
+	}
+	if owner := info.Sys().(*syscall.Stat_t).Uid; int(owner) != os.Geteuid() || info.Mode()&fs.ModeSticky != 0 {
+		return nil, fmt.Errorf("%s is shared or belongs to another user; name a folder of your own", dir)
+	}
+	if err := os.Chmod(dir, 0o700); err != nil {
+		return nil, err
+	}
+	// The cache has a folder to itself, so that collection cannot reach what else is kept in dir.
+	c := &Cache{dir: filepath.Join(dir, "store"), held: map[Ref]*os.File{}}
+	for _, sub := range []string{"entries", "keys", "locks", "tmp"} {
+		if err := os.MkdirAll(filepath.Join(c.dir, sub), 0o700); err != nil {
+			return nil, err
+		}
+	}
+	return c, c.checkVersion()
+}
+
+func (c *Cache) checkVersion() error {
+	path := filepath.Join(c.dir, "version")
+	text, err := os.ReadFile(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	switch found := strings.TrimSpace(string(text)); found {
+	case version:
+		return nil
+	case "":
+		return os.WriteFile(path, []byte(version+"\n"), 0o600)
+	default:
+		return fmt.Errorf("%s has format version %q, and this Reprise reads version %s; upgrade, or name another folder", c.dir, found, version)
+	}
+}
+
+// Close lets go of every entry.
+func (c *Cache) Close() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var errs []error
+	for _, f := range c.held {
+		errs = append(errs, unlock(f))
+	}
+	c.held = nil
+	return errors.Join(errs...)
+}
+
+func (c *Cache) folder(ref Ref) string { return filepath.Join(c.dir, "entries", ref.Kind, ref.Name) }
+
+// Path returns the folder of an entry's files.
+func (c *Cache) Path(ref Ref) string { return filepath.Join(c.folder(ref), "data") }
+
+// Hold keeps an entry from collection until Release or Close, and reports whether it exists.
+func (c *Cache) Hold(ref Ref) (bool, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.held == nil {
+		return false, ErrClosed
+	}
+	if f := c.held[ref]; f != nil && isAt(f, c.folder(ref)) {
+		return true, nil
+	}
+	c.release(ref)
+	f, err := lock(c.folder(ref), os.O_RDONLY, syscall.LOCK_SH)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	c.held[ref] = f
+	now := time.Now()
+	return true, os.Chtimes(c.folder(ref), now, now)
+}
+
+// Release undoes every Hold of an entry.
+func (c *Cache) Release(ref Ref) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.release(ref)
+}
+
+func (c *Cache) release(ref Ref) {
+	if f := c.held[ref]; f != nil {
+		_ = unlock(f)
+		delete(c.held, ref)
+	}
+}
+
+// Unchanged reports whether an entry's top-level files have the sizes and times they were published with.
+func (c *Cache) Unchanged(ref Ref) bool {
+	note, err := c.note(ref)
+	return err == nil && note.Stamp == stamp(c.Path(ref))
+}
+
+func (c *Cache) note(ref Ref) (note Note, err error) {
+	text, err := os.ReadFile(filepath.Join(c.folder(ref), noteFile))
+	if err != nil {
+		return note, err
+	}
+	return note, json.Unmarshal(text, &note)
+}
+
+func stamp(dir string) string {
+	var b strings.Builder
+	entries, _ := os.ReadDir(dir)
+	for _, e := range entries {
+		if info, err := e.Info(); err == nil {
+			fmt.Fprintf(&b, "%s %d %d;", e.Name(), info.Size(), info.ModTime().UnixNano())
+		}
+	}
+	return b.String()
+}
+
+// Lock waits until no other goroutine or process has the lock of this name.
+func (c *Cache) Lock(ctx context.Context, name string) (release func(), err error) {
+	path := filepath.Join(c.dir, "locks", name)
+	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		f, err := lock(path, os.O_RDWR|os.O_CREATE, syscall.LOCK_EX|syscall.LOCK_NB)
+		if err == nil {
+			return func() { _ = os.Remove(path); _ = unlock(f) }, nil
+		} else if !errors.Is(err, syscall.EWOULDBLOCK) {
+			return nil, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-time.After(pause):
+		}
+	}
+}
+
+// Lookup returns the entry name that Point gave a key, or "".
+func (c *Cache) Lookup(kind, key string) string {
+	target, err := os.Readlink(c.pointer(kind, key))
+	if err != nil {
+		return ""
+	}
+	return filepath.Base(target)
+}
+
+// Point makes key stand for an entry. The caller holds a lock that covers the key.
+func (c *Cache) Point(key string, ref Ref) error {
+	if err := c.Forget(ref.Kind, key); err != nil {
+		return err
+	}
+	return os.Symlink(filepath.Join("..", "entries", ref.Kind, ref.Name), c.pointer(ref.Kind, key))
+}
+
+// Forget undoes Point.
+func (c *Cache) Forget(kind, key string) error {
+	return ignoreMissing(os.Remove(c.pointer(kind, key)))
+}
+
+func (c *Cache) pointer(kind, key string) string { return filepath.Join(c.dir, "keys", kind+"-"+key) }
+
+// lock flocks whatever is at path by the time the lock is granted.
+func lock(path string, flag, how int) (*os.File, error) {
+	for {
+		f, err := os.OpenFile(path, flag, 0o600)
+		if err != nil {
+			return nil, err
+		}
+		err = syscall.Flock(int(f.Fd()), how)
+		if err == nil && isAt(f, path) {
+			return f, nil
+		}
+		_ = f.Close()
+		if err != nil && !errors.Is(err, syscall.EINTR) {
+			return nil, fmt.Errorf("locking %s: %w", path, err)
+		}
+	}
+}
+
+// unlock does not leave it to close, since a child between fork and exec shares the descriptor.
+func unlock(f *os.File) error {
+	return errors.Join(syscall.Flock(int(f.Fd()), syscall.LOCK_UN), f.Close())
+}
+
+func isAt(f *os.File, path string) bool {
+	a, errA := f.Stat()
+	b, errB := os.Stat(path)
+	return errA == nil && errB == nil && os.SameFile(a, b)
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}

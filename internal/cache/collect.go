@@ -1,0 +1,132 @@
+package cache
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// ErrInUse is returned for an entry that a live process holds.
+var ErrInUse = errors.New("in use by a running process")
+
+// Entry describes what is in the cache.
+type Entry struct {
+	Ref
+	Note
+	// Used is when a process last took hold of it.
+	Used time.Time
+}
+
+// List returns every entry, least recently used first.
+func (c *Cache) List() ([]Entry, error) {
+	paths, err := fs.Glob(os.DirFS(filepath.Join(c.dir, "entries")), "*/*")
+	if err != nil {
+		return nil, err
+	}
+	var entries []Entry
+	for _, path := range paths {
+		ref := Ref{filepath.Dir(path), filepath.Base(path)}
+		info, err := os.Stat(c.folder(ref))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		note, err := c.note(ref)
+		if err != nil {
+			note = Note{Size: diskUse(c.folder(ref))}
+		}
+		entries = append(entries, Entry{ref, note, info.ModTime()})
+	}
+	slices.SortStableFunc(entries, func(a, b Entry) int { return a.Used.Compare(b.Used) })
+	return entries, nil
+}
+
+// InUse reports whether any process holds an entry.
+func (c *Cache) InUse(ref Ref) bool {
+	f, err := lock(c.folder(ref), os.O_RDONLY, syscall.LOCK_EX|syscall.LOCK_NB)
+	if err == nil {
+		_ = unlock(f)
+	}
+	return errors.Is(err, syscall.EWOULDBLOCK)
+}
+
+// Remove deletes an entry, or returns ErrInUse.
+func (c *Cache) Remove(ref Ref) error { return c.removeIdle(c.folder(ref)) }
+
+func (c *Cache) removeIdle(dir string) error {
+	f, err := lock(dir, os.O_RDONLY, syscall.LOCK_EX|syscall.LOCK_NB)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		return ErrInUse
+	} else if err != nil {
+		return ignoreMissing(err)
+	}
+	defer func() { _ = unlock(f) }()
+	trash := c.tempName()
+	if err := os.Rename(dir, trash); err != nil {
+		return ignoreMissing(err)
+	}
+	return removeAll(trash)
+}
+
+// Evict takes a bad entry out at once, even if it is held. Its space is freed when it no longer is.
+func (c *Cache) Evict(ref Ref) error {
+	c.Release(ref)
+	trash := c.tempName()
+	if err := os.Rename(c.folder(ref), trash); err != nil {
+		return ignoreMissing(err)
+	}
+	if err := c.removeIdle(trash); !errors.Is(err, ErrInUse) {
+		return err
+	}
+	return nil
+}
+
+// Collect removes idle entries, least recently used first, until at most limit bytes remain,
+// and sweeps up after dead processes. It returns the entries that it removed.
+func (c *Cache) Collect(limit int64) (removed []Entry, err error) {
+	entries, err := c.List()
+	if err != nil {
+		return nil, err
+	}
+	var total int64
+	for _, e := range entries {
+		total += e.Size
+	}
+	for _, e := range entries {
+		if total <= limit && limit > 0 {
+			break
+		}
+		if err := c.Remove(e.Ref); errors.Is(err, ErrInUse) {
+			continue
+		} else if err != nil {
+			return removed, err
+		}
+		total -= e.Size
+		removed = append(removed, e)
+	}
+	return removed, c.sweep()
+}
+
+func (c *Cache) sweep() error {
+	var errs []error
+	for _, sub := range []string{"tmp", "locks", "keys"} {
+		names, err := os.ReadDir(filepath.Join(c.dir, sub))
+		errs = append(errs, err)
+		for _, name := range names {
+			path := filepath.Join(c.dir, sub, name.Name())
+			if sub == "keys" {
+				if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+					errs = append(errs, ignoreMissing(os.Remove(path)))
+				}
+			} else if err := c.removeIdle(path); !errors.Is(err, ErrInUse) {
+				errs = append(errs, err)
+			}
+		}
+	}
+	return errors.Join(errs...)
+}

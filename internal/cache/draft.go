@@ -1,0 +1,106 @@
+package cache
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// Draft is an entry in the making. One whose process dies is swept by the next collection.
+type Draft struct {
+	// Dir is the folder to fill, empty at first.
+	Dir   string
+	cache *Cache
+	lock  *os.File
+}
+
+// Draft starts an entry. The caller must Close it.
+func (c *Cache) Draft() (*Draft, error) {
+	for {
+		dir := c.tempName()
+		if err := os.Mkdir(dir, 0o700); err != nil {
+			return nil, err
+		}
+		f, err := lock(dir, os.O_RDONLY, syscall.LOCK_SH)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // swept before it was locked
+		} else if err != nil {
+			return nil, err
+		}
+		d := &Draft{Dir: filepath.Join(dir, "data"), cache: c, lock: f}
+		if err := os.Mkdir(d.Dir, 0o755); err != nil {
+			d.Close()
+			return nil, err
+		}
+		return d, nil
+	}
+}
+
+func (c *Cache) tempName() string { return filepath.Join(c.dir, "tmp", rand.Text()) }
+
+// Publish turns the draft into an entry, and holds it. If the entry exists, that one stays.
+func (d *Draft) Publish(ref Ref, label string) error {
+	dir, target := filepath.Dir(d.Dir), d.cache.folder(ref)
+	note, err := json.Marshal(Note{Label: label, Size: diskUse(d.Dir), Stamp: stamp(d.Dir)})
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(dir, noteFile), note, 0o600); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(target), 0o700); err != nil {
+		return err
+	}
+	for {
+		moved := os.Rename(dir, target)
+		if moved != nil && !errors.Is(moved, fs.ErrExist) {
+			return moved
+		}
+		if ok, err := d.cache.Hold(ref); ok || err != nil {
+			return err
+		}
+	}
+}
+
+// Close removes the draft, unless it was published.
+func (d *Draft) Close() {
+	_ = removeAll(filepath.Dir(d.Dir))
+	_ = unlock(d.lock)
+}
+
+// diskUse adds up the blocks under dir. A file with several names gives each an equal share.
+func diskUse(dir string) (total int64) {
+	_ = filepath.WalkDir(dir, func(_ string, e fs.DirEntry, err error) error {
+		if err != nil {
+			return nil
+		}
+		if info, err := e.Info(); err == nil {
+			st := info.Sys().(*syscall.Stat_t)
+			size := st.Blocks * 512
+			if !e.IsDir() && st.Nlink > 1 {
+				size /= int64(st.Nlink)
+			}
+			total += size
+		}
+		return nil
+	})
+	return total
+}
+
+// removeAll also removes folders that their owner may not write to.
+func removeAll(dir string) error {
+	if os.RemoveAll(dir) == nil {
+		return nil
+	}
+	_ = filepath.WalkDir(dir, func(path string, e fs.DirEntry, err error) error {
+		if err == nil && e.IsDir() {
+			_ = os.Chmod(path, 0o700)
+		}
+		return nil
+	})
+	return os.RemoveAll(dir)
+}

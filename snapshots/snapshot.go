@@ -1,0 +1,140 @@
+package snapshots
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/reprise/reprise/internal/cache"
+	"github.com/reprise/reprise/internal/sparse"
+)
+
+const digestPrefix = "sha256:"
+
+// Snapshot is a folder of read-only files from which a backend restores sandboxes.
+type Snapshot struct {
+	// ID is the digest of the files' names and bytes.
+	ID  string
+	Dir string
+}
+
+// Snapshot returns the snapshot stored under key. If there is none, or it is damaged, build is
+// called to fill an empty folder, which is then moved: the files must not name it. The key must
+// cover all that decides whether a snapshot will do; label is shown by List.
+func (s *Store) Snapshot(ctx context.Context, key, label string, build func(ctx context.Context, dir string) error) (*Snapshot, error) {
+	ref, err := s.object(ctx, object{kind: kindSnapshot, key: sum(key), label: label, shared: true, build: build})
+	if err != nil {
+		return nil, err
+	}
+	return &Snapshot{ID: digestPrefix + ref.Name, Dir: s.cache.Path(ref)}, nil
+}
+
+// Discard drops the snapshot under key because it would not restore. The next call of Snapshot
+// builds another, and withdraws this one from the remote.
+func (s *Store) Discard(key string) error {
+	key = sum(key)
+	ref := cache.Ref{Kind: kindSnapshot, Name: s.cache.Lookup(kindSnapshot, key)}
+	if ref.Name == "" {
+		return nil
+	}
+	s.discarded.Store(key, ref.Name)
+	if err := s.cache.Forget(kindSnapshot, key); err != nil {
+		return err
+	}
+	s.verified.Delete(ref)
+	return s.cache.Evict(ref)
+}
+
+// object is a folder that is asked for by key and stored by the digest of its content.
+type object struct {
+	kind, key, label string
+	// shared objects go through the remote, if there is one.
+	shared bool
+	build  func(ctx context.Context, dir string) error
+}
+
+func (s *Store) object(ctx context.Context, o object) (cache.Ref, error) {
+	return s.objects.get(ctx, o.kind+o.key, s.usable, func() (cache.Ref, error) {
+		unlock, err := s.cache.Lock(ctx, o.kind+"-"+o.key)
+		if err != nil {
+			return cache.Ref{}, err
+		}
+		defer unlock()
+		var ref cache.Ref
+		if remote := s.remote.Load(); remote != nil && o.shared {
+			ref, err = s.agree(ctx, *remote, o)
+		} else {
+			ref, err = s.findOrBuild(ctx, o)
+		}
+		if err == nil && s.cache.Lookup(o.kind, o.key) != ref.Name {
+			err = s.cache.Point(o.key, ref)
+		}
+		return ref, err
+	})
+}
+
+// usable reports whether an entry that was verified is still in place.
+func (l *local) usable(ref cache.Ref) bool {
+	if _, ok := l.verified.Load(ref); !ok {
+		return false
+	}
+	ok, err := l.cache.Hold(ref)
+	return ok && err == nil
+}
+
+func (l *local) findOrBuild(ctx context.Context, o object) (cache.Ref, error) {
+	if ref := (cache.Ref{Kind: o.kind, Name: l.cache.Lookup(o.kind, o.key)}); ref.Name != "" {
+		if ok, err := l.intact(ctx, ref); ok || err != nil {
+			return ref, err
+		}
+	}
+	return l.add(ctx, o, "")
+}
+
+// intact holds an entry and checks it against its name. It evicts one that is damaged.
+// Layers are large and seldom read, so one whose size and time are as published is taken on trust.
+func (l *local) intact(ctx context.Context, ref cache.Ref) (bool, error) {
+	if l.usable(ref) {
+		return true, nil
+	}
+	if ok, err := l.cache.Hold(ref); !ok || err != nil {
+		return false, err
+	}
+	if ref.Kind != kindLayer || !l.cache.Unchanged(ref) {
+		digest, err := sparse.Digest(ctx, l.cache.Path(ref))
+		if ctx.Err() != nil {
+			return false, context.Cause(ctx)
+		} else if err != nil || digest != ref.Name {
+			return false, l.cache.Evict(ref)
+		}
+	}
+	l.verified.Store(ref, true)
+	return true, nil
+}
+
+// add builds and publishes an object. If want is set and is not its digest, that is a sparse.ErrCorrupt.
+func (l *local) add(ctx context.Context, o object, want string) (cache.Ref, error) {
+	ref := cache.Ref{Kind: o.kind}
+	draft, err := l.cache.Draft()
+	if err != nil {
+		return ref, err
+	}
+	defer draft.Close()
+	if err := o.build(ctx, draft.Dir); err != nil {
+		return ref, err
+	}
+	if ref.Name, err = sparse.Seal(ctx, draft.Dir); err != nil {
+		return ref, fmt.Errorf("storing %s %s: %w", o.kind, o.label, err)
+	} else if want != "" && want != ref.Name {
+		return ref, fmt.Errorf("%w: its digest is %s, not %s", sparse.ErrCorrupt, ref.Name, want)
+	}
+	// Another key may have come to the same bytes, and that copy may since have been damaged.
+	if ok, err := l.intact(ctx, ref); ok || err != nil {
+		return ref, err
+	}
+	if err := draft.Publish(ref, o.label); err != nil {
+		return ref, err
+	}
+	l.verified.Store(ref, true)
+	l.trim()
+	return ref, nil
+}

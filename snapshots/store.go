@@ -1,0 +1,124 @@
+// Package snapshots keeps what sandboxes start from: images, their unpacked trees and disks, and
+// snapshots. Each is built once however many goroutines, processes or hosts ask for it.
+package snapshots
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+
+	"github.com/docker/go-units"
+
+	"github.com/reprise/reprise/internal/cache"
+)
+
+// defaultLimit is the size to which the store is cut back after a build.
+const defaultLimit = 50 << 30
+
+// Kinds of entry in the store.
+const (
+	kindSnapshot = "snapshot"
+	kindImage    = "image"
+	kindLayer    = "layer"
+	kindTree     = "tree"
+	kindDisk     = "disk"
+)
+
+// Store is a cache of images and snapshots on this host. Many goroutines and processes may use one
+// folder at once. What a Store has returned stays in place until it is closed.
+type Store struct {
+	*local
+	remote atomic.Pointer[Remote]
+	// objects remembers which entry each key came to, which depends on the remote.
+	objects memo[cache.Ref]
+}
+
+// local is what the views of a Store have in common.
+type local struct {
+	cache *cache.Cache
+	limit int64
+	// hostRoot is the folder that the image "host" is a view of.
+	hostRoot string
+
+	images memo[*Image]
+	trees  memo[Tree]
+	disks  memo[Disks]
+	// verified holds each cache.Ref whose digest this process has checked.
+	verified sync.Map
+	// discarded maps a key's digest to the ID of a snapshot that a remote must not supply again.
+	discarded sync.Map
+}
+
+// DefaultDir returns $REPRISE_CACHE, or else "reprise" in the user's cache folder.
+func DefaultDir() string {
+	if dir := os.Getenv("REPRISE_CACHE"); dir != "" {
+		return dir
+	}
+	if dir, err := os.UserCacheDir(); err == nil {
+		return filepath.Join(dir, "reprise")
+	}
+	return filepath.Join(os.TempDir(), fmt.Sprintf("reprise-cache-%d", os.Geteuid()))
+}
+
+// Open opens the store in dir, which it makes if need be and closes to other users. After each
+// build the store is cut back to $REPRISE_CACHE_LIMIT, by default 50 GiB.
+func Open(dir string) (*Store, error) {
+	l := &local{limit: defaultLimit, hostRoot: "/"}
+	var err error
+	if text := os.Getenv("REPRISE_CACHE_LIMIT"); text != "" {
+		if l.limit, err = units.RAMInBytes(text); err != nil {
+			return nil, fmt.Errorf("REPRISE_CACHE_LIMIT: %q is not a size such as 20G", text)
+		}
+	}
+	if l.cache, err = cache.Open(dir); err != nil {
+		return nil, fmt.Errorf("opening the snapshot cache: %w", err)
+	}
+	return &Store{local: l}, nil
+}
+
+// Close lets what this Store and its views returned be collected. Stop sandboxes first.
+func (s *Store) Close() error { return s.cache.Close() }
+
+// trim applies the size limit. A failure does not spoil the build that came before; GC reports it.
+func (l *local) trim() { _, _ = l.cache.Collect(l.limit) }
+
+// derived returns the folder of an entry that follows from its name alone, which fill makes if need be.
+func (l *local) derived(ctx context.Context, ref cache.Ref, label string, fill func(dir string) error) (string, error) {
+	unlock, err := l.cache.Lock(ctx, ref.Kind+"-"+ref.Name)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	if ok, err := l.cache.Hold(ref); err != nil {
+		return "", err
+	} else if ok && l.cache.Unchanged(ref) {
+		return l.cache.Path(ref), nil
+	}
+	if err := l.cache.Evict(ref); err != nil {
+		return "", err
+	}
+	draft, err := l.cache.Draft()
+	if err != nil {
+		return "", err
+	}
+	defer draft.Close()
+	if err := fill(draft.Dir); err != nil {
+		return "", err
+	}
+	defer l.trim()
+	return l.cache.Path(ref), draft.Publish(ref, label)
+}
+
+// sum returns a hexadecimal digest of strings, numbers and slices of them.
+func sum(parts ...any) string {
+	h := sha256.New()
+	for _, part := range parts {
+		_, _ = fmt.Fprintf(h, "%q\n", part)
+	}
+	return hex.EncodeToString(h.Sum(nil))
+}
