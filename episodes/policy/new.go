@@ -4,19 +4,33 @@ import (
 	"context"
 	"fmt"
 	"strings"
+
+	"github.com/reprise/reprise/internal/models"
 )
 
 // New returns the policy that spec names: oracle, nop, samples:FILE, openai:MODEL, anthropic:MODEL
-// or exec:COMMAND. It checks its input, and neither calls a server nor starts a program.
+// or exec:COMMAND. It checks its input but calls no server, and needs no key until an episode starts.
 func New(spec string, opts Options) (Policy, error) {
+	if err := opts.check(); err != nil {
+		return nil, fmt.Errorf("policy %s: %w", spec, err)
+	}
 	kind, arg, _ := strings.Cut(spec, ":")
 	switch {
 	case spec == "oracle":
 		return script(oracle), nil
 	case spec == "nop":
 		return script(nop), nil
-	case kind == "samples" && arg != "":
+	case strings.TrimSpace(arg) == "":
+	case kind == "samples":
 		return newSamples(arg)
+	case kind == "exec":
+		return newProgram(arg, opts)
+	case isModel(spec):
+		m, err := newModel(spec, opts)
+		if err != nil {
+			return nil, fmt.Errorf("policy %s: %w", spec, err)
+		}
+		return m, nil
 	}
 	return nil, fmt.Errorf("unknown policy %q: use oracle, nop, samples:FILE, openai:MODEL, anthropic:MODEL or exec:COMMAND", spec)
 }
@@ -26,7 +40,21 @@ func Scripted(spec string) bool {
 	return spec == "oracle" || spec == "nop" || strings.HasPrefix(spec, "samples:")
 }
 
-// NewJudge returns a function that sends one prompt to the model that spec names, and returns its reply.
+// NewJudge returns a function that sends one prompt to the model that spec names, and returns its
+// reply. It is safe for concurrent use. Its errors may be ErrFatal or ErrContextLimit.
 func NewJudge(spec string, opts Options) (func(ctx context.Context, prompt string) (string, error), error) {
-	return nil, fmt.Errorf("judge %q is not a model: use openai:MODEL or anthropic:MODEL", spec)
+	if !isModel(spec) {
+		return nil, fmt.Errorf("judge %q is not a model: use openai:MODEL or anthropic:MODEL", spec)
+	}
+	if err := opts.check(); err != nil {
+		return nil, fmt.Errorf("judge %s: %w", spec, err)
+	}
+	m, err := newModel(spec, opts)
+	if err != nil {
+		return nil, fmt.Errorf("judge %s: %w", spec, err)
+	}
+	return func(ctx context.Context, prompt string) (string, error) {
+		reply, err := m.complete(ctx, models.Request{Messages: opening(opts.SystemPrompt, prompt)})
+		return reply.Content, err
+	}, nil
 }

@@ -1,9 +1,16 @@
 package policy
 
-import "time"
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+)
 
-// Options are the settings of a model policy; other policies ignore them. A zero value means the
-// default. They never hold a key, so they are safe to store.
+// Options are the settings of a model policy. Of the others only exec uses one, RequestTimeout. A
+// zero value means the default. They never hold a key, so they are safe to store.
 type Options struct {
 	// BaseURL is the server's address, such as http://localhost:8000/v1.
 	BaseURL string `json:"base_url,omitempty" yaml:"base_url,omitempty"`
@@ -34,4 +41,37 @@ type Options struct {
 	RetryTime time.Duration `json:"retry_time,omitempty" yaml:"retry_time,omitempty"`
 	// RequestTimeout limits one request, ten minutes by default.
 	RequestTimeout time.Duration `json:"request_timeout,omitempty" yaml:"request_timeout,omitempty"`
+}
+
+// KeyVariable returns the name of the variable whose value the policy sends as its key, or "" if
+// it sends none.
+func (o Options) KeyVariable(spec string) string {
+	if !isModel(spec) || o.NoKey {
+		return ""
+	}
+	api, _, _ := strings.Cut(spec, ":")
+	return cmp.Or(o.KeyEnv, providers[api].keyVariable)
+}
+
+var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+
+func (o Options) check() error {
+	switch {
+	case o.KeyEnv != "" && !variableName.MatchString(o.KeyEnv):
+		// It is not quoted, since it may be the key itself.
+		return errors.New("key_env must be the name of a variable, not the key")
+	case o.KeyEnv != "" && o.NoKey:
+		return errors.New("key_env and no_key cannot both be set")
+	case o.Tools != "" && o.Tools != "native" && o.Tools != "fenced":
+		return fmt.Errorf("tools is %q: use native or fenced", o.Tools)
+	case o.Temperature != nil && !(*o.Temperature >= 0 && *o.Temperature <= 100):
+		return fmt.Errorf("temperature is %v: use a number from 0 to 100", *o.Temperature)
+	case o.TopP != nil && !(*o.TopP >= 0 && *o.TopP <= 1):
+		return fmt.Errorf("top_p is %v: use a number from 0 to 1", *o.TopP)
+	case o.MaxTokens < 0, o.MaxRequests < 0, o.RequestTimeout < 0:
+		return errors.New("max_tokens, max_requests and request_timeout cannot be negative")
+	case o.PromptTemplate != "" && !placeholder.MatchString(o.PromptTemplate):
+		return errors.New("prompt_template is the same for every task: put {{prompt}} in it")
+	}
+	return nil
 }

@@ -1,0 +1,200 @@
+package policy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/reprise/reprise/internal/models"
+)
+
+var providers = map[string]struct{ baseURL, urlVariable, keyVariable string }{
+	models.OpenAI:    {"https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY"},
+	models.Anthropic: {"https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"},
+}
+
+func isModel(spec string) bool {
+	api, name, _ := strings.Cut(spec, ":")
+	_, known := providers[api]
+	return known && name != ""
+}
+
+// model is the policy of a model behind a server.
+type model struct {
+	client *models.Client
+	opts   Options
+	// keyless is the error of every request, if a key is needed and is not there.
+	keyless error
+}
+
+func newModel(spec string, opts Options) (*model, error) {
+	api, name, _ := strings.Cut(spec, ":")
+	provider, variable := providers[api], opts.KeyVariable(spec)
+	config := models.Config{
+		API: api, Model: name,
+		BaseURL:     cmp.Or(opts.BaseURL, os.Getenv(provider.urlVariable), provider.baseURL),
+		Key:         strings.TrimSpace(os.Getenv(variable)),
+		Temperature: opts.Temperature, TopP: opts.TopP, MaxTokens: opts.MaxTokens, Stop: opts.Stop, Extra: opts.Extra,
+		MaxRequests: opts.MaxRequests, RetryTime: opts.RetryTime, RequestTimeout: opts.RequestTimeout,
+	}
+	client, err := models.New(config)
+	if err != nil {
+		return nil, err
+	}
+	m := &model{client: client, opts: opts}
+	if config.Key == "" && variable != "" && (opts.KeyEnv != "" || config.BaseURL == provider.baseURL) {
+		m.keyless = fmt.Errorf("%w: %s needs a key, and the variable %s is not set", ErrFatal, spec, variable)
+	}
+	return m, nil
+}
+
+func (m *model) complete(ctx context.Context, req models.Request) (models.Reply, error) {
+	if m.keyless != nil {
+		return models.Reply{}, m.keyless
+	}
+	reply, err := m.client.Complete(ctx, req)
+	switch {
+	case errors.Is(err, models.ErrRefused):
+		err = fmt.Errorf("%w: %w; check the key, the model's name and the base URL", ErrFatal, err)
+	case errors.Is(err, models.ErrContextLimit):
+		err = fmt.Errorf("%w: %s", ErrContextLimit, strings.TrimPrefix(err.Error(), models.ErrContextLimit.Error()+": "))
+	}
+	return reply, err
+}
+
+func (m *model) Start(_ context.Context, brief Brief) (Actor, error) {
+	if m.keyless != nil {
+		return nil, m.keyless
+	}
+	prompt, err := userPrompt(brief.Task, m.opts.PromptTemplate)
+	if err != nil {
+		return nil, err
+	}
+	a := &modelActor{model: m, brief: brief}
+	system := m.opts.SystemPrompt
+	switch {
+	case brief.Task.Agent == nil:
+	case m.opts.Tools == "fenced":
+		a.fenced, system = true, cmp.Or(system, fencedSystemPrompt)
+	default:
+		a.tools, system = agentTools, cmp.Or(system, toolsSystemPrompt)
+	}
+	a.opening = opening(system, prompt)
+	return a, nil
+}
+
+// modelActor keeps nothing between turns: each request is made from the past that it is given.
+type modelActor struct {
+	model   *model
+	brief   Brief
+	opening []models.Message
+	tools   []models.Tool
+	fenced  bool
+}
+
+func (a *modelActor) Close() error { return nil }
+
+func (a *modelActor) Next(ctx context.Context, past []Turn) (Turn, error) {
+	messages, unseen := a.conversation(past)
+	reply, err := a.model.complete(ctx, models.Request{Messages: messages, Tools: a.tools, Seed: &a.brief.Seed, Tokens: true})
+	if err != nil {
+		return Turn{}, err
+	}
+	turn := Turn{
+		Prompt: models.Transcript(messages[unseen:]), Message: reply.Content, Reasoning: reply.Reasoning,
+		FinishReason: reply.FinishReason, Version: reply.Model, Retries: reply.Retries,
+		InputTokens: reply.InputTokens, OutputTokens: reply.OutputTokens,
+		PromptTokenIDs: reply.PromptTokenIDs, CompletionTokenIDs: reply.CompletionTokenIDs, Logprobs: reply.Logprobs,
+		Native: reply.Native,
+	}
+	if a.fenced {
+		turn.Calls = fencedCalls(&turn, len(past))
+	} else if a.tools != nil {
+		addCalls(&turn, reply.Calls, past)
+	}
+	return turn, nil
+}
+
+// conversation returns the messages so far, and the index of the first that is new to the model.
+func (a *modelActor) conversation(past []Turn) (messages []models.Message, unseen int) {
+	messages = append(make([]models.Message, 0, len(a.opening)+2*len(past)), a.opening...)
+	for i := range past {
+		if i >= a.brief.Inherited {
+			unseen = len(messages) + 1
+		}
+		switch turn := &past[i]; {
+		case len(turn.Calls) == 0:
+			messages = append(messages, assistant(turn), models.Message{Role: "user", Content: "Go on."})
+		case a.tools == nil:
+			messages = append(messages, fencedMessages(turn)...)
+		default:
+			messages = append(messages, toolMessages(turn, i)...)
+		}
+	}
+	return messages, unseen
+}
+
+func assistant(turn *Turn) models.Message {
+	return models.Message{Role: "assistant", Content: turn.Message, Reasoning: turn.Reasoning, Native: turn.Native}
+}
+
+func toolMessages(turn *Turn, number int) []models.Message {
+	messages := []models.Message{assistant(turn)}
+	for i, call := range turn.Calls {
+		id := cmp.Or(call.ID, callID(number, i))
+		messages[0].Calls = append(messages[0].Calls, models.Call{ID: id, Name: call.Tool, Arguments: call.Arguments})
+		messages = append(messages, models.Message{Role: "tool", CallID: id, Content: observation(call.Result)})
+	}
+	return messages
+}
+
+// addCalls gives the turn the model's calls, each with an id that is unique in the episode.
+func addCalls(turn *Turn, calls []models.Call, past []Turn) {
+	taken := map[string]bool{"": true}
+	for i := range past {
+		for _, call := range past[i].Calls {
+			taken[call.ID] = true
+		}
+	}
+	for i, call := range calls {
+		if taken[call.ID] {
+			call.ID = callID(len(past), i)
+			turn.Native = nil // It may name the call by its old id.
+		}
+		taken[call.ID] = true
+		turn.Calls = append(turn.Calls, Call{ID: call.ID, Tool: withoutSolve(call.Name), Arguments: call.Arguments})
+	}
+}
+
+// withoutSolve turns a try at the oracle's tool into a call of a tool that does not exist.
+func withoutSolve(tool string) string {
+	if tool == Solve {
+		return "unknown_" + tool
+	}
+	return tool
+}
+
+// observation is a result as a model reads it.
+func observation(result *Result) string {
+	if result == nil {
+		return "[not run]"
+	}
+	var note string
+	switch {
+	case result.TimedOut:
+		note = "[timed out]"
+	case result.ExitCode != nil && *result.ExitCode != 0:
+		note = fmt.Sprintf("[exit code %d]", *result.ExitCode)
+	case strings.TrimSpace(result.Output) == "":
+		return "[no output]"
+	default:
+		return result.Output
+	}
+	if result.Output == "" {
+		return note
+	}
+	return strings.TrimSuffix(result.Output, "\n") + "\n" + note
+}

@@ -1,0 +1,192 @@
+package policy
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"sync/atomic"
+	"time"
+)
+
+const protocolVersion = 1
+
+// program is the policy of a user's own agent: one process an episode, spoken to in JSON Lines.
+type program struct {
+	command string
+	timeout time.Duration
+	// works is set once the command has written a line in any episode.
+	works atomic.Bool
+}
+
+func newProgram(command string, opts Options) (Policy, error) {
+	if out, err := exec.Command(shell, "-n", "-c", "--", command).CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("policy exec:%s: %w: %s", command, err, bytes.TrimSpace(out))
+	}
+	return &program{command: command, timeout: cmp.Or(opts.RequestTimeout, 10*time.Minute)}, nil
+}
+
+func (p *program) Start(_ context.Context, brief Brief) (Actor, error) {
+	return &programActor{program: p, brief: brief}, nil
+}
+
+type startMessage struct {
+	Type        string     `json:"type"`
+	Version     int        `json:"version"`
+	EpisodeID   string     `json:"episode_id"`
+	TaskID      string     `json:"task_id"`
+	Attempt     int        `json:"attempt"`
+	Seed        int64      `json:"seed"`
+	Instruction string     `json:"instruction"`
+	Tools       []string   `json:"tools"`
+	Past        []pastTurn `json:"past"`
+}
+
+type pastTurn struct {
+	Message string     `json:"message"`
+	Calls   []pastCall `json:"calls"`
+}
+
+type pastCall struct {
+	Tool      string `json:"tool"`
+	Arguments any    `json:"arguments"`
+	observed
+}
+
+type observed struct {
+	Type     string `json:"type,omitempty"`
+	Output   string `json:"output"`
+	ExitCode *int   `json:"exit_code"`
+	TimedOut bool   `json:"timed_out"`
+}
+
+func observe(result *Result) observed {
+	result = cmp.Or(result, &Result{})
+	return observed{Output: result.Output, ExitCode: result.ExitCode, TimedOut: result.TimedOut}
+}
+
+// programReply is an action or an answer.
+type programReply struct {
+	Type         string          `json:"type"`
+	Tool         string          `json:"tool"`
+	Arguments    json.RawMessage `json:"arguments"`
+	Message      string          `json:"message"`
+	Reasoning    string          `json:"reasoning"`
+	Model        string          `json:"model"`
+	InputTokens  uint32          `json:"input_tokens"`
+	OutputTokens uint32          `json:"output_tokens"`
+}
+
+type programActor struct {
+	program *program
+	brief   Brief
+	// process is nil until the first turn.
+	process *process
+	acted   bool
+}
+
+func (a *programActor) Next(ctx context.Context, past []Turn) (Turn, error) {
+	var message any
+	if a.process == nil {
+		started, err := startProcess(a.program.command)
+		if err != nil {
+			return Turn{}, fmt.Errorf("exec:%s: %w", a.program.command, err)
+		}
+		a.process, message = started, a.start(past)
+	} else {
+		seen := observe(nil)
+		if n := len(past); n > 0 && len(past[n-1].Calls) > 0 {
+			seen = observe(past[n-1].Calls[0].Result)
+		}
+		seen.Type = "observation"
+		message = seen
+	}
+	limited, cancel := context.WithTimeout(ctx, a.program.timeout)
+	defer cancel()
+	line, err := a.process.exchange(limited, encode(message))
+	switch {
+	case ctx.Err() != nil:
+		return Turn{}, ctx.Err()
+	case errors.Is(err, io.EOF):
+		return Turn{}, a.ended()
+	case err != nil && limited.Err() != nil:
+		return Turn{}, a.fail(ErrGaveUp, fmt.Sprintf("wrote no line for %v (does it flush its output?)", a.program.timeout))
+	case err != nil:
+		return Turn{}, a.fail(ErrGaveUp, err.Error())
+	}
+	a.program.works.Store(true)
+	return a.turn(line, len(past))
+}
+
+func (a *programActor) start(past []Turn) startMessage {
+	message := startMessage{
+		Type: "start", Version: protocolVersion, EpisodeID: a.brief.EpisodeID, TaskID: a.brief.Task.ID,
+		Attempt: a.brief.Attempt, Seed: a.brief.Seed, Instruction: a.brief.Task.Prompt, Tools: []string{}, Past: []pastTurn{},
+	}
+	if a.brief.Task.Agent != nil {
+		message.Tools = []string{Bash, ReadFile, WriteFile}
+	}
+	for i := range past {
+		turn := pastTurn{Message: past[i].Message, Calls: []pastCall{}}
+		for _, call := range past[i].Calls {
+			var arguments any = call.Arguments
+			if json.Valid([]byte(call.Arguments)) {
+				arguments = json.RawMessage(call.Arguments)
+			}
+			turn.Calls = append(turn.Calls, pastCall{call.Tool, arguments, observe(call.Result)})
+		}
+		message.Past = append(message.Past, turn)
+	}
+	return message
+}
+
+func (a *programActor) turn(line []byte, number int) (Turn, error) {
+	var reply programReply
+	err := json.Unmarshal(line, &reply)
+	if err == nil && reply.Type != "action" && reply.Type != "answer" {
+		err = errors.New(`its type is neither "action" nor "answer"`)
+	}
+	if err != nil {
+		return Turn{}, a.fail(ErrGaveUp, fmt.Sprintf("wrote the line %.200q: %v", line, err))
+	}
+	turn := Turn{
+		Message: reply.Message, Reasoning: reply.Reasoning, Version: reply.Model,
+		InputTokens: int64(reply.InputTokens), OutputTokens: int64(reply.OutputTokens),
+	}
+	if reply.Type == "action" {
+		a.acted = true
+		turn.Calls = []Call{{ID: callID(number, 0), Tool: withoutSolve(reply.Tool), Arguments: string(reply.Arguments)}}
+	}
+	return turn, nil
+}
+
+// ended judges a program that closed its output. It is nil for one that acted and then left cleanly.
+func (a *programActor) ended() error {
+	state := a.process.stop(exitGrace)
+	switch code := state.ExitCode(); {
+	case code == 0 && a.acted:
+		return nil
+	case (code == 126 || code == 127) && !a.program.works.Load(): // The shell could not run it.
+		return a.fail(ErrFatal, "could not be started")
+	}
+	return a.fail(ErrGaveUp, fmt.Sprintf("ended without an answer (%v)", state))
+}
+
+func (a *programActor) fail(kind error, what string) error {
+	a.process.stop(0)
+	if tail := a.process.stderr.String(); tail != "" {
+		what += "; its standard error ends with:\n" + tail
+	}
+	return fmt.Errorf("%w: exec:%s %s", kind, a.program.command, what)
+}
+
+func (a *programActor) Close() error {
+	if a.process != nil {
+		a.process.stop(exitGrace)
+	}
+	return nil
+}

@@ -1,0 +1,102 @@
+package policy
+
+import (
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/internal/models"
+)
+
+const (
+	agentSystemPrompt = "You work on a task in a Linux sandbox, alone: nobody will answer a question. " +
+		"The shell keeps its directory and variables between commands, and commands get no input. "
+
+	toolsSystemPrompt = agentSystemPrompt + "Act by calling the tools. " +
+		"A reply without a tool call ends your work, so send one only when the task is done."
+
+	fencedSystemPrompt = agentSystemPrompt + "To run a command, put it in one fenced block, like this:\n\n" +
+		"```bash\nls -l\n```\n\n" +
+		"Then stop, and you will be shown its output. " +
+		"A reply without such a block ends your work, so send one only when the task is done."
+)
+
+var agentTools = []models.Tool{{
+	Name: Bash, Description: "Run a command in the shell, and get its output.",
+	Parameters: textParameters("command"),
+}, {
+	Name: ReadFile, Description: "Get the text of a file.",
+	Parameters: textParameters("path"),
+}, {
+	Name: WriteFile, Description: "Create a file, or replace all that it holds.",
+	Parameters: textParameters("path", "content"),
+}}
+
+func textParameters(names ...string) json.RawMessage {
+	properties := make([]string, len(names))
+	for i, name := range names {
+		properties[i] = fmt.Sprintf(`%q:{"type":"string"}`, name)
+	}
+	// Models write arguments in the order of the schema, which a map would not keep.
+	return fmt.Appendf(nil, `{"type":"object","properties":{%s},"required":%s}`, strings.Join(properties, ","), encode(names))
+}
+
+func opening(system, prompt string) []models.Message {
+	user := models.Message{Role: "user", Content: prompt}
+	if system == "" {
+		return []models.Message{user}
+	}
+	return []models.Message{{Role: "system", Content: system}, user}
+}
+
+var placeholder = regexp.MustCompile(`\{\{ *[A-Za-z_][A-Za-z0-9_]* *\}\}`)
+
+// userPrompt fills in the template. What is put in is not searched for placeholders again.
+func userPrompt(task *datasets.Task, template string) (string, error) {
+	if template == "" {
+		return defaultPrompt(task), nil
+	}
+	var row map[string]json.RawMessage
+	_ = json.Unmarshal(task.Row, &row) // A task folder has no row, and so no fields.
+	var err error
+	prompt := placeholder.ReplaceAllStringFunc(template, func(match string) string {
+		name := strings.Trim(match, "{} ")
+		value, found := row[name]
+		var text string
+		switch {
+		case name == "prompt":
+			return task.Prompt
+		case name == "task_id":
+			return task.ID
+		case !found:
+			err = fmt.Errorf("the prompt template has %s, but task %q has no such field", match, task.ID)
+		case json.Unmarshal(value, &text) != nil:
+			return string(value)
+		}
+		return text
+	})
+	return prompt, err
+}
+
+// defaultPrompt asks for an answer in the form that the task's grader reads.
+func defaultPrompt(task *datasets.Task) string {
+	const reply = " Reply with all of the code, imports included, in one fenced block."
+	prompt := strings.Trim(task.Prompt, "\n")
+	switch {
+	case task.Function != nil && strings.TrimSpace(task.Function.Prefix) == strings.TrimSpace(prompt):
+		return "Complete this Python function." + reply + "\n\n" + fence("python", prompt)
+	case task.Function != nil && task.Function.EntryPoint != "":
+		return prompt + "\n\nWrite Python code that defines `" + task.Function.EntryPoint + "`." + reply
+	case task.Function != nil:
+		return prompt + "\n\nWrite the solution in Python." + reply
+	case task.Cases != nil && task.Cases.EntryPoint != "":
+		return prompt + "\n\nWrite Python code that defines `" + task.Cases.EntryPoint + "`, which returns the result." + reply
+	case task.Cases != nil:
+		return prompt + "\n\nWrite a Python program that reads standard input and writes standard output." + reply
+	case task.Answer != nil:
+		return prompt + "\n\nWork it out step by step. End with a line that holds only \"#### \" and the final answer."
+	}
+	return task.Prompt
+}

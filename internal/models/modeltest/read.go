@@ -1,0 +1,140 @@
+package modeltest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"strings"
+)
+
+var name = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`)
+
+// check applies the rules that both APIs have for a conversation, and counts its turns.
+func (r *Request) check() error {
+	if len(r.Messages) == 0 || r.Messages[len(r.Messages)-1].Role == "assistant" {
+		return errors.New("the conversation must end with a message from the user or a tool")
+	}
+	seen, waiting := map[string]bool{}, map[string]bool{}
+	for i, m := range r.Messages {
+		if m.Role == "tool" && waiting[m.CallID] {
+			delete(waiting, m.CallID)
+			continue
+		}
+		if m.Role == "tool" || len(waiting) > 0 {
+			return fmt.Errorf("message %d: calls and results do not pair up", i)
+		}
+		if m.Role == "assistant" {
+			r.Turn++
+		}
+		for _, call := range m.Calls {
+			var arguments map[string]any
+			if json.Unmarshal([]byte(call.Arguments), &arguments) != nil || arguments == nil {
+				return fmt.Errorf("message %d: a call's arguments are not a JSON object", i)
+			}
+			if call.ID == "" || seen[call.ID] || !name.MatchString(call.Name) {
+				return fmt.Errorf("message %d: a call needs a valid name and an id of its own", i)
+			}
+			seen[call.ID], waiting[call.ID] = true, true
+		}
+	}
+	if len(waiting) > 0 {
+		return errors.New("a call has no result")
+	}
+	return nil
+}
+
+// optional decodes a field if the request has it.
+func (r *Request) optional(field string, into any) error {
+	if r.Fields[field] == nil {
+		return nil
+	}
+	return json.Unmarshal(r.Fields[field], into)
+}
+
+func readChat(r *Request, _ http.Header) error {
+	r.API = "openai"
+	var tools []struct{ Function struct{ Name string } }
+	var messages []struct {
+		Role, Content string
+		CallID        string `json:"tool_call_id"`
+		Calls         []struct {
+			ID       string
+			Function struct{ Name, Arguments string }
+		} `json:"tool_calls"`
+	}
+	if err := errors.Join(r.optional("tools", &tools), r.optional("messages", &messages)); err != nil {
+		return err
+	}
+	for _, tool := range tools {
+		r.Tools = append(r.Tools, tool.Function.Name)
+	}
+	for _, m := range messages {
+		if m.Role == "system" {
+			r.System = m.Content
+			continue
+		}
+		message := Message{Role: m.Role, Content: m.Content, CallID: m.CallID}
+		for _, call := range m.Calls {
+			message.Calls = append(message.Calls, Call{call.ID, call.Function.Name, call.Function.Arguments})
+		}
+		r.Messages = append(r.Messages, message)
+	}
+	return nil
+}
+
+type contentBlock struct {
+	Type, Text, ID, Name, Content string
+	Thinking, Signature           string
+	Input                         json.RawMessage
+	CallID                        string `json:"tool_use_id"`
+}
+
+func readMessages(r *Request, header http.Header) error {
+	r.API = "anthropic"
+	if header.Get("Anthropic-Version") == "" || r.Fields["max_tokens"] == nil || r.Fields["seed"] != nil {
+		return errors.New("anthropic-version and max_tokens are required, and there is no seed")
+	}
+	var tools []struct{ Name string }
+	var messages []struct {
+		Role    string
+		Content []contentBlock
+	}
+	if err := errors.Join(r.optional("tools", &tools), r.optional("messages", &messages), r.optional("system", &r.System)); err != nil {
+		return err
+	}
+	for _, tool := range tools {
+		r.Tools = append(r.Tools, tool.Name)
+	}
+	for i, m := range messages {
+		if len(m.Content) == 0 || i > 0 && messages[i-1].Role == m.Role {
+			return fmt.Errorf("message %d is empty or out of turn", i)
+		}
+		if err := r.addBlocks(m.Role, m.Content); err != nil {
+			return fmt.Errorf("message %d: %w", i, err)
+		}
+	}
+	return nil
+}
+
+func (r *Request) addBlocks(role string, blocks []contentBlock) error {
+	message := Message{Role: role}
+	for _, b := range blocks {
+		switch {
+		case b.Type == "text" && strings.TrimSpace(b.Text) != "":
+			message.Content += b.Text
+		case b.Type == "thinking" && b.Signature == sign(r.Model, b.Thinking):
+		case b.Type == "tool_use" && name.MatchString(b.ID):
+			message.Calls = append(message.Calls, Call{b.ID, b.Name, string(b.Input)})
+		case b.Type == "tool_result":
+			r.Messages = append(r.Messages, Message{Role: "tool", Content: b.Content, CallID: b.CallID})
+		default:
+			return fmt.Errorf("invalid block of type %q", b.Type)
+		}
+	}
+	if role == "assistant" || message.Content != "" {
+		r.Messages = append(r.Messages, message)
+	}
+	return nil
+}

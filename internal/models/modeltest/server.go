@@ -1,0 +1,213 @@
+// Package modeltest is a scripted model server on loopback. It speaks the OpenAI chat completions
+// API and the Anthropic messages API, and refuses malformed conversations as real servers do.
+package modeltest
+
+import (
+	"cmp"
+	"encoding/json"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Request is what a script is told, in the same terms for both APIs.
+type Request struct {
+	// Number counts the server's valid requests from 0. Turn counts the assistant's messages in this one.
+	Number, Turn int
+	// API is "openai" or "anthropic".
+	API, Model, Key string
+	System          string
+	// Messages leaves out the system prompt.
+	Messages []Message
+	Tools    []string
+	// Fields is the whole body.
+	Fields map[string]json.RawMessage
+}
+
+// Last returns the content of the last message: the prompt, or the latest observation.
+func (r Request) Last() string { return r.Messages[len(r.Messages)-1].Content }
+
+// Message is a message whose Role is user, assistant or tool.
+type Message struct {
+	Role, Content string
+	Calls         []Call
+	CallID        string
+}
+
+// Call is a tool call. An empty ID is filled in.
+type Call struct {
+	ID, Name, Arguments string
+}
+
+// Reply is what a script answers.
+type Reply struct {
+	Text, Reasoning string
+	Calls           []Call
+	// FinishReason, InputTokens and OutputTokens default to what fits, 10 and 5.
+	FinishReason              string
+	InputTokens, OutputTokens int
+
+	// Delay comes before the reply. Stall waits until the client gives up.
+	Delay time.Duration
+	Stall bool
+	// Status, if set, makes the reply an error whose message is Text.
+	Status int
+	Header http.Header
+	// Body, if set, is sent as it is.
+	Body string
+	// CutOff sends only the first half of the JSON.
+	CutOff bool
+}
+
+// Bash returns a reply that runs one command.
+func Bash(command string) Reply {
+	arguments, _ := json.Marshal(map[string]string{"command": command})
+	return Reply{Calls: []Call{{Name: "bash", Arguments: string(arguments)}}}
+}
+
+// Commands returns a script that runs one command a turn, and then says "done".
+func Commands(commands ...string) func(Request) Reply {
+	return func(r Request) Reply {
+		if r.Turn < len(commands) {
+			return Bash(commands[r.Turn])
+		}
+		return Reply{Text: "done"}
+	}
+}
+
+// Counts is what a Server has seen.
+type Counts struct {
+	// Requests reached the script. Invalid ones were refused with status 400 instead.
+	Requests, Invalid int
+	Connections       int
+	// Peak is the most requests that were in flight at once.
+	Peak int
+}
+
+// Server is a running scripted server.
+type Server struct {
+	// URL is the base URL, for either API.
+	URL string
+
+	script func(Request) Reply
+	http   *httptest.Server
+	closed chan struct{}
+	close  sync.Once
+
+	mu       sync.Mutex
+	counts   Counts
+	inFlight int
+}
+
+// New starts a server that the caller must close. The script is called concurrently.
+func New(script func(Request) Reply) *Server {
+	s := &Server{script: script, closed: make(chan struct{})}
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /v1/chat/completions", s.handler(readChat, writeChat))
+	mux.HandleFunc("POST /v1/messages", s.handler(readMessages, writeMessages))
+	s.http = httptest.NewUnstartedServer(mux)
+	s.http.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+		if state == http.StateNew {
+			s.count(func() { s.counts.Connections++ })
+		}
+	}
+	s.http.Start()
+	s.URL = s.http.URL + "/v1"
+	return s
+}
+
+// Close ends the stalls and delays, and stops the server.
+func (s *Server) Close() {
+	s.close.Do(func() { close(s.closed) })
+	s.http.Close()
+}
+
+// Counts returns what the server has seen so far.
+func (s *Server) Counts() Counts {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.counts
+}
+
+// Requests returns how many requests have reached the script.
+func (s *Server) Requests() int { return s.Counts().Requests }
+
+func (s *Server) count(change func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change()
+}
+
+func (s *Server) handler(read func(*Request, http.Header) error, write func(*Request, *Reply) any) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		req, err := readRequest(r, read)
+		if err != nil {
+			s.count(func() { s.counts.Invalid++ })
+			respond(w, &req, &Reply{Status: http.StatusBadRequest, Text: err.Error()}, write)
+			return
+		}
+		s.count(func() {
+			req.Number = s.counts.Requests
+			s.counts.Requests++
+			s.inFlight++
+			s.counts.Peak = max(s.counts.Peak, s.inFlight)
+		})
+		reply := s.script(req)
+		var due <-chan time.Time
+		if !reply.Stall {
+			due = time.After(reply.Delay)
+		}
+		select {
+		case <-due:
+		case <-r.Context().Done():
+		case <-s.closed:
+			reply = Reply{Status: http.StatusServiceUnavailable, Text: "the server is closing"}
+		}
+		s.count(func() { s.inFlight-- })
+		respond(w, &req, &reply, write)
+	}
+}
+
+func readRequest(r *http.Request, read func(*Request, http.Header) error) (Request, error) {
+	req := Request{Key: cmp.Or(r.Header.Get("X-Api-Key"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))}
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		return req, err
+	}
+	if err := json.Unmarshal(body, &req.Fields); err != nil {
+		return req, err
+	}
+	if err := json.Unmarshal(req.Fields["model"], &req.Model); err != nil {
+		return req, err
+	}
+	if err := read(&req, r.Header); err != nil {
+		return req, err
+	}
+	return req, req.check()
+}
+
+func respond(w http.ResponseWriter, req *Request, reply *Reply, write func(*Request, *Reply) any) {
+	body := []byte(reply.Body)
+	switch {
+	case reply.Body != "":
+	case reply.Status != 0:
+		body, _ = json.Marshal(object{"type": "error", "error": object{"type": "api_error", "message": reply.Text}})
+	default:
+		body, _ = json.Marshal(write(req, reply))
+	}
+	if reply.CutOff {
+		body = body[:len(body)/2]
+	}
+	for name, values := range reply.Header {
+		w.Header()[name] = values
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.WriteHeader(cmp.Or(reply.Status, http.StatusOK))
+	_, _ = w.Write(body)
+}
