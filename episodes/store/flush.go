@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
-	"slices"
 
 	"github.com/reprise/reprise/episodes"
 )
@@ -46,38 +45,37 @@ func (s *Store) flush(ctx context.Context) error {
 		return err
 	}
 	for waiting := listed; ; {
-		if err := s.catchUp(ctx); err != nil {
+		parts, manifests, err := s.catchUp(ctx)
+		if err != nil {
 			return err
 		}
-		parts, _ := s.flushed.state()
-		manifests, _ := s.keys.state()
-		// Those of a manifest that another goroutine has just read are dropped on a later turn.
-		waiting = slices.DeleteFunc(slices.Clone(waiting), func(key string) bool { return s.keys.within(digestOf(key), parts) })
+		_, waiting = s.splitFlushed(waiting, parts)
 		switch {
-		case manifests < parts:
-			err = s.named(manifestKey(manifests+1), corrupt("it is missing"))
-			if err := s.readManifests(ctx); err != nil {
-				return err
-			}
-			if again, _ := s.keys.state(); again >= parts {
-				continue // Another goroutine had seen a newer part.
-			}
 		case manifests > parts:
 			err = s.completePart(ctx, parts+1)
+		case manifests < parts:
+			err = s.named(manifestKey(manifests+1), corrupt("it is missing"))
 		case len(waiting) > 0:
 			waiting, err = s.startPart(ctx, parts+1, waiting)
-		case len(listed) == 0:
-			return nil
 		default:
-			if err := s.deleteLogs(ctx, s.flushed.has); err != nil {
-				return err
-			}
-			return s.blobs.Delete(ctx, listed...)
+			done, _ := s.splitFlushed(listed, parts)
+			return s.deleteFlushed(ctx, done)
 		}
 		if err != nil {
 			return err
 		}
 	}
+}
+
+// deleteFlushed removes journal objects, after the logs, so that a kill between them leaves a reason to come back.
+func (s *Store) deleteFlushed(ctx context.Context, keys []string) error {
+	if len(keys) == 0 {
+		return nil
+	}
+	if err := s.deleteLogs(ctx, s.flushed.has); err != nil {
+		return err
+	}
+	return s.blobs.Delete(ctx, keys...)
 }
 
 // startPart makes a part from the front of waiting, and returns the keys that are still to be

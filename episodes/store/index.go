@@ -146,14 +146,15 @@ func (s *Store) Progress(ctx context.Context) (Counts, error) {
 // journalVerdicts returns the verdict of each episode in the journal that a flush would keep.
 func (s *Store) journalVerdicts(ctx context.Context) (map[digest]string, error) {
 	keys, err := s.listBatches(ctx, journalDir)
-	if err == nil {
-		err = s.catchUp(ctx)
+	if err != nil {
+		return nil, err
 	}
+	parts, _, err := s.catchUp(ctx)
 	if err != nil {
 		return nil, err
 	}
 	verdicts := map[digest]string{}
-	for keys = s.unflushed(keys); len(keys) > 0; {
+	for _, keys = s.splitFlushed(keys, parts); len(keys) > 0; {
 		var batches []batch
 		if batches, keys, err = s.readBatches(ctx, keys, s.partBytes); err != nil {
 			return nil, err
@@ -170,21 +171,26 @@ func (s *Store) journalVerdicts(ctx context.Context) (map[digest]string, error) 
 	return verdicts, nil
 }
 
-// catchUp reads parts before manifests, since a manifest is written before its part.
-func (s *Store) catchUp(ctx context.Context) error {
+// catchUp returns the numbers of parts and manifests. It reads them in that order, so that it has
+// seen the manifest of every part.
+func (s *Store) catchUp(ctx context.Context) (parts, manifests int, err error) {
 	if err := s.readFlushed(ctx); err != nil {
-		return err
+		return 0, 0, err
 	}
-	return s.readManifests(ctx)
+	parts, _ = s.flushed.state()
+	err = s.readManifests(ctx)
+	manifests, _ = s.keys.state()
+	return parts, manifests, err
 }
 
-// unflushed returns the journal objects that no finished part covers.
-func (s *Store) unflushed(keys []string) (left []string) {
-	last, _ := s.flushed.state()
+// splitFlushed divides journal objects into those that the first parts cover, and the rest.
+func (s *Store) splitFlushed(keys []string, parts int) (done, waiting []string) {
 	for _, key := range keys {
-		if !s.keys.within(digestOf(key), last) {
-			left = append(left, key)
+		if s.keys.within(digestOf(key), parts) {
+			done = append(done, key)
+		} else {
+			waiting = append(waiting, key)
 		}
 	}
-	return left
+	return done, waiting
 }

@@ -1,0 +1,54 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"strings"
+)
+
+// flipsShown limits the flipped tasks in text; JSON has them all.
+const flipsShown = 20
+
+// WriteJSON writes the comparison as one JSON object.
+func (c *Comparison) WriteJSON(w io.Writer) error { return writeJSON(w, c) }
+
+// WriteText writes the comparison for a terminal.
+func (c *Comparison) WriteText(w io.Writer) error {
+	sides := newTable([]string{"", "run", "policy", "variant"}, "episodes", "errors", "mean reward")
+	for i, a := range []Arm{c.A, c.B} {
+		sides.add([]string{"AB"[i : i+1], a.Run, a.Policy, a.Variant}, count(a.Episodes), count(a.Errors), reward(&a.MeanReward))
+	}
+	d := c.Difference
+	blocks := []string{
+		sides.text(),
+		fmt.Sprintf("B minus A, paired over %s: %+.3f (95%% interval %+.3f to %+.3f), p = %.3g\n",
+			plural(c.Tasks, "task"), d.Value, d.Low, d.High, c.PValue),
+		c.flipsText(),
+	}
+	for _, warning := range c.Warnings {
+		blocks = append(blocks, "Warning: "+printable(warning)+"\n")
+	}
+	_, err := io.WriteString(w, strings.Join(blocks, "\n"))
+	return err
+}
+
+func (c *Comparison) flipsText() string {
+	if len(c.Flipped) == 0 {
+		return "No task flipped.\n"
+	}
+	flips := newTable([]string{"dataset", "task"}, "passed in A", "passed in B")
+	gained := 0
+	for i, flip := range c.Flipped {
+		if flip.B > flip.A {
+			gained++
+		}
+		if i < flipsShown {
+			flips.add([]string{flip.Dataset, flip.TaskID}, fmt.Sprintf("%.0f%%", 100*flip.A), fmt.Sprintf("%.0f%%", 100*flip.B))
+		}
+	}
+	text := fmt.Sprintf("%s flipped: B gained %d and lost %d.\n\n%s", plural(len(c.Flipped), "task"), gained, len(c.Flipped)-gained, flips.text())
+	if more := len(c.Flipped) - flipsShown; more > 0 {
+		text += fmt.Sprintf("and %s more, which --json lists\n", count(more))
+	}
+	return text
+}

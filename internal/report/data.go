@@ -1,0 +1,106 @@
+package report
+
+import (
+	"bytes"
+	"encoding/csv"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/reprise/reprise/scoring/stats"
+)
+
+// WriteJSON writes the report as one JSON object.
+func (r *Report) WriteJSON(w io.Writer) error { return writeJSON(w, r) }
+
+func writeJSON(w io.Writer, value any) error {
+	data, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	// JSON lets some control characters through, and it is often read in a terminal.
+	var out bytes.Buffer
+	for _, r := range string(data) + "\n" {
+		if r == '\n' || unicode.IsGraphic(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	_, err = out.WriteTo(w)
+	return err
+}
+
+// WriteCSV writes a row for each group or, with a breakdown, for each slice.
+func (r *Report) WriteCSV(w io.Writer) error {
+	ks := r.allK()
+	header := slices.Clone(nameColumns)
+	if r.By != "" {
+		header = append(header, "by", "value")
+	}
+	header = slices.Concat(header, []string{"tasks", "episodes", "passes", "errors"}, estimateHeader("mean_reward"))
+	for _, k := range ks {
+		n := strconv.Itoa(k)
+		header = slices.Concat(header, estimateHeader("pass_at_"+n), estimateHeader("pass_all_"+n), []string{"left_out_" + n})
+	}
+	rows := [][]string{append(header, "input_tokens", "output_tokens")}
+	for _, g := range r.Groups {
+		if r.By == "" {
+			rows = append(rows, g.csvRow(g.names(), ks))
+		}
+		for _, s := range g.Breakdown {
+			rows = append(rows, s.csvRow(append(g.names(), r.By, s.Value), ks))
+		}
+	}
+	return csv.NewWriter(w).WriteAll(rows)
+}
+
+func estimateHeader(name string) []string { return []string{name, name + "_low", name + "_high"} }
+
+func (s Score) csvRow(names []string, ks []int) (row []string) {
+	for _, name := range names {
+		row = append(row, csvText(name))
+	}
+	for _, n := range []int{s.Tasks, s.Episodes, s.Passes, s.Errors} {
+		row = append(row, strconv.Itoa(n))
+	}
+	row = append(row, estimateCells(s.MeanReward)...)
+	for _, k := range ks {
+		var some, all *stats.Estimate
+		if estimate, ok := s.PassAt[k]; ok {
+			some, all = &estimate, new(s.PassAll[k])
+		}
+		leftOut := ""
+		if n, ok := s.LeftOut[k]; ok {
+			leftOut = strconv.Itoa(n)
+		}
+		row = slices.Concat(row, estimateCells(some), estimateCells(all), []string{leftOut})
+	}
+	return append(row, strconv.FormatInt(s.InputTokens, 10), strconv.FormatInt(s.OutputTokens, 10))
+}
+
+func estimateCells(e *stats.Estimate) []string {
+	cells := make([]string, 3)
+	if e != nil {
+		for i, value := range []float64{e.Value, e.Low, e.High} {
+			cells[i] = strconv.FormatFloat(value, 'f', -1, 64)
+		}
+	}
+	return cells
+}
+
+// csvText keeps a spreadsheet from taking a name for a formula.
+func csvText(text string) string {
+	text = printable(text)
+	if strings.IndexAny(strings.TrimSpace(text), "=+-@") == 0 {
+		return "'" + text
+	}
+	return text
+}

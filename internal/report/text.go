@@ -1,0 +1,137 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/reprise/reprise/scoring/stats"
+)
+
+// Write writes the report as "text", "json", "csv" or "markdown".
+func (r *Report) Write(w io.Writer, format string) error {
+	switch format {
+	case "", "text":
+		return r.WriteText(w)
+	case "json":
+		return r.WriteJSON(w)
+	case "csv":
+		return r.WriteCSV(w)
+	case "markdown", "md":
+		return r.WriteMarkdown(w)
+	}
+	return usage("unknown format %q: choose text, json, csv or markdown", format)
+}
+
+// WriteText writes aligned tables for a terminal.
+func (r *Report) WriteText(w io.Writer) error { return r.writeTables(w, (*table).text, printable) }
+
+// WriteMarkdown writes the tables of WriteText in GitHub's Markdown.
+func (r *Report) WriteMarkdown(w io.Writer) error {
+	return r.writeTables(w, (*table).markdown, markdownText)
+}
+
+func (r *Report) writeTables(w io.Writer, render func(*table) string, escape func(string) string) error {
+	blocks := []string{render(r.summaryTable()), render(r.passTable())}
+	// The groups are by dataset already.
+	if r.By != "" && r.By != byDataset {
+		blocks = append(blocks, render(r.breakdownTable()))
+	}
+	note := "Intervals are 95%, clustered by task."
+	if slices.ContainsFunc(r.Groups, func(g Group) bool { return g.Errors > 0 }) {
+		note += " Errors are the harness's failures, and count in no score."
+	}
+	blocks = append(blocks, note+"\n")
+	for _, warning := range r.Warnings {
+		blocks = append(blocks, "Warning: "+escape(warning)+"\n")
+	}
+	_, err := io.WriteString(w, strings.Join(blocks, "\n"))
+	return err
+}
+
+var nameColumns = []string{"dataset", "policy", "variant"}
+
+func (g Group) names() []string { return []string{g.Dataset, g.Policy, g.Variant} }
+
+// distinctNames blanks the names that all groups share.
+func (r *Report) distinctNames(g Group) []string {
+	names := g.names()
+	for i, name := range names {
+		if !slices.ContainsFunc(r.Groups, func(other Group) bool { return other.names()[i] != name }) {
+			names[i] = ""
+		}
+	}
+	return names
+}
+
+func (r *Report) summaryTable() *table {
+	t := newTable(nameColumns, "tasks", "episodes", "passed", "errors", "mean reward", "tokens in", "tokens out")
+	for _, g := range r.Groups {
+		t.add(g.names(), count(g.Tasks), count(g.Episodes), count(g.Passes), count(g.Errors), reward(g.MeanReward),
+			countIfAny(g.InputTokens), countIfAny(g.OutputTokens))
+	}
+	return t
+}
+
+func (r *Report) passTable() *table {
+	t := newTable(append(slices.Clone(nameColumns), ""), "any of k passes", "", "all k pass", "tasks left out")
+	for _, g := range r.Groups {
+		for _, k := range slices.Sorted(maps.Keys(g.LeftOut)) {
+			var allName, all string
+			if k > 1 {
+				allName, all = fmt.Sprintf("pass^%d", k), percent(g.PassAll, k)
+			}
+			t.add(append(r.distinctNames(g), fmt.Sprintf("pass@%d", k)), percent(g.PassAt, k), allName, all, countIfAny(g.LeftOut[k]))
+		}
+	}
+	return t
+}
+
+func (r *Report) breakdownTable() *table {
+	ks := r.allK()
+	if r.By == byStopReason {
+		ks = nil
+	}
+	figures := []string{"tasks", "episodes", "passed", "errors", "mean reward"}
+	for _, k := range ks {
+		figures = append(figures, fmt.Sprintf("pass@%d", k), "left out")
+	}
+	t := newTable(append(slices.Clone(nameColumns), r.By), figures...)
+	for _, g := range r.Groups {
+		for _, s := range g.Breakdown {
+			figures := []string{count(s.Tasks), count(s.Episodes), count(s.Passes), count(s.Errors), reward(s.MeanReward)}
+			for _, k := range ks {
+				figures = append(figures, percent(s.PassAt, k), countIfAny(s.LeftOut[k]))
+			}
+			t.add(append(r.distinctNames(g), cmp.Or(s.Value, "(none)")), figures...)
+		}
+	}
+	return t
+}
+
+// allK returns every k that some group reports.
+func (r *Report) allK() []int {
+	ks := map[int]int{}
+	for _, g := range r.Groups {
+		maps.Copy(ks, g.LeftOut)
+	}
+	return slices.Sorted(maps.Keys(ks))
+}
+
+func reward(e *stats.Estimate) string {
+	if e == nil {
+		return "n/a"
+	}
+	return fmt.Sprintf("%.3f (%.3f to %.3f)", e.Value, e.Low, e.High)
+}
+
+func percent(estimates map[int]stats.Estimate, k int) string {
+	e, ok := estimates[k]
+	if !ok {
+		return "n/a"
+	}
+	return fmt.Sprintf("%.1f%% (%.1f to %.1f)", 100*e.Value, 100*e.Low, 100*e.High)
+}
