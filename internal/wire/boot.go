@@ -44,7 +44,22 @@ type Boot struct {
 	Warm string `json:"warm,omitempty"`
 	// Env is the image's environment, in which the warm interpreter starts.
 	Env []string `json:"env,omitempty"`
+
+	// The rest is for KernelHost. SharedWarm says that WarmFD leads to a warm interpreter outside
+	// the sandbox. Cgroups counts the cgroup folders that are open from CgroupFD on. OwnUser says
+	// that the sandbox has a user namespace to itself, and HostRoot that its root is the host's.
+	SharedWarm bool `json:"shared_warm,omitempty"`
+	Cgroups    int  `json:"cgroups,omitempty"`
+	OwnUser    bool `json:"own_user,omitempty"`
+	HostRoot   bool `json:"host_root,omitempty"`
 }
+
+// The descriptors that an agent under namespaces starts with.
+const (
+	SocketFD = 3
+	WarmFD   = 4
+	CgroupFD = 5
+)
 
 // Values of Boot.Kernel.
 const (

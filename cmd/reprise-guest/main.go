@@ -1,0 +1,16 @@
+// Command reprise-guest is the agent inside every sandbox. Reprise starts it; people do not.
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/reprise/reprise/internal/guest"
+)
+
+func main() {
+	if err := guest.Main(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, "reprise-guest:", err)
+		os.Exit(1)
+	}
+}

@@ -1,0 +1,160 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hashicorp/yamux"
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/internal/wire"
+)
+
+// agent is PID 1 of a sandbox. All its state outlives a session, and so a snapshot.
+type agent struct {
+	boot     wire.Boot
+	layers   []layer
+	cgroup   cgroup
+	warm     *interpreter
+	children reaper
+	watch    *watchdog
+	session  atomic.Pointer[yamux.Session]
+
+	mu        sync.Mutex
+	cells     map[string]*yamux.Session
+	listening map[int]bool
+	mark      map[string]stamp
+}
+
+func runAgent(boot wire.Boot) error {
+	a := &agent{boot: boot, cells: map[string]*yamux.Session{}, listening: map[int]bool{}}
+	if err := a.start(); err != nil {
+		return err
+	}
+	return a.serveLink()
+}
+
+func (a *agent) start() (err error) {
+	if err := shield(); err != nil {
+		return err
+	}
+	if a.boot.Kernel == wire.KernelOwn {
+		if err := startKernel(a.boot); err != nil {
+			return err
+		}
+	}
+	if a.cgroup, err = openCgroup(a.boot); err != nil {
+		return err
+	}
+	if a.warm, err = a.openInterpreter(); err != nil {
+		return err
+	}
+	if a.layers, err = enterRoot(a.boot, false); err != nil {
+		return err
+	}
+	if a.boot.Kernel != wire.KernelGVisor {
+		if err := raiseLoopback(); err != nil {
+			return fmt.Errorf("raising loopback: %w", err)
+		}
+	}
+	a.watch = newWatchdog(a.boot, a.cgroup, a.layers)
+	if a.warm != nil {
+		a.watch.spare(a.warm.pid)
+	}
+	return nil
+}
+
+func raiseLoopback() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer closeFDs(fd)
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
+}
+
+func (a *agent) handle(stream net.Conn, request wire.Request) {
+	switch {
+	case request.Hello != nil:
+		reply(stream, wire.Response{}, a.hello(request.Hello))
+	case request.Python != nil:
+		done := a.watch.begin()
+		response, err := a.python(request.Python, hangup(stream))
+		done(&response)
+		reply(stream, response, err)
+	case request.Open != nil:
+		reply(stream, wire.Response{}, a.openCell(request.Cell, *request.Open))
+	case request.Layer != nil:
+		reply(stream, wire.Response{}, nil)
+		_ = wire.SendChunks(stream, a.writeLayer) // The host sees a failure as a cut stream.
+	case request.Changes != nil:
+		response, err := a.changes(request.Changes.Max)
+		reply(stream, response, err)
+	case request.Listen != nil:
+		reply(stream, wire.Response{}, a.listen(*request.Listen))
+	default:
+		a.forward(stream, request)
+	}
+}
+
+func (a *agent) hello(hello *wire.Hello) error {
+	if hello.Version != wire.Version {
+		return fmt.Errorf("reprise speaks protocol %d and reprise-guest speaks %d: install them together",
+			hello.Version, wire.Version)
+	}
+	if a.boot.Kernel == wire.KernelOwn {
+		return refreshKernel(hello)
+	}
+	return nil
+}
+
+// serveSession answers each stream of a session in a goroutine of its own, until the session ends.
+func serveSession(session *yamux.Session, handle func(net.Conn, wire.Request)) {
+	defer func() { _ = session.Close() }()
+	for {
+		stream, err := session.Accept()
+		if err != nil {
+			return
+		}
+		go func() {
+			defer func() { _ = stream.Close() }()
+			var request wire.Request
+			if wire.Receive(stream, &request, wire.MaxMessage) == nil {
+				handle(stream, request)
+			}
+		}()
+	}
+}
+
+func reply(stream io.Writer, response wire.Response, err error) {
+	if err != nil {
+		response.Error, response.Missing = err.Error(), errors.Is(err, fs.ErrNotExist)
+	}
+	_ = wire.Send(stream, response) // If the host is gone, no one is left to tell.
+}
+
+// hangup returns a channel that closes when the host asks for the stream's command to stop.
+func hangup(stream io.Reader) <-chan struct{} {
+	stop := make(chan struct{})
+	go func() {
+		_, _ = stream.Read(make([]byte, 1))
+		close(stop)
+	}()
+	return stop
+}
+
+func closeFDs(fds ...int) {
+	for _, fd := range fds {
+		_ = unix.Close(fd)
+	}
+}

@@ -1,0 +1,193 @@
+package guest
+
+import (
+	"archive/tar"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+	"syscall"
+
+	"github.com/reprise/reprise/internal/wire"
+)
+
+// The names that mark deletions in an OCI layer.
+const (
+	whiteoutPrefix = ".wh."
+	opaqueMarker   = ".wh..wh..opq"
+)
+
+// walk visits name and all below it, parents first, without following links. It passes over what
+// vanishes meanwhile.
+func walk(root *os.Root, name string, visit func(name string, info fs.FileInfo) error) error {
+	info, err := root.Lstat(name)
+	if err != nil {
+		return nil
+	}
+	if err := visit(name, info); err != nil || !info.IsDir() {
+		return err
+	}
+	entries, _ := fs.ReadDir(root.FS(), name)
+	for _, entry := range entries {
+		if err := walk(root, path.Join(name, entry.Name()), visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// pack writes the file or folder at target as a tar, under its last element.
+func pack(w io.Writer, target string) error {
+	target = path.Clean(target)
+	root, err := os.OpenRoot(path.Dir(target))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = root.Close() }()
+	archive := tar.NewWriter(w)
+	err = walk(root, path.Base(target), func(name string, info fs.FileInfo) error {
+		return writeEntry(archive, root, name, name, info)
+	})
+	return errors.Join(err, archive.Close())
+}
+
+// writeEntry adds a folder, link or regular file to the archive as the given name, and nothing
+// else. A file that changes meanwhile is cut or padded to the size that it had.
+func writeEntry(archive *tar.Writer, root *os.Root, name, as string, info fs.FileInfo) error {
+	stat := info.Sys().(*syscall.Stat_t)
+	header := &tar.Header{
+		Name: as, Mode: int64(stat.Mode & 0o7777), Uid: int(stat.Uid), Gid: int(stat.Gid),
+		ModTime: info.ModTime(), Format: tar.FormatPAX,
+	}
+	switch {
+	case info.IsDir():
+		header.Typeflag = tar.TypeDir
+		return archive.WriteHeader(header)
+	case info.Mode()&fs.ModeSymlink != 0:
+		header.Typeflag = tar.TypeSymlink
+		if header.Linkname, _ = root.Readlink(name); header.Linkname == "" {
+			return nil
+		}
+		return archive.WriteHeader(header)
+	case !info.Mode().IsRegular():
+		return nil
+	}
+	file, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = file.Close() }()
+	if now, err := file.Stat(); err != nil || !now.Mode().IsRegular() {
+		return nil
+	}
+	header.Typeflag, header.Size = tar.TypeReg, info.Size()
+	if err := archive.WriteHeader(header); err != nil {
+		return err
+	}
+	_, err = io.CopyN(archive, io.MultiReader(file, zeros{}), header.Size)
+	return err
+}
+
+type zeros struct{}
+
+func (zeros) Read(p []byte) (int, error) {
+	clear(p)
+	return len(p), nil
+}
+
+func unpack(r io.Reader, put *wire.Put) error {
+	if put.Clear != "" {
+		if err := empty(put.Clear); err != nil {
+			return err
+		}
+	}
+	if err := os.MkdirAll(put.Dir, 0o755); err != nil {
+		return err
+	}
+	archive := tar.NewReader(r)
+	links := map[string]bool{}
+	for {
+		header, err := archive.Next()
+		if err == io.EOF {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		name := path.Clean("/" + header.Name)
+		for above := path.Dir(name); above != "/"; above = path.Dir(above) {
+			if links[above] {
+				return fmt.Errorf("%s: the archive leads through its own link", header.Name)
+			}
+		}
+		links[name] = header.Typeflag == tar.TypeSymlink
+		if err := unpackEntry(path.Join(put.Dir, name), header, archive); err != nil {
+			return err
+		}
+	}
+}
+
+// empty removes what a folder holds, or a file altogether.
+func empty(target string) error {
+	if info, err := os.Lstat(target); err != nil || !info.IsDir() {
+		return os.RemoveAll(target)
+	}
+	entries, err := os.ReadDir(target)
+	for _, entry := range entries {
+		err = errors.Join(err, os.RemoveAll(path.Join(target, entry.Name())))
+	}
+	return err
+}
+
+func unpackEntry(target string, header *tar.Header, content io.Reader) error {
+	dir, base := path.Split(target)
+	if base == opaqueMarker {
+		return empty(dir)
+	}
+	if name, ok := strings.CutPrefix(base, whiteoutPrefix); ok && header.Size == 0 && name != "" && name != "." && name != ".." {
+		return os.RemoveAll(dir + name)
+	}
+	if info, err := os.Lstat(target); err == nil && (!info.IsDir() || header.Typeflag != tar.TypeDir) {
+		if err := os.RemoveAll(target); err != nil {
+			return err
+		}
+	}
+	err := os.MkdirAll(dir, 0o755)
+	if err != nil {
+		return err
+	}
+	switch header.Typeflag {
+	case tar.TypeDir:
+		err = os.MkdirAll(target, 0o755)
+	case tar.TypeSymlink:
+		err = os.Symlink(header.Linkname, target)
+	case tar.TypeReg:
+		err = createFile(target, content)
+	default:
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	_ = os.Lchown(target, header.Uid, header.Gid) // A sandbox may have only one user.
+	if header.Typeflag == tar.TypeSymlink {
+		return nil
+	}
+	// Without root, the host's folders refuse a change of mode or time, and keep what they have.
+	err = errors.Join(syscall.Chmod(target, uint32(header.Mode&0o7777)), os.Chtimes(target, header.ModTime, header.ModTime))
+	if header.Typeflag == tar.TypeDir {
+		return nil
+	}
+	return err
+}
+
+func createFile(target string, content io.Reader) error {
+	file, err := os.OpenFile(target, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, content)
+	return errors.Join(err, file.Close())
+}

@@ -1,0 +1,166 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/internal/wire"
+)
+
+// execCell confines this process and becomes a cell. It takes an exec, because the Go runtime has
+// other threads by now, and confinement is by thread.
+func execCell(config cellConfig) error {
+	err := confineCell(config)
+	if err == nil {
+		err = unix.Exec(self, roleArgs(roleCell, nil), selfEnv)
+	}
+	reply(pollable(wire.SocketFD), wire.Response{}, err)
+	return err
+}
+
+func confineCell(config cellConfig) error {
+	if config.Cell.Nested {
+		if err := mountProc(config.Boot, "/proc"); err != nil {
+			return err
+		}
+	}
+	if err := mountCell(config.Boot, config.Cell); err != nil {
+		return err
+	}
+	for door := wire.SocketFD + 1; door <= wire.SocketFD+config.Doors; door++ {
+		if _, err := unix.Write(door, []byte("0")); err != nil {
+			return fmt.Errorf("joining the cgroup: %w", err)
+		}
+		closeFDs(door)
+	}
+	if limit := processBackstop(config.Boot); limit > 0 {
+		if err := lowerLimit(unix.RLIMIT_NPROC, uint64(limit)); err != nil {
+			return err
+		}
+	}
+	return confine(config.Boot, taskCapabilities)
+}
+
+func mountCell(boot wire.Boot, cell wire.Cell) error {
+	// A mount point cannot be renamed or removed. Pinning the folders above a path keeps it in place.
+	pins := map[string]bool{}
+	for _, dir := range slices.Concat(cell.Pinned, cell.Writable) {
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+	}
+	var locked []string
+	for _, path := range slices.Concat(cell.Pinned, cell.Writable, cell.Locked) {
+		real, err := filepath.EvalSymlinks(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // The host checks afterwards that a locked path is still missing.
+		} else if err != nil {
+			return err
+		}
+		if slices.Contains(cell.Locked, path) {
+			locked = append(locked, real)
+		}
+		for ; real != "/"; real = filepath.Dir(real) {
+			pins[real] = true
+		}
+	}
+	for _, path := range slices.Sorted(maps.Keys(pins)) {
+		if err := bind(path, path); err != nil {
+			return err
+		}
+	}
+	readOnly := map[string]bool{}
+	for _, path := range append(append(slices.Collect(maps.Keys(pins)), "/"), topLevel(boot)...) {
+		readOnly[path] = within(path, locked) || len(cell.Writable) > 0 && !within(path, resolved(cell.Writable))
+	}
+	for path, yes := range readOnly {
+		if yes {
+			if err := remount(path, true); err != nil {
+				return err
+			}
+		}
+	}
+	for _, dir := range cell.Private {
+		if err := mountNew("tmpfs", dir, unix.MS_NOSUID|unix.MS_NODEV, "mode=777"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func topLevel(boot wire.Boot) (mounts []string) {
+	for name := range boot.Root.Under {
+		mounts = append(mounts, "/"+name)
+	}
+	return mounts
+}
+
+func resolved(paths []string) (reals []string) {
+	for _, path := range paths {
+		if real, err := filepath.EvalSymlinks(path); err == nil {
+			reals = append(reals, real)
+		}
+	}
+	return reals
+}
+
+// within reports whether path is one of the folders, or below one.
+func within(path string, folders []string) bool {
+	return slices.ContainsFunc(folders, func(folder string) bool {
+		relative, err := filepath.Rel(folder, path)
+		return err == nil && filepath.IsLocal(relative)
+	})
+}
+
+// cell runs commands and moves files with no more privilege than the task has.
+type cell struct {
+	children reaper
+	shell    shell
+}
+
+func runCell() error {
+	conn := pollable(wire.SocketFD)
+	err := shield()
+	reply(conn, wire.Response{}, err)
+	if err != nil {
+		return err
+	}
+	session, err := wire.Server(conn)
+	if err != nil {
+		return err
+	}
+	serveSession(session, new(cell).handle)
+	return nil
+}
+
+func (c *cell) handle(stream net.Conn, request wire.Request) {
+	switch {
+	case request.Exec != nil:
+		response, err := c.exec(request.Exec, hangup(stream))
+		reply(stream, response, err)
+	case request.Shell != nil:
+		response, err := c.shell.run(c, request.Shell, hangup(stream))
+		reply(stream, response, err)
+	case request.Put != nil:
+		body := wire.Chunks(stream)
+		err := unpack(body, request.Put)
+		_, cut := io.Copy(io.Discard, body)
+		reply(stream, wire.Response{}, errors.Join(err, cut))
+	case request.Get != nil:
+		_, err := os.Lstat(request.Get.Path)
+		if reply(stream, wire.Response{}, err); err == nil {
+			_ = wire.SendChunks(stream, func(w io.Writer) error { return pack(w, request.Get.Path) })
+		}
+	default:
+		reply(stream, wire.Response{}, errors.New("unknown request; are reprise and reprise-guest of the same release?"))
+	}
+}

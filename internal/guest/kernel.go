@@ -1,0 +1,87 @@
+package guest
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/internal/wire"
+)
+
+// startKernel does the early work of an init on a kernel that is the sandbox's own.
+func startKernel(boot wire.Boot) error {
+	for _, m := range []struct{ kind, path string }{{"devtmpfs", "/dev"}, {"proc", "/proc"}, {"cgroup2", ownCgroups}} {
+		if err := mountNew(m.kind, m.path, unix.MS_NOSUID, ""); err != nil {
+			return err
+		}
+	}
+	for _, path := range boot.Modules {
+		if err := loadModule(path); err != nil {
+			return fmt.Errorf("loading %s: %w", path, err)
+		}
+	}
+	for _, disk := range boot.Disks {
+		if err := mountDisk(disk); err != nil {
+			return err
+		}
+	}
+	return unix.Sethostname([]byte(hostname))
+}
+
+func loadModule(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	if err := unix.FinitModule(int(file.Fd()), "", 0); err != nil && err != unix.EEXIST {
+		return err
+	}
+	return os.Remove(path) // The initrd is memory, and memory goes into every snapshot.
+}
+
+func mountDisk(disk wire.Disk) error {
+	if err := os.MkdirAll(disk.Path, 0o755); err != nil {
+		return err
+	}
+	flags, options := uintptr(unix.MS_NOATIME), "noinit_itable"
+	if disk.ReadOnly {
+		flags, options = flags|unix.MS_RDONLY, ""
+	}
+	for tries := 0; ; tries++ {
+		err := mount(disk.Device, disk.Path, "ext4", flags, options)
+		if !errors.Is(err, unix.ENOENT) || tries == 500 {
+			return err
+		}
+		time.Sleep(10 * time.Millisecond) // The device is still being probed.
+	}
+}
+
+// refreshKernel makes a clone's clock right, and its random numbers its own.
+func refreshKernel(hello *wire.Hello) error {
+	now := unix.NsecToTimespec(hello.UnixNano)
+	if err := unix.ClockSettime(unix.CLOCK_REALTIME, &now); err != nil {
+		return fmt.Errorf("setting the clock: %w", err)
+	}
+	fd, err := unix.Open("/dev/urandom", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("reseeding: %w", err)
+	}
+	defer closeFDs(fd)
+	// struct rand_pool_info: bits of entropy, size in bytes, and the bytes.
+	pool := binary.NativeEndian.AppendUint32(nil, uint32(8*len(hello.Entropy)))
+	pool = binary.NativeEndian.AppendUint32(pool, uint32(len(hello.Entropy)))
+	pool = append(pool, hello.Entropy...)
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.RNDADDENTROPY, uintptr(unsafe.Pointer(&pool[0]))); errno != 0 {
+		return fmt.Errorf("adding entropy: %w", errno)
+	}
+	if err := unix.IoctlSetInt(fd, unix.RNDRESEEDCRNG, 0); err != nil {
+		return fmt.Errorf("reseeding: %w", err)
+	}
+	return nil
+}

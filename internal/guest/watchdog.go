@@ -1,0 +1,153 @@
+package guest
+
+import (
+	"io/fs"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/internal/wire"
+)
+
+const (
+	busyInterval = 50 * time.Millisecond
+	idleInterval = time.Second
+	// fullBelow is the free space under which a disk counts as full.
+	fullBelow = 128 << 10
+)
+
+// watchdog notices that a limit was broken, and then kills the task's processes. It enforces the
+// limits that nothing else does: memory and processes without a cgroup, and the size of a scratch
+// folder on the host's disk.
+type watchdog struct {
+	boot     wire.Boot
+	counters []counter
+	layers   []layer
+	scratch  *os.File
+
+	mu     sync.Mutex
+	timer  *time.Timer
+	busy   int
+	spared pidSet
+	reason string
+	// The scratch folder's size when it was last measured, and the disk's free space then.
+	used, freeThen int64
+	measured       time.Time
+}
+
+func newWatchdog(boot wire.Boot, group cgroup, layers []layer) *watchdog {
+	w := &watchdog{boot: boot, counters: group.counters(), layers: layers, spared: pidSet{1: true}}
+	w.scratch, _ = layers[0].upper.Open(".") // Without it, only the kernel's own limits hold.
+	w.timer = time.AfterFunc(idleInterval, w.tick)
+	return w
+}
+
+// spare exempts one of the agent's own helpers.
+func (w *watchdog) spare(pid int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.spared[pid] = true
+}
+
+// begin watches closely until the returned function is called, which notes a broken limit.
+func (w *watchdog) begin() func(*wire.Response) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.busy++
+	w.timer.Reset(busyInterval)
+	return func(response *wire.Response) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.busy--
+		if w.check(); w.reason != "" {
+			response.Wrecked = w.reason
+		}
+	}
+}
+
+func (w *watchdog) tick() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.check()
+	if w.busy > 0 {
+		w.timer.Reset(busyInterval)
+	} else {
+		w.timer.Reset(idleInterval)
+	}
+}
+
+func (w *watchdog) check() {
+	if w.reason == "" {
+		w.reason = w.broken()
+	}
+	if w.reason != "" {
+		killAll(func(pid int) bool { return !w.spared[pid] })
+	}
+}
+
+func (w *watchdog) broken() string {
+	for _, c := range w.counters {
+		if c.read() > c.start {
+			return c.reason
+		}
+	}
+	if w.diskFull() {
+		return wire.DiskFull
+	}
+	if len(w.counters) > 0 {
+		return ""
+	}
+	var memory int64
+	var threads int
+	for pid := range listPIDs() {
+		if !w.spared[pid] {
+			stat := readStat(pid)
+			memory += stat.resident
+			threads += stat.threads
+		}
+	}
+	switch {
+	case threads > w.boot.Processes:
+		return wire.ProcessLimit
+	case memory > w.boot.Memory && w.proportionalMemory() > w.boot.Memory:
+		return wire.OutOfMemory
+	}
+	return ""
+}
+
+// proportionalMemory counts a page that forks share once. It is dearer than summing resident sizes.
+func (w *watchdog) proportionalMemory() (total int64) {
+	for pid := range listPIDs() {
+		if !w.spared[pid] {
+			total += proportionalSize(pid)
+		}
+	}
+	return total
+}
+
+func (w *watchdog) diskFull() bool {
+	var stat unix.Statfs_t
+	if w.scratch == nil || unix.Fstatfs(int(w.scratch.Fd()), &stat) != nil {
+		return false
+	}
+	free := int64(stat.Bavail) * stat.Bsize
+	if w.boot.Kernel != wire.KernelHost || w.boot.Scratch == "" {
+		return free < fullBelow || stat.Files > 0 && stat.Ffree == 0
+	}
+	// The disk is the host's. Walk the folder only if the disk has lost enough for it to be over,
+	// or now and then, since others' deletions hide that loss.
+	if w.used+w.freeThen-free < w.boot.Disk/2 && time.Since(w.measured) < 10*time.Second {
+		return false
+	}
+	w.used, w.freeThen, w.measured = 0, free, time.Now()
+	for _, l := range w.layers {
+		_ = l.walk(func(_ string, info fs.FileInfo) error {
+			w.used += max(info.Sys().(*syscall.Stat_t).Blocks*512, 4096)
+			return nil
+		})
+	}
+	return w.used >= w.boot.Disk
+}

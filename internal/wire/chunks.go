@@ -1,0 +1,100 @@
+package wire
+
+import (
+	"bufio"
+	"encoding/binary"
+	"io"
+	"sync"
+)
+
+// SendChunks frames all that write writes, and marks the end only if write succeeds.
+func SendChunks(w io.Writer, write func(io.Writer) error) error {
+	buffered := bufio.NewWriterSize(chunkWriter{w}, 64<<10)
+	if err := write(buffered); err != nil {
+		return err
+	}
+	if err := buffered.Flush(); err != nil {
+		return err
+	}
+	return writeChunk(w, nil)
+}
+
+type chunkWriter struct{ w io.Writer }
+
+func (c chunkWriter) Write(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	if err := writeChunk(c.w, p); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+func writeChunk(w io.Writer, p []byte) error {
+	frame := binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(p)), uint32(len(p)))
+	_, err := w.Write(append(frame, p...))
+	return err
+}
+
+// Chunks reads what SendChunks wrote, and nothing past its end. If the end mark never comes the
+// error is io.ErrUnexpectedEOF.
+func Chunks(r io.Reader) io.Reader { return &chunkReader{r: r} }
+
+type chunkReader struct {
+	r     io.Reader
+	left  int
+	ended bool
+}
+
+func (c *chunkReader) Read(p []byte) (int, error) {
+	if c.left == 0 && !c.ended {
+		size, err := readLength(c.r)
+		if err != nil {
+			return 0, err
+		}
+		c.left, c.ended = size, size == 0
+	}
+	if c.ended {
+		return 0, io.EOF
+	}
+	n, err := c.r.Read(p[:min(len(p), c.left)])
+	c.left -= n
+	if err == io.EOF && c.left == 0 {
+		err = nil
+	}
+	return n, unexpected(err)
+}
+
+// Pipe carries one session over pipes that outlive it. Close tells the peer that the session is
+// over; a Read returns io.EOF once the peer has said the same. Then the pipes are empty.
+func Pipe(r io.Reader, w io.Writer) io.ReadWriteCloser {
+	return &pipe{Reader: Chunks(r), w: w}
+}
+
+type pipe struct {
+	io.Reader
+
+	mu     sync.Mutex
+	w      io.Writer
+	closed bool
+}
+
+func (p *pipe) Write(b []byte) (int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return 0, io.ErrClosedPipe
+	}
+	return chunkWriter{p.w}.Write(b)
+}
+
+func (p *pipe) Close() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return nil
+	}
+	p.closed = true
+	return writeChunk(p.w, nil)
+}

@@ -1,0 +1,57 @@
+package wire
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+)
+
+// MaxMessage is the size of the largest message, in bytes of JSON.
+const MaxMessage = 128 << 20
+
+// Send writes v as JSON, after its length.
+func Send(w io.Writer, v any) error {
+	body, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	if len(body) > MaxMessage {
+		return fmt.Errorf("a message of %d bytes is over the limit of %d", len(body), MaxMessage)
+	}
+	frame := binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(body)), uint32(len(body)))
+	_, err = w.Write(append(frame, body...))
+	return err
+}
+
+// Receive reads what Send wrote, refusing more than limit bytes.
+func Receive(r io.Reader, v any, limit int) error {
+	size, err := readLength(r)
+	if err != nil {
+		return err
+	}
+	if size > limit {
+		return fmt.Errorf("a message of %d bytes is over the limit of %d", size, limit)
+	}
+	body := make([]byte, size)
+	if _, err := io.ReadFull(r, body); err != nil {
+		return unexpected(err)
+	}
+	return json.Unmarshal(body, v)
+}
+
+func readLength(r io.Reader) (int, error) {
+	var header [4]byte
+	if _, err := io.ReadFull(r, header[:]); err != nil {
+		return 0, unexpected(err)
+	}
+	return int(binary.BigEndian.Uint32(header[:])), nil
+}
+
+// unexpected keeps a stream that was cut from passing for one that ended.
+func unexpected(err error) error {
+	if err == io.EOF {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}

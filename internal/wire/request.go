@@ -1,0 +1,131 @@
+package wire
+
+// Request is the first message of a stream. Exactly one of its pointers is set. The agent answers
+// with a Response. The host stops a running command by closing its side of the stream.
+type Request struct {
+	// Cell names the cell that carries out Open, Exec, Shell, Put and Get.
+	Cell string `json:"cell,omitempty"`
+
+	Hello   *Hello   `json:"hello,omitempty"`
+	Python  *Python  `json:"python,omitempty"`
+	Open    *Cell    `json:"open,omitempty"`
+	Exec    *Command `json:"exec,omitempty"`
+	Shell   *Command `json:"shell,omitempty"`
+	Put     *Put     `json:"put,omitempty"`
+	Get     *Get     `json:"get,omitempty"`
+	Layer   *Layer   `json:"layer,omitempty"`
+	Changes *Changes `json:"changes,omitempty"`
+	Listen  *Listen  `json:"listen,omitempty"`
+}
+
+// Hello opens a session. An agent on its own kernel sets the clock and reseeds from it.
+type Hello struct {
+	Version  int    `json:"version"`
+	UnixNano int64  `json:"unix_nano"`
+	Entropy  []byte `json:"entropy"`
+}
+
+// Python runs main() of the warm source in a fork of the warm interpreter, with Input readable on
+// descriptor 3. Whatever the fork started is killed when it ends.
+type Python struct {
+	Input []byte `json:"input"`
+	Stdin []byte `json:"stdin,omitempty"`
+	// Judge, if set, is the Input of a second fork that sees only the pristine image and is out of
+	// the first one's reach. Descriptor 4 joins the two, and the Response is the judge's.
+	Judge     []byte `json:"judge,omitempty"`
+	MaxOutput int    `json:"max_output"`
+}
+
+// Cell is a group of confined processes with mounts of its own.
+type Cell struct {
+	// Nested gives the cell a process namespace, from which no other cell can be seen.
+	Nested bool `json:"nested,omitempty"`
+	// Pinned folders are made if need be, and cannot be renamed or removed from this cell.
+	Pinned []string `json:"pinned,omitempty"`
+	// Private folders are empty at first, and no other cell sees what is put in them.
+	Private []string `json:"private,omitempty"`
+	// Writable, if set, makes everything else read-only.
+	Writable []string `json:"writable,omitempty"`
+	// Locked paths are read-only.
+	Locked []string `json:"locked,omitempty"`
+}
+
+// Command is a program for Exec, or a Script for Shell. Env, Dir and User matter to Shell only
+// when the shell first starts.
+type Command struct {
+	Argv   []string `json:"argv,omitempty"`
+	Script string   `json:"script,omitempty"`
+	Env    []string `json:"env,omitempty"`
+	Dir    string   `json:"dir,omitempty"`
+	User   string   `json:"user,omitempty"`
+	Stdin  []byte   `json:"stdin,omitempty"`
+	// Split keeps standard error apart from standard output.
+	Split     bool `json:"split,omitempty"`
+	MaxOutput int  `json:"max_output"`
+}
+
+// Put unpacks the tar that follows the Request, in chunks, into Dir. It honours OCI whiteouts.
+type Put struct {
+	Dir string `json:"dir"`
+	// Clear names a path to empty or remove first.
+	Clear string `json:"clear,omitempty"`
+}
+
+// Get packs Path, under its last element, into a tar that follows the Response, in chunks.
+type Get struct {
+	Path string `json:"path"`
+}
+
+// Layer packs all that differs from the image into an OCI layer, which follows as for Get.
+type Layer struct{}
+
+// Changes lists what changed since the last Changes.
+type Changes struct {
+	Max int `json:"max"`
+}
+
+// Listen opens a loopback port. Each connection to it becomes a stream to the host that starts
+// with this same message.
+type Listen struct {
+	Port int `json:"port"`
+}
+
+// Response answers a Request.
+type Response struct {
+	// Error says that the request could not be carried out.
+	Error string `json:"error,omitempty"`
+	// Missing goes with an Error about a path that does not exist.
+	Missing bool `json:"missing,omitempty"`
+	// Wrecked names the limit that the sandbox's processes broke, or is Crashed.
+	Wrecked string `json:"wrecked,omitempty"`
+
+	// ExitCode is 128 plus the signal's number for a process that was killed.
+	ExitCode int    `json:"exit_code,omitempty"`
+	Stdout   Output `json:"stdout,omitzero"`
+	Stderr   Output `json:"stderr,omitzero"`
+
+	Changes []Change `json:"changes,omitempty"`
+	// More counts the changes beyond Changes.Max.
+	More int `json:"more,omitempty"`
+}
+
+// Values of Response.Wrecked.
+const (
+	OutOfMemory  = "out_of_memory"
+	ProcessLimit = "process_limit"
+	DiskFull     = "disk_full"
+	Crashed      = "crashed"
+)
+
+// Output is the beginning and the end of what a process wrote. Bytes counts all of it.
+type Output struct {
+	Head  []byte `json:"head,omitempty"`
+	Tail  []byte `json:"tail,omitempty"`
+	Bytes int64  `json:"bytes,omitempty"`
+}
+
+// Change is a path that was "created", "changed" or "deleted".
+type Change struct {
+	Path string `json:"path"`
+	Kind string `json:"kind"`
+}

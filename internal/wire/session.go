@@ -1,0 +1,26 @@
+package wire
+
+import (
+	"io"
+	"time"
+
+	"github.com/hashicorp/yamux"
+)
+
+// Client starts the side of a session that sends requests.
+func Client(conn io.ReadWriteCloser) (*yamux.Session, error) { return yamux.Client(conn, config()) }
+
+// Server starts the side of a session that answers them.
+func Server(conn io.ReadWriteCloser) (*yamux.Session, error) { return yamux.Server(conn, config()) }
+
+// config turns yamux's own deadlines off: a guest may be paused or starved for any length of time,
+// and the host decides when it has waited enough.
+func config() *yamux.Config {
+	return &yamux.Config{
+		AcceptBacklog:          128,
+		KeepAliveInterval:      time.Hour,
+		ConnectionWriteTimeout: 24 * time.Hour,
+		MaxStreamWindowSize:    1 << 20,
+		LogOutput:              io.Discard,
+	}
+}
