@@ -45,24 +45,34 @@ type Image struct {
 // archive, or a root file system as a tar or a folder; or else a registry reference. A reference
 // is pulled only if it is not in the store. A ref gives one answer for as long as the Store is open.
 func (s *Store) Image(ctx context.Context, ref string) (*Image, error) {
-	return s.images.get(ctx, ref, nil, func() (img *Image, err error) {
-		info, statErr := os.Stat(ref)
-		switch {
-		case ref == "host":
-			img, err = s.hostImage(ctx)
-		case statErr == nil:
-			img, err = s.fileImage(ctx, ref, info)
-		case looksLikePath(ref):
-			err = statErr
-		default:
-			img, err = s.pull(ctx, ref)
-		}
+	if ref == "host" || (!looksLikePath(ref) && !exists(ref)) {
+		return s.namedImage(ctx, ref)
+	}
+	return s.loadOnce(ctx, "path", ref, s.fileImage)
+}
+
+// namedImage returns "host" or a registry's image.
+func (s *Store) namedImage(ctx context.Context, name string) (*Image, error) {
+	if name == "host" {
+		return s.loadOnce(ctx, "name", name, func(ctx context.Context, _ string) (*Image, error) { return s.hostImage(ctx) })
+	}
+	return s.loadOnce(ctx, "name", name, s.pull)
+}
+
+func (s *Store) loadOnce(ctx context.Context, space, ref string, load func(context.Context, string) (*Image, error)) (*Image, error) {
+	return s.images.get(ctx, space+" "+ref, s.hasLayers, func() (*Image, error) {
+		img, err := load(ctx, ref)
 		if err != nil {
 			return nil, fmt.Errorf("image %s: %w", ref, err)
 		}
 		img.name = ref
 		return img.seal(), nil
 	})
+}
+
+// hasLayers is false if the store's folder was emptied under a running process.
+func (l *local) hasLayers(img *Image) bool {
+	return !slices.ContainsFunc(img.layers, func(digest string) bool { return !l.usable(cache.Ref{Kind: kindLayer, Name: digest}) })
 }
 
 func looksLikePath(ref string) bool {

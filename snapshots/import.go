@@ -27,10 +27,13 @@ import (
 var platform = v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
 
 // fileImage reads an image from a file or folder, going by its content.
-func (s *Store) fileImage(ctx context.Context, name string, info fs.FileInfo) (*Image, error) {
+func (s *Store) fileImage(ctx context.Context, name string) (*Image, error) {
+	info, err := os.Stat(name)
+	if err != nil {
+		return nil, err
+	}
 	var files *rootfs.FS
 	var img *Image
-	var err error
 	if !info.IsDir() {
 		if img, err = s.tarImage(ctx, name, info); err == nil {
 			files, err = s.index(img)

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -26,8 +27,8 @@ const (
 // pull stores what a reference comes to, and then those of its layers that are missing.
 func (s *Store) pull(ctx context.Context, text string) (*Image, error) {
 	ref, err := name.ParseReference(text)
-	if err != nil {
-		return nil, errors.New(`it is not "host", a file, a folder or a registry reference`)
+	if err != nil || strings.ContainsAny(text[:1], "./") {
+		return nil, errors.New("it is not a registry reference such as python:3.12")
 	}
 	entry, err := s.object(ctx, object{
 		kind: kindImage, key: sum(ref.Name(), platform.String()), label: text, shared: true,

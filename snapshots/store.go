@@ -34,8 +34,9 @@ const (
 type Store struct {
 	*local
 	remote atomic.Pointer[Remote]
-	// objects remembers which entry each key came to, which depends on the remote.
+	// What a key or a reference comes to depends on the remote, so each view remembers its own.
 	objects memo[cache.Ref]
+	images  memo[*Image]
 }
 
 // local is what the views of a Store have in common.
@@ -45,9 +46,8 @@ type local struct {
 	// hostRoot is the folder that the image "host" is a view of.
 	hostRoot string
 
-	images memo[*Image]
-	trees  memo[Tree]
-	disks  memo[Disks]
+	trees memo[Tree]
+	disks memo[Disks]
 	// verified holds each cache.Ref whose digest this process has checked.
 	verified sync.Map
 	// discarded maps a key's digest to the ID of a snapshot that a remote must not supply again.
