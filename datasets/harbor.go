@@ -94,8 +94,8 @@ func loadTask(dir string) (Task, error) {
 		return Task{}, err
 	}
 	task.Agent.Dir, task.Agent.Dockerfile = absolute, exists(dir, "environment", "Dockerfile")
-	task.Metadata = config.labels()
-	if task.Agent.Rubric == "" && !exists(dir, "tests", "test.sh") {
+	task.Agent.Verifier, task.Metadata = verifierImage(config, dir), config.labels()
+	if task.Agent.Rubric == "" && task.Agent.Verifier == nil && !exists(dir, "tests", "test.sh") {
 		return Task{}, fmt.Errorf("%s: task %q has no tests/test.sh, and no rubric under [metadata.reprise]", dir, task.ID)
 	}
 	instruction, err := textfile.ReadAll(filepath.Join(dir, instructionFile))
@@ -155,23 +155,33 @@ func unmetNeed(c *config, dir string) string {
 	if len(c.Verifier.Collect) > 0 {
 		return "commands that collect artifacts ([[verifier.collect]])"
 	}
+	if c.separate() && exists(dir, "tests", "docker-compose.yaml") {
+		return "Docker Compose for its verifier (tests/docker-compose.yaml)"
+	}
 	if own := c.Verifier.Environment; own != nil {
-		if own.Image != "" {
-			return "a separate verifier image (" + own.Image + ")"
-		}
-		if own.Workdir != "" && own.Workdir != c.Environment.Workdir {
-			return "a separate verifier image with a workdir of its own"
-		}
 		if need := own.unmetNeed(); need != "" {
 			return need + " for its verifier"
 		}
-	}
-	for _, name := range []string{"Dockerfile", "docker-compose.yaml"} {
-		if c.separate() && exists(dir, "tests", name) {
-			return "a separate verifier image (tests/" + name + ")"
+		if own.Workdir != "" && own.Workdir != c.Environment.Workdir && verifierImage(c, dir) == nil {
+			return "a second workdir in one image ([verifier.environment])"
 		}
 	}
 	return ""
+}
+
+// verifierImage returns the verifier's own image, or nil if it runs in the task's.
+func verifierImage(c *config, dir string) *Verifier {
+	own := &c.Environment
+	verifier := &Verifier{}
+	if c.Verifier.Environment != nil {
+		own = c.Verifier.Environment
+		verifier.Image = own.Image
+	}
+	if !c.separate() || verifier.Image == "" && !exists(dir, "tests", "Dockerfile") {
+		return nil
+	}
+	verifier.Workdir = own.Workdir
+	return verifier
 }
 
 func (e *environmentConfig) unmetNeed() string {

@@ -58,6 +58,8 @@ func parquetRows(ctx context.Context, path string, each func(textfile.Row) error
 	if err := checkParquet(source); err != nil {
 		return err
 	}
+	// Parquet's own schema is enough, and Arrow allocates without limit when its copy here is damaged.
+	source.MetaData().FileMetaData.KeyValueMetadata = nil
 	table, err := pqarrow.NewFileReader(source, pqarrow.ArrowReadProperties{}, memory.DefaultAllocator)
 	if err != nil {
 		return fmt.Errorf("the Parquet schema cannot be read: %w", err)

@@ -92,6 +92,8 @@ type Agent struct {
 	// Separate asks for grading in a pristine sandbox that is given the workspace or the Artifacts.
 	Separate  bool
 	Artifacts []string
+	// Verifier, if set, is the image that Separate grading must run in, in place of the task's own.
+	Verifier *Verifier
 
 	// The rest comes from [metadata.reprise].
 	Setup, Start []string
@@ -100,6 +102,14 @@ type Agent struct {
 	Approve      []string
 	// Rubric, if set, has a model grade the episode.
 	Rubric string
+}
+
+// Verifier is an image made for grading. It holds /tests/test.sh already, so tests/ is not copied in.
+type Verifier struct {
+	// Image is a prebuilt image. If it is empty, tests/Dockerfile is built, with tests/ as its context.
+	Image string
+	// Workdir, if set, replaces the image's.
+	Workdir string
 }
 
 // Phase holds what a task asks for during its build, its policy's turn or its verifier's.

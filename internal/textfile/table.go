@@ -94,7 +94,7 @@ func tableRows(r *bufio.Reader, limit int64, columns []string, emit func(Row) er
 	text := &tableText{counter: counter{r: r}, limit: limit, loneCR: l.loneCR}
 	table := newCSV(text, l.comma)
 	var header []string
-	for {
+	for line := 0; ; {
 		text.n = 0
 		cells, err := table.Read()
 		if parse := new(csv.ParseError); errors.As(err, &parse) {
@@ -103,9 +103,9 @@ func tableRows(r *bufio.Reader, limit int64, columns []string, emit func(Row) er
 		} else if err == io.EOF {
 			return nil
 		} else if err != nil {
-			return err
+			return &lineError{l.above + line + 1, err}
 		}
-		line, _ := table.FieldPos(0)
+		line, _ = table.FieldPos(0)
 		row := Row{Line: l.above + line}
 		names := headerNames(cells, columns, header)
 		switch {

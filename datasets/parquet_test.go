@@ -1,0 +1,86 @@
+package datasets
+
+import (
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/reprise/reprise/internal/testenv"
+)
+
+// convert writes a JSON Lines file as Parquet, in the ways that common tools do.
+const convert = `
+import json, sys
+import duckdb, polars, pyarrow, pyarrow.parquet as pq
+table = pyarrow.Table.from_pylist([json.loads(line) for line in open(sys.argv[1])])
+pq.write_table(table, "pyarrow.parquet")
+pq.write_table(table, "groups.parquet", row_group_size=37, compression="zstd", data_page_size=512, write_batch_size=8, data_page_version="2.0", use_dictionary=False)
+polars.from_arrow(table).write_parquet("polars.parquet")
+duckdb.sql("copy (from 'pyarrow.parquet') to 'duckdb.parquet'")
+duckdb.sql("copy (select i as id, 'q' as question, i / 7 as answer from range(5000) t(i)) to 'v2.parquet' (parquet_version v2)")
+`
+
+func toParquet(t *testing.T, source string) string {
+	python := exec.CommandContext(t.Context(), testenv.Python(t, "duckdb", "polars", "pyarrow"), "-c", convert, source)
+	python.Dir = t.TempDir()
+	if output, err := python.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	return python.Dir
+}
+
+func withoutRows(set *Dataset) []Task {
+	for i := range set.Tasks {
+		set.Tasks[i].Row = nil
+	}
+	return set.Tasks
+}
+
+func TestParquetReadsLikeText(t *testing.T) {
+	nested := writeFile(t, "nested", strings.Repeat(`{"prompt":[{"role":"user","content":"é"}],"answer":0.1,"metadata":{"n":9007199254740993,"ok":true}}
+		{"prompt":[{"role":"system","content":"s"},{"role":"user","content":"u"}],"answer":3.0,"metadata":null}`+"\n", 50))
+	for _, name := range []string{"", "mbpp/mbpp.jsonl", "apps/apps.jsonl"} {
+		t.Run(name, func(t *testing.T) {
+			source := nested
+			if name != "" {
+				source, _ = filepath.Abs(testenv.Shared(t, "data/"+name))
+			}
+			want, dir := withoutRows(load(t, source)), toParquet(t, source)
+			for _, writer := range []string{"pyarrow", "groups", "polars", "duckdb"} {
+				same(t, withoutRows(load(t, filepath.Join(dir, writer+".parquet"))), want)
+			}
+		})
+	}
+}
+
+func TestParquetThatCannotBeReadInFullIsRefused(t *testing.T) {
+	const rows = 200
+	dir := toParquet(t, writeFile(t, "rows", strings.Repeat(`{"question":"q","answer":"a","tags":["x","y"]}`+"\n", rows)))
+	_, err := Load(t.Context(), filepath.Join(dir, "v2.parquet"))
+	wantError(t, err, `column "id" has the encoding DELTA_BINARY_PACKED`)
+
+	whole, err := os.ReadFile(filepath.Join(dir, "groups.parquet"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, err = Load(t.Context(), writeFile(t, "cut", string(whole[:len(whole)/2])))
+	wantError(t, err, "cut: the Parquet file is damaged or cut off")
+
+	r, refused := rand.New(rand.NewPCG(1, 2)), 0
+	for range 500 {
+		damaged := []byte(string(whole))
+		damaged[4+r.IntN(len(whole)-8)] ^= byte(1 + r.IntN(255))
+		set, err := Load(t.Context(), writeFile(t, "damaged", string(damaged)))
+		if err != nil {
+			refused++
+		} else if len(set.Tasks) != rows {
+			t.Errorf("a damaged file gave %d of %d rows", len(set.Tasks), rows)
+		}
+	}
+	if refused == 0 {
+		t.Error("no damage was noticed")
+	}
+}
