@@ -1,0 +1,122 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/netip"
+	"strings"
+	"sync"
+)
+
+// forward passes one request to its target, and the response back. A redirect is just a response.
+func (g *guest) forward(w http.ResponseWriter, r *http.Request, t target, scheme string) {
+	what := describe(r)
+	route := g.admit(w, t, what)
+	if route == nil {
+		return
+	}
+	proxy, out := g.session.proxy, outbound(r, t, scheme, route)
+	guarded := proxy.guardsSecret(t)
+	if guarded {
+		used, err := proxy.insertSecrets(out, t)
+		if err != nil {
+			g.refuse(w, t.String(), what, err)
+			return
+		}
+		if used != nil {
+			what = "with " + strings.Join(used, ", ") + ": " + what
+		}
+	}
+	end, err := g.begin(t, what)
+	if err != nil {
+		g.refuse(w, t.String(), what, err)
+		return
+	}
+	resp, err := g.transport.RoundTrip(out)
+	if err == nil {
+		defer func() { _ = resp.Body.Close() }()
+		if guarded {
+			err = proxy.scrub(resp)
+		}
+	}
+	if err != nil {
+		if guarded {
+			err = withoutQuotes(err)
+		}
+		end("", err)
+		g.answer(w, t.String(), err)
+		return
+	}
+	if err := copyResponse(w, resp); err != nil {
+		end(fmt.Sprintf("status %d, cut off", resp.StatusCode), nil)
+		panic(http.ErrAbortHandler) // The guest must not take the part for the whole.
+	}
+	end(fmt.Sprint("status ", resp.StatusCode), nil)
+}
+
+// withoutQuotes cuts an error short where it begins to quote a server, whose words may hold a piece
+// of a secret that is too small to recognise.
+func withoutQuotes(err error) error {
+	if text, _, found := strings.Cut(err.Error(), `"`); found {
+		return errors.New(strings.TrimRight(text, ": ["))
+	}
+	return err
+}
+
+// outbound returns the request to send. Its URL and Host are made from the checked target.
+func outbound(r *http.Request, t target, scheme string, route []netip.AddrPort) *http.Request {
+	out := r.Clone(context.WithValue(r.Context(), routeKey{}, route))
+	out.URL.Scheme, out.URL.Host, out.URL.User, out.URL.Opaque = scheme, t.String(), nil, ""
+	out.Host = strings.TrimSuffix(t.String(), map[string]string{"http": ":80", "https": ":443"}[scheme])
+	out.RequestURI, out.Close, out.Trailer = "", false, nil
+	dropHopHeaders(out.Header)
+	out.Header.Del("Expect") // The server on the guest's side answers it.
+	if out.Header["User-Agent"] == nil {
+		out.Header.Set("User-Agent", "") // Else Go adds its own.
+	}
+	return out
+}
+
+// dropHopHeaders removes the headers that concern one connection only.
+func dropHopHeaders(header http.Header) {
+	for _, list := range header["Connection"] {
+		for name := range strings.SplitSeq(list, ",") {
+			header.Del(strings.TrimSpace(name))
+		}
+	}
+	for _, name := range []string{"Connection", "Keep-Alive", "Proxy-Connection", "Proxy-Authorization", "Proxy-Authenticate", "Te", "Trailer", "Transfer-Encoding", "Upgrade"} {
+		header.Del(name)
+	}
+}
+
+var buffers = sync.Pool{New: func() any { return new([chunk]byte) }}
+
+func copyResponse(w http.ResponseWriter, resp *http.Response) error {
+	if resp.StatusCode < http.StatusOK {
+		return errors.New("the server changed protocol unasked")
+	}
+	dropHopHeaders(resp.Header)
+	w.Header()["Content-Type"] = nil // Else Go guesses one.
+	for name, values := range resp.Header {
+		w.Header()[name] = values
+	}
+	w.WriteHeader(resp.StatusCode)
+	buffer := buffers.Get().(*[chunk]byte)
+	defer buffers.Put(buffer)
+	_, err := io.CopyBuffer(flushing{w}, resp.Body, buffer[:])
+	return err
+}
+
+// flushing passes each piece of a streamed response on at once.
+type flushing struct{ w http.ResponseWriter }
+
+func (f flushing) Write(p []byte) (int, error) {
+	n, err := f.w.Write(p)
+	if err == nil {
+		err = http.NewResponseController(f.w).Flush()
+	}
+	return n, err
+}

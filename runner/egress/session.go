@@ -1,0 +1,155 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"sync/atomic"
+
+	"golang.org/x/time/rate"
+)
+
+// chunk is the most that is read or written at once.
+const chunk = 128 << 10
+
+// Attempt is a request or a tunnel that a guest asked for. It never holds a secret. One that is
+// denied is reported once. One that is allowed is reported before anything is dialled, and again
+// with Done when it has ended.
+type Attempt struct {
+	// Target is HOST:PORT.
+	Target string
+	// Allowed is false in a Done report if the transfer was cut off by policy.
+	Allowed bool
+	Detail  string
+
+	Done bool
+	// Sent and Received count the bytes to and from the target.
+	Sent, Received int64
+}
+
+// Session is the access of one sandbox in one phase. All of its connections share its limits.
+type Session struct {
+	proxy  *Proxy
+	rules  Rules
+	record func(Attempt) error
+
+	attempts *rate.Limiter
+	// speed is nil if there is no limit.
+	speed       *rate.Limiter
+	bytes       atomic.Int64
+	connections atomic.Int32
+}
+
+// NewSession returns a session that may reach what the rules allow. If record is not nil it is told
+// of each attempt, concurrently; an attempt that it returns an error for does not go ahead.
+func (p *Proxy) NewSession(rules Rules, record func(Attempt) error) *Session {
+	perSecond := p.config.AttemptsPerSecond
+	s := &Session{proxy: p, rules: rules, record: record, attempts: rate.NewLimiter(rate.Limit(perSecond), perSecond)}
+	if speed := p.config.BytesPerSecond; speed > 0 {
+		s.speed = rate.NewLimiter(rate.Limit(speed), int(min(speed, chunk)))
+	}
+	return s
+}
+
+// Bytes returns how much the session has sent and received.
+func (s *Session) Bytes() int64 { return min(s.bytes.Load(), s.proxy.config.MaxBytes) }
+
+func (s *Session) spent() bool { return s.bytes.Load() >= s.proxy.config.MaxBytes }
+
+func (s *Session) overBudget() denial {
+	return denial(fmt.Sprintf("the limit of %d bytes is used up", s.proxy.config.MaxBytes))
+}
+
+func (s *Session) report(a Attempt) error {
+	if s.record == nil {
+		return nil
+	}
+	a.Target, a.Detail = s.printable(a.Target), s.printable(a.Detail)
+	return s.record(a)
+}
+
+// printable makes text from a guest or a server fit for a log.
+func (s *Session) printable(text string) string {
+	text = s.proxy.scrubber.String(text)
+	return strings.Map(func(r rune) rune {
+		if r < ' ' || r > '~' {
+			return '?'
+		}
+		return r
+	}, text[:min(len(text), 400)])
+}
+
+func (s *Session) deny(target, why string) {
+	_ = s.report(Attempt{Target: target, Detail: why}) // It is denied either way.
+}
+
+// take waits until n bytes may pass. If not all of them may, it says how many, and why.
+func (s *Session) take(ctx context.Context, n int) (int, error) {
+	if s.speed != nil {
+		if err := s.speed.WaitN(ctx, n); err != nil {
+			return 0, err
+		}
+	}
+	if over := s.bytes.Add(int64(n)) - s.proxy.config.MaxBytes; over > 0 {
+		return n - int(min(over, int64(n))), s.overBudget()
+	}
+	return n, nil
+}
+
+// meter counts the bytes of one guest connection's upstream connections.
+type meter struct {
+	sent, received atomic.Int64
+	// cut is set once the byte limit has stopped a transfer.
+	cut atomic.Bool
+}
+
+// meteredConn is a connection to a target that keeps to its session's limits.
+type meteredConn struct {
+	net.Conn
+	ctx     context.Context
+	session *Session
+	meter   *meter
+}
+
+func (c *meteredConn) most() int {
+	if c.session.speed != nil {
+		return c.session.speed.Burst()
+	}
+	return chunk
+}
+
+func (c *meteredConn) take(n int) (int, error) {
+	n, err := c.session.take(c.ctx, n)
+	if errors.As(err, new(denial)) {
+		c.meter.cut.Store(true)
+	}
+	return n, err
+}
+
+func (c *meteredConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p[:min(len(p), c.most())])
+	if n == 0 {
+		return 0, err
+	}
+	n, refused := c.take(n)
+	c.meter.received.Add(int64(n))
+	if refused != nil {
+		return n, refused
+	}
+	return n, err
+}
+
+func (c *meteredConn) Write(p []byte) (written int, err error) {
+	for written < len(p) {
+		n, refused := c.take(min(len(p)-written, c.most()))
+		// Counted first, since the response may be reported before Write returns.
+		c.meter.sent.Add(int64(n))
+		n, err = c.Conn.Write(p[written : written+n])
+		if written += n; refused != nil || err != nil {
+			return written, errors.Join(refused, err)
+		}
+	}
+	return written, nil
+}
