@@ -1,0 +1,56 @@
+package store
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"testing"
+
+	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/internal/testenv"
+)
+
+func TestOtherToolsReadTheTablesWhileTheyGrow(t *testing.T) {
+	s := open(t, t.TempDir())
+	python := exec.Command(testenv.Python(t, "duckdb", "pyarrow", "polars"), "testdata/readers.py", s.Location())
+	python.Stderr = os.Stderr
+	in, err := python.StdinPipe()
+	must(t, err)
+	out, err := python.StdoutPipe()
+	must(t, err)
+	must(t, python.Start())
+	defer func() { _, _ = in.Close(), python.Wait() }()
+	read := func(request string) (count int, err error) {
+		_, _ = fmt.Fprintln(in, request)
+		_, err = fmt.Fscanln(out, &count)
+		return count, err
+	}
+
+	finish(t, s)
+	count, err := read("count")
+	must(t, err)
+	equal(t, "rows of an empty run", count, 0)
+
+	const batches, size = 30, 50
+	flushed := make(chan error, 1)
+	go func() {
+		var err error
+		for i := 0; i < batches && err == nil; i++ {
+			if err = s.Commit(t.Context(), fmt.Sprint(i), smallBatch(i*size, size)); err == nil {
+				_, err = s.Flush(t.Context())
+			}
+		}
+		flushed <- err
+	}()
+	for err == nil && len(flushed) == 0 {
+		_, err = read("count")
+	}
+	must(t, <-flushed)
+	must(t, err)
+
+	commit(t, s, "last", record("binary", episodes.Pass, "\xff\x00ok"), record("broken", episodes.Error, ""))
+	finish(t, s)
+	count, err = read("values")
+	must(t, err)
+	equal(t, "rows", count, batches*size+2)
+}
