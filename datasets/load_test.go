@@ -132,6 +132,7 @@ func TestRowsBecomeTasks(t *testing.T) {
 			ID: "12345678901234567890", Prompt: "Sum?", Reference: "#### 12345678901234567891",
 			Metadata: map[string]string{"level": "5"}, Answer: &Answer{"12345678901234567891"},
 		},
+		`{"prompt":"Name a prime.","answer":[2,3]}`: {ID: "0", Prompt: "Name a prime."},
 		`{"prompt":[{"role":"system","content":"Be brief."},{"role":"user","content":"Hi"}],"metadata":{"tone":"dry","tags":[]}}`: {
 			ID: "0", Prompt: "Be brief.\n\nHi", Metadata: map[string]string{"tone": "dry"},
 		},
@@ -176,8 +177,8 @@ func TestProblemsWithoutTestsAreSkippedAndKeepTheirPosition(t *testing.T) {
 }
 
 func TestTablesAreRead(t *testing.T) {
-	task := load(t, writeFile(t, "qa.csv", "ID;Question;Answer\r\nq1;\"Two\r\nlines\";007\r\n")).Tasks[0]
-	same(t, []string{task.ID, task.Prompt, task.Answer.Value}, []string{"q1", "Two\nlines", "007"})
+	task := load(t, writeFile(t, "qa.csv", "ID;Question;Answer;Level\r\nq1;\"Two\r\nlines\";007; easy\r\n")).Tasks[0]
+	same(t, []string{task.ID, task.Prompt, task.Answer.Value, task.Metadata["level"]}, []string{"q1", "Two\nlines", "007", "easy"})
 }
 
 func TestBadDatasetsNameTheLineAndCause(t *testing.T) {

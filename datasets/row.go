@@ -19,7 +19,7 @@ var (
 	// labelNames are the fields that become a task's metadata.
 	labelNames = []string{"difficulty", "level", "category", "subject", "topic", "type", "source", "split", "language"}
 	// columns are the names by which a table's header is known.
-	columns = slices.Concat(questionNames, idNames, []string{"answer"})
+	columns = slices.Concat(questionNames, idNames, []string{"answer"}, labelNames)
 
 	errUngradable = errors.New("cannot be graded")
 )
@@ -50,6 +50,8 @@ func parse(row []byte, defaultID string) (Task, error) {
 		return Task{}, errors.New("a task's id must be one line of at most 512 bytes")
 	}
 	f := &fields{Fields: values}
+	// Beside a prompt, an answer that is a list or an object is for the user's grader.
+	_, structured := f.Scalar("answer")
 	switch {
 	case f.has("entry_point") && f.has("test"):
 		readHumanEval(f, &task)
@@ -57,7 +59,7 @@ func parse(row []byte, defaultID string) (Task, error) {
 		readMBPP(f, &task)
 	case f.has("input_output"):
 		readAPPS(f, &task)
-	case f.has("answer") && f.First(questionNames...) != "":
+	case f.has("answer") && f.First(questionNames...) != "" && (structured == nil || !f.has("prompt")):
 		readAnswer(f, &task)
 	case f.has("prompt"):
 		task.Prompt = f.prompt("prompt")
@@ -77,7 +79,8 @@ func labels(row textfile.Fields) map[string]string {
 	var found map[string]string
 	take := func(from textfile.Fields, names []string) {
 		for _, name := range names {
-			if value, err := from.Scalar(name); err == nil && value != "" && len(value) <= 200 {
+			value, err := from.Scalar(name)
+			if value = strings.TrimSpace(value); err == nil && value != "" && len(value) <= 200 {
 				if found == nil {
 					found = map[string]string{}
 				}

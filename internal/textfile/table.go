@@ -47,8 +47,8 @@ func findLayout(head []byte, columns []string) (layout, error) {
 		l.skip, l.above = l.skip+len(line), l.above+1
 	}
 	first, _, _ := bytes.Cut(bytes.TrimSpace(head), []byte("\n"))
-	return l, &lineError{1, fmt.Errorf("expected a JSON object, or a table header with one of the columns %s; found %s",
-		strings.Join(columns, ", "), excerpt(bytes.TrimSpace(first)))}
+	return l, &lineError{1, fmt.Errorf("expected a JSON object, or a table header with columns such as %s; found %s",
+		strings.Join(columns[:min(len(columns), 7)], ", "), excerpt(bytes.TrimSpace(first)))}
 }
 
 // columnName returns the known column that a header cell stands for, or else the cell itself.
