@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/iotest"
@@ -90,25 +89,21 @@ func listing(t *testing.T, s Store) {
 	}
 }
 
+// Many keys have two creators each, since SeaweedFS makes each loser of a key wait for seconds.
 func oneCreatorWins(t *testing.T, s Store) {
-	for round := range 10 {
-		key := fmt.Sprint("race/deep/", round)
-		var winners, winner atomic.Int32
-		var group sync.WaitGroup
-		for i := range int32(8) {
-			group.Go(func() {
-				if err := s.Create(t.Context(), key, []byte{byte(i)}); err == nil {
-					winners.Add(1)
-					winner.Store(i)
-				} else if !errors.Is(err, fs.ErrExist) {
-					t.Error(err)
-				}
-			})
+	var results [40][2]error
+	var group sync.WaitGroup
+	for key := range results {
+		for i := range 2 {
+			group.Go(func() { results[key][i] = s.Create(t.Context(), fmt.Sprint("race/deep/", key), []byte{byte(i)}) })
 		}
-		group.Wait()
-		data, err := s.ReadFile(t.Context(), key)
-		if err != nil || winners.Load() != 1 || !slices.Equal(data, []byte{byte(winner.Load())}) {
-			t.Fatalf("%d winners, the last %d; stored %v, %v", winners.Load(), winner.Load(), data, err)
+	}
+	group.Wait()
+	for key, result := range results {
+		data, err := s.ReadFile(t.Context(), fmt.Sprint("race/deep/", key))
+		must(t, err)
+		if winner := data[0]; result[winner] != nil || !errors.Is(result[1-winner], fs.ErrExist) {
+			t.Errorf("the creators got %v, and the data is that of number %d", result, winner)
 		}
 	}
 }

@@ -49,7 +49,7 @@ func Start(t testing.TB) *Server {
 	}
 	s.args = []string{
 		testenv.Tool(t, "weed"), "server", "-dir=" + s.dir, "-ip=127.0.0.1", "-ip.bind=127.0.0.1",
-		"-master.telemetry=false", "-master.raftHashicorp", "-master.volumeSizeLimitMB=256",
+		"-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=256",
 		"-volume.max=64", "-volume.minFreeSpace=16MiB", "-s3", "-s3.config=" + config, "-s3.port.iceberg=0",
 	}
 	ports := freePorts(t, 8)

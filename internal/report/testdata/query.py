@@ -1,0 +1,8 @@
+"""Runs the DuckDB query on standard input, and prints its rows."""
+
+import sys
+
+import duckdb
+
+for row in duckdb.sql(sys.stdin.read()).fetchall():
+    print(",".join(f"{value:.2f}" if isinstance(value, float) else str(value) for value in row))
