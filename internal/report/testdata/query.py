@@ -4,5 +4,9 @@ import sys
 
 import duckdb
 
-for row in duckdb.sql(sys.stdin.read()).fetchall():
-    print(",".join(f"{value:.2f}" if isinstance(value, float) else str(value) for value in row))
+for row in duckdb.execute(sys.stdin.read()).fetchall():
+    print(
+        ",".join(
+            f"{value:.2f}" if isinstance(value, float) else str(value) for value in row
+        )
+    )
