@@ -1,7 +1,9 @@
 package snapshots
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -16,7 +18,7 @@ import (
 
 const diskFile = "disk.ext4"
 
-// maxDisk bounds a disk. Space for the descriptors of that many blocks is set aside in each.
+// maxDisk replaces tar2ext4's bound of 16 GiB.
 const maxDisk = 256 << 30
 
 // Disks is an image as read-only ext4 files, with true owners whoever made them.
@@ -63,7 +65,31 @@ func (l *local) disk(ctx context.Context, id, label string, index func() (*rootf
 			func(w io.Writer) error { return fs.WriteTar(ctx, w) },
 			func(r io.Reader) error { return tar2ext4.ConvertTarToExt4(r, f, tar2ext4.MaximumDiskSize(maxDisk)) },
 		)
+		if err == nil {
+			err = padInodeBitmaps(f)
+		}
 		return errors.Join(err, f.Chmod(0o444), f.Sync(), f.Close())
 	})
 	return filepath.Join(dir, diskFile), err
+}
+
+// padInodeBitmaps sets the bits beyond each group's last inode, as ext4 asks and tar2ext4 omits to.
+func padInodeBitmaps(f *os.File) error {
+	const blockSize, superblock, descriptorSize = 4096, 1024, 32
+	var err error
+	field := func(offset int64) int64 {
+		var b [4]byte
+		if err == nil {
+			_, err = f.ReadAt(b[:], offset)
+		}
+		return int64(binary.LittleEndian.Uint32(b[:]))
+	}
+	inodes, perGroup := field(superblock), field(superblock+40)
+	padding := bytes.Repeat([]byte{0xff}, int(blockSize-perGroup/8))
+	for group := int64(0); err == nil && group*perGroup < inodes; group++ {
+		if bitmap := field(blockSize + group*descriptorSize + 4); err == nil {
+			_, err = f.WriteAt(padding, bitmap*blockSize+perGroup/8)
+		}
+	}
+	return err
 }
