@@ -91,10 +91,8 @@ func defaultPrompt(task *datasets.Task) string {
 		return prompt + "\n\nWrite Python code that defines `" + task.Function.EntryPoint + "`." + reply
 	case task.Function != nil:
 		return prompt + "\n\nWrite the solution in Python." + reply
-	case task.Cases != nil && task.Cases.EntryPoint != "":
-		return prompt + "\n\nWrite Python code that defines `" + task.Cases.EntryPoint + "`, which returns the result." + reply
-	case task.Cases != nil:
-		return prompt + "\n\nWrite a Python program that reads standard input and writes standard output." + reply
+	case task.Cases != nil: // Its prompt says how the program is run.
+		return prompt + "\n\n" + strings.TrimSpace(reply)
 	case task.Answer != nil:
 		return prompt + "\n\nWork it out step by step. End with a line that holds only \"#### \" and the final answer."
 	}

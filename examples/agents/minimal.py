@@ -24,7 +24,10 @@ def decide(start: Message, outputs: list[str]) -> Message:
     if len(outputs) < len(plan):
         return bash(plan[len(outputs)])
     folder, listing = outputs[-2:]
-    return {"type": "answer", "message": f"{folder.strip()} holds: {', '.join(listing.splitlines())}"}
+    return {
+        "type": "answer",
+        "message": f"{folder.strip()} holds: {', '.join(listing.splitlines())}",
+    }
 
 
 def main() -> None:
@@ -32,7 +35,9 @@ def main() -> None:
     if start["version"] != 1:
         sys.exit(f"this agent speaks version 1, not {start['version']}")
     # A resumed or branched episode has a past.
-    outputs: list[str] = [call["output"] for turn in start["past"] for call in turn["calls"]]
+    outputs: list[str] = [
+        call["output"] for turn in start["past"] for call in turn["calls"]
+    ]
     while True:
         reply = decide(start, outputs)
         print(json.dumps(reply), flush=True)

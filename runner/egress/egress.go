@@ -106,6 +106,7 @@ func (p *Proxy) CACert() []byte {
 // Serve speaks the HTTP proxy protocol on one connection from a guest, which must support deadlines.
 // It returns when the connection or ctx ends, having closed it and made its last call to the session.
 func (p *Proxy) Serve(ctx context.Context, conn net.Conn, session *Session) {
+	conn = &stream{Conn: conn}
 	defer func() { _ = conn.Close() }()
 	if session == nil || session.proxy != p {
 		return

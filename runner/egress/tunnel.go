@@ -118,7 +118,6 @@ func relay(ctx context.Context, guest, upstream net.Conn) {
 		_ = upstream.SetReadDeadline(time.Now().Add(time.Minute))
 	}()
 	_, _ = io.CopyBuffer(guest, upstream, make([]byte, chunk))
-	_ = guest.SetDeadline(time.Now()) // On some streams Close does not wake a reader.
 	_ = guest.Close()
 	_ = upstream.Close()
 	<-sent

@@ -1,0 +1,189 @@
+package policy
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/reprise/reprise/internal/models/modeltest"
+)
+
+// replying returns options for a server that gives the replies in order, and the requests that it gets.
+func replying(t *testing.T, replies ...modeltest.Reply) (Options, chan modeltest.Request) {
+	requests := make(chan modeltest.Request, 100)
+	server := modeltest.New(func(r modeltest.Request) modeltest.Reply {
+		requests <- r
+		return replies[min(r.Number, len(replies)-1)]
+	})
+	t.Cleanup(server.Close)
+	return Options{BaseURL: server.URL, NoKey: true, RetryTime: -1}, requests
+}
+
+func forBothAPIs(t *testing.T, test func(t *testing.T, spec string)) {
+	for _, spec := range []string{"openai:m:7b", "anthropic:m:7b"} {
+		t.Run(spec, func(t *testing.T) { test(t, spec) })
+	}
+}
+
+func TestModelActsWithTools(t *testing.T) {
+	forBothAPIs(t, func(t *testing.T, spec string) {
+		first := modeltest.Bash("ls")
+		first.Reasoning = "let me look"
+		first.Calls = append(first.Calls, modeltest.Call{Name: ReadFile, Arguments: `{"path":"a"}`})
+		opts, requests := replying(t, first, modeltest.Reply{Text: "done"})
+		turns := play(t, start(t, spec, opts, Brief{Task: agentTask}), nil)
+		if got := story(turns); got != `bash {"command":"ls"}; read_file {"path":"a"}; say done` {
+			t.Fatal(got)
+		}
+		if turn := turns[0]; turn.Reasoning != "let me look" || turn.Version != "m:7b" || turn.InputTokens != 10 || turn.OutputTokens != 5 {
+			t.Errorf("got %+v", turn)
+		}
+		if r := <-requests; fmt.Sprint(r.Tools) != "[bash read_file write_file]" || r.Last() != agentTask.Prompt || r.System == "" {
+			t.Errorf("got %+v", r)
+		}
+		if r := <-requests; r.Last() != "ran {\"path\":\"a\"}\n[exit code 3]" || !strings.Contains(string(r.Fields["messages"]), "let me look") {
+			t.Errorf("got %s", r.Fields["messages"])
+		}
+		for i, want := range []string{"[{system} {user}]", "[{tool} {tool}]"} {
+			var prompt []struct{ Role string }
+			if err := json.Unmarshal(turns[i].Prompt, &prompt); err != nil || fmt.Sprint(prompt) != want {
+				t.Errorf("turn %d has the prompt %s", i, turns[i].Prompt)
+			}
+		}
+	})
+}
+
+func TestMalformedCallsArePassedOnAndTheConversationStaysValid(t *testing.T) {
+	forBothAPIs(t, func(t *testing.T, spec string) {
+		bad := modeltest.Reply{Calls: []modeltest.Call{
+			{ID: "same", Name: Bash, Arguments: `{"command": "ls`}, {ID: "same", Name: "run it!", Arguments: "[]"}, {Arguments: "null"}, {Name: Solve, Arguments: "{}"},
+		}}
+		opts, _ := replying(t, bad, bad, modeltest.Reply{Text: "sorry"})
+		turns := play(t, start(t, spec, opts, Brief{Task: agentTask}), nil)
+		if calls := turns[1].Calls; len(turns) != 3 || len(calls) != 4 || calls[1].Tool != "run it!" || calls[3].Tool == Solve {
+			t.Fatal(story(turns))
+		}
+	})
+}
+
+func TestModelGoesOnFromAnothersTurns(t *testing.T) {
+	forBothAPIs(t, func(t *testing.T, spec string) {
+		for _, tools := range []string{"native", "fenced"} {
+			opts, requests := replying(t, modeltest.Reply{Text: "done"})
+			opts.Tools = tools
+			play(t, start(t, spec, opts, Brief{Task: agentTask, Inherited: 2}), foreign)
+			if r := <-requests; r.Turn != 2 || r.Last() != "b" || !strings.Contains(fmt.Sprint(r.Messages[1]), "pwd") {
+				t.Errorf("%s: got %+v", tools, r.Messages)
+			}
+		}
+	})
+}
+
+func TestFencedCommands(t *testing.T) {
+	opts, requests := replying(t,
+		modeltest.Reply{Text: "First:\n```bash\nls\n```\nthen\n```bash\nrm a\n```"},
+		modeltest.Reply{Text: "```sh\nrm -r /workspace", FinishReason: "length"},
+		modeltest.Reply{Text: "It reads:\n```python\nx = 1\n```"})
+	opts.Tools = "fenced"
+	turns := play(t, start(t, "openai:m", opts, Brief{Task: agentTask}), nil)
+	if got := story(turns[:2]); got != `bash {"command":"ls"}; bash {}` || len(turns) != 3 {
+		t.Fatal(story(turns))
+	}
+	for _, want := range []string{"Mend it.", "Only the first block", "nothing was run"} {
+		if r := <-requests; !strings.Contains(r.Last(), want) || r.Tools != nil {
+			t.Errorf("got %+v, want %q", r.Messages, want)
+		}
+	}
+}
+
+func TestCommandBlocks(t *testing.T) {
+	for message, want := range map[string]string{
+		"```Bash\r\nls\r\n```\r\n":                      "ls",
+		"1. Run\n   ```sh\n   a\n     b\n   ```":        "a\n  b",
+		"```text\nno\n```\n```bash\nyes":                "yes",
+		"```bash\ncat <<E\n```go\nx\n```\nE\n```\nmore": "cat <<E\n```go\nx\n```\nE",
+	} {
+		if got := commandBlocks(message); len(got) != 1 || got[0].command != want {
+			t.Errorf("%q: got %+v", message, got)
+		}
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		command := rapid.StringOf(rapid.RuneFrom([]rune("`` \nbash"))).Draw(t, "command")
+		if got := commandBlocks(fence("bash", command)); len(got) != 1 || got[0] != (commandBlock{command, true}) {
+			t.Fatalf("got %+v", got)
+		}
+	})
+}
+
+func TestSingleTurnTaskAndSettings(t *testing.T) {
+	opts, requests := replying(t, modeltest.Reply{Text: "code", Calls: modeltest.Bash("unasked").Calls})
+	opts.Temperature, opts.MaxTokens, opts.Stop, opts.Extra = new(0.0), 64, []string{"END"}, map[string]any{"top_k": 5, "top_logprobs": nil}
+	turns := play(t, start(t, "openai:m", opts, Brief{Task: functionTask, Seed: 42}), nil)
+	if turn := turns[0]; story(turns) != "say code" || len(turn.PromptTokenIDs) != 10 || len(turn.CompletionTokenIDs) != 5 || len(turn.Logprobs) != 5 {
+		t.Errorf("got %+v", turns)
+	}
+	r := <-requests
+	if !strings.HasSuffix(r.Last(), "```python\ndef f():\n```") || strings.Contains(r.Last(), "the tests") {
+		t.Errorf("the prompt is %q", r.Last())
+	}
+	for field, want := range map[string]string{"temperature": "0", "max_tokens": "64", "stop": `["END"]`, "seed": "42", "top_k": "5", "top_logprobs": "", "top_p": "", "tools": ""} {
+		if got := string(r.Fields[field]); got != want {
+			t.Errorf("%s is %q, want %q", field, got, want)
+		}
+	}
+}
+
+func TestPromptTemplate(t *testing.T) {
+	if got, err := userPrompt(functionTask, "{{task_id}} {{ topic }} {{level}} {x} {{prompt}}"); err != nil || got != "f {{prompt}} 3 {x} def f():\n" {
+		t.Errorf("got %q, %v", got, err)
+	}
+	if _, err := userPrompt(functionTask, "{{absent}} {{prompt}}"); err == nil || !strings.Contains(err.Error(), "{{absent}}") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestWhichKeyIsSent(t *testing.T) {
+	t.Setenv("OPENAI_API_KEY", "for-openai\n")
+	t.Setenv("ANTHROPIC_API_KEY", "for-anthropic")
+	t.Setenv("OTHER_KEY", "other")
+	opts, requests := replying(t, modeltest.Reply{Text: "good"})
+	for _, c := range []struct{ spec, variable, want string }{
+		{"openai:m", "", "for-openai"}, {"anthropic:m", "", "for-anthropic"}, {"openai:m", "OTHER_KEY", "other"}, {"openai:m", "", ""},
+	} {
+		opts.KeyEnv, opts.NoKey = c.variable, c.want == ""
+		judge, err := NewJudge(c.spec, opts)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if verdict, err := judge(t.Context(), "well?"); err != nil || verdict != "good" {
+			t.Fatalf("got %q, %v", verdict, err)
+		}
+		if r := <-requests; r.Key != c.want || r.Last() != "well?" {
+			t.Errorf("%+v: sent the key %q", c, r.Key)
+		}
+	}
+	opts.KeyEnv, opts.NoKey = "UNSET_KEY", false
+	p, err := New("openai:m", opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := p.Start(t.Context(), Brief{Task: agentTask}); !errors.Is(err, ErrFatal) || !strings.Contains(err.Error(), "UNSET_KEY") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestServerErrorsBecomeThePolicys(t *testing.T) {
+	forBothAPIs(t, func(t *testing.T, spec string) {
+		for status, text := range map[int]string{401: "who?", 400: "prompt is too long", 500: "oops"} {
+			opts, _ := replying(t, modeltest.Reply{Status: status, Text: text})
+			_, err := start(t, spec, opts, Brief{Task: agentTask}).Next(t.Context(), nil)
+			if err == nil || errors.Is(err, ErrFatal) != (status == 401) || errors.Is(err, ErrContextLimit) != (status == 400) || errors.Is(err, ErrGaveUp) {
+				t.Errorf("%d: got %v", status, err)
+			}
+		}
+	})
+}
