@@ -69,3 +69,9 @@ func (m *memo[T]) drop(key string, c *call[T]) {
 		delete(m.calls, key)
 	}
 }
+
+func (m *memo[T]) forget(key string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.calls, key)
+}

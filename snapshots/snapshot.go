@@ -1,6 +1,7 @@
 package snapshots
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -25,7 +26,43 @@ func (s *Store) Snapshot(ctx context.Context, key, label string, build func(ctx 
 	if err != nil {
 		return nil, err
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// Another key for the same bytes may have been released meanwhile.
+	if ok, err := s.cache.Hold(ref); !ok || err != nil {
+		return nil, cmp.Or(err, fmt.Errorf("snapshot %s was removed as it was opened", label))
+	}
+	s.holds[hold{sum(key), ref}] = true
 	return &Snapshot{ID: digestPrefix + ref.Name, Dir: s.cache.Path(ref)}, nil
+}
+
+// hold is a snapshot that was returned for a key.
+type hold struct {
+	key string
+	ref cache.Ref
+}
+
+// Release says that this process no longer uses the snapshot under key, so that it can be collected
+// before the Store is closed. Until it is, Snapshot still finds it.
+func (s *Store) Release(key string) {
+	key = sum(key)
+	s.objects.forget(kindSnapshot + key)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	idle := map[cache.Ref]bool{}
+	for h := range s.holds {
+		if h.key == key {
+			idle[h.ref] = true
+			delete(s.holds, h)
+		}
+	}
+	for h := range s.holds {
+		delete(idle, h.ref)
+	}
+	for ref := range idle {
+		s.verified.Delete(ref)
+		s.cache.Release(ref)
+	}
 }
 
 // Discard drops the snapshot under key because it would not restore. The next call of Snapshot

@@ -153,6 +153,22 @@ func TestCollectionTakesTheOldestThatIsIdle(t *testing.T) {
 	}
 }
 
+func TestASnapshotCanBeCollectedOnceAllItsKeysAreReleased(t *testing.T) {
+	s, calls := open(t, t.TempDir()), 0
+	for _, key := range []string{"a", "b"} {
+		got(s.Snapshot(t.Context(), key, "same", writing("same", &calls)))
+	}
+	s.Release("a")
+	if removed := got(s.GC(0)); len(removed) > 0 {
+		t.Errorf("removed %v, which another key uses", removed)
+	}
+	s.Release("b")
+	if removed := labels(got(s.GC(0))); removed != "same" {
+		t.Errorf("removed %q", removed)
+	}
+	expect(t, got(s.Snapshot(t.Context(), "a", "", writing("again", &calls))).Dir, files{"memory": "again"})
+}
+
 func TestOpenIsPrivateAndRefusesANewerFormat(t *testing.T) {
 	dir := files{"store/version": "2\n"}.write(t, t.TempDir())
 	check(t, os.Chmod(dir, 0o755))

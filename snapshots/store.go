@@ -30,7 +30,7 @@ const (
 )
 
 // Store is a cache of images and snapshots on this host. Many goroutines and processes may use one
-// folder at once. What a Store has returned stays in place until it is closed.
+// folder at once. What a Store has returned stays in place until it is released or the Store closed.
 type Store struct {
 	*local
 	remote atomic.Pointer[Remote]
@@ -52,6 +52,9 @@ type local struct {
 	verified sync.Map
 	// discarded maps a key's digest to the ID of a snapshot that a remote must not supply again.
 	discarded sync.Map
+
+	mu    sync.Mutex
+	holds map[hold]bool
 }
 
 // DefaultDir returns $REPRISE_CACHE, or else "reprise" in the user's cache folder.
@@ -68,7 +71,7 @@ func DefaultDir() string {
 // Open opens the store in dir, which it makes if need be and closes to other users. After each
 // build the store is cut back to $REPRISE_CACHE_LIMIT, by default 50 GiB.
 func Open(dir string) (*Store, error) {
-	l := &local{limit: defaultLimit, hostRoot: "/"}
+	l := &local{limit: defaultLimit, hostRoot: "/", holds: map[hold]bool{}}
 	var err error
 	if text := os.Getenv("REPRISE_CACHE_LIMIT"); text != "" {
 		if l.limit, err = units.RAMInBytes(text); err != nil {
