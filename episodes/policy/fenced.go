@@ -85,7 +85,6 @@ func fencedMessages(turn *Turn) []models.Message {
 		}
 		return []models.Message{said, seen}
 	}
-	said.Native = nil // It may hold tool calls.
 	var results []string
 	for _, call := range turn.Calls {
 		var arguments struct{ Command string }

@@ -83,6 +83,20 @@ func TestModelGoesOnFromAnothersTurns(t *testing.T) {
 	})
 }
 
+func TestSignedReasoningSurvivesAChangeOfToolMode(t *testing.T) {
+	withTool := modeltest.Bash("ls")
+	withTool.Reasoning = "hm"
+	done := modeltest.Reply{Text: "done"}
+	opts, _ := replying(t, withTool, done, modeltest.Reply{Reasoning: "hm", Text: "```sh\npwd\n```"}, done)
+	var past []Turn
+	for _, opts.Tools = range []string{"native", "fenced", "native"} {
+		past = append(past, play(t, start(t, "anthropic:m", opts, Brief{Task: agentTask, Inherited: len(past)}), past)[0])
+	}
+	if got := story(past); got != `bash {"command":"ls"}; bash {"command":"pwd"}; say done` {
+		t.Fatal(got)
+	}
+}
+
 func TestFencedCommands(t *testing.T) {
 	opts, requests := replying(t,
 		modeltest.Reply{Text: "First:\n```bash\nls\n```\nthen\n```bash\nrm a\n```"},

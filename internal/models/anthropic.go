@@ -77,10 +77,11 @@ func (a anthropic) blocks(m *Message) []any {
 		return []any{block{Type: "tool_result", ToolUseID: validName(m.CallID), Content: m.Content}}
 	}
 	var blocks []any
-	for _, raw := range a.ownNative(m).Blocks {
-		blocks = append(blocks, raw)
-	}
-	if blocks != nil {
+	// The calls differ if the turn was made with tools and is told without them, or the other way.
+	if n := a.ownNative(m); n.Blocks != nil && n.Calls == len(m.Calls) {
+		for _, raw := range n.Blocks {
+			blocks = append(blocks, raw)
+		}
 		return blocks
 	}
 	if strings.TrimSpace(m.Content) != "" {
@@ -144,7 +145,7 @@ func (a anthropic) parse(body []byte) (Reply, error) {
 	}
 	var err error
 	if signed {
-		reply.Native, err = a.wrapNative(native{Blocks: kept})
+		reply.Native, err = a.wrapNative(native{Blocks: kept, Calls: len(reply.Calls)})
 	}
 	return reply, err
 }

@@ -90,8 +90,10 @@ type Reply struct {
 type native struct {
 	API   string `json:"api"`
 	Model string `json:"model"`
-	// Blocks is the whole content of an Anthropic message that has signed reasoning.
+	// Blocks is the whole content of an Anthropic message that has signed reasoning. Calls counts the
+	// tool calls in it.
 	Blocks []json.RawMessage `json:"blocks,omitempty"`
+	Calls  int               `json:"calls,omitempty"`
 	// ReasoningField is the field in which an OpenAI-style server put the reasoning.
 	ReasoningField string `json:"reasoning_field,omitempty"`
 	// Details and CallExtras are its reasoning_details, and the extra_content of each call.
