@@ -74,7 +74,7 @@ func TestSecretsAreCheckedAndNeverPrinted(t *testing.T) {
 		}
 	}
 	secret, err := ParseSecret("TOKEN@A.test:8080")
-	encoded, _ := json.Marshal(secret)
+	encoded, _ := json.Marshal([]Secret{secret})
 	if printed := fmt.Sprintf("%v %#v %s", secret, secret, encoded); err != nil || !strings.HasPrefix(printed, "TOKEN@a.test:8080 ") || strings.Contains(printed, token) {
 		t.Errorf("got %s, %v", printed, err)
 	}
