@@ -22,7 +22,7 @@ const DefaultNamespace = "default"
 
 const dialTimeout = 15 * time.Second
 
-// Server says how to reach a Temporal server. It names credentials and holds none, so it can be stored.
+// Server says how to reach a Temporal server. It names credentials, and holds none.
 type Server struct {
 	Address   string `json:"address,omitempty"`
 	Namespace string `json:"namespace,omitempty"`
@@ -33,6 +33,15 @@ type Server struct {
 	KeyFile  string `json:"key_file,omitempty"`
 	// APIKeyEnv names the variable that holds an API key.
 	APIKeyEnv string `json:"api_key_env,omitempty"`
+}
+
+// Public returns the server without its credentials and this host's files.
+func (s Server) Public() Server {
+	return Server{Address: s.Address, Namespace: s.Namespace, TLS: s.secure()}
+}
+
+func (s Server) secure() bool {
+	return s.TLS || s.CAFile != "" || s.CertFile != "" || s.KeyFile != "" || s.APIKeyEnv != ""
 }
 
 // Dial connects to the server and checks that the namespace is there.
@@ -73,7 +82,7 @@ func (s Server) Dial(ctx context.Context, logger *slog.Logger) (client.Client, e
 }
 
 func (s Server) tlsConfig() (*tls.Config, error) {
-	if !s.TLS && s.CAFile == "" && s.CertFile == "" && s.KeyFile == "" && s.APIKeyEnv == "" {
+	if !s.secure() {
 		return nil, nil
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}

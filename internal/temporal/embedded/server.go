@@ -29,6 +29,8 @@ import (
 const (
 	clusterName = "reprise"
 	loopback    = "127.0.0.1"
+	keyFile     = "key.pem"
+	addressFile = "address"
 	stopTimeout = 3 * time.Second
 )
 
@@ -55,8 +57,7 @@ func Start(dir string, log *slog.Logger, fail func(error)) (*Server, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	keyFile := filepath.Join(dir, "key.pem")
-	certificates, err := newCertificates(keyFile)
+	certificates, err := newCertificates(filepath.Join(dir, keyFile))
 	if err != nil {
 		return nil, err
 	}
@@ -69,11 +70,11 @@ func Start(dir string, log *slog.Logger, fail func(error)) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{
-		Access: temporal.Server{
-			Address: hosts[primitives.FrontendService].Self, Namespace: temporal.DefaultNamespace,
-			CAFile: keyFile, CertFile: keyFile, KeyFile: keyFile,
-		},
-		log: &logger{out: log, dir: dir, fail: fail},
+		Access: access(dir, hosts[primitives.FrontendService].Self),
+		log:    &logger{out: log, dir: dir, fail: fail},
+	}
+	if err := os.WriteFile(filepath.Join(dir, addressFile), []byte(s.Access.Address), 0o600); err != nil {
+		return nil, err
 	}
 	var names []string
 	for _, service := range services {
@@ -96,6 +97,17 @@ func Start(dir string, log *slog.Logger, fail func(error)) (*Server, error) {
 		return nil, fmt.Errorf("starting Temporal: %w", err)
 	}
 	return s, nil
+}
+
+// Find says how to connect to the server that another process of this user has started in dir.
+func Find(dir string) (temporal.Server, error) {
+	address, err := os.ReadFile(filepath.Join(dir, addressFile))
+	return access(dir, string(address)), err
+}
+
+func access(dir, address string) temporal.Server {
+	key := filepath.Join(dir, keyFile)
+	return temporal.Server{Address: address, CAFile: key, CertFile: key, KeyFile: key}
 }
 
 // Stop ends the server and removes its key. It does not wait long: nothing depends on a clean stop.

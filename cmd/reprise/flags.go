@@ -1,0 +1,111 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/reprise/reprise/internal/backends"
+	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/internal/temporal"
+)
+
+// maxConcurrency is far more episodes than one host can hold.
+const maxConcurrency = 100_000
+
+// arguments wants from least to most arguments, which the command's usage line names.
+func arguments(least, most int) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return fmt.Errorf("wrong number of arguments (%d); usage: %s", len(args), command.UseLine())
+		}
+		return nil
+	}
+}
+
+// backendFlags adds the flags that choose a backend, and returns the function that reads them.
+func (a *app) backendFlags(flags *pflag.FlagSet) func() backends.Config {
+	name := flags.String("backend", "auto", "`name` of the kind of sandbox: auto, firecracker, gvisor or container")
+	kernel := flags.String("kernel", "", "guest kernel `file` for firecracker")
+	return func() backends.Config {
+		return backends.Config{Name: *name, Cache: a.cache, Kernel: *kernel, Log: a.log}
+	}
+}
+
+func temporalFlags(flags *pflag.FlagSet, server *temporal.Server, usage string) {
+	flags.StringVar(&server.Address, "temporal", "", usage)
+	flags.StringVar(&server.Namespace, "temporal-namespace", "", "Temporal `namespace` (default \"default\")")
+	flags.BoolVar(&server.TLS, "temporal-tls", false, "reach Temporal over TLS, as the flags below imply")
+	flags.StringVar(&server.CAFile, "temporal-ca", "", "PEM `file` of the authority that signed Temporal's certificate")
+	flags.StringVar(&server.CertFile, "temporal-cert", "", "PEM `file` of a client certificate for Temporal")
+	flags.StringVar(&server.KeyFile, "temporal-key", "", "PEM `file` of that certificate's key")
+	flags.StringVar(&server.APIKeyEnv, "temporal-api-key-env", "", "`name` of the variable that holds Temporal's API key")
+}
+
+func concurrencyFlag(flags *pflag.FlagSet, value *int) {
+	flags.Var(count{value, maxConcurrency}, "concurrency",
+		"`number` of episodes at once (default: cores + 1 for oracle, nop and samples, else 32)")
+}
+
+// count is a flag for a number from 1 to most. It stays 0 unless it is given.
+type count struct {
+	value *int
+	most  int
+}
+
+func (count) Type() string     { return "int" }
+func (c count) String() string { return strconv.Itoa(*c.value) }
+
+func (c count) Set(text string) (err error) {
+	if *c.value, err = strconv.Atoi(text); err != nil || *c.value < 1 || *c.value > c.most {
+		return fmt.Errorf("use a whole number from 1 to %d", c.most)
+	}
+	return nil
+}
+
+// settingFlags adds a flag for every setting, and returns the function that parses those given.
+func settingFlags(flags *pflag.FlagSet) func() (plan.Values, error) {
+	given := make([]words, len(plan.Known))
+	for i, setting := range plan.Known {
+		given[i].toggle = setting.Toggle
+		if flag := flags.VarPF(&given[i], setting.Name, "", setting.Usage); setting.Toggle {
+			flag.NoOptDefVal = "true"
+		}
+	}
+	return func() (plan.Values, error) {
+		values := plan.Values{}
+		for i, setting := range plan.Known {
+			list := given[i].list
+			if len(list) == 0 {
+				continue
+			}
+			if !setting.List {
+				list = list[len(list)-1:]
+			}
+			if err := values.Set(setting, list...); err != nil {
+				return nil, fmt.Errorf("--%s: %w", setting.Name, err)
+			}
+		}
+		return values, nil
+	}
+}
+
+// words is a flag that only collects. Parsing comes later, since pflag would repeat a refused
+// value, which may be a key, in its message.
+type words struct {
+	list   []string
+	toggle bool
+}
+
+func (w *words) String() string        { return strings.Join(w.list, ",") }
+func (w *words) Set(word string) error { w.list = append(w.list, word); return nil }
+
+func (w *words) Type() string {
+	if w.toggle {
+		return "bool"
+	}
+	return "string"
+}

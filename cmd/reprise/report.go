@@ -1,0 +1,68 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/reprise/reprise/internal/driver"
+	"github.com/reprise/reprise/internal/report"
+)
+
+func reportCommand(a *app) *cobra.Command {
+	command := &cobra.Command{
+		Use:   "report RUN",
+		Short: "Print a run's scores, with 95% intervals",
+		Long:  "Print mean reward, pass@k and pass^k for each dataset, policy and variant. It also works while the run is going.",
+		Example: `  reprise report runs/first --k 1,10
+  reprise report runs/first --by difficulty --format markdown`,
+		Args: arguments(1, 1),
+	}
+	var options report.Options
+	flags := command.Flags()
+	kFlag(flags, &options.K)
+	flags.StringVar(&options.By, "by", "", "break scores down by dataset, stop_reason or a `key` of the tasks' metadata")
+	format := flags.String("format", "text", "`format`: text, json, csv or markdown")
+	asJSON := flags.Bool("json", false, "print JSON")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		place, err := driver.Open(command.Context(), args[0], a.cache)
+		if err != nil {
+			return err
+		}
+		scores, err := report.Build(command.Context(), place.Store, options)
+		if err != nil {
+			return err
+		}
+		rows := 0
+		for _, group := range scores.Groups {
+			rows += group.Episodes
+		}
+		if planned := place.Manifest.Episodes; rows < planned {
+			scores.Warnings = append(scores.Warnings, fmt.Sprintf("the run is not finished: these are %d of its %d episodes", rows, planned))
+		}
+		return scores.Write(os.Stdout, formatName(*asJSON, *format))
+	}
+	return command
+}
+
+func kFlag(flags *pflag.FlagSet, k *[]int) {
+	flags.IntSliceVar(k, "k", nil, "`list` of the k of pass@k (default: 1, and those of 5, 10, 20 and 100 that there are attempts for)")
+}
+
+func checkK(k []int) error {
+	if len(k) > 0 && slices.Min(k) < 1 {
+		return errors.New("--k takes numbers of 1 or more")
+	}
+	return nil
+}
+
+func formatName(asJSON bool, otherwise string) string {
+	if asJSON {
+		return "json"
+	}
+	return otherwise
+}

@@ -1,0 +1,146 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reprise/reprise/internal/driver"
+	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/internal/report"
+)
+
+type runFlags struct {
+	request      plan.Request
+	options      driver.Options
+	k            []int
+	dryRun, json bool
+}
+
+func runCommand(a *app) *cobra.Command {
+	command := &cobra.Command{
+		Use:   "run DATASET|sweep.yaml",
+		Short: "Run a policy on a dataset, or a sweep, and print the scores",
+		Long: `Run every attempt at every task in its own sandbox, record the episodes, and print the scores.
+
+DATASET is a file, a folder of Harbor tasks, or one of the names humaneval, mbpp and gsm8k.
+Repeating the command with the same --out resumes the run, and retries episodes that ended in error.`,
+		Example: `  reprise run humaneval --policy samples:samples.jsonl --out runs/first
+  reprise run tasks/ --policy openai:qwen3 --base-url http://localhost:8000/v1 --attempts 4
+  reprise run sweep.yaml --dry-run`,
+		Args: arguments(1, 1),
+	}
+	var f runFlags
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.StringArrayVar(&f.request.Policies, "policy", nil,
+		"`policy`: oracle, nop, samples:FILE, openai:MODEL, anthropic:MODEL or exec:COMMAND (repeatable)")
+	flags.StringVar(&f.options.Out, "out", "", "`folder` or s3://bucket/prefix for the run (default runs/NAME-TIME)")
+	flags.Var(count{&f.request.Attempts, plan.MaxEpisodes}, "attempts", "`number` of attempts at each task (default 1, or all of its samples)")
+	flags.StringSliceVar(&f.request.Tasks, "tasks", nil, "run only tasks whose id matches a `glob` (repeatable)")
+	flags.Var(count{&f.request.Limit, plan.MaxEpisodes}, "limit", "run only this `number` of tasks, from the start of each dataset")
+	seed := flags.Int64("seed", 0, "`number` from which the episodes' seeds are derived (default: new for each run)")
+	concurrencyFlag(flags, &f.options.Concurrency)
+	flags.BoolVar(&f.dryRun, "dry-run", false, "check the input, print the plan, and run nothing")
+	flags.BoolVar(&f.json, "json", false, "print JSON")
+	kFlag(flags, &f.k)
+	backend := a.backendFlags(flags)
+	settings := settingFlags(flags)
+	temporalFlags(flags, &f.options.Temporal, "`host:port` of a Temporal server whose workers run the episodes (default: all in this process)")
+	flags.BoolVar(&f.options.Detach, "detach", false, "with --temporal, return once the run has started")
+
+	command.RunE = func(command *cobra.Command, args []string) (err error) {
+		f.request.Source, f.options.Backend, f.options.Log = args[0], backend(), a.log
+		if flags.Changed("seed") {
+			f.request.Seed = seed
+		}
+		if f.request.Settings, err = settings(); err != nil {
+			return driver.Refuse(err)
+		}
+		return a.run(command.Context(), &f)
+	}
+	return command
+}
+
+// plan checks all input, and returns the plan that it makes.
+func (a *app) plan(ctx context.Context, f *runFlags) (*plan.Plan, error) {
+	outside := f.options.Temporal.Address != ""
+	if f.options.Detach && !outside {
+		return nil, errors.New("--detach needs --temporal: without it the run lives in this process")
+	}
+	if outside && f.options.Concurrency > 0 {
+		a.log.Warn("with --temporal, each worker's own --concurrency counts, and this one does not")
+	}
+	if err := checkK(f.k); err != nil {
+		return nil, err
+	}
+	p, warnings, err := f.request.Plan(ctx, a.cache, outside || f.dryRun)
+	for _, warning := range warnings {
+		a.log.Warn(warning)
+	}
+	return p, err
+}
+
+func (a *app) run(ctx context.Context, f *runFlags) error {
+	p, err := a.plan(ctx, f)
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), driver.Refuse(err))
+	}
+	summary := p.Summary()
+	if f.dryRun && f.json {
+		return printJSON(summary)
+	} else if f.dryRun {
+		return summary.WriteText(os.Stdout)
+	}
+	again := "repeat the command"
+	if f.options.Out == "" {
+		name := p.Spec.Datasets[0].Name
+		if source := f.request.Source; plan.IsSweep(source) {
+			name = strings.TrimSuffix(filepath.Base(source), filepath.Ext(source))
+		}
+		f.options.Out = driver.NewFolder(name)
+		again += " with --out " + f.options.Out
+	}
+	bar := startProgress(a.console, summary.Episodes)
+	f.options.OnProgress = bar.update
+	place, err := driver.Run(ctx, p, f.options)
+	bar.stop()
+	switch _, stopped := errors.AsType[driver.Stopped](err); {
+	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
+		return fmt.Errorf("the disk is full: %w\nWhat was recorded is safe. To resume, free some space and %s", err, again)
+	case stopped:
+		return fmt.Errorf("%w\nWhat was recorded is safe. To resume, %s", err, again)
+	case err != nil:
+		return err
+	case f.options.Detach:
+		return a.printStatus(ctx, place, f.options.Temporal, f.json)
+	}
+	return printScores(ctx, place, f, summary.Notes(), again)
+}
+
+func printScores(ctx context.Context, place *driver.Place, f *runFlags, notes []string, again string) error {
+	scores, err := report.Build(ctx, place.Store, report.Options{K: f.k})
+	if err != nil {
+		return err
+	}
+	scores.Warnings = append(scores.Warnings, notes...)
+	if err := scores.Write(os.Stdout, formatName(f.json, "text")); err != nil {
+		return err
+	}
+	errored := 0
+	for _, group := range scores.Groups {
+		errored += group.Errors
+	}
+	if errored > 0 {
+		return fmt.Errorf("%d of %d episodes ended in error, and are left out of the scores; see the error column of %s/episodes/errors.parquet\nTo retry them, %s",
+			errored, place.Manifest.Episodes, strings.TrimRight(f.options.Out, "/"), again)
+	}
+	return nil
+}

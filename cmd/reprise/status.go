@@ -1,0 +1,69 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reprise/reprise/internal/driver"
+	"github.com/reprise/reprise/internal/temporal"
+)
+
+func statusCommand(a *app) *cobra.Command {
+	return a.withStatus(nil, &cobra.Command{
+		Use:     "status RUN",
+		Short:   "Say whether a run is going, and how far it has come",
+		Example: "  reprise status runs/first\n  reprise status s3://evals/nightly --json",
+	})
+}
+
+func cancelCommand(a *app) *cobra.Command {
+	return a.withStatus((*driver.Place).Cancel, &cobra.Command{
+		Use:     "cancel RUN",
+		Short:   "Stop a run, keeping what it has finished",
+		Long:    "Stop a run, wait until it has stopped, and print its status. Repeating its run command resumes it.",
+		Example: "  reprise cancel runs/first",
+	})
+}
+
+// withStatus completes a command that acts on a run, if act is set, and then prints its status.
+func (a *app) withStatus(act func(*driver.Place, context.Context, temporal.Server, *slog.Logger) error, command *cobra.Command) *cobra.Command {
+	var server temporal.Server
+	temporalFlags(command.Flags(), &server, "`host:port` of the run's Temporal server, if it needs credentials or has moved")
+	asJSON := command.Flags().Bool("json", false, "print JSON")
+	command.Args = arguments(1, 1)
+	command.RunE = func(command *cobra.Command, args []string) error {
+		place, err := driver.Open(command.Context(), args[0], a.cache)
+		if err == nil && act != nil {
+			err = act(place, command.Context(), server, a.log)
+		}
+		if err != nil {
+			return err
+		}
+		return a.printStatus(command.Context(), place, server, *asJSON)
+	}
+	return command
+}
+
+func (a *app) printStatus(ctx context.Context, place *driver.Place, server temporal.Server, asJSON bool) error {
+	s, err := place.Status(ctx, server, a.log)
+	if err != nil {
+		return err
+	}
+	if asJSON {
+		return printJSON(s)
+	}
+	text := fmt.Sprintf("%s: %d of %d episodes (%s) on %s\n", s.State, s.Done, s.Episodes, describeCounts(s.Counts), s.Backend)
+	if s.Workers != nil {
+		text += fmt.Sprintf("workers: %d, through Temporal at %s\n", *s.Workers, s.Temporal)
+	}
+	if s.Note != "" {
+		text += s.Note + "\n"
+	}
+	if s.State == driver.StateStopped {
+		text += "To resume, repeat its run command.\n"
+	}
+	return printf("%s", text)
+}

@@ -1,0 +1,179 @@
+package driver
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/episodes/store"
+	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/plan"
+)
+
+const lockFile = ".lock"
+
+// lockPatience covers the moment that the kernel takes to close the files of a killed process.
+const lockPatience = time.Second
+
+// BadInput marks an error that the user must mend by changing the command or its files.
+type BadInput struct{ error }
+
+// Refuse marks an error as BadInput. It leaves nil alone.
+func Refuse(err error) error {
+	if err == nil {
+		return nil
+	}
+	return BadInput{err}
+}
+
+func (b BadInput) Unwrap() error { return b.error }
+
+func refusef(format string, args ...any) error { return Refuse(fmt.Errorf(format, args...)) }
+
+// Place is where a run is kept.
+type Place struct {
+	Store *store.Store
+	// Manifest is nil if no run is there yet.
+	Manifest *plan.Manifest
+
+	// name is what the user wrote, and location is the same from any working directory.
+	name, location string
+	blobs          blob.Store
+	// local holds the lock and the embedded server's files: the run's folder, or one in the cache for a bucket.
+	local string
+}
+
+// Open returns the place of a run that exists.
+func Open(ctx context.Context, name, cache string) (*Place, error) {
+	p, err := locate(ctx, name, cache)
+	if err == nil && p.Manifest == nil {
+		return nil, refusef("%s is not a run: it has no run.json", name)
+	}
+	return p, err
+}
+
+func locate(ctx context.Context, name, cache string) (p *Place, err error) {
+	p = &Place{name: name, location: strings.TrimRight(name, "/")}
+	if p.blobs, err = blob.Open(ctx, name); err != nil {
+		return nil, Refuse(err)
+	}
+	if blob.IsBucket(name) {
+		p.local = filepath.Join(cache, "runs", fmt.Sprintf("%.16x", sha256.Sum256([]byte(p.location))))
+	} else {
+		if info, err := os.Stat(name); err == nil && !info.IsDir() {
+			return nil, refusef("%s is a file; a run is a folder", name)
+		}
+		if p.location, err = filepath.Abs(name); err != nil {
+			return nil, err
+		}
+		p.local = p.location
+	}
+	if p.Store, err = store.Open(ctx, p.location); err != nil {
+		return nil, err
+	}
+	manifest, err := plan.ReadManifest(ctx, p.blobs)
+	switch {
+	case err == nil:
+		p.Manifest = manifest
+	case errors.Is(err, plan.ErrCorrupt), errors.Is(err, errors.ErrUnsupported), errors.Is(err, syscall.ENOTDIR):
+		return nil, refusef("%s: %w", name, err)
+	case !errors.Is(err, fs.ErrNotExist):
+		return nil, err
+	}
+	return p, nil
+}
+
+// checkEmpty refuses a place that holds anything but what a run leaves before its run.json.
+func (p *Place) checkEmpty(ctx context.Context) error {
+	var names []string
+	if blob.IsBucket(p.location) {
+		entries, err := p.blobs.List(ctx, "")
+		if err != nil {
+			return err
+		}
+		for _, entry := range entries {
+			top, _, _ := strings.Cut(entry.Key, "/")
+			names = append(names, top)
+		}
+	} else {
+		entries, err := os.ReadDir(p.location)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		for _, entry := range entries {
+			names = append(names, entry.Name())
+		}
+	}
+	for _, name := range names {
+		if !slices.Contains([]string{lockFile, ".tmp", "lost+found"}, name) {
+			return refusef("%s is not a run, and is not empty (it holds %s); choose another --out", p.name, name)
+		}
+	}
+	return nil
+}
+
+func (p *Place) temporalDir() string { return filepath.Join(p.local, "temporal") }
+
+// lock keeps other commands on this host from running the run until the file is closed.
+func (p *Place) lock() (*os.File, error) {
+	if err := os.MkdirAll(p.local, 0o777); err != nil {
+		return nil, err
+	}
+	f, err := os.OpenFile(filepath.Join(p.local, lockFile), os.O_RDWR|os.O_CREATE, 0o666)
+	if err != nil {
+		return nil, err
+	}
+	for deadline := time.Now().Add(lockPatience); ; time.Sleep(20 * time.Millisecond) {
+		// Unlike flock, this kind of lock can be looked at without being taken.
+		err := unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
+		if err == nil {
+			return f, nil
+		}
+		if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EACCES) {
+			return nil, errors.Join(fmt.Errorf("locking %s: %w", f.Name(), err), f.Close())
+		}
+		if time.Now().After(deadline) {
+			_ = f.Close()
+			return nil, refusef("%s is in use by another reprise run; wait for it, or stop it with: reprise cancel %[1]s", p.name)
+		}
+	}
+}
+
+func (p *Place) locked() bool {
+	f, err := os.Open(filepath.Join(p.local, lockFile))
+	if err != nil {
+		return false
+	}
+	defer func() { _ = f.Close() }()
+	probe := unix.Flock_t{Type: unix.F_RDLCK}
+	return unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &probe) == nil && probe.Type != unix.F_UNLCK
+}
+
+// lastLaunch returns a launch with the number 0 if there has been none.
+func (p *Place) lastLaunch(ctx context.Context) (*plan.Launch, error) {
+	launch, err := plan.LastLaunch(ctx, p.blobs)
+	if errors.Is(err, fs.ErrNotExist) {
+		return &plan.Launch{}, nil
+	}
+	return launch, err
+}
+
+// NewFolder returns an unused folder for a run that was given none.
+func NewFolder(name string) string {
+	base := filepath.Join("runs", name+"-"+time.Now().UTC().Format("20060102-150405"))
+	for folder, n := base, 2; ; folder, n = fmt.Sprintf("%s-%d", base, n), n+1 {
+		if _, err := os.Lstat(folder); err != nil {
+			return folder
+		}
+	}
+}

@@ -1,0 +1,170 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"time"
+
+	"github.com/reprise/reprise/episodes/store"
+	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/internal/temporal"
+	"github.com/reprise/reprise/internal/temporal/embedded"
+	"github.com/reprise/reprise/workflows"
+)
+
+// The states of a run.
+const (
+	StateRunning  = "running"
+	StateStopped  = "stopped"
+	StateFinished = "finished"
+	// StateUnknown is that of an unfinished run whose server cannot be asked.
+	StateUnknown = "unknown"
+)
+
+// Status is how far a run has come.
+type Status struct {
+	RunID   string `json:"run_id"`
+	State   string `json:"state"`
+	Backend string `json:"backend"`
+	// Episodes is the number planned, of which Done are recorded.
+	Episodes int `json:"episodes"`
+	Done     int `json:"done"`
+	store.Counts
+	Launches int `json:"launches"`
+	// Temporal and Workers describe an outside server.
+	Temporal string `json:"temporal,omitempty"`
+	Workers  *int   `json:"workers,omitempty"`
+	Note     string `json:"note,omitempty"`
+}
+
+// Status reads a run's progress. server may be empty, unless an outside one needs credentials or
+// has another address from here.
+func (p *Place) Status(ctx context.Context, server temporal.Server, log *slog.Logger) (Status, error) {
+	last, err := p.lastLaunch(ctx)
+	if err != nil {
+		return Status{}, err
+	}
+	s := Status{
+		RunID: p.Manifest.RunID, State: StateStopped, Backend: p.Manifest.Backend,
+		Episodes: p.Manifest.Episodes, Launches: last.Number, Temporal: last.Temporal.Address,
+	}
+	switch {
+	case s.Temporal != "":
+		err = s.ask(ctx, reach(last, server), log)
+	case !p.locked():
+		err = p.elsewhere(last)
+	}
+	if p.locked() {
+		s.State = StateRunning
+	} else if err != nil {
+		s.State, s.Note = StateUnknown, err.Error()
+	}
+	if s.Counts, err = p.Store.Progress(ctx); err != nil {
+		return Status{}, err
+	}
+	if s.Done = s.Total(); s.Done >= s.Episodes && s.State != StateRunning {
+		s.State, s.Note = StateFinished, ""
+	}
+	return s, nil
+}
+
+func (s *Status) ask(ctx context.Context, server temporal.Server, log *slog.Logger) error {
+	client, err := workflows.Dial(ctx, server, log)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	running, err := client.Running(ctx, s.RunID)
+	if err != nil || !running {
+		return err
+	}
+	workers, err := client.Workers(ctx, s.Backend)
+	s.State, s.Workers = StateRunning, &workers
+	return err
+}
+
+// reach picks the server to ask about a launch. Credentials go only to an address that the user
+// gave, never to one that was read from a run.
+func reach(launch *plan.Launch, given temporal.Server) temporal.Server {
+	namespace := cmp.Or(given.Namespace, launch.Temporal.Namespace)
+	if given.Address == "" {
+		given = launch.Temporal.Public()
+	}
+	given.Namespace = namespace
+	return given
+}
+
+// elsewhere is an error if the launch's embedded server is on a host whose lock cannot be seen from here.
+func (p *Place) elsewhere(launch *plan.Launch) error {
+	if launch.Number > 0 && blob.IsBucket(p.location) && launch.Host != hostname() {
+		return fmt.Errorf("the run was started on %q without --temporal, so only that host knows whether it is running", launch.Host)
+	}
+	return nil
+}
+
+// Cancel stops a run if it is under way, and waits until it has stopped. server is as for Status.
+func (p *Place) Cancel(ctx context.Context, server temporal.Server, log *slog.Logger) error {
+	// A command that holds the lock may not have started its server or its workflow yet.
+	for {
+		last, err := p.lastLaunch(ctx)
+		if err != nil {
+			return err
+		}
+		switch {
+		case last.Temporal.Address != "":
+			err = p.cancelOutside(ctx, last, reach(last, server), log)
+		case p.locked():
+			err = p.cancelHere(ctx, log)
+		default:
+			return p.elsewhere(last)
+		}
+		if err != nil || !p.locked() {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(250 * time.Millisecond):
+		}
+	}
+}
+
+func (p *Place) cancelOutside(ctx context.Context, launch *plan.Launch, server temporal.Server, log *slog.Logger) error {
+	client, err := workflows.Dial(ctx, server, log)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if running, err := client.Running(ctx, launch.RunID); err != nil || !running {
+		return err
+	}
+	return p.cancelOn(ctx, client, launch)
+}
+
+// cancelHere asks the embedded server to cancel the run. Its only error is that the run is another
+// user's: a server that does not answer is starting or stopping.
+func (p *Place) cancelHere(ctx context.Context, log *slog.Logger) error {
+	server, err := embedded.Find(p.temporalDir())
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("only the user who started %s can cancel it: %w", p.name, err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	var client *workflows.Client
+	if err == nil {
+		client, err = workflows.Dial(ctx, server, log)
+	}
+	if err == nil {
+		defer client.Close()
+		err = client.Cancel(ctx, p.Manifest.RunID)
+	}
+	if err != nil {
+		log.Debug("the run's server did not answer", "error", err)
+	}
+	return nil
+}

@@ -1,0 +1,278 @@
+package plan
+
+import (
+	"archive/tar"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+
+	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/internal/blob"
+)
+
+// ErrCorrupt marks a stored object that is not what the run says it is.
+var ErrCorrupt = errors.New("it is damaged")
+
+// Input identifies a file, or a tar archive of task folders, that is copied into a run's store.
+type Input struct {
+	// Digest is the SHA-256 of the bytes, in hex.
+	Digest string `json:"sha256"`
+	Size   int64  `json:"size"`
+	// File is the file's name; empty for task folders.
+	File string `json:"file,omitempty"`
+}
+
+func (in Input) key() string { return "inputs/" + in.Digest }
+
+func (in Input) describe(source string) string {
+	if in.Digest == "" {
+		return source
+	}
+	return fmt.Sprintf("%s (sha256 %.12s)", source, in.Digest)
+}
+
+func digest(parts ...any) string {
+	data, _ := json.Marshal(parts)
+	return fmt.Sprintf("%x", sha256.Sum256(data))
+}
+
+// content writes an input's bytes.
+type content func(io.Writer) error
+
+type counter int64
+
+func (c *counter) Write(p []byte) (int, error) { *c += counter(len(p)); return len(p), nil }
+
+// copyTo writes the content to w, and identifies what it wrote.
+func (write content) copyTo(w io.Writer) (Input, error) {
+	hash, size := sha256.New(), new(counter)
+	err := write(io.MultiWriter(w, hash, size))
+	return Input{Digest: fmt.Sprintf("%x", hash.Sum(nil)), Size: int64(*size)}, err
+}
+
+func fileContent(name string) content {
+	return func(w io.Writer) error {
+		f, err := os.Open(name)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = f.Close() }()
+		_, err = io.Copy(w, f)
+		return err
+	}
+}
+
+func fileInput(name string) (Input, error) {
+	info, err := os.Stat(name)
+	if err != nil {
+		return Input{}, fmt.Errorf("%s: %w", name, errors.Unwrap(err))
+	}
+	if !info.Mode().IsRegular() {
+		return Input{}, fmt.Errorf("%s is not a regular file; a run keeps a copy of its inputs, so save it as one", name)
+	}
+	in, err := fileContent(name).copyTo(io.Discard)
+	in.File = filepath.Base(name)
+	return in, err
+}
+
+func folderInput(tasks []*datasets.Task) (Input, error) {
+	return folderContent(tasks).copyTo(io.Discard)
+}
+
+// folderContent packs task folders without times or owners, so that a fresh checkout has the same digest.
+func folderContent(tasks []*datasets.Task) content {
+	return func(w io.Writer) error {
+		if len(tasks) == 0 {
+			return nil
+		}
+		archive := tar.NewWriter(w)
+		for _, task := range tasks {
+			if task.Agent == nil {
+				return fmt.Errorf("task %s has no folder; name its dataset's file", task.ID)
+			}
+			err := fs.WalkDir(os.DirFS(task.Agent.Dir), ".", func(name string, entry fs.DirEntry, err error) error {
+				if err != nil {
+					return err
+				}
+				if name == ".git" && entry.IsDir() {
+					return fs.SkipDir
+				}
+				return pack(archive, path.Join(task.ID, name), filepath.Join(task.Agent.Dir, name), entry)
+			})
+			if err != nil {
+				return fmt.Errorf("%s: %w", task.Agent.Dir, err)
+			}
+		}
+		return archive.Close()
+	}
+}
+
+func pack(archive *tar.Writer, name, source string, entry fs.DirEntry) error {
+	info, err := entry.Info()
+	if err != nil {
+		return err
+	}
+	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm())}
+	switch {
+	case info.IsDir():
+		header.Typeflag = tar.TypeDir
+	case info.Mode().IsRegular():
+		header.Typeflag, header.Size = tar.TypeReg, info.Size()
+	case info.Mode()&fs.ModeSymlink != 0:
+		header.Typeflag = tar.TypeSymlink
+		if header.Linkname, err = os.Readlink(source); err != nil {
+			return err
+		}
+	default:
+		return fmt.Errorf("%s is not a file, a folder or a link", source)
+	}
+	if err := archive.WriteHeader(header); err != nil || header.Typeflag != tar.TypeReg {
+		return err
+	}
+	return fileContent(source)(archive)
+}
+
+// Upload copies the inputs of a plan that Build made into a store, unless they are there and sound.
+func (p *Plan) Upload(ctx context.Context, store blob.Store) error {
+	for i, d := range p.Spec.Datasets {
+		write := fileContent(p.paths[i])
+		if d.Input.File == "" {
+			write = folderContent(p.Spec.choose(p.datasets[i]))
+		}
+		if err := d.Input.upload(ctx, store, write); err != nil {
+			return fmt.Errorf("copying %s into the run: %w", d.Source, err)
+		}
+	}
+	for i, name := range p.samplePaths {
+		if name == "" {
+			continue
+		}
+		if err := p.Spec.Policies[i].Input.upload(ctx, store, fileContent(name)); err != nil {
+			return fmt.Errorf("copying %s into the run: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func (in Input) upload(ctx context.Context, store blob.Store, write content) error {
+	if in.download(ctx, store, io.Discard) == nil {
+		return nil
+	}
+	r, w := io.Pipe()
+	defer func() { _ = r.Close() }()
+	go func() {
+		sent, err := write.copyTo(w)
+		if err == nil && sent.Digest != in.Digest {
+			err = errors.New("it changed while it was being read")
+		}
+		_ = w.CloseWithError(err)
+	}()
+	return store.Upload(ctx, in.key(), r, in.Size)
+}
+
+func (in Input) download(ctx context.Context, store blob.Store, w io.Writer) error {
+	object, err := store.Get(ctx, in.key())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = object.Close() }()
+	got, err := content(func(w io.Writer) error {
+		_, err := io.Copy(w, object)
+		return err
+	}).copyTo(w)
+	if err == nil && got.Digest != in.Digest {
+		return fmt.Errorf("the run's %s: %w", in.key(), ErrCorrupt)
+	}
+	return err
+}
+
+// fetch returns the path of a sound copy of the input under cache.
+func (in Input) fetch(ctx context.Context, store blob.Store, cache string) (string, error) {
+	if in.File != "" && !filepath.IsLocal(in.File) {
+		return "", fmt.Errorf("the name of the run's %s: %w", in.key(), ErrCorrupt)
+	}
+	parent := filepath.Join(cache, "inputs")
+	dir := filepath.Join(parent, digest(in.Digest, in.File)[:32])
+	target := filepath.Join(dir, in.File)
+	if in.File == "" {
+		if _, err := os.Stat(dir); err == nil {
+			return dir, nil
+		}
+	} else if cached, err := fileInput(target); err == nil && cached == in {
+		return target, nil
+	}
+	if err := os.MkdirAll(parent, 0o700); err != nil {
+		return "", err
+	}
+	temp, err := os.CreateTemp(parent, ".download-")
+	if err != nil {
+		return "", err
+	}
+	defer func() { _, _ = temp.Close(), os.Remove(temp.Name()) }()
+	if err := in.download(ctx, store, temp); err != nil {
+		return "", err
+	}
+	if in.File == "" {
+		return dir, unpack(io.NewSectionReader(temp, 0, in.Size), dir)
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", err
+	}
+	return target, os.Rename(temp.Name(), target)
+}
+
+// unpack makes dir from an archive, whole or not at all. Another process may win the race to make it.
+func unpack(r io.Reader, dir string) error {
+	temp, err := os.MkdirTemp(filepath.Dir(dir), ".unpack-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(temp) }()
+	root, err := os.OpenRoot(temp)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = root.Close() }()
+	for archive := tar.NewReader(r); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err == nil {
+			err = unpackEntry(root, header, archive)
+		}
+		if err != nil {
+			return fmt.Errorf("unpacking the run's tasks: %w", err)
+		}
+	}
+	if err := os.Rename(temp, dir); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
+func unpackEntry(root *os.Root, header *tar.Header, body io.Reader) error {
+	mode := fs.FileMode(header.Mode).Perm()
+	switch header.Typeflag {
+	case tar.TypeSymlink:
+		return root.Symlink(header.Linkname, header.Name)
+	case tar.TypeDir:
+		if err := root.Mkdir(header.Name, 0o700); err != nil {
+			return err
+		}
+		return root.Chmod(header.Name, mode|0o700)
+	}
+	f, err := root.OpenFile(header.Name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(f, body)
+	return errors.Join(err, f.Chmod(mode), f.Close())
+}

@@ -1,0 +1,115 @@
+package plan
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"iter"
+	"time"
+
+	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/temporal"
+)
+
+const launchPrefix = "launches/"
+
+// Launch is one start, or resumption, of a run. It never changes, and is all that a worker needs.
+type Launch struct {
+	Manifest
+	// Number counts a run's launches from 1.
+	Number    int       `json:"launch"`
+	StartedAt time.Time `json:"started_at"`
+	Host      string    `json:"host"`
+	// Temporal is the outside server that drives the launch; its address is empty for the embedded one.
+	Temporal temporal.Server `json:"temporal,omitzero"`
+	// Batched and Single are the episodes left to run: scripted ones, and all others.
+	Batched Ranges `json:"batched"`
+	Single  Ranges `json:"single"`
+}
+
+// Ranges is a rising list of episode numbers, as pairs of a first number and a count.
+type Ranges [][2]int
+
+func (r *Ranges) add(index int) {
+	if n := len(*r); n > 0 && (*r)[n-1][0]+(*r)[n-1][1] == index {
+		(*r)[n-1][1]++
+		return
+	}
+	*r = append(*r, [2]int{index, 1})
+}
+
+// Len is the length of the list.
+func (r Ranges) Len() int {
+	total := 0
+	for _, pair := range r {
+		total += pair[1]
+	}
+	return total
+}
+
+// Slice yields up to count numbers of the list, after skipping some.
+func (r Ranges) Slice(skip, count int) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		skip, count := skip, count
+		for _, pair := range r {
+			for i := skip; i < pair[1]; i++ {
+				if count--; count < 0 || !yield(pair[0]+i) {
+					return
+				}
+			}
+			skip = max(0, skip-pair[1])
+		}
+	}
+}
+
+// Pending returns the episodes that are not recorded yet, as Launch holds them.
+func (p *Plan) Pending(runID string, recorded func(episodeID string) bool) (batched, single Ranges) {
+	for _, c := range p.Cells {
+		list := &single
+		if c.Scripted() {
+			list = &batched
+		}
+		start := 0
+		for t, task := range c.Tasks {
+			group := c.groupID(runID, task)
+			for i := start; i < c.ends[t]; i++ {
+				if !recorded(episodeID(group, i-start)) {
+					list.add(c.First + i)
+				}
+			}
+			start = c.ends[t]
+		}
+	}
+	return batched, single
+}
+
+func launchKey(number int) string { return fmt.Sprintf("%s%06d.json", launchPrefix, number) }
+
+// Write stores the launch. If its number is taken, the error is fs.ErrExist.
+func (l *Launch) Write(ctx context.Context, store blob.Store) error {
+	data, err := json.Marshal(l)
+	if err != nil {
+		return err
+	}
+	return store.Create(ctx, launchKey(l.Number), data)
+}
+
+// ReadLaunch reads a launch by its number.
+func ReadLaunch(ctx context.Context, store blob.Store, number int) (*Launch, error) {
+	l := &Launch{}
+	return l, readVersioned(ctx, store, launchKey(number), l)
+}
+
+// LastLaunch reads the newest launch. If there is none, the error is fs.ErrNotExist.
+func LastLaunch(ctx context.Context, store blob.Store) (*Launch, error) {
+	l := &Launch{}
+	entries, err := store.List(ctx, launchPrefix)
+	if err != nil {
+		return l, err
+	}
+	if len(entries) == 0 {
+		return l, fs.ErrNotExist
+	}
+	return l, readVersioned(ctx, store, entries[len(entries)-1].Key, l)
+}

@@ -1,0 +1,134 @@
+package plan
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/reprise/reprise/internal/blob"
+)
+
+// FormatVersion is the version of run.json, of launches and of sweeps.
+const FormatVersion = 1
+
+const manifestKey = "run.json"
+
+// Manifest is run.json. It never holds a secret.
+type Manifest struct {
+	FormatVersion int       `json:"format_version"`
+	RunID         string    `json:"run_id"`
+	CreatedAt     time.Time `json:"created_at"`
+	Spec
+	Episodes int    `json:"episodes"`
+	Backend  string `json:"backend"`
+	// Environments holds digests by Cell.EnvironmentKey.
+	Environments map[string]string `json:"environments,omitempty"`
+	Versions     map[string]string `json:"versions"`
+}
+
+// ReadManifest reads a store's run.json. If it has none, the error is fs.ErrNotExist.
+func ReadManifest(ctx context.Context, store blob.Store) (*Manifest, error) {
+	m := &Manifest{}
+	return m, readVersioned(ctx, store, manifestKey, m)
+}
+
+func readVersioned(ctx context.Context, store blob.Store, key string, into any) error {
+	data, err := store.ReadFile(ctx, key)
+	if err != nil {
+		return err
+	}
+	var head struct {
+		Version int `json:"format_version"`
+	}
+	if err := json.Unmarshal(data, &head); err != nil || head.Version < 1 {
+		return fmt.Errorf("%s: %w, or is not from reprise", key, ErrCorrupt)
+	}
+	if head.Version > FormatVersion {
+		return fmt.Errorf("%s has format version %d, and this reprise reads up to %d: %w; upgrade it",
+			key, head.Version, FormatVersion, errors.ErrUnsupported)
+	}
+	if err := json.Unmarshal(data, into); err != nil {
+		return fmt.Errorf("%s: %w: %v", key, ErrCorrupt, err)
+	}
+	return nil
+}
+
+// Write stores the manifest. With fresh it claims the store, and fails if another run has.
+func (m *Manifest) Write(ctx context.Context, store blob.Store, fresh bool) error {
+	data, err := json.MarshalIndent(m, "", "  ")
+	if err != nil {
+		return err
+	}
+	if !fresh {
+		return store.Put(ctx, manifestKey, append(data, '\n'))
+	}
+	err = store.Create(ctx, manifestKey, append(data, '\n'))
+	if errors.Is(err, fs.ErrExist) {
+		if stored, _ := ReadManifest(ctx, store); stored.RunID == m.RunID {
+			return nil
+		}
+		return errors.New("another run has just started there")
+	}
+	return err
+}
+
+// Resume makes the plan a continuation of an earlier run, or names what differs. The plan takes
+// the earlier names, on which episode ids depend, since a file may have moved.
+func (p *Plan) Resume(earlier *Manifest) error {
+	if found := earlier.differences(p.Spec); len(found) > 0 {
+		return errors.New(strings.Join(found, "; "))
+	}
+	for i, d := range earlier.Datasets {
+		p.Spec.Datasets[i].Name = d.Name
+	}
+	for i, entry := range earlier.Policies {
+		p.Spec.Policies[i].Name = entry.Name
+	}
+	for i, variant := range earlier.Variants {
+		p.Spec.Variants[i].Name = variant.Name
+	}
+	return nil
+}
+
+// SameEnvironments names the first environment whose digest is not the run's.
+func (m *Manifest) SameEnvironments(now map[string]string) error {
+	for _, key := range slices.Sorted(maps.Keys(now)) {
+		if was, ok := m.Environments[key]; ok && was != now[key] {
+			return fmt.Errorf("the environment of %s was %.19s and is now %.19s: its image differs "+
+				"(the default image is this host's own files; --image pins one)", key, was, now[key])
+		}
+	}
+	return nil
+}
+
+// Versions returns the versions of reprise and of the main things that it is built from.
+func Versions() map[string]string {
+	versions := map[string]string{"reprise": "(devel)", "go": runtime.Version()}
+	info, ok := debug.ReadBuildInfo()
+	if !ok {
+		return versions
+	}
+	if info.Main.Version != "" {
+		versions["reprise"] = info.Main.Version
+	}
+	names := map[string]string{
+		"go.temporal.io/server":                             "temporal",
+		"go.temporal.io/sdk":                                "temporal_sdk",
+		"github.com/apache/arrow/go/v15":                    "arrow",
+		"github.com/firecracker-microvm/firecracker-go-sdk": "firecracker_sdk",
+	}
+	for _, module := range info.Deps {
+		if name, ok := names[module.Path]; ok {
+			versions[name] = module.Version
+		}
+	}
+	return versions
+}

@@ -1,0 +1,355 @@
+package plan
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/samples"
+)
+
+// MaxEpisodes limits one run.
+const MaxEpisodes = 100_000_000
+
+// Plan numbers a run's episodes from 0: cell by cell, then task by task, then attempt by attempt.
+type Plan struct {
+	Spec  Spec
+	Cells []*Cell
+	// Episodes is how many there are.
+	Episodes int
+
+	// datasets and paths follow Spec.Datasets, and samplePaths follows Spec.Policies. A plan that
+	// was loaded from a store has no paths.
+	datasets    []*datasets.Dataset
+	paths       []string
+	samplePaths []string
+}
+
+// Cell is one dataset with one policy in one variant.
+type Cell struct {
+	Dataset  *Dataset
+	Policy   *Policy
+	Variant  *Variant
+	Settings Settings
+	// Tasks are those with at least one attempt. Unsampled counts those that the samples file lacks.
+	Tasks     []*datasets.Task
+	Unsampled int
+	// First is the number of the cell's first episode.
+	First, Episodes int
+
+	// ends[i] counts the episodes of Tasks[:i+1].
+	ends   []int
+	column string
+	// spec is the policy's, with the path that its file has on this host.
+	spec  string
+	actor policy.Policy
+	judge episodes.Judge
+}
+
+// Scripted reports whether the cell's episodes call no model or program, and so are cheap to repeat.
+func (c *Cell) Scripted() bool { return policy.Scripted(c.spec) && c.Settings.Judge == "" }
+
+// Build reads a user's files and makes their plan. Every error is one of bad input.
+func Build(ctx context.Context, spec Spec, cache string) (*Plan, error) {
+	if len(spec.Variants) == 0 {
+		spec.Variants = []Variant{{}}
+	}
+	spec.Settings = merge(spec.Settings)
+	if err := spec.check(); err != nil {
+		return nil, err
+	}
+	p := &Plan{Spec: spec}
+	for i := range spec.Datasets {
+		if err := p.addDataset(ctx, &spec.Datasets[i], cache); err != nil {
+			return nil, err
+		}
+	}
+	for _, pattern := range spec.Tasks {
+		only := Spec{Tasks: []string{pattern}}
+		if !slices.ContainsFunc(p.datasets, func(d *datasets.Dataset) bool { return len(only.choose(d)) > 0 }) {
+			return nil, fmt.Errorf("--tasks %q matches no task; ids look like %q", pattern, p.datasets[0].Tasks[0].ID)
+		}
+	}
+	for i := range spec.Policies {
+		path, ok := spec.Policies[i].samplesFile()
+		if !ok {
+			path = ""
+		} else if path == "" {
+			return nil, errors.New("the policy samples: needs a file, as in samples:FILE")
+		} else {
+			var err error
+			if spec.Policies[i].Input, err = fileInput(path); err != nil {
+				return nil, err
+			}
+		}
+		p.samplePaths = append(p.samplePaths, path)
+	}
+	return p, p.number()
+}
+
+func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string) error {
+	path, err := datasets.Resolve(ctx, d.Source, cache)
+	if err != nil {
+		return err
+	}
+	info, err := os.Stat(path)
+	if err != nil || !info.IsDir() {
+		if d.Input, err = fileInput(path); err != nil {
+			return err
+		}
+	}
+	set, err := datasets.Load(ctx, path)
+	if err != nil {
+		return err
+	}
+	if d.Input.Digest == "" {
+		if d.Input, err = folderInput(p.Spec.choose(set)); err != nil {
+			return err
+		}
+	}
+	if slices.ContainsFunc(p.datasets, func(other *datasets.Dataset) bool { return other.Name == set.Name }) {
+		return fmt.Errorf("%s: another dataset is also named %s; rename one of them", d.Source, set.Name)
+	}
+	d.Name = set.Name
+	p.datasets, p.paths = append(p.datasets, set), append(p.paths, path)
+	return nil
+}
+
+// Load makes the plan of a stored run, from the copies of its inputs. It keeps them in cache.
+func Load(ctx context.Context, store blob.Store, spec Spec, cache string) (*Plan, error) {
+	p := &Plan{Spec: spec}
+	for _, d := range spec.Datasets {
+		path, err := d.Input.fetch(ctx, store, cache)
+		if err != nil {
+			return nil, err
+		}
+		set := &datasets.Dataset{}
+		if d.Input.Size > 0 {
+			if set, err = datasets.Load(ctx, path); err != nil {
+				return nil, err
+			}
+		}
+		p.datasets = append(p.datasets, set)
+	}
+	for _, entry := range spec.Policies {
+		var path string
+		if entry.Input.Digest != "" {
+			var err error
+			if path, err = entry.Input.fetch(ctx, store, cache); err != nil {
+				return nil, err
+			}
+		}
+		p.samplePaths = append(p.samplePaths, path)
+	}
+	return p, p.number()
+}
+
+func (p *Plan) number() error {
+	for i := range p.Spec.Policies {
+		entry := &p.Spec.Policies[i]
+		spec, attempts := entry.Spec, func(string) int { return p.Spec.attempts(*entry) }
+		if path := p.samplePaths[i]; path != "" {
+			file, err := samples.Read(path)
+			// A stored folder holds only the chosen tasks, so samples are checked against the user's own.
+			if err == nil && p.paths != nil {
+				err = file.Check(p.datasets...)
+			}
+			if err != nil {
+				return err
+			}
+			spec = samplesPrefix + path
+			attempts = func(id string) int { return min(file.Attempts(id), p.Spec.attempts(*entry)) }
+		}
+		before := p.Episodes
+		for d := range p.datasets {
+			for v := range p.Spec.Variants {
+				cell := &Cell{Dataset: &p.Spec.Datasets[d], Policy: entry, Variant: &p.Spec.Variants[v], spec: spec}
+				if err := p.addCell(cell, p.Spec.choose(p.datasets[d]), attempts); err != nil {
+					return err
+				}
+			}
+		}
+		if p.Episodes == before {
+			return fmt.Errorf("%s has no rows for the chosen tasks", p.samplePaths[i])
+		}
+	}
+	return nil
+}
+
+func (p *Plan) addCell(c *Cell, tasks []*datasets.Task, attempts func(id string) int) (err error) {
+	values := merge(p.Spec.Settings, c.Policy.Settings, c.Variant.Settings)
+	if c.Settings, err = values.Settings(); err != nil {
+		return err
+	}
+	c.column, c.First = values.column(), p.Episodes
+	for _, task := range tasks {
+		n := attempts(task.ID)
+		if n == 0 {
+			c.Unsampled++
+			continue
+		}
+		if n > MaxEpisodes-p.Episodes {
+			return fmt.Errorf("this would be more than %d episodes, the most in one run", MaxEpisodes)
+		}
+		c.Episodes += n
+		p.Episodes += n
+		c.Tasks, c.ends = append(c.Tasks, task), append(c.ends, c.Episodes)
+	}
+	p.Cells = append(p.Cells, c)
+	return nil
+}
+
+// Arm makes the policies and judges, and reads the granted variables, as Job needs. With
+// elsewhere, the episodes will run on other hosts, and a variable that this one lacks is no error.
+func (p *Plan) Arm(elsewhere bool) error {
+	// Cells that differ only in their dataset or their sandboxes share a policy and its cap on requests.
+	actors := map[string]policy.Policy{}
+	for _, c := range p.Cells {
+		s := &c.Settings
+		s.Episode.Env = map[string]string{}
+		for _, name := range s.Env {
+			value, ok := os.LookupEnv(name)
+			if !ok && !elsewhere {
+				return fmt.Errorf("--env %s: that variable is not set", name)
+			}
+			s.Episode.Env[name] = value
+		}
+		key := digest(c.spec, s.Model)
+		var err error
+		if actors[key] == nil {
+			if actors[key], err = policy.New(c.spec, s.Model); err != nil {
+				return err
+			}
+		}
+		c.actor = actors[key]
+		if s.Judge != "" {
+			if c.judge, err = policy.NewJudge(s.Judge, s.JudgeModel); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// check refuses a plan with a task that cannot run as set, and returns its distinct warnings.
+func (p *Plan) check() ([]string, error) {
+	var warnings []string
+	for _, set := range p.datasets {
+		if len(set.Skipped) > 0 {
+			first := set.Skipped[0]
+			warnings = append(warnings, fmt.Sprintf("%s: %d tasks cannot be graded and are left out, such as %s: %s",
+				set.Name, len(set.Skipped), first.ID, first.Reason))
+		}
+	}
+	seen := map[string]bool{}
+	for _, c := range p.Cells {
+		for _, task := range c.Tasks {
+			found, err := episodes.Check(task, c.Settings.Episode, c.Settings.Judge != "")
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", c.Dataset.Source, err)
+			}
+			for _, warning := range found {
+				if !seen[warning] {
+					seen[warning], warnings = true, append(warnings, warning)
+				}
+			}
+		}
+	}
+	return warnings, nil
+}
+
+// locate finds an episode by its number.
+func (p *Plan) locate(index int) (cell *Cell, task *datasets.Task, attempt int) {
+	c := p.Cells[sort.Search(len(p.Cells), func(i int) bool { return p.Cells[i].First+p.Cells[i].Episodes > index })]
+	attempt = index - c.First
+	t := sort.SearchInts(c.ends, attempt+1)
+	if t > 0 {
+		attempt -= c.ends[t-1]
+	}
+	return c, c.Tasks[t], attempt
+}
+
+// Job returns an episode by its number, and the cell that it is in. Its ids do not depend on that
+// number, so they hold when a run gains attempts.
+func (p *Plan) Job(runID string, index int) (episodes.Job, *Cell) {
+	c, task, attempt := p.locate(index)
+	group := c.groupID(runID, task)
+	return episodes.Job{
+		Row: episodes.Episode{
+			RunID: runID, EpisodeID: episodeID(group, attempt), GroupID: group,
+			Dataset: c.Dataset.Name, TaskID: task.ID, Metadata: task.Metadata,
+			Policy: c.Policy.Name, Variant: c.Variant.Name, Settings: c.column,
+			Attempt: attempt, Seed: p.seed(runID, c, task, attempt),
+		},
+		Task: task, Policy: c.actor, Settings: c.Settings.Episode, Judge: c.judge,
+	}, c
+}
+
+func (c *Cell) groupID(runID string, task *datasets.Task) string {
+	return digest(runID, c.Dataset.Name, c.Policy.Name, c.Variant.Name, task.ID)[:20]
+}
+
+func episodeID(group string, attempt int) string { return fmt.Sprintf("%s-%d", group, attempt) }
+
+// seed is the same for every policy and variant, so that comparisons between them are paired. It
+// fits 31 bits, which every model server takes.
+func (p *Plan) seed(runID string, c *Cell, task *datasets.Task, attempt int) int64 {
+	root := runID
+	if p.Spec.Seed != nil {
+		root = p.Spec.seedText()
+	}
+	sum := sha256.Sum256([]byte(strings.Join([]string{root, c.Dataset.Name, task.ID}, "\x00")))
+	// An odd stride keeps a task's seeds distinct.
+	base, stride := binary.BigEndian.Uint32(sum[:]), binary.BigEndian.Uint32(sum[4:])|1
+	return int64((base + stride*uint32(attempt)) & math.MaxInt32)
+}
+
+// EnvironmentKey names the environment of a task in run.json. Only task folders have one each.
+func (c *Cell) EnvironmentKey(task *datasets.Task) string {
+	parts := []string{c.Dataset.Name}
+	if task.Agent != nil {
+		parts = append(parts, task.ID)
+	}
+	if c.Variant.Name != "" {
+		parts = append(parts, c.Variant.Name)
+	}
+	if len(c.Policy.Settings) > 0 {
+		parts = append(parts, c.Policy.Name)
+	}
+	return strings.Join(parts, " ")
+}
+
+// Environment returns the digest that goes with a task's EnvironmentKey.
+func (c *Cell) Environment(ctx context.Context, engine *episodes.Engine, task *datasets.Task) (string, error) {
+	if task.Agent == nil {
+		task = c.Tasks[0]
+	}
+	return engine.Environment(ctx, task, c.Settings.Episode)
+}
+
+// Environments returns the digest of every environment in the plan, by its key.
+func (p *Plan) Environments(ctx context.Context, engine *episodes.Engine) (map[string]string, error) {
+	digests := map[string]string{}
+	for _, c := range p.Cells {
+		for _, task := range c.Tasks {
+			if key := c.EnvironmentKey(task); digests[key] == "" {
+				var err error
+				if digests[key], err = c.Environment(ctx, engine, task); err != nil {
+					return nil, fmt.Errorf("the environment of %s: %w", key, err)
+				}
+			}
+		}
+	}
+	return digests, nil
+}

@@ -1,0 +1,53 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+)
+
+// Request is a command line's description of a run. Where it is not silent, it overrides a sweep.
+type Request struct {
+	// Source is a dataset's name or path, or a sweep's path.
+	Source          string
+	Policies        []string
+	Settings        Values
+	Attempts, Limit int
+	Tasks           []string
+	Seed            *int64
+}
+
+// Plan reads and checks all of a request's input, and returns its plan and any warnings. Every
+// error is one of bad input. elsewhere is as for Plan.Arm.
+func (r Request) Plan(ctx context.Context, cache string, elsewhere bool) (*Plan, []string, error) {
+	spec, err := r.spec()
+	if err != nil {
+		return nil, nil, err
+	}
+	p, err := Build(ctx, spec, cache)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := p.Arm(elsewhere); err != nil {
+		return nil, nil, err
+	}
+	warnings, err := p.check()
+	return p, warnings, err
+}
+
+func (r Request) spec() (spec Spec, err error) {
+	spec.Datasets = []Dataset{{Source: r.Source}}
+	if IsSweep(r.Source) {
+		if spec, err = ReadSweep(r.Source); err != nil {
+			return spec, err
+		}
+	}
+	for _, name := range r.Policies {
+		spec.Policies = append(spec.Policies, Policy{Name: name, Spec: name})
+	}
+	spec.Attempts, spec.Limit = cmp.Or(r.Attempts, spec.Attempts), cmp.Or(r.Limit, spec.Limit)
+	spec.Seed = cmp.Or(r.Seed, spec.Seed)
+	if len(r.Tasks) > 0 {
+		spec.Tasks = r.Tasks
+	}
+	return spec, spec.override(r.Settings)
+}

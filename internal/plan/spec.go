@@ -1,0 +1,181 @@
+// Package plan turns what a user asks for into the numbered episodes of a run, and keeps the run's
+// description and inputs in its store so that any worker can number them the same way.
+package plan
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/reprise/reprise/datasets"
+)
+
+const samplesPrefix = "samples:"
+
+// Spec describes a run: every dataset, with every policy, in every variant.
+type Spec struct {
+	Datasets []Dataset `json:"datasets"`
+	Policies []Policy  `json:"policies"`
+	Variants []Variant `json:"variants"`
+	// Settings apply wherever the policy and the variant are silent.
+	Settings Values `json:"settings"`
+	// Attempts is the number for each task. Zero means one, or all the rows of a samples file.
+	Attempts int `json:"attempts,omitempty"`
+	// Tasks holds patterns for the ids to run, and Limit keeps the first so many of each dataset.
+	Tasks []string `json:"tasks,omitempty"`
+	Limit int      `json:"limit,omitempty"`
+	// Seed, if set, makes the episodes' seeds the same in every run.
+	Seed *int64 `json:"seed,omitempty"`
+}
+
+// Dataset is one of a run's datasets. A user gives Source, a name or a path; Build fills in the rest.
+type Dataset struct {
+	Name   string `json:"name"`
+	Source string `json:"source"`
+	Input  Input  `json:"input"`
+}
+
+// Policy is one of a run's policies. Name goes in the policy column, and is Spec by default.
+type Policy struct {
+	Name     string `json:"name"`
+	Spec     string `json:"policy"`
+	Input    Input  `json:"input,omitzero"`
+	Settings Values `json:"settings,omitempty"`
+}
+
+// Variant is one combination of a sweep's settings. A run without any has one with no name.
+type Variant struct {
+	Name     string `json:"name"`
+	Settings Values `json:"settings,omitempty"`
+}
+
+func (p Policy) samplesFile() (string, bool) { return strings.CutPrefix(p.Spec, samplesPrefix) }
+
+// attempts is the most attempts that a policy makes at a task.
+func (s Spec) attempts(p Policy) int {
+	if s.Attempts > 0 {
+		return s.Attempts
+	}
+	if _, ok := p.samplesFile(); ok {
+		return math.MaxInt
+	}
+	return 1
+}
+
+// override lays the values of flags over the shared settings.
+func (s *Spec) override(flags Values) error {
+	for _, variant := range s.Variants {
+		for key := range flags {
+			if variant.Settings[key] != nil {
+				return fmt.Errorf("the sweep varies %s, so a flag cannot set it", key)
+			}
+		}
+	}
+	s.Settings = merge(s.Settings, flags)
+	return nil
+}
+
+func (s Spec) check() error {
+	if len(s.Policies) == 0 {
+		return errors.New("no policy is given; add one, such as --policy oracle")
+	}
+	for i, p := range s.Policies {
+		if slices.ContainsFunc(s.Policies[:i], func(q Policy) bool { return q.Name == p.Name }) {
+			return fmt.Errorf("the policy %s is given twice; in a sweep, give each a name", p.Name)
+		}
+		for key := range p.Settings {
+			if s.Variants[0].Settings[key] != nil {
+				return fmt.Errorf("the sweep varies %s, so the policy %s cannot set it", key, p.Name)
+			}
+		}
+	}
+	for _, pattern := range s.Tasks {
+		if _, err := path.Match(pattern, ""); err != nil {
+			return fmt.Errorf("--tasks %q: %w", pattern, err)
+		}
+	}
+	return nil
+}
+
+// matches is path.Match, except that a slash in an id is an ordinary character.
+func matches(pattern, id string) bool {
+	ok, _ := path.Match(strings.ReplaceAll(pattern, "/", "\x00"), strings.ReplaceAll(id, "/", "\x00"))
+	return ok || pattern == id
+}
+
+// choose returns the tasks that Tasks and Limit select.
+func (s Spec) choose(dataset *datasets.Dataset) []*datasets.Task {
+	var chosen []*datasets.Task
+	for i := range dataset.Tasks {
+		task := &dataset.Tasks[i]
+		if len(s.Tasks) == 0 || slices.ContainsFunc(s.Tasks, func(p string) bool { return matches(p, task.ID) }) {
+			chosen = append(chosen, task)
+		}
+	}
+	if s.Limit > 0 && len(chosen) > s.Limit {
+		return chosen[:s.Limit]
+	}
+	return chosen
+}
+
+// differences lists the ways in which a later command is not the same run as s.
+func (s Spec) differences(now Spec) []string {
+	var found []string
+	differ := func(what string, was, is any) {
+		if was, is := fmt.Sprint(was), fmt.Sprint(is); was != is {
+			found = append(found, fmt.Sprintf("%s was %s and is now %s", what, was, is))
+		}
+	}
+	differ("--tasks", orUnset(strings.Join(s.Tasks, ",")), orUnset(strings.Join(now.Tasks, ",")))
+	differ("--limit", orUnset(s.Limit), orUnset(now.Limit))
+	differ("--seed", s.seedText(), now.seedText())
+	differ("the number of datasets", len(s.Datasets), len(now.Datasets))
+	differ("the number of policies", len(s.Policies), len(now.Policies))
+	differ("the number of variants", len(s.Variants), len(now.Variants))
+	if len(found) > 0 {
+		return found
+	}
+	for i, was := range s.Datasets {
+		if is := now.Datasets[i]; was.Input.Digest != is.Input.Digest {
+			differ("the dataset", was.Input.describe(was.Source), is.Input.describe(is.Source))
+		}
+	}
+	for i, was := range s.Policies {
+		is := now.Policies[i]
+		if was.Input.Digest == "" || was.Input.Digest != is.Input.Digest {
+			differ("--policy", was.Input.describe(was.Spec), is.Input.describe(is.Spec))
+		}
+		if now.attempts(was) < s.attempts(was) {
+			found = append(found, fmt.Sprintf("--attempts was %v and is now %v, but it may only grow", orUnset(s.Attempts), orUnset(now.Attempts)))
+		}
+		for j, variant := range s.Variants {
+			before := merge(s.Settings, was.Settings, variant.Settings)
+			after := merge(now.Settings, is.Settings, now.Variants[j].Settings)
+			for _, setting := range Known {
+				if key := setting.key(); !setting.mayChange && !bytes.Equal(before[key], after[key]) {
+					differ("--"+setting.Name, brief(before[key]), brief(after[key]))
+				}
+			}
+		}
+	}
+	slices.Sort(found)
+	return slices.Compact(found)
+}
+
+func (s Spec) seedText() string {
+	if s.Seed == nil {
+		return "unset"
+	}
+	return fmt.Sprint(*s.Seed)
+}
+
+func orUnset[T comparable](value T) any {
+	if value == *new(T) {
+		return "unset"
+	}
+	return value
+}

@@ -1,0 +1,278 @@
+package plan
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const maxVariants = 1000
+
+// IsSweep reports whether a path names a sweep rather than a dataset.
+func IsSweep(path string) bool {
+	ext := strings.ToLower(filepath.Ext(path))
+	return ext == ".yaml" || ext == ".yml"
+}
+
+// ReadSweep reads a sweep file. Paths in it are relative to its folder.
+func ReadSweep(path string) (Spec, error) {
+	source, err := fileText([]string{path})
+	if err != nil {
+		return Spec{}, err
+	}
+	decoder := yaml.NewDecoder(strings.NewReader(source))
+	var document, second yaml.Node
+	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		return Spec{}, fmt.Errorf("%s holds only comments", path)
+	} else if err != nil {
+		return Spec{}, fmt.Errorf("%s: %w", path, err)
+	}
+	if err := decoder.Decode(&second); !errors.Is(err, io.EOF) {
+		return Spec{}, fmt.Errorf("%s holds more than one YAML document", path)
+	}
+	r := sweepReader{path: path, spec: Spec{Settings: Values{}, Variants: []Variant{{}}}}
+	if err := r.eachKey(document.Content[0], r.topLevel); err != nil {
+		return Spec{}, err
+	}
+	if len(r.spec.Datasets) == 0 {
+		return Spec{}, fmt.Errorf("%s names no datasets", path)
+	}
+	return r.spec, nil
+}
+
+type sweepReader struct {
+	path string
+	spec Spec
+}
+
+func (r *sweepReader) errorAt(node *yaml.Node, format string, args ...any) error {
+	return fmt.Errorf("%s:%d: %s", r.path, node.Line, fmt.Sprintf(format, args...))
+}
+
+func (r *sweepReader) topLevel(key, value *yaml.Node) (err error) {
+	switch key.Value {
+	case "version":
+		if value.Value != strconv.Itoa(FormatVersion) {
+			return r.errorAt(value, "this version of reprise reads sweeps of version %d only", FormatVersion)
+		}
+	case "datasets":
+		names, err := r.words(key, value)
+		for _, name := range names {
+			r.spec.Datasets = append(r.spec.Datasets, Dataset{Source: r.existing(name)})
+		}
+		return err
+	case "policies":
+		for _, item := range items(value) {
+			if err := r.policy(item); err != nil {
+				return err
+			}
+		}
+	case "settings":
+		return r.eachKey(value, r.setting)
+	case "tasks":
+		r.spec.Tasks, err = r.words(key, value)
+	case "attempts":
+		r.spec.Attempts, err = r.count(key, value)
+	case "limit":
+		r.spec.Limit, err = r.count(key, value)
+	case "seed":
+		seed, err := strconv.ParseInt(value.Value, 10, 64)
+		if err != nil {
+			return r.errorAt(value, "seed: %q is not a whole number", value.Value)
+		}
+		r.spec.Seed = &seed
+	default:
+		return r.errorAt(key, "unknown key %q; a sweep has datasets, policies, settings, attempts, tasks, limit and seed", key.Value)
+	}
+	return err
+}
+
+func (r *sweepReader) policy(node *yaml.Node) error {
+	p := Policy{Spec: node.Value, Settings: Values{}}
+	if node.Kind != yaml.ScalarNode {
+		err := r.eachKey(node, func(key, value *yaml.Node) error {
+			switch key.Value {
+			case "policy":
+				p.Spec = value.Value
+			case "name":
+				p.Name = value.Value
+			default:
+				return r.set(p.Settings, key, value)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if p.Spec == "" {
+		return r.errorAt(node, "this entry needs a policy, such as \"policy: openai:MODEL\"")
+	}
+	if p.Name == "" {
+		p.Name = p.Spec
+	}
+	if file, ok := p.samplesFile(); ok {
+		p.Spec = samplesPrefix + r.beside(file)
+	}
+	r.spec.Policies = append(r.spec.Policies, p)
+	return nil
+}
+
+// setting reads one shared value, or a list of values that multiplies the variants.
+func (r *sweepReader) setting(key, value *yaml.Node) error {
+	s, _ := lookup(key.Value)
+	choices := items(value)
+	if len(choices) == 0 {
+		return r.errorAt(value, "%s has no values", key.Value)
+	}
+	if value.Kind != yaml.SequenceNode || (s.List && choices[0].Kind != yaml.SequenceNode) {
+		return r.set(r.spec.Settings, key, value)
+	}
+	if len(r.spec.Variants)*len(choices) > maxVariants {
+		return r.errorAt(key, "the settings make more than %d variants", maxVariants)
+	}
+	var variants []Variant
+	for _, base := range r.spec.Variants {
+		var seen []json.RawMessage
+		for _, choice := range choices {
+			values := Values{}
+			maps.Copy(values, base.Settings)
+			if err := r.set(values, key, choice); err != nil {
+				return err
+			}
+			raw := values[s.key()]
+			if slices.ContainsFunc(seen, func(other json.RawMessage) bool { return bytes.Equal(raw, other) }) {
+				return r.errorAt(choice, "%s has this value twice", key.Value)
+			}
+			seen = append(seen, raw)
+			name := base.Name + "," + s.key() + "=" + label(choice, raw)
+			variants = append(variants, Variant{Name: strings.TrimPrefix(name, ","), Settings: values})
+		}
+	}
+	r.spec.Variants = variants
+	return nil
+}
+
+// label shows a value as it was written, if that is short.
+func label(node *yaml.Node, raw json.RawMessage) string {
+	if node.Kind == yaml.ScalarNode && len(node.Value) <= 40 && !strings.ContainsAny(node.Value, "\n,") {
+		return node.Value
+	}
+	return brief(raw)
+}
+
+func (r *sweepReader) set(values Values, key, value *yaml.Node) error {
+	s, ok := lookup(key.Value)
+	if !ok {
+		return r.errorAt(key, "unknown key %q; the settings are those of \"reprise run --help\"", key.Value)
+	}
+	words, err := r.words(key, value)
+	if value.Kind == yaml.MappingNode && s.Name == "extra" {
+		words, err = r.asJSON(value)
+	}
+	if err != nil {
+		return err
+	}
+	if s.isFile && len(words) == 1 {
+		words[0] = r.beside(words[0])
+	}
+	if err := values.Set(s, words...); err != nil {
+		return r.errorAt(value, "%s: %v", key.Value, err)
+	}
+	return nil
+}
+
+func (r *sweepReader) asJSON(node *yaml.Node) ([]string, error) {
+	var fields map[string]any
+	if err := node.Decode(&fields); err != nil {
+		return nil, r.errorAt(node, "%v", err)
+	}
+	data, err := json.Marshal(fields)
+	if err != nil {
+		return nil, r.errorAt(node, "%v", err)
+	}
+	return []string{string(data)}, nil
+}
+
+func (r *sweepReader) count(key, value *yaml.Node) (int, error) {
+	n, err := count[int]([]string{value.Value})
+	if err != nil {
+		return 0, r.errorAt(value, "%s: %v", key.Value, err)
+	}
+	return n, nil
+}
+
+// words reads a plain value, or a list of them.
+func (r *sweepReader) words(key, value *yaml.Node) ([]string, error) {
+	var words []string
+	for _, item := range items(value) {
+		if item.Kind != yaml.ScalarNode || item.Tag == "!!null" {
+			return nil, r.errorAt(item, "%s needs a plain value here", key.Value)
+		}
+		words = append(words, item.Value)
+	}
+	return words, nil
+}
+
+// eachKey visits a mapping in order, and refuses a key that it has seen.
+func (r *sweepReader) eachKey(node *yaml.Node, visit func(key, value *yaml.Node) error) error {
+	if node.Kind != yaml.MappingNode {
+		return r.errorAt(node, "expected lines of the form \"key: value\"")
+	}
+	seen := map[string]bool{}
+	for pair := range slices.Chunk(node.Content, 2) {
+		name := strings.ReplaceAll(pair[0].Value, "-", "_")
+		if seen[name] {
+			return r.errorAt(pair[0], "the key %q appears twice", pair[0].Value)
+		}
+		seen[name] = true
+		if err := visit(pair[0], unalias(pair[1])); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *sweepReader) beside(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(filepath.Dir(r.path), path)
+}
+
+// existing is beside, except that a bare name such as "humaneval" stays a name if no such file exists.
+func (r *sweepReader) existing(name string) string {
+	if _, err := os.Stat(r.beside(name)); err != nil && !strings.ContainsAny(name, "./") {
+		return name
+	}
+	return r.beside(name)
+}
+
+// items returns a list's entries, or else the node alone.
+func items(node *yaml.Node) []*yaml.Node {
+	if node.Kind != yaml.SequenceNode {
+		return []*yaml.Node{node}
+	}
+	var list []*yaml.Node
+	for _, item := range node.Content {
+		list = append(list, unalias(item))
+	}
+	return list
+}
+
+func unalias(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}

@@ -1,0 +1,140 @@
+package plan
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strings"
+)
+
+// Setting describes one choice that a flag or a sweep can make.
+type Setting struct {
+	// Name is the flag's name. Stored keys have underscores in place of its hyphens.
+	Name, Usage string
+	// List settings take several words, and Toggle settings are flags without a value.
+	List, Toggle bool
+
+	// mayChange allows another value when a run is resumed.
+	mayChange bool
+	isFile    bool
+	fallback  string
+	parse     func(words []string) (any, error)
+	field     func(*Settings) any
+}
+
+func define[T any](name, usage string, parse func([]string) (T, error), field func(*Settings) *T) Setting {
+	return Setting{
+		Name: name, Usage: usage,
+		parse: func(words []string) (any, error) { return parse(words) },
+		field: func(s *Settings) any { return field(s) },
+	}
+}
+
+func (s Setting) list() Setting                   { s.List = true; return s }
+func (s Setting) toggle() Setting                 { s.Toggle = true; return s }
+func (s Setting) free() Setting                   { s.mayChange = true; return s }
+func (s Setting) file() Setting                   { s.isFile = true; return s }
+func (s Setting) withDefault(word string) Setting { s.fallback = word; return s }
+
+func (s Setting) key() string { return strings.ReplaceAll(s.Name, "-", "_") }
+
+// lookup finds a setting by its flag's name or by its key.
+func lookup(name string) (Setting, bool) {
+	for _, s := range Known {
+		if name == s.Name || name == s.key() {
+			return s, true
+		}
+	}
+	return Setting{}, false
+}
+
+// Values holds the settings that were chosen, as canonical JSON under their keys.
+type Values map[string]json.RawMessage
+
+// Set parses what a user wrote for a setting: one word, unless the setting is a list.
+func (v Values) Set(s Setting, words ...string) error {
+	if !s.List && len(words) != 1 {
+		return fmt.Errorf("takes one value, not %d", len(words))
+	}
+	value, err := s.parse(words)
+	if err != nil {
+		return err
+	}
+	v[s.key()], err = json.Marshal(value)
+	return err
+}
+
+// UnmarshalJSON undoes indentation, so that equal values are equal bytes.
+func (v *Values) UnmarshalJSON(data []byte) error {
+	if err := json.Unmarshal(data, (*map[string]json.RawMessage)(v)); err != nil {
+		return err
+	}
+	for key, raw := range *v {
+		var compact bytes.Buffer
+		if err := json.Compact(&compact, raw); err != nil {
+			return err
+		}
+		(*v)[key] = compact.Bytes()
+	}
+	return nil
+}
+
+// merge lays each set of values over the defaults and the sets before it.
+func merge(layers ...Values) Values {
+	merged := Values{}
+	for _, s := range Known {
+		if s.fallback != "" {
+			merged[s.key()], _ = json.Marshal(s.fallback)
+		}
+	}
+	for _, layer := range layers {
+		maps.Copy(merged, layer)
+	}
+	return merged
+}
+
+// Settings turns the values, and the defaults of those not chosen, into typed settings.
+func (v Values) Settings() (Settings, error) {
+	var settings Settings
+	for key, raw := range merge(v) {
+		s, ok := lookup(key)
+		if !ok {
+			return settings, fmt.Errorf("the setting %q is unknown to this version of reprise; upgrade it", key)
+		}
+		if err := json.Unmarshal(raw, s.field(&settings)); err != nil {
+			return settings, fmt.Errorf("the setting %s: %w", key, err)
+		}
+	}
+	return settings, nil
+}
+
+// column is the settings column: the values that shape an episode, with a digest for each file.
+func (v Values) column() string {
+	shown := Values{}
+	for key, raw := range v {
+		switch s, _ := lookup(key); {
+		case s.mayChange:
+		case s.isFile:
+			shown[key] = fmt.Appendf(nil, "%q", fingerprint(raw))
+		default:
+			shown[key] = raw
+		}
+	}
+	text, _ := json.Marshal(shown)
+	return string(text)
+}
+
+func fingerprint(raw []byte) string { return fmt.Sprintf("sha256:%.6x", sha256.Sum256(raw)) }
+
+// brief shows a value in a message or a variant's name, or its digest if it is long.
+func brief(raw json.RawMessage) string {
+	switch {
+	case raw == nil:
+		return "unset"
+	case len(raw) > 80:
+		return fingerprint(raw)
+	}
+	return strings.Trim(string(raw), `"`)
+}

@@ -1,0 +1,238 @@
+// Package workflows drives runs through Temporal: a workflow for the run, a child for each shard,
+// and an activity for each batch of episodes. Histories hold only references and counts; what has
+// been done is in the run's store.
+package workflows
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	sdk "go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+)
+
+// These names, and the JSON of the types in this file and the next, are in the histories of runs in
+// flight. So is the order of a workflow's calls: change it only behind workflow.GetVersion.
+const (
+	runWorkflow    = "reprise.Run"
+	shardWorkflow  = "reprise.Shard"
+	batchActivity  = "reprise.Batch"
+	flushActivity  = "reprise.Flush"
+	finishActivity = "reprise.Finish"
+	surveyActivity = "reprise.Survey"
+	reportSignal   = "report"
+)
+
+const (
+	// batchTime is the work that a batch should give one worker.
+	batchTime    = 2 * time.Second
+	maxBatchSize = 1000
+	// maxShardSize is in batches, and maxShards counts those under way. Both are far below Temporal's limits.
+	maxShardSize = 200
+	maxShards    = 500
+	// maxHistory is the number of events after which a run's workflow continues as a new one.
+	maxHistory = 8000
+
+	minFlushInterval = 3 * time.Second
+	maxFlushInterval = 5 * time.Minute
+	// maxSurveyInterval bounds how long new workers go unnoticed.
+	maxSurveyInterval = 30 * time.Second
+)
+
+// launchRef names a launch in a run's store.
+type launchRef struct {
+	Location string `json:"location"`
+	RunID    string `json:"run_id"`
+	Launch   int    `json:"launch"`
+	Backend  string `json:"backend"`
+}
+
+// span is a stretch of one of a launch's two lists of pending episodes.
+type span struct {
+	Single bool `json:"single,omitempty"`
+	From   int  `json:"from"`
+	Count  int  `json:"count"`
+}
+
+// capacity sums up the workers that serve a backend.
+type capacity struct {
+	Workers int `json:"workers"`
+	Batched int `json:"batched"`
+	Single  int `json:"single"`
+}
+
+// runState is the input of a run's workflow, and what it hands on when it continues as new.
+type runState struct {
+	Ref       launchRef `json:"ref"`
+	Todo      []span    `json:"todo"`
+	BatchSize int       `json:"batch_size"`
+	// Shards counts those started so far.
+	Shards    int       `json:"shards,omitempty"`
+	StartedAt time.Time `json:"started_at,omitzero"`
+}
+
+// scheduler keeps enough batches queued that no worker waits.
+type scheduler struct {
+	runState
+	fleet capacity
+	// batches and shards count those that have not reported their end.
+	batches, shards int
+	// recent is a decaying sum of reports.
+	recent  effort
+	failure error
+}
+
+func run(ctx workflow.Context, state runState) error {
+	if state.StartedAt.IsZero() {
+		state.StartedAt = workflow.Now(ctx)
+	}
+	s := &scheduler{runState: state}
+	work, stop := workflow.WithCancel(ctx)
+	s.survey(work)
+	workflow.Go(work, s.upkeep)
+	reports := workflow.GetSignalChannel(ctx, reportSignal)
+	workflow.Go(ctx, func(ctx workflow.Context) {
+		for {
+			var r report
+			reports.Receive(ctx, &r)
+			s.absorb(r)
+		}
+	})
+	s.schedule(work)
+	stop()
+
+	// Cancelled shards are waited for, so that what their batches finished is in the tables.
+	last, _ := workflow.NewDisconnectedContext(ctx)
+	_ = workflow.Await(last, func() bool { return s.shards == 0 })
+	if s.failure == nil && ctx.Err() == nil && len(s.Todo) > 0 {
+		return workflow.NewContinueAsNewError(ctx, runWorkflow, s.runState)
+	}
+	finished := control(last, finishActivity, s.Ref).Get(last, nil)
+	switch {
+	case s.failure != nil:
+		return s.failure
+	case finished != nil:
+		return finished
+	}
+	return ctx.Err()
+}
+
+// schedule starts shards until the work is done, fails or is cancelled, or the history is long.
+func (s *scheduler) schedule(ctx workflow.Context) {
+	wanted := func() bool {
+		return len(s.Todo) > 0 && s.batches < s.backlog() && s.shards < maxShards &&
+			workflow.GetInfo(ctx).GetCurrentHistoryLength() < maxHistory
+	}
+	for {
+		err := workflow.Await(ctx, func() bool { return s.failure != nil || wanted() || s.batches+s.shards == 0 })
+		if err != nil || ctx.Err() != nil || s.failure != nil || !wanted() {
+			return
+		}
+		s.startShard(ctx)
+	}
+}
+
+// backlog is how many batches to have out. It is twice what the workers can hold, since a shard
+// reports only when half of its batches have ended.
+func (s *scheduler) backlog() int {
+	running := s.fleet.Batched / s.BatchSize
+	if s.Todo[0].Single {
+		running = s.fleet.Single
+	}
+	return 2 * (running + gateWidth*max(1, s.fleet.Workers))
+}
+
+// cut takes the next shard's batches off the list.
+func (s *scheduler) cut() []span {
+	want := s.backlog()
+	if s.Todo[0].Single {
+		want = max(want, 64)
+	}
+	var batches []span
+	for len(s.Todo) > 0 && len(batches) < min(want, maxShardSize) {
+		next := &s.Todo[0]
+		size := s.BatchSize
+		if next.Single {
+			size = 1
+		} else if s.fleet.Workers > 1 {
+			// Smaller batches towards the end let the workers finish together.
+			size = min(size, max(size/8, next.Count/(2*s.fleet.Workers), 1))
+		}
+		size = min(size, next.Count)
+		batches = append(batches, span{next.Single, next.From, size})
+		next.From, next.Count = next.From+size, next.Count-size
+		if next.Count == 0 {
+			s.Todo = s.Todo[1:]
+		}
+	}
+	return batches
+}
+
+func (s *scheduler) startShard(ctx workflow.Context) {
+	batches := s.cut()
+	s.Shards++
+	s.shards++
+	s.batches += len(batches)
+	child := workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{
+		WorkflowID:          fmt.Sprintf("%s/%d/%d", workflowID(s.Ref.RunID), s.Ref.Launch, s.Shards),
+		WaitForCancellation: true,
+	}), shardWorkflow, shardInput{s.Ref, batches})
+	workflow.Go(ctx, func(inner workflow.Context) {
+		var r report
+		s.note(ctx, child.Get(inner, &r))
+		s.absorb(r)
+		s.shards--
+	})
+}
+
+// note keeps the first failure that is not the effect of stopping.
+func (s *scheduler) note(ctx workflow.Context, err error) {
+	if err != nil && s.failure == nil && ctx.Err() == nil {
+		s.failure = err
+	}
+}
+
+func (s *scheduler) absorb(r report) {
+	s.batches -= r.Batches
+	s.Todo = slices.Concat(r.Left, s.Todo)
+	if r.Episodes > 0 {
+		s.recent = effort{s.recent.Episodes*3/4 + r.Episodes, s.recent.Busy*3/4 + r.Busy}
+		each := max(s.recent.Busy/time.Duration(s.recent.Episodes), 1)
+		s.BatchSize = int(min(max(batchTime/each, 1), maxBatchSize))
+	}
+}
+
+func (s *scheduler) survey(ctx workflow.Context) {
+	s.note(ctx, control(ctx, surveyActivity, s.Ref).Get(ctx, &s.fleet))
+}
+
+// upkeep flushes the journal and counts the workers, less often as the run ages.
+func (s *scheduler) upkeep(ctx workflow.Context) {
+	flushed := workflow.Now(ctx)
+	for {
+		interval := min(max(workflow.Now(ctx).Sub(s.StartedAt)/10, minFlushInterval), maxFlushInterval)
+		if workflow.Sleep(ctx, min(interval, maxSurveyInterval)) != nil {
+			return
+		}
+		s.survey(ctx)
+		if now := workflow.Now(ctx); now.Sub(flushed) >= interval && ctx.Err() == nil {
+			flushed = now
+			s.note(ctx, control(ctx, flushActivity, s.Ref).Get(ctx, nil))
+		}
+	}
+}
+
+// control starts an activity that runs no episode.
+func control(ctx workflow.Context, name string, ref launchRef) workflow.Future {
+	return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
+		StartToCloseTimeout: time.Hour,
+		HeartbeatTimeout:    batchedHeartbeatTimeout,
+		RetryPolicy:         retries(),
+	}), name, ref)
+}
+
+// retries go on for good. An activity marks the faults that will not pass.
+func retries() *sdk.RetryPolicy {
+	return &sdk.RetryPolicy{InitialInterval: 500 * time.Millisecond, MaximumInterval: 10 * time.Second}
+}

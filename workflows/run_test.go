@@ -1,0 +1,154 @@
+package workflows
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/converter"
+	"go.temporal.io/sdk/log"
+	sdk "go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/testsuite"
+	"go.temporal.io/sdk/worker"
+	"go.temporal.io/sdk/workflow"
+)
+
+var quiet = log.NewStructuredLogger(slog.New(slog.DiscardHandler))
+
+// rehearsal runs the workflows against activities that only count, so that a run can have any size or pace.
+type rehearsal struct {
+	// batch says how many of a batch's episodes get done.
+	batch func(span) (int, error)
+	// cost is what each episode claims to take.
+	cost time.Duration
+	// longHistory makes the run's history look full after its first batch.
+	longHistory bool
+
+	mu                sync.Mutex
+	done              map[span]int
+	largest, finishes int
+}
+
+func (r *rehearsal) play(state runState) error {
+	var suite testsuite.WorkflowTestSuite
+	suite.SetLogger(quiet)
+	env := suite.NewTestWorkflowEnvironment()
+	env.SetTestTimeout(time.Minute)
+	env.SetWorkerOptions(worker.Options{DeadlockDetectionTimeout: time.Minute})
+	registerWorkflows(env)
+	if r.longHistory {
+		env.SetOnChildWorkflowStartedListener(func(*workflow.Info, workflow.Context, converter.EncodedValues) {
+			env.SetCurrentHistoryLength(maxHistory)
+		})
+	}
+	for name, fn := range map[string]any{
+		batchActivity:  r.runBatch,
+		surveyActivity: func(launchRef) (capacity, error) { return capacity{3, 9, 96}, nil },
+		flushActivity:  func(launchRef) error { return nil },
+		finishActivity: func(launchRef) error { r.finishes++; return nil },
+	} {
+		env.RegisterActivityWithOptions(fn, activity.RegisterOptions{Name: name})
+	}
+	env.ExecuteWorkflow(runWorkflow, state)
+	return env.GetWorkflowError()
+}
+
+func (r *rehearsal) runBatch(_ context.Context, in batchInput) (batchResult, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	done, err := r.batch(in.span)
+	for i := range done {
+		r.done[span{in.Single, in.From + i, 1}]++
+	}
+	r.largest = max(r.largest, in.Count)
+	return batchResult{done, effort{done, time.Duration(done) * r.cost}}, err
+}
+
+func (r *rehearsal) checkOnce(t *testing.T, want int) {
+	t.Helper()
+	for episode, times := range r.done {
+		if times != 1 {
+			t.Fatalf("%+v ran %d times", episode, times)
+		}
+	}
+	if len(r.done) != want || r.finishes != 1 {
+		t.Errorf("%d episodes and %d finishes, want %d and 1", len(r.done), r.finishes, want)
+	}
+}
+
+func whole(s span) (int, error) { return s.Count, nil }
+
+func TestBatchesGrowToAFewSecondsAndCoverEveryEpisode(t *testing.T) {
+	r := &rehearsal{batch: whole, cost: 4 * time.Millisecond, done: map[span]int{}}
+	if err := r.play(runState{BatchSize: 8, Todo: []span{{Count: 20_000}, {Single: true, Count: 300}}}); err != nil {
+		t.Fatal(err)
+	}
+	r.checkOnce(t, 20_300)
+	if r.largest < 450 || r.largest > 500 {
+		t.Errorf("the largest batch has %d episodes of 4 ms", r.largest)
+	}
+}
+
+func TestWhatABatchHandsBackIsQueuedAgain(t *testing.T) {
+	r := &rehearsal{batch: func(s span) (int, error) { return min(s.Count, 3), nil }, cost: time.Second, done: map[span]int{}}
+	if err := r.play(runState{BatchSize: 50, Todo: []span{{Count: 400}}}); err != nil {
+		t.Fatal(err)
+	}
+	r.checkOnce(t, 400)
+}
+
+func TestALongHistoryContinuesAsNew(t *testing.T) {
+	r := &rehearsal{batch: whole, cost: time.Second, longHistory: true, done: map[span]int{}}
+	state, continued := runState{BatchSize: 2, Todo: []span{{Count: 300}}}, 0
+	for err := r.play(state); err != nil; err = r.play(state) {
+		next, ok := errors.AsType[*workflow.ContinueAsNewError](err)
+		if !ok {
+			t.Fatal(err)
+		}
+		state = runState{}
+		if err := converter.GetDefaultDataConverter().FromPayloads(next.Input, &state); err != nil {
+			t.Fatal(err)
+		}
+		continued++
+	}
+	r.checkOnce(t, 300)
+	if continued == 0 {
+		t.Error("the run never continued as new")
+	}
+}
+
+func TestAFatalBatchStopsTheRunAfterItsTablesAreWritten(t *testing.T) {
+	r := &rehearsal{done: map[span]int{}, batch: func(span) (int, error) {
+		return 0, sdk.NewNonRetryableApplicationError("wrong key", "", nil)
+	}}
+	err := r.play(runState{BatchSize: 1, Todo: []span{{Count: 100_000}}})
+	if err == nil || outcome(err).Error() != "wrong key" {
+		t.Fatalf("the run ended with %v", err)
+	}
+	r.checkOnce(t, 0)
+}
+
+// The histories were recorded on a real server, with "temporal workflow show --output json". A change
+// that breaks one would break runs in flight: keep them, and add new ones beside them.
+func TestRecordedHistoriesReplay(t *testing.T) {
+	files, _ := filepath.Glob("testdata/*.json")
+	if !slices.Contains(files, "testdata/run.json") {
+		t.Fatalf("histories: %v", files)
+	}
+	for _, file := range files {
+		replayer, err := worker.NewWorkflowReplayerWithOptions(worker.WorkflowReplayerOptions{DisableDeadlockDetection: true})
+		if err == nil {
+			registerWorkflows(replayer)
+			err = replayer.ReplayWorkflowHistoryFromJSONFile(quiet, file)
+		}
+		if err != nil {
+			t.Errorf("%s: %v", file, err)
+		}
+	}
+}
