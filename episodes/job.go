@@ -6,6 +6,8 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/internal/audit"
+	"github.com/reprise/reprise/internal/redact"
 )
 
 // Job is one episode to run.
@@ -19,6 +21,23 @@ type Job struct {
 	Judge Judge
 	// Log, if set, keeps the episode's progress so that it can go on after a crash.
 	Log Log
+	// Approver decides on the actions that need approval. Without one they are denied.
+	Approver Approver
+	// Audit, if set, is told of all that happens, before it takes effect where that is possible.
+	Audit *audit.Log
+	// Redactor, if set, is applied to all text that the episode stores.
+	Redactor *redact.Redactor
+}
+
+// Approver asks a person about one action, and waits for the decision.
+type Approver func(ctx context.Context, episodeID string, step int, action string) (Decision, error)
+
+// Decision is a person's answer about one action. The zero value denies it.
+type Decision struct {
+	Allowed bool `json:"allowed"`
+	// By is who decided; empty if no one did.
+	By     string `json:"by,omitempty"`
+	Reason string `json:"reason,omitempty"`
 }
 
 // Judge sends one prompt to a model and returns its reply.
@@ -56,6 +75,20 @@ type Settings struct {
 	Grader string `json:"grader,omitempty"`
 	// Rubric has the Judge grade tasks that have no rubric of their own.
 	Rubric string `json:"rubric,omitempty"`
+
+	// Allow, AllowBuild and AllowVerifier are the egress rules of the three phases.
+	Allow         []string `json:"allow,omitempty"`
+	AllowBuild    []string `json:"allow_build,omitempty"`
+	AllowVerifier []string `json:"allow_verifier,omitempty"`
+	// Secrets are NAME@HOST: the proxy sends the host variable NAME to HOST, and the guest never has it.
+	Secrets []string `json:"secrets,omitempty"`
+	// EgressBytes and EgressRate, in bytes a second, limit each phase of each episode.
+	EgressBytes int64 `json:"egress_bytes,omitempty"`
+	EgressRate  int64 `json:"egress_rate,omitempty"`
+	// Approve holds patterns of actions that need approval, beside the task's own.
+	Approve []string `json:"approve,omitempty"`
+	// FailOnViolation makes an episode with a violation fail, whatever its tests would say.
+	FailOnViolation bool `json:"fail_on_violation,omitempty"`
 
 	// Env holds the host variables that tasks may name. Only the names are ever stored.
 	Env map[string]string `json:"-"`

@@ -15,22 +15,28 @@ const givenBase = "\x00base"
 // have. If base is not nil, it replaces the image that the last stage descends from.
 // Errors name the file and line, and what is not supported is refused before any step runs.
 func (s *Store) Build(ctx context.Context, contextDir string, base *Image, run RunFunc) (*Image, error) {
-	b := &builder{Store: s, run: run, built: map[*dockerfile.Stage]*Image{}}
-	b.named = map[string]*Image{"scratch": (&Image{Recipe: digestPrefix + sum("scratch"), name: "scratch"}).seal()}
-	options := dockerfile.Options{Image: func(name string) (dockerfile.Settings, error) { return b.lookUp(ctx, name) }}
-	if base != nil {
-		options.Base, b.named[givenBase] = givenBase, base
-	}
-	last, err := dockerfile.Plan(ctx, contextDir, options)
+	b, last, err := s.plan(ctx, contextDir, base)
 	if err != nil {
 		return nil, err
 	}
+	b.run = run
 	img, err := b.stage(ctx, last)
 	if err != nil {
 		return nil, err
 	}
 	img.name = contextDir
 	return img, nil
+}
+
+func (s *Store) plan(ctx context.Context, contextDir string, base *Image) (*builder, *dockerfile.Stage, error) {
+	b := &builder{Store: s, built: map[*dockerfile.Stage]*Image{}}
+	b.named = map[string]*Image{"scratch": (&Image{Recipe: digestPrefix + sum("scratch"), name: "scratch"}).seal()}
+	options := dockerfile.Options{Image: func(name string) (dockerfile.Settings, error) { return b.lookUp(ctx, name) }}
+	if base != nil {
+		options.Base, b.named[givenBase] = givenBase, base
+	}
+	last, err := dockerfile.Plan(ctx, contextDir, options)
+	return b, last, err
 }
 
 // builder is the state of one Build.

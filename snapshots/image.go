@@ -203,3 +203,9 @@ func (s *Store) Extend(ctx context.Context, step Step, run RunFunc) (*Image, err
 func brief(words ...string) string {
 	return fmt.Sprintf("%.60s", strings.Join(strings.Fields(strings.Join(words, " ")), " "))
 }
+
+// Named is Image for a name that a task gives. It is never taken for a path, since a task has no
+// claim on the host's files.
+func (s *Store) Named(ctx context.Context, name string) (*Image, error) {
+	return s.namedImage(ctx, name)
+}

@@ -105,7 +105,7 @@ func (a *modelActor) Next(ctx context.Context, past []Turn) (Turn, error) {
 	}
 	turn := Turn{
 		Prompt: models.Transcript(messages[unseen:]), Message: reply.Content, Reasoning: reply.Reasoning,
-		FinishReason: reply.FinishReason, Version: reply.Model, Retries: reply.Retries,
+		FinishReason: reply.FinishReason, Version: reply.Model, Retries: reply.Retries, Waited: reply.Waited,
 		InputTokens: reply.InputTokens, OutputTokens: reply.OutputTokens,
 		PromptTokenIDs: reply.PromptTokenIDs, CompletionTokenIDs: reply.CompletionTokenIDs, Logprobs: reply.Logprobs,
 		Native: reply.Native,

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"time"
 
 	"github.com/reprise/reprise/datasets"
 )
@@ -70,6 +71,8 @@ type Turn struct {
 	Version string `json:"version,omitempty"`
 	// Retries counts the requests that failed before this reply.
 	Retries int `json:"retries,omitempty"`
+	// Waited is the time that went on those, and in our own queue. No budget counts it.
+	Waited time.Duration `json:"waited,omitempty"`
 
 	InputTokens        int64     `json:"input_tokens,omitempty"`
 	OutputTokens       int64     `json:"output_tokens,omitempty"`

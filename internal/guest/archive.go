@@ -100,7 +100,7 @@ func (zeros) Read(p []byte) (int, error) {
 
 func unpack(r io.Reader, put *wire.Put) error {
 	if put.Clear != "" {
-		if err := empty(put.Clear); err != nil {
+		if err := empty(put.Clear, put.Keep); err != nil {
 			return err
 		}
 	}
@@ -123,20 +123,39 @@ func unpack(r io.Reader, put *wire.Put) error {
 			}
 		}
 		links[name] = header.Typeflag == tar.TypeSymlink
-		if err := unpackEntry(path.Join(put.Dir, name), header, archive); err != nil {
+		target := path.Join(put.Dir, name)
+		if below, ok := strings.CutPrefix(target, put.Clear+"/"); ok && matchesAny(below, put.Keep) {
+			continue
+		}
+		if err := unpackEntry(target, header, archive); err != nil {
 			return err
 		}
 	}
 }
 
-// empty removes what a folder holds, or a file altogether.
-func empty(target string) error {
+// matchesAny reports whether any element of name matches any of the patterns.
+func matchesAny(name string, patterns []string) bool {
+	for _, pattern := range patterns {
+		for element := range strings.SplitSeq(name, "/") {
+			if matched, _ := path.Match(pattern, element); matched {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// empty removes a file, or what a folder holds apart from the names to keep and their folders.
+func empty(target string, keep []string) error {
 	if info, err := os.Lstat(target); err != nil || !info.IsDir() {
 		return os.RemoveAll(target)
 	}
 	entries, err := os.ReadDir(target)
 	for _, entry := range entries {
-		err = errors.Join(err, os.RemoveAll(path.Join(target, entry.Name())))
+		if child := path.Join(target, entry.Name()); !matchesAny(entry.Name(), keep) {
+			err = errors.Join(err, empty(child, keep))
+			_ = os.Remove(child) // A folder stays if something in it is kept.
+		}
 	}
 	return err
 }
@@ -144,7 +163,7 @@ func empty(target string) error {
 func unpackEntry(target string, header *tar.Header, content io.Reader) error {
 	dir, base := path.Split(target)
 	if base == opaqueMarker {
-		return empty(dir)
+		return empty(dir, nil)
 	}
 	if name, ok := strings.CutPrefix(base, whiteoutPrefix); ok && header.Size == 0 && name != "" && name != "." && name != ".." {
 		return os.RemoveAll(dir + name)

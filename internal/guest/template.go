@@ -24,6 +24,10 @@ type template struct {
 }
 
 func runTemplate(config wire.Template) error {
+	// No sandbox inherits this program's own binary, or what the host's caller left open.
+	if err := unix.CloseRange(wire.SocketFD, ^uint(0), unix.CLOSE_RANGE_CLOEXEC); err != nil {
+		return fmt.Errorf("this needs Linux 5.11 or later: close_range: %w", err)
+	}
 	requests, err := wire.Socket(wire.SocketFD)
 	if err != nil {
 		return err

@@ -108,6 +108,7 @@ func newHTTPClient(connections int) *http.Client {
 func (c *Client) Complete(ctx context.Context, req Request) (Reply, error) {
 	fields := c.dialect.fields(&req)
 	trial := c.optional.begin(fields)
+	began := time.Now()
 	var retries int
 	var spent time.Duration // since the first failure, without the time spent waiting for a slot
 	for {
@@ -119,7 +120,7 @@ func (c *Client) Complete(ctx context.Context, req Request) (Reply, error) {
 		switch {
 		case failure == nil:
 			trial.succeeded()
-			reply.Retries = retries
+			reply.Retries, reply.Waited = retries, time.Since(began)-took
 			return reply, nil
 		case ctx.Err() != nil:
 			return Reply{}, ctx.Err()

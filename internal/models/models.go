@@ -80,6 +80,8 @@ type Reply struct {
 	// Model is the name that the server gave.
 	Model   string
 	Retries int
+	// Waited is the time that went on those, and on waiting for a slot.
+	Waited time.Duration
 
 	InputTokens, OutputTokens          int64
 	PromptTokenIDs, CompletionTokenIDs []int32

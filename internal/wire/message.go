@@ -3,12 +3,16 @@ package wire
 import (
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 )
 
 // MaxMessage is the size of the largest message, in bytes of JSON.
 const MaxMessage = 128 << 20
+
+// ErrTooLarge is the error for a message over the limit.
+var ErrTooLarge = errors.New("the message is too large")
 
 // Send writes v as JSON, after its length.
 func Send(w io.Writer, v any) error {
@@ -17,7 +21,7 @@ func Send(w io.Writer, v any) error {
 		return err
 	}
 	if len(body) > MaxMessage {
-		return fmt.Errorf("a message of %d bytes is over the limit of %d", len(body), MaxMessage)
+		return fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, len(body), MaxMessage)
 	}
 	frame := binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(body)), uint32(len(body)))
 	_, err = w.Write(append(frame, body...))
@@ -31,7 +35,7 @@ func Receive(r io.Reader, v any, limit int) error {
 		return err
 	}
 	if size > limit {
-		return fmt.Errorf("a message of %d bytes is over the limit of %d", size, limit)
+		return fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, size, limit)
 	}
 	body := make([]byte, size)
 	if _, err := io.ReadFull(r, body); err != nil {

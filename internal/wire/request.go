@@ -69,6 +69,8 @@ type Put struct {
 	Dir string `json:"dir"`
 	// Clear names a path to empty or remove first.
 	Clear string `json:"clear,omitempty"`
+	// Keep holds patterns of names. What matches one below Clear is neither removed nor unpacked.
+	Keep []string `json:"keep,omitempty"`
 }
 
 // Get packs Path, under its last element, into a tar that follows the Response, in chunks.

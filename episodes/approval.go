@@ -1,0 +1,44 @@
+package episodes
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+)
+
+// approve asks a person about an action if a pattern says so. The outcome is empty if none does.
+func (ep *episode) approve(ctx context.Context, step int, a action) (outcome string, allowed bool, err error) {
+	needed := false
+	for _, pattern := range slices.Concat(ep.job.Task.Agent.Approve, ep.job.Settings.Approve) {
+		matched, err := regexp.MatchString(pattern, a.String())
+		if err != nil {
+			return "", false, err
+		}
+		needed = needed || matched
+	}
+	if !needed {
+		return "", true, nil
+	}
+	ep.markUnrepeatable()
+	event := Event{Step: &step, Source: "system", Kind: "approval", Target: a.String(), Detail: "asked"}
+	if err := ep.audit(event, nil); err != nil {
+		return "", false, err
+	}
+	answer := Decision{Reason: "this run has no one to ask"}
+	if ep.job.Approver != nil {
+		if answer, err = ep.job.Approver(ctx, ep.row.EpisodeID, step, ep.job.Redactor.String(a.String())); err != nil {
+			return "", false, fmt.Errorf("asking for approval: %w", err)
+		}
+	}
+	outcome = decision(answer.Allowed)
+	if answer.By != "" {
+		event.Source, outcome = "user", outcome+" by "+answer.By
+	}
+	if answer.Reason != "" {
+		outcome += ": " + answer.Reason
+	}
+	event.Decision, event.Detail = decision(answer.Allowed), outcome
+	ep.event(event)
+	return outcome, answer.Allowed, nil
+}

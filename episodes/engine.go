@@ -1,0 +1,91 @@
+package episodes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/runner/egress"
+)
+
+// sandboxTries is how many sandboxes an episode may lose to the harness before it is an error.
+const sandboxTries = 3
+
+// Engine runs episodes. It is safe for concurrent use.
+type Engine struct {
+	runner *runner.Runner
+
+	mu      sync.Mutex
+	proxies map[string]*egress.Proxy
+}
+
+// NewEngine returns an Engine that takes its sandboxes from r.
+func NewEngine(r *runner.Runner) *Engine {
+	return &Engine{runner: r, proxies: map[string]*egress.Proxy{}}
+}
+
+// Environment returns the digest of the task's recipe, or "" for a task that needs no sandbox.
+// It pulls images, but builds nothing.
+func (e *Engine) Environment(ctx context.Context, task *datasets.Task, settings Settings) (string, error) {
+	if !needsSandbox(task, settings) {
+		return "", nil
+	}
+	return e.runner.Digest(ctx, environment(task, settings))
+}
+
+// Prepare builds the task's snapshot, which its first episode would otherwise wait for.
+func (e *Engine) Prepare(ctx context.Context, task *datasets.Task, settings Settings) error {
+	return e.newEpisode(Job{Task: task, Settings: settings}).prepare(ctx)
+}
+
+// Run plays one episode to its end. A fault of the harness comes back as a Record whose verdict is
+// Error. The error is for an episode that has no outcome at all: it is the context's, one of
+// job.Log or job.Audit, or policy.ErrFatal.
+func (e *Engine) Run(ctx context.Context, job Job) (Record, error) {
+	ep := e.newEpisode(job)
+	err := ep.load(ctx)
+	for try := 1; err == nil; try++ {
+		err = ep.play(ctx)
+		if !errors.As(err, new(lostSandbox)) || ctx.Err() != nil || try == sandboxTries {
+			break
+		}
+		ep.row.Retries++
+		ep.lifecycle("retry", err.Error())
+		err = nil
+	}
+	if ctx.Err() != nil {
+		return Record{}, ctx.Err()
+	}
+	if errors.As(err, new(unrecorded)) || errors.Is(err, policy.ErrFatal) {
+		return Record{}, err
+	}
+	return ep.finish(err)
+}
+
+// lostSandbox is a fault of the harness that a fresh sandbox may well not have.
+type lostSandbox struct{ error }
+
+func (l lostSandbox) Unwrap() error { return l.error }
+
+// unrecorded is a failure to keep the log or the audit trail, without which no episode goes on.
+type unrecorded struct{ error }
+
+func (u unrecorded) Unwrap() error { return u.error }
+
+// sandboxFault sorts an error of a sandbox: being wrecked is the policy's doing, the rest is not.
+func sandboxFault(doing string, err error) error {
+	if err == nil || errors.As(err, new(runner.Wrecked)) {
+		return err
+	}
+	return lostSandbox{fmt.Errorf("%s: %w", doing, err)}
+}
+
+// since adds the time from start to a column in milliseconds.
+func since(column *float64, start time.Time) { *column += milliseconds(time.Since(start)) }
+
+func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

@@ -1,0 +1,77 @@
+package episodes
+
+import (
+	"slices"
+
+	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/internal/redact"
+)
+
+// scrubber redacts fields in place, and remembers whether it has changed any. From then on it also
+// drops token ids, which would spell out what was removed.
+type scrubber struct {
+	redactor *redact.Redactor
+	changed  bool
+}
+
+func (s *scrubber) text(fields ...*string) {
+	for _, field := range fields {
+		s.set(field, s.redactor.String(*field))
+	}
+}
+
+func (s *scrubber) json(fields ...*string) {
+	for _, field := range fields {
+		s.set(field, string(s.redactor.JSON([]byte(*field))))
+	}
+}
+
+func (s *scrubber) set(field *string, clean string) {
+	s.changed = s.changed || clean != *field
+	*field = clean
+}
+
+func (s *scrubber) steps(steps []Step) []Step {
+	steps = slices.Clone(steps)
+	for i := range steps {
+		step := &steps[i]
+		s.json(&step.Prompt, &step.Arguments)
+		if s.text(&step.Message, &step.Reasoning, &step.Tool); s.changed {
+			step.PromptTokenIDs, step.CompletionTokenIDs, step.Logprobs = nil, nil, nil
+		}
+		s.text(&step.Output)
+	}
+	return steps
+}
+
+func (s *scrubber) events(events []Event) []Event {
+	events = slices.Clone(events)
+	for i := range events {
+		s.text(&events[i].Target, &events[i].Detail)
+	}
+	return events
+}
+
+func (s *scrubber) turn(turn policy.Turn) *policy.Turn {
+	prompt, native := string(turn.Prompt), string(turn.Native)
+	s.json(&prompt, &native)
+	s.text(&turn.Message, &turn.Reasoning)
+	turn.Prompt, turn.Native, turn.Calls = []byte(prompt), []byte(native), slices.Clone(turn.Calls)
+	for i := range turn.Calls {
+		s.text(&turn.Calls[i].Tool)
+		s.json(&turn.Calls[i].Arguments)
+	}
+	if s.changed {
+		turn.PromptTokenIDs, turn.CompletionTokenIDs, turn.Logprobs = nil, nil, nil
+	}
+	return &turn
+}
+
+func redacted(record Record, redactor *redact.Redactor) Record {
+	if redactor != nil {
+		s := scrubber{redactor: redactor}
+		record.Steps, record.Events = s.steps(record.Steps), s.events(record.Events)
+		s.text(&record.Episode.Error, &record.Episode.GraderOutput)
+	}
+	return record
+}

@@ -1,0 +1,58 @@
+// Package agentfile finds and checks the guest agent's binary.
+package agentfile
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"debug/elf"
+	"encoding/hex"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+)
+
+const name = "reprise-guest"
+
+// Agent is the guest agent's binary, as it was when it was read.
+type Agent struct {
+	Bytes  []byte
+	Digest string
+}
+
+// Read reads the binary at path. If path is empty it tries $REPRISE_GUEST, the folder of the
+// running program, and PATH.
+func Read(path string) (*Agent, error) {
+	if path == "" {
+		if path = find(); path == "" {
+			return nil, fmt.Errorf("%s is neither beside reprise nor on PATH: install both, or set REPRISE_GUEST", name)
+		}
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	file, err := elf.NewFile(bytes.NewReader(data))
+	if err != nil {
+		return nil, fmt.Errorf("%s is not the guest agent: %w", path, err)
+	}
+	if file.Section(".interp") != nil {
+		return nil, fmt.Errorf("%s is linked dynamically, and must run in any image: build it with CGO_ENABLED=0", path)
+	}
+	sum := sha256.Sum256(data)
+	return &Agent{Bytes: data, Digest: hex.EncodeToString(sum[:])}, nil
+}
+
+func find() string {
+	if path := os.Getenv("REPRISE_GUEST"); path != "" {
+		return path
+	}
+	if self, err := os.Executable(); err == nil {
+		path := filepath.Join(filepath.Dir(self), name)
+		if _, err := os.Stat(path); err == nil {
+			return path
+		}
+	}
+	path, _ := exec.LookPath(name)
+	return path
+}

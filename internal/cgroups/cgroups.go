@@ -1,0 +1,188 @@
+// Package cgroups makes control groups for sandboxes, on cgroup v1 and v2.
+package cgroups
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/internal/lease"
+)
+
+// Limits are those of one group. Memory is in bytes.
+type Limits struct {
+	Memory          int64
+	CPUs, Processes int
+}
+
+// Tree is this process's own branch of each hierarchy. It reuses groups, because making one takes
+// longer than a short episode's other set-up, and the kernel frees them only slowly.
+type Tree struct {
+	// Version is 1 or 2.
+	Version  int
+	places   []place
+	branches []*lease.Dir
+
+	mu    sync.Mutex
+	made  int
+	spare map[Limits][]*Group
+}
+
+// Group is one control group. Dirs are open descriptors of its folder in each hierarchy.
+type Group struct {
+	Dirs   []int
+	limits Limits
+}
+
+// Open makes a Tree, and removes those of dead processes. The error says why there can be none.
+func Open() (*Tree, error) {
+	places, version, err := findPlaces()
+	if err != nil {
+		return nil, err
+	}
+	t := &Tree{Version: version, places: places, spare: map[Limits][]*Group{}}
+	for _, p := range places {
+		branch, err := lease.New(p.dir, "reprise-", 0o755, remove)
+		if err != nil {
+			return nil, errors.Join(err, t.Close())
+		}
+		t.branches = append(t.branches, branch)
+		if version == 2 && enable(branch.Path) == nil {
+			return nil, errors.Join(fmt.Errorf("cannot enable controllers in %s", branch.Path), t.Close())
+		}
+	}
+	return t, nil
+}
+
+// LimitsCPU reports whether Limits.CPUs has any effect.
+func (t *Tree) LimitsCPU() bool {
+	return slices.ContainsFunc(t.places, func(p place) bool { return slices.Contains(p.controllers, "cpu") })
+}
+
+// Get returns an empty group. Its counters of events do not start at zero.
+func (t *Tree) Get(limits Limits) (*Group, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if spare := t.spare[limits]; len(spare) > 0 {
+		t.spare[limits] = spare[:len(spare)-1]
+		return spare[len(spare)-1], nil
+	}
+	t.made++
+	group := &Group{limits: limits}
+	for i, p := range t.places {
+		fd, err := t.make(filepath.Join(t.branches[i].Path, fmt.Sprint(t.made)), p.controllers, limits)
+		if err != nil {
+			group.close()
+			return nil, fmt.Errorf("making a cgroup: %w", err)
+		}
+		group.Dirs = append(group.Dirs, fd)
+	}
+	return group, nil
+}
+
+// Put takes back a group whose processes have all ended.
+func (t *Tree) Put(group *Group) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.spare[group.limits] = append(t.spare[group.limits], group)
+}
+
+// setting is a value for a file. The kernel may lack an optional one, or a parent may forbid it.
+type setting struct {
+	controller, file string
+	value            any
+	optional         bool
+}
+
+func (t *Tree) settings(limits Limits) []setting {
+	const period = 100_000 // microseconds, and the kernel's default
+	if t.Version == 1 {
+		return []setting{
+			{"memory", "memory.limit_in_bytes", limits.Memory, false},
+			{"memory", "memory.memsw.limit_in_bytes", limits.Memory, true},
+			{"memory", "memory.swappiness", 0, true},
+			{"memory", "memory.oom_control", 0, true}, // A parent may have turned the killer off.
+			{"pids", "pids.max", limits.Processes, false},
+			{"cpu", "cpu.cfs_quota_us", limits.CPUs * period, true},
+		}
+	}
+	return []setting{
+		{"memory", "memory.max", limits.Memory, false},
+		{"memory", "memory.swap.max", 0, true},
+		{"pids", "pids.max", limits.Processes, false},
+		{"cpu", "cpu.max", limits.CPUs * period, true},
+	}
+}
+
+func (t *Tree) make(dir string, controllers []string, limits Limits) (int, error) {
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return 0, err
+	}
+	for _, s := range t.settings(limits) {
+		if slices.Contains(controllers, s.controller) {
+			if err := write(dir, s.file, s.value); err != nil && !s.optional {
+				return 0, err
+			}
+		}
+	}
+	fd, err := unix.Open(dir, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	return fd, os.NewSyscallError("open "+dir, err)
+}
+
+func (g *Group) close() {
+	for _, fd := range g.Dirs {
+		_ = unix.Close(fd)
+	}
+}
+
+// Close removes the Tree. Put every group back first.
+func (t *Tree) Close() (err error) {
+	for _, spare := range t.spare {
+		for _, group := range spare {
+			group.close()
+		}
+	}
+	t.spare = nil
+	for _, branch := range t.branches {
+		err = errors.Join(err, branch.Close())
+	}
+	return err
+}
+
+func write(dir, file string, value any) error {
+	f, err := os.OpenFile(filepath.Join(dir, file), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprint(f, value)
+	return errors.Join(err, f.Close())
+}
+
+// remove deletes a cgroup and those below it, giving processes that were killed a moment to go.
+func remove(dir string) error {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			if err := remove(filepath.Join(dir, entry.Name())); err != nil {
+				return err
+			}
+		}
+	}
+	for tries := 0; ; tries++ {
+		err := os.Remove(dir)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		if !errors.Is(err, unix.EBUSY) || tries == 200 {
+			return err
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}

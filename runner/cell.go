@@ -1,0 +1,130 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/reprise/reprise/internal/wire"
+)
+
+// Cell is a group of a sandbox's processes that have the same privileges and see the same mounts.
+// All cells share the disk, the loopback interface and the limits.
+type Cell struct {
+	sandbox *Sandbox
+	name    string
+	user    string
+	// env holds the variables of the cell's Network.
+	env []string
+}
+
+const (
+	policyCell   = "policy"
+	verifierCell = "verifier"
+	// privateDir is each cell's own, and on no disk.
+	privateDir = "/dev/shm/.reprise"
+)
+
+// Policy returns the cell in which a policy acts. From it no other cell's processes can be seen.
+func (s *Sandbox) Policy(ctx context.Context) (*Cell, error) {
+	cell, err := s.open(ctx, policyCell, s.from.env.policyCell())
+	if err == nil {
+		cell.user = cmp.Or(s.from.env.User, cell.user)
+	}
+	return cell, err
+}
+
+// Verifier returns a cell with an empty RewardDir of its own, and in an Interactive environment an
+// empty TestsDir too. It sees the policy's processes.
+func (s *Sandbox) Verifier(ctx context.Context) (*Cell, error) {
+	private := []string{RewardDir}
+	if s.from.env.Interactive {
+		private = append(private, TestsDir)
+	}
+	return s.open(ctx, verifierCell, wire.Cell{Private: private})
+}
+
+// Inspector returns a cell for moving files, which has none of the policy's restrictions and which
+// the policy cannot reach.
+func (s *Sandbox) Inspector(ctx context.Context) (*Cell, error) {
+	return s.open(ctx, "inspector", wire.Cell{})
+}
+
+func (s *Sandbox) open(ctx context.Context, name string, config wire.Cell) (*Cell, error) {
+	if cell := s.cells[name]; cell != nil {
+		return cell, nil
+	}
+	config.Private = append(config.Private, privateDir)
+	if _, err := s.exchange(ctx, exchange{request: wire.Request{Cell: name, Open: &config}}); err != nil {
+		return nil, err
+	}
+	s.cells[name] = &Cell{sandbox: s, name: name, user: s.from.imageUser()}
+	return s.cells[name], nil
+}
+
+// Exec runs a command until its first process ends. What that leaves in the background lives on,
+// unless the command timed out. A program that is missing gives exit code 127.
+func (c *Cell) Exec(ctx context.Context, command Command) (Result, error) {
+	return c.sandbox.run(ctx, command.Timeout, wire.Request{Cell: c.name, Exec: c.resolve(command)})
+}
+
+// Shell runs a script in the cell's shell, with no input. The shell keeps its folder, variables
+// and background jobs from one script to the next. If it exits or times out, the next shell starts
+// in the same folder with the same exported variables. Env counts at the first call only.
+func (c *Cell) Shell(ctx context.Context, script string, env []string, timeout time.Duration) (Result, error) {
+	command := c.resolve(Command{Env: env})
+	command.Script = script
+	return c.sandbox.run(ctx, timeout, wire.Request{Cell: c.name, Shell: command})
+}
+
+func (c *Cell) resolve(command Command) *wire.Command {
+	from := c.sandbox.from
+	return &wire.Command{
+		Argv: command.Argv, Stdin: command.Stdin, Split: command.Split,
+		Env:       slices.Concat(from.spec.Image.Env, from.env.Env, c.env, command.Env),
+		Dir:       cmp.Or(command.Dir, from.env.Workdir),
+		User:      cmp.Or(command.User, c.user),
+		MaxOutput: cmp.Or(command.MaxOutput, defaultMaxOutput),
+	}
+}
+
+// Put unpacks a tar into dir.
+func (c *Cell) Put(ctx context.Context, dir string, archive io.Reader) error {
+	return c.put(ctx, wire.Put{Dir: dir}, archive)
+}
+
+func (c *Cell) put(ctx context.Context, put wire.Put, archive io.Reader) error {
+	_, err := c.sandbox.exchange(ctx, exchange{request: wire.Request{Cell: c.name, Put: &put}, upload: archive})
+	return err
+}
+
+// Copy makes a file or folder what it is in a cell of another sandbox, where it may be missing.
+// Below it, names that match a pattern of keep stay as they are here.
+func (c *Cell) Copy(ctx context.Context, from *Cell, name string, keep []string) error {
+	name = path.Clean(name)
+	r, w := io.Pipe()
+	sent := make(chan error, 1)
+	go func() {
+		err := from.Get(ctx, name, w)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = nil
+		}
+		_ = w.CloseWithError(err)
+		sent <- err
+	}()
+	err := c.put(ctx, wire.Put{Dir: path.Dir(name), Clear: name, Keep: keep}, r)
+	_ = r.CloseWithError(err)
+	return cmp.Or(<-sent, err)
+}
+
+// Get writes a file or folder as a tar, under the last element of its path. Links are not followed.
+// The error is fs.ErrNotExist if there is none.
+func (c *Cell) Get(ctx context.Context, name string, archive io.Writer) error {
+	limited := &limitedWriter{archive, 2*c.sandbox.from.spec.Limits.Disk + 1<<30}
+	return c.sandbox.download(ctx, wire.Request{Cell: c.name, Get: &wire.Get{Path: name}}, limited)
+}

@@ -1,0 +1,86 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/reprise/reprise/internal/wire"
+)
+
+// defaultMaxOutput is how many bytes of a stream are kept unless the caller says otherwise.
+const defaultMaxOutput = 32 << 10
+
+// Command is a program to run. Env adds to the environment's; Dir and User replace its own.
+type Command struct {
+	Argv      []string
+	Env       []string
+	Dir, User string
+	Stdin     []byte
+	// Timeout does not count time spent waiting for a CPU. Zero means ten minutes.
+	Timeout time.Duration
+	// MaxOutput is how many bytes to keep of each stream: half from its start, half from its end.
+	MaxOutput int
+	// Split keeps standard error apart. Otherwise it is part of Stdout.
+	Split bool
+}
+
+// Program is a call of the main() of Environment.Warm, in a fork of the warm interpreter.
+type Program struct {
+	// Input can be read from descriptor 3.
+	Input []byte
+	Stdin []byte
+	// Judge, if set, is the Input of a second fork, which the first cannot read, trace or feed files
+	// to: it sees only the pristine image. Descriptor 4 is a socket between the two. The Result is
+	// then the judge's, with both its streams in Stdout.
+	Judge     []byte
+	Timeout   time.Duration
+	MaxOutput int
+}
+
+// Result is how a command ended. It holds the output so far even beside a Wrecked error.
+type Result struct {
+	// ExitCode is 128 plus the signal's number for a process that was killed.
+	ExitCode       int
+	Stdout, Stderr Output
+	TimedOut       bool
+	// Charged is the time that counted against the limit.
+	Charged time.Duration
+}
+
+// Output is what a process wrote to one stream.
+type Output struct {
+	// Bytes counts all of it, kept or not.
+	Bytes      int64
+	head, tail []byte
+}
+
+// Truncated reports whether bytes are missing from the middle.
+func (o Output) Truncated() bool { return o.Bytes > int64(len(o.head)+len(o.tail)) }
+
+// Text returns what was kept as valid UTF-8 without NULs, with a note in place of what is missing.
+func (o Output) Text() string {
+	var gap string
+	if o.Truncated() {
+		gap = fmt.Sprintf("\n[... %d bytes left out ...]\n", o.Bytes-int64(len(o.head)+len(o.tail)))
+	}
+	text := strings.ToValidUTF8(string(o.head)+gap+string(o.tail), "\uFFFD")
+	return strings.ReplaceAll(text, "\x00", "\uFFFD")
+}
+
+// Python runs a program, and then kills whatever it left running.
+func (s *Sandbox) Python(ctx context.Context, program Program) (Result, error) {
+	return s.run(ctx, program.Timeout, wire.Request{Python: &wire.Python{
+		Input: program.Input, Stdin: program.Stdin, Judge: program.Judge, MaxOutput: cmp.Or(program.MaxOutput, defaultMaxOutput),
+	}})
+}
+
+func (s *Sandbox) run(ctx context.Context, limit time.Duration, request wire.Request) (Result, error) {
+	a, err := s.exchange(ctx, exchange{request: request, limit: limit})
+	output := func(o wire.Output) Output { return Output{Bytes: o.Bytes, head: o.Head, tail: o.Tail} }
+	return Result{
+		ExitCode: a.ExitCode, Stdout: output(a.Stdout), Stderr: output(a.Stderr), TimedOut: a.timedOut, Charged: a.took,
+	}, err
+}

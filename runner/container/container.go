@@ -1,0 +1,193 @@
+// Package container runs sandboxes in namespaces on the host's own kernel. It needs no root.
+//
+// Each image has a template: a process that holds a user namespace and warm interpreters, and starts
+// an agent in fresh mount, process, network and IPC namespaces for each sandbox. When this process
+// dies the template exits, and the kernel ends all that is below it.
+package container
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/internal/agentfile"
+	"github.com/reprise/reprise/internal/cgroups"
+	"github.com/reprise/reprise/internal/lease"
+	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/snapshots"
+)
+
+// maxIdleTemplates is how many templates are kept while no sandbox uses them.
+const maxIdleTemplates = 8
+
+// Config says where the backend finds what it needs.
+type Config struct {
+	Store *snapshots.Store
+	// Dir holds the disks of running sandboxes that are too large for memory.
+	Dir string
+	// Guest is the path of reprise-guest. If empty, it is looked for beside this program and on PATH.
+	Guest string
+	// NoCgroups limits sandboxes with rlimits and a watchdog, as on a host that grants no cgroup.
+	NoCgroups bool
+}
+
+// Backend is the container backend.
+type Backend struct {
+	store *snapshots.Store
+	// agent is a sealed copy in memory, so that no sandbox can write to the installed one.
+	agent  *os.File
+	digest string
+	work   *lease.Dir
+	// cgroups is nil if there can be none, and noCgroups then says why.
+	cgroups   *cgroups.Tree
+	noCgroups error
+
+	mu        sync.Mutex
+	templates map[templateKey]*template
+	uses      int
+}
+
+type templateKey struct {
+	image, warm string
+	limits      runner.Limits
+}
+
+// New returns a backend, after removing what dead processes left in config.Dir.
+func New(config Config) (*Backend, error) {
+	agent, err := agentfile.Read(config.Guest)
+	if err != nil {
+		return nil, err
+	}
+	b := &Backend{store: config.Store, digest: agent.Digest, templates: map[templateKey]*template{}}
+	if b.agent, err = sealed(agent.Bytes); err != nil {
+		return nil, fmt.Errorf("loading the guest agent: %w", err)
+	}
+	dir, err := filepath.Abs(config.Dir)
+	if err == nil {
+		b.work, err = lease.New(dir, "container-", 0o700, lease.RemoveAll)
+	}
+	if err != nil {
+		return nil, errors.Join(err, b.agent.Close())
+	}
+	if b.noCgroups = errors.New("cgroups are turned off"); !config.NoCgroups {
+		b.cgroups, b.noCgroups = cgroups.Open()
+	}
+	return b, nil
+}
+
+func sealed(program []byte) (*os.File, error) {
+	const flags = unix.MFD_CLOEXEC | unix.MFD_ALLOW_SEALING
+	fd, err := unix.MemfdCreate("reprise-guest", flags|unix.MFD_EXEC)
+	if err == unix.EINVAL { // Before Linux 6.3 there is no such flag, and no need for it.
+		fd, err = unix.MemfdCreate("reprise-guest", flags)
+	}
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	file := os.NewFile(uintptr(fd), "reprise-guest")
+	defer func() { _ = file.Close() }()
+	if _, err := file.Write(program); err != nil {
+		return nil, err
+	}
+	if _, err := unix.FcntlInt(file.Fd(), unix.F_ADD_SEALS, unix.F_SEAL_SEAL|unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_WRITE); err != nil {
+		return nil, os.NewSyscallError("sealing", err)
+	}
+	return os.Open(fmt.Sprintf("/proc/self/fd/%d", fd))
+}
+
+// Name implements runner.Backend.
+func (b *Backend) Name() string { return "container" }
+
+// Fingerprint implements runner.Backend.
+func (b *Backend) Fingerprint() string { return "container " + b.digest }
+
+// Limiter says in a few words what holds sandboxes to their limits on this host.
+func (b *Backend) Limiter() string {
+	switch {
+	case b.cgroups == nil:
+		return fmt.Sprintf("rlimits and a watchdog, with no limit on CPU (%v)", b.noCgroups)
+	case !b.cgroups.LimitsCPU():
+		return fmt.Sprintf("cgroup v%d, with no limit on CPU", b.cgroups.Version)
+	}
+	return fmt.Sprintf("cgroup v%d", b.cgroups.Version)
+}
+
+// Boot implements runner.Backend.
+func (b *Backend) Boot(ctx context.Context, spec runner.Spec) (runner.Machine, error) {
+	t, err := b.acquire(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	m := &machine{backend: b, template: t, pidfd: -1}
+	if err := m.start(spec.Limits); err != nil {
+		_, cleanup := m.Stop()
+		return nil, errors.Join(fmt.Errorf("starting a container: %w", err), cleanup)
+	}
+	return m, nil
+}
+
+// acquire returns the running template for spec, which the caller releases.
+func (b *Backend) acquire(ctx context.Context, spec runner.Spec) (*template, error) {
+	tree, err := b.store.Tree(ctx, spec.Image)
+	if err != nil {
+		return nil, err
+	}
+	key := templateKey{spec.Image.Digest, spec.Warm, spec.Limits}
+	b.mu.Lock()
+	t := b.templates[key]
+	if t == nil || t.dead.Load() {
+		t = &template{key: key}
+		b.templates[key] = t
+	}
+	b.uses++
+	t.users, t.lastUse = t.users+1, b.uses
+	b.mu.Unlock()
+	t.once.Do(func() { t.err = t.start(b, spec, tree) })
+	if t.err != nil {
+		t.dead.Store(true)
+		b.release(t)
+		return nil, t.err
+	}
+	return t, nil
+}
+
+// release stops t if it is dead and unused, and else the longest unused template if there are too many.
+func (b *Backend) release(t *template) {
+	b.mu.Lock()
+	t.users--
+	victim, idle := t, 0
+	for _, other := range b.templates {
+		if other.users == 0 {
+			if idle++; victim.users > 0 || !victim.dead.Load() && other.lastUse < victim.lastUse {
+				victim = other
+			}
+		}
+	}
+	evict := victim.users == 0 && (victim.dead.Load() || idle > maxIdleTemplates)
+	if evict && b.templates[victim.key] == victim {
+		delete(b.templates, victim.key)
+	}
+	b.mu.Unlock()
+	if evict {
+		victim.stop()
+	}
+}
+
+// Close implements runner.Backend.
+func (b *Backend) Close() (err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for key, t := range b.templates {
+		t.stop()
+		delete(b.templates, key)
+	}
+	if b.cgroups != nil {
+		err = b.cgroups.Close()
+	}
+	return errors.Join(err, b.work.Close(), b.agent.Close())
+}

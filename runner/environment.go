@@ -1,0 +1,90 @@
+package runner
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"time"
+
+	"github.com/reprise/reprise/internal/wire"
+)
+
+// Folders that belong to the verifier. A policy's processes see other folders of the same names.
+const (
+	TestsDir  = "/tests"
+	RewardDir = "/logs/verifier"
+)
+
+// Environment is the recipe of a snapshot. Its zero value is the host's system folders, with
+// default limits.
+type Environment struct {
+	// Image is a reference for snapshots.Store.Image. With a Dockerfile, it replaces the base.
+	Image string `json:"-"`
+	// Named is the task's own image, for snapshots.Store.Named. Image replaces it.
+	Named string `json:"-"`
+	// Dockerfile is the folder that holds a Dockerfile and its context.
+	Dockerfile string `json:"-"`
+	// Setup commands run once, and only what they write is kept. Start commands leave services running.
+	Setup []string `json:"setup,omitempty"`
+	Start []string `json:"start,omitempty"`
+	// Ready, if set, is tried after Start until it succeeds.
+	Ready *Probe `json:"ready,omitempty"`
+
+	// Env (NAME=value), Workdir and User override the image's. Setup and Start run as the image's user.
+	Env     []string `json:"env,omitempty"`
+	Workdir string   `json:"workdir,omitempty"`
+	User    string   `json:"user,omitempty"`
+	Limits  Limits   `json:"limits"`
+	// Warm is Python source that defines main(), for Sandbox.Python. It is the harness's own, and
+	// so not part of the recipe's digest.
+	Warm string `json:"-"`
+
+	// Interactive environments are for a policy that runs commands and is then verified.
+	Interactive bool `json:"interactive,omitempty"`
+	// Workspace, if set, is the only folder beside /tmp and /logs that the policy can write to.
+	// It cannot change Locked paths, which may be relative to the workspace or else the workdir.
+	Workspace string   `json:"workspace,omitempty"`
+	Locked    []string `json:"locked,omitempty"`
+
+	// BuildTimeout limits each step of the build, and BuildNetwork is what those steps may reach.
+	BuildTimeout time.Duration `json:"-"`
+	BuildNetwork *Network      `json:"-"`
+}
+
+// Probe is a command that is tried every Interval, for at most Patience in all.
+type Probe struct {
+	Command  string        `json:"command"`
+	Interval time.Duration `json:"interval"`
+	Patience time.Duration `json:"patience"`
+}
+
+func (e Environment) withDefaults() Environment {
+	e.Limits.Memory = cmp.Or(e.Limits.Memory, 1<<30)
+	e.Limits.Disk = cmp.Or(e.Limits.Disk, min(256<<20, e.Limits.Memory/2))
+	e.Limits.CPUs = cmp.Or(e.Limits.CPUs, 1)
+	e.Limits.Processes = cmp.Or(e.Limits.Processes, 512)
+	e.BuildTimeout = cmp.Or(e.BuildTimeout, 10*time.Minute)
+	return e
+}
+
+// restricted reports whether the policy may write less than root could.
+func (e Environment) restricted() bool { return e.Workspace != "" || len(e.Locked) > 0 }
+
+func (e Environment) policyCell() wire.Cell {
+	cell := wire.Cell{Nested: true, Locked: e.Locked}
+	if e.Interactive {
+		cell.Pinned = []string{TestsDir, RewardDir}
+	}
+	if e.Workspace != "" {
+		cell.Writable = []string{e.Workspace, "/tmp", "/logs"}
+	}
+	return cell
+}
+
+// digest identifies plain data by its JSON.
+func digest(parts ...any) string {
+	hash := sha256.New()
+	_ = json.NewEncoder(hash).Encode(parts) // Plain data always encodes.
+	return "sha256:" + hex.EncodeToString(hash.Sum(nil))
+}

@@ -1,0 +1,139 @@
+package runner
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/reprise/reprise/internal/wire"
+)
+
+const (
+	// The proxy's ports on the guest's loopback, above the range that the kernel hands out.
+	policyPort, verifierPort = 63128, 63129
+	// maxConnections bounds what one sandbox can make the host hold open.
+	maxConnections = 128
+)
+
+// Network is a cell's only way out: an HTTP proxy on the host.
+type Network struct {
+	// Serve handles one connection from the guest. Its context ends with the sandbox.
+	Serve func(ctx context.Context, conn net.Conn)
+	// CA, if set, is a PEM certificate for the cell to trust beside the image's own.
+	CA []byte
+	// Env holds more variables for the cell, such as the placeholders of secrets. They may replace
+	// no_proxy, by which the guest's own loopback is reached directly.
+	Env []string
+}
+
+// Connect gives the cell's later commands a network, with the usual variables set. The verifier's
+// takes a password, since the policy's processes share its loopback. A nil network does nothing.
+func (c *Cell) Connect(ctx context.Context, network *Network) error {
+	if network == nil {
+		return nil
+	}
+	s, port, credentials := c.sandbox, policyPort, ""
+	serve := func(conn net.Conn) { network.Serve(s.life, conn) }
+	if c.name == verifierCell {
+		secret := "verifier:" + rand.Text()
+		port, credentials, serve = verifierPort, secret+"@", requirePassword(secret, serve)
+	}
+	s.mu.Lock()
+	if s.networks == nil {
+		s.networks = map[int]func(net.Conn){}
+	}
+	s.networks[port] = serve
+	s.mu.Unlock()
+	if _, err := s.exchange(ctx, exchange{request: wire.Request{Listen: &wire.Listen{Port: port}}}); err != nil {
+		return err
+	}
+	proxy, direct := fmt.Sprintf("http://%s127.0.0.1:%d", credentials, port), "localhost,127.0.0.1,::1"
+	c.env = append([]string{
+		"http_proxy=" + proxy, "https_proxy=" + proxy, "HTTP_PROXY=" + proxy, "HTTPS_PROXY=" + proxy,
+		"no_proxy=" + direct, "NO_PROXY=" + direct,
+	}, network.Env...)
+	if network.CA == nil {
+		return nil
+	}
+	return c.trust(ctx, network.CA)
+}
+
+func (c *Cell) trust(ctx context.Context, ca []byte) error {
+	const bundle = privateDir + "/ca.pem"
+	join := `{ cat /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt 2>/dev/null; cat; } >` + bundle
+	if err := c.mustExec(ctx, Command{Argv: []string{"/bin/sh", "-c", join}, Dir: "/", User: "root", Stdin: ca}); err != nil {
+		return fmt.Errorf("installing the proxy's certificate: %w", err)
+	}
+	for _, name := range []string{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"} {
+		c.env = append(c.env, name+"="+bundle)
+	}
+	return nil
+}
+
+// relay hands the streams that the guest opens to their networks, until the session ends.
+func (s *Sandbox) relay(session *yamux.Session) {
+	slots := make(chan struct{}, maxConnections)
+	for {
+		stream, err := session.Accept()
+		if err != nil {
+			return
+		}
+		select {
+		case slots <- struct{}{}:
+		default:
+			_ = stream.Close()
+			continue
+		}
+		s.relays.Go(func() {
+			defer func() { <-slots }()
+			defer func() { _ = stream.Close() }()
+			var origin wire.Listen
+			if wire.Receive(stream, &origin, 100) != nil {
+				return
+			}
+			s.mu.Lock()
+			serve := s.networks[origin.Port]
+			s.mu.Unlock()
+			if serve != nil {
+				serve(stream)
+			}
+		})
+	}
+}
+
+// requirePassword passes on only the connections whose first request has the proxy's password.
+func requirePassword(secret string, serve func(net.Conn)) func(net.Conn) {
+	want := base64.StdEncoding.EncodeToString([]byte(secret))
+	return func(conn net.Conn) {
+		_ = conn.SetReadDeadline(time.Now().Add(time.Minute))
+		var read bytes.Buffer
+		lines := bufio.NewScanner(io.TeeReader(io.LimitReader(conn, 64<<10), &read))
+		for lines.Scan() && lines.Text() != "" {
+			name, value, _ := strings.Cut(lines.Text(), ":")
+			if strings.EqualFold(name, "Proxy-Authorization") && strings.HasSuffix(value, " "+want) {
+				_ = conn.SetReadDeadline(time.Time{})
+				serve(replayed{conn, io.MultiReader(&read, conn)})
+				return
+			}
+		}
+		_, _ = io.WriteString(conn, "HTTP/1.1 407 Proxy Authentication Required\r\n"+
+			"Proxy-Authenticate: Basic realm=\"verifier\"\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+	}
+}
+
+// replayed is a connection that reads again what was read from it already.
+type replayed struct {
+	net.Conn
+	r io.Reader
+}
+
+func (r replayed) Read(p []byte) (int, error) { return r.r.Read(p) }

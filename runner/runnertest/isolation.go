@@ -1,0 +1,115 @@
+package runnertest
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/reprise/reprise/runner"
+)
+
+func (s suite) isolation(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer func() { _ = listener.Close() }()
+	hostFile := filepath.Join(t.TempDir(), "private")
+	must(t, os.WriteFile(hostFile, nil, 0o644))
+	b := s.start(t)
+	b.refuses(
+		fmt.Sprintf(`(exec 3<>/dev/tcp/127.0.0.1/%d)`, listener.Addr().(*net.TCPAddr).Port),
+		`ls `+hostFile,
+		`grep -q '^root:\$' /etc/shadow`,
+		`echo x >/proc/sys/kernel/hostname`,
+		`mknod /tmp/disk b 254 0`,
+		`chmod 600 /dev/null`,
+		`ls /proc/1/fd/0 -L`,
+	)
+	b.says(`grep -o '^ *[a-z0-9]*:' /proc/net/dev | grep -v ' lo:'`, "")
+	b.says(`env | grep -E '^(REPRISE|GO)'`, "")
+	equal(t, "from Python", b.python(runner.Program{Input: []byte(`
+import ctypes, socket
+server = socket.create_server(("127.0.0.1", 0))
+socket.create_connection(server.getsockname())
+try:
+    socket.socket(40, socket.SOCK_STREAM)
+except OSError:
+    print("no vsock", ctypes.CDLL(None).unshare(0x10000000))`)}), "no vsock -1")
+}
+
+func (s suite) judge(t *testing.T) {
+	const candidate = `
+import os
+judge = int(os.read(4, 20))
+reached = []
+for path in ("mem", "fd/3", "root/usr"):
+    try:
+        os.close(os.open(f"/proc/{judge}/{path}", os.O_RDONLY))
+        reached.append(path)
+    except OSError:
+        pass
+library = os.path.dirname(os.__file__) + "/colorsys.py"
+os.remove(library)
+open(library, "w").write("forged = True")
+os.write(4, repr(reached).encode())`
+	const judge = `
+import os
+os.write(4, str(os.getpid()).encode())
+reached = os.read(4, 100).decode()
+import colorsys
+print(reached, hasattr(colorsys, "forged"), os.access("/tmp", os.W_OK))`
+	equal(t, "the judge's findings", s.start(t).python(runner.Program{Input: []byte(candidate), Judge: []byte(judge)}), "[] False False")
+}
+
+func (s suite) verifier(t *testing.T) {
+	b := s.start(t)
+	b.says(`ls -A /tests; (while :; do echo 1 >/logs/verifier/reward.txt; sleep 0.05; done) &`, "")
+	verifier, err := b.Verifier(t.Context())
+	must(t, err)
+	equal(t, "the verifier's first look", run(t.Context(), t, verifier,
+		`echo /tests/* /logs/verifier/*; echo answer >/tests/key; echo 0 >/logs/verifier/reward.txt; sleep 777 &`),
+		"/tests/* /logs/verifier/*")
+	b.says(`cat /tests/key /proc/*/root/tests/key 2>/dev/null; grep -ls '77[7]' /proc/*/cmdline; echo work >/workspace/done`, "")
+	b.refuses(`rmdir /tests`, `mv /logs /elsewhere`, `mv /logs/verifier /logs/other`)
+	b.says(`kill -9 -1; echo 1 >/logs/verifier/reward.txt; sleep 888 & disown -a`, "")
+	equal(t, "the verifier's second look", run(t.Context(), t, verifier,
+		`until grep -qs '88[8]' /proc/*/cmdline; do sleep 0.1; done; grep -qs '77[7]' /proc/*/cmdline && cat /logs/verifier/reward.txt /workspace/done`),
+		"0\nwork")
+}
+
+func (s suite) restrictions(t *testing.T) {
+	env := s.environment()
+	env.Setup = []string{"mkdir -p /repo/.git/hooks && echo safe >/repo/.git/hooks/push"}
+	env.Workspace, env.Locked, env.Warm = "/repo", []string{"/repo/.git/hooks", "/repo/missing"}, ""
+	b := s.restore(t, s.prepare(t, env))
+	b.says(`echo $PWD; touch new .git/index /tmp/scratch`, "/repo")
+	b.refuses(
+		`touch /etc/new`, `touch /usr/bin/new`, `touch /new`, `echo bad >.git/hooks/push`, `rm -r .git/hooks`,
+		`mv .git other`, `ln .git/hooks/push link`, `touch /proc/1/root/etc/new`,
+	)
+	b.says(`cat .git/hooks/push`, "safe")
+}
+
+func (s suite) network(t *testing.T) {
+	b := s.start(t)
+	answering := func(name string) *runner.Network {
+		return &runner.Network{Env: []string{"TOKEN=placeholder"}, CA: []byte("our CA\n"), Serve: func(_ context.Context, conn net.Conn) {
+			line, _ := bufio.NewReader(conn).ReadString('\n')
+			_, _ = fmt.Fprintf(conn, "%s heard %s", name, line)
+		}}
+	}
+	verifier, err := b.Verifier(t.Context())
+	must(t, err)
+	must(t, b.policy.Connect(t.Context(), answering("policy")))
+	must(t, verifier.Connect(t.Context(), answering("verifier")))
+	const ask = `ask() { (exec 3<>/dev/tcp/127.0.0.1/$1; printf 'hi\n%s\n\n' "$2" >&3; head -n1 <&3); }; `
+	b.says(ask+`ask ${http_proxy##*:}; echo $TOKEN; tail -n1 $SSL_CERT_FILE`, "policy heard hi\nplaceholder\nour CA")
+	said := run(t.Context(), t, verifier, ask+`p=${http_proxy#*//}; ask ${p##*:} "Proxy-Authorization: Basic $(printf %s ${p%@*} | base64)"; echo ${p##*:}`)
+	answer, port, _ := strings.Cut(said, "\n")
+	equal(t, "with the password", answer, "verifier heard hi")
+	b.says(`ask `+port, "HTTP/1.1 407 Proxy Authentication Required")
+}

@@ -1,0 +1,168 @@
+// Package runnertest is the conformance suite that every backend passes.
+package runnertest
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/reprise/reprise/runner"
+)
+
+// Config says what to test.
+type Config struct {
+	Runner *runner.Runner
+	// Image has python3, bash and coreutils. Empty means the host's.
+	Image string
+	// Slow is for an emulated host: it stretches time limits, and shrinks sizes and counts.
+	Slow bool
+	// OneUser is set if sandboxes have no user but root.
+	OneUser bool
+}
+
+// warm runs the Python source on descriptor 3.
+const warm = `
+import os, sys
+def main():
+    exec(open(3).read(), {})
+    sys.stdout.flush()
+    os._exit(0)
+`
+
+type suite struct{ Config }
+
+// Run runs the suite, each part as a subtest.
+func Run(t *testing.T, config Config) {
+	s := suite{config}
+	for _, test := range []struct {
+		name string
+		run  func(*testing.T)
+	}{
+		{"EveryEpisodeHasTheSameStart", s.sameStart},
+		{"ClonesDoNotSeeEachOther", s.clonesApart},
+		{"CheckpointKeepsTheStateAndGoesOn", s.checkpoint},
+		{"DockerfileIsBuiltInSandboxes", s.dockerfile},
+		{"ShellSteps", s.shellSteps},
+		{"TimeoutKeepsOutputAndEarlierJobs", s.timeout},
+		{"OutputIsClipped", s.clipping},
+		{"ExecTakesInputAndUser", s.exec},
+		{"WarmForksAreFreshAndConfined", s.python},
+		{"JudgeIsOutOfTheCandidatesReach", s.judge},
+		{"NothingGetsOut", s.isolation},
+		{"VerifierIsOutOfThePolicysReach", s.verifier},
+		{"RestrictedFilesStayAsTheyAre", s.restrictions},
+		{"ChangesAreListed", s.changes},
+		{"NetworkLeadsOnlyToTheHostsHandler", s.network},
+		{"BrokenLimitsAreNamed", s.limits},
+		{"WaitingForACPUIsNotCharged", s.fairClock},
+		{"CancellingStopsACommand", s.cancel},
+	} {
+		t.Run(test.name, test.run)
+	}
+}
+
+// environment is the one that most tests share, so that few snapshots are built.
+func (s suite) environment() runner.Environment {
+	return runner.Environment{
+		Image: s.Image, Warm: warm, Interactive: true, Env: []string{"GREETING=hello"},
+		Limits: runner.Limits{Memory: 256 << 20, Disk: 32 << 20, Processes: 64},
+	}
+}
+
+// patience is a time limit that a sound command never reaches.
+func (s suite) patience() time.Duration { return s.scale(time.Minute) }
+
+func (s suite) scale(d time.Duration) time.Duration {
+	if s.Slow {
+		return 5 * d
+	}
+	return d
+}
+
+func (s suite) prepare(t *testing.T, env runner.Environment) *runner.Snapshot {
+	t.Helper()
+	snapshot, err := s.Runner.Prepare(t.Context(), env)
+	must(t, err)
+	return snapshot
+}
+
+// box is a sandbox that closes with its test.
+type box struct {
+	*runner.Sandbox
+	t        *testing.T
+	policy   *runner.Cell
+	patience time.Duration
+}
+
+func (s suite) restore(t *testing.T, snapshot *runner.Snapshot) box {
+	t.Helper()
+	sandbox, err := snapshot.Restore(t.Context())
+	must(t, err)
+	t.Cleanup(func() { must(t, sandbox.Close()) })
+	policy, err := sandbox.Policy(t.Context())
+	must(t, err)
+	return box{sandbox, t, policy, s.patience()}
+}
+
+func (s suite) start(t *testing.T) box {
+	t.Helper()
+	return s.restore(t, s.prepare(t, s.environment()))
+}
+
+func (b box) step(script string) runner.Result {
+	b.t.Helper()
+	result, err := b.policy.Shell(b.t.Context(), script, nil, b.patience)
+	if err != nil || result.TimedOut {
+		b.t.Fatalf("%s: error %v, timed out %v, output %q", script, err, result.TimedOut, result.Stdout.Text())
+	}
+	return result
+}
+
+// says runs a step and checks its output, less the white space around it.
+func (b box) says(script, want string) {
+	b.t.Helper()
+	if got := strings.TrimSpace(b.step(script).Stdout.Text()); got != want {
+		b.t.Errorf("%s\nsaid %q, want %q", script, got, want)
+	}
+}
+
+func (b box) refuses(scripts ...string) {
+	b.t.Helper()
+	for _, script := range scripts {
+		if result := b.step(script); result.ExitCode == 0 || result.ExitCode == 127 {
+			b.t.Errorf("%s: exit code %d, want a refusal; output %q", script, result.ExitCode, result.Stdout.Text())
+		}
+	}
+}
+
+func (b box) python(program runner.Program) string {
+	b.t.Helper()
+	program.Timeout = b.patience
+	result, err := b.Python(b.t.Context(), program)
+	if err != nil || result.ExitCode != 0 {
+		b.t.Fatalf("error %v, exit code %d, output %q %q", err, result.ExitCode, result.Stdout.Text(), result.Stderr.Text())
+	}
+	return strings.TrimSpace(result.Stdout.Text())
+}
+
+func run(ctx context.Context, t *testing.T, cell *runner.Cell, script string) string {
+	t.Helper()
+	result, err := cell.Exec(ctx, runner.Command{Argv: runner.Script(script)})
+	must(t, err)
+	return strings.TrimSpace(result.Stdout.Text())
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}

@@ -1,0 +1,52 @@
+package scoring
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/runner"
+)
+
+// Custom calls grade(task, completion) of the user's Python source, in a sandbox that has Warm
+// loaded. It may return a number, a boolean or a dict of them. A grader that raises is an error;
+// one that hangs or wrecks the sandbox is ErrNoReward, since it may have run the completion.
+func Custom(ctx context.Context, sandbox *runner.Sandbox, source string, task *datasets.Task, completion string, options Options) (Score, error) {
+	input := request{Role: "grader", Seed: options.Seed, Workdir: workdir, Tests: source, Task: task.Row, Code: completion}
+	result, err := sandbox.Python(ctx, runner.Program{Input: input.encode(), Timeout: options.Timeout, MaxOutput: 1 << 20})
+	output := lastBytes(result.Stderr.Text(), maxGraderOutput)
+	if score, err := unfinished(result, err, output); err != nil {
+		return score, err
+	}
+	if result.ExitCode != 0 {
+		return Score{Output: output}, fmt.Errorf("the grader failed: %s", lastLine(output))
+	}
+	var value any
+	if err := json.Unmarshal([]byte(result.Stdout.Text()), &value); err != nil {
+		return Score{Output: output}, fmt.Errorf("the grader returned %.100q, not a finite number", result.Stdout.Text())
+	}
+	score, err := fromJSON(value)
+	if score.Output = output; err != nil {
+		err = fmt.Errorf("the grader's result: %w", err)
+	}
+	return score, err
+}
+
+// unfinished turns a grader's time-out or wreck into ErrNoReward, and passes other errors on.
+func unfinished(result runner.Result, err error, output string) (Score, error) {
+	if wrecked, ok := errors.AsType[runner.Wrecked](err); ok {
+		return Failed(string(wrecked), output), fmt.Errorf("%w: %s", ErrNoReward, wrecked.Error())
+	}
+	if err == nil && result.TimedOut {
+		return Failed("timeout", output), fmt.Errorf("%w: it timed out", ErrNoReward)
+	}
+	return Score{}, err
+}
+
+func lastLine(text string) string {
+	text = strings.TrimSpace(text)
+	return lastBytes(text[strings.LastIndexByte(text, '\n')+1:], 300)
+}

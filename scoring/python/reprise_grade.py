@@ -1,0 +1,239 @@
+"""What a fork of the warm interpreter does. Descriptor 3 holds a JSON object that names its role."""
+
+import builtins
+import collections
+import decimal
+import fractions
+import importlib
+import io
+import json
+import os
+import random
+import signal
+import sys
+import types
+from typing import Any, Callable, Dict, NoReturn
+
+from reprise_link import OPERATIONS, Link, RemoteError
+
+Request = Dict[str, Any]
+
+# Exit codes. No ordinary way of exiting gives PASSED.
+FAILED, PASSED, OUT_OF_MEMORY, BROKEN = 1, 40, 41, 42
+
+# Loaded once, so that no episode pays for them.
+PRELOADED = "typing math re string itertools functools heapq bisect copy hashlib operator".split()
+# What APPS solutions use without importing it.
+APPS_PRELUDE = """
+import sys, time, itertools, collections, math, fractions, random, heapq, bisect, re, string, functools
+from itertools import accumulate, product, permutations, combinations
+from collections import Counter, OrderedDict, deque, defaultdict, ChainMap
+from functools import lru_cache, reduce
+from math import sqrt, sin, cos, tan, ceil, fabs, floor, gcd, exp, log, log2, inf
+from heapq import heappush, heappop, heapify
+from typing import List, Tuple, Dict, Set, Optional
+"""
+# Names that tests take from the candidate's imports. They get the real thing instead.
+WELL_KNOWN = {
+    **{name: getattr(collections, name) for name in ("Counter", "OrderedDict", "defaultdict", "deque")},
+    "Decimal": decimal.Decimal,
+    "Fraction": fractions.Fraction,
+}
+STANDARD_MODULES = getattr(sys, "stdlib_module_names", [*PRELOADED, "sys", "collections", "cmath"])
+# What the official HumanEval evaluator takes away from a candidate.
+DISABLED = {
+    "builtins": "exit quit help",
+    "os": "kill killpg system putenv remove removedirs rmdir unlink rename renames replace truncate fork "
+    "forkpty setuid chdir fchdir getcwd chroot chmod fchmod lchmod chown fchown lchown lchflags",
+    "shutil": "rmtree move chown",
+    "subprocess": "Popen",
+}
+
+exit_now, write = os._exit, os.write
+prelude: Dict[str, Any] = {}
+
+
+def finish(code: int, message: str = "") -> NoReturn:
+    write(2, message.encode("utf-8", "replace"))
+    exit_now(code)
+
+
+def fail(error: BaseException, tests: str) -> NoReturn:
+    """Ends with the error, after the line of the tests at which it came."""
+    line, traceback = "", error.__traceback__
+    while traceback is not None:
+        if traceback.tb_frame.f_code.co_filename == "<tests>":
+            line = tests.split("\n")[traceback.tb_lineno - 1].strip()[:500] + "\n"
+        traceback = traceback.tb_next
+    message = f"{line}{type(error).__name__}: {error}".rstrip(": ")
+    finish(OUT_OF_MEMORY if isinstance(error, MemoryError) else FAILED, message)
+
+
+def closed(prefix: str) -> types.CodeType:
+    """Compiles code that may end in the header of the function to be completed."""
+    try:
+        return compile(prefix, "<prompt>", "exec")
+    except SyntaxError:
+        last = prefix.rstrip().rpartition("\n")[2]
+        indent = last[: len(last) - len(last.lstrip())]
+        return compile(f"{prefix.rstrip()}\n{indent} pass\n", "<prompt>", "exec")
+
+
+def load(request: Request, names: Dict[str, Any]) -> None:
+    """Runs a completion: after its prefix if it is a whole program, else as the prefix's end."""
+    prefix, code = request.get("prefix", ""), request.get("code", "")
+    if request.get("whole"):
+        exec(closed(prefix), names)
+        prefix = ""
+    exec(compile(prefix + code + "\n", "<candidate>", "exec"), names)
+
+
+def candidate(request: Request) -> None:
+    names: Dict[str, Any] = {}
+
+    def look_up(name: str) -> Any:
+        if name not in names:
+            raise NameError(f"name {name!r} is not defined")
+        return names[name]
+
+    def start() -> Any:
+        load(request, names)
+        return look_up(request["entry_point"])
+
+    link = Link({**OPERATIONS, "name": look_up}, lambda _: exit_now(0))
+    try:
+        link.answer(start)
+        link.wait()
+    finally:
+        exit_now(0)
+
+
+def only_own(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """Lets the candidate at the public attributes of the tests' own classes, and at nothing that
+    leads to a frame or a namespace."""
+
+    def guarded(target: Any, name: str, *rest: Any) -> Any:
+        if type(name) is not str or name.startswith("_") or type(target).__module__ != "<tests>":
+            raise AttributeError(name)
+        return operation(target, name, *rest)
+
+    return guarded
+
+
+class Builtins(Dict[str, Any]):
+    """The last place where the tests look for a name. Behind it is the candidate."""
+
+    link: Link
+
+    def __missing__(self, name: str) -> Any:
+        if name in WELL_KNOWN:
+            return WELL_KNOWN[name]
+        if name in STANDARD_MODULES:
+            return importlib.import_module(name)
+        return self.link.ask("name", name)
+
+
+def judge(request: Request) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    operations = {**OPERATIONS, "getattr": only_own(getattr), "setattr": only_own(setattr)}
+    fallback = Builtins(vars(builtins))
+    fallback.link = Link(operations, lambda why: finish(FAILED, why))
+    names: Dict[str, Any] = {"__builtins__": fallback, "__name__": "<tests>"}
+    try:
+        exec(closed(request.get("prefix", "")), names)
+        tests = compile(request["tests"], "<tests>", "exec")
+    except Exception as error:
+        finish(BROKEN, f"the task's own code does not run: {error!r}")
+    try:
+        names[request["entry_point"]] = fallback.link.wait()
+        exec(tests, names)
+    except BaseException as error:
+        if isinstance(error, ModuleNotFoundError) and not isinstance(error, RemoteError):
+            finish(BROKEN, f"the tests need a module that the image lacks: {error}")
+        fail(error, request["tests"])
+    finish(PASSED)
+
+
+class NoInput(io.StringIO):
+    def read(self, *_: Any) -> NoReturn:
+        raise OSError("there is no input")
+
+    readline = readlines = read  # type: ignore[assignment]
+
+
+def official(request: Request) -> None:
+    """Runs the candidate and the tests in one process, as the official evaluator does."""
+    for module, disabled in DISABLED.items():
+        if module in sys.modules or module in request.get("code", ""):
+            for name in disabled.split():
+                setattr(importlib.import_module(module), name, None)
+    sys.stdin = sys.stdout = sys.stderr = NoInput()
+    names: Dict[str, Any] = {}
+    run = exec
+    try:
+        tests = compile(request["tests"], "<tests>", "exec")
+        load(request, names)
+        run(tests, names)
+    except BaseException as error:
+        fail(error, request["tests"])
+    finish(PASSED)
+
+
+def program(request: Request) -> None:
+    """Runs a program on standard input. Returning lets Python end its threads and flush its files."""
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(module).update(prelude)
+    load(request, vars(module))
+
+
+def keep_stdout() -> io.TextIOWrapper:
+    """Returns standard output, and sends what anyone else prints to standard error."""
+    kept = open(os.dup(1), "w")  # noqa: SIM115
+    os.dup2(2, 1)
+    return kept
+
+
+def as_data(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else list(value)
+
+
+def function(request: Request) -> None:
+    """Calls a function on the JSON array on standard input, and prints its result as JSON."""
+    arguments, result, names = json.load(sys.stdin), keep_stdout(), dict(prelude)
+    load(request, names)
+    entry_point = request["entry_point"]
+    solution = names.get("Solution")
+    target = getattr(solution(), entry_point) if solution and hasattr(solution, entry_point) else names[entry_point]
+    print(json.dumps(target(*arguments), default=as_data), file=result, flush=True)
+    exit_now(0)
+
+
+def grader(request: Request) -> None:
+    """Calls the user's grade(task, completion), and prints its result as JSON."""
+    result = keep_stdout()
+    module = sys.modules["grader"] = types.ModuleType("grader")
+    exec(compile(request["tests"], "grader.py", "exec"), vars(module))
+    reward = module.grade(request["task"], request.get("code", ""))
+    print(json.dumps(reward, default=as_data), file=result, flush=True)
+    sys.stdout.flush()
+    exit_now(0)
+
+
+ROLES = {role.__name__: role for role in (candidate, judge, official, program, function, grader)}
+
+
+def main() -> None:
+    with open(3, "rb", buffering=0) as source:
+        request = json.loads(source.readall())
+    random.seed(request["seed"])
+    if request["role"] != "judge":
+        os.makedirs(request["workdir"], exist_ok=True)
+        os.chdir(request["workdir"])
+    if request["role"] not in ("candidate", "judge"):
+        os.close(4)
+    ROLES[request["role"]](request)
+
+
+for _name in PRELOADED:
+    importlib.import_module(_name)
+exec(APPS_PRELUDE, prelude)

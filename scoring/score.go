@@ -1,0 +1,95 @@
+// Package scoring grades what a policy did. A failure of the policy is a Score of 0; an error is
+// a failure to grade.
+package scoring
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+)
+
+// ErrNoReward says that a grader ended without a reward. The policy may have broken it, or it may
+// be broken anyway: grading the untouched start tells which.
+var ErrNoReward = errors.New("the grader gave no reward")
+
+// maxRewards bounds the named rewards of one episode.
+const maxRewards = 1000
+
+// Score is the outcome of grading.
+type Score struct {
+	Reward float64
+	// Scores holds every named reward.
+	Scores map[string]float64
+	// StopReason is set if the graded code did not run to its end.
+	StopReason string
+	// Output is the grader's words.
+	Output string
+}
+
+// Options are the choices that graders share.
+type Options struct {
+	// Timeout limits one test program.
+	Timeout time.Duration
+	// Seed seeds Python's random module.
+	Seed int64
+	// Official runs a function and its tests in one process, where the verdict can be forged.
+	Official bool
+}
+
+func binary(passed bool, output string) Score {
+	reward := 0.0
+	if passed {
+		reward = 1
+	}
+	return Score{Reward: reward, Scores: map[string]float64{"reward": reward}, Output: output}
+}
+
+// Failed is the score of a policy that was stopped for the given reason.
+func Failed(stopReason, output string) Score {
+	score := binary(false, output)
+	score.StopReason = stopReason
+	return score
+}
+
+// fromJSON reads a decoded number, boolean, or object of them. Of several rewards the one named
+// "reward" counts, or else their mean.
+func fromJSON(value any) (Score, error) {
+	named, isObject := value.(map[string]any)
+	if !isObject {
+		named = map[string]any{"reward": value}
+	}
+	if len(named) == 0 || len(named) > maxRewards {
+		return Score{}, fmt.Errorf("%d rewards, and there must be from 1 to %d", len(named), maxRewards)
+	}
+	score := Score{Scores: map[string]float64{}}
+	for name, value := range named {
+		number, ok := value.(float64)
+		if flag, isFlag := value.(bool); isFlag {
+			number, ok = binary(flag, "").Reward, true
+		}
+		if !ok || math.IsNaN(number) || math.IsInf(number, 0) {
+			return Score{}, fmt.Errorf("%.100q is %.100s, not a finite number", name, fmt.Sprint(value))
+		}
+		score.Scores[name] = number
+	}
+	var found bool
+	if score.Reward, found = score.Scores["reward"]; !found {
+		score.Reward = mean(score.Scores)
+	}
+	return score, nil
+}
+
+// mean adds in a fixed order, so that the same rewards always give the same bits.
+func mean(scores map[string]float64) float64 {
+	var sum, shares float64
+	for _, value := range slices.Sorted(maps.Values(scores)) {
+		sum, shares = sum+value, shares+value/float64(len(scores))
+	}
+	if math.IsInf(sum, 0) {
+		return shares
+	}
+	return sum / float64(len(scores))
+}
