@@ -1,0 +1,125 @@
+package firecracker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"runtime"
+
+	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
+	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
+
+	"github.com/reprise/reprise/internal/kernel"
+	"github.com/reprise/reprise/internal/wire"
+	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/snapshots"
+)
+
+// commandLine makes a panic end the monitor at once, and skips probes for what a microVM lacks.
+// Huge pages are off by default because the first touch of one dirties 2 MiB of a clone. The kernel
+// hands the last word to the agent as its environment.
+const commandLine = "console=ttyS0 quiet reboot=k panic=-1 oops=panic " +
+	"i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd swiotlb=noforce cryptomgr.notests " +
+	"transparent_hugepage=madvise rcupdate.rcu_expedited=1 nowatchdog audit=0 GOMAXPROCS=1"
+
+const (
+	// maxCPUs is Firecracker's limit.
+	maxCPUs = 32
+	// guestID is the guest's vsock address. Each machine has a vsock to itself, so all have the same.
+	guestID = 3
+)
+
+// guestMiB adds room for the kernel, its tables of pages, the agent and the warm interpreter.
+// The task's processes are held to limit by a cgroup in the guest.
+func guestMiB(limit int64) int64 { return 128 + (limit+limit/32)>>20 }
+
+// drive is a disk: its file in the monitor's folder, and where the agent mounts it.
+type drive struct {
+	file string
+	wire.Disk
+}
+
+// drives are in the order in which the guest names them.
+func drives(disks snapshots.Disks) []drive {
+	all := []drive{
+		{diskFile, wire.Disk{Device: "/dev/vda", Path: "/scratch"}},
+		{imageFile, wire.Disk{Device: "/dev/vdb", Path: "/image", ReadOnly: true}},
+	}
+	if disks.Host != "" {
+		all = append(all, drive{hostFile, wire.Disk{Device: "/dev/vdc", Path: "/host", ReadOnly: true}})
+	}
+	return all
+}
+
+func (v *vmm) shareImage(disks snapshots.Disks) error {
+	if err := v.share(disks.Top, imageFile); err != nil || disks.Host == "" {
+		return err
+	}
+	return v.share(disks.Host, hostFile)
+}
+
+func (b *Backend) initrd(spec runner.Spec, disks snapshots.Disks) []byte {
+	boot := wire.Boot{
+		Link: wire.LinkVsock, Kernel: wire.KernelOwn, Modules: kernel.Paths(b.modules),
+		Root: wire.Root{Top: "/image", Under: map[string][]string{}}, Stage: "/stage", Scratch: "/scratch",
+		Memory: spec.Limits.Memory, Disk: spec.Limits.Disk, Processes: spec.Limits.Processes,
+		Warm: spec.Warm, Env: spec.Image.Env,
+	}
+	for _, d := range drives(disks) {
+		boot.Disks = append(boot.Disks, d.Disk)
+	}
+	for _, name := range disks.Under {
+		boot.Root.Under[name] = []string{"/host/" + name}
+	}
+	config, _ := json.Marshal(boot) // Plain structs always marshal.
+	return kernel.Initrd(b.agent, append([]kernel.File{{Path: wire.BootFile, Data: config}}, b.modules...))
+}
+
+// boot gives a new monitor its files and devices, and starts the guest.
+func (b *Backend) boot(ctx context.Context, v *vmm, spec runner.Spec, disks snapshots.Disks) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := b.makeDisk(ctx, v.path(diskFile), spec.Limits.Disk); err != nil {
+		return err
+	}
+	err := errors.Join(
+		v.give(diskFile), v.shareImage(disks), v.share(b.vmlinux, kernelFile),
+		os.WriteFile(v.path(initrdFile), b.initrd(spec, disks), 0o400), v.give(initrdFile),
+	)
+	if err != nil {
+		return err
+	}
+	if err := v.api.configure(ctx, spec.Limits, drives(disks)); err != nil {
+		return err
+	}
+	start := &models.InstanceActionInfo{ActionType: new(models.InstanceActionInfoActionTypeInstanceStart)}
+	if _, err := v.api.CreateSyncAction(operations.NewCreateSyncActionParamsWithContext(ctx).WithInfo(start)); err != nil {
+		return err
+	}
+	return os.Remove(v.path(initrdFile))
+}
+
+func (a *api) configure(ctx context.Context, limits runner.Limits, drives []drive) error {
+	size := &models.MachineConfiguration{
+		VcpuCount: new(int64(min(limits.CPUs, runtime.NumCPU(), maxCPUs))), MemSizeMib: new(guestMiB(limits.Memory)),
+	}
+	if _, err := a.PutMachineConfiguration(operations.NewPutMachineConfigurationParamsWithContext(ctx).WithBody(size)); err != nil {
+		return err
+	}
+	source := &models.BootSource{KernelImagePath: new(kernelFile), InitrdPath: initrdFile, BootArgs: commandLine}
+	if _, err := a.PutGuestBootSource(operations.NewPutGuestBootSourceParamsWithContext(ctx).WithBody(source)); err != nil {
+		return err
+	}
+	for _, d := range drives {
+		body := &models.Drive{
+			DriveID: &d.file, PathOnHost: &d.file, IsReadOnly: &d.ReadOnly, IsRootDevice: new(false), IoEngine: new(models.DriveIoEngineSync),
+		}
+		if _, err := a.PutGuestDriveByID(operations.NewPutGuestDriveByIDParamsWithContext(ctx).WithDriveID(d.file).WithBody(body)); err != nil {
+			return err
+		}
+	}
+	vsock := &models.Vsock{GuestCid: new(int64(guestID)), UdsPath: new(vsockSocket)}
+	_, err := a.PutGuestVsock(operations.NewPutGuestVsockParamsWithContext(ctx).WithBody(vsock))
+	return err
+}

@@ -1,0 +1,176 @@
+// Package firecracker runs each sandbox in a Firecracker microVM, restored from a snapshot of its
+// memory and disk.
+//
+// A machine has no network device: it talks to the host over vsock. Its image is on read-only disks
+// that all machines share, and its writes go to a sparse disk of its own. Each monitor process has
+// a folder to itself, and names its files relative to it, so that one snapshot restores any number
+// of times. For root, that folder is a jail made by Firecracker's jailer.
+package firecracker
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/reprise/reprise/internal/agentfile"
+	"github.com/reprise/reprise/internal/kernel"
+	"github.com/reprise/reprise/internal/lease"
+	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/snapshots"
+)
+
+// layoutVersion is raised by every change to a machine's devices or a snapshot's files.
+const layoutVersion = 1
+
+// Config says where the backend finds what it needs. The firecracker and jailer programs are on PATH.
+type Config struct {
+	Store *snapshots.Store
+	// Dir holds unpacked kernels, and the disks and sockets of running sandboxes. For root it must
+	// be on the Store's file system, since jails get hard links to the Store's files.
+	Dir string
+	// Guest is the path of reprise-guest. If empty, it is looked for beside this program and on PATH.
+	Guest string
+	// Kernel is the guest's kernel: a vmlinux with its drivers built in, or a distribution's kernel
+	// with its modules beside it. If empty, it is $REPRISE_KERNEL, or else the newest in /boot that will do.
+	Kernel string
+	// NoJailer runs Firecracker outside the jailer even for root, as it runs for every other user.
+	NoJailer bool
+}
+
+// Backend is the Firecracker backend.
+type Backend struct {
+	host
+	store       *snapshots.Store
+	agent       []byte
+	modules     []kernel.File
+	fingerprint string
+	// vmlinux is where the kernel is unpacked, at the first boot.
+	vmlinux string
+	work    *lease.Dir
+	// libraries are the files that each jail needs for a firecracker that is linked dynamically.
+	libraries []string
+	spares    pool
+}
+
+// Check says what this host lacks for the backend, and how to get it. It is quick, and starts no
+// machine: only a boot shows that KVM works.
+func Check(config Config) error {
+	_, err := inspectHost(config)
+	return err
+}
+
+// New returns a backend, after removing what dead processes left in config.Dir.
+func New(config Config) (*Backend, error) {
+	found, err := inspectHost(config)
+	if err != nil {
+		return nil, err
+	}
+	agent, err := agentfile.Read(config.Guest)
+	if err != nil {
+		return nil, err
+	}
+	b := &Backend{host: found, store: config.Store, agent: agent.Bytes}
+	b.spares.start = b.startVMM
+	if b.modules, err = b.kernel.Modules(kernel.GuestModules...); err != nil {
+		return nil, err
+	}
+	kernelDigest, err := b.kernel.Digest()
+	if err != nil {
+		return nil, err
+	}
+	hash := sha256.New()
+	_, _ = fmt.Fprintln(hash, layoutVersion, b.version, platform(), kernelDigest, commandLine, agent.Digest)
+	for _, module := range b.modules {
+		_, _ = hash.Write(module.Data)
+	}
+	b.fingerprint = fmt.Sprintf("firecracker %x", hash.Sum(nil))
+	dir, err := filepath.Abs(config.Dir)
+	if err != nil {
+		return nil, err
+	}
+	b.vmlinux = filepath.Join(dir, "kernels", kernelDigest)
+	if b.work, err = lease.New(dir, "firecracker-", 0o700, sweep); err != nil {
+		return nil, err
+	}
+	if b.jailer != "" {
+		if err := b.prepareJails(); err != nil {
+			return nil, errors.Join(err, b.work.Close())
+		}
+	}
+	return b, nil
+}
+
+// Name implements runner.Backend.
+func (b *Backend) Name() string { return "firecracker" }
+
+// Fingerprint implements runner.Backend. It covers the CPU, the host's kernel, Firecracker's
+// version, the guest's kernel and modules, and the agent.
+func (b *Backend) Fingerprint() string { return b.fingerprint }
+
+// String says in a few words what machines are made of on this host.
+func (b *Backend) String() string {
+	jail := "jailed"
+	if b.jailer == "" {
+		jail = "not jailed"
+	}
+	return fmt.Sprintf("Firecracker %s, %s, guest kernel %s", b.version, jail, b.kernel.Path)
+}
+
+// Boot implements runner.Backend.
+func (b *Backend) Boot(ctx context.Context, spec runner.Spec) (runner.Machine, error) {
+	disks, err := b.store.Disks(ctx, spec.Image)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.kernel.Unpack(b.vmlinux); err != nil {
+		return nil, err
+	}
+	v, err := b.startVMM(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	if err := b.boot(ctx, v, spec, disks); err != nil {
+		return nil, v.abandon(fmt.Errorf("booting a microVM: %w", err))
+	}
+	return &machine{vmm: v, booting: true}, nil
+}
+
+// Restore implements runner.Restorer.
+func (b *Backend) Restore(ctx context.Context, spec runner.Spec, dir string) (runner.Machine, error) {
+	disks, err := b.store.Disks(ctx, spec.Image)
+	if err != nil {
+		return nil, err
+	}
+	v := b.spares.take(ctx, dir)
+	// A spare may have been killed while it waited, so its failure says nothing of the snapshot.
+	if v != nil && v.restore(ctx, dir, disks) != nil {
+		_, _ = v.stop() // Close removes what this could not.
+		v = nil
+	}
+	if v == nil {
+		if v, err = b.startVMM(ctx, dir); err != nil {
+			return nil, err
+		}
+		if err := v.restore(ctx, dir, disks); err != nil {
+			return nil, v.abandon(fmt.Errorf("restoring a microVM: %w", err))
+		}
+	}
+	return &machine{vmm: v, stopped: b.spares.replace(dir)}, nil
+}
+
+// Close implements runner.Backend.
+func (b *Backend) Close() error { return errors.Join(b.spares.close(), b.work.Close()) }
+
+// sweep removes a backend's folder. Monitors die with the process that started them, except one
+// whose parent was killed in the moment of starting it: that one still answers on its socket.
+func sweep(work string) error {
+	monitors := filepath.Join(work, monitorsDir)
+	entries, _ := os.ReadDir(monitors)
+	for _, entry := range entries {
+		killListener(filepath.Join(monitors, entry.Name(), rootDir, apiSocket))
+	}
+	return os.RemoveAll(work)
+}
