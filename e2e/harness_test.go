@@ -110,7 +110,7 @@ func (u *user) spawn(program string, args ...string) *process {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*patience)
 	p := &process{user: u, cmd: exec.CommandContext(ctx, program, args...), done: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = u.dir, u.env, &p.stdout, &p.stderr
-	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Credential: u.credential}
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL, Credential: u.credential}
 	p.cmd.WaitDelay = time.Second
 	u.Cleanup(cancel)
 	u.must(p.cmd.Start())

@@ -39,6 +39,8 @@ func TestBadInputIsRefusedBeforeAnythingIsCreated(t *testing.T) {
 		"tasks.jsonl --policy nop --frobnicate":             "unknown flag",
 		"tasks.jsonl tasks.jsonl --policy nop":              "wrong number of arguments",
 		"tasks.jsonl --policy nop --base-url http://a:b@c/": "password",
+		"tasks.jsonl --policy nop --allow a..b:x":           "a..b:x",
+		"tasks.jsonl --policy nop --secret KEY=value":       "NAME@HOST",
 		"typo.yaml": `typo.yaml:4: unknown key "timeot"`,
 	} {
 		u.run(2, "run --out run "+line).says(want)

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/reprise/reprise/internal/driver"
 	"github.com/reprise/reprise/internal/report"
+	"github.com/reprise/reprise/snapshots"
 )
 
 // Exit statuses.
@@ -102,14 +104,7 @@ func (a *app) setUp(command *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	if a.cache == "" {
-		base, err := os.UserCacheDir()
-		if err != nil {
-			return fmt.Errorf("%w; name a folder with --cache", err)
-		}
-		a.cache = filepath.Join(base, "reprise")
-	}
-	if a.cache, err = filepath.Abs(a.cache); err != nil {
+	if a.cache, err = filepath.Abs(cmp.Or(a.cache, snapshots.DefaultDir())); err != nil {
 		return err
 	}
 	a.log = slog.New(plainHandler{console: a.console, level: a.level()})

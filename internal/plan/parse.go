@@ -97,7 +97,31 @@ func size(words []string) (int64, error) {
 	return n, nil
 }
 
-// variable and address do not repeat what they refuse: it may be a key that was pasted by mistake.
+func traffic(words []string) (int64, error) {
+	n, err := units.RAMInBytes(words[0])
+	if err != nil || n < 1 {
+		return 0, fmt.Errorf("%q is not a size above zero, such as 100MiB", words[0])
+	}
+	return n, nil
+}
+
+// rules reads a set, in which each word may hold several members between commas.
+func rules(words []string) ([]string, error) {
+	members := strings.Split(strings.Join(words, ","), ",")
+	slices.Sort(members)
+	return texts(slices.Compact(members))
+}
+
+// secrets, variable and address do not repeat what they refuse: it may be a key that was pasted by mistake.
+func secrets(words []string) ([]string, error) {
+	for _, word := range words {
+		if name, host, _ := strings.Cut(word, "@"); host == "" || !variableName.MatchString(name) {
+			return nil, errors.New("takes NAME@HOST, where NAME is a variable's name and not its value")
+		}
+	}
+	return words, nil
+}
+
 func variable(words []string) (string, error) {
 	if !variableName.MatchString(words[0]) {
 		return "", errors.New("takes the name of a variable, not its value")
@@ -106,18 +130,13 @@ func variable(words []string) (string, error) {
 }
 
 func variables(words []string) ([]string, error) {
-	names := []string{}
-	for _, word := range words {
-		for part := range strings.SplitSeq(word, ",") {
-			name, err := variable([]string{part})
-			if err != nil {
-				return nil, err
-			}
-			names = append(names, name)
+	names, err := rules(words)
+	for _, name := range names {
+		if _, err := variable([]string{name}); err != nil {
+			return nil, err
 		}
 	}
-	slices.Sort(names)
-	return slices.Compact(names), nil
+	return names, err
 }
 
 func address(words []string) (string, error) {

@@ -17,6 +17,7 @@ import (
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/internal/samples"
+	"github.com/reprise/reprise/runner/egress"
 )
 
 // MaxEpisodes limits one run.
@@ -217,13 +218,8 @@ func (p *Plan) Arm(elsewhere bool) error {
 	actors := map[string]policy.Policy{}
 	for _, c := range p.Cells {
 		s := &c.Settings
-		s.Episode.Env = map[string]string{}
-		for _, name := range s.Env {
-			value, ok := os.LookupEnv(name)
-			if !ok && !elsewhere {
-				return fmt.Errorf("--env %s: that variable is not set", name)
-			}
-			s.Episode.Env[name] = value
+		if err := s.readEnvironment(); err != nil && !elsewhere {
+			return err
 		}
 		key := digest(c.spec, s.Model)
 		var err error
@@ -240,6 +236,24 @@ func (p *Plan) Arm(elsewhere bool) error {
 		}
 	}
 	return nil
+}
+
+// readEnvironment fills in every granted variable, and then reports those that this host lacks.
+func (s *Settings) readEnvironment() error {
+	var missing []error
+	s.Episode.Env = map[string]string{}
+	for _, name := range s.Env {
+		value, ok := os.LookupEnv(name)
+		if !ok {
+			missing = append(missing, fmt.Errorf("--env %s: that variable is not set", name))
+		}
+		s.Episode.Env[name] = value
+	}
+	for _, secret := range s.Episode.Secrets {
+		_, err := egress.ParseSecret(secret)
+		missing = append(missing, err)
+	}
+	return errors.Join(missing...)
 }
 
 // check refuses a plan with a task that cannot run as set, and returns its distinct warnings.
@@ -313,43 +327,4 @@ func (p *Plan) seed(runID string, c *Cell, task *datasets.Task, attempt int) int
 	// An odd stride keeps a task's seeds distinct.
 	base, stride := binary.BigEndian.Uint32(sum[:]), binary.BigEndian.Uint32(sum[4:])|1
 	return int64((base + stride*uint32(attempt)) & math.MaxInt32)
-}
-
-// EnvironmentKey names the environment of a task in run.json. Only task folders have one each.
-func (c *Cell) EnvironmentKey(task *datasets.Task) string {
-	parts := []string{c.Dataset.Name}
-	if task.Agent != nil {
-		parts = append(parts, task.ID)
-	}
-	if c.Variant.Name != "" {
-		parts = append(parts, c.Variant.Name)
-	}
-	if len(c.Policy.Settings) > 0 {
-		parts = append(parts, c.Policy.Name)
-	}
-	return strings.Join(parts, " ")
-}
-
-// Environment returns the digest that goes with a task's EnvironmentKey.
-func (c *Cell) Environment(ctx context.Context, engine *episodes.Engine, task *datasets.Task) (string, error) {
-	if task.Agent == nil {
-		task = c.Tasks[0]
-	}
-	return engine.Environment(ctx, task, c.Settings.Episode)
-}
-
-// Environments returns the digest of every environment in the plan, by its key.
-func (p *Plan) Environments(ctx context.Context, engine *episodes.Engine) (map[string]string, error) {
-	digests := map[string]string{}
-	for _, c := range p.Cells {
-		for _, task := range c.Tasks {
-			if key := c.EnvironmentKey(task); digests[key] == "" {
-				var err error
-				if digests[key], err = c.Environment(ctx, engine, task); err != nil {
-					return nil, fmt.Errorf("the environment of %s: %w", key, err)
-				}
-			}
-		}
-	}
-	return digests, nil
 }
