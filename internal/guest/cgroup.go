@@ -33,7 +33,8 @@ func openCgroup(boot wire.Boot) (cgroup, error) {
 
 // makeCgroup returns none on a kernel without the controllers, and leaves the limits to the watchdog.
 func makeCgroup(boot wire.Boot) (cgroup, error) {
-	if os.WriteFile(ownCgroups+"/cgroup.subtree_control", []byte("+memory +pids"), 0) != nil {
+	const control = ownCgroups + "/cgroup.subtree_control"
+	if unix.Access(control, unix.F_OK) != nil || os.WriteFile(control, []byte("+memory +pids"), 0) != nil {
 		return nil, nil
 	}
 	dir := ownCgroups + "/task"

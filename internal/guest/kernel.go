@@ -15,10 +15,15 @@ import (
 
 // startKernel does the early work of an init on a kernel that is the sandbox's own.
 func startKernel(boot wire.Boot) error {
-	for _, m := range []struct{ kind, path string }{{"devtmpfs", "/dev"}, {"proc", "/proc"}, {"cgroup2", ownCgroups}} {
-		if err := mountNew(m.kind, m.path, unix.MS_NOSUID, ""); err != nil {
-			return err
-		}
+	if err := errors.Join(
+		mountNew("devtmpfs", "/dev", unix.MS_NOSUID, ""), mountNew("proc", "/proc", unix.MS_NOSUID, ""), os.Mkdir(boot.Stage, 0o755),
+	); err != nil {
+		return err
+	}
+	// Since Linux 6.0 this option spares each process that joins a cgroup a wait for every CPU.
+	// Without cgroups at all, the watchdog holds the limits.
+	if mountNew("cgroup2", ownCgroups, unix.MS_NOSUID, "favordynmods") != nil {
+		_ = mountNew("cgroup2", ownCgroups, unix.MS_NOSUID, "")
 	}
 	for _, path := range boot.Modules {
 		if err := loadModule(path); err != nil {

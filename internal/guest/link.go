@@ -69,8 +69,19 @@ func (a *agent) serveVsock() error {
 	if err := unix.Listen(listener, 4); err != nil {
 		return os.NewSyscallError("listen on vsock", err)
 	}
+	// A thread that blocked in accept would hold the only processor until the runtime noticed.
+	waiter, err := pollable(listener).SyscallConn()
+	if err != nil {
+		return err
+	}
 	for {
-		fd, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC)
+		var fd int
+		if waitErr := waiter.Read(func(uintptr) bool {
+			fd, _, err = unix.Accept4(listener, unix.SOCK_CLOEXEC)
+			return err != unix.EAGAIN
+		}); waitErr != nil {
+			return waitErr
+		}
 		if err == unix.EINTR || err == unix.ECONNABORTED {
 			continue
 		}

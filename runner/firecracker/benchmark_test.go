@@ -1,0 +1,183 @@
+package firecracker_test
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/reprise/reprise/internal/wire"
+	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/runner/firecracker"
+)
+
+// BenchmarkRestore measures, in one run, the time from asking for a sandbox to the output of its
+// first command, and reports ratios of medians. The kinds of start take turns, so that a busy
+// machine slows them alike. Run it with -benchtime=1x.
+func BenchmarkRestore(b *testing.B) {
+	rounds, boots := 51, 5
+	if slow {
+		rounds, boots = 15, 3
+	}
+	env := small(b)
+	env.Limits.Memory = 256 << 20
+	r, backend := open(b, firecracker.Config{})
+	ours := prepare(b, r, env)
+	idle, used := privateMemory(b, backend, ours)
+
+	bare := &bareBackend{Backend: backend.Backend}
+	theirs := prepare(b, runner.New(bare, backend.store), env)
+	cold := prepare(b, runner.New(bootOnly{backend.Backend}, backend.store), env)
+	// A backend of its own gives the large disk spares of its own.
+	other, _ := open(b, firecracker.Config{})
+	env.Limits.Disk = 64 << 30
+	large := prepare(b, other, env)
+
+	var restores, loads, larges, colds []float64
+	for round := range rounds {
+		bare.start(b, backend)
+		loads = append(loads, firstOutput(b, theirs))
+		restores = append(restores, firstOutput(b, ours))
+		larges = append(larges, firstOutput(b, large))
+		if round < boots {
+			colds = append(colds, firstOutput(b, cold))
+		}
+	}
+	for unit, value := range map[string]float64{
+		"ns/op": 0, "restore-ms": median(restores), "cold-ms": median(colds), "bare-ms": median(loads), "64GiB-ms": median(larges),
+		"cold/restore": median(colds) / median(restores), "restore/bare": median(restores) / median(loads),
+		"64GiB/16MiB": median(larges) / median(restores), "idle-MiB": idle, "after-command-MiB": used,
+	} {
+		b.ReportMetric(value, unit)
+	}
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+// settle lets spares start, and clones go idle.
+func settle() {
+	if time.Sleep(100 * time.Millisecond); slow {
+		time.Sleep(time.Second)
+	}
+}
+
+// firstOutput returns milliseconds.
+func firstOutput(b *testing.B, snapshot *runner.Snapshot) float64 {
+	settle()
+	began := time.Now()
+	sandbox := restore(b, snapshot)
+	says(b, sandbox, "echo first", "first")
+	took := time.Since(began)
+	check(b, sandbox.Close())
+	return took.Seconds() * 1000
+}
+
+// privateMemory returns the MiB that one of several clones shares with no other process: as it
+// idles after its restore, and as it idles after a command.
+func privateMemory(b *testing.B, backend *watched, snapshot *runner.Snapshot) (idle, used float64) {
+	clones := map[string]*runner.Sandbox{}
+	for range 5 {
+		sandbox := restore(b, snapshot)
+		clones[backend.process] = sandbox
+	}
+	measure := func() float64 {
+		time.Sleep(3 * time.Second)
+		var sizes []float64
+		for process := range clones {
+			rollup, err := os.ReadFile(process + "/smaps_rollup")
+			check(b, err)
+			var size float64
+			for line := range strings.Lines(string(rollup)) {
+				var kind string
+				var kB float64
+				if _, err := fmt.Sscanf(line, "Private_%s %f", &kind, &kB); err == nil {
+					size += kB / 1024
+				}
+			}
+			sizes = append(sizes, size)
+		}
+		return median(sizes)
+	}
+	idle = measure()
+	for _, sandbox := range clones {
+		says(b, sandbox, "echo first", "first")
+	}
+	used = measure()
+	for _, sandbox := range clones {
+		check(b, sandbox.Close())
+	}
+	return idle, used
+}
+
+// bootOnly hides Restore, so that each sandbox is a cold boot.
+type bootOnly struct{ runner.Backend }
+
+// bareBackend is the least that restores a snapshot: one request to a Firecracker that is already
+// running, outside any jail, with its files in place.
+type bareBackend struct {
+	runner.Backend
+	cmd *exec.Cmd
+	api net.Conn
+}
+
+func (m *bareBackend) start(b *testing.B, like *watched) {
+	disks, err := like.store.Disks(b.Context(), like.spec.Image)
+	check(b, err)
+	m.cmd = exec.CommandContext(b.Context(), "firecracker", "--api-sock", "api.sock", "--level", "Error")
+	m.cmd.Dir = b.TempDir()
+	check(b, os.Symlink(disks.Top, filepath.Join(m.cmd.Dir, "image")))
+	check(b, exec.Command("cp", "--no-preserve=mode", filepath.Join(like.snapshot, "disk"), m.cmd.Dir).Run())
+	check(b, m.cmd.Start())
+	for began := time.Now(); ; time.Sleep(time.Millisecond) {
+		if m.api, err = net.Dial("unix", filepath.Join(m.cmd.Dir, "api.sock")); err == nil || time.Since(began) > patience {
+			check(b, err)
+			return
+		}
+	}
+}
+
+func (m *bareBackend) Restore(_ context.Context, _ runner.Spec, dir string) (runner.Machine, error) {
+	body := fmt.Sprintf(`{"snapshot_path": %q, "mem_backend": {"backend_type": "File", "backend_path": %q}, "resume_vm": true}`, dir+"/state", dir+"/memory")
+	if _, err := fmt.Fprintf(m.api, "PUT /snapshot/load HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s", len(body), body); err != nil {
+		return nil, err
+	}
+	response, err := http.ReadResponse(bufio.NewReader(m.api), nil)
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode != http.StatusNoContent {
+		return nil, fmt.Errorf("loading the snapshot: %s", response.Status)
+	}
+	return bareMachine{m.cmd}, m.api.Close()
+}
+
+type bareMachine struct{ cmd *exec.Cmd }
+
+func (m bareMachine) Connect(context.Context) (io.ReadWriteCloser, error) {
+	conn, err := net.Dial("unix", filepath.Join(m.cmd.Dir, "vsock.sock"))
+	if err != nil {
+		return nil, err
+	}
+	if _, err = fmt.Fprintln(conn, "CONNECT", wire.VsockPort); err == nil {
+		_, err = bufio.NewReader(conn).ReadString('\n')
+	}
+	return conn, err
+}
+
+func (m bareMachine) Processes() []string { return []string{fmt.Sprint("/proc/", m.cmd.Process.Pid)} }
+
+func (m bareMachine) Stop() (runner.Ending, error) {
+	if m.cmd.Process.Kill() == nil {
+		_ = m.cmd.Wait()
+	}
+	return runner.Ending{}, nil
+}
