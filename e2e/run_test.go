@@ -74,10 +74,10 @@ import glob, sys
 import duckdb, polars, pyarrow.parquet
 
 files = sorted(glob.glob("run/episodes/*.parquet"))
-rows, ids = duckdb.sql(f"select count(*), count(distinct episode_id) from read_parquet({files})").fetchone()
+rows, ids = duckdb.sql(f"select count(*), count(distinct episode_id) from read_parquet({files})").fetchall()[0]
 assert rows == ids == pyarrow.parquet.read_table(files).num_rows == len(polars.read_parquet(files))
 orphans = duckdb.sql(f"select count(*) from read_parquet({files}) anti join 'run/steps/*.parquet' using (episode_id)")
-assert orphans.fetchone() == (0,)
+assert orphans.fetchall() == [(0,)]
 polars.read_parquet("run/events/*.parquet")
 print(rows)
 `
