@@ -28,8 +28,8 @@ import (
 const QEMU = "qemu-system-x86_64"
 
 // cpu lacks the features that software prefers and QEMU is slow at: copies by the byte, wide
-// vectors, and a fifth level of page tables.
-const cpu = "max,-erms,-fsrm,-avx,-avx2,-la57,-smap,-pku"
+// vectors, and a fifth level of page tables. Keep those that have state for XSAVE: guests crash without.
+const cpu = "max,-erms,-fsrm,-avx2,-la57"
 
 // hostModules give the host its disk, overlays and KVM. QEMU emulates only AMD's virtualization.
 var hostModules = []string{"virtio_pci", "virtio_blk", "ext4", "overlay", "kvm_amd"}

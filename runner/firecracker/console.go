@@ -19,12 +19,16 @@ func (c *console) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// String ends at the first line of a kernel panic, since the cause comes before it.
+// String leaves out the middle of a long text. It ends at the first line of a kernel panic, since the cause comes before it.
 func (c *console) String() string {
 	text := strings.ReplaceAll(string(c.tail), "\r", "")
 	if at := strings.Index(text, "Kernel panic"); at >= 0 {
 		line, _, _ := strings.Cut(text[at:], "\n")
 		text = text[:at+len(line)]
 	}
-	return strings.TrimSpace(strings.ToValidUTF8(text[max(0, len(text)-consoleShown):], ""))
+	if len(text) > consoleShown {
+		const gap, half = "\n[...]\n", consoleShown / 2
+		text = text[:half-len(gap)] + gap + text[len(text)-half:]
+	}
+	return strings.TrimSpace(strings.ToValidUTF8(text, ""))
 }
