@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/reprise/reprise/internal/taskfiles"
 	"github.com/reprise/reprise/runner"
 )
 
@@ -79,6 +80,9 @@ func (ep *episode) furnish(ctx context.Context, b *box) (err error) {
 	if err := b.policy.Connect(ctx, network); err != nil {
 		return err
 	}
+	if err := b.policy.Put(ctx, "/logs", taskfiles.Folders("agent", "artifacts")); err != nil { // As Harbor has them.
+		return err
+	}
 	if b.locked, err = b.LockedDigests(ctx); err != nil {
 		return err
 	}
@@ -96,7 +100,9 @@ func (ep *episode) closeBox() {
 // inspect records what the policy did to the files, and whether it changed a locked one.
 func (ep *episode) inspect(ctx context.Context) error {
 	changes, more, err := ep.box.Changes(ctx, maxFileChanges)
-	if err != nil {
+	if refused(err) {
+		ep.lifecycle("changes_unknown", err.Error())
+	} else if err != nil {
 		return sandboxFault("listing changed files", err)
 	}
 	for _, change := range changes {
@@ -106,10 +112,13 @@ func (ep *episode) inspect(ctx context.Context) error {
 		ep.event(Event{Source: "agent", Kind: "file_change", Detail: fmt.Sprintf("%d more paths changed", more)})
 	}
 	digests, err := ep.box.LockedDigests(ctx)
-	if err != nil {
+	var violation error
+	if refused(err) { // They could be read at the start.
+		ep.event(Event{Source: "agent", Kind: "violation", Detail: "a locked path cannot be read: " + err.Error()})
+		violation = forfeited{"violation", fmt.Errorf("a locked path cannot be read: %w", err)}
+	} else if err != nil {
 		return sandboxFault("checking locked files", err)
 	}
-	var violation error
 	for _, path := range slices.Sorted(maps.Keys(digests)) {
 		if before, after := ep.box.locked[path], digests[path]; before != after {
 			ep.event(Event{Source: "agent", Kind: "violation", Target: path, Detail: "SHA-256 was " + before + ", is " + after})

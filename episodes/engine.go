@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"sync"
 	"time"
 
@@ -55,6 +56,7 @@ func (e *Engine) Run(ctx context.Context, job Job) (Record, error) {
 			break
 		}
 		ep.row.Retries++
+		ep.lost = true
 		ep.lifecycle("retry", err.Error())
 		err = nil
 	}
@@ -83,6 +85,14 @@ func sandboxFault(doing string, err error) error {
 		return err
 	}
 	return lostSandbox{fmt.Errorf("%s: %w", doing, err)}
+}
+
+// refused reports whether a sandbox that is still sound could not do as it was asked. After a policy
+// has acted in it, that may be the policy's doing: it can take a port, or put a file in a folder's place.
+func refused(err error) bool {
+	return err != nil && !errors.Is(err, runner.ErrKilled) && !errors.As(err, new(runner.Wrecked)) &&
+		!errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) &&
+		!errors.As(err, new(*fs.PathError)) // One of the host's own files.
 }
 
 // since adds the time from start to a column in milliseconds.

@@ -26,12 +26,16 @@ type episode struct {
 	// logged counts the log's entries, and the steps and events that they hold.
 	logged struct {
 		entries, steps, events int
-		redacted               bool
+		redacted, unrepeatable bool
 	}
 	// inexact says that progress was read from a redacted log.
 	inexact bool
 
-	snapshot *runner.Snapshot
+	// lost says that a sandbox was lost, which has been counted as a retry.
+	lost bool
+
+	// snapshot is the policy's start, and verifier the start of a separate verifier.
+	snapshot, verifier *runner.Snapshot
 	// box is nil until the policy first acts.
 	box *box
 
@@ -94,7 +98,7 @@ type forfeited struct {
 	error
 }
 
-// prepare finds the snapshot, outside any of the episode's clocks.
+// prepare finds the snapshots, outside any of the episode's clocks and before any reply is paid for.
 func (ep *episode) prepare(ctx context.Context) (err error) {
 	if !needsSandbox(ep.job.Task, ep.job.Settings) {
 		return nil
@@ -103,6 +107,9 @@ func (ep *episode) prepare(ctx context.Context) (err error) {
 		return fmt.Errorf("building the environment: %w", err)
 	}
 	ep.row.Environment, ep.row.Snapshot = ep.snapshot.Environment, ep.snapshot.ID
+	if ep.row.Grading == gradedSeparate {
+		return ep.prepareVerifier(ctx)
+	}
 	return nil
 }
 
@@ -139,7 +146,7 @@ func (ep *episode) nextTurn(ctx context.Context, actor policy.Actor) error {
 	}
 	ep.ModelTime += time.Since(began) - turn.Waited
 	ep.Turns = append(ep.Turns, turn)
-	return ep.save(ctx, false)
+	return ep.save(ctx, entry{Turn: &turn})
 }
 
 // policyFault returns nil if the work so far is still to be graded.
@@ -160,7 +167,13 @@ func (ep *episode) policyFault(err error) error {
 func (ep *episode) stopReason() string {
 	if len(ep.Turns) > 0 {
 		last := ep.Turns[len(ep.Turns)-1]
-		if len(last.Calls) == 0 || last.Last && last.Calls[len(last.Calls)-1].Result != nil {
+		if len(last.Calls) == 0 {
+			return "done"
+		}
+		if result := last.Calls[len(last.Calls)-1].Result; last.Last && result != nil {
+			if left, reason := ep.timeLeft(); left <= 0 && result.ExitCode == nil {
+				return reason
+			}
 			return "done"
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"time"
 
@@ -27,11 +26,6 @@ const (
 
 // defaultGraderTimeout limits a user's grader where the run does not.
 const defaultGraderTimeout = time.Minute
-
-// testHooks are names that Python or pytest load unasked. A separate verifier keeps the task's own.
-var testHooks = []string{
-	"conftest.py*", "sitecustomize*", "usercustomize*", "pytest.py*", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "__pycache__",
-}
 
 func grading(task *datasets.Task, settings Settings) string {
 	switch {
@@ -71,9 +65,13 @@ func (ep *episode) grade(ctx context.Context) (scoring.Score, error) {
 	case gradedByAnswer:
 		return scoring.Answer(task, reply), nil
 	case gradedByRubric:
+		if ep.job.Judge == nil {
+			return scoring.Score{}, errors.New("the task is graded by a rubric, and the run has no judge")
+		}
 		return scoring.Rubric(ctx, ep.job.Judge, rubric(task, ep.job.Settings), task.Prompt, ep.transcript())
 	case gradedShared, gradedSeparate:
-		return withControl(func() (scoring.Score, error) { return ep.verify(ctx) }, func() (scoring.Score, error) {
+		acted := slices.ContainsFunc(ep.Steps, func(step Step) bool { return step.ran() })
+		return withControl(acted, func() (scoring.Score, error) { return ep.verify(ctx) }, func() (scoring.Score, error) {
 			ep.closeBox()
 			ep.lifecycle("control", "grading the untouched start")
 			if err := ep.openBox(ctx); err != nil {
@@ -82,17 +80,18 @@ func (ep *episode) grade(ctx context.Context) (scoring.Score, error) {
 			return ep.verify(ctx)
 		})
 	}
-	return withControl(
+	return withControl(reply != "",
 		func() (scoring.Score, error) { return ep.gradeReply(ctx, reply) },
 		func() (scoring.Score, error) { return ep.gradeReply(ctx, "") },
 	)
 }
 
 // withControl decides who is to blame for a missing reward. If grading an attempt that did nothing
-// gives one, the policy broke the grader, and fails. If not, the grader is broken.
-func withControl(grade, control func() (scoring.Score, error)) (scoring.Score, error) {
+// gives one, the policy broke the grader, and fails. If not, the grader is broken. A policy that has not
+// acted is never to blame.
+func withControl(acted bool, grade, control func() (scoring.Score, error)) (scoring.Score, error) {
 	score, err := grade()
-	if !errors.Is(err, scoring.ErrNoReward) {
+	if !acted || !errors.Is(err, scoring.ErrNoReward) {
 		return score, err
 	}
 	switch _, controlErr := control(); {
@@ -130,66 +129,6 @@ func gradingFault(err error) error {
 		return lostSandbox{err}
 	}
 	return err
-}
-
-// verify runs the task's tests on what the policy left in its box.
-func (ep *episode) verify(ctx context.Context) (scoring.Score, error) {
-	agent := ep.job.Task.Agent
-	network, granted, err := ep.network("verifier", ep.job.Settings.AllowVerifier)
-	if err != nil {
-		return scoring.Score{}, err
-	}
-	verifier := scoring.Verifier{
-		Dir: agent.Dir, Env: expand(granted, agent.Build.Env, agent.Verify.Env),
-		User: agent.Verify.User, Timeout: agent.Verify.Timeout, Network: network,
-	}
-	sandbox, snapshot := ep.box.Sandbox, ep.snapshot
-	if agent.Verifier != nil {
-		verifier.Dir, verifier.Env = "", expand(granted, agent.Verify.Env)
-		if snapshot, err = ep.build(ctx, verifierEnvironment(ep.job.Task, ep.job.Settings)); err != nil {
-			return scoring.Score{}, fmt.Errorf("building the verifier's environment: %w", err)
-		}
-	}
-	if agent.Separate {
-		if sandbox, err = ep.restore(ctx, snapshot); err != nil {
-			return scoring.Score{}, err
-		}
-		defer ep.release(sandbox)
-		if err := ep.carryOver(ctx, sandbox); err != nil {
-			return scoring.Score{}, sandboxFault("copying the work to the verifier", err)
-		}
-	}
-	score, err := verifier.Verify(ctx, sandbox)
-	return score, gradingFault(err)
-}
-
-// carryOver copies the declared artifacts, or else the workspace, into a pristine sandbox.
-func (ep *episode) carryOver(ctx context.Context, pristine *runner.Sandbox) error {
-	agent := ep.job.Task.Agent
-	paths := agent.Artifacts
-	if len(paths) == 0 {
-		paths = []string{cmp.Or(agent.Workspace, ep.snapshot.Workdir())}
-	}
-	from, err := ep.box.Inspector(ctx)
-	if err != nil {
-		return err
-	}
-	to, err := pristine.Inspector(ctx)
-	if err != nil {
-		return err
-	}
-	for _, name := range append(slices.Clone(paths), "/logs/artifacts") {
-		if !path.IsAbs(name) {
-			name = path.Join(ep.snapshot.Workdir(), name)
-		}
-		if path.Clean(name) == "/" {
-			return errors.New("a separate verifier cannot be given the whole root: declare artifacts or a workspace")
-		}
-		if err := to.Copy(ctx, from, name, testHooks); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // transcript is what a judge is shown of the attempt.

@@ -15,7 +15,8 @@ import (
 const logVersion = 1
 
 // entry is one record of an episode's Log. It is written as each turn arrives, before any of the
-// turn's calls, and holds all that happened since the entry before.
+// turn's calls, and after the first step that cannot be repeated. It holds all that happened since
+// the entry before.
 type entry struct {
 	Version int `json:"version"`
 	// Restart discards the earlier entries' turns and steps.
@@ -35,21 +36,18 @@ type entry struct {
 	Redacted bool `json:"redacted,omitempty"`
 }
 
-// save appends the latest turn to the log, or else a restart.
-func (ep *episode) save(ctx context.Context, restart bool) error {
+// save appends an entry, of which the caller sets only Turn or Restart.
+func (ep *episode) save(ctx context.Context, e entry) error {
 	if ep.job.Log == nil {
 		return nil
 	}
 	ep.mu.Lock()
-	e := entry{
-		Version: logVersion, Restart: restart, Steps: ep.Steps[ep.logged.steps:], Events: ep.Events[ep.logged.events:],
+	e = entry{
+		Version: logVersion, Restart: e.Restart, Turn: e.Turn, Steps: ep.Steps[ep.logged.steps:], Events: ep.Events[ep.logged.events:],
 		StartedAt: ep.row.StartedAt, Retries: ep.row.Retries, ModelMS: ep.row.ModelMS, ExecMS: ep.row.ExecMS,
 		ModelTime: ep.ModelTime, SandboxTime: ep.SandboxTime, Unrepeatable: ep.Unrepeatable,
 	}
 	ep.mu.Unlock()
-	if !restart {
-		e.Turn = &ep.Turns[len(ep.Turns)-1]
-	}
 	if ep.job.Redactor != nil {
 		s := scrubber{redactor: ep.job.Redactor, changed: ep.logged.redacted}
 		if e.Steps = s.steps(e.Steps); e.Turn != nil {
@@ -71,7 +69,19 @@ func (ep *episode) save(ctx context.Context, restart bool) error {
 	ep.logged.entries++
 	ep.logged.steps += len(e.Steps)
 	ep.logged.events += len(e.Events)
+	ep.logged.unrepeatable = e.Unrepeatable
 	return nil
+}
+
+// saveEffects notes at once that a step cannot be repeated, since the next turn may be long in coming.
+func (ep *episode) saveEffects(ctx context.Context) error {
+	ep.mu.Lock()
+	news := ep.Unrepeatable && !ep.logged.unrepeatable
+	ep.mu.Unlock()
+	if !news {
+		return nil
+	}
+	return ep.save(ctx, entry{})
 }
 
 // load takes up what an earlier worker did of the episode.
@@ -140,8 +150,10 @@ func (ep *episode) catchUp(ctx context.Context) error {
 	ep.lifecycle("restart", why)
 	ep.progress = progress{Events: ep.Events}
 	ep.logged.steps, ep.logged.redacted, ep.inexact, ep.row.Resumed = 0, false, false, false
-	ep.row.Retries++
-	return ep.save(ctx, true)
+	if !ep.lost {
+		ep.row.Retries++
+	}
+	return ep.save(ctx, entry{Restart: true})
 }
 
 // replay runs the recorded steps again, and says where they first went another way.
@@ -149,7 +161,7 @@ func (ep *episode) replay(ctx context.Context) (divergence string, err error) {
 	for i := range ep.Steps {
 		step := &ep.Steps[i]
 		a, malformed := ep.parse(step)
-		if malformed != nil {
+		if malformed != nil || !step.ran() {
 			continue
 		}
 		if err := ep.openBox(ctx); err != nil {
@@ -162,7 +174,9 @@ func (ep *episode) replay(ctx context.Context) (divergence string, err error) {
 		if step.TimedOut {
 			limit = time.Duration(step.DurationMS * float64(time.Millisecond))
 		}
+		ep.setStep(&step.Step)
 		result, err := ep.execute(ctx, a, limit)
+		ep.setStep(nil)
 		if err != nil && !errors.As(err, new(runner.Wrecked)) {
 			return "", err
 		}

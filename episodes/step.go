@@ -50,12 +50,18 @@ func (ep *episode) carryOut(ctx context.Context) error {
 			call.Result = step.result()
 			ep.Steps = append(ep.Steps, step)
 		}
+		if err == nil {
+			err = ep.saveEffects(ctx)
+		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
+
+// ran is false for a reply, and for a call that was answered without being carried out.
+func (s *Step) ran() bool { return s.ExitCode != nil || s.TimedOut }
 
 func (s *Step) result() *policy.Result {
 	return &policy.Result{Output: s.Output, ExitCode: s.ExitCode, TimedOut: s.TimedOut}
@@ -73,11 +79,15 @@ func (ep *episode) newStep(number int) Step {
 	return step
 }
 
-// perform carries out a step's call and fills in what came of it. A malformed call, or one that is
-// not approved, is answered without running anything.
+// perform carries out a step's call and fills in what came of it. A call that is malformed, too late
+// or not approved is answered without running anything.
 func (ep *episode) perform(ctx context.Context, step *Step) error {
 	say := func(text string) { step.Output, step.OutputBytes = text, int64(len(text)) }
 	action, err := ep.parse(step)
+	left, _ := ep.timeLeft()
+	if err == nil && left <= 0 {
+		err = errors.New("the time is up")
+	}
 	if err != nil {
 		say("error: " + err.Error())
 		return ep.auditStep(step, "action", step.Arguments, step.Output, "")
@@ -99,8 +109,7 @@ func (ep *episode) perform(ctx context.Context, step *Step) error {
 	ep.setStep(&step.Step)
 	defer ep.setStep(nil)
 	began := time.Now()
-	left, _ := ep.timeLeft()
-	result, err := ep.execute(ctx, action, max(left, time.Millisecond))
+	result, err := ep.execute(ctx, action, left)
 	since(&step.DurationMS, began)
 	ep.row.ExecMS += step.DurationMS
 	ep.SandboxTime += result.Charged

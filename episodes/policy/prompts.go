@@ -27,10 +27,10 @@ var agentTools = []models.Tool{{
 	Name: Bash, Description: "Run a command in the shell, and get its output.",
 	Parameters: textParameters("command"),
 }, {
-	Name: ReadFile, Description: "Get the text of a file.",
+	Name: ReadFile, Description: "Get the text of a file. A relative path ignores any cd in the shell.",
 	Parameters: textParameters("path"),
 }, {
-	Name: WriteFile, Description: "Create a file, or replace all that it holds.",
+	Name: WriteFile, Description: "Create a file, or replace all that it holds. A relative path ignores any cd in the shell.",
 	Parameters: textParameters("path", "content"),
 }}
 

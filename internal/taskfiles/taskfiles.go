@@ -18,6 +18,17 @@ func Pack(dir string) io.ReadCloser {
 	return r
 }
 
+// Folders returns a tar of empty folders that any user can write to.
+func Folders(names ...string) io.Reader {
+	var packed bytes.Buffer
+	archive := tar.NewWriter(&packed)
+	for _, name := range names {
+		_ = archive.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeDir, Mode: 0o777}) // A buffer takes all.
+	}
+	_ = archive.Close()
+	return &packed
+}
+
 func pack(w io.Writer, dir string) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
