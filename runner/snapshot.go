@@ -215,6 +215,9 @@ func (s *Snapshot) checkpoint(ctx context.Context, name string, build func(conte
 // Release lets the store collect a checkpoint, when it needs the room. Close its sandboxes first.
 func (s *Snapshot) Release() { s.runner.store.Release(s.key) }
 
+// Discard removes a checkpoint from the store. Close its sandboxes first.
+func (s *Snapshot) Discard() error { return s.runner.store.Discard(s.key) }
+
 // freeze leaves the sandbox without a session.
 func (s *Sandbox) freeze(ctx context.Context, dir string) error {
 	s.disconnect()

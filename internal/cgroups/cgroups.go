@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -35,8 +36,9 @@ type Tree struct {
 	spare map[Limits][]*Group
 }
 
-// Group is one control group. Dirs are open descriptors of its folder in each hierarchy.
+// Group is one control group. Paths are its folders, one in each hierarchy, and Dirs hold them open.
 type Group struct {
+	Paths  []string
 	Dirs   []int
 	limits Limits
 }
@@ -77,12 +79,13 @@ func (t *Tree) Get(limits Limits) (*Group, error) {
 	t.made++
 	group := &Group{limits: limits}
 	for i, p := range t.places {
-		fd, err := t.make(filepath.Join(t.branches[i].Path, fmt.Sprint(t.made)), p.controllers, limits)
+		dir := filepath.Join(t.branches[i].Path, fmt.Sprint(t.made))
+		fd, err := t.make(dir, p.controllers, limits)
 		if err != nil {
 			group.close()
 			return nil, fmt.Errorf("making a cgroup: %w", err)
 		}
-		group.Dirs = append(group.Dirs, fd)
+		group.Paths, group.Dirs = append(group.Paths, dir), append(group.Dirs, fd)
 	}
 	return group, nil
 }
@@ -134,6 +137,17 @@ func (t *Tree) make(dir string, controllers []string, limits Limits) (int, error
 	}
 	fd, err := unix.Open(dir, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	return fd, os.NewSyscallError("open "+dir, err)
+}
+
+// OOMKills counts the processes that were ever killed for the group's memory.
+func (g *Group) OOMKills() (kills int) {
+	for _, file := range []string{"memory.events", "memory.oom_control"} {
+		text, _ := os.ReadFile(filepath.Join(g.Paths[0], file))
+		if _, rest, found := strings.Cut(string(text), "\noom_kill "); found {
+			_, _ = fmt.Sscan(rest, &kills)
+		}
+	}
+	return kills
 }
 
 func (g *Group) close() {

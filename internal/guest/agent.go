@@ -17,13 +17,14 @@ import (
 
 // agent is PID 1 of a sandbox. All its state outlives a session, and so a snapshot.
 type agent struct {
-	boot     wire.Boot
-	layers   []layer
-	cgroup   cgroup
-	warm     *interpreter
-	children reaper
-	watch    *watchdog
-	session  atomic.Pointer[yamux.Session]
+	boot   wire.Boot
+	layers []layer
+	cgroup cgroup
+	// warm forks judges, and candidates forks all else. Mostly they are one.
+	warm, candidates *interpreter
+	children         reaper
+	watch            *watchdog
+	session          atomic.Pointer[yamux.Session]
 
 	mu        sync.Mutex
 	cells     map[string]*yamux.Session
@@ -63,9 +64,18 @@ func (a *agent) start() (err error) {
 		}
 	}
 	a.watch = newWatchdog(a.boot, a.cgroup, a.layers)
-	if a.warm != nil {
-		a.watch.spare(a.warm.pid)
+	if a.warm == nil {
+		return nil
 	}
+	// gVisor lets root open any descriptor that it can see in /proc. So there a candidate comes from
+	// a second interpreter, in a process namespace that hides the agent and the judge.
+	if a.candidates = a.warm; a.boot.Kernel == wire.KernelGVisor {
+		if a.candidates, _, err = startInterpreter(warmConfig{Boot: a.boot, Nested: true}, &a.children); err != nil {
+			return err
+		}
+	}
+	a.watch.spare(a.warm.pid)
+	a.watch.spare(a.candidates.pid)
 	return nil
 }
 

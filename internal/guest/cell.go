@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"slices"
 
@@ -129,7 +130,9 @@ type cell struct {
 
 func runCell() error {
 	conn := pollable(wire.SocketFD)
-	err := shield()
+	// Not every kernel keeps signals from a PID 1 that has no handlers for them.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT)
+	err := untraceable()
 	reply(conn, wire.Response{}, err)
 	if err != nil {
 		return err

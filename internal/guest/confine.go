@@ -16,8 +16,8 @@ const taskCapabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.
 	1<<unix.CAP_KILL | 1<<unix.CAP_SETGID | 1<<unix.CAP_SETUID | 1<<unix.CAP_SETPCAP |
 	1<<unix.CAP_NET_BIND_SERVICE | 1<<unix.CAP_SYS_CHROOT
 
-// shield puts this process out of reach of others of the same user: they cannot trace it or open
-// its descriptors, and if it is PID 1 their signals are dropped, as it has no handlers for them.
+// shield puts a PID 1 out of reach of other processes of the same user. The kernel drops the signals
+// that it has no handlers for.
 func shield() error {
 	var byDefault [4]uint64 // A struct sigaction that says SIG_DFL.
 	for _, signal := range []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT} {
@@ -27,6 +27,11 @@ func shield() error {
 		}
 	}
 	unix.Umask(0o022)
+	return untraceable()
+}
+
+// untraceable keeps processes of the same user from tracing this one, or opening its descriptors.
+func untraceable() error {
 	return os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
 }
 

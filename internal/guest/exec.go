@@ -43,7 +43,7 @@ func (c *cell) exec(command *wire.Command, stop <-chan struct{}) (wire.Response,
 	case status := <-exited:
 		return streams.response(exitCode(status)), nil
 	case <-stop:
-		killSince(before, 0)
+		killSince(before)
 		return streams.response(exitCode(<-exited)), nil
 	}
 }

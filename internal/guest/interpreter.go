@@ -26,8 +26,15 @@ type interpreter struct {
 	pid int
 }
 
+// warmConfig is what an interpreter needs to start.
+type warmConfig struct {
+	Boot wire.Boot
+	// Nested starts it in the sandbox's own root and a process namespace of its own.
+	Nested bool
+}
+
 // startInterpreter returns once the warm source is loaded. The channel tells of its exit.
-func startInterpreter(boot wire.Boot, children *reaper) (*interpreter, <-chan syscall.WaitStatus, error) {
+func startInterpreter(config warmConfig, children *reaper) (*interpreter, <-chan syscall.WaitStatus, error) {
 	requests, theirs, err := wire.SocketPair(unix.SOCK_SEQPACKET)
 	if err != nil {
 		return nil, nil, err
@@ -36,10 +43,14 @@ func startInterpreter(boot wire.Boot, children *reaper) (*interpreter, <-chan sy
 	if err != nil {
 		return nil, nil, err
 	}
-	pid, exited, err := children.start(self, roleArgs(roleWarm, boot), &syscall.ProcAttr{
+	namespaces := uintptr(unix.CLONE_NEWNS)
+	if config.Nested {
+		namespaces |= unix.CLONE_NEWPID
+	}
+	pid, exited, err := children.start(self, roleArgs(roleWarm, config), &syscall.ProcAttr{
 		Env:   selfEnv,
 		Files: descriptors(console.fds[0], console.fds[1], console.fds[2], int(theirs.Fd())),
-		Sys:   &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS},
+		Sys:   &syscall.SysProcAttr{Cloneflags: namespaces},
 	})
 	console.release()
 	_ = theirs.Close()
@@ -55,8 +66,15 @@ func startInterpreter(boot wire.Boot, children *reaper) (*interpreter, <-chan sy
 }
 
 // execInterpreter becomes the warm interpreter.
-func execInterpreter(boot wire.Boot) error {
-	if _, err := enterRoot(boot, true); err != nil {
+func execInterpreter(config warmConfig) (err error) {
+	boot, capabilities := config.Boot, uint64(taskCapabilities)
+	if config.Nested {
+		err = mountProc(boot, "/proc")
+	} else {
+		capabilities |= 1 << unix.CAP_SYS_ADMIN
+		_, err = enterRoot(boot, true)
+	}
+	if err != nil {
 		return err
 	}
 	python, err := findProgram("python3", boot.Env)
@@ -67,7 +85,7 @@ func execInterpreter(boot wire.Boot) error {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return os.NewSyscallError("prctl", err)
 	}
-	if err := confine(boot, taskCapabilities|1<<unix.CAP_SYS_ADMIN); err != nil {
+	if err := confine(boot, capabilities); err != nil {
 		return err
 	}
 	env := append(slices.Clone(boot.Env), "PYTHONHASHSEED=0", "PYTHONUTF8=1", "PYTHONDONTWRITEBYTECODE=1", "OMP_NUM_THREADS=1")
@@ -81,7 +99,7 @@ func (a *agent) openInterpreter() (*interpreter, error) {
 		requests, err := wire.Socket(wire.WarmFD)
 		return &interpreter{requests: requests}, err
 	case a.boot.Warm != "":
-		warm, _, err := startInterpreter(a.boot, &a.children)
+		warm, _, err := startInterpreter(warmConfig{Boot: a.boot}, &a.children)
 		return warm, err
 	}
 	return nil, nil

@@ -55,10 +55,15 @@ def enter(fds: List[int], namespaces: int, processes: int) -> None:
 
 
 def report(answers: Dict[int, int]) -> None:
-    while answers:
-        pid, status = os.waitpid(-1, os.WNOHANG)
+    while True:
+        try:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return
         if pid == 0:
             return
+        if pid not in answers:
+            continue  # An orphan.
         answer = answers.pop(pid)
         try:
             os.write(answer, b"%d" % status)

@@ -3,6 +3,7 @@ package guest
 import (
 	"bytes"
 	"os"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -73,8 +74,8 @@ func killAll(doomed func(pid int) bool) {
 }
 
 // killSince kills what a command started: the processes that are not in before, unless they
-// descend from an earlier one other than starter, this process or an init that adopted them.
-func killSince(before pidSet, starter int) {
+// descend from an earlier one other than a starter, this process or an init that adopted them.
+func killSince(before pidSet, starters ...int) {
 	me := os.Getpid()
 	killAll(func(pid int) bool {
 		if before[pid] {
@@ -83,6 +84,6 @@ func killSince(before pidSet, starter int) {
 		for depth := 0; pid != 0 && !before[pid] && depth < 1<<16; depth++ {
 			pid = readStat(pid).parent
 		}
-		return pid <= 1 || pid == me || pid == starter || !before[pid]
+		return pid <= 1 || pid == me || slices.Contains(starters, pid) || !before[pid]
 	})
 }

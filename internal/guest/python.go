@@ -30,7 +30,7 @@ func (a *agent) python(request *wire.Python, stop <-chan struct{}) (wire.Respons
 		return wire.Response{}, errors.New("this sandbox has no warm interpreter")
 	}
 	before := listPIDs()
-	kill := func() { killSince(before, a.warm.pid) }
+	kill := func() { killSince(before, a.warm.pid, a.candidates.pid) }
 	defer kill()
 	main, err := a.forkAll(request)
 	if err != nil {
@@ -90,8 +90,11 @@ func (a *agent) fork(request *wire.Python, input []byte, link int, pristine bool
 	if a.boot.SharedWarm {
 		pids = []string{"pid"}
 	}
+	from := a.candidates
 	switch {
 	case pristine:
+		from = a.warm
+	case from != a.warm: // It is in the sandbox's root already.
 	case a.boot.OwnUser:
 		others = []string{"mnt", "net", "ipc", "user"}
 	case a.boot.SharedWarm:
@@ -137,7 +140,7 @@ func (a *agent) fork(request *wire.Python, input []byte, link int, pristine bool
 		backstop = processBackstop(a.boot)
 	}
 	message := fmt.Appendf(nil, "%d %d %d %d", len(pids), len(others), len(doors), backstop)
-	if _, _, err := a.warm.requests.WriteMsgUnix(message, unix.UnixRights(fds...), nil); err != nil {
+	if _, _, err := from.requests.WriteMsgUnix(message, unix.UnixRights(fds...), nil); err != nil {
 		return nil, errors.Join(fmt.Errorf("asking the warm interpreter: %w", err), f.answer.Close())
 	}
 	return f, nil

@@ -16,6 +16,7 @@ import (
 
 const (
 	roleInit     = "init"
+	roleGuard    = "guard"
 	roleTemplate = "template"
 	roleWarm     = "warm"
 	roleConfine  = "confine"
@@ -39,6 +40,8 @@ func Main(args []string) error {
 	switch args[0] {
 	case roleInit:
 		return play(runAgent, args[1])
+	case roleGuard:
+		return play(runGuard, args[1])
 	case roleTemplate:
 		return play(runTemplate, args[1])
 	case roleCell:

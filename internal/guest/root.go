@@ -118,7 +118,7 @@ func mountDevices(boot wire.Boot, target string, pristine bool) error {
 	if boot.Kernel == wire.KernelHost {
 		err = bind("/dev", target) // The template has made it.
 	} else {
-		err = makeDevices(target)
+		err = makeDevices(target, bind)
 	}
 	if err != nil || pristine {
 		return err
@@ -133,9 +133,8 @@ func mountDevices(boot wire.Boot, target string, pristine bool) error {
 	return mount("devpts", target+"/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, terminals)
 }
 
-// makeDevices mounts a /dev of harmless devices. It is read-only, so that their modes and owners,
-// which may be the host's, stay as they are.
-func makeDevices(target string) error {
+// makeDevices mounts a read-only /dev, and binds the harmless devices of the present one into it.
+func makeDevices(target string, bind func(source, target string) error) error {
 	if err := mountNew("tmpfs", target, unix.MS_NOSUID, "mode=755,size=65536"); err != nil {
 		return err
 	}
@@ -146,7 +145,7 @@ func makeDevices(target string) error {
 		if err := os.WriteFile(target+"/"+name, nil, 0o644); err != nil {
 			return err
 		}
-		if err := bindReadOnly("/dev/"+name, target+"/"+name); err != nil {
+		if err := bind("/dev/"+name, target+"/"+name); err != nil {
 			return err
 		}
 	}

@@ -69,7 +69,7 @@ func (t *template) start(interpreters int) error {
 		return nil
 	}
 	for range interpreters {
-		warm, exited, err := startInterpreter(t.boot, &t.children)
+		warm, exited, err := startInterpreter(warmConfig{Boot: t.boot}, &t.children)
 		if err != nil {
 			return err
 		}
@@ -113,7 +113,8 @@ func (t *template) shrinkRoot() error {
 	}
 	bring(&t.boot.Scratch)
 	t.boot.Stage = "/stage"
-	if err := errors.Join(err, os.Mkdir(root+t.boot.Stage, 0o755), makeDevices(root+"/dev"),
+	// The devices are the host's. Read-only, they still work, but keep their modes and owners.
+	if err := errors.Join(err, os.Mkdir(root+t.boot.Stage, 0o755), makeDevices(root+"/dev", bindReadOnly),
 		mountNew("proc", root+"/proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")); err != nil {
 		return err
 	}

@@ -61,6 +61,11 @@ const (
 	CgroupFD = 5
 )
 
+// AgentEnded is the exit code of "reprise-guest guard JSON", which runs the agent in a process
+// namespace below its own. Nothing in the sandbox can reach the guard, so any other end of it came
+// from outside.
+const AgentEnded = 99
+
 // Values of Boot.Kernel.
 const (
 	// KernelOwn is a virtual machine's: the agent mounts /dev, /sys and a cgroup, and sets the clock.

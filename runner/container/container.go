@@ -106,8 +106,16 @@ func (b *Backend) Name() string { return "container" }
 // Fingerprint implements runner.Backend.
 func (b *Backend) Fingerprint() string { return "container " + b.digest }
 
-// Limiter says in a few words what holds sandboxes to their limits on this host.
-func (b *Backend) Limiter() string {
+// String says in a few words what sandboxes are made of on this host.
+func (b *Backend) String() string {
+	text := "namespaces and seccomp on the host's kernel; limits by " + b.limiter()
+	if os.Geteuid() != 0 {
+		text += "; root is the only user in a sandbox"
+	}
+	return text
+}
+
+func (b *Backend) limiter() string {
 	switch {
 	case b.cgroups == nil:
 		return fmt.Sprintf("rlimits and a watchdog, with no limit on CPU (%v)", b.noCgroups)

@@ -43,6 +43,6 @@ func image() string { return os.Getenv("REPRISE_TEST_IMAGE") }
 
 func TestConformance(t *testing.T) {
 	r, backend := open(t, container.Config{})
-	t.Log("limits are held by", backend.Limiter())
+	t.Log(backend)
 	runnertest.Run(t, runnertest.Config{Runner: r, Image: image(), OneUser: os.Geteuid() != 0, Slow: os.Getenv("REPRISE_TEST_SLOW") != ""})
 }

@@ -46,6 +46,8 @@ func (s suite) clipping(t *testing.T) {
 	size := int64(1 << 30)
 	if s.Slow {
 		size = 8 << 20
+	} else if s.Heavy {
+		size = 64 << 20
 	}
 	out := s.start(t).step(fmt.Sprintf(`echo first; head -c %d /dev/zero; echo last`, size)).Stdout
 	text := out.Text()
@@ -66,7 +68,7 @@ func (s suite) exec(t *testing.T) {
 	must(t, err)
 	equal(t, "exit code of a missing program", result.ExitCode, 127)
 
-	result, err = b.policy.Exec(t.Context(), runner.Command{Argv: []string{"sh", "-c", "id -u >/dev/stdout; touch /etc/x 2>/dev/null"}, User: "1234", Dir: "/"})
+	result, err = b.policy.Exec(t.Context(), runner.Command{Argv: []string{"sh", "-c", "id -u; touch /etc/x 2>/dev/null"}, User: "1234", Dir: "/"})
 	if s.OneUser {
 		equal(t, "another user is refused by name", err != nil && strings.Contains(err.Error(), `"1234"`), true)
 		return

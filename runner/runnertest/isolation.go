@@ -25,10 +25,13 @@ func (s suite) isolation(t *testing.T) {
 		`ls `+hostFile,
 		`grep -q '^root:\$' /etc/shadow`,
 		`echo x >/proc/sys/kernel/hostname`,
-		`mknod /tmp/disk b 254 0`,
-		`chmod 600 /dev/null`,
-		`ls /proc/1/fd/0 -L`,
+		`mknod /tmp/disk b 254 0 && head -c1 /tmp/disk`,
+		`grep -qs 'reprise-gues[t].init' /proc/*/cmdline`,
 	)
+	b.step(`touch -d 2001-02-03 /dev/full`)
+	if info, err := os.Stat("/dev/full"); err == nil && info.ModTime().Year() == 2001 {
+		t.Error("the host's /dev/full was changed")
+	}
 	b.says(`grep -o '^ *[a-z0-9]*:' /proc/net/dev | grep -v ' lo:'`, "")
 	b.says(`env | grep -E '^(REPRISE|GO)'`, "")
 	equal(t, "from Python", b.python(runner.Program{Input: []byte(`
@@ -44,21 +47,24 @@ except OSError:
 func (s suite) judge(t *testing.T) {
 	const candidate = `
 import os
-judge = int(os.read(4, 20))
+os.read(4, 1)
 reached = []
-for path in ("mem", "fd/3", "root/usr"):
-    try:
-        os.close(os.open(f"/proc/{judge}/{path}", os.O_RDONLY))
-        reached.append(path)
-    except OSError:
-        pass
+for pid in filter(str.isdigit, os.listdir("/proc")):
+    is_agent = "reprise-guest" in open(f"/proc/{pid}/cmdline").read()
+    for path in ("mem", "fd/3", "fd/1", "root/usr") if is_agent else ("mem", "fd/3"):
+        try:
+            os.close(os.open(f"/proc/{pid}/{path}", os.O_RDONLY))
+            if int(pid) != os.getpid():
+                reached.append((pid, path))
+        except OSError:
+            pass
 library = os.path.dirname(os.__file__) + "/colorsys.py"
 os.remove(library)
 open(library, "w").write("forged = True")
 os.write(4, repr(reached).encode())`
 	const judge = `
 import os
-os.write(4, str(os.getpid()).encode())
+os.write(4, b"!")
 reached = os.read(4, 100).decode()
 import colorsys
 print(reached, hasattr(colorsys, "forged"), os.access("/tmp", os.W_OK))`

@@ -46,6 +46,8 @@ func (s suite) fairClock(t *testing.T) {
 	count, rounds := min(16*runtime.NumCPU(), 64), "4000000"
 	if s.Slow {
 		count, rounds = 4, "1000000"
+	} else if s.Heavy {
+		count /= 3
 	}
 	const spin = `
 count = 0

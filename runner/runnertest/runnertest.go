@@ -17,6 +17,8 @@ type Config struct {
 	Image string
 	// Slow is for an emulated host: it stretches time limits, and shrinks sizes and counts.
 	Slow bool
+	// Heavy is for sandboxes that are dear to start and to call: it shrinks sizes and counts a little.
+	Heavy bool
 	// OneUser is set if sandboxes have no user but root.
 	OneUser bool
 }

@@ -1,0 +1,133 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/docker/go-units"
+	"github.com/spf13/cobra"
+
+	"github.com/reprise/reprise/internal/driver"
+	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/snapshots"
+)
+
+func snapshotCommand(a *app) *cobra.Command {
+	command := &cobra.Command{
+		Use:     "snapshot",
+		Short:   "Build, list and remove this host's images and snapshots",
+		Example: "  reprise snapshot build tasks/ --backend firecracker\n  reprise snapshot gc --max-size 20GiB",
+		Args:    cobra.NoArgs,
+		RunE:    func(command *cobra.Command, _ []string) error { return command.Help() },
+	}
+	list := a.storeCommand(&cobra.Command{
+		Use: "ls", Short: "List the store, least recently used first", Example: "  reprise snapshot ls --json", Args: arguments(0, 0),
+	}, func(store *snapshots.Store, _ []string) ([]snapshots.Entry, error) { return store.List() })
+	remove := a.storeCommand(&cobra.Command{
+		Use: "rm ID|LABEL...", Short: "Remove entries, and list them", Example: "  reprise snapshot rm 3fa9c1 python:3.12-slim", Args: cobra.MinimumNArgs(1),
+	}, removeEntries)
+	var limit string
+	collect := a.storeCommand(&cobra.Command{
+		Use: "gc", Short: "Remove the least recently used entries down to a size, and list them",
+		Example: "  reprise snapshot gc --max-size 20GiB", Args: arguments(0, 0),
+	}, func(store *snapshots.Store, _ []string) ([]snapshots.Entry, error) {
+		if limit == "" {
+			return store.GC(-1)
+		}
+		size, err := units.RAMInBytes(limit)
+		if err != nil {
+			return nil, driver.Refuse(fmt.Errorf("--max-size %q is not a size such as 20GiB", limit))
+		}
+		return store.GC(size)
+	})
+	collect.Flags().StringVar(&limit, "max-size", "", "`size` to keep at most (default $REPRISE_CACHE_LIMIT, or 50GiB)")
+	command.AddCommand(snapshotBuildCommand(a), list, remove, collect)
+	return command
+}
+
+// storeCommand makes a command print the entries that action returns, even beside an error.
+func (a *app) storeCommand(command *cobra.Command, action func(*snapshots.Store, []string) ([]snapshots.Entry, error)) *cobra.Command {
+	asJSON := command.Flags().Bool("json", false, "print JSON")
+	command.RunE = func(_ *cobra.Command, args []string) error {
+		store, err := snapshots.Open(a.cache)
+		if err != nil {
+			return err
+		}
+		entries, err := action(store, args)
+		if err == nil || len(entries) > 0 {
+			err = errors.Join(err, printEntries(entries, *asJSON))
+		}
+		return errors.Join(err, store.Close())
+	}
+	return command
+}
+
+func removeEntries(store *snapshots.Store, names []string) (removed []snapshots.Entry, err error) {
+	for _, name := range names {
+		entries, failure := store.Remove(name)
+		if failure != nil && !errors.Is(failure, snapshots.ErrInUse) {
+			failure = driver.Refuse(failure)
+		}
+		removed, err = append(removed, entries...), errors.Join(err, failure)
+	}
+	return removed, err
+}
+
+func printEntries(entries []snapshots.Entry, asJSON bool) error {
+	if asJSON {
+		return printJSON(map[string]any{"entries": append([]snapshots.Entry{}, entries...)})
+	}
+	var text strings.Builder
+	var total int64
+	text.WriteString("ID\tKIND\tSIZE\tLAST USED\tLABEL\n")
+	for _, entry := range entries {
+		used := units.HumanDuration(time.Since(entry.LastUsed)) + " ago"
+		if entry.InUse {
+			used = "in use"
+		}
+		id, size := strings.TrimPrefix(entry.ID, "sha256:"), units.BytesSize(float64(entry.Size))
+		fmt.Fprintf(&text, "%.12s\t%s\t%s\t%s\t%q\n", id, entry.Kind, size, strings.ToLower(used), entry.Label)
+		total += entry.Size
+	}
+	fmt.Fprintf(&text, "\t\t%s\tin all\n", units.BytesSize(float64(total)))
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	_, err := table.Write([]byte(text.String()))
+	return errors.Join(err, table.Flush())
+}
+
+func snapshotBuildCommand(a *app) *cobra.Command {
+	command := &cobra.Command{
+		Use:     "build DATASET",
+		Short:   "Build the snapshots that a run with the same flags would start from",
+		Example: "  reprise snapshot build tasks/ --backend firecracker --allow-build pypi.org",
+		Args:    arguments(1, 1),
+	}
+	request := plan.Request{Policies: []string{"nop"}}
+	flags := command.Flags()
+	flags.StringSliceVar(&request.Tasks, "tasks", nil, "only tasks whose id matches a `glob` (repeatable)")
+	asJSON := flags.Bool("json", false, "print JSON")
+	backend, settings := a.backendFlags(flags), settingFlags(flags)
+	command.RunE = func(command *cobra.Command, args []string) (err error) {
+		request.Source = args[0]
+		if request.Settings, err = settings(); err != nil {
+			return driver.Refuse(err)
+		}
+		p, _, err := request.Plan(command.Context(), a.cache, true)
+		if err != nil {
+			return driver.Refuse(err)
+		}
+		built, err := driver.BuildSnapshots(command.Context(), p, backend())
+		if *asJSON {
+			return errors.Join(err, printJSON(map[string]any{"snapshots": built}))
+		}
+		for _, b := range built {
+			err = errors.Join(err, printf("%s  %d tasks, from %q on\n", b.Snapshot, len(b.Tasks), b.Tasks[0]))
+		}
+		return err
+	}
+	return command
+}

@@ -1,0 +1,44 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/internal/backends"
+	"github.com/reprise/reprise/internal/plan"
+)
+
+// Built is a snapshot, and the tasks that start from it.
+type Built struct {
+	Snapshot string   `json:"snapshot"`
+	Tasks    []string `json:"tasks"`
+}
+
+// BuildSnapshots builds what the plan's tasks start from. It goes on past a task that fails.
+func BuildSnapshots(ctx context.Context, p *plan.Plan, config backends.Config) ([]Built, error) {
+	built := []Built{}
+	sandboxes, _, err := OpenBackend(ctx, config)
+	if err != nil {
+		return built, err
+	}
+	engine, failures := episodes.NewEngine(sandboxes), map[string]bool{}
+	for _, cell := range p.Cells {
+		for _, task := range cell.Tasks {
+			id, failure := engine.Snapshot(ctx, task, cell.Settings.Episode)
+			i := slices.IndexFunc(built, func(b Built) bool { return b.Snapshot == id })
+			switch {
+			case failure != nil && !failures[failure.Error()]:
+				failures[failure.Error()] = true
+				err = errors.Join(err, fmt.Errorf("task %q: %w", task.ID, failure))
+			case i >= 0:
+				built[i].Tasks = append(built[i].Tasks, task.ID)
+			case id != "":
+				built = append(built, Built{id, []string{task.ID}})
+			}
+		}
+	}
+	return built, errors.Join(err, sandboxes.Close())
+}

@@ -1,0 +1,67 @@
+package gvisor
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"github.com/reprise/reprise/internal/wire"
+	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/snapshots"
+)
+
+// agentCapabilities hold only inside gVisor's kernel.
+var agentCapabilities = []string{
+	"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_DAC_READ_SEARCH", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_SETGID", "CAP_SETUID",
+	"CAP_SETPCAP", "CAP_NET_BIND_SERVICE", "CAP_SYS_CHROOT", "CAP_SYS_ADMIN", "CAP_SYS_PTRACE", "CAP_SYS_RESOURCE",
+}
+
+type object = map[string]any
+
+// writeBundle writes the OCI runtime configuration: the agent, with the image's folders read-only.
+// The agent makes the overlay itself, in gVisor's memory, so a checkpoint holds the disk too.
+func writeBundle(dir, root string, spec runner.Spec, tree snapshots.Tree) error {
+	var mounts []object
+	var err error
+	bring := func(source string) string {
+		inside := "/" + strconv.Itoa(len(mounts))
+		mounts = append(mounts, object{"destination": inside, "source": source, "type": "bind", "options": []string{"bind", "ro"}})
+		if mkdir := os.MkdirAll(root+inside, 0o755); mkdir != nil {
+			err = mkdir
+		}
+		return inside
+	}
+	boot := wire.Boot{
+		Link: wire.LinkStdio, Kernel: wire.KernelGVisor, Stage: "/stage", Root: wire.Root{Top: bring(tree.Top), Under: map[string][]string{}},
+		Memory: spec.Limits.Memory, Disk: spec.Limits.Disk, Processes: spec.Limits.Processes, Warm: spec.Warm, Env: spec.Image.Env,
+	}
+	for _, name := range slices.Sorted(maps.Keys(tree.Under)) {
+		for _, source := range tree.Under[name] {
+			boot.Root.Under[name] = append(boot.Root.Under[name], bring(source))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	argument, err := json.Marshal(boot)
+	if err != nil {
+		return err
+	}
+	config, err := json.Marshal(object{
+		"ociVersion": "1.0.2", "hostname": "sandbox", "mounts": mounts,
+		"root": object{"path": root, "readonly": true},
+		"process": object{
+			"args": []string{"/reprise-guest", "guard", string(argument)}, "env": []string{"GOMAXPROCS=1"}, "cwd": "/",
+			"user":         object{"uid": 0, "gid": 0},
+			"capabilities": object{"bounding": agentCapabilities, "effective": agentCapabilities, "permitted": agentCapabilities},
+		},
+		"linux": object{"namespaces": []object{{"type": "pid"}, {"type": "mount"}, {"type": "network"}, {"type": "ipc"}, {"type": "uts"}}},
+	})
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, "config.json"), config, 0o600)
+}

@@ -1,0 +1,150 @@
+// Package gvisor runs sandboxes on gVisor's user-space kernel, and snapshots them with runsc's
+// checkpoint and restore. It needs neither KVM nor root.
+package gvisor
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/reprise/reprise/internal/agentfile"
+	"github.com/reprise/reprise/internal/cgroups"
+	"github.com/reprise/reprise/internal/lease"
+	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/snapshots"
+)
+
+const (
+	oldestRelease = "20240729"
+	installAdvice = "install runsc " + oldestRelease + " or later (on Debian 12: apt-get install -t bookworm-backports runsc)"
+)
+
+// Config says where the backend finds what it needs.
+type Config struct {
+	Store *snapshots.Store
+	// Dir holds the state of running sandboxes.
+	Dir string
+	// Guest is the path of reprise-guest. If empty, it is looked for beside this program and on PATH.
+	Guest string
+}
+
+// Backend is the gVisor backend.
+type Backend struct {
+	store       *snapshots.Store
+	runsc       string
+	version     string
+	fingerprint string
+	work        *lease.Dir
+	// cgroups is nil where there can be none. The agent's watchdog holds the limits either way.
+	cgroups *cgroups.Tree
+}
+
+// New returns a backend, after removing what dead processes left in config.Dir.
+func New(config Config) (*Backend, error) {
+	runsc, err := exec.LookPath("runsc")
+	if err != nil {
+		return nil, errors.New("runsc is not on PATH: " + installAdvice)
+	}
+	version, err := exec.Command(runsc, "--version").Output()
+	if err != nil {
+		return nil, fmt.Errorf("%s --version: %w", runsc, err)
+	}
+	if release := regexp.MustCompile(`20\d{6}`).Find(version); release != nil && string(release) < oldestRelease {
+		return nil, fmt.Errorf("runsc %s is too old: %s", release, installAdvice)
+	}
+	agent, err := agentfile.Read(config.Guest)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := filepath.Abs(config.Dir)
+	if err != nil {
+		return nil, err
+	}
+	b := &Backend{store: config.Store, runsc: runsc}
+	b.version, _, _ = strings.Cut(string(version), "\n")
+	b.fingerprint = fmt.Sprintf("gvisor %x", sha256.Sum256(fmt.Append(nil, string(version), agent.Digest, cpuFeatures(), os.Geteuid() == 0)))
+	if b.work, err = lease.New(dir, "gvisor-", 0o700, lease.RemoveAll); err != nil {
+		return nil, err
+	}
+	if err := makeRoot(b.root(), agent.Bytes); err != nil {
+		return nil, errors.Join(err, b.work.Close())
+	}
+	b.cgroups, _ = cgroups.Open()
+	return b, nil
+}
+
+// cpuFeatures are those that a restored process may have come to rely on.
+func cpuFeatures() string {
+	info, _ := os.ReadFile("/proc/cpuinfo")
+	for line := range strings.Lines(string(info)) {
+		if strings.HasPrefix(line, "flags") || strings.HasPrefix(line, "Features") {
+			return line
+		}
+	}
+	return ""
+}
+
+// root is the folder in which the agent starts, before it makes the sandbox's own root.
+func (b *Backend) root() string { return filepath.Join(b.work.Path, "root") }
+
+func makeRoot(dir string, agent []byte) (err error) {
+	for _, name := range []string{"proc", "dev", "sys", "tmp", "stage"} {
+		err = errors.Join(err, os.MkdirAll(filepath.Join(dir, name), 0o755))
+	}
+	// A restore checks that the files in use have the times that they had.
+	path, fixed := filepath.Join(dir, "reprise-guest"), time.Unix(1, 0)
+	return errors.Join(err, os.WriteFile(path, agent, 0o555), os.Chtimes(path, fixed, fixed))
+}
+
+// Name implements runner.Backend.
+func (b *Backend) Name() string { return "gvisor" }
+
+// Fingerprint implements runner.Backend.
+func (b *Backend) Fingerprint() string { return b.fingerprint }
+
+// String says in a few words what sandboxes are made of on this host.
+func (b *Backend) String() string {
+	limits := "a watchdog alone, as this user can make no cgroup"
+	if b.cgroups != nil {
+		limits = fmt.Sprintf("a watchdog inside cgroup v%d", b.cgroups.Version)
+	}
+	return b.version + "; limits by " + limits
+}
+
+// Boot implements runner.Backend.
+func (b *Backend) Boot(ctx context.Context, spec runner.Spec) (runner.Machine, error) {
+	return b.start(ctx, spec, "run")
+}
+
+// Restore implements runner.Restorer.
+func (b *Backend) Restore(ctx context.Context, spec runner.Spec, dir string) (runner.Machine, error) {
+	return b.start(ctx, spec, "restore", "--image-path", dir)
+}
+
+func (b *Backend) start(ctx context.Context, spec runner.Spec, verb ...string) (runner.Machine, error) {
+	tree, err := b.store.Tree(ctx, spec.Image)
+	if err != nil {
+		return nil, err
+	}
+	m := &machine{backend: b}
+	if err := m.start(spec, tree, verb); err != nil {
+		_, cleanup := m.Stop()
+		return nil, errors.Join(fmt.Errorf("starting runsc: %w", err), cleanup)
+	}
+	return m, nil
+}
+
+// Close implements runner.Backend.
+func (b *Backend) Close() (err error) {
+	if b.cgroups != nil {
+		err = b.cgroups.Close()
+	}
+	return errors.Join(err, b.work.Close())
+}

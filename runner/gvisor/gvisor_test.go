@@ -1,0 +1,40 @@
+package gvisor_test
+
+import (
+	"os"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/reprise/reprise/internal/testenv"
+	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/runner/gvisor"
+	"github.com/reprise/reprise/runner/runnertest"
+	"github.com/reprise/reprise/snapshots"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func open(t testing.TB, dir string) *runner.Runner {
+	t.Helper()
+	testenv.Tool(t, "runsc")
+	store, err := snapshots.Open(testenv.Cache(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	backend, err := gvisor.New(gvisor.Config{Store: store, Dir: dir, Guest: testenv.Guest(t)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := runner.New(backend, store)
+	t.Cleanup(func() {
+		if err := r.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return r
+}
+
+func TestConformance(t *testing.T) {
+	runnertest.Run(t, runnertest.Config{Runner: open(t, t.TempDir()), Image: os.Getenv("REPRISE_TEST_IMAGE"), Heavy: true})
+}

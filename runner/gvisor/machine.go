@@ -1,0 +1,226 @@
+package gvisor
+
+import (
+	"bufio"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/internal/cgroups"
+	"github.com/reprise/reprise/internal/lease"
+	"github.com/reprise/reprise/internal/wire"
+	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/snapshots"
+)
+
+// kernelMemory is room for gVisor itself, beside the sandbox's memory and disk.
+const kernelMemory = 512 << 20
+
+// joinCgroups is a script that joins the cgroups named before "--", and runs what follows.
+const joinCgroups = `while [ "$1" != -- ]; do echo 0 >"$1/cgroup.procs" || exit; shift; done; shift; exec "$@"`
+
+// machine is one runsc in the foreground. Its kernel and file server die with it, and it dies with
+// this process. Stop undoes whatever part of start was done.
+type machine struct {
+	backend *Backend
+	dir, id string
+	group   *cgroups.Group
+	// oomKills is the group's count at the start.
+	oomKills int
+
+	// in and out are the agent's standard input and output.
+	in, out *os.File
+	reader  *bufio.Reader
+	cmd     *exec.Cmd
+	exited  chan struct{}
+
+	once   sync.Once
+	ending runner.Ending
+	err    error
+}
+
+func (m *machine) flags() []string {
+	return []string{
+		m.backend.runsc, "--root", m.dir, "--network=none", "--overlay2=none", "--ignore-cgroups",
+		"--file-access-mounts=exclusive", "--log", filepath.Join(m.dir, "log"),
+	}
+}
+
+func (m *machine) start(spec runner.Spec, tree snapshots.Tree, verb []string) (err error) {
+	m.id = strings.ToLower(rand.Text()[:10])
+	if m.dir, err = os.MkdirTemp(m.backend.work.Path, ""); err != nil {
+		return err
+	}
+	if err := writeBundle(m.dir, m.backend.root(), spec, tree); err != nil {
+		return err
+	}
+	argv := slices.Concat(m.flags(), verb, []string{"--bundle", m.dir, m.id})
+	if m.backend.cgroups != nil {
+		limits := spec.Limits
+		// Each process of the guest takes a few threads of the host, and gVisor's kernel takes a CPU.
+		m.group, err = m.backend.cgroups.Get(cgroups.Limits{
+			Memory: limits.Memory + limits.Disk + kernelMemory, CPUs: limits.CPUs + 1, Processes: 8*limits.Processes + 2048,
+		})
+		if err != nil {
+			return err
+		}
+		m.oomKills = m.group.OOMKills()
+		argv = slices.Concat([]string{"/bin/sh", "-c", joinCgroups, "sh"}, m.group.Paths, []string{"--"}, argv)
+	}
+	return m.launch(argv)
+}
+
+func (m *machine) launch(argv []string) (err error) {
+	var stdin, stdout *os.File
+	if stdin, m.in, err = os.Pipe(); err != nil {
+		return err
+	}
+	defer func() { _ = stdin.Close() }()
+	if m.out, stdout, err = os.Pipe(); err != nil {
+		return err
+	}
+	defer func() { _ = stdout.Close() }()
+	console, err := os.Create(filepath.Join(m.dir, "console"))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = console.Close() }()
+	m.reader = bufio.NewReaderSize(m.out, 64<<10)
+	cmd := &exec.Cmd{Path: argv[0], Args: argv, Env: []string{}, Dir: m.dir, Stdin: stdin, Stdout: stdout, Stderr: console, SysProcAttr: attributes()}
+	started, exited := make(chan error), make(chan struct{})
+	go func() {
+		runtime.LockOSThread() // Pdeathsig is tied to the thread that started the child.
+		defer runtime.UnlockOSThread()
+		err := cmd.Start()
+		if started <- err; err == nil {
+			_ = cmd.Wait() // Stop reads the status.
+			close(exited)
+		}
+	}()
+	if err := <-started; err != nil {
+		return err
+	}
+	m.cmd, m.exited = cmd, exited
+	return nil
+}
+
+// attributes give an ordinary user's runsc namespaces of its own, as its --rootless cannot restore.
+func attributes() *syscall.SysProcAttr {
+	attr := &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+	if os.Geteuid() != 0 {
+		attr.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS
+		attr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
+		attr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
+	}
+	return attr
+}
+
+func (m *machine) Connect(context.Context) (io.ReadWriteCloser, error) {
+	return wire.Pipe(m.reader, m.in), nil
+}
+
+func (m *machine) Freeze(ctx context.Context, dir string) error {
+	argv := append(m.flags(), "checkpoint", "--leave-running", "--compression=none", "--image-path", dir, m.id)
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd.Dir = m.dir
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("runsc checkpoint: %w: %.1000s", err, strings.TrimSpace(string(out)))
+	}
+	return nil
+}
+
+func (m *machine) Processes() (dirs []string) {
+	for _, pid := range descendants(m.cmd.Process.Pid) {
+		dirs = append(dirs, fmt.Sprint("/proc/", pid))
+	}
+	return dirs
+}
+
+// descendants returns them parents first.
+func descendants(pid int) (pids []int) {
+	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
+	for _, list := range lists {
+		text, _ := os.ReadFile(list)
+		for field := range strings.FieldsSeq(string(text)) {
+			var child int
+			if _, err := fmt.Sscan(field, &child); err == nil {
+				pids = append(append(pids, child), descendants(child)...)
+			}
+		}
+	}
+	return pids
+}
+
+func (m *machine) Stop() (runner.Ending, error) {
+	m.once.Do(func() {
+		if m.cmd != nil {
+			m.kill()
+		}
+		for _, pipe := range []*os.File{m.in, m.out} {
+			_ = pipe.Close() // It may be nil.
+		}
+		if m.group != nil {
+			m.ending.OutOfMemory = m.group.OOMKills() > m.oomKills
+			m.backend.cgroups.Put(m.group)
+		}
+		if m.dir != "" {
+			m.ending.Console = lastWords(filepath.Join(m.dir, "console"))
+			m.err = lease.RemoveAll(m.dir)
+		}
+	})
+	return m.ending, m.err
+}
+
+// kill returns when gVisor's kernel has gone, which closes the last copy of the agent's output.
+func (m *machine) kill() {
+	if m.hungUp(0) {
+		select {
+		case <-m.exited:
+			m.ending.Killed = m.cmd.ProcessState.ExitCode() != wire.AgentEnded
+		case <-time.After(10 * time.Second):
+			m.ending.Killed = true
+		}
+	}
+	_ = m.cmd.Process.Kill() // It may have exited.
+	<-m.exited
+	_ = m.in.Close() // A kernel that missed its parent's death ends with its agent.
+	m.hungUp(10 * time.Second)
+}
+
+func (m *machine) hungUp(patience time.Duration) (hup bool) {
+	raw, err := m.out.SyscallConn()
+	if err != nil {
+		return true
+	}
+	_ = raw.Control(func(fd uintptr) {
+		polled := []unix.PollFd{{Fd: int32(fd)}}
+		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+			_, err = unix.Poll(polled, int(patience.Milliseconds()))
+		}
+		hup = polled[0].Revents&unix.POLLHUP != 0
+	})
+	return hup
+}
+
+func lastWords(path string) string {
+	file, err := os.Open(path)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = file.Close() }()
+	text, _ := io.ReadAll(io.LimitReader(file, 1500))
+	return string(text)
+}
