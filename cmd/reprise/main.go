@@ -31,7 +31,8 @@ var errInterrupted = errors.New("interrupted")
 
 // commands lists the constructors of the subcommands.
 var commands = []func(*app) *cobra.Command{
-	runCommand, reportCommand, compareCommand, statusCommand, cancelCommand, workerCommand, versionCommand,
+	doctorCommand, snapshotCommand,
+	runCommand, validateCommand, reportCommand, compareCommand, statusCommand, cancelCommand, workerCommand, versionCommand,
 }
 
 // app holds what all commands share.

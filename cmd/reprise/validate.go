@@ -1,0 +1,88 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reprise/reprise/internal/driver"
+	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/internal/validate"
+)
+
+func validateCommand(a *app) *cobra.Command {
+	command := &cobra.Command{
+		Use:   "validate DATASET",
+		Short: "Find the tasks that are broken or flaky",
+		Long: `Run the policies oracle and nop several times on each task, as "reprise run" would with the same flags.
+
+A task is sound if the oracle always passes, nop always fails, and repeats get the same reward. Each
+other task is named with the reason, and the exit status is then 1.`,
+		Example: `  reprise validate tasks/
+  reprise validate tasks/ --allow-verifier files.example.com --out runs/check`,
+		Args: arguments(1, 1),
+	}
+	f := runFlags{request: plan.Request{Policies: validate.Policies(), Attempts: validate.Attempts}}
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.Var(count{&f.request.Attempts, plan.MaxEpisodes}, "attempts", "`number` of attempts by each of the two policies")
+	flags.StringSliceVar(&f.request.Tasks, "tasks", nil, "check only tasks whose id matches a `glob` (repeatable)")
+	flags.Var(count{&f.request.Limit, plan.MaxEpisodes}, "limit", "check only this `number` of tasks, from the start")
+	flags.StringVar(&f.options.Out, "out", "", "`folder` or s3://bucket/prefix in which to keep the run (default: it is not kept)")
+	seed := flags.Int64("seed", 0, "`number` that fixes the episodes' seeds")
+	flags.BoolVar(&f.json, "json", false, "print JSON")
+	concurrencyFlag(flags, &f.options.Concurrency)
+	temporalFlags(flags, &f.options.Temporal, "`host:port` of a Temporal server whose workers run the episodes; needs --out")
+	backend, settings := a.backendFlags(flags), settingFlags(flags)
+
+	command.RunE = func(command *cobra.Command, args []string) (err error) {
+		if flags.Changed("seed") {
+			f.request.Seed = seed
+		}
+		f.request.Source, f.options.Backend, f.options.Log = args[0], backend(), a.log
+		switch f.request.Settings, err = settings(); {
+		case plan.IsSweep(args[0]):
+			err = fmt.Errorf("%s is a sweep; validate takes one dataset", args[0])
+		case f.options.Temporal.Address != "" && f.options.Out == "":
+			err = errors.New("--temporal needs an --out that its workers can reach")
+		}
+		if err != nil {
+			return driver.Refuse(err)
+		}
+		return a.validate(command.Context(), &f)
+	}
+	return command
+}
+
+func (a *app) validate(ctx context.Context, f *runFlags) error {
+	p, err := a.plan(ctx, f)
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), driver.Refuse(err))
+	}
+	if f.options.Out == "" {
+		if f.options.Out, err = os.MkdirTemp("", "reprise-validate-"); err != nil {
+			return err
+		}
+		defer func() { _ = os.RemoveAll(f.options.Out) }()
+	}
+	bar := startProgress(a.console, p.Episodes)
+	f.options.OnProgress = bar.update
+	place, err := driver.Run(ctx, p, f.options)
+	if bar.stop(); err != nil {
+		return err
+	}
+	found, err := validate.Read(ctx, place.Store)
+	if err == nil && f.json {
+		err = printJSON(found)
+	} else if err == nil {
+		err = found.WriteText(os.Stdout)
+	}
+	if err == nil && len(found.Findings) > 0 {
+		return fmt.Errorf("%d of %d tasks are broken or flaky", len(found.Findings), found.Tasks)
+	}
+	return err
+}

@@ -1,0 +1,63 @@
+package validate
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/reprise/reprise/episodes"
+)
+
+// judged takes a reward for each attempt, or a negative number for an error.
+func judged(oracles, nops []float64) *Report {
+	tasks := tallies{}
+	for policy, rewards := range map[string][]float64{oracle: oracles, nop: nops} {
+		for _, reward := range rewards {
+			row := episodes.Episode{TaskID: "t", Policy: policy, Verdict: episodes.Fail, Reward: &reward, GraderOutput: "\x1b[2Jsaid"}
+			if reward >= 1 {
+				row.Verdict = episodes.Pass
+			} else if reward < 0 {
+				row.Verdict, row.Reward = episodes.Error, nil
+			}
+			tasks.add(&episodes.Record{Episode: row})
+		}
+	}
+	return tasks.report()
+}
+
+func TestEachFaultIsNamed(t *testing.T) {
+	for _, test := range []struct {
+		oracles, nops []float64
+		want          string
+	}{
+		{[]float64{1, 1}, []float64{0, 0}, ""},
+		{[]float64{2, 2}, []float64{0.5, 0.5}, ""},
+		{[]float64{0.9, 0.9}, []float64{0, 0}, "broken oracle_fails"},
+		{[]float64{1, 1}, []float64{1, 1}, "broken nop_passes"},
+		{[]float64{1, 1}, []float64{-1, -1}, "broken error"},
+		{[]float64{1, 0}, []float64{0, 0}, "flaky repeats_disagree oracle_fails"},
+		{[]float64{1, -1}, []float64{0, 0}, "flaky repeats_disagree error"},
+		{[]float64{1, 1}, []float64{0.1, 0.2}, "flaky repeats_disagree"},
+	} {
+		report := judged(test.oracles, test.nops)
+		var got []string
+		for _, finding := range report.Findings {
+			got = append(got, finding.Status)
+			for _, reason := range finding.Reasons {
+				got = append(got, reason.Kind)
+			}
+		}
+		if strings.Join(got, " ") != test.want || report.Sound+report.Broken+report.Flaky != 1 {
+			t.Errorf("%v and %v: got %+v, want %q", test.oracles, test.nops, report, test.want)
+		}
+	}
+}
+
+func TestATasksOutputStaysText(t *testing.T) {
+	var text strings.Builder
+	if err := judged([]float64{0}, []float64{0}).WriteText(&text); err != nil {
+		t.Fatal(err)
+	}
+	if !strings.Contains(text.String(), "    | \uFFFD[2Jsaid\n") {
+		t.Errorf("got %q", text.String())
+	}
+}
