@@ -1,0 +1,3 @@
+FROM host
+WORKDIR /workspace
+COPY intervals.py .

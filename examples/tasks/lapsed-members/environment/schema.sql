@@ -1,0 +1,3 @@
+CREATE TABLE members (id INTEGER PRIMARY KEY, name TEXT NOT NULL);
+-- A day is written YYYY-MM-DD.
+CREATE TABLE loans (member INTEGER REFERENCES members, title TEXT NOT NULL, day TEXT NOT NULL);

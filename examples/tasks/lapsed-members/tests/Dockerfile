@@ -1,0 +1,2 @@
+FROM host
+COPY test.sh check.py /tests/

@@ -1,0 +1,2 @@
+FROM host
+COPY stock.py /srv/
