@@ -34,7 +34,9 @@ type Approver func(ctx context.Context, episodeID string, step int, action strin
 
 // Decision is a person's answer about one action. The zero value denies it.
 type Decision struct {
-	Allowed bool `json:"allowed"`
+	// ID names the request that this answers, for the record.
+	ID      string `json:"id,omitempty"`
+	Allowed bool   `json:"allowed"`
 	// By is who decided; empty if no one did.
 	By     string `json:"by,omitempty"`
 	Reason string `json:"reason,omitempty"`

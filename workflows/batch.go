@@ -60,6 +60,7 @@ func (w *Worker) batch(ctx context.Context, in batchInput) (batchResult, error) 
 		b.pool = w.single
 	}
 	result, err := b.run(ctx)
+	err = s.redactor.Load().Error(err)
 	if err != nil && ctx.Err() == nil && !passing(err) {
 		s.fail(err)
 	}
@@ -80,8 +81,15 @@ func (b *batchRun) run(ctx context.Context) (batchResult, error) {
 			return batchResult{Done: b.Count}, err
 		}
 	}
-	if err := b.session.load(ctx, b.worker.config.Cache); err != nil {
+	if err := b.session.load(ctx, &b.worker.config); err != nil {
 		return batchResult{}, err
+	}
+	if b.Single {
+		for index := range b.session.launch.Single.Slice(b.From, 1) {
+			if _, cell := b.session.plan.Job(b.Ref.RunID, index); cell.Scripted() {
+				b.pool = b.worker.batched // It is alone only because it may wait for a person.
+			}
+		}
 	}
 	var work context.Context
 	work, b.abort = context.WithCancelCause(ctx)
@@ -136,18 +144,21 @@ func (b *batchRun) dispatch(ctx context.Context) {
 			deadline.Reset(maxDispatch)
 		}
 		b.running.Go(func() {
-			defer func() { <-b.pool.slots }()
-			b.episode(ctx, place, index)
+			taken := &slot{b.pool, true}
+			defer taken.release()
+			b.episode(ctx, taken, place, index)
 		})
 	}
 }
 
-func (b *batchRun) episode(ctx context.Context, place, index int) {
+func (b *batchRun) episode(ctx context.Context, taken *slot, place, index int) {
 	config := &b.worker.config
 	job, cell := b.session.plan.Job(b.Ref.RunID, index)
 	job.Row.Worker = b.worker.name
+	job.Audit, job.Redactor = b.session.audit, b.session.redactor.Load()
 	if b.Single {
 		job.Log = b.session.store.Log(job.Row.EpisodeID)
+		job.Approver = b.approver(&job.Row, cell.Settings.Approval, taken)
 	}
 	var record episodes.Record
 	err := b.session.checkEnvironment(ctx, config.Engine, cell, job.Task)
@@ -200,5 +211,8 @@ func (b *batchRun) commit(ctx context.Context) (batchResult, error) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
 	defer cancel()
+	if err := b.session.audit.Commit(ctx); err != nil { // No result is stored without its trail.
+		return result, err
+	}
 	return result, b.session.store.Commit(ctx, key, finished)
 }

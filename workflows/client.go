@@ -82,7 +82,11 @@ func (c *Client) Start(ctx context.Context, l Launch) error {
 
 // Running reports whether the server is driving a run.
 func (c *Client) Running(ctx context.Context, runID string) (bool, error) {
-	described, err := c.inner.DescribeWorkflowExecution(ctx, workflowID(runID), "")
+	return c.open(ctx, workflowID(runID))
+}
+
+func (c *Client) open(ctx context.Context, workflow string) (bool, error) {
+	described, err := c.inner.DescribeWorkflowExecution(ctx, workflow, "")
 	if err != nil {
 		return false, ignoreNotFound(err)
 	}

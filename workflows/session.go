@@ -2,17 +2,18 @@ package workflows
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
+	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/internal/redact"
 )
 
 // sessionIdle is how long a worker remembers a launch that gives it no work.
@@ -30,9 +31,12 @@ type session struct {
 	users  int
 	expiry *time.Timer
 
-	loading sync.Mutex
-	launch  *plan.Launch
-	plan    *plan.Plan
+	loading  sync.Mutex
+	launch   *plan.Launch
+	plan     *plan.Plan
+	blobs    blob.Store
+	audit    *audit.Log
+	redactor atomic.Pointer[redact.Redactor]
 
 	// checked holds the keys of the environments that match the run's.
 	checked sync.Map
@@ -52,9 +56,13 @@ func (w *Worker) session(ctx context.Context, ref launchRef) (*session, func(), 
 		s.alive, s.fail = context.WithCancelCause(context.Background())
 		s.expiry = time.AfterFunc(sessionIdle, func() {
 			w.mu.Lock()
-			defer w.mu.Unlock()
-			if s.users == 0 {
+			idle := s.users == 0 && w.sessions[ref] == s
+			if idle {
 				delete(w.sessions, ref)
+			}
+			w.mu.Unlock()
+			if idle {
+				w.seal(s)
 			}
 		})
 		w.sessions[ref] = s
@@ -69,24 +77,17 @@ func (w *Worker) session(ctx context.Context, ref launchRef) (*session, func(), 
 }
 
 // load reads the launch and its inputs, once.
-func (s *session) load(ctx context.Context, cache string) error {
+func (s *session) load(ctx context.Context, config *WorkerConfig) error {
 	s.loading.Lock()
 	defer s.loading.Unlock()
 	if s.plan != nil {
 		return nil
 	}
-	blobs, err := blob.Open(ctx, s.ref.Location)
-	if err != nil {
+	if err := s.open(ctx, config); err != nil {
 		return err
 	}
-	launch, err := plan.ReadLaunch(ctx, blobs, s.ref.Launch)
-	if errors.Is(err, fs.ErrNotExist) || (err == nil && launch.RunID != s.ref.RunID) {
-		return fmt.Errorf("the run is not at %s on this host; workers that share no disk need an s3:// location", s.ref.Location)
-	}
-	if err != nil {
-		return err
-	}
-	p, err := plan.Load(ctx, blobs, launch.Spec, cache)
+	launch := s.launch
+	p, err := plan.Load(ctx, s.blobs, launch.Spec, config.Cache)
 	if err != nil {
 		return err
 	}
@@ -97,7 +98,7 @@ func (s *session) load(ctx context.Context, cache string) error {
 	if err := p.Arm(false); err != nil {
 		return err
 	}
-	s.launch, s.plan = launch, p
+	s.plan = p
 	return nil
 }
 

@@ -20,6 +20,7 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
+	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/internal/plan"
 )
@@ -46,6 +47,8 @@ type WorkerConfig struct {
 	OnEpisode func(*episodes.Episode)
 	// OnFatal, if set, is called with a fault that stops a run.
 	OnFatal func(error)
+
+	audit *audit.Log
 }
 
 // Worker runs workflows and episodes, for any number of runs.
@@ -58,6 +61,8 @@ type Worker struct {
 	gate            *gate
 	pollers         []worker.Worker
 	activities      atomic.Int64
+	// parked counts the episodes that have lent out their slots.
+	parked chan struct{}
 
 	// When taking ends no more episodes start, and when running ends those under way are cut off.
 	taking, running         context.Context
@@ -74,7 +79,7 @@ func (c *Client) StartWorker(config WorkerConfig) (*Worker, error) {
 	w := &Worker{
 		config: config, client: c, name: fmt.Sprintf("%s:%d", cmp.Or(host, "localhost"), os.Getpid()),
 		batched: newPool(runtime.GOMAXPROCS(0) + 1), single: newPool(defaultSingle),
-		gate: newGate(), sessions: map[launchRef]*session{},
+		gate: newGate(), parked: make(chan struct{}, maxParked), sessions: map[launchRef]*session{},
 	}
 	if config.Concurrency > 0 {
 		w.batched = newPool(config.Concurrency)
@@ -112,8 +117,8 @@ func (w *Worker) newPollers() ([]worker.Worker, error) {
 	controller := worker.New(w.client.inner, controlQueue(w.config.Backend), options)
 	registerWorkflows(controller)
 	controller.RegisterActivityWithOptions(w.survey, activity.RegisterOptions{Name: surveyActivity})
-	controller.RegisterActivityWithOptions(w.tableActivity((*store.Store).Flush), activity.RegisterOptions{Name: flushActivity})
-	controller.RegisterActivityWithOptions(w.tableActivity((*store.Store).Finish), activity.RegisterOptions{Name: finishActivity})
+	controller.RegisterActivityWithOptions(w.tableActivity((*store.Store).Flush, false), activity.RegisterOptions{Name: flushActivity})
+	controller.RegisterActivityWithOptions(w.tableActivity((*store.Store).Finish, true), activity.RegisterOptions{Name: finishActivity})
 
 	unused, err := worker.NewFixedSizeSlotSupplier(2)
 	if err != nil {
@@ -137,6 +142,7 @@ func registerWorkflows(registry interface {
 }) {
 	registry.RegisterWorkflowWithOptions(run, workflow.RegisterOptions{Name: runWorkflow})
 	registry.RegisterWorkflowWithOptions(shard, workflow.RegisterOptions{Name: shardWorkflow})
+	registry.RegisterWorkflowWithOptions(awaitDecision, workflow.RegisterOptions{Name: approvalWorkflow})
 }
 
 // Stop takes no more work, and lets the episodes under way go on until ctx ends. It returns when
@@ -150,6 +156,7 @@ func (w *Worker) Stop(ctx context.Context) {
 		stopping.Go(poller.Stop)
 	}
 	stopping.Wait()
+	w.sealAll()
 }
 
 // beat sends an activity's heartbeats, which are also how it learns that it is cancelled, until
@@ -186,7 +193,7 @@ func (w *Worker) classify(ctx context.Context, err error) error {
 		return ctx.Err()
 	case passing(err):
 		w.config.Log.Warn("will try again", "error", err)
-		return err
+		return errors.New(err.Error()) // Temporal would store its causes, which are not redacted.
 	}
 	if w.config.OnFatal != nil {
 		w.config.OnFatal(err)
@@ -209,14 +216,17 @@ func (w *Worker) survey(ctx context.Context, ref launchRef) (capacity, error) {
 	return fleet, nil
 }
 
-// tableActivity makes an activity of a method of the store.
-func (w *Worker) tableActivity(change func(*store.Store, context.Context) (store.Counts, error)) any {
+// tableActivity makes an activity of a method of the store. The last one ends a launch.
+func (w *Worker) tableActivity(change func(*store.Store, context.Context) (store.Counts, error), last bool) any {
 	return func(ctx context.Context, ref launchRef) error {
 		defer w.beat(ctx)()
 		s, release, err := w.session(ctx, ref)
 		if err == nil {
 			defer release()
-			_, err = change(s.store, ctx)
+			var counts store.Counts
+			if counts, err = change(s.store, ctx); err == nil && last {
+				err = w.recordEnd(ctx, s, counts)
+			}
 		}
 		return w.classify(ctx, err)
 	}

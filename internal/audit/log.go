@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -31,6 +32,8 @@ type Config struct {
 	// Upload, if set, is called by Commit with the records since the last one, and then with the head.
 	// The name is relative to the audit folder, and the data must replace what has that name.
 	Upload func(ctx context.Context, name string, data []byte) error
+	// Uploaded, if set, shows what all processes have uploaded.
+	Uploaded func(ctx context.Context) fs.FS
 }
 
 // Log is one process's audit log. It is safe for concurrent use, and nil records nothing.
@@ -50,14 +53,17 @@ type Log struct {
 	line   []byte
 }
 
+// User names the one who runs this process.
+func User() string {
+	if current, err := user.Current(); err == nil {
+		return current.Username
+	}
+	return "uid " + strconv.Itoa(os.Getuid())
+}
+
 // Open starts a new log, after sealing those in the folder whose processes have died.
 func Open(ctx context.Context, config Config) (*Log, error) {
-	if config.User == "" {
-		config.User = "uid " + strconv.Itoa(os.Getuid())
-		if current, err := user.Current(); err == nil {
-			config.User = current.Username
-		}
-	}
+	config.User = cmp.Or(config.User, User())
 	controls, err := encode(config.Controls)
 	if err != nil {
 		return nil, fmt.Errorf("audit controls: %w", err)
@@ -94,7 +100,7 @@ func (l *Log) start(ctx context.Context, path string) error {
 		return err
 	}
 	host, _ := os.Hostname()
-	if err := l.appendOwn(opened, fmt.Sprintf("%s:%d", host, os.Getpid()), 0); err != nil {
+	if err := l.appendOwn(ctx, opened, fmt.Sprintf("%s:%d", host, os.Getpid()), 0); err != nil {
 		return err
 	}
 	if err := errors.Join(l.file.Sync(), os.Rename(l.file.Name(), path)); err != nil {
@@ -147,10 +153,14 @@ func (l *Log) clean(field *any) error {
 	return nil
 }
 
-func (l *Log) appendOwn(action, result string, torn int64) error {
+func (l *Log) appendOwn(ctx context.Context, action, result string, torn int64) error {
 	own := ownParameters{Log: l.name(), Torn: torn}
+	all := os.DirFS(l.config.Dir)
+	if l.config.Uploaded != nil {
+		all = l.config.Uploaded(ctx)
+	}
 	// A head that cannot be read is for Verify to report, and does not stop the run.
-	heads, _ := readHeads(os.DirFS(l.config.Dir))
+	heads, _ := readHeads(all)
 	for _, other := range heads {
 		if other.Log != own.Log && other.Records > 0 {
 			own.Others = append(own.Others, other.anchor)
@@ -216,5 +226,5 @@ func (l *Log) Close(ctx context.Context) error {
 	if l == nil {
 		return nil
 	}
-	return errors.Join(l.appendOwn(closed, "closed", 0), l.Commit(ctx), l.file.Close())
+	return errors.Join(l.appendOwn(ctx, closed, "closed", 0), l.Commit(ctx), l.file.Close())
 }

@@ -44,7 +44,7 @@ func recoverLog(ctx context.Context, config Config, name string) error {
 		if err := file.Truncate(c.bytes); err != nil {
 			return err
 		}
-		if err := l.appendOwn(recovered, "its process ended without closing it", c.torn); err != nil {
+		if err := l.appendOwn(ctx, recovered, "its process ended without closing it", c.torn); err != nil {
 			return err
 		}
 	}

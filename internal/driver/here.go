@@ -53,7 +53,7 @@ func (l *launcher) work(ctx context.Context, fail context.CancelCauseFunc) error
 	worker, err := l.client.StartWorker(workflows.WorkerConfig{
 		Engine: l.engine, Backend: l.launch.Backend, Cache: l.Backend.Cache, Concurrency: l.Concurrency, Log: l.Log,
 		OnEpisode: l.tally(), OnFatal: fail,
-	})
+	}.WithAudit(l.audit))
 	if err != nil {
 		return err
 	}

@@ -49,8 +49,10 @@ func (l *launcher) follow(ctx context.Context) error {
 }
 
 func (l *launcher) watch(ctx context.Context) {
+	shown := map[string]bool{}
 	for waiting := false; ; {
 		started := time.Now()
+		l.showApprovals(ctx, shown)
 		if counts, err := l.Store.Progress(ctx); err == nil {
 			l.OnProgress(counts)
 		}

@@ -50,7 +50,7 @@ type Place struct {
 	name, location string
 	blobs          blob.Store
 	// local holds the lock and the embedded server's files: the run's folder, or one in the cache for a bucket.
-	local string
+	local, cache string
 }
 
 // Open returns the place of a run that exists.
@@ -63,7 +63,7 @@ func Open(ctx context.Context, name, cache string) (*Place, error) {
 }
 
 func locate(ctx context.Context, name, cache string) (p *Place, err error) {
-	p = &Place{name: name, location: strings.TrimRight(name, "/")}
+	p = &Place{name: name, cache: cache, location: strings.TrimRight(name, "/")}
 	if p.blobs, err = blob.Open(ctx, name); err != nil {
 		return nil, Refuse(err)
 	}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
+	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/internal/backends"
 	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/temporal"
@@ -60,6 +61,8 @@ type launcher struct {
 	// before counts what earlier launches recorded.
 	before   store.Counts
 	cleanups []func()
+	// audit is nil until there is a launch to record.
+	audit *audit.Log
 }
 
 // Run runs whatever of a plan is not yet recorded at options.Out. It changes nothing there before
@@ -88,13 +91,15 @@ func Run(ctx context.Context, p *plan.Plan, options Options) (*Place, error) {
 	}
 	switch {
 	case attached:
-		err = l.follow(ctx)
+		if err = l.recordLaunch(ctx, "run.attach"); err == nil {
+			err = l.follow(ctx)
+		}
 	case l.outside():
 		err = l.runOutside(ctx)
 	default:
 		err = l.runHere(ctx)
 	}
-	if err != nil {
+	if err = l.recordOutcome(ctx, err); err != nil {
 		return nil, Stopped{cmp.Or(context.Cause(ctx), err)}
 	}
 	return l.Place, nil
@@ -259,7 +264,10 @@ func (l *launcher) prepare(ctx context.Context) (pending bool, err error) {
 	} else if err != nil {
 		return false, err
 	}
-	return true, nil
+	if launch.Number > 1 {
+		return true, l.recordLaunch(ctx, "run.resume")
+	}
+	return true, l.recordLaunch(ctx, "run.launch")
 }
 
 // start hands the launch to Temporal.

@@ -143,7 +143,7 @@ func (p *Place) cancelOutside(ctx context.Context, launch *plan.Launch, server t
 	if running, err := client.Running(ctx, launch.RunID); err != nil || !running {
 		return err
 	}
-	return p.cancelOn(ctx, client, launch)
+	return errors.Join(p.cancelOn(ctx, client, launch), p.recordCancel(ctx, launch.Number))
 }
 
 // cancelHere asks the embedded server to cancel the run. Its only error is that the run is another

@@ -139,14 +139,17 @@ func pack(archive *tar.Writer, name, source string, entry fs.DirEntry) error {
 	return fileContent(source)(archive)
 }
 
+func (p *Plan) datasetContent(i int) content {
+	if p.Spec.Datasets[i].Input.File == "" {
+		return folderContent(p.Spec.choose(p.datasets[i]))
+	}
+	return fileContent(p.paths[i])
+}
+
 // Upload copies the inputs of a plan that Build made into a store, unless they are there and sound.
 func (p *Plan) Upload(ctx context.Context, store blob.Store) error {
 	for i, d := range p.Spec.Datasets {
-		write := fileContent(p.paths[i])
-		if d.Input.File == "" {
-			write = folderContent(p.Spec.choose(p.datasets[i]))
-		}
-		if err := d.Input.upload(ctx, store, write); err != nil {
+		if err := d.Input.upload(ctx, store, p.datasetContent(i)); err != nil {
 			return fmt.Errorf("copying %s into the run: %w", d.Source, err)
 		}
 	}

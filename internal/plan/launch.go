@@ -66,12 +66,13 @@ func (r Ranges) Slice(skip, count int) iter.Seq[int] {
 // Pending returns the episodes that are not recorded yet, as Launch holds them.
 func (p *Plan) Pending(runID string, recorded func(episodeID string) bool) (batched, single Ranges) {
 	for _, c := range p.Cells {
-		list := &single
-		if c.Scripted() {
-			list = &batched
-		}
 		start := 0
 		for t, task := range c.Tasks {
+			list := &single
+			// An episode that waits for a person would hold up the commit of its batch.
+			if c.Scripted() && !c.MayWait(task) {
+				list = &batched
+			}
 			group := c.groupID(runID, task)
 			for i := start; i < c.ends[t]; i++ {
 				if !recorded(episodeID(group, i-start)) {

@@ -115,8 +115,8 @@ func rules(words []string) ([]string, error) {
 // secrets, variable and address do not repeat what they refuse: it may be a key that was pasted by mistake.
 func secrets(words []string) ([]string, error) {
 	for _, word := range words {
-		if name, host, _ := strings.Cut(word, "@"); host == "" || !variableName.MatchString(name) {
-			return nil, errors.New("takes NAME@HOST, where NAME is a variable's name and not its value")
+		if name, host, _ := strings.Cut(word, "@"); !oneHost(host) || !variableName.MatchString(name) {
+			return nil, errors.New("takes NAME@HOST, where NAME is a variable's name and not its value, and HOST is one host, with or without a port")
 		}
 	}
 	return words, nil

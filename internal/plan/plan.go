@@ -253,7 +253,8 @@ func (s *Settings) readEnvironment() error {
 		_, err := egress.ParseSecret(secret)
 		missing = append(missing, err)
 	}
-	return errors.Join(missing...)
+	_, err := s.Approval.Key()
+	return errors.Join(append(missing, err)...)
 }
 
 // check refuses a plan with a task that cannot run as set, and returns its distinct warnings.

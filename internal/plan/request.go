@@ -30,6 +30,9 @@ func (r Request) Plan(ctx context.Context, cache string, elsewhere bool) (*Plan,
 	if err := p.Arm(elsewhere); err != nil {
 		return nil, nil, err
 	}
+	if err := p.checkPrivate(); err != nil {
+		return nil, nil, err
+	}
 	warnings, err := p.check()
 	return p, warnings, err
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/internal/approval"
 )
 
 // Settings are all the choices for the episodes of one policy in one variant.
@@ -16,6 +17,9 @@ type Settings struct {
 	JudgeModel policy.Options
 	// Env names the host variables that tasks may use.
 	Env []string
+	// Redact holds patterns to take out of stored text.
+	Redact   []string
+	Approval approval.Options
 }
 
 // Known lists every setting. A line here gives the flag, the REPRISE_ variable, the key in a sweep,
@@ -64,6 +68,14 @@ var Known = []Setting{
 		traffic, func(s *Settings) *int64 { return &s.Episode.EgressRate }),
 	define("approve", "regular `expression` for actions that wait for approval (repeatable)",
 		texts, func(s *Settings) *[]string { return &s.Episode.Approve }).list(),
+	define("approval-webhook", "`URL` that is sent each request for approval, signed",
+		address, func(s *Settings) *string { return &s.Approval.Webhook }).free(),
+	define("approval-key-env", "`name` of the variable that holds the webhook's signing key (default REPRISE_APPROVAL_KEY)",
+		variable, func(s *Settings) *string { return &s.Approval.KeyEnv }).free(),
+	define("approval-timeout", "`time` after which an unanswered action is denied (default and most: 5m)",
+		approvalWait, func(s *Settings) *span { return (*span)(&s.Approval.Timeout) }).free(),
+	define("redact", "regular `expression` for text to keep out of the tables and logs (repeatable)",
+		patterns, func(s *Settings) *[]string { return &s.Redact }).list(),
 	define("fail-on-violation", "fail an episode that has a violation, whatever its tests say",
 		boolean, func(s *Settings) *bool { return &s.Episode.FailOnViolation }).toggle(),
 

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/internal/audit"
+	"github.com/reprise/reprise/internal/driver"
+	"github.com/reprise/reprise/internal/temporal"
+)
+
+// maxReason bounds what a decision adds to Temporal's history.
+const maxReason = 1000
+
+const serverUsage = "`host:port` of the run's Temporal server, if it needs credentials or has moved"
+
+func approvalsCommand(a *app) *cobra.Command {
+	command := &cobra.Command{
+		Use:     "approvals RUN",
+		Short:   "List the actions that wait for approval",
+		Example: "  reprise approvals runs/first",
+		Args:    arguments(1, 1),
+	}
+	var server temporal.Server
+	temporalFlags(command.Flags(), &server, serverUsage)
+	asJSON := command.Flags().Bool("json", false, "print JSON")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		place, err := driver.Open(command.Context(), args[0], a.cache)
+		if err != nil {
+			return err
+		}
+		requests, err := place.Approvals(command.Context(), server, a.log)
+		switch {
+		case err != nil:
+			return err
+		case *asJSON:
+			return printJSON(requests)
+		case len(requests) == 0:
+			a.log.Info("no action waits for approval")
+		}
+		for _, request := range requests {
+			if err := printf("%s\n", request.Describe()); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return command
+}
+
+func approveCommand(a *app) *cobra.Command {
+	return a.deciding(true, "approved", &cobra.Command{
+		Use:     "approve RUN ID",
+		Short:   "Let one waiting action run",
+		Example: "  reprise approve runs/first mfrggzdfmztwq2lknnwg23tpob",
+	})
+}
+
+func denyCommand(a *app) *cobra.Command {
+	return a.deciding(false, "denied", &cobra.Command{
+		Use:     "deny RUN ID",
+		Short:   "Refuse one waiting action",
+		Example: "  reprise deny runs/first mfrggzdfmztwq2lknnwg23tpob --reason 'use the staging database'",
+	})
+}
+
+func (a *app) deciding(allowed bool, done string, command *cobra.Command) *cobra.Command {
+	command.Long = command.Short + `. 'reprise approvals RUN' lists the ids.
+
+Only the first decision counts. The exit status is 1 if this one is not the first, or comes too late.`
+	command.Args = arguments(2, 2)
+	var server temporal.Server
+	decision := episodes.Decision{Allowed: allowed}
+	command.Flags().StringVar(&decision.Reason, "reason", "", "`text` for the record; after a denial the policy reads it too")
+	temporalFlags(command.Flags(), &server, serverUsage)
+	command.RunE = func(command *cobra.Command, args []string) error {
+		if len(decision.Reason) > maxReason {
+			return driver.Refuse(fmt.Errorf("--reason is longer than %d bytes", maxReason))
+		}
+		place, err := driver.Open(command.Context(), args[0], a.cache)
+		if err != nil {
+			return err
+		}
+		redactor, err := place.Manifest.Redactor()
+		if err != nil {
+			return err
+		}
+		decision.By, decision.Reason = audit.User(), redactor.String(decision.Reason)
+		if err := place.Decide(command.Context(), server, a.log, args[1], decision); err != nil {
+			return err
+		}
+		return printf("%s %s\n", done, args[1])
+	}
+	return command
+}
