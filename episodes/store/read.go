@@ -38,23 +38,44 @@ func required(err error) error {
 // has stopped, its errors. With columns named, the other fields are left zero. A failure is yielded last.
 func (s *Store) Episodes(ctx context.Context, columns ...string) iter.Seq2[episodes.Episode, error] {
 	return func(yield func(episodes.Episode, error) bool) {
-		last, err := s.lastPart(ctx)
-		for number := 1; err == nil && number <= last+1; number++ {
-			var rows []episodes.Episode
-			if number <= last {
-				rows, err = episodesTable.read(ctx, s, partName(number), columns)
-				err = required(err)
-			} else if rows, err = episodesTable.read(ctx, s, errorsName, columns); errors.Is(err, fs.ErrNotExist) {
-				return
+		for part, err := range s.Parts(ctx, 0, columns...) {
+			if err != nil {
+				yield(episodes.Episode{}, err)
 			}
-			for i := range rows {
-				if !yield(rows[i], nil) {
+			for i := range part.Rows {
+				if !yield(part.Rows[i], nil) {
 					return
 				}
 			}
 		}
-		if err != nil {
-			yield(episodes.Episode{}, err)
+	}
+}
+
+// Part is one file of the episodes table.
+type Part struct {
+	// Number counts from 1. It is 0 for the file of errors, which alone may change or go away.
+	Number int
+	Rows   []episodes.Episode
+}
+
+// Parts is Episodes a file at a time, for a reader that follows a run and has the first parts already.
+func (s *Store) Parts(ctx context.Context, after int, columns ...string) iter.Seq2[Part, error] {
+	return func(yield func(Part, error) bool) {
+		var rows []episodes.Episode
+		last, err := s.lastPart(ctx)
+		for number := after + 1; err == nil && number <= last; number++ {
+			rows, err = episodesTable.read(ctx, s, partName(number), columns)
+			if err = required(err); err == nil && !yield(Part{number, rows}, nil) {
+				return
+			}
+		}
+		if err == nil {
+			rows, err = episodesTable.read(ctx, s, errorsName, columns)
+		}
+		if err == nil {
+			yield(Part{0, rows}, nil)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			yield(Part{}, err)
 		}
 	}
 }

@@ -1,0 +1,169 @@
+// Package export writes a run's episodes in the formats that other tools read.
+package export
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/store"
+)
+
+// ErrEmpty says that no episode was written.
+var ErrEmpty = errors.New("there is nothing to export")
+
+var formats = map[string]func(*exporter, *episodes.Record) error{
+	"atif": (*exporter).atif, "chat": (*exporter).chat, "tokens": (*exporter).tokens,
+}
+
+// Options choose a format and the episodes. An empty filter lets all through.
+type Options struct {
+	// Format is "atif", "chat" or "tokens".
+	Format string
+	// Verdicts is by default pass and fail.
+	Verdicts                 []string
+	Policy, Variant, Dataset string
+	// Metadata and Reasoning add to the chat format what some services refuse.
+	Metadata, Reasoning bool
+}
+
+// Check refuses options that name no format or verdict.
+func (o Options) Check() error {
+	if formats[o.Format] == nil {
+		return fmt.Errorf("unknown format %q: choose atif, chat or tokens", o.Format)
+	}
+	for _, verdict := range o.Verdicts {
+		if !slices.Contains([]string{episodes.Pass, episodes.Fail, episodes.Error}, verdict) {
+			return fmt.Errorf("unknown verdict %q: choose pass, fail or error", verdict)
+		}
+	}
+	return nil
+}
+
+func (o Options) admits(row *episodes.Episode) bool {
+	is := func(wanted, value string) bool { return wanted == "" || wanted == value }
+	return is(o.Policy, row.Policy) && is(o.Variant, row.Variant) && is(o.Dataset, row.Dataset) &&
+		(len(o.Verdicts) == 0 || slices.Contains(o.Verdicts, row.Verdict))
+}
+
+// Result counts what an export did.
+type Result struct {
+	// Read counts the episodes that were looked at, and Written those that came out.
+	Read, Written int
+	// Notes say what was left out, other than by a filter.
+	Notes []string
+}
+
+// Sink takes one episode's JSON, which ends in a newline and has no other. It must not keep the bytes.
+type Sink func(episodeID string, line []byte) error
+
+type exporter struct {
+	Options
+	Result
+	opening func(*episodes.Record) ([]Message, error)
+	sink    Sink
+	line    bytes.Buffer
+	skipped map[string]int
+}
+
+// Export gives sink each chosen episode, holding one Parquet part in memory at a time. It works
+// while the run is going. If no episode comes out, the error is ErrEmpty.
+func (r *Run) Export(ctx context.Context, options Options, sink Sink) (Result, error) {
+	if err := options.Check(); err != nil {
+		return Result{}, err
+	}
+	x := &exporter{Options: options, sink: sink, skipped: map[string]int{}}
+	x.opening = func(record *episodes.Record) ([]Message, error) { return r.Opening(ctx, record) }
+	manifest, err := r.Manifest(ctx)
+	if err == nil {
+		err = x.all(ctx, r.Store)
+	}
+	if err != nil {
+		return x.Result, err
+	}
+	for _, reason := range slices.Sorted(maps.Keys(x.skipped)) {
+		x.Notes = append(x.Notes, fmt.Sprintf("left out %d that %s", x.skipped[reason], reason))
+	}
+	if x.Read < manifest.Episodes {
+		x.Notes = append(x.Notes, fmt.Sprintf("the run is not finished: its tables hold %d of its %d episodes", x.Read, manifest.Episodes))
+	}
+	if x.Written == 0 {
+		if x.Read > 0 && len(x.skipped) == 0 {
+			x.Notes = append(x.Notes, fmt.Sprintf("the filters match none of the %d episodes", x.Read))
+		}
+		return x.Result, fmt.Errorf("%w: %s", ErrEmpty, strings.Join(x.Notes, "; "))
+	}
+	return x.Result, nil
+}
+
+func (x *exporter) all(ctx context.Context, s *store.Store) error {
+	for item, err := range s.Records(ctx, store.Cursor{}) {
+		if err == nil {
+			err = x.one(ctx, &item.Record)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	errored, err := s.Errors(ctx)
+	for i := 0; err == nil && i < len(errored); i++ {
+		err = x.one(ctx, &errored[i])
+	}
+	return err
+}
+
+func (x *exporter) one(ctx context.Context, record *episodes.Record) error {
+	x.Read++
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case !x.admits(&record.Episode):
+		return nil
+	case record.Episode.Verdict == episodes.Error && len(x.Verdicts) == 0:
+		return x.skip("ended in error, which --verdict error includes")
+	}
+	if err := formats[x.Format](x, record); err != nil {
+		return fmt.Errorf("episode %s: %w", record.Episode.EpisodeID, err)
+	}
+	return nil
+}
+
+func (x *exporter) skip(reason string) error {
+	x.skipped[reason]++
+	return nil
+}
+
+func (x *exporter) write(record *episodes.Record, value any) error {
+	x.line.Reset()
+	encoder := json.NewEncoder(&x.line)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	x.Written++
+	return x.sink(record.Episode.EpisodeID, x.line.Bytes())
+}
+
+// labels are the columns by which a trainer weighs and groups an episode.
+type labels struct {
+	EpisodeID  string   `json:"episode_id"`
+	GroupID    string   `json:"group_id"`
+	Dataset    string   `json:"dataset"`
+	TaskID     string   `json:"task_id"`
+	Policy     string   `json:"policy"`
+	Variant    string   `json:"variant"`
+	Attempt    int      `json:"attempt"`
+	Verdict    string   `json:"verdict"`
+	Reward     *float64 `json:"reward"`
+	StopReason string   `json:"stop_reason"`
+}
+
+func labelsOf(e *episodes.Episode) labels {
+	return labels{e.EpisodeID, e.GroupID, e.Dataset, e.TaskID, e.Policy, e.Variant, e.Attempt, e.Verdict, e.Reward, e.StopReason}
+}

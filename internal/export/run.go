@@ -1,0 +1,89 @@
+package export
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/store"
+	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/plan"
+)
+
+// Run is a stored run, for reading: its tables, and the tasks that it keeps a copy of.
+// It is safe for concurrent use.
+type Run struct {
+	Store *store.Store
+
+	blobs blob.Store
+	cache string
+
+	mu sync.Mutex
+	// prompts is nil until an episode needs it. Its keys are a dataset's name and a task's id.
+	prompts map[[2]string]string
+}
+
+// NewRun reads the run that s belongs to. It unpacks the run's inputs under cache if it needs them.
+func NewRun(ctx context.Context, s *store.Store, cache string) (*Run, error) {
+	blobs, err := blob.Open(ctx, s.Location())
+	return &Run{Store: s, blobs: blobs, cache: cache}, err
+}
+
+// Manifest reads run.json as it stands.
+func (r *Run) Manifest(ctx context.Context) (*plan.Manifest, error) {
+	manifest, err := plan.ReadManifest(ctx, r.blobs)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", r.Store.Location(), err)
+	}
+	return manifest, nil
+}
+
+func (r *Run) taskPrompt(ctx context.Context, row *episodes.Episode) (string, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.prompts == nil {
+		if err := r.loadTasks(ctx); err != nil {
+			return "", fmt.Errorf("the prompt is not in the tables, and the run's copy of its tasks cannot be read: %w", err)
+		}
+	}
+	t, ok := r.prompts[[2]string{row.Dataset, row.TaskID}]
+	if !ok {
+		return "", fmt.Errorf("the prompt is not in the tables, and the run has no copy of task %q of %s", row.TaskID, row.Dataset)
+	}
+	return t, nil
+}
+
+func (r *Run) loadTasks(ctx context.Context) error {
+	manifest, err := r.Manifest(ctx)
+	if err != nil {
+		return err
+	}
+	// Under this policy every task has an episode, and no file of samples is read.
+	spec := manifest.Spec
+	spec.Policies, spec.Variants, spec.Attempts = []plan.Policy{{Spec: "nop"}}, []plan.Variant{{}}, 1
+	p, err := plan.Load(ctx, r.blobs, spec, r.cache)
+	if err != nil {
+		return err
+	}
+	r.prompts = map[[2]string]string{}
+	for _, cell := range p.Cells {
+		for _, t := range cell.Tasks {
+			r.prompts[[2]string{cell.Dataset.Name, t.ID}] = t.Prompt
+		}
+	}
+	return nil
+}
+
+// Opening returns the messages that an episode began with: those that its model was sent, or else
+// its task's prompt.
+func (r *Run) Opening(ctx context.Context, record *episodes.Record) ([]Message, error) {
+	if len(record.Steps) > 0 && record.Steps[0].Prompt != "" {
+		return prompt(&record.Steps[0])
+	}
+	text, err := r.taskPrompt(ctx, &record.Episode)
+	if err != nil {
+		return nil, err
+	}
+	return []Message{{Role: "user", Content: text}}, nil
+}
