@@ -51,7 +51,8 @@ type Machine interface {
 	// Connect opens the byte stream to the guest agent. At most one is open at a time.
 	Connect(ctx context.Context) (io.ReadWriteCloser, error)
 	// Processes lists the /proc folders of the host processes that do the guest's work. Time that
-	// they spend waiting for a CPU is not charged to the guest.
+	// they spend waiting for a CPU is not charged to the guest. Nor is the time, at the start of a
+	// request, during which the list is empty.
 	Processes() []string
 	// Stop ends the machine and removes all that it left. It may be called more than once.
 	// The Ending says what had happened before the first call; the error is about cleaning up.

@@ -122,6 +122,16 @@ func (c *Cell) Copy(ctx context.Context, from *Cell, name string, keep []string)
 	return cmp.Or(<-sent, err)
 }
 
+// DropLinksInto removes the symbolic links that were made in the sandbox and that lead into the
+// folders, and returns their paths. By such a link an answer could be the tests' own expected one.
+func (c *Cell) DropLinksInto(ctx context.Context, folders ...string) (removed []string, err error) {
+	a, err := c.sandbox.exchange(ctx, exchange{request: wire.Request{Cell: c.name, Unlink: &wire.Unlink{Folders: folders}}})
+	for _, change := range a.Changes {
+		removed = append(removed, change.Path)
+	}
+	return removed, err
+}
+
 // Get writes a file or folder as a tar, under the last element of its path. Links are not followed.
 // The error is fs.ErrNotExist if there is none.
 func (c *Cell) Get(ctx context.Context, name string, archive io.Writer) error {

@@ -16,6 +16,8 @@ const (
 	firstLook = 50 * time.Millisecond
 	// starvation bounds wall time as a multiple of the limit, whatever the scheduler says.
 	starvation = 100
+	// maxQueue bounds the time before a request begins that goes uncharged.
+	maxQueue = time.Minute
 )
 
 // stopwatch times a request on the guest's own clock: wall time, less the time that the guest's
@@ -28,22 +30,32 @@ type stopwatch struct {
 	expire, abandon func()
 	began           time.Time
 
-	mu               sync.Mutex
-	timer            *time.Timer
-	threads          map[string]schedule
-	total            schedule
+	mu      sync.Mutex
+	timer   *time.Timer
+	looked  time.Time
+	threads map[string]thread
+	total   schedule
+	// pending is the longest wait that is still going on.
+	pending time.Duration
+	// queued says that the last look found the request not yet begun.
+	queued           bool
 	expired, stopped bool
 }
 
 // schedule is how long a thread has run, and how long it has waited to.
 type schedule struct{ ran, waited time.Duration }
 
+type thread struct {
+	schedule
+	pending time.Duration
+}
+
 // startStopwatch calls expire at the limit, and abandon if it is not stopped soon after.
 func startStopwatch(machine Machine, limit time.Duration, expire, abandon func()) *stopwatch {
 	w := &stopwatch{machine: machine, limit: limit, expire: expire, abandon: abandon, began: time.Now()}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.timer = time.AfterFunc(firstLook, w.look)
+	w.looked, w.timer = w.began, time.AfterFunc(firstLook, w.look)
 	return w
 }
 
@@ -58,7 +70,7 @@ func (w *stopwatch) stop() (time.Duration, bool) {
 
 func (w *stopwatch) charged() time.Duration {
 	wall := time.Since(w.began)
-	return max(wall-w.total.waited, min(w.total.ran, wall), wall/starvation)
+	return max(wall-w.total.waited-w.pending, min(w.total.ran, wall), wall/starvation)
 }
 
 func (w *stopwatch) look() {
@@ -83,37 +95,52 @@ func (w *stopwatch) look() {
 	}
 }
 
-// sample adds what each thread's figures have gained. A thread that is first seen counts whole,
-// except at the first look, where it may be older than the request.
+// sample adds what each thread's figures have gained since the last look.
 func (w *stopwatch) sample() {
-	now := map[string]schedule{}
+	now, first := time.Now(), w.threads == nil
+	processes := w.machine.Processes()
+	if queued := len(processes) == 0; (queued && first || w.queued) && now.Sub(w.began) < maxQueue {
+		w.total.waited, w.queued, first = now.Sub(w.began), queued, true
+	}
+	threads := map[string]thread{}
 	var gained schedule
-	for _, process := range w.machine.Processes() {
+	w.pending = 0
+	for _, process := range processes {
 		tasks, _ := os.ReadDir(filepath.Join(process, "task"))
 		for _, task := range tasks {
-			path := filepath.Join(process, "task", task.Name(), "schedstat")
-			if figures, ok := readSchedule(path); ok {
-				now[path] = figures
-				gained.ran += max(0, figures.ran-w.threads[path].ran)
-				gained.waited += max(0, figures.waited-w.threads[path].waited)
+			dir := filepath.Join(process, "task", task.Name())
+			figures, runnable, ok := readSchedule(dir)
+			if !ok {
+				continue
 			}
+			old := w.threads[dir]
+			ran, waited := max(0, figures.ran-old.ran), max(0, figures.waited-old.waited)
+			gained.ran, gained.waited = gained.ran+ran, gained.waited+waited
+			t := thread{schedule: figures}
+			if runnable { // The kernel adds a wait to the figures only when it is over.
+				t.pending = max(0, old.pending+now.Sub(w.looked)-ran-waited)
+			}
+			threads[dir] = t
+			w.pending = max(w.pending, t.pending)
 		}
 	}
-	if w.threads == nil {
-		gained = schedule{waited: min(gained.waited, time.Since(w.began))}
+	if first { // These threads may be older than the request.
+		gained = schedule{waited: min(gained.waited, now.Sub(w.began)-w.total.waited)}
 	}
-	w.threads = now
+	w.threads, w.looked = threads, now
 	w.total.ran += gained.ran
 	w.total.waited += gained.waited
 }
 
-func readSchedule(path string) (schedule, bool) {
-	text, _ := os.ReadFile(path)
+func readSchedule(dir string) (figures schedule, runnable, ok bool) {
+	text, _ := os.ReadFile(dir + "/schedstat")
 	fields := bytes.Fields(text)
 	if len(fields) < 2 {
-		return schedule{}, false
+		return schedule{}, false, false
 	}
 	ran, _ := strconv.ParseInt(string(fields[0]), 10, 64)
 	waited, _ := strconv.ParseInt(string(fields[1]), 10, 64)
-	return schedule{time.Duration(ran), time.Duration(waited)}, true
+	stat, _ := os.ReadFile(dir + "/stat")
+	runnable = bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" R"))
+	return schedule{time.Duration(ran), time.Duration(waited)}, runnable, true
 }

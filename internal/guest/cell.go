@@ -163,6 +163,9 @@ func (c *cell) handle(stream net.Conn, request wire.Request) {
 		if reply(stream, wire.Response{}, err); err == nil {
 			_ = wire.SendChunks(stream, func(w io.Writer) error { return pack(w, request.Get.Path) })
 		}
+	case request.Unlink != nil:
+		response, err := unlink(request.Unlink)
+		reply(stream, response, err)
 	default:
 		reply(stream, wire.Response{}, errors.New("unknown request; are reprise and reprise-guest of the same release?"))
 	}

@@ -85,6 +85,9 @@ func (a *agent) forward(stream net.Conn, request wire.Request) {
 		reply(stream, wire.Response{}, fmt.Errorf("no cell %q is open", request.Cell))
 		return
 	}
+	if request.Unlink != nil {
+		request.Unlink.Links = a.links()
+	}
 	done := a.watch.begin()
 	inner, response, err := ask(cell, request, stream)
 	if err != nil {

@@ -3,7 +3,7 @@ package wire
 // Request is the first message of a stream. Exactly one of its pointers is set. The agent answers
 // with a Response. The host stops a running command by closing its side of the stream.
 type Request struct {
-	// Cell names the cell that carries out Open, Exec, Shell, Put and Get.
+	// Cell names the cell that carries out Open, Exec, Shell, Put, Get and Unlink.
 	Cell string `json:"cell,omitempty"`
 
 	Hello   *Hello   `json:"hello,omitempty"`
@@ -13,6 +13,7 @@ type Request struct {
 	Shell   *Command `json:"shell,omitempty"`
 	Put     *Put     `json:"put,omitempty"`
 	Get     *Get     `json:"get,omitempty"`
+	Unlink  *Unlink  `json:"unlink,omitempty"`
 	Layer   *Layer   `json:"layer,omitempty"`
 	Changes *Changes `json:"changes,omitempty"`
 	Listen  *Listen  `json:"listen,omitempty"`
@@ -76,6 +77,13 @@ type Put struct {
 // Get packs Path, under its last element, into a tar that follows the Response, in chunks.
 type Get struct {
 	Path string `json:"path"`
+}
+
+// Unlink removes the symbolic links that are not the image's and that lead, as the cell sees it,
+// into one of Folders. They come back as Changes. The agent fills in Links.
+type Unlink struct {
+	Folders []string `json:"folders"`
+	Links   []string `json:"links,omitempty"`
 }
 
 // Layer packs all that differs from the image into an OCI layer, which follows as for Get.

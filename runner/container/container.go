@@ -32,8 +32,6 @@ type Config struct {
 	Dir string
 	// Guest is the path of reprise-guest. If empty, it is looked for beside this program and on PATH.
 	Guest string
-	// NoCgroups limits sandboxes with rlimits and a watchdog, as on a host that grants no cgroup.
-	NoCgroups bool
 }
 
 // Backend is the container backend.
@@ -74,9 +72,7 @@ func New(config Config) (*Backend, error) {
 	if err != nil {
 		return nil, errors.Join(err, b.agent.Close())
 	}
-	if b.noCgroups = errors.New("cgroups are turned off"); !config.NoCgroups {
-		b.cgroups, b.noCgroups = cgroups.Open()
-	}
+	b.cgroups, b.noCgroups = cgroups.Open()
 	return b, nil
 }
 

@@ -109,8 +109,8 @@ func (m *machine) Processes() []string {
 		return nil
 	}
 	dirs, _ := filepath.Glob("/proc/" + pid + "/root/proc/[0-9]*")
-	if len(dirs) == 0 {
-		return []string{"/proc/" + pid}
+	if len(dirs) < 2 { // The agent is alone: it is starting, or its turn at the interpreter is to come.
+		return nil
 	}
 	return dirs
 }

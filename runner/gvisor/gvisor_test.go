@@ -2,6 +2,7 @@ package gvisor_test
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -37,4 +38,14 @@ func open(t testing.TB, dir string) *runner.Runner {
 
 func TestConformance(t *testing.T) {
 	runnertest.Run(t, runnertest.Config{Runner: open(t, t.TempDir()), Image: os.Getenv("REPRISE_TEST_IMAGE"), Heavy: true})
+}
+
+func TestAsAnOrdinaryUser(t *testing.T) {
+	testenv.Tool(t, "runsc")
+	testenv.AsOrdinaryUser(t, "^TestConformance$/(Checkpoint|Judge)")
+}
+
+func TestDeaths(t *testing.T) {
+	testenv.Tool(t, "runsc")
+	runnertest.Deaths(t, open, "", func(commandLine string) bool { return strings.HasPrefix(commandLine, "runsc-sandbox") })
 }

@@ -158,7 +158,7 @@ class NoInput(io.StringIO):
     def read(self, *_: Any) -> NoReturn:
         raise OSError("there is no input")
 
-    readline = readlines = read  # type: ignore[assignment]
+    readline = readlines = read
 
 
 def official(request: Request) -> None:

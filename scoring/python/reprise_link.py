@@ -235,7 +235,7 @@ class Link:
         try:
             self.send(("value", (operation(*args),)))
         except Exception as error:
-            ancestor = next(c for c in type(error).__mro__ if c.__module__ == "builtins")
+            ancestor = next(c for c in type(error).__mro__ if vars(builtins).get(c.__name__) is c)
             self.send(("error", (ancestor.__name__, type(error).__name__, str(error)[:2000])))
 
     def call(self, function: Handle, args: Tuple[Any, ...], kwargs: Dict[str, Any]) -> Any:

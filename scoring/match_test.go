@@ -1,0 +1,64 @@
+package scoring
+
+import (
+	"fmt"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/reprise/reprise/datasets"
+)
+
+type comparison struct {
+	got, want string
+	same      bool
+}
+
+func compare(t *testing.T, same func(got, want string) bool, tests ...comparison) {
+	t.Helper()
+	for _, test := range tests {
+		if same(test.got, test.want) != test.same {
+			t.Errorf("%q against %q: want %v", test.got, test.want, test.same)
+		}
+	}
+}
+
+func TestOutputsAreComparedByWords(t *testing.T) {
+	compare(t, sameText, []comparison{
+		{"1  2 \r\n\n3", "1 2\n3\n", true}, {"1 2 3", "1 2\n3", false}, {"", "0", false}, {"yes", "YES", false},
+		{"0.3333334", "0.333333333", true}, {"0.334", "0.333333", false}, {"2.0", "2", true}, {"nan", "1.5", false},
+		{"1000000000000000001", "1000000000000000000", false}, {"1e3", "1000", false}, {"a.0", "a", false},
+	}...)
+}
+
+func TestResultsAreComparedAsJSON(t *testing.T) {
+	compare(t, sameJSON, []comparison{
+		{`[1, {"a": 2.0}]`, `[1,{"a":2}]`, true}, {`5`, `[5]`, true}, {`[5]`, `5`, false}, {`true`, `1`, true}, {`"1"`, `1`, false},
+		{`null`, `false`, false}, {`[1]`, `"x"`, false}, {`1 1`, `1`, false}, {``, `null`, false}, {`{}`, `[]`, false},
+		{`100000000000000000001`, `100000000000000000000`, false},
+	}...)
+}
+
+func answers(reply, want string) bool {
+	return Answer(&datasets.Task{Answer: &datasets.Answer{Value: want}}, reply).Reward == 1
+}
+
+func TestFinalAnswersAreFound(t *testing.T) {
+	compare(t, answers, []comparison{
+		{"3 + 4 = 7\n#### 1,200", "1200", true}, {"A: $18.00", "18", true}, {"The answer is 5 eggs in 2 boxes.", "5", true},
+		{"so \\boxed{\\frac{1}{2}} of 9", "0.5", true}, {"**Answer:** 3 + 4 = 7", "7", true}, {"first 18, then 19.", "18", false},
+		{"pages 3-4", "4", true}, {"#### -4", "4", false}, {"", "0", false}, {"#### 010", "10", true}, {"#### 1/0", "1", false},
+		{"<think>#### 3</think>It is 4", "4", true}, {"Hmm.\nParis.", "paris", true}, {"Answer: not Paris", "Paris", false},
+	}...)
+}
+
+func TestOnlyTheRightNumberPasses(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		got, want := rapid.IntRange(-3, 3).Draw(t, "got"), rapid.IntRange(-3, 3).Draw(t, "want")
+		reply := fmt.Sprintf("%s\n#### %d", rapid.StringMatching(`[0-9a-z .,=\n]{0,30}`).Draw(t, "work"), got)
+		if answers(reply, fmt.Sprint(want)) != (got == want) {
+			t.Fatalf("%q against %d", reply, want)
+		}
+		answers(rapid.StringOf(rapid.RuneFrom([]rune(`\boxed{}#A:=-/.,$01`))).Draw(t, "noise"), "1")
+	})
+}
