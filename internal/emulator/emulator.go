@@ -79,7 +79,7 @@ func (h Host) Run(ctx context.Context, out io.Writer, jobs ...Job) (status int, 
 		return 0, err
 	}
 	// With a second CPU, QEMU 7.2 loses the guests of the host.
-	cmd := exec.CommandContext(ctx, QEMU, "-accel", "tcg", "-cpu", cpu, "-M", "q35", "-smp", "1", "-m", "4096",
+	cmd := exec.CommandContext(ctx, QEMU, "-accel", "tcg", "-cpu", cpu, "-M", "q35", "-smp", "1", "-m", "2048",
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "stdio", "-serial", "file:status",
 		"-drive", "file=disk,format=raw,if=virtio,cache=unsafe", "-kernel", h.Kernel.Path, "-initrd", "initrd",
 		"-append", "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off nowatchdog cryptomgr.notests")

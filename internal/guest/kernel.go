@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -13,11 +14,28 @@ import (
 	"github.com/reprise/reprise/internal/wire"
 )
 
-// startKernel does the early work of an init on a kernel that is the sandbox's own.
+// startKernel makes a kernel that is the sandbox's own ready for the agent. The kernel's init does
+// the early work, and then runs itself again as PID 1 of a new namespace, in which the sandbox sees
+// none of the kernel's threads. Only that second one returns without an error.
 func startKernel(boot wire.Boot) error {
-	if err := errors.Join(
-		mountNew("devtmpfs", "/dev", unix.MS_NOSUID, ""), mountNew("proc", "/proc", unix.MS_NOSUID, ""), os.Mkdir(boot.Stage, 0o755),
-	); err != nil {
+	if _, err := os.Stat(boot.Stage); err == nil {
+		return mountNew("proc", "/proc", unix.MS_NOSUID, "")
+	}
+	if err := prepareKernel(boot); err != nil {
+		return err
+	}
+	agent, err := os.StartProcess("/init", []string{"reprise-guest"}, &os.ProcAttr{
+		Env: selfEnv, Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}, Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID},
+	})
+	if err != nil {
+		return err
+	}
+	state, err := agent.Wait()
+	return errors.Join(fmt.Errorf("the agent ended: %v", state), err)
+}
+
+func prepareKernel(boot wire.Boot) error {
+	if err := errors.Join(mountNew("devtmpfs", "/dev", unix.MS_NOSUID, ""), os.Mkdir(boot.Stage, 0o755)); err != nil {
 		return err
 	}
 	// Since Linux 6.0 this option spares each process that joins a cgroup a wait for every CPU.

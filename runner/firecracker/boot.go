@@ -17,11 +17,10 @@ import (
 )
 
 // commandLine makes a panic end the monitor at once, and skips probes for what a microVM lacks.
-// Huge pages are off by default because the first touch of one dirties 2 MiB of a clone. The kernel
-// hands the last word to the agent as its environment.
+// Huge pages are off because the first touch of one dirties 2 MiB of a clone.
 const commandLine = "console=ttyS0 quiet reboot=k panic=-1 oops=panic " +
 	"i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd swiotlb=noforce cryptomgr.notests " +
-	"transparent_hugepage=madvise rcupdate.rcu_expedited=1 nowatchdog audit=0 GOMAXPROCS=1"
+	"transparent_hugepage=never rcupdate.rcu_expedited=1 nowatchdog audit=0"
 
 const (
 	// maxCPUs is Firecracker's limit.
