@@ -66,9 +66,13 @@ func Run(t *testing.T, config Config) {
 
 // environment is the one that most tests share, so that few snapshots are built.
 func (s suite) environment() runner.Environment {
+	memory := int64(256 << 20)
+	if s.Slow {
+		memory = 64 << 20
+	}
 	return runner.Environment{
 		Image: s.Image, Warm: warm, Interactive: true, Env: []string{"GREETING=hello"},
-		Limits: runner.Limits{Memory: 256 << 20, Disk: 32 << 20, Processes: 64},
+		Limits: runner.Limits{Memory: memory, Disk: 32 << 20, Processes: 64},
 	}
 }
 
