@@ -47,11 +47,15 @@ func grading(task *datasets.Task, settings Settings) string {
 
 func (ep *episode) grade(ctx context.Context) (scoring.Score, error) {
 	task := ep.job.Task
+	acted := slices.ContainsFunc(ep.Steps, func(step Step) bool { return step.ran() })
 	if task.Agent != nil {
 		if err := ep.openBox(ctx); err != nil {
 			return scoring.Score{}, err
 		}
 		if err := ep.inspect(ctx); err != nil {
+			if !acted && errors.As(err, new(runner.Wrecked)) { // The task's own services did it.
+				err = startFault(err)
+			}
 			return scoring.Score{}, err
 		}
 	}
@@ -70,7 +74,6 @@ func (ep *episode) grade(ctx context.Context) (scoring.Score, error) {
 		}
 		return scoring.Rubric(ctx, ep.job.Judge, rubric(task, ep.job.Settings), task.Prompt, ep.transcript())
 	case gradedShared, gradedSeparate:
-		acted := slices.ContainsFunc(ep.Steps, func(step Step) bool { return step.ran() })
 		return withControl(acted, func() (scoring.Score, error) { return ep.verify(ctx) }, func() (scoring.Score, error) {
 			ep.closeBox()
 			ep.lifecycle("control", "grading the untouched start")

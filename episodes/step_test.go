@@ -2,6 +2,7 @@ package episodes_test
 
 import (
 	"fmt"
+	"os"
 	"runtime"
 	"strconv"
 	"strings"
@@ -48,6 +49,8 @@ func (l lab) hugeOutput() {
 	size := int64(1 << 30)
 	if onSlowHost() {
 		size = 8 << 20
+	} else if os.Getenv("REPRISE_TEST_BACKEND") == "gvisor" { // Its pipes would take minutes.
+		size = 64 << 20
 	}
 	j := l.job(l.task(nil), running(fmt.Sprintf(`printf start; head -c %d /dev/zero; printf end`, size)))
 	must(l, l.engine.Prepare(l.Context(), j.Task, j.Settings))
@@ -59,7 +62,7 @@ func (l lab) hugeOutput() {
 		!strings.HasPrefix(step.Output, "start") || !strings.HasSuffix(step.Output, "end") {
 		l.Errorf("truncated %v, %d bytes of %d", step.Truncated, len(step.Output), step.OutputBytes)
 	}
-	if grown := after.TotalAlloc - before.TotalAlloc; grown > 128<<20 {
+	if grown := after.TotalAlloc - before.TotalAlloc; grown > 32<<20 {
 		l.Errorf("the host allocated %d bytes", grown)
 	}
 }
