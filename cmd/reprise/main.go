@@ -32,7 +32,8 @@ var errInterrupted = errors.New("interrupted")
 // commands lists the constructors of the subcommands.
 var commands = []func(*app) *cobra.Command{
 	doctorCommand, snapshotCommand,
-	runCommand, validateCommand, reportCommand, compareCommand, statusCommand, cancelCommand,
+	runCommand, validateCommand, reportCommand, compareCommand, viewCommand, exportCommand,
+	statusCommand, cancelCommand,
 	approvalsCommand, approveCommand, denyCommand, auditCommand, workerCommand, versionCommand,
 }
 

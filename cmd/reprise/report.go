@@ -19,7 +19,8 @@ func reportCommand(a *app) *cobra.Command {
 		Short: "Print a run's scores, with 95% intervals",
 		Long:  "Print mean reward, pass@k and pass^k for each dataset, policy and variant. It also works while the run is going.",
 		Example: `  reprise report runs/first --k 1,10
-  reprise report runs/first --by difficulty --format markdown`,
+  reprise report runs/first --by difficulty --format markdown
+  reprise report runs/first --html report.html`,
 		Args: arguments(1, 1),
 	}
 	var options report.Options
@@ -28,6 +29,10 @@ func reportCommand(a *app) *cobra.Command {
 	flags.StringVar(&options.By, "by", "", "break scores down by dataset, stop_reason or a `key` of the tasks' metadata")
 	format := flags.String("format", "text", "`format`: text, json, csv or markdown")
 	asJSON := flags.Bool("json", false, "print JSON")
+	html := flags.String("html", "", "write the summary, with charts, as one HTML `file` (- for stdout)")
+	for _, other := range []string{"by", "format", "json"} {
+		command.MarkFlagsMutuallyExclusive("html", other)
+	}
 	command.RunE = func(command *cobra.Command, args []string) error {
 		place, err := driver.Open(command.Context(), args[0], a.cache)
 		if err != nil {
@@ -36,6 +41,9 @@ func reportCommand(a *app) *cobra.Command {
 		scores, err := report.Build(command.Context(), place.Store, options)
 		if err != nil {
 			return err
+		}
+		if *html != "" {
+			return a.writeHTMLReport(command.Context(), args[0], *html, options.K)
 		}
 		rows := 0
 		for _, group := range scores.Groups {

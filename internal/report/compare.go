@@ -11,6 +11,8 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
+	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/scoring/stats"
 )
 
@@ -101,7 +103,9 @@ func Compare(ctx context.Context, a, b Side) (*Comparison, error) {
 func readArms(ctx context.Context, s *store.Store) ([]*arm, []string, error) {
 	arms := map[[2]string]*arm{}
 	columns := append([]string{"dataset", "policy", "variant", "task_id", "reward"}, conditions[:]...)
+	rows := 0
 	warnings, err := scan(ctx, s, columns, func(row *episodes.Episode) {
+		rows++
 		a := entry(arms, [2]string{row.Policy, row.Variant})
 		if a.tasks == nil {
 			*a = arm{Arm{Run: s.Location(), Policy: row.Policy, Variant: row.Variant}, map[taskName]*armTask{}}
@@ -118,9 +122,22 @@ func readArms(ctx context.Context, s *store.Store) ([]*arm, []string, error) {
 			}
 		}
 	})
+	if all := planned(ctx, s); rows < all {
+		warnings = append(warnings, fmt.Sprintf("%s is not finished: these are %d of its %d episodes", s.Location(), rows, all))
+	}
 	return slices.SortedFunc(maps.Values(arms), func(a, b *arm) int {
 		return cmp.Or(cmp.Compare(a.Policy, b.Policy), cmp.Compare(a.Variant, b.Variant))
 	}), warnings, err
+}
+
+// planned returns how many episodes a run is to have, or 0 if its run.json does not say.
+func planned(ctx context.Context, s *store.Store) int {
+	if blobs, err := blob.Open(ctx, s.Location()); err == nil {
+		if manifest, err := plan.ReadManifest(ctx, blobs); err == nil {
+			return manifest.Episodes
+		}
+	}
+	return 0
 }
 
 func (s Side) choose(arms []*arm, want int) ([]*arm, error) {
@@ -137,7 +154,8 @@ func (s Side) choose(arms []*arm, want int) ([]*arm, error) {
 		names = append(names, name)
 	}
 	if len(chosen) != want {
-		return nil, usage("%s: %d of its policies and variants match, and the comparison needs %d; it has %s",
+		return nil, usage("%s: %d of its policies and variants match, and the comparison needs %d; it has %s; "+
+			"choose with --policy-a, --policy-b, --variant-a and --variant-b",
 			arms[0].Run, len(chosen), want, strings.Join(names, ", "))
 	}
 	return chosen, nil

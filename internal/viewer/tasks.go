@@ -12,6 +12,8 @@ import (
 const (
 	maxTaskRows = 100
 	maxCells    = 4000
+	// maxStripCells is the finest division of a strip.
+	maxStripCells = 200
 )
 
 // heatMap is the tasks of one dataset against its groups.
@@ -22,6 +24,8 @@ type heatMap struct {
 	Rows    []heatRow
 	Pager   pager
 	Dataset string
+	// Strips shows, for each group, the tasks of all pages. It is nil if there is one page.
+	Strips [][]heatCell
 }
 
 type heatRow struct {
@@ -77,7 +81,27 @@ func (v *Viewer) tasksPage(r *http.Request) (any, error) {
 			m.Rows[i].Cells = append(m.Rows[i].Cells, heatCell{g.tasks[m.Rows[i].Task], g})
 		}
 	}
+	if len(rows) > len(m.Rows) {
+		for _, g := range m.Groups {
+			m.Strips = append(m.Strips, strip(g, rows, min(len(rows), maxStripCells, 1+maxCells/len(m.Groups))))
+		}
+	}
 	return m, nil
+}
+
+// strip pools a group's attempts at neighbouring tasks into so many cells.
+func strip(g *group, rows []heatRow, count int) []heatCell {
+	cells := make([]heatCell, count)
+	for i := range cells {
+		pool := new(tally)
+		for _, row := range rows[i*len(rows)/count : (i+1)*len(rows)/count] {
+			if task := g.tasks[row.Task]; task != nil {
+				pool.N, pool.Sum = pool.N+task.N, pool.Sum+task.Sum
+			}
+		}
+		cells[i] = heatCell{pool, g}
+	}
+	return cells
 }
 
 // matching returns a row, without its cells, for each task that the search finds.

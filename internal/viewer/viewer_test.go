@@ -70,6 +70,9 @@ func TestTheHeatMapOrdersAndPages(t *testing.T) {
 	shows(t, v, "/tasks?q=K/2", "a b task/2", "1–1 of 1")
 	v = newFixture(t, "many", 250).finish(attempts("a", slices.Repeat([]string{"P"}, 250)...)...).view()
 	shows(t, v, "/tasks?page=2", "a task/100 1/1 task/101", "101–200 of 250 Previous Next")
+	if page := get(t, v, "/tasks", http.StatusOK); strings.Count(page, `<span class="h5">`) != maxStripCells+1 {
+		t.Errorf("the strip and the key are wrong:\n%s", page)
+	}
 	shows(t, v, "/tasks?page=99999999999999999999", "201–250 of 250")
 	shows(t, v, "/episodes?page=-1", "1–50 of 250 Next")
 }
