@@ -25,11 +25,10 @@ import (
 // machine slows them alike. Run it with -benchtime=1x.
 func BenchmarkRestore(b *testing.B) {
 	rounds, boots := 51, 5
-	if slow {
-		rounds, boots = 15, 3
-	}
 	env := small(b)
-	env.Limits.Memory = 256 << 20
+	if env.Limits.Memory = 1 << 30; slow {
+		rounds, boots, env.Limits.Memory = 9, 3, 64<<20
+	}
 	r, backend := open(b, firecracker.Config{})
 	ours := prepare(b, r, env)
 	idle, used := privateMemory(b, backend, ours)

@@ -22,10 +22,17 @@ import (
 
 var (
 	emulate = flag.Bool("emulate", false, "use the emulated host without trying this machine's KVM")
-	only    = flag.String("run", "", "run only the Firecracker tests that match this `pattern`")
-	bench   = flag.Bool("bench", false, "run the benchmark instead of the tests")
+	only    = flag.String("run", "", "run only the tests that match this `pattern`")
+	bench   = flag.Bool("bench", false, "run the benchmark, and of the tests only those that -run names")
 	user    = flag.Int("user", 0, "on the emulated host, run as the ordinary user with this `id`")
 	timeout = flag.Duration("timeout", 45*time.Minute, "give up after this long")
+)
+
+const (
+	benchmarks = "-test.bench=."
+	// containerTests are those that depend on what the emulated host has and this machine may lack:
+	// cgroup v2, and another kernel. The rest run with the ordinary tests.
+	containerTests = "/Limits|NothingGetsOut|Judge|Verifier|WarmForks|Clones"
 )
 
 func main() {
@@ -92,26 +99,29 @@ func (s *suite) build(ctx context.Context) (err error) {
 	case flag.NArg() > 0:
 		s.jobs = []emulator.Job{{Argv: flag.Args(), User: *user}}
 		return nil
-	case *bench:
-		return s.addTests(ctx, "firecracker", "-test.run=^$", "-test.bench=.", "-test.benchtime=1x")
+	case *bench && *only == "":
+		return s.addTests(ctx, "firecracker", "-test.run=^$", benchmarks)
 	}
 	if s.programs["REPRISE_BIN"] = os.Getenv("REPRISE_BIN"); s.programs["REPRISE_BIN"] == "" {
 		if s.programs["REPRISE_BIN"], err = testenv.Build("reprise"); err != nil {
 			return err
 		}
 	}
-	if err := s.addTests(ctx, "firecracker", "-test.run="+*only); err != nil || *only != "" || !s.emulated {
+	args := []string{"-test.run=" + *only}
+	if *bench {
+		args = append(args, benchmarks)
+	}
+	if err := s.addTests(ctx, "firecracker", args...); err != nil || !s.emulated {
 		return err
 	}
-	// The emulated host also has what the machine may lack for the container backend: cgroup v2.
-	return s.addTests(ctx, "container")
+	return s.addTests(ctx, "container", "-test.run="+cmp.Or(*only, containerTests))
 }
 
 func (s *suite) addTests(ctx context.Context, backend string, args ...string) error {
 	binary := filepath.Join(testenv.Root(), "bin", backend+".test")
 	cmd := exec.CommandContext(ctx, "go", "test", "-c", "-vet=off", "-o", binary, "./runner/"+backend)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = testenv.Root(), append(os.Environ(), "CGO_ENABLED=0"), os.Stdout, os.Stderr
-	s.jobs = append(s.jobs, emulator.Job{Argv: append([]string{binary, "-test.v"}, args...), User: *user})
+	s.jobs = append(s.jobs, emulator.Job{Argv: append([]string{binary, "-test.v", "-test.benchtime=1x"}, args...), User: *user})
 	return cmd.Run()
 }
 
