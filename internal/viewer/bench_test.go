@@ -3,6 +3,7 @@ package viewer
 import (
 	"crypto/rand"
 	"net/http"
+	"syscall"
 	"testing"
 
 	"github.com/reprise/reprise/episodes"
@@ -23,19 +24,28 @@ func BenchmarkLargeRun(b *testing.B) {
 		}
 		f.finish(records...)
 	}
-	b.Run("open", func(b *testing.B) {
-		for b.Loop() {
-			get(b, f.view(), "/", http.StatusOK)
-		}
-	})
+	measure(b, "open", func(b *testing.B) { get(b, f.view(), "/", http.StatusOK) })
 	v := f.view()
-	for name, path := range map[string]string{
-		"leaderboard": "/", "tasks": "/tasks?sort=hardest", "episodes": "/episodes?sort=task", "episode": "/episodes/" + last, "poll": "/version",
+	for _, page := range [][2]string{
+		{"leaderboard", "/"}, {"tasks", "/tasks?sort=hardest"}, {"episodes", "/episodes?sort=task"},
+		{"episode", "/episodes/" + last}, {"poll", "/version"},
 	} {
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				get(b, v, path, http.StatusOK)
-			}
-		})
+		measure(b, page[0], func(b *testing.B) { get(b, v, page[1], http.StatusOK) })
 	}
+}
+
+// measure also reports the processor time of all threads, which a busy host changes little.
+func measure(b *testing.B, name string, work func(*testing.B)) {
+	spent := func() float64 {
+		var usage syscall.Rusage
+		_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+		return float64(usage.Utime.Nano()+usage.Stime.Nano()) / 1e6
+	}
+	b.Run(name, func(b *testing.B) {
+		before := spent()
+		for b.Loop() {
+			work(b)
+		}
+		b.ReportMetric((spent()-before)/float64(b.N), "cpu-ms/op")
+	})
 }
