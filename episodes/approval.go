@@ -22,7 +22,7 @@ func (ep *episode) approve(ctx context.Context, step int, a action) (outcome str
 	}
 	ep.markUnrepeatable()
 	event := Event{Step: &step, Source: "system", Kind: "approval", Target: a.String(), Detail: "asked"}
-	if err := ep.audit(event, nil); err != nil {
+	if err := ep.audit("", event, nil); err != nil {
 		return "", false, err
 	}
 	answer := Decision{Reason: "this run has no one to ask"}
@@ -39,6 +39,9 @@ func (ep *episode) approve(ctx context.Context, step int, a action) (outcome str
 		outcome += ": " + answer.Reason
 	}
 	event.Decision, event.Detail = decision(answer.Allowed), outcome
-	ep.event(event)
+	if answer.ID != "" {
+		event.Detail += " (request " + answer.ID + ")"
+	}
+	ep.eventBy(answer.By, event)
 	return outcome, answer.Allowed, nil
 }

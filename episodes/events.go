@@ -25,7 +25,10 @@ func (ep *episode) lifecycle(what, detail string) {
 
 // event adds a row to the events table and a record to the audit log. A failure of the log is kept,
 // and stops the episode before its next action.
-func (ep *episode) event(event Event) {
+func (ep *episode) event(event Event) { ep.eventBy("", event) }
+
+// eventBy is event for the doing of a user other than the one who runs this process.
+func (ep *episode) eventBy(user string, event Event) {
 	ep.mu.Lock()
 	event.EpisodeID, event.Time, event.Step = ep.row.EpisodeID, time.Now().UTC(), cmp.Or(event.Step, ep.current)
 	if event.Kind != "egress" || len(ep.Events) < maxEgressEvents {
@@ -34,11 +37,11 @@ func (ep *episode) event(event Event) {
 		ep.dropped++
 	}
 	ep.mu.Unlock()
-	_ = ep.audit(event, nil)
+	_ = ep.audit(user, event, nil)
 }
 
 // audit writes an event to the audit log alone, with its decision unless there is another result.
-func (ep *episode) audit(event Event, result any) error {
+func (ep *episode) audit(user string, event Event, result any) error {
 	if ep.job.Audit == nil {
 		return nil
 	}
@@ -46,7 +49,7 @@ func (ep *episode) audit(event Event, result any) error {
 		result = event.Decision
 	}
 	entry := audit.Entry{
-		Source: event.Source, Step: event.Step, Action: event.Kind, Result: result,
+		User: user, Source: event.Source, Step: event.Step, Action: event.Kind, Result: result,
 		Parameters: struct {
 			Target string `json:"target"`
 			Detail string `json:"detail,omitempty"`

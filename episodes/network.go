@@ -104,7 +104,7 @@ func (ep *episode) egress(phase string, attempt egress.Attempt) error {
 		event.Source = "agent"
 	}
 	if attempt.Done && attempt.Allowed {
-		return ep.audit(event, map[string]int64{"sent": attempt.Sent, "received": attempt.Received})
+		return ep.audit("", event, map[string]int64{"sent": attempt.Sent, "received": attempt.Received})
 	}
 	if attempt.Allowed && phase == "agent" {
 		ep.markUnrepeatable()

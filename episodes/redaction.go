@@ -1,6 +1,7 @@
 package episodes
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/reprise/reprise/episodes/policy"
@@ -72,6 +73,10 @@ func redacted(record Record, redactor *redact.Redactor) Record {
 		s := scrubber{redactor: redactor}
 		record.Steps, record.Events = s.steps(record.Steps), s.events(record.Events)
 		s.text(&record.Episode.Error, &record.Episode.GraderOutput)
+		record.Episode.Metadata = maps.Clone(record.Episode.Metadata) // The task's other episodes share it.
+		for key, value := range record.Episode.Metadata {
+			record.Episode.Metadata[key] = redactor.String(value)
+		}
 	}
 	return record
 }

@@ -23,6 +23,8 @@ type head struct {
 	Version int `json:"version"`
 	anchor
 	Bytes int64 `json:"bytes"`
+	// Sealed spares later processes from reading the log to see whether it needs a seal.
+	Sealed bool `json:"sealed,omitempty"`
 }
 
 func headPath(log string) string { return path.Join(headsDir, log+".json") }

@@ -45,9 +45,8 @@ type Log struct {
 	commitMu  sync.Mutex
 	committed head
 
-	mu     sync.Mutex
-	end    head
-	sealed bool
+	mu  sync.Mutex
+	end head
 	// broken is set if a failed write could not be undone.
 	broken error
 	line   []byte
@@ -181,7 +180,7 @@ func (l *Log) write(e *Entry, seal bool) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.sealed {
+	if l.end.Sealed {
 		return fmt.Errorf("audit log: %w", os.ErrClosed)
 	}
 	if l.broken != nil {
@@ -200,7 +199,7 @@ func (l *Log) write(e *Entry, seal bool) error {
 		return err
 	}
 	l.end.Records, l.end.Hash, l.end.Bytes = l.end.Records+1, hash, l.end.Bytes+int64(len(l.line))
-	l.sealed = seal
+	l.end.Sealed = seal
 	return nil
 }
 

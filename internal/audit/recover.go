@@ -13,6 +13,9 @@ import (
 func recoverLogs(ctx context.Context, config Config) error {
 	heads, _ := readHeads(os.DirFS(config.Dir))
 	for _, h := range heads {
+		if h.Sealed {
+			continue
+		}
 		if err := recoverLog(ctx, config, h.Log); err != nil {
 			return err
 		}
@@ -39,7 +42,7 @@ func recoverLog(ctx context.Context, config Config, name string) error {
 		return nil
 	}
 	l := &Log{config: config, file: file, committed: committed}
-	l.end = head{Version: version, anchor: anchor{name, len(c.hashes), c.head()}, Bytes: c.bytes}
+	l.end = head{Version: version, anchor: anchor{name, len(c.hashes), c.head()}, Bytes: c.bytes, Sealed: c.sealed()}
 	if !c.sealed() {
 		if err := file.Truncate(c.bytes); err != nil {
 			return err
