@@ -67,7 +67,8 @@ func (ep *episode) openBox(ctx context.Context) error {
 	return nil
 }
 
-func (ep *episode) furnish(ctx context.Context, b *box) (err error) {
+// connect gives a box its policy's cell, variables and way out.
+func (ep *episode) connect(ctx context.Context, b *box) error {
 	agent := ep.job.Task.Agent
 	network, granted, err := ep.network("agent", ep.job.Settings.Allow)
 	if err != nil {
@@ -77,7 +78,12 @@ func (ep *episode) furnish(ctx context.Context, b *box) (err error) {
 	if b.policy, err = b.Policy(ctx); err != nil {
 		return err
 	}
-	if err := b.policy.Connect(ctx, network); err != nil {
+	return b.policy.Connect(ctx, network)
+}
+
+// furnish readies a box that is at the start.
+func (ep *episode) furnish(ctx context.Context, b *box) (err error) {
+	if err := ep.connect(ctx, b); err != nil {
 		return err
 	}
 	if err := b.policy.Put(ctx, "/logs", taskfiles.Folders("agent", "artifacts")); err != nil { // As Harbor has them.

@@ -20,6 +20,8 @@ const sandboxTries = 3
 // Engine runs episodes. It is safe for concurrent use.
 type Engine struct {
 	runner *runner.Runner
+	// kept maps a run's id to an *atomic.Int64: the bytes of its checkpoints.
+	kept sync.Map
 
 	mu      sync.Mutex
 	proxies map[string]*egress.Proxy

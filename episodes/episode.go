@@ -31,6 +31,10 @@ type episode struct {
 	// inexact says that progress was read from a redacted log.
 	inexact bool
 
+	// parent is the zero Record unless the job has one. Its turns are the first inherited of Turns.
+	parent    Record
+	inherited int
+
 	// lost says that a sandbox was lost, which has been counted as a retry.
 	lost bool
 
@@ -72,8 +76,13 @@ func (ep *episode) play(ctx context.Context) (err error) {
 		return err
 	}
 	ep.row.StopReason = ""
-	if err = ep.catchUp(ctx); err == nil {
+	if parent := ep.job.Parent; parent != nil && parent.Regrade {
+		err = ep.regrade(ctx)
+	} else if err = ep.catchUp(ctx); err == nil {
 		err = ep.act(ctx)
+	}
+	if err == nil {
+		err = ep.checkpoint(ctx, checkpointFinal)
 	}
 	var score scoring.Score
 	if err == nil {
@@ -125,7 +134,7 @@ func (ep *episode) act(ctx context.Context) error {
 		}
 		if actor == nil {
 			var err error
-			brief := policy.Brief{EpisodeID: ep.row.EpisodeID, Task: ep.job.Task, Attempt: ep.row.Attempt, Seed: ep.row.Seed}
+			brief := policy.Brief{EpisodeID: ep.row.EpisodeID, Task: ep.job.Task, Attempt: ep.row.Attempt, Seed: ep.row.Seed, Inherited: ep.inherited}
 			if actor, err = ep.job.Policy.Start(ctx, brief); err != nil {
 				return ep.policyFault(err)
 			}
@@ -226,6 +235,9 @@ func (ep *episode) finish(fault error) (Record, error) {
 	row := &ep.row
 	switch {
 	case fault != nil:
+		if row.StopReason != "" {
+			ep.lifecycle(stopped, row.StopReason)
+		}
 		row.Verdict, row.StopReason, row.Error = Error, "error", fault.Error()
 	case *row.Reward >= 1:
 		row.Verdict = Pass

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/reprise/reprise/datasets"
@@ -47,7 +46,7 @@ func grading(task *datasets.Task, settings Settings) string {
 
 func (ep *episode) grade(ctx context.Context) (scoring.Score, error) {
 	task := ep.job.Task
-	acted := slices.ContainsFunc(ep.Steps, func(step Step) bool { return step.ran() })
+	acted := anyRan(ep.Steps)
 	if task.Agent != nil {
 		if err := ep.openBox(ctx); err != nil {
 			return scoring.Score{}, err

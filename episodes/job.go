@@ -17,6 +17,8 @@ type Job struct {
 	Task     *datasets.Task
 	Policy   policy.Policy
 	Settings Settings
+	// Parent, if set, is the recorded episode that this one branches from, or grades again.
+	Parent *Parent
 	// Judge is the model that grades by a rubric; nil if the run has none.
 	Judge Judge
 	// Log, if set, keeps the episode's progress so that it can go on after a crash.
@@ -91,6 +93,11 @@ type Settings struct {
 	Approve []string `json:"approve,omitempty"`
 	// FailOnViolation makes an episode with a violation fail, whatever its tests would say.
 	FailOnViolation bool `json:"fail_on_violation,omitempty"`
+
+	// Checkpoints is "steps" to keep the sandbox's state after each step, or "final" for the last.
+	// A worker stops keeping a run's when they have reached CheckpointBytes.
+	Checkpoints     string `json:"checkpoints,omitempty"`
+	CheckpointBytes int64  `json:"checkpoint_bytes,omitempty"`
 
 	// Env holds the host variables that tasks may name. Only the names are ever stored.
 	Env map[string]string `json:"-"`

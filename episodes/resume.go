@@ -86,6 +86,9 @@ func (ep *episode) saveEffects(ctx context.Context) error {
 
 // load takes up what an earlier worker did of the episode.
 func (ep *episode) load(ctx context.Context) error {
+	if err := ep.inherit(); err != nil {
+		return err
+	}
 	var records [][]byte
 	if ep.job.Log != nil {
 		var err error
@@ -104,7 +107,7 @@ func (ep *episode) load(ctx context.Context) error {
 		ep.apply(e)
 	}
 	ep.logged.entries, ep.logged.steps, ep.logged.events = len(records), len(ep.Steps), len(ep.Events)
-	if ep.row.Resumed = len(ep.Turns) > 0; ep.row.Resumed {
+	if ep.row.Resumed = len(ep.Turns) > ep.inherited; ep.row.Resumed {
 		ep.lifecycle("resume", fmt.Sprintf("after %d turns", len(ep.Turns)))
 	} else {
 		ep.lifecycle("start", "")
@@ -114,7 +117,7 @@ func (ep *episode) load(ctx context.Context) error {
 
 func (ep *episode) apply(e entry) {
 	if e.Restart {
-		ep.Turns, ep.Steps = nil, nil
+		ep.rewind()
 	}
 	for _, step := range e.Steps {
 		calls := ep.Turns[step.Turn].Calls
@@ -134,31 +137,50 @@ func (ep *episode) apply(e entry) {
 // catchUp brings a new sandbox to where the steps so far left the lost one. If that cannot be done
 // faithfully, the episode starts afresh.
 func (ep *episode) catchUp(ctx context.Context) error {
-	var why string
-	switch {
-	case ep.inexact:
-		why = "the recorded steps were redacted"
-	case ep.Unrepeatable:
-		why = "a step used the network or an approval"
-	default:
-		var err error
-		if why, err = ep.replay(ctx); why == "" {
-			return err
-		}
+	why, err := ep.retrace(ctx)
+	if why == "" {
+		return err
 	}
 	ep.closeBox()
 	ep.lifecycle("restart", why)
-	ep.progress = progress{Events: ep.Events}
-	ep.logged.steps, ep.logged.redacted, ep.inexact, ep.row.Resumed = 0, false, false, false
+	ep.rewind()
+	ep.logged.steps, ep.logged.redacted, ep.inexact, ep.row.Resumed = len(ep.Steps), false, false, false
 	if !ep.lost {
 		ep.row.Retries++
 	}
-	return ep.save(ctx, entry{Restart: true})
+	if err := ep.save(ctx, entry{Restart: true}); err != nil {
+		return err
+	}
+	return ep.reachParent(ctx)
 }
 
-// replay runs the recorded steps again, and says where they first went another way.
-func (ep *episode) replay(ctx context.Context) (divergence string, err error) {
-	for i := range ep.Steps {
+// retrace goes on from the last checkpoint, and replays the steps after it. It says why not, if it cannot.
+func (ep *episode) retrace(ctx context.Context) (obstacle string, err error) {
+	if ep.inexact {
+		return "the recorded steps were redacted", nil
+	}
+	var from int
+	// A checkpoint without memory would lose the processes that a replay brings back.
+	if own := len(ep.parent.Steps); ep.snapshot != nil && ep.snapshot.KeepsMemory() && anyRan(ep.Steps[own:]) {
+		if from, err = ep.enterCheckpoint(ctx, len(ep.Steps)); err != nil || from > 0 && !anyRan(ep.Steps[from:]) {
+			return "", err
+		}
+	}
+	if ep.Unrepeatable {
+		return "a step used the network or an approval", nil
+	}
+	if own := len(ep.parent.Steps); from < own {
+		ep.closeBox()
+		if from, err = own, ep.reachParent(ctx); err != nil {
+			return "", err
+		}
+	}
+	return ep.replay(ctx, from, len(ep.Steps))
+}
+
+// replay runs some of the recorded steps again, and says where they first went another way.
+func (ep *episode) replay(ctx context.Context, from, to int) (divergence string, err error) {
+	for i := from; i < to; i++ {
 		step := &ep.Steps[i]
 		a, malformed := ep.parse(step)
 		if malformed != nil || !step.ran() {

@@ -51,6 +51,9 @@ func (ep *episode) carryOut(ctx context.Context) error {
 			ep.Steps = append(ep.Steps, step)
 		}
 		if err == nil {
+			err = ep.checkpoint(ctx, checkpointSteps)
+		}
+		if err == nil {
 			err = ep.saveEffects(ctx)
 		}
 		if err != nil {

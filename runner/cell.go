@@ -20,7 +20,8 @@ type Cell struct {
 	name    string
 	user    string
 	// env holds the variables of the cell's Network.
-	env []string
+	env      []string
+	hasShell bool
 }
 
 const (
@@ -78,7 +79,13 @@ func (c *Cell) Exec(ctx context.Context, command Command) (Result, error) {
 // in the same folder with the same exported variables. Env counts at the first call only.
 func (c *Cell) Shell(ctx context.Context, script string, env []string, timeout time.Duration) (Result, error) {
 	command := c.resolve(Command{Env: env})
-	command.Script = script
+	if state := c.sandbox.shellState; !c.hasShell && c.name == policyCell && state != "" {
+		command.Script = state
+		if _, err := c.sandbox.run(ctx, time.Minute, wire.Request{Cell: c.name, Shell: command}); err != nil {
+			return Result{}, err
+		}
+	}
+	command.Script, c.hasShell = script, true
 	return c.sandbox.run(ctx, timeout, wire.Request{Cell: c.name, Shell: command})
 }
 

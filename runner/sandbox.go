@@ -43,6 +43,8 @@ type Sandbox struct {
 	from    *Snapshot
 	machine Machine
 	cells   map[string]*Cell
+	// shellState is a checkpoint's script, for the policy's shell to begin with.
+	shellState string
 
 	// life ends at Close, which waits for the relays.
 	life   context.Context
@@ -118,6 +120,8 @@ type exchange struct {
 	// upload follows the request, and download takes what follows the response.
 	upload   io.Reader
 	download io.Writer
+	// meanwhile, if set, writes to the stream while the answer is read.
+	meanwhile func(io.Writer)
 }
 
 type answer struct {
@@ -195,6 +199,9 @@ func (x exchange) talk(stream io.ReadWriter, response *wire.Response) error {
 		return localError{err}
 	} else if err != nil {
 		return err
+	}
+	if x.meanwhile != nil {
+		go x.meanwhile(stream)
 	}
 	if x.upload != nil {
 		err := wire.SendChunks(stream, func(w io.Writer) error {

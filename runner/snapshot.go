@@ -4,18 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"sync/atomic"
 	"time"
 
 	"github.com/reprise/reprise/internal/wire"
 )
-
-// layerFile is a checkpoint's only file on a backend that keeps no memory.
-const layerFile = "layer.tar"
 
 // Snapshot is a state from which any number of sandboxes start. It is safe for concurrent use.
 type Snapshot struct {
@@ -106,7 +99,7 @@ func (s *Snapshot) rebuild(ctx context.Context) (*Sandbox, error) {
 		return nil, err
 	}
 	if s.dir != "" {
-		err = sandbox.applyLayer(ctx, filepath.Join(s.dir, layerFile))
+		err = sandbox.restoreDisk(ctx, s.dir)
 	}
 	if err == nil {
 		err = sandbox.startServices(ctx)
@@ -115,19 +108,6 @@ func (s *Snapshot) rebuild(ctx context.Context) (*Sandbox, error) {
 		return nil, errors.Join(err, sandbox.Close())
 	}
 	return sandbox, nil
-}
-
-func (s *Sandbox) applyLayer(ctx context.Context, path string) error {
-	layer, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = layer.Close() }()
-	cell, err := s.Inspector(ctx)
-	if err != nil {
-		return err
-	}
-	return cell.Put(ctx, "/", layer)
 }
 
 // startServices runs the environment's Start commands beside the policy. If the policy is
@@ -174,65 +154,8 @@ func (s *Snapshot) imageUser() string {
 	return s.spec.Image.User
 }
 
-// Checkpoint stores the sandbox's present state under a name that is new, and lets the sandbox go
-// on. Connections through its Networks are cut. No other call may be under way.
-func (s *Sandbox) Checkpoint(ctx context.Context, name string) (*Snapshot, error) {
-	return s.from.checkpoint(ctx, name, func(ctx context.Context, dir string) error {
-		if s.from.KeepsMemory() {
-			if err := s.freeze(ctx, dir); err != nil {
-				return err
-			}
-			return s.connect(ctx)
-		}
-		file, err := os.Create(filepath.Join(dir, layerFile))
-		if err != nil {
-			return err
-		}
-		err = s.download(ctx, wire.Request{Layer: &wire.Layer{}}, &limitedWriter{file, 2 * s.from.spec.Limits.Disk})
-		return errors.Join(err, file.Close())
-	})
-}
-
-// Checkpointed returns the checkpoint of that name that was taken in this snapshot's environment.
-// The error is fs.ErrNotExist if the store has none that this backend can restore.
-func (s *Snapshot) Checkpointed(ctx context.Context, name string) (*Snapshot, error) {
-	return s.checkpoint(ctx, name, func(context.Context, string) error {
-		return fmt.Errorf("checkpoint %s: %w", name, fs.ErrNotExist)
-	})
-}
-
-func (s *Snapshot) checkpoint(ctx context.Context, name string, build func(context.Context, string) error) (*Snapshot, error) {
-	key := digest(s.startKey(), name)
-	stored, err := s.runner.store.Snapshot(ctx, key, "checkpoint "+name, build)
-	if err != nil {
-		return nil, err
-	}
-	return &Snapshot{
-		ID: stored.ID, Environment: s.Environment, runner: s.runner, env: s.env, spec: s.spec, key: key, dir: stored.Dir,
-	}, nil
-}
-
-// Release lets the store collect a checkpoint, when it needs the room. Close its sandboxes first.
-func (s *Snapshot) Release() { s.runner.store.Release(s.key) }
-
-// Discard removes a checkpoint from the store. Close its sandboxes first.
-func (s *Snapshot) Discard() error { return s.runner.store.Discard(s.key) }
-
 // freeze leaves the sandbox without a session.
 func (s *Sandbox) freeze(ctx context.Context, dir string) error {
 	s.disconnect()
 	return s.machine.(Freezer).Freeze(ctx, dir)
-}
-
-// limitedWriter refuses what a sparse file in the guest would swell into.
-type limitedWriter struct {
-	w    io.Writer
-	left int64
-}
-
-func (l *limitedWriter) Write(p []byte) (int, error) {
-	if l.left -= int64(len(p)); l.left < 0 {
-		return 0, Wrecked(wire.DiskFull)
-	}
-	return l.w.Write(p)
 }

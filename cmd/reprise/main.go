@@ -31,10 +31,10 @@ var errInterrupted = errors.New("interrupted")
 
 // commands lists the constructors of the subcommands.
 var commands = []func(*app) *cobra.Command{
-	doctorCommand, snapshotCommand,
+	doctorCommand, snapshotCommand, branchCommand, shellCommand, regradeCommand,
 	runCommand, validateCommand, reportCommand, compareCommand, viewCommand, exportCommand,
 	statusCommand, cancelCommand,
-	approvalsCommand, approveCommand, denyCommand, auditCommand, workerCommand, versionCommand,
+	approvalsCommand, approveCommand, denyCommand, auditCommand, serveCommand, workerCommand, versionCommand,
 }
 
 // app holds what all commands share.

@@ -21,6 +21,7 @@ type runFlags struct {
 	request      plan.Request
 	options      driver.Options
 	k            []int
+	metrics      string
 	dryRun, json bool
 }
 
@@ -55,6 +56,7 @@ Repeating the command with the same --out resumes the run, and retries episodes 
 	settings := settingFlags(flags)
 	temporalFlags(flags, &f.options.Temporal, "`host:port` of a Temporal server whose workers run the episodes (default: all in this process)")
 	flags.BoolVar(&f.options.Detach, "detach", false, "with --temporal, return once the run has started")
+	metricsFlag(flags, &f.metrics)
 
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		f.request.Source, f.options.Backend, f.options.Log = args[0], backend(), a.log
@@ -93,6 +95,11 @@ func (a *app) run(ctx context.Context, f *runFlags) error {
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), driver.Refuse(err))
 	}
+	return a.execute(ctx, f, p)
+}
+
+// execute runs a plan, and prints its scores.
+func (a *app) execute(ctx context.Context, f *runFlags, p *plan.Plan) error {
 	summary := p.Summary()
 	if f.dryRun && f.json {
 		return printJSON(summary)
@@ -108,6 +115,12 @@ func (a *app) run(ctx context.Context, f *runFlags) error {
 		f.options.Out = driver.NewFolder(name)
 		again += " with --out " + f.options.Out
 	}
+	observers, err := driver.Observe(ctx, f.metrics, a.log, func(context.Context) error { return nil })
+	if err != nil {
+		return err
+	}
+	defer observers.Close()
+	f.options.Metrics, f.options.Tracer = observers.Metrics, observers.Tracer
 	bar := startProgress(a.console, summary.Episodes)
 	f.options.OnProgress = bar.update
 	place, err := driver.Run(ctx, p, f.options)

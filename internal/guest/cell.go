@@ -153,6 +153,8 @@ func (c *cell) handle(stream net.Conn, request wire.Request) {
 	case request.Shell != nil:
 		response, err := c.shell.run(c, request.Shell, hangup(stream))
 		reply(stream, response, err)
+	case request.Terminal != nil:
+		c.terminal(request.Terminal, stream)
 	case request.Put != nil:
 		body := wire.Chunks(stream)
 		err := unpack(body, request.Put)

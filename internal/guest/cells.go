@@ -95,7 +95,7 @@ func (a *agent) forward(stream net.Conn, request wire.Request) {
 	}
 	done(&response)
 	reply(stream, response, nil)
-	if err == nil && request.Get != nil {
+	if err == nil && (request.Get != nil || request.Terminal != nil) {
 		_, _ = io.Copy(stream, inner) // The host sees a failure as a cut stream.
 	}
 }
@@ -111,7 +111,7 @@ func ask(cell *yamux.Session, request wire.Request, rest io.Reader) (net.Conn, w
 		return nil, response, err
 	}
 	go func() {
-		if request.Put != nil {
+		if request.Put != nil || request.Terminal != nil {
 			_, _ = io.Copy(inner, rest)
 		} else {
 			<-hangup(rest)

@@ -69,7 +69,7 @@ func (c *cell) start(command *wire.Command, fds []int) (int, <-chan syscall.Wait
 	}
 	pid, exited, err := c.children.start(program, command.Argv, &syscall.ProcAttr{
 		Dir: command.Dir, Env: env, Files: descriptors(fds...),
-		Sys: &syscall.SysProcAttr{Setsid: true, Credential: user.credential()},
+		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: isTerminal(fds[0]), Credential: user.credential()},
 	})
 	if user.credential() != nil && (err == unix.EINVAL || err == unix.EPERM) {
 		return 0, nil, fmt.Errorf("cannot become user %q: without root, the container backend has only one user; "+

@@ -47,6 +47,14 @@ type shellReport struct {
 	code, dir, exports string
 }
 
+// script gives another shell the reported folder and variables.
+func (r shellReport) script() string {
+	if r.dir == "" {
+		return ""
+	}
+	return fmt.Sprintf("{ cd %s; command eval %s; } 2>/dev/null\n", quote(r.dir), quote(r.exports))
+}
+
 func (s *shell) run(c *cell, command *wire.Command, stop <-chan struct{}) (wire.Response, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -136,11 +144,7 @@ func (s *shell) start(c *cell, command *wire.Command) (err error) {
 	}
 	p.scripts, p.status = pollable(scripts[1]), os.NewFile(uintptr(status[1]), "status")
 	go readReports(pollable(status[0]), p.reports)
-	prelude := fmt.Sprintf(shellPrelude, p.outputFD, statusFD)
-	if s.last.dir != "" {
-		prelude += fmt.Sprintf("{ cd %s; command eval %s; } 2>/dev/null\n", quote(s.last.dir), quote(s.last.exports))
-	}
-	_, _ = p.scripts.WriteString(prelude) // A shell that has died shows in wait.
+	_, _ = p.scripts.WriteString(fmt.Sprintf(shellPrelude, p.outputFD, statusFD) + s.last.script()) // A shell that has died shows in wait.
 	s.process = p
 	return nil
 }

@@ -161,7 +161,7 @@ func (p *Plan) Upload(ctx context.Context, store blob.Store) error {
 			return fmt.Errorf("copying %s into the run: %w", name, err)
 		}
 	}
-	return nil
+	return p.Spec.Origin.upload(ctx, store)
 }
 
 func (in Input) upload(ctx context.Context, store blob.Store, write content) error {
@@ -196,13 +196,12 @@ func (in Input) download(ctx context.Context, store blob.Store, w io.Writer) err
 	return err
 }
 
-// fetch returns the path of a sound copy of the input under cache.
-func (in Input) fetch(ctx context.Context, store blob.Store, cache string) (string, error) {
+// copyInto is fetch for a caller that keeps sweeps out.
+func (in Input) copyInto(ctx context.Context, store blob.Store, cache string) (string, error) {
 	if in.File != "" && !filepath.IsLocal(in.File) {
 		return "", fmt.Errorf("the name of the run's %s: %w", in.key(), ErrCorrupt)
 	}
-	parent := filepath.Join(cache, "inputs")
-	dir := filepath.Join(parent, digest(in.Digest, in.File)[:32])
+	parent, dir := inputsDir(cache), in.dir(cache)
 	target := filepath.Join(dir, in.File)
 	if in.File == "" {
 		if _, err := os.Stat(dir); err == nil {
@@ -210,9 +209,6 @@ func (in Input) fetch(ctx context.Context, store blob.Store, cache string) (stri
 		}
 	} else if cached, err := fileInput(target); err == nil && cached == in {
 		return target, nil
-	}
-	if err := os.MkdirAll(parent, 0o700); err != nil {
-		return "", err
 	}
 	temp, err := os.CreateTemp(parent, ".download-")
 	if err != nil {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -35,6 +36,8 @@ type Plan struct {
 	datasets    []*datasets.Dataset
 	paths       []string
 	samplePaths []string
+	// held keeps cached inputs from being swept, until the plan is garbage.
+	held []*os.File
 }
 
 // Cell is one dataset with one policy in one variant.
@@ -122,16 +125,20 @@ func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string) error {
 	if slices.ContainsFunc(p.datasets, func(other *datasets.Dataset) bool { return other.Name == set.Name }) {
 		return fmt.Errorf("%s: another dataset is also named %s; rename one of them", d.Source, set.Name)
 	}
-	d.Name = set.Name
+	d.Name = cmp.Or(d.Name, set.Name)
 	p.datasets, p.paths = append(p.datasets, set), append(p.paths, path)
 	return nil
 }
 
 // Load makes the plan of a stored run, from the copies of its inputs. It keeps them in cache.
 func Load(ctx context.Context, store blob.Store, spec Spec, cache string) (*Plan, error) {
+	sweepInputs(cache)
 	p := &Plan{Spec: spec}
+	if err := spec.Origin.fetch(ctx, store, cache); err != nil {
+		return nil, err
+	}
 	for _, d := range spec.Datasets {
-		path, err := d.Input.fetch(ctx, store, cache)
+		path, err := p.fetch(ctx, store, d.Input, cache)
 		if err != nil {
 			return nil, err
 		}
@@ -147,7 +154,7 @@ func Load(ctx context.Context, store blob.Store, spec Spec, cache string) (*Plan
 		var path string
 		if entry.Input.Digest != "" {
 			var err error
-			if path, err = entry.Input.fetch(ctx, store, cache); err != nil {
+			if path, err = p.fetch(ctx, store, entry.Input, cache); err != nil {
 				return nil, err
 			}
 		}
@@ -157,13 +164,16 @@ func Load(ctx context.Context, store blob.Store, spec Spec, cache string) (*Plan
 }
 
 func (p *Plan) number() error {
+	if err := p.Spec.Origin.index(); err != nil {
+		return err
+	}
 	for i := range p.Spec.Policies {
 		entry := &p.Spec.Policies[i]
 		spec, attempts := entry.Spec, func(string) int { return p.Spec.attempts(*entry) }
 		if path := p.samplePaths[i]; path != "" {
 			file, err := samples.Read(path)
 			// A stored folder holds only the chosen tasks, so samples are checked against the user's own.
-			if err == nil && p.paths != nil {
+			if err == nil && p.paths != nil && p.Spec.Origin == nil {
 				err = file.Check(p.datasets...)
 			}
 			if err != nil {
@@ -181,9 +191,12 @@ func (p *Plan) number() error {
 				}
 			}
 		}
-		if p.Episodes == before {
+		if p.Episodes == before && p.samplePaths[i] != "" {
 			return fmt.Errorf("%s has no rows for the chosen tasks", p.samplePaths[i])
 		}
+	}
+	if p.Episodes == 0 {
+		return errors.New("the dataset has none of the recorded episodes' tasks")
 	}
 	return nil
 }
@@ -195,7 +208,7 @@ func (p *Plan) addCell(c *Cell, tasks []*datasets.Task, attempts func(id string)
 	}
 	c.column, c.First = values.column(), p.Episodes
 	for _, task := range tasks {
-		n := attempts(task.ID)
+		n := p.Spec.Origin.attempts(c, task, attempts(task.ID))
 		if n == 0 {
 			c.Unsampled++
 			continue
@@ -307,7 +320,7 @@ func (p *Plan) Job(runID string, index int) (episodes.Job, *Cell) {
 			Policy: c.Policy.Name, Variant: c.Variant.Name, Settings: c.column,
 			Attempt: attempt, Seed: p.seed(runID, c, task, attempt),
 		},
-		Task: task, Policy: c.actor, Settings: c.Settings.Episode, Judge: c.judge,
+		Task: task, Policy: c.actor, Settings: c.Settings.Episode, Judge: c.judge, Parent: p.Spec.Origin.parent(c, task, attempt),
 	}, c
 }
 

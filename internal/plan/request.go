@@ -23,6 +23,10 @@ func (r Request) Plan(ctx context.Context, cache string, elsewhere bool) (*Plan,
 	if err != nil {
 		return nil, nil, err
 	}
+	return checked(ctx, spec, cache, elsewhere)
+}
+
+func checked(ctx context.Context, spec Spec, cache string, elsewhere bool) (*Plan, []string, error) {
 	p, err := Build(ctx, spec, cache)
 	if err != nil {
 		return nil, nil, err

@@ -79,6 +79,10 @@ var Known = []Setting{
 	define("fail-on-violation", "fail an episode that has a violation, whatever its tests say",
 		boolean, func(s *Settings) *bool { return &s.Episode.FailOnViolation }).toggle(),
 
+	define("checkpoints", "`when` to keep a sandbox's state, for branch, shell and regrade: after all steps, or the final one",
+		oneOf("steps", "final"), func(s *Settings) *string { return &s.Episode.Checkpoints }),
+	define("checkpoint-bytes", "`size` of a run's checkpoints at which a worker keeps no more (default 10GiB)",
+		traffic, func(s *Settings) *int64 { return &s.Episode.CheckpointBytes }).free(),
 	define("base-url", "`URL` of the model's server, such as http://localhost:8000/v1",
 		address, func(s *Settings) *string { return &s.Model.BaseURL }).free(),
 	define("key-env", "`name` of the variable that holds the model's key (default OPENAI_API_KEY or ANTHROPIC_API_KEY)",

@@ -30,6 +30,8 @@ type Spec struct {
 	Limit int      `json:"limit,omitempty"`
 	// Seed, if set, makes the episodes' seeds the same in every run.
 	Seed *int64 `json:"seed,omitempty"`
+	// Origin is set for a branch or a regrading.
+	Origin *Origin `json:"origin,omitempty"`
 }
 
 // Dataset is one of a run's datasets. A user gives Source, a name or a path; Build fills in the rest.
@@ -132,6 +134,7 @@ func (s Spec) differences(now Spec) []string {
 	}
 	differ("--tasks", orUnset(strings.Join(s.Tasks, ",")), orUnset(strings.Join(now.Tasks, ",")))
 	differ("--limit", orUnset(s.Limit), orUnset(now.Limit))
+	differ("what it starts from", s.Origin, now.Origin)
 	differ("--seed", s.seedText(), now.seedText())
 	differ("the number of datasets", len(s.Datasets), len(now.Datasets))
 	differ("the number of policies", len(s.Policies), len(now.Policies))

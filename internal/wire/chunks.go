@@ -19,6 +19,12 @@ func SendChunks(w io.Writer, write func(io.Writer) error) error {
 	return writeChunk(w, nil)
 }
 
+// StreamChunks frames what it reads as soon as it has it, and takes any failure to read for the end.
+func StreamChunks(w io.Writer, r io.Reader) error {
+	_, _ = io.Copy(chunkWriter{w}, r) // A failure to write comes again below.
+	return writeChunk(w, nil)
+}
+
 type chunkWriter struct{ w io.Writer }
 
 func (c chunkWriter) Write(p []byte) (int, error) {

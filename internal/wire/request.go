@@ -3,20 +3,21 @@ package wire
 // Request is the first message of a stream. Exactly one of its pointers is set. The agent answers
 // with a Response. The host stops a running command by closing its side of the stream.
 type Request struct {
-	// Cell names the cell that carries out Open, Exec, Shell, Put, Get and Unlink.
+	// Cell names the cell that carries out Open, Exec, Shell, Terminal, Put, Get and Unlink.
 	Cell string `json:"cell,omitempty"`
 
-	Hello   *Hello   `json:"hello,omitempty"`
-	Python  *Python  `json:"python,omitempty"`
-	Open    *Cell    `json:"open,omitempty"`
-	Exec    *Command `json:"exec,omitempty"`
-	Shell   *Command `json:"shell,omitempty"`
-	Put     *Put     `json:"put,omitempty"`
-	Get     *Get     `json:"get,omitempty"`
-	Unlink  *Unlink  `json:"unlink,omitempty"`
-	Layer   *Layer   `json:"layer,omitempty"`
-	Changes *Changes `json:"changes,omitempty"`
-	Listen  *Listen  `json:"listen,omitempty"`
+	Hello    *Hello   `json:"hello,omitempty"`
+	Python   *Python  `json:"python,omitempty"`
+	Open     *Cell    `json:"open,omitempty"`
+	Exec     *Command `json:"exec,omitempty"`
+	Shell    *Command `json:"shell,omitempty"`
+	Terminal *Command `json:"terminal,omitempty"`
+	Put      *Put     `json:"put,omitempty"`
+	Get      *Get     `json:"get,omitempty"`
+	Unlink   *Unlink  `json:"unlink,omitempty"`
+	Layer    *Layer   `json:"layer,omitempty"`
+	Changes  *Changes `json:"changes,omitempty"`
+	Listen   *Listen  `json:"listen,omitempty"`
 }
 
 // Hello opens a session. An agent on its own kernel sets the clock and reseeds from it.
@@ -51,7 +52,8 @@ type Cell struct {
 	Locked []string `json:"locked,omitempty"`
 }
 
-// Command is a program for Exec, or a Script for Shell. Env, Dir and User matter to Shell only
+// Command is a program for Exec, or a Script for Shell; for Terminal, Script is the value of TERM.
+// Env, Dir and User matter to Shell only
 // when the shell first starts.
 type Command struct {
 	Argv   []string `json:"argv,omitempty"`
@@ -63,6 +65,15 @@ type Command struct {
 	// Split keeps standard error apart from standard output.
 	Split     bool `json:"split,omitempty"`
 	MaxOutput int  `json:"max_output"`
+}
+
+// Keys are what follows a Terminal request, one message after another: typing, or a new size.
+// What the terminal shows follows the Response, in chunks. It runs an interactive shell in the
+// folder, and with the exported variables, of the cell's own.
+type Keys struct {
+	Typed   []byte `json:"typed,omitempty"`
+	Rows    uint16 `json:"rows,omitempty"`
+	Columns uint16 `json:"columns,omitempty"`
 }
 
 // Put unpacks the tar that follows the Request, in chunks, into Dir. It honours OCI whiteouts.

@@ -60,7 +60,7 @@ func (s suite) clonesApart(t *testing.T) {
 func (s suite) checkpoint(t *testing.T) {
 	snapshot := s.prepare(t, s.counting())
 	parent := s.restore(t, snapshot)
-	parent.says(askCounter+`echo parent >/state; rm /usr/bin/tac; rm -r /var/tmp; mkdir /var/tmp; cd /tmp; kept=yes`, "")
+	parent.says(askCounter+`echo parent >/state; rm /usr/bin/tac; rm -r /var/tmp; mkdir /var/tmp; cd /tmp; export said="it's"; kept=yes`, "")
 	name := fmt.Sprint("test ", time.Now().UnixNano())
 	if _, err := snapshot.Checkpointed(t.Context(), name); !errors.Is(err, fs.ErrNotExist) {
 		t.Fatalf("a checkpoint that was never taken: %v", err)
@@ -78,6 +78,7 @@ func (s suite) checkpoint(t *testing.T) {
 	for range 2 {
 		child := s.restore(t, found)
 		child.says(askCounter+`echo $count $(</state) $kept; ls /usr/bin/tac 2>/dev/null; echo child >/state`, want)
+		child.says(`echo $PWD $said`, "/tmp it's")
 		must(t, child.Close())
 	}
 	found.Release()

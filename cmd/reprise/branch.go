@@ -1,0 +1,121 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reprise/reprise/internal/driver"
+	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/runner"
+)
+
+// derivedFlags are those of a command that starts from a recorded run.
+type derivedFlags struct {
+	runFlags
+	replay bool
+	step   int
+}
+
+// derive makes a command open the run that it names first, plan from it, and act on the plan.
+func (a *app) derive(command *cobra.Command, f *derivedFlags,
+	planFrom func(context.Context, *driver.Place, plan.Derivation, []string) (*plan.Plan, []string, error),
+	act func(context.Context, *plan.Plan) error,
+) {
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.BoolVar(&f.replay, "replay", false, "where there is no checkpoint, run the recorded steps again to reach the state")
+	backend, settings := a.backendFlags(flags), settingFlags(flags)
+	flags.Lookup("backend").Usage = "`name` of the kind of sandbox; auto is the run's own"
+	command.RunE = func(command *cobra.Command, args []string) (err error) {
+		ctx := command.Context()
+		if f.request.Settings, err = settings(); err != nil {
+			return driver.Refuse(err)
+		}
+		place, err := driver.Open(ctx, args[0], a.cache)
+		if err != nil {
+			return err
+		}
+		if f.options.Backend, f.options.Log = backend(), a.log; f.options.Backend.Name == "auto" {
+			f.options.Backend.Name = place.Manifest.Backend
+		}
+		scratch, err := os.MkdirTemp("", "reprise-origin-")
+		if err != nil {
+			return err
+		}
+		defer func() { _ = os.RemoveAll(scratch) }()
+		p, warnings, err := planFrom(ctx, place, plan.Derivation{Request: f.request, Replay: f.replay, Scratch: scratch}, args)
+		if err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		for _, warning := range warnings {
+			a.log.Warn(warning)
+		}
+		return act(ctx, p)
+	}
+}
+
+// atStep plans from the episode that is the command's second argument, at the step of its flag.
+func (f *derivedFlags) atStep(ctx context.Context, place *driver.Place, d plan.Derivation, args []string) (*plan.Plan, []string, error) {
+	return place.Branch(ctx, d, args[1], f.step)
+}
+
+// outputFlags adds the flags of a command that makes a new run.
+func (f *derivedFlags) outputFlags(command *cobra.Command) {
+	flags := command.Flags()
+	flags.StringVar(&f.options.Out, "out", "", "`folder` or s3://bucket/prefix for the new run (default runs/NAME-TIME)")
+	flags.BoolVar(&f.json, "json", false, "print JSON")
+	concurrencyFlag(flags, &f.options.Concurrency)
+	kFlag(flags, &f.k)
+}
+
+func branchCommand(a *app) *cobra.Command {
+	command := &cobra.Command{
+		Use:   "branch RUN EPISODE --step K --policy P",
+		Short: "Run new continuations of an episode from the state after one of its steps",
+		Long: `Run new continuations of an episode from the state after one of its steps, into a new run.
+
+Each takes over the steps up to K, numbers its own from there, and records its parent. The episode's
+run must have been made on this host with --checkpoints steps, unless --replay is given. Settings are
+the parent's, except those of its model when the policy is another; flags override them.`,
+		Example: "  reprise branch runs/agents 7c1f0b52d9e84a3660aa-0 --step 4 --policy openai:qwen3 --attempts 8",
+		Args:    arguments(2, 2),
+	}
+	var f derivedFlags
+	flags := command.Flags()
+	flags.IntVar(&f.step, "step", 0, "`number` of the last step to take over, from 0")
+	flags.StringArrayVar(&f.request.Policies, "policy", nil, "`policy` that goes on, as for run (repeatable)")
+	flags.Var(count{&f.request.Attempts, plan.MaxEpisodes}, "attempts", "`number` of continuations by each policy (default 1, or all of its samples)")
+	_ = command.MarkFlagRequired("step") // It has just been defined.
+	f.outputFlags(command)
+	a.derive(command, &f, f.atStep, func(ctx context.Context, p *plan.Plan) error {
+		if err := driver.Enter(ctx, p, f.options.Backend, func(*runner.Cell, []string) error { return nil }); err != nil {
+			return err
+		}
+		return a.execute(ctx, &f.runFlags, p)
+	})
+	return command
+}
+
+func regradeCommand(a *app) *cobra.Command {
+	command := &cobra.Command{
+		Use:   "regrade RUN",
+		Short: "Grade a run's episodes again with changed tests, into a new run, without the model",
+		Long: `Grade a run's episodes again, into a new run. No policy is asked for anything.
+
+The tests are those of the run's dataset as it is now, or of --dataset. Flags such as --grader, --rubric
+and --timeout override the run's settings. Completions need nothing more. The episodes of agent tasks
+need their final states, which a run keeps on its host with --checkpoints, or else --replay.`,
+		Example: "  reprise regrade runs/first --dataset stricter.jsonl --out runs/first-stricter",
+		Args:    arguments(1, 1),
+	}
+	var f derivedFlags
+	command.Flags().StringVar(&f.request.Source, "dataset", "", "`file` or folder with the same tasks and other tests")
+	f.outputFlags(command)
+	a.derive(command, &f, func(ctx context.Context, place *driver.Place, d plan.Derivation, _ []string) (*plan.Plan, []string, error) {
+		return place.Regrade(ctx, d)
+	}, func(ctx context.Context, p *plan.Plan) error { return a.execute(ctx, &f.runFlags, p) })
+	return command
+}

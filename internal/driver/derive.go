@@ -1,0 +1,79 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"iter"
+
+	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/store"
+	"github.com/reprise/reprise/internal/backends"
+	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/runner"
+)
+
+// Branch plans continuations of one of the run's episodes, from the state after a step. A negative
+// step stands for the last. It fills in what the derivation needs to know of the run.
+func (p *Place) Branch(ctx context.Context, d plan.Derivation, episodeID string, step int) (*plan.Plan, []string, error) {
+	record, err := p.Store.Record(ctx, episodeID)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, refusef("%s has no episode %q; the ids are in its episode_id column, and in `reprise view`", p.name, episodeID)
+	} else if err != nil {
+		return nil, nil, err
+	}
+	if step < 0 {
+		step = len(record.Steps) - 1
+	}
+	d.From, d.Store, d.Cache = p.Manifest, p.blobs, p.cache
+	derived, warnings, err := d.Branch(ctx, record, step)
+	if p.Manifest.Backend == "container" {
+		warnings = append(warnings, "the container backend keeps the disk, and the shell's folder and exported variables, but no running process")
+	}
+	return derived, warnings, Refuse(err)
+}
+
+// Regrade plans the grading of all of the run's episodes again.
+func (p *Place) Regrade(ctx context.Context, d plan.Derivation) (*plan.Plan, []string, error) {
+	d.From, d.Store, d.Cache = p.Manifest, p.blobs, p.cache
+	derived, warnings, err := d.Regrade(ctx, p.records(ctx))
+	return derived, warnings, Refuse(err)
+}
+
+func (p *Place) records(ctx context.Context) iter.Seq2[episodes.Record, error] {
+	return func(yield func(episodes.Record, error) bool) {
+		for item, err := range p.Store.Records(ctx, store.Cursor{}) {
+			if !yield(item.Record, err) || err != nil {
+				return
+			}
+		}
+		errored, err := p.Store.Errors(ctx)
+		if err != nil {
+			yield(episodes.Record{}, err)
+		}
+		for _, record := range errored {
+			if !yield(record, nil) {
+				return
+			}
+		}
+	}
+}
+
+// Enter calls use in a sandbox that is in the state from which a plan's first episode would go on.
+// A state that this host cannot reach is BadInput.
+func Enter(ctx context.Context, p *plan.Plan, config backends.Config, use func(cell *runner.Cell, env []string) error) error {
+	sandboxes, _, err := OpenBackend(ctx, config)
+	if err != nil {
+		return err
+	}
+	job, _ := p.Job("", 0)
+	entered := false
+	err = episodes.NewEngine(sandboxes).InParent(ctx, job, func(cell *runner.Cell, env []string) error {
+		entered = true
+		return use(cell, env)
+	})
+	if !entered && ctx.Err() == nil {
+		err = Refuse(err)
+	}
+	return errors.Join(err, sandboxes.Close())
+}

@@ -1,0 +1,156 @@
+package plan
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/internal/blob"
+)
+
+// Derivation makes the plan of a new run from a stored one. Of its Request, Source replaces the
+// dataset when regrading, and Policies and Attempts are a branch's.
+type Derivation struct {
+	Request
+	From  *Manifest
+	Store blob.Store
+	// Replay is as in episodes.Parent.
+	Replay bool
+	// Cache is as for Build, and Scratch is a folder that outlasts the plan.
+	Cache, Scratch string
+}
+
+// Branch plans continuations of a record from the state after one of its steps.
+func (d Derivation) Branch(ctx context.Context, record episodes.Record, step int) (*Plan, []string, error) {
+	row, from := record.Episode, d.From.Spec
+	if step < 0 || step >= len(record.Steps) {
+		return nil, nil, fmt.Errorf("--step %d: episode %s has %d steps, numbered from 0", step, row.EpisodeID, len(record.Steps))
+	}
+	record.Steps = record.Steps[:step+1]
+	i := slices.IndexFunc(from.Datasets, func(d Dataset) bool { return d.Name == row.Dataset })
+	if i < 0 {
+		return nil, nil, fmt.Errorf("the run has no copy of the dataset %q", row.Dataset)
+	}
+	path, err := from.Datasets[i].Input.fetch(ctx, d.Store, d.Cache)
+	if err != nil {
+		return nil, nil, err
+	}
+	spec := Spec{
+		Datasets: []Dataset{{Name: row.Dataset, Source: path}}, Tasks: []string{literal(row.TaskID)},
+		Attempts: d.Attempts, Seed: d.Seed, Settings: d.settingsOf(row),
+	}
+	for _, name := range d.Policies {
+		spec.Policies = append(spec.Policies, Policy{Name: name, Spec: name})
+	}
+	p, warnings, err := d.plan(ctx, spec, false, func(yield func(episodes.Record, error) bool) { yield(record, nil) })
+	if err == nil && p.Cells[0].Tasks[0].Agent == nil {
+		err = fmt.Errorf("task %q has one turn and no shell, so there is no state to go back to", row.TaskID)
+	}
+	return p, warnings, err
+}
+
+// literal is the pattern that matches an id and no other.
+func literal(id string) string {
+	return strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`).Replace(id)
+}
+
+// settingsOf returns an episode's settings, less those of its model unless the branch has the same.
+func (d Derivation) settingsOf(row episodes.Episode) Values {
+	values, sameModel := merge(d.From.Settings), false
+	for _, entry := range d.From.Policies {
+		if entry.Name == row.Policy {
+			values, sameModel = merge(values, entry.Settings), slices.Equal(d.Policies, []string{entry.Spec})
+		}
+	}
+	for _, variant := range d.From.Variants {
+		if variant.Name == row.Variant {
+			values = merge(values, variant.Settings)
+		}
+	}
+	maps.DeleteFunc(values, func(key string, value json.RawMessage) bool {
+		alone, _ := Values{key: value}.Settings()
+		return !sameModel && !reflect.DeepEqual(alone.Model, policy.Options{})
+	})
+	return values
+}
+
+// Regrade plans one episode for each of the records, with the datasets as they are now.
+func (d Derivation) Regrade(ctx context.Context, records iter.Seq2[episodes.Record, error]) (*Plan, []string, error) {
+	spec := d.From.Spec
+	spec.Datasets, spec.Policies = slices.Clone(spec.Datasets), slices.Clone(spec.Policies)
+	if d.Source != "" && len(spec.Datasets) > 1 {
+		return nil, nil, errors.New("--dataset cannot stand for the several datasets of this run; change them where they are")
+	}
+	var notes []string
+	for i, was := range spec.Datasets {
+		now := Dataset{Name: was.Name, Source: was.Source}
+		if d.Source != "" {
+			now.Source = d.Source
+		} else if _, err := os.Stat(was.Source); err != nil {
+			notes = append(notes, fmt.Sprintf("%s is not here, so the tests are those that the run kept; --dataset names others", was.Source))
+			if now.Source, err = was.Input.fetch(ctx, d.Store, d.Cache); err != nil {
+				return nil, nil, err
+			}
+		}
+		spec.Datasets[i] = now
+	}
+	for i, was := range spec.Policies {
+		spec.Policies[i] = Policy{Name: was.Name, Spec: "nop", Settings: was.Settings}
+	}
+	p, warnings, err := d.plan(ctx, spec, true, records)
+	if err != nil {
+		return nil, nil, err
+	}
+	lost := -p.Episodes
+	for _, lines := range p.Spec.Origin.lines {
+		lost += len(lines)
+	}
+	if lost > 0 {
+		notes = append(notes, fmt.Sprintf("%d episodes are left out, as the dataset no longer has their tasks", lost))
+	}
+	return p, append(notes, warnings...), nil
+}
+
+func (d Derivation) plan(ctx context.Context, spec Spec, regrade bool, records iter.Seq2[episodes.Record, error]) (*Plan, []string, error) {
+	origin := &Origin{RunID: d.From.RunID, Regrade: regrade, Replay: d.Replay, path: filepath.Join(d.Scratch, "origin.jsonl")}
+	err := writeRecords(origin.path, records)
+	if err == nil {
+		origin.Input, err = fileInput(origin.path)
+	}
+	if err == nil {
+		err = spec.override(d.Settings)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	spec.Origin = origin
+	return checked(ctx, spec, d.Cache, false)
+}
+
+func writeRecords(path string, records iter.Seq2[episodes.Record, error]) error {
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	buffered := bufio.NewWriter(file)
+	for record, err := range records {
+		if err == nil {
+			err = json.NewEncoder(buffered).Encode(record)
+		}
+		if err != nil {
+			return errors.Join(err, file.Close())
+		}
+	}
+	return errors.Join(buffered.Flush(), file.Close())
+}

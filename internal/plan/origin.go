@@ -1,0 +1,122 @@
+package plan
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/internal/blob"
+)
+
+// Origin says that a run's episodes start from those of another: it is a branch, or a regrading.
+type Origin struct {
+	RunID string `json:"run_id"`
+	// Regrade gives each recorded episode one new one. Otherwise all branch from the only one.
+	Regrade bool `json:"regrade,omitempty"`
+	// Input holds the recorded episodes as JSON Lines, cut to the steps that are taken over.
+	Input  Input `json:"input"`
+	Replay bool  `json:"replay,omitempty"`
+
+	// path is Input's file on this host, and lines are its records by the task that they belong to.
+	path  string
+	lines map[originKey][]line
+}
+
+type originKey struct{ dataset, policy, variant, task string }
+
+type line struct{ offset, size int64 }
+
+func (o *Origin) String() string {
+	if o == nil {
+		return "none"
+	}
+	return fmt.Sprintf("episodes %.12s of run %s", o.Input.Digest, o.RunID)
+}
+
+// fetch and index read the origin of a stored run. Like the rest, they do nothing for a nil Origin.
+func (o *Origin) fetch(ctx context.Context, store blob.Store, cache string) (err error) {
+	if o != nil {
+		o.path, err = o.Input.fetch(ctx, store, cache)
+	}
+	return err
+}
+
+func (o *Origin) index() error {
+	if o == nil {
+		return nil
+	}
+	file, err := os.Open(o.path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	o.lines = map[originKey][]line{}
+	reader := bufio.NewReader(file)
+	for offset := int64(0); ; {
+		text, err := reader.ReadBytes('\n')
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		var record struct{ Episode episodes.Episode }
+		if err = errors.Join(err, json.NewDecoder(bytes.NewReader(text)).Decode(&record)); err != nil {
+			return fmt.Errorf("%s: %w", o.path, err)
+		}
+		row := record.Episode
+		key := o.key(row.Dataset, row.Policy, row.Variant, row.TaskID)
+		o.lines[key] = append(o.lines[key], line{offset, int64(len(text))})
+		offset += int64(len(text))
+	}
+}
+
+func (o *Origin) key(dataset, policy, variant, task string) originKey {
+	if !o.Regrade {
+		return originKey{task: task}
+	}
+	return originKey{dataset, policy, variant, task}
+}
+
+func (o *Origin) records(c *Cell, task *datasets.Task) []line {
+	return o.lines[o.key(c.Dataset.Name, c.Policy.Name, c.Variant.Name, task.ID)]
+}
+
+// attempts returns how many episodes a task has, if it would otherwise have usual.
+func (o *Origin) attempts(c *Cell, task *datasets.Task, usual int) int {
+	if o == nil {
+		return usual
+	}
+	if n := len(o.records(c, task)); o.Regrade || n == 0 {
+		return n
+	}
+	return usual
+}
+
+func (o *Origin) parent(c *Cell, task *datasets.Task, attempt int) *episodes.Parent {
+	if o == nil {
+		return nil
+	}
+	lines := o.records(c, task)
+	at := lines[attempt%len(lines)]
+	return &episodes.Parent{Regrade: o.Regrade, Replay: o.Replay, Load: func() (record episodes.Record, err error) {
+		file, err := os.Open(o.path)
+		if err != nil {
+			return record, err
+		}
+		defer func() { _ = file.Close() }()
+		err = json.NewDecoder(io.NewSectionReader(file, at.offset, at.size)).Decode(&record)
+		return record, err
+	}}
+}
+
+func (o *Origin) upload(ctx context.Context, store blob.Store) error {
+	if o == nil {
+		return nil
+	}
+	return o.Input.upload(ctx, store, fileContent(o.path))
+}

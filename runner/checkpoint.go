@@ -1,0 +1,123 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/reprise/reprise/internal/wire"
+)
+
+// A checkpoint without memory is what changed on the disk, and a script that gives a new shell the
+// old one's folder and exported variables.
+const (
+	layerFile     = "layer.tar"
+	shellFile     = "shell.sh"
+	describeShell = `{ export -p; echo 'cd "$PWD"'; } 2>/dev/null`
+)
+
+// Checkpoint stores the sandbox's present state under a name that is new, and lets the sandbox go
+// on. Connections through its Networks are cut. No other call may be under way.
+func (s *Sandbox) Checkpoint(ctx context.Context, name string) (*Snapshot, error) {
+	return s.from.checkpoint(ctx, name, func(ctx context.Context, dir string) error {
+		if s.from.KeepsMemory() {
+			if err := s.freeze(ctx, dir); err != nil {
+				return err
+			}
+			return s.connect(ctx)
+		}
+		return s.saveDisk(ctx, dir)
+	})
+}
+
+// Checkpointed returns the checkpoint of that name that was taken in this snapshot's environment.
+// The error is fs.ErrNotExist if the store has none that this backend can restore.
+func (s *Snapshot) Checkpointed(ctx context.Context, name string) (*Snapshot, error) {
+	return s.checkpoint(ctx, name, func(context.Context, string) error {
+		return fmt.Errorf("checkpoint %s: %w", name, fs.ErrNotExist)
+	})
+}
+
+func (s *Snapshot) checkpoint(ctx context.Context, name string, build func(context.Context, string) error) (*Snapshot, error) {
+	key := digest(s.startKey(), name)
+	stored, err := s.runner.store.Snapshot(ctx, key, "checkpoint "+name, build)
+	if err != nil {
+		return nil, err
+	}
+	checkpoint := &Snapshot{ID: stored.ID, Environment: s.Environment, runner: s.runner, env: s.env, spec: s.spec, key: key, dir: stored.Dir}
+	checkpoint.worked.Store(true) // It cannot be built again, so a failed restore does not drop it.
+	return checkpoint, nil
+}
+
+// Size returns the bytes that the snapshot's own files take on disk.
+func (s *Snapshot) Size() (size int64) {
+	files, _ := os.ReadDir(s.dir)
+	for _, file := range files {
+		if info, err := file.Info(); err == nil {
+			size += info.Sys().(*syscall.Stat_t).Blocks * 512
+		}
+	}
+	return size
+}
+
+// Release lets the store collect a checkpoint, when it needs the room. Close its sandboxes first.
+func (s *Snapshot) Release() { s.runner.store.Release(s.key) }
+
+// Discard removes a checkpoint from the store. Close its sandboxes first.
+func (s *Snapshot) Discard() error { return s.runner.store.Discard(s.key) }
+
+func (s *Sandbox) saveDisk(ctx context.Context, dir string) error {
+	state := s.shellState
+	if cell := s.cells[policyCell]; cell != nil && cell.hasShell {
+		result, err := cell.Shell(ctx, describeShell, nil, time.Minute)
+		if err != nil {
+			return err
+		}
+		if state = result.Stdout.Text(); result.TimedOut || result.Stdout.Truncated() {
+			state = ""
+		}
+	}
+	file, err := os.Create(filepath.Join(dir, layerFile))
+	if err != nil {
+		return err
+	}
+	err = s.download(ctx, wire.Request{Layer: &wire.Layer{}}, &limitedWriter{file, 2 * s.from.spec.Limits.Disk})
+	return errors.Join(err, file.Close(), os.WriteFile(filepath.Join(dir, shellFile), []byte(state), 0o600))
+}
+
+func (s *Sandbox) restoreDisk(ctx context.Context, dir string) error {
+	state, err := os.ReadFile(filepath.Join(dir, shellFile))
+	if err != nil {
+		return err
+	}
+	s.shellState = string(state)
+	layer, err := os.Open(filepath.Join(dir, layerFile))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = layer.Close() }()
+	cell, err := s.Inspector(ctx)
+	if err != nil {
+		return err
+	}
+	return cell.Put(ctx, "/", layer)
+}
+
+// limitedWriter refuses what a sparse file in the guest would swell into.
+type limitedWriter struct {
+	w    io.Writer
+	left int64
+}
+
+func (l *limitedWriter) Write(p []byte) (int, error) {
+	if l.left -= int64(len(p)); l.left < 0 {
+		return 0, Wrecked(wire.DiskFull)
+	}
+	return l.w.Write(p)
+}
