@@ -67,7 +67,7 @@ func (p plan) start() error {
 // mountAll takes the source, target, kind and options of each mount.
 func mountAll(mounts [][4]string) error {
 	for _, m := range mounts {
-		if err := errors.Join(os.MkdirAll(m[1], 0o755), unix.Mount(m[0], m[1], m[2], unix.MS_NOATIME, m[3])); err != nil {
+		if err := errors.Join(os.MkdirAll(m[1], 0o755), unix.Mount(m[0], m[1], m[2], 0, m[3])); err != nil {
 			return fmt.Errorf("mounting %s: %w", m[1], err)
 		}
 	}

@@ -30,8 +30,8 @@ func TestRunGivesHumanEvalSamplesTheirKnownVerdicts(t *testing.T) {
 		cmd.Dir, cmd.Stderr = dir, &progress
 		cmd.Env = append(os.Environ(), "REPRISE_CACHE="+testenv.Cache(t), "REPRISE_GUEST="+testenv.Guest(t))
 		out, err := cmd.Output()
-		if t.Logf("reprise %s\n%s%s", args[0], progress.Bytes(), out); err != nil {
-			t.Fatal(err)
+		if err != nil {
+			t.Fatalf("reprise %s: %v\n%s%s", args[0], err, progress.Bytes(), out)
 		}
 		return out
 	}
@@ -46,19 +46,20 @@ func TestRunGivesHumanEvalSamplesTheirKnownVerdicts(t *testing.T) {
 	if slow {
 		args = append(args, "--timeout", "60s", "--concurrency", "1")
 	}
-	reprise(args...)
+	t.Logf("%s", reprise(args...))
 	var report struct {
 		Groups []struct {
-			Policy           string
-			Episodes, Errors int
-			Mean             struct{ Value float64 } `json:"mean_reward"`
+			Policy string
+			Errors int
+			Mean   struct{ Value float64 } `json:"mean_reward"`
+			Stops  map[string]int          `json:"stop_reasons"`
 		}
 	}
 	check(t, json.Unmarshal(reprise("report", "run", "--json"), &report))
 	passed := 0.0
 	for _, group := range report.Groups {
 		passed += group.Mean.Value
-		if want := strings.Contains(group.Policy, "pass"); group.Episodes != samplesEach || group.Errors != 0 || (group.Mean.Value == 1) != want {
+		if want := strings.Contains(group.Policy, "pass"); group.Stops["done"] != samplesEach || group.Errors != 0 || (group.Mean.Value == 1) != want {
 			t.Errorf("got %+v", group)
 		}
 	}
