@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -109,14 +110,17 @@ func (m *Manifest) SameEnvironments(now map[string]string) error {
 	return nil
 }
 
+// release is set by the linker, for a build that Go cannot give a version.
+var release string
+
 // Versions returns the versions of reprise and of the main things that it is built from.
 func Versions() map[string]string {
-	versions := map[string]string{"reprise": "(devel)", "go": runtime.Version()}
+	versions := map[string]string{"reprise": cmp.Or(release, "(devel)"), "go": runtime.Version()}
 	info, ok := debug.ReadBuildInfo()
 	if !ok {
 		return versions
 	}
-	if info.Main.Version != "" {
+	if release == "" && info.Main.Version != "" {
 		versions["reprise"] = info.Main.Version
 	}
 	names := map[string]string{
