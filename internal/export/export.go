@@ -128,7 +128,9 @@ func (x *exporter) one(ctx context.Context, record *episodes.Record) error {
 	case record.Episode.Verdict == episodes.Error && len(x.Verdicts) == 0:
 		return x.skip("ended in error, which --verdict error includes")
 	}
-	if err := formats[x.Format](x, record); err != nil {
+	if err := formats[x.Format](x, record); errors.Is(err, errNoTask) {
+		return x.skip("had no prompt, since the run has no copy of the task")
+	} else if err != nil {
 		return fmt.Errorf("episode %s: %w", record.Episode.EpisodeID, err)
 	}
 	return nil

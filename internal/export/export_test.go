@@ -19,6 +19,7 @@ import (
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/models/modeltest"
 	"github.com/reprise/reprise/internal/testenv"
 )
@@ -159,6 +160,24 @@ func TestEveryWrittenTokenIsTrainedOnceInItsOwnContext(t *testing.T) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
 	})
+}
+
+func TestAnEpisodeWhoseTaskIsNotKeptIsLeftOutAndCounted(t *testing.T) {
+	dir := t.TempDir()
+	s, err := store.Open(t.Context(), dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	row := episodes.Episode{EpisodeID: "e", TaskID: "inline", Verdict: episodes.Pass, Reward: new(1.0)}
+	committed := s.Commit(t.Context(), "key", []episodes.Record{{Episode: row, Steps: []episodes.Step{{Message: "42"}}}})
+	_, flushed := s.Flush(t.Context())
+	run, err := NewRun(t.Context(), s, t.TempDir())
+	if err := errors.Join(committed, flushed, err, run.blobs.Put(t.Context(), "run.json", []byte(`{"format_version": 1}`))); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := run.Export(t.Context(), Options{Format: "chat"}, Lines(io.Discard)); !errors.Is(err, ErrEmpty) || !strings.Contains(err.Error(), "left out 1") {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestAFailedExportLeavesTheOldFile(t *testing.T) {

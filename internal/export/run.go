@@ -2,6 +2,7 @@ package export
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -10,6 +11,9 @@ import (
 	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/internal/plan"
 )
+
+// errNoTask is that of an episode whose task came with a request to the service.
+var errNoTask = errors.New("the prompt is not in the tables, and the run has no copy of the task")
 
 // Run is a stored run, for reading: its tables, and the tasks that it keeps a copy of.
 // It is safe for concurrent use.
@@ -49,7 +53,7 @@ func (r *Run) taskPrompt(ctx context.Context, row *episodes.Episode) (string, er
 	}
 	t, ok := r.prompts[[2]string{row.Dataset, row.TaskID}]
 	if !ok {
-		return "", fmt.Errorf("the prompt is not in the tables, and the run has no copy of task %q of %s", row.TaskID, row.Dataset)
+		return "", errNoTask
 	}
 	return t, nil
 }
@@ -62,9 +66,11 @@ func (r *Run) loadTasks(ctx context.Context) error {
 	// Under this policy every task has an episode, and no file of samples is read.
 	spec := manifest.Spec
 	spec.Policies, spec.Variants, spec.Attempts = []plan.Policy{{Spec: "nop"}}, []plan.Variant{{}}, 1
-	p, err := plan.Load(ctx, r.blobs, spec, r.cache)
-	if err != nil {
-		return err
+	p := &plan.Plan{}
+	if len(spec.Datasets) > 0 {
+		if p, err = plan.Load(ctx, r.blobs, spec, r.cache); err != nil {
+			return err
+		}
 	}
 	r.prompts = map[[2]string]string{}
 	for _, cell := range p.Cells {
