@@ -12,6 +12,8 @@ import (
 	"go.temporal.io/sdk/activity"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/internal/telemetry"
 )
 
 const (
@@ -19,7 +21,7 @@ const (
 	// maxDispatch, hands the rest back: another worker may be idle.
 	maxWait     = 30 * time.Second
 	maxDispatch = 2 * batchTime
-	// commitTimeout bounds a commit, which goes on after its batch is cancelled.
+	// commitTimeout is how long a commit goes on after its batch is cancelled.
 	commitTimeout = time.Minute
 )
 
@@ -37,6 +39,11 @@ type batchRun struct {
 	worker  *Worker
 	session *session
 	pool    *pool
+	gate    *gate
+	// indexes are the numbers of its episodes in the plan.
+	indexes []int
+	// started is when the first one did.
+	started time.Time
 	running sync.WaitGroup
 	// abort ends the batch's episodes.
 	abort context.CancelCauseFunc
@@ -48,23 +55,28 @@ type batchRun struct {
 	failure error
 }
 
-func (w *Worker) batch(ctx context.Context, in batchInput) (batchResult, error) {
+func (w *Worker) batch(ctx context.Context, in batchInput, gate *gate) (batchResult, error) {
 	defer w.beat(ctx)()
 	s, release, err := w.session(ctx, in.Ref)
-	if err != nil {
-		return batchResult{}, w.classify(ctx, err)
+	if err = w.local(err); isUnfit(err) {
+		return w.refuse(ctx, in.Ref, err), nil
+	} else if err != nil {
+		return batchResult{}, w.classify(ctx, in.Ref, err)
 	}
 	defer release()
-	b := &batchRun{batchInput: in, worker: w, session: s, pool: w.batched, records: make([]episodes.Record, in.Count)}
-	if in.Single {
-		b.pool = w.single
-	}
+	b := &batchRun{batchInput: in, worker: w, session: s, gate: gate, records: make([]episodes.Record, in.Count)}
 	result, err := b.run(ctx)
-	err = s.redactor.Load().Error(err)
 	if err != nil && ctx.Err() == nil && !passing(err) {
+		if w.atFault() { // The run waits for a sound worker, and this one is on its way out.
+			return batchResult{}, nil
+		}
+		if isUnfit(err) {
+			return w.refuse(ctx, in.Ref, s.redactor.Load().Error(err)), nil
+		}
 		s.fail(err)
 	}
-	return result, w.classify(ctx, err)
+	err = s.redactor.Load().Error(err)
+	return result, w.classify(ctx, in.Ref, err)
 }
 
 func (b *batchRun) key() string {
@@ -75,22 +87,39 @@ func (b *batchRun) key() string {
 	return fmt.Sprintf("%d-%s-%d-%d", b.Ref.Launch, kind, b.From, b.Count)
 }
 
+func (b *batchRun) job(place int) (episodes.Job, *plan.Cell) {
+	return b.session.plan.Job(b.Ref.RunID, b.indexes[place])
+}
+
 func (b *batchRun) run(ctx context.Context) (batchResult, error) {
-	if activity.GetInfo(ctx).Attempt > 1 {
+	if err := b.worker.load(ctx, b.session); err != nil {
+		return batchResult{}, err
+	}
+	if activity.GetInfo(ctx).Attempt > 1 || b.Offered {
 		if done, err := b.session.store.Committed(ctx, b.key()); done || err != nil {
 			return batchResult{Done: b.Count}, err
 		}
 	}
-	if err := b.session.load(ctx, &b.worker.config); err != nil {
-		return batchResult{}, err
-	}
+	pending := b.session.launch.Batched
 	if b.Single {
-		for index := range b.session.launch.Single.Slice(b.From, 1) {
-			if _, cell := b.session.plan.Job(b.Ref.RunID, index); cell.Scripted() {
-				b.pool = b.worker.batched // It is alone only because it may wait for a person.
-			}
+		pending = b.session.launch.Single
+	}
+	b.indexes, b.pool = slices.Collect(pending.Slice(b.From, b.Count)), b.worker.single
+	first, cell := b.job(0)
+	if cell.Scripted() { // If it is alone, that is only because it may wait for a person.
+		b.pool = b.worker.batched
+	}
+	if !b.Offered {
+		if holder := b.worker.holder(ctx, b.session, cell.BuildKey(first.Task)); holder != "" {
+			return batchResult{Holder: holder}, nil
 		}
 	}
+	b.worker.hold(ctx, b.session, cell.BuildKey(first.Task))
+	return b.play(ctx)
+}
+
+// play runs as many of the episodes as it can, and commits them.
+func (b *batchRun) play(ctx context.Context) (batchResult, error) {
 	var work context.Context
 	work, b.abort = context.WithCancelCause(ctx)
 	defer b.abort(nil)
@@ -98,8 +127,8 @@ func (b *batchRun) run(ctx context.Context) (batchResult, error) {
 	defer context.AfterFunc(b.session.alive, func() { b.abort(nil) })()
 
 	b.dispatch(work)
-	b.worker.gate.add(-1)
-	defer b.worker.gate.add(1)
+	b.gate.add(-1)
+	defer b.gate.add(1)
 	b.running.Wait()
 
 	result, err := b.commit(ctx)
@@ -111,67 +140,96 @@ func (b *batchRun) run(ctx context.Context) (batchResult, error) {
 	return result, nil
 }
 
-// dispatch starts episodes as slots come free, until it has started all or is out of time.
+// dispatch starts episodes as room comes free, until it has started all or is out of time.
 func (b *batchRun) dispatch(ctx context.Context) {
-	deadline := time.NewTimer(maxWait)
+	waiting, stop := context.WithCancel(ctx)
+	defer stop()
+	defer context.AfterFunc(b.worker.taking, stop)()
+	deadline := time.AfterFunc(maxWait, stop)
 	defer deadline.Stop()
 	acquire := func(place chan struct{}) bool {
-		if ctx.Err() != nil || b.worker.taking.Err() != nil || b.session.alive.Err() != nil {
+		if waiting.Err() != nil || b.worker.taking.Err() != nil || b.session.alive.Err() != nil {
 			return false
 		}
 		select {
 		case place <- struct{}{}:
 			return true
-		case <-deadline.C:
-		case <-ctx.Done():
-		case <-b.worker.taking.Done():
+		case <-waiting.Done():
+			return false
 		}
-		return false
 	}
-	if !acquire(b.pool.turn) {
+	info := activity.GetInfo(ctx)
+	queued := time.Now().Add(info.ScheduledTime.Sub(info.StartedTime)) // Both are on the server's clock.
+	if info.TaskQueue == b.worker.queue {
+		deadline.Reset(offerTime) // An offer takes no turn, but the worker that made it may be idle.
+	} else if acquire(b.pool.turn) {
+		defer func() { <-b.pool.turn }()
+	} else {
 		return
 	}
-	defer func() { <-b.pool.turn }()
-	pending := b.session.launch.Batched
-	if b.Single {
-		pending = b.session.launch.Single
-	}
-	for place, index := range slices.Collect(pending.Slice(b.From, b.Count)) {
+	for place := range b.indexes {
 		if !acquire(b.pool.slots) {
+			return
+		}
+		taken := &slot{b.pool, true}
+		job, cell := b.job(place)
+		room := &share{budget: b.worker.budget, resident: job.Task.Agent != nil}
+		room.held.cpus, room.held.memory = cell.Limits(job.Task)
+		if !room.budget.take(waiting, room.held, false) {
+			taken.release()
 			return
 		}
 		if place == 0 {
 			deadline.Reset(maxDispatch)
+			b.started = time.Now()
+			b.worker.config.Log.Debug("starting a batch", "run", b.Ref.Location, "batch", b.key(), "offer", info.TaskQueue == b.worker.queue)
+			b.worker.config.Metrics.Queued(time.Since(queued))
 		}
 		b.running.Go(func() {
-			taken := &slot{b.pool, true}
 			defer taken.release()
-			b.episode(ctx, taken, place, index)
+			defer room.release()
+			width := room.budget.width(room.held, cap(b.pool.slots))
+			b.equip(&job, cell, taken, room)
+			b.episode(ctx, job, cell, place, width)
 		})
 	}
 }
 
-func (b *batchRun) episode(ctx context.Context, taken *slot, place, index int) {
-	config := &b.worker.config
-	job, cell := b.session.plan.Job(b.Ref.RunID, index)
+func (b *batchRun) equip(job *episodes.Job, cell *plan.Cell, taken *slot, room *share) {
 	job.Row.Worker = b.worker.name
 	job.Audit, job.Redactor = b.session.audit, b.session.redactor.Load()
 	if b.Single {
-		job.Log = b.session.store.Log(job.Row.EpisodeID)
+		job.Log = patientLog{b.worker.patience(), b.session.store.Log(job.Row.EpisodeID)}
 		job.Approver = b.approver(&job.Row, cell.Settings.Approval, taken)
+		room.yieldIn(job)
 	}
+}
+
+// episode runs a job, of which the worker has room for width at once, and keeps its record.
+func (b *batchRun) episode(ctx context.Context, job episodes.Job, cell *plan.Cell, place, width int) {
+	w := b.worker
+	w.episodes.Add(1)
+	defer w.episodes.Add(-1)
+	w.hold(ctx, b.session, cell.BuildKey(job.Task))
 	var record episodes.Record
-	err := b.session.checkEnvironment(ctx, config.Engine, cell, job.Task)
+	err := w.checkEnvironment(ctx, b.session, cell, job.Task)
 	started := time.Now()
 	if err == nil {
-		record, err = runJob(ctx, config.Engine, job)
+		record, err = runJob(ctx, b.session.engine, job)
 	}
-	// An error that comes as the episode is cut off is the cutting's doing, and is not recorded.
-	if ctx.Err() != nil && (err != nil || record.Episode.Verdict == episodes.Error) {
+	took, errored := time.Since(started), record.Episode.Verdict == episodes.Error
+	// An episode that leaves no record here is handed back.
+	switch {
+	case ctx.Err() != nil && (err != nil || errored): // The error is the cutting's doing.
 		return
-	}
-	if err == nil && config.OnEpisode != nil {
-		config.OnEpisode(&record.Episode)
+	case err == nil && w.pulse.spoiled(&record, started):
+		w.config.Metrics.Fault(telemetry.PauseFault)
+		return
+	case errored && w.atFault():
+		b.abort(nil)
+		return
+	case err == nil && w.config.OnEpisode != nil:
+		w.config.OnEpisode(&record.Episode)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -181,7 +239,7 @@ func (b *batchRun) episode(ctx context.Context, taken *slot, place, index int) {
 		return
 	}
 	b.records[place] = record
-	b.busy += time.Since(started)
+	b.busy += took / time.Duration(width)
 }
 
 // runJob turns a panic into a fault of its run. Otherwise one episode would be handed from worker
@@ -207,12 +265,39 @@ func (b *batchRun) commit(ctx context.Context) (batchResult, error) {
 		return result, nil
 	}
 	if !b.Single {
-		result.effort = effort{len(finished), b.busy / time.Duration(cap(b.pool.slots))}
+		result.effort = effort{len(finished), b.busy}
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
+	ctx, cancel := linger(ctx, b.worker.running)
 	defer cancel()
-	if err := b.session.audit.Commit(ctx); err != nil { // No result is stored without its trail.
-		return result, err
+	err := b.worker.patience().Do(ctx, func() error {
+		if err := b.session.audit.Commit(ctx); err != nil { // No result is stored without its trail.
+			return err
+		}
+		return b.session.store.Commit(ctx, key, finished)
+	})
+	if config := &b.worker.config; err == nil {
+		for i := range finished {
+			config.Metrics.Episode(&finished[i])
+		}
+		config.Tracer.Batch(b.Ref.trace(), b.started, finished)
 	}
-	return result, b.session.store.Commit(ctx, key, finished)
+	return result, err
+}
+
+// linger returns a context that ends commitTimeout after either of two others.
+func linger(first, second context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(first))
+	go func() {
+		select {
+		case <-first.Done():
+		case <-second.Done():
+		case <-ctx.Done():
+		}
+		select {
+		case <-time.After(commitTimeout):
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, cancel
 }

@@ -5,11 +5,14 @@ package workflows
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	sdk "go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
+
+	"github.com/reprise/reprise/internal/telemetry"
 )
 
 // These names, and the JSON of the types in this file and the next, are in the histories of runs in
@@ -38,6 +41,8 @@ const (
 	maxFlushInterval = 5 * time.Minute
 	// maxSurveyInterval bounds how long new workers go unnoticed.
 	maxSurveyInterval = 30 * time.Second
+	// refusalAge is how long a worker that has refused the run is taken to be there, and no fitter.
+	refusalAge = 30 * time.Second
 )
 
 // launchRef names a launch in a run's store.
@@ -46,6 +51,10 @@ type launchRef struct {
 	RunID    string `json:"run_id"`
 	Launch   int    `json:"launch"`
 	Backend  string `json:"backend"`
+}
+
+func (r launchRef) trace() telemetry.Launch {
+	return telemetry.Launch{RunID: r.RunID, Number: r.Launch}
 }
 
 // span is a stretch of one of a launch's two lists of pending episodes.
@@ -79,7 +88,9 @@ type scheduler struct {
 	// batches and shards count those that have not reported their end.
 	batches, shards int
 	// recent is a decaying sum of reports.
-	recent  effort
+	recent effort
+	// refused holds when each worker last refused a batch.
+	refused map[string]time.Time
 	failure error
 }
 
@@ -87,7 +98,7 @@ func run(ctx workflow.Context, state runState) error {
 	if state.StartedAt.IsZero() {
 		state.StartedAt = workflow.Now(ctx)
 	}
-	s := &scheduler{runState: state}
+	s := &scheduler{runState: state, refused: map[string]time.Time{}}
 	work, stop := workflow.WithCancel(ctx)
 	s.survey(work)
 	workflow.Go(work, s.upkeep)
@@ -96,7 +107,7 @@ func run(ctx workflow.Context, state runState) error {
 		for {
 			var r report
 			reports.Receive(ctx, &r)
-			s.absorb(r)
+			s.absorb(ctx, r)
 		}
 	})
 	s.schedule(work)
@@ -181,7 +192,7 @@ func (s *scheduler) startShard(ctx workflow.Context) {
 	workflow.Go(ctx, func(inner workflow.Context) {
 		var r report
 		s.note(ctx, child.Get(inner, &r))
-		s.absorb(r)
+		s.absorb(ctx, r)
 		s.shards--
 	})
 }
@@ -193,13 +204,26 @@ func (s *scheduler) note(ctx workflow.Context, err error) {
 	}
 }
 
-func (s *scheduler) absorb(r report) {
+func (s *scheduler) absorb(ctx workflow.Context, r report) {
+	for _, refusal := range r.Refusals {
+		s.countRefusal(ctx, refusal)
+	}
 	s.batches -= r.Batches
 	s.Todo = slices.Concat(r.Left, s.Todo)
 	if r.Episodes > 0 {
 		s.recent = effort{s.recent.Episodes*3/4 + r.Episodes, s.recent.Busy*3/4 + r.Busy}
 		each := max(s.recent.Busy/time.Duration(s.recent.Episodes), 1)
 		s.BatchSize = int(min(max(batchTime/each, 1), maxBatchSize))
+	}
+}
+
+// countRefusal stops the run once every worker has refused it.
+func (s *scheduler) countRefusal(ctx workflow.Context, r refusal) {
+	now := workflow.Now(ctx)
+	s.refused[r.Worker] = now
+	maps.DeleteFunc(s.refused, func(_ string, at time.Time) bool { return now.Sub(at) > refusalAge })
+	if len(s.refused) >= s.fleet.Workers {
+		s.note(ctx, sdk.NewNonRetryableApplicationError(fmt.Sprintf("no worker can serve the run; %s says: %s", r.Worker, r.Reason), "", nil))
 	}
 }
 

@@ -3,9 +3,12 @@ package workflows
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -27,6 +30,8 @@ type rehearsal struct {
 	batch func(span) (int, error)
 	// cost is what each episode claims to take.
 	cost time.Duration
+	// divert, if set, may answer for a batch in place of a worker that would run it.
+	divert func(in batchInput, queue string) (*batchResult, error)
 	// longHistory makes the run's history look full after its first batch.
 	longHistory bool
 
@@ -59,15 +64,20 @@ func (r *rehearsal) play(state runState) error {
 	return env.GetWorkflowError()
 }
 
-func (r *rehearsal) runBatch(_ context.Context, in batchInput) (batchResult, error) {
+func (r *rehearsal) runBatch(ctx context.Context, in batchInput) (batchResult, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.divert != nil {
+		if result, err := r.divert(in, activity.GetInfo(ctx).TaskQueue); result != nil {
+			return *result, err
+		}
+	}
 	done, err := r.batch(in.span)
 	for i := range done {
 		r.done[span{in.Single, in.From + i, 1}]++
 	}
 	r.largest = max(r.largest, in.Count)
-	return batchResult{done, effort{done, time.Duration(done) * r.cost}}, err
+	return batchResult{Done: done, effort: effort{done, time.Duration(done) * r.cost}}, err
 }
 
 func (r *rehearsal) checkOnce(t *testing.T, want int) {
@@ -132,6 +142,48 @@ func TestAFatalBatchStopsTheRunAfterItsTablesAreWritten(t *testing.T) {
 		t.Fatalf("the run ended with %v", err)
 	}
 	r.checkOnce(t, 0)
+}
+
+func TestABatchIsOfferedOnceToAHolderAndThenToAll(t *testing.T) {
+	visits := map[string]int{}
+	r := &rehearsal{batch: whole, cost: time.Hour, done: map[span]int{}, divert: func(in batchInput, queue string) (*batchResult, error) {
+		visits[queue]++
+		switch {
+		case !in.Offered:
+			return &batchResult{Holder: []string{"willing", "full", "dying"}[in.From%3]}, nil
+		case queue == "full":
+			return &batchResult{}, nil
+		case queue == "dying":
+			return &batchResult{}, errors.New("lost")
+		}
+		return nil, nil
+	}}
+	if err := r.play(runState{BatchSize: 1, Todo: []span{{Count: 30}}}); err != nil {
+		t.Fatal(err)
+	}
+	r.checkOnce(t, 30)
+	if want := map[string]int{episodeQueue("", false): 50, "willing": 10, "full": 10, "dying": 10}; !maps.Equal(visits, want) {
+		t.Errorf("batches went to %v", visits)
+	}
+}
+
+func TestARunStopsOnlyWhenEveryWorkerRefusesIt(t *testing.T) {
+	for unfit, stops := range map[int]bool{2: false, 3: true} {
+		turn := 0
+		r := &rehearsal{batch: whole, cost: time.Hour, done: map[span]int{}, divert: func(batchInput, string) (*batchResult, error) {
+			if turn++; turn%3 < unfit {
+				return &batchResult{Refusal: &refusal{fmt.Sprint(turn % 3), "no key"}}, nil
+			}
+			return nil, nil
+		}}
+		err := r.play(runState{BatchSize: 1, Todo: []span{{Count: 30}}})
+		if !stops {
+			r.checkOnce(t, 30)
+		}
+		if stops != (err != nil && strings.HasSuffix(outcome(err).Error(), "no key")) {
+			t.Errorf("with %d of 3 workers unfit: %v", unfit, err)
+		}
+	}
 }
 
 // The histories were recorded on a real server, with "temporal workflow show --output json". A change

@@ -2,6 +2,7 @@ package workflows
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -34,12 +35,17 @@ type session struct {
 	loading  sync.Mutex
 	launch   *plan.Launch
 	plan     *plan.Plan
+	engine   *episodes.Engine
 	blobs    blob.Store
 	audit    *audit.Log
 	redactor atomic.Pointer[redact.Redactor]
+	// refused is why the last load failed, at refusedAt, if it was unfit.
+	refused   error
+	refusedAt time.Time
 
-	// checked holds the keys of the environments that match the run's.
-	checked sync.Map
+	// checked holds the keys of the environments that match the run's, and noted those of the builds
+	// that the run knows this worker to hold.
+	checked, noted sync.Map
 }
 
 // session returns the session of a launch, and the function that gives it up.
@@ -76,24 +82,60 @@ func (w *Worker) session(ctx context.Context, ref launchRef) (*session, func(), 
 	}, nil
 }
 
+// local marks a fault in reaching a run as this worker's own, unless every worker would have it.
+func (w *Worker) local(err error) error {
+	if err == nil || w.config.Fleet == nil || passing(err) || errors.Is(err, plan.ErrCorrupt) {
+		return err
+	}
+	return unfit{err}
+}
+
 // load reads the launch and its inputs, once.
-func (s *session) load(ctx context.Context, config *WorkerConfig) error {
+func (w *Worker) load(ctx context.Context, s *session) error {
 	s.loading.Lock()
 	defer s.loading.Unlock()
 	if s.plan != nil {
 		return nil
 	}
-	if err := s.open(ctx, config); err != nil {
-		return err
+	if time.Since(s.refusedAt) < refusalLife {
+		return s.refused
 	}
-	launch := s.launch
-	p, err := plan.Load(ctx, s.blobs, launch.Spec, config.Cache)
+	err := w.local(w.loadPlan(ctx, s))
+	if isUnfit(err) {
+		s.refused, s.refusedAt = err, time.Now()
+	}
 	if err != nil {
 		return err
 	}
-	if p.Episodes != launch.Episodes {
+	s.engine = w.config.Engine
+	if fleet := w.config.Fleet; fleet != nil {
+		shared := blob.Patient{Patience: w.patience(), Store: fleet.Snapshots}
+		if shared.Store == nil {
+			shared.Store = s.blobs
+		}
+		s.engine = episodes.NewEngine(fleet.Sandboxes.WithRemote(shared))
+		w.noteBuilds(ctx, s)
+		w.config.Log.Info("serving a run", "run", s.ref.Location, "run_id", s.ref.RunID, "launch", s.ref.Launch)
+	}
+	return nil
+}
+
+func (w *Worker) loadPlan(ctx context.Context, s *session) error {
+	if err := s.open(ctx, &w.config); err != nil {
+		return err
+	}
+	if w.config.Fleet != nil { // This host's credentials may read, and not write.
+		if err := s.blobs.Check(ctx); err != nil {
+			return err
+		}
+	}
+	p, err := s.launch.Load(ctx, s.blobs, w.config.Cache)
+	if err != nil {
+		return err
+	}
+	if p.Episodes != s.launch.Episodes {
 		return fmt.Errorf("the run has %d episodes, but this worker finds %d; give it reprise %s",
-			launch.Episodes, p.Episodes, launch.Versions["reprise"])
+			s.launch.Episodes, p.Episodes, s.launch.Versions["reprise"])
 	}
 	if err := p.Arm(false); err != nil {
 		return err
@@ -103,17 +145,22 @@ func (s *session) load(ctx context.Context, config *WorkerConfig) error {
 }
 
 // checkEnvironment refuses a task that would not start here as it does in the rest of the run.
-func (s *session) checkEnvironment(ctx context.Context, engine *episodes.Engine, cell *plan.Cell, task *datasets.Task) error {
+func (w *Worker) checkEnvironment(ctx context.Context, s *session, cell *plan.Cell, task *datasets.Task) error {
 	key := cell.EnvironmentKey(task)
-	if _, ok := s.checked.Load(key); ok || s.launch.Environments[key] == "" {
+	if _, ok := s.checked.Load(key); ok {
 		return nil
 	}
-	// If the image cannot be resolved, the episode will record that as its error.
-	if digest, err := cell.Environment(ctx, engine, task); err == nil {
-		if err := s.launch.SameEnvironments(map[string]string{key: digest}); err != nil {
-			return err
-		}
+	digest, err := cell.Environment(ctx, s.engine, task)
+	if err != nil {
+		return nil // The episode will record, as its error, that the image cannot be resolved.
+	}
+	if _, known := s.launch.Environments[key]; known {
+		err = s.launch.SameEnvironments(map[string]string{key: digest})
+	} else if digest != "" {
+		err = w.patience().Do(ctx, func() error { return plan.Pin(ctx, s.blobs, key, digest, w.name) })
+	}
+	if err == nil {
 		s.checked.Store(key, true)
 	}
-	return nil
+	return err
 }

@@ -1,6 +1,7 @@
 package workflows
 
 import (
+	"errors"
 	"time"
 
 	sdk "go.temporal.io/sdk/temporal"
@@ -17,6 +18,9 @@ const (
 // maxBatchTime is only what Temporal insists on: episodes have budgets of their own.
 const maxBatchTime = 30 * 24 * time.Hour
 
+// offerTime is how long a batch waits for a worker that holds its snapshot to take it, and then to start it.
+const offerTime = 3 * time.Second
+
 type shardInput struct {
 	Ref     launchRef `json:"ref"`
 	Batches []span    `json:"batches"`
@@ -25,6 +29,8 @@ type shardInput struct {
 type batchInput struct {
 	Ref launchRef `json:"ref"`
 	span
+	// Offered says that the batch has been offered to a holder of its snapshot, and is not to be again.
+	Offered bool `json:"offered,omitempty"`
 }
 
 // effort measures scripted episodes. Busy is their time divided by their worker's concurrency.
@@ -37,12 +43,22 @@ type batchResult struct {
 	// Done counts the episodes, from the batch's first on, that are committed. The rest are handed back.
 	Done int `json:"done"`
 	effort
+	// Holder is the queue of a worker that is better placed for the batch.
+	Holder  string   `json:"holder,omitempty"`
+	Refusal *refusal `json:"refusal,omitempty"`
+}
+
+// refusal says why a worker cannot serve a run.
+type refusal struct {
+	Worker string `json:"worker"`
+	Reason string `json:"reason"`
 }
 
 // report tells the run what a shard has done since its last one.
 type report struct {
-	Batches int    `json:"batches"`
-	Left    []span `json:"left,omitempty"`
+	Batches  int       `json:"batches"`
+	Left     []span    `json:"left,omitempty"`
+	Refusals []refusal `json:"refusals,omitempty"`
 	effort
 }
 
@@ -53,18 +69,30 @@ func shard(ctx workflow.Context, in shardInput) (report, error) {
 	var news report
 	var failure error
 	selector := workflow.NewSelector(ctx)
-	for _, batch := range in.Batches {
-		selector.AddFuture(startBatch(work, in.Ref, batch), func(f workflow.Future) {
+	left := len(in.Batches)
+	var start func(batch batchInput, holder string)
+	start = func(batch batchInput, holder string) {
+		selector.AddFuture(startBatch(work, batch, holder), func(f workflow.Future) {
 			var result batchResult
-			if err := f.Get(ctx, &result); err != nil && (failure == nil || sdk.IsCanceledError(failure)) {
+			err := f.Get(ctx, &result)
+			if untaken := holder != "" && result.Done == 0 && !stopsRun(err); work.Err() == nil && (untaken || result.Holder != "") {
+				batch.Offered = true
+				start(batch, result.Holder)
+				return
+			}
+			if err != nil && (failure == nil || sdk.IsCanceledError(failure)) {
 				failure = err
 				stop()
 			}
-			news.add(batch, result)
+			news.add(batch.span, result)
+			left--
 		})
 	}
+	for _, batch := range in.Batches {
+		start(batchInput{Ref: in.Ref, span: batch}, "")
+	}
 	parent := workflow.GetInfo(ctx).ParentWorkflowExecution
-	for left := len(in.Batches) - 1; left >= 0; left-- {
+	for left > 0 {
 		selector.Select(ctx)
 		if left > 0 && work.Err() == nil && (news.Batches >= left || len(news.Left) > 0) && !selector.HasPending() {
 			if err := workflow.SignalExternalWorkflow(ctx, parent.ID, parent.RunID, reportSignal, news).Get(ctx, nil); err == nil {
@@ -75,29 +103,50 @@ func shard(ctx workflow.Context, in shardInput) (report, error) {
 	return news, failure
 }
 
+func stopsRun(err error) bool {
+	fault, ok := errors.AsType[*sdk.ApplicationError](err)
+	return ok && fault.NonRetryable()
+}
+
 func (r *report) add(batch span, result batchResult) {
 	r.Batches++
 	r.Episodes += result.Episodes
 	r.Busy += result.Busy
+	if result.Refusal != nil {
+		r.Refusals = append(r.Refusals, *result.Refusal)
+	}
 	if result.Done < batch.Count {
 		r.Left = append(r.Left, span{batch.Single, batch.From + result.Done, batch.Count - result.Done})
 	}
 }
 
-func startBatch(ctx workflow.Context, ref launchRef, batch span) workflow.Future {
+// startBatch queues a batch for any worker, or offers it once to a holder.
+func startBatch(ctx workflow.Context, batch batchInput, holder string) workflow.Future {
 	options := workflow.ActivityOptions{
-		TaskQueue:           episodeQueue(ref.Backend),
+		TaskQueue:           episodeQueue(batch.Ref.Backend, batch.Single),
 		StartToCloseTimeout: maxBatchTime,
 		HeartbeatTimeout:    batchedHeartbeatTimeout,
 		WaitForCancellation: true,
 		RetryPolicy:         retries(),
+		// A server that has fairness enabled then takes the runs in turn, whatever each has queued.
+		Priority: sdk.Priority{FairnessKey: batch.Ref.RunID},
+	}
+	if holder != "" {
+		options.TaskQueue, options.ScheduleToStartTimeout, options.RetryPolicy.MaximumAttempts = holder, offerTime, 1
 	}
 	if batch.Single {
 		options.HeartbeatTimeout = singleHeartbeatTimeout
 	}
-	return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), batchActivity, batchInput{ref, batch})
+	return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), batchActivity, batch)
 }
 
-// A backend has two queues, so that a worker full of episodes still drives workflows and flushes.
+// A backend has three queues, so that a worker full of episodes still drives workflows and flushes,
+// and one full of episodes that wait for a model still has scripted ones for its CPUs.
 func controlQueue(backend string) string { return "reprise-" + backend }
-func episodeQueue(backend string) string { return "reprise-" + backend + "-episodes" }
+
+func episodeQueue(backend string, single bool) string {
+	if single {
+		return controlQueue(backend) + "-single"
+	}
+	return controlQueue(backend) + "-episodes"
+}

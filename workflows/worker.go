@@ -3,30 +3,32 @@ package workflows
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"os"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"go.temporal.io/sdk/activity"
-	sdk "go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/worker"
 	"go.temporal.io/sdk/workflow"
+	"golang.org/x/time/rate"
 
 	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/internal/telemetry"
+	"github.com/reprise/reprise/runner"
 )
 
-// defaultSingle is the concurrency of episodes that mostly wait for a model.
-const defaultSingle = 32
+// The default concurrency of episodes that mostly wait for a model is the greater of these.
+const leastSingle, singlePerCore = 32, 4
 
 // identityFormat lets a run add up its workers' concurrency from Temporal's list of pollers.
 const identityFormat = "%s batched=%d single=%d"
@@ -38,10 +40,19 @@ type WorkerConfig struct {
 	Backend string
 	// Cache is the folder for copies of runs' inputs.
 	Cache string
-	// Concurrency is the number of episodes at once. Zero means one more than there are cores for
-	// scripted episodes, and 32 for others.
+	// Concurrency is the number of episodes at once. Zero means as many as there is room for.
 	Concurrency int
-	Log         *slog.Logger
+	// CPUs and Memory are what the limits of the episodes under way may add up to. Zero means this
+	// host's, but if both are zero, a Concurrency holds whatever the limits.
+	CPUs   int
+	Memory int64
+	// Fleet is nil for a worker that serves one run, alone.
+	Fleet *Fleet
+
+	Log *slog.Logger
+	// Metrics and Tracer may be nil.
+	Metrics *telemetry.Metrics
+	Tracer  *telemetry.Tracer
 
 	// OnEpisode, if set, is called as each episode ends, before it is committed.
 	OnEpisode func(*episodes.Episode)
@@ -51,22 +62,42 @@ type WorkerConfig struct {
 	audit *audit.Log
 }
 
+// Fleet describes a worker that is one of many. It shares what it builds, and leaves to the others
+// what it cannot do.
+type Fleet struct {
+	// Sandboxes takes the place of the worker's Engine.
+	Sandboxes *runner.Runner
+	// Snapshots is where builds are shared. If it is nil, each run's own store is.
+	Snapshots blob.Store
+	// SelfTest fails if this host cannot run any episode.
+	SelfTest func(context.Context) error
+}
+
 // Worker runs workflows and episodes, for any number of runs.
 type Worker struct {
 	config WorkerConfig
 	client *Client
-	name   string
+	// queue is for the batches that are offered to this worker alone.
+	name, queue string
 
-	batched, single *pool
-	gate            *gate
-	pollers         []worker.Worker
-	activities      atomic.Int64
+	batched, single      *pool
+	budget               *budget
+	pollers              []worker.Worker
+	activities, episodes atomic.Int64
 	// parked counts the episodes that have lent out their slots.
 	parked chan struct{}
 
 	// When taking ends no more episodes start, and when running ends those under way are cut off.
-	taking, running         context.Context
-	stopTaking, stopRunning context.CancelFunc
+	taking, running context.Context
+	stopTaking      context.CancelCauseFunc
+	stopRunning     context.CancelFunc
+
+	health health
+	pulse  pulse
+	// builds holds the keys of the environments that episodes have used here.
+	builds sync.Map
+	// outages and refusals keep a lasting fault from flooding the log.
+	outages, refusals rate.Sometimes
 
 	mu       sync.Mutex
 	sessions map[launchRef]*session
@@ -78,17 +109,23 @@ func (c *Client) StartWorker(config WorkerConfig) (*Worker, error) {
 	config.Log = cmp.Or(config.Log, slog.Default())
 	w := &Worker{
 		config: config, client: c, name: fmt.Sprintf("%s:%d", cmp.Or(host, "localhost"), os.Getpid()),
-		batched: newPool(runtime.GOMAXPROCS(0) + 1), single: newPool(defaultSingle),
-		gate: newGate(), parked: make(chan struct{}, maxParked), sessions: map[launchRef]*session{},
+		queue: "reprise-worker-" + strings.ToLower(rand.Text()), budget: newBudget(&config),
+		parked: make(chan struct{}, maxParked), sessions: map[launchRef]*session{},
+		outages: rate.Sometimes{Interval: 30 * time.Second}, refusals: rate.Sometimes{Interval: 30 * time.Second},
 	}
 	if config.Concurrency > 0 {
 		w.batched = newPool(config.Concurrency)
 		w.single = w.batched
+	} else {
+		w.batched, w.single = newPool(w.budget.total.cpus), newPool(max(leastSingle, singlePerCore*runtime.GOMAXPROCS(0)))
 	}
 	w.running, w.stopRunning = context.WithCancel(context.Background())
-	w.taking, w.stopTaking = context.WithCancel(w.running)
+	w.taking, w.stopTaking = context.WithCancelCause(w.running)
+	go w.pulse.keep(w.running)
+	w.addGauges()
 	pollers, err := w.newPollers()
 	if err != nil {
+		w.stopRunning()
 		return nil, err
 	}
 	for _, poller := range pollers {
@@ -113,28 +150,49 @@ func (w *Worker) newPollers() ([]worker.Worker, error) {
 		DisableRegistrationAliasing:  true,
 		// Workflow code may be kept off the CPU for long by the episodes beside it.
 		DeadlockDetectionTimeout: time.Minute,
+		OnFatalError:             w.stopTaking,
 	}
 	controller := worker.New(w.client.inner, controlQueue(w.config.Backend), options)
 	registerWorkflows(controller)
-	controller.RegisterActivityWithOptions(w.survey, activity.RegisterOptions{Name: surveyActivity})
-	controller.RegisterActivityWithOptions(w.tableActivity((*store.Store).Flush, false), activity.RegisterOptions{Name: flushActivity})
-	controller.RegisterActivityWithOptions(w.tableActivity((*store.Store).Finish, true), activity.RegisterOptions{Name: finishActivity})
+	for name, run := range map[string]any{
+		surveyActivity: func(ctx context.Context, ref launchRef) (capacity, error) { return w.survey(ctx, ref), nil },
+		flushActivity:  w.flush, finishActivity: w.finish,
+	} {
+		controller.RegisterActivityWithOptions(run, activity.RegisterOptions{Name: name})
+	}
+	pollers, queues := []worker.Worker{controller}, []string{episodeQueue(w.config.Backend, false), episodeQueue(w.config.Backend, true)}
+	if w.config.Fleet != nil {
+		queues = append(queues, w.queue)
+	}
+	for _, queue := range queues {
+		poller, err := w.newBatchPoller(queue, options)
+		if err != nil {
+			return nil, err
+		}
+		pollers = append(pollers, poller)
+	}
+	return pollers, nil
+}
 
+func (w *Worker) newBatchPoller(queue string, options worker.Options) (worker.Worker, error) {
 	unused, err := worker.NewFixedSizeSlotSupplier(2)
 	if err != nil {
 		return nil, err
 	}
+	gate := newGate()
 	options.DisableWorkflowWorker = true
 	options.Tuner, err = worker.NewCompositeTuner(worker.CompositeTunerOptions{
-		ActivitySlotSupplier: w.gate, WorkflowSlotSupplier: unused, LocalActivitySlotSupplier: unused,
+		ActivitySlotSupplier: gate, WorkflowSlotSupplier: unused, LocalActivitySlotSupplier: unused,
 		NexusSlotSupplier: unused, SessionActivitySlotSupplier: unused,
 	})
 	if err != nil {
 		return nil, err
 	}
-	runner := worker.New(w.client.inner, episodeQueue(w.config.Backend), options)
-	runner.RegisterActivityWithOptions(w.batch, activity.RegisterOptions{Name: batchActivity})
-	return []worker.Worker{runner, controller}, nil
+	poller := worker.New(w.client.inner, queue, options)
+	poller.RegisterActivityWithOptions(func(ctx context.Context, in batchInput) (batchResult, error) {
+		return w.batch(ctx, in, gate)
+	}, activity.RegisterOptions{Name: batchActivity})
+	return poller, nil
 }
 
 func registerWorkflows(registry interface {
@@ -148,7 +206,7 @@ func registerWorkflows(registry interface {
 // Stop takes no more work, and lets the episodes under way go on until ctx ends. It returns when
 // all that finished is committed; the rest goes back to its run.
 func (w *Worker) Stop(ctx context.Context) {
-	w.stopTaking()
+	w.stopTaking(errors.New("draining"))
 	defer w.stopRunning()
 	defer context.AfterFunc(ctx, w.stopRunning)()
 	var stopping sync.WaitGroup
@@ -157,77 +215,4 @@ func (w *Worker) Stop(ctx context.Context) {
 	}
 	stopping.Wait()
 	w.sealAll()
-}
-
-// beat sends an activity's heartbeats, which are also how it learns that it is cancelled, until
-// the returned function is called. The more activities there are, the less often each one beats.
-func (w *Worker) beat(ctx context.Context) (stop func()) {
-	w.activities.Add(1)
-	longest := activity.GetInfo(ctx).HeartbeatTimeout / 4
-	done := make(chan struct{})
-	go func() {
-		for last := time.Now(); ; {
-			select {
-			case <-done:
-				return
-			case <-time.After(time.Second):
-			}
-			if time.Since(last) >= min(time.Duration(w.activities.Load())*25*time.Millisecond, longest) {
-				last = time.Now()
-				activity.RecordHeartbeat(ctx)
-			}
-		}
-	}()
-	return func() {
-		close(done)
-		w.activities.Add(-1)
-	}
-}
-
-// classify has Temporal retry a fault that may pass, and stop the run for any other.
-func (w *Worker) classify(ctx context.Context, err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case passing(err):
-		w.config.Log.Warn("will try again", "error", err)
-		return errors.New(err.Error()) // Temporal would store its causes, which are not redacted.
-	}
-	if w.config.OnFatal != nil {
-		w.config.OnFatal(err)
-	}
-	return sdk.NewNonRetryableApplicationError(err.Error(), "", nil)
-}
-
-// passing covers a store that is away, and an episode's log that another worker is also writing.
-func passing(err error) bool {
-	return blob.Temporary(err) || errors.Is(err, fs.ErrExist) ||
-		errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
-}
-
-func (w *Worker) survey(ctx context.Context, ref launchRef) (capacity, error) {
-	fleet, err := w.client.capacity(ctx, ref.Backend)
-	if err != nil || fleet.Workers == 0 {
-		// The run can go on at the pace of this worker until the next survey.
-		fleet = capacity{1, cap(w.batched.slots), cap(w.single.slots)}
-	}
-	return fleet, nil
-}
-
-// tableActivity makes an activity of a method of the store. The last one ends a launch.
-func (w *Worker) tableActivity(change func(*store.Store, context.Context) (store.Counts, error), last bool) any {
-	return func(ctx context.Context, ref launchRef) error {
-		defer w.beat(ctx)()
-		s, release, err := w.session(ctx, ref)
-		if err == nil {
-			defer release()
-			var counts store.Counts
-			if counts, err = change(s.store, ctx); err == nil && last {
-				err = w.recordEnd(ctx, s, counts)
-			}
-		}
-		return w.classify(ctx, err)
-	}
 }

@@ -47,7 +47,7 @@ func temporalFlags(flags *pflag.FlagSet, server *temporal.Server, usage string) 
 
 func concurrencyFlag(flags *pflag.FlagSet, value *int) {
 	flags.Var(count{value, maxConcurrency}, "concurrency",
-		"`number` of episodes at once (default: cores + 1 for oracle, nop and samples, else 32)")
+		"`number` of episodes at once (default: as many as their CPU and memory limits leave room for)")
 }
 
 // count is a flag for a number from 1 to most. It stays 0 unless it is given.

@@ -6,10 +6,16 @@ import (
 	"os"
 	"time"
 
+	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/reprise/reprise/internal/driver"
 )
+
+func metricsFlag(flags *pflag.FlagSet, address *string) {
+	flags.StringVar(address, "metrics-listen", "", "`host:port` for /metrics, /healthz and /readyz (default: none)")
+}
 
 func workerCommand(a *app) *cobra.Command {
 	command := &cobra.Command{
@@ -17,7 +23,8 @@ func workerCommand(a *app) *cobra.Command {
 		Short: "Run episodes for the runs on a Temporal server",
 		Long: `Run episodes for every run on a Temporal server that uses this worker's backend.
 
-On SIGTERM or Ctrl-C the worker takes no more work, finishes what it can within --drain, and hands the rest back.`,
+On SIGTERM or Ctrl-C the worker takes no more work, finishes what it can within --drain, and hands the rest back.
+A worker whose host can no longer start sandboxes does the same, and exits with status 1.`,
 		Example: "  reprise worker --temporal temporal.example.com:7233 --backend firecracker",
 		Args:    arguments(0, 0),
 	}
@@ -25,11 +32,15 @@ On SIGTERM or Ctrl-C the worker takes no more work, finishes what it can within 
 	flags := command.Flags()
 	backend := a.backendFlags(flags)
 	concurrencyFlag(flags, &options.Concurrency)
+	flags.Var(count{&options.CPUs, maxConcurrency}, "capacity-cpus", "`number` of CPUs that the limits of running episodes may add up to (default: cores + 1)")
+	memory := flags.String("capacity-memory", "", "`size` that their memory limits may add up to (default: 90% of the host's)")
+	flags.StringVar(&options.SnapshotStore, "snapshot-store", "", "`folder` or s3://bucket/prefix through which all runs share snapshots (default: each run's own store)")
+	metricsFlag(flags, &options.MetricsListen)
 	temporalFlags(flags, &options.Temporal, "`host:port` of the Temporal server")
 	flags.DurationVar(&options.Drain, "drain", 25*time.Second, "`time` that episodes under way get to finish when the worker is stopped")
 	format := flags.String("log-format", "text", "`format` of the log: text or json")
 	_ = command.MarkFlagRequired("temporal")
-	command.RunE = func(command *cobra.Command, _ []string) error {
+	command.RunE = func(command *cobra.Command, _ []string) (err error) {
 		switch logging := (&slog.HandlerOptions{Level: a.level()}); *format {
 		case "text":
 			a.log = slog.New(slog.NewTextHandler(os.Stderr, logging))
@@ -37,6 +48,11 @@ On SIGTERM or Ctrl-C the worker takes no more work, finishes what it can within 
 			a.log = slog.New(slog.NewJSONHandler(os.Stderr, logging))
 		default:
 			return driver.Refuse(fmt.Errorf("--log-format %q is not text or json", *format))
+		}
+		if *memory != "" {
+			if options.Memory, err = units.RAMInBytes(*memory); err != nil || options.Memory < 1<<20 {
+				return driver.Refuse(fmt.Errorf("--capacity-memory %q is not a size such as 48G", *memory))
+			}
 		}
 		options.Backend, options.Log = backend(), a.log
 		return driver.Work(command.Context(), options)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/internal/telemetry"
 	"github.com/reprise/reprise/internal/temporal/embedded"
 	"github.com/reprise/reprise/workflows"
 )
@@ -26,6 +27,8 @@ func (l *launcher) runHere(ctx context.Context) error {
 	defer warming.Wait()
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
+	defer l.showPresence(ctx, fail)()
+	defer l.Tracer.Run(telemetry.Launch{RunID: l.launch.RunID, Number: l.launch.Number}, l.launch.StartedAt)
 	if cell := l.plan.Cells[slices.IndexFunc(l.plan.Cells, func(c *plan.Cell) bool { return c.Episodes > 0 })]; cell.Tasks[0].Agent == nil {
 		// All tasks of a file share one snapshot, so nothing can run without it.
 		warming.Go(func() {
@@ -52,7 +55,7 @@ func (l *launcher) runHere(ctx context.Context) error {
 func (l *launcher) work(ctx context.Context, fail context.CancelCauseFunc) error {
 	worker, err := l.client.StartWorker(workflows.WorkerConfig{
 		Engine: l.engine, Backend: l.launch.Backend, Cache: l.Backend.Cache, Concurrency: l.Concurrency, Log: l.Log,
-		OnEpisode: l.tally(), OnFatal: fail,
+		OnEpisode: l.tally(), OnFatal: fail, Metrics: l.Metrics, Tracer: l.Tracer,
 	}.WithAudit(l.audit))
 	if err != nil {
 		return err

@@ -1,13 +1,16 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/reprise/reprise/internal/backends"
 	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/temporal"
 	"github.com/reprise/reprise/workflows"
@@ -30,6 +33,9 @@ func (l *launcher) runOutside(ctx context.Context) error {
 // follow shows the progress of a launch on an outside server until it ends, and cancels it if ctx does.
 func (l *launcher) follow(ctx context.Context) error {
 	if l.Detach {
+		if workers, err := l.client.Workers(ctx, l.launch.Backend); err == nil && workers == 0 {
+			l.sayWaiting(ctx)
+		}
 		return nil
 	}
 	watching, stop := context.WithCancel(ctx)
@@ -42,32 +48,71 @@ func (l *launcher) follow(ctx context.Context) error {
 		if err := l.cancelOn(context.WithoutCancel(ctx), l.client, &l.launch); err != nil {
 			l.Log.Warn("the run may still be under way", "error", err)
 		}
-	} else if counts, err := l.Store.Progress(ctx); err == nil {
+		return err
+	}
+	counts, unread := l.Store.Progress(ctx)
+	if unread == nil {
 		l.OnProgress(counts)
+	}
+	if err == nil && unread == nil && counts.Total() < l.launch.Episodes {
+		return fmt.Errorf("the workers committed %d episodes, but the store has %d: it has lost writes", l.launch.Episodes, counts.Total())
 	}
 	return err
 }
 
+// servedBackends lists the backends that have workers, the strongest first.
+func (l *launcher) servedBackends(ctx context.Context) (served []string) {
+	for _, name := range backends.Names {
+		if workers, _ := l.client.Workers(ctx, name); workers > 0 {
+			served = append(served, name)
+		}
+	}
+	return served
+}
+
+func (l *launcher) sayWaiting(ctx context.Context) {
+	command := fmt.Sprintf("reprise worker --temporal %s --backend %s", l.Temporal.Address, l.launch.Backend)
+	if l.Temporal.Namespace != "" {
+		command += " --temporal-namespace " + l.Temporal.Namespace
+	}
+	var others string
+	if served := l.servedBackends(ctx); len(served) > 0 {
+		others = fmt.Sprintf(" (those of the fleet have only %s)", strings.Join(served, " and "))
+	}
+	l.Log.Info(fmt.Sprintf("waiting for a worker with the %s backend%s; start one with: %s", l.launch.Backend, others, command))
+}
+
 func (l *launcher) watch(ctx context.Context) {
 	shown := map[string]bool{}
-	for waiting := false; ; {
+	for waiting, away := false, false; ; {
 		started := time.Now()
 		l.showApprovals(ctx, shown)
-		if counts, err := l.Store.Progress(ctx); err == nil {
+		counts, unread := l.Store.Progress(ctx)
+		if unread == nil {
 			l.OnProgress(counts)
 		}
-		if workers, err := l.client.Workers(ctx, l.launch.Backend); err == nil {
+		pause := time.Second
+		if unread == nil { // Counting reads the journal, which is long in a large run.
+			pause = max(pause, 20*time.Since(started))
+		}
+		workers, err := l.client.Workers(ctx, l.launch.Backend)
+		if err == nil {
 			if workers == 0 && !waiting {
-				l.Log.Info(fmt.Sprintf("waiting for a worker; start one with: reprise worker --temporal %s --backend %s",
-					l.Temporal.Address, l.launch.Backend))
+				l.sayWaiting(ctx)
 			}
 			waiting = workers == 0
 		}
-		// Counting reads the journal, which is long in a large run.
+		if err != nil {
+			err = fmt.Errorf("no answer from Temporal at %s: %w", l.Temporal.Address, err)
+		}
+		if err = cmp.Or(unread, err); err != nil && !away && ctx.Err() == nil {
+			l.Log.Warn("the run waits", "error", err)
+		}
+		away = err != nil
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(max(time.Second, 20*time.Since(started))):
+		case <-time.After(pause):
 		}
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/internal/backends"
 	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/internal/telemetry"
 	"github.com/reprise/reprise/internal/temporal"
 	"github.com/reprise/reprise/workflows"
 )
@@ -38,6 +39,9 @@ type Options struct {
 	// Detach returns once an outside server has the run.
 	Detach bool
 	Log    *slog.Logger
+	// Metrics and Tracer, if set, are told of the episodes that run in this process.
+	Metrics *telemetry.Metrics
+	Tracer  *telemetry.Tracer
 	// OnProgress, if set, is told the counts of the whole run as they change.
 	OnProgress func(store.Counts)
 }
@@ -77,7 +81,7 @@ func Run(ctx context.Context, p *plan.Plan, options Options) (*Place, error) {
 			cleanup()
 		}
 	}()
-	for _, step := range []func(context.Context) error{l.inspect, l.openBackend, l.connect} {
+	for _, step := range []func(context.Context) error{l.inspect, l.connect, l.findImages, l.openBackend} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
@@ -122,13 +126,13 @@ func (l *launcher) inspect(ctx context.Context) (err error) {
 		err = fmt.Errorf("--backend was %s and is now %s", l.Manifest.Backend, name)
 	}
 	l.launch.Manifest, l.Backend.Name = *l.Manifest, l.Manifest.Backend
-	return l.otherRun(err)
+	if err != nil {
+		return l.otherRun(err)
+	}
+	return l.launch.ReadPins(ctx, l.blobs)
 }
 
 func (l *launcher) otherRun(difference error) error {
-	if difference == nil {
-		return nil
-	}
 	return refusef("%s holds another run: %w. Repeat its command to resume it, or choose another --out", l.Out, difference)
 }
 
@@ -142,10 +146,16 @@ func (l *launcher) takeLock() error {
 
 // openBackend settles the backend and the environments' digests.
 func (l *launcher) openBackend(ctx context.Context) error {
+	if l.outside() && l.Backend.Name == autoBackend {
+		if served := l.servedBackends(ctx); len(served) > 0 {
+			l.Backend.Name = served[0]
+			l.Log.Info(fmt.Sprintf("using the %s backend: the fleet has workers for it", served[0]))
+		}
+	}
 	l.launch.Backend = l.Backend.Name
 	sandboxes, choice, err := OpenBackend(ctx, l.Backend)
 	if _, bad := errors.AsType[BadInput](err); err != nil && !bad && l.outside() && l.Backend.Name != autoBackend {
-		l.Log.Warn("this host lacks the run's backend, so the workers' images are not checked against each other", "error", err)
+		l.Log.Debug("this host lacks the run's backend, so images are left for the workers to check", "error", err)
 		return nil
 	}
 	if err != nil {
@@ -157,12 +167,23 @@ func (l *launcher) openBackend(ctx context.Context) error {
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), Refuse(err))
 	}
+	if l.outside() {
+		return nil // This host need not be like the workers, who pin the digests themselves.
+	}
 	if err := l.launch.SameEnvironments(digests); err != nil {
 		return l.otherRun(err)
 	}
 	maps.Copy(digests, l.launch.Environments)
 	l.launch.Environments = digests
 	return nil
+}
+
+// findImages identifies the local images that workers elsewhere will need.
+func (l *launcher) findImages(context.Context) (err error) {
+	if l.outside() {
+		l.launch.Images, err = l.plan.LocalImages()
+	}
+	return Refuse(err)
 }
 
 func (l *launcher) connect(ctx context.Context) (err error) {
@@ -183,7 +204,7 @@ func (l *launcher) findRunning(ctx context.Context) (attached bool, err error) {
 	}
 	l.launch.Number = last.Number + 1
 	if last.Temporal.Address == "" {
-		return false, nil
+		return false, l.checkAbsent(ctx, last)
 	}
 	if l.outside() {
 		running, err := l.client.Running(ctx, last.RunID)
@@ -255,9 +276,14 @@ func (l *launcher) prepare(ctx context.Context) (pending bool, err error) {
 	if err := l.plan.Upload(ctx, l.blobs); err != nil {
 		return false, err
 	}
+	if err := launch.UploadImages(ctx, l.blobs); err != nil {
+		return false, err
+	}
 	launch.StartedAt, launch.Host = time.Now().UTC(), hostname()
 	if l.outside() {
 		launch.Temporal = l.Temporal.Public()
+	} else {
+		launch.Lock = l.lockID()
 	}
 	if err := launch.Write(ctx, l.blobs); errors.Is(err, fs.ErrExist) {
 		return false, refusef("%s is in use: another host has just resumed it", l.Out)

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/episodes/store"
-	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/temporal"
 	"github.com/reprise/reprise/internal/temporal/embedded"
@@ -57,7 +56,10 @@ func (p *Place) Status(ctx context.Context, server temporal.Server, log *slog.Lo
 	case s.Temporal != "":
 		err = s.ask(ctx, reach(last, server), log)
 	case !p.locked():
-		err = p.elsewhere(last)
+		var present bool
+		if present, err = p.present(ctx, last); present {
+			s.State = StateRunning
+		}
 	}
 	if p.locked() {
 		s.State = StateRunning
@@ -99,14 +101,6 @@ func reach(launch *plan.Launch, given temporal.Server) temporal.Server {
 	return given
 }
 
-// elsewhere is an error if the launch's embedded server is on a host whose lock cannot be seen from here.
-func (p *Place) elsewhere(launch *plan.Launch) error {
-	if launch.Number > 0 && blob.IsBucket(p.location) && launch.Host != hostname() {
-		return fmt.Errorf("the run was started on %q without --temporal, so only that host knows whether it is running", launch.Host)
-	}
-	return nil
-}
-
 // Cancel stops a run if it is under way, and waits until it has stopped. server is as for Status.
 func (p *Place) Cancel(ctx context.Context, server temporal.Server, log *slog.Logger) error {
 	// A command that holds the lock may not have started its server or its workflow yet.
@@ -121,7 +115,7 @@ func (p *Place) Cancel(ctx context.Context, server temporal.Server, log *slog.Lo
 		case p.locked():
 			err = p.cancelHere(ctx, log)
 		default:
-			return p.elsewhere(last)
+			return p.cancelElsewhere(ctx, last)
 		}
 		if err != nil || !p.locked() {
 			return err

@@ -1,12 +1,17 @@
 package plan
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/internal/blob"
 )
 
 // EnvironmentKey names the environment of a task in run.json. Only task folders have one each.
@@ -30,6 +35,75 @@ func (c *Cell) Environment(ctx context.Context, engine *episodes.Engine, task *d
 		task = c.Tasks[0]
 	}
 	return engine.Environment(ctx, task, c.Settings.Episode)
+}
+
+// Limits returns the CPUs and memory of a task's sandbox. A task without one takes a CPU to grade.
+func (c *Cell) Limits(task *datasets.Task) (cpus int, memory int64) {
+	s := &c.Settings.Episode
+	switch {
+	case task.Agent != nil:
+		return cmp.Or(s.CPUs, task.Agent.CPUs, 1), cmp.Or(s.Memory, task.Agent.Memory, 2<<30)
+	case s.Grader != "" || s.Rubric == "" && (task.Function != nil || task.Cases != nil):
+		return cmp.Or(s.CPUs, 1), cmp.Or(s.Memory, 1<<30)
+	}
+	return 1, 0
+}
+
+// BuildKey is the same for tasks that are likely to share what has to be built or pulled for them,
+// in any run. It is empty for a task that needs only the run's image.
+func (c *Cell) BuildKey(task *datasets.Task) string {
+	agent := task.Agent
+	if agent == nil || !agent.Dockerfile && agent.Image == "" && len(agent.Setup)+len(agent.Start) == 0 {
+		return ""
+	}
+	var dockerfile string
+	if agent.Dockerfile {
+		dockerfile = c.Dataset.Name + "/" + task.ID
+	}
+	return digest(c.Settings.Episode.Image, dockerfile, agent.Image, agent.Setup, agent.Start)[:20]
+}
+
+const pinPrefix = "environments/"
+
+// pin is the digest that an environment had on the first worker to meet it.
+type pin struct {
+	FormatVersion int    `json:"format_version"`
+	Key           string `json:"key"`
+	Digest        string `json:"digest"`
+	Worker        string `json:"worker"`
+}
+
+// Pin records the digest of an environment that run.json lacks, and fails if it has another on record.
+func Pin(ctx context.Context, store blob.Store, key, environment, worker string) error {
+	name, first := pinPrefix+digest(key)[:32]+".json", pin{FormatVersion, key, environment, worker}
+	data, err := json.Marshal(first)
+	if err != nil {
+		return err
+	}
+	if err = store.Create(ctx, name, data); errors.Is(err, fs.ErrExist) {
+		err = readVersioned(ctx, store, name, &first)
+	}
+	if err == nil && first.Digest != environment {
+		return fmt.Errorf("the environment of %s is %.19s here, but was %.19s on %s. The default image is each host's "+
+			"own files, and these hosts differ: name an --image, with a new --out", key, environment, first.Digest, first.Worker)
+	}
+	return err
+}
+
+// ReadPins adds the environments that workers have pinned to the manifest's.
+func (m *Manifest) ReadPins(ctx context.Context, store blob.Store) error {
+	entries, err := store.List(ctx, pinPrefix)
+	for _, entry := range entries {
+		var p pin
+		if err := readVersioned(ctx, store, entry.Key, &p); err != nil {
+			return err
+		}
+		if m.Environments == nil {
+			m.Environments = map[string]string{}
+		}
+		m.Environments[p.Key] = p.Digest
+	}
+	return err
 }
 
 // Environments returns the digest of every environment in the plan, by its key.

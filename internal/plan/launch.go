@@ -21,6 +21,10 @@ type Launch struct {
 	Number    int       `json:"launch"`
 	StartedAt time.Time `json:"started_at"`
 	Host      string    `json:"host"`
+	// Lock stands for the host and the folder that hold the lock of a launch with an embedded server.
+	Lock string `json:"lock,omitempty"`
+	// Images holds the copies of local archives, by the --image that names them, for workers elsewhere.
+	Images map[string]Input `json:"images,omitempty"`
 	// Temporal is the outside server that drives the launch; its address is empty for the embedded one.
 	Temporal temporal.Server `json:"temporal,omitzero"`
 	// Batched and Single are the episodes left to run: scripted ones, and all others.

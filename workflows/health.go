@@ -1,0 +1,125 @@
+package workflows
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"go.temporal.io/sdk/client"
+
+	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/internal/telemetry"
+)
+
+const (
+	// maxFailedTests is how many self-tests in a row a worker may fail.
+	maxFailedTests = 3
+	// A process that has not run for minPause was suspended, and not merely busy.
+	minPause = 2 * time.Second
+)
+
+// health is what a worker's self-tests have shown.
+type health struct {
+	mu sync.Mutex
+	// tested is when the last one began, and failed counts those in a row that failed.
+	tested time.Time
+	failed int
+}
+
+// atFault reports whether a failure that has just happened is this worker's own. An error does not
+// say whether a task, a model's server or the host is broken, so the worker tries a sandbox that
+// depends on the host alone. Failures that come together share one test.
+func (w *Worker) atFault() bool {
+	if w.config.Fleet == nil {
+		return false
+	}
+	happened, h := time.Now(), &w.health
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.tested.After(happened) || h.failed == maxFailedTests {
+		return h.failed > 0
+	}
+	h.tested = time.Now()
+	err := w.config.Fleet.SelfTest(w.running)
+	if err == nil {
+		h.failed = 0
+	}
+	if err == nil || w.running.Err() != nil {
+		return err != nil
+	}
+	w.config.Metrics.Fault(telemetry.HostFault)
+	w.config.Log.Error("the self-test failed; handing work back", "error", err)
+	if h.failed++; h.failed == maxFailedTests {
+		w.stopTaking(fmt.Errorf("this worker has taken itself out after %d failed self-tests: %w", h.failed, err))
+	}
+	return true
+}
+
+// Out is closed when the worker takes no more work, by its own choice or because it is stopped.
+func (w *Worker) Out() <-chan struct{} { return w.taking.Done() }
+
+// Err says why Out is closed.
+func (w *Worker) Err() error { return context.Cause(w.taking) }
+
+// Ready returns the reason, if there is one, that the worker would get no work now.
+func (w *Worker) Ready(ctx context.Context) error {
+	if err := w.Err(); err != nil {
+		return err
+	}
+	if _, err := w.client.inner.CheckHealth(ctx, &client.CheckHealthRequest{}); err != nil {
+		return errors.New("there is no answer from Temporal")
+	}
+	return nil
+}
+
+func (w *Worker) addGauges() {
+	m := w.config.Metrics
+	m.Gauge("reprise_worker_ready", "Whether the worker takes work.", func() float64 {
+		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+		defer cancel()
+		if w.Ready(ctx) != nil {
+			return 0
+		}
+		return 1
+	})
+	m.Gauge("reprise_episodes_running", "Episodes under way.", func() float64 { return float64(w.episodes.Load()) })
+	if b := w.budget; b != nil {
+		m.Gauge("reprise_worker_cpus", "CPUs that episodes may hold.", func() float64 { return float64(b.total.cpus) })
+		m.Gauge("reprise_worker_cpus_held", "CPUs that episodes hold.", func() float64 { return float64(b.inUse().cpus) })
+		m.Gauge("reprise_worker_memory_bytes", "Memory that episodes may hold.", func() float64 { return float64(b.total.memory) })
+		m.Gauge("reprise_worker_memory_held_bytes", "Memory that episodes hold.", func() float64 { return float64(b.inUse().memory) })
+	}
+}
+
+// pulse notices that the process has been suspended: by a signal, a debugger or a hypervisor.
+type pulse struct {
+	mu            sync.Mutex
+	seen, resumed time.Time
+}
+
+func (p *pulse) keep(ctx context.Context) {
+	for ticks := time.Tick(minPause / 8); ctx.Err() == nil; <-ticks {
+		p.lastResumed()
+	}
+}
+
+func (p *pulse) lastResumed() time.Time {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	if !p.seen.IsZero() && now.Sub(p.seen) > minPause {
+		p.resumed = now
+	}
+	p.seen = now
+	return p.resumed
+}
+
+// spoiled reports whether an episode may have failed only because its clocks ran on during a pause.
+func (p *pulse) spoiled(record *episodes.Record, started time.Time) bool {
+	row := &record.Episode
+	return row.Verdict != episodes.Pass && p.lastResumed().After(started) &&
+		(row.StopReason != "done" || slices.ContainsFunc(record.Steps, func(s episodes.Step) bool { return s.TimedOut }))
+}
