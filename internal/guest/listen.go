@@ -55,5 +55,5 @@ func (a *agent) relay(conn *net.TCPConn, request wire.Listen) {
 		_, _ = io.Copy(stream, conn)
 		_ = stream.Close()
 	}()
-	_, _ = io.CopyBuffer(struct{ io.Writer }{conn}, stream, make([]byte, 128<<10))
+	_, _ = io.CopyBuffer(struct{ io.Writer }{conn}, stream, make([]byte, 256<<10))
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // chunk is the most that is read or written at once.
-const chunk = 128 << 10
+const chunk = 256 << 10
 
 // Attempt is a request or a tunnel that a guest asked for. It never holds a secret. One that is
 // denied is reported once. One that is allowed is reported before anything is dialled, and again
