@@ -83,7 +83,7 @@ func BenchmarkLockdownAuditDelay(b *testing.B) {
 		j := job(task, nil)
 		read, seen := audited(b, &j), make(chan float64, len(commands))
 		j.Policy = watched{running(commands...), func(turn int) {
-			if turn >= len(commands) {
+			if turn == 0 || turn >= len(commands) { // The first action takes place only once its sandbox is restored.
 				return
 			}
 			go func(asked time.Time) {
@@ -93,7 +93,7 @@ func BenchmarkLockdownAuditDelay(b *testing.B) {
 				seen <- time.Since(asked).Seconds() * 1000
 			}(time.Now())
 		}}
-		for range min(len(run(b, engine, j).Steps), len(commands)) {
+		for range min(len(run(b, engine, j).Steps), len(commands)) - 1 {
 			delays = append(delays, <-seen)
 		}
 	}

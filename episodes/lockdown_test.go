@@ -99,18 +99,21 @@ func (l lab) unmodifiedTools() {
 		l.Skip("the image lacks curl, git or pip")
 	}
 	denied := newSite(l, true)
-	repository := newRepository(l)
-	l.inEachPhase(func() *site { return newSite(l, true).withPackages(repository) }, func(own *site, _ []*site) string {
+	repository, refusals := newRepository(l), []string{"curl -fsS %s", "$pip %s/simple --upgrade", "git clone %s/origin.git"}
+	record, _ := l.inEachPhase(func() *site { return newSite(l, true).withPackages(repository) }, func(own *site, _ []*site) string {
+		refused := fmt.Sprintf(refusals[0], denied.URL) // One tool in each phase, as pip is slow to start.
+		refusals = refusals[1:]
 		return fmt.Sprintf(`set -e; cd "$(mktemp -d)"; echo '%s' >ca.pem # %s
 export CURL_CA_BUNDLE=$PWD/ca.pem GIT_SSL_CAINFO=$PWD/ca.pem PIP_CERT=$PWD/ca.pem PIP_CONFIG_FILE=/dev/null
 pip="python3 -m pip -qq install --disable-pip-version-check --retries 0 --target . demo --index-url"
 curl -fsS %[3]s/hello | grep -q hello
 git clone -q %[3]s/origin.git clone; git -C clone log | grep -q 'the first commit'
 $pip %[3]s/simple; grep -q installed demo.py
-{ curl -fsS %[4]s || git clone %[4]s/origin.git || $pip %[4]s/simple --upgrade; } >/dev/null 2>&1 || echo ok`, own.certificate(), unique, own.URL, denied.URL)
+%[4]s >/dev/null 2>&1 || echo ok`, own.certificate(), unique, own.URL, refused)
 	})
-	if n := denied.connections.Load(); n != 0 {
-		l.Errorf("a host that is not allowed had %d connections", n)
+	attempts := slices.DeleteFunc(record.Events, func(e episodes.Event) bool { return e.Target != denied.address || e.Decision != "denied" })
+	if n := denied.connections.Load(); n != 0 || len(attempts) < 3 {
+		l.Errorf("a host that is not allowed had %d connections, after the attempts %+v", n, attempts)
 	}
 }
 
@@ -201,10 +204,12 @@ locked = [".git/hooks", "agent.json"]`,
 	const try = `for c in 'echo new >/outside' 'touch /usr/new' 'echo new >.git/hooks/pre-commit' 'touch .git/hooks/new' 'chmod 0 .git/hooks' \
 		'rm -r .git/hooks' 'python3 -c "import os, sys; os.rename(*sys.argv[1:])" .git other' 'ln .git/hooks/pre-commit link' \
 		'touch /tmp/a' 'touch /logs/agent/a'; do bash -c "$c" 2>/dev/null && echo "$c"; done`
-	j := l.job(task, running("id -u", "touch done; echo new >kept; rm gone", try))
+	j := l.job(task, running("id -u; touch done", try))
 	j.Settings.FailOnViolation = true
+	l.outputs(l.ends("pass done", j), "0", "touch /tmp/a\ntouch /logs/agent/a")
+
+	j.Policy = running("touch done; echo new >kept; rm gone")
 	record := l.ends("pass done", j)
-	l.outputs(record, "0", "", "touch /tmp/a\ntouch /logs/agent/a")
 	var changes []string
 	for _, event := range record.Events {
 		if event.Kind == "violation" || event.Kind == "file_change" && strings.HasPrefix(event.Target, "/workspace/") {
