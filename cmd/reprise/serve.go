@@ -1,0 +1,133 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/docker/go-units"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/reprise/reprise/internal/driver"
+	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/internal/service"
+	"github.com/reprise/reprise/internal/telemetry"
+)
+
+type serveFlags struct {
+	listen, tokens, certFile, keyFile, maxBody string
+	modelServers                               []string
+	limits                                     service.Limits
+	settings                                   plan.Values
+	options                                    driver.Options
+}
+
+func serveCommand(a *app) *cobra.Command {
+	command := &cobra.Command{
+		Use:   "serve [DATASET...]",
+		Short: "Serve rewards, rollouts and sandboxes to trainers over HTTP",
+		Long: `Score completions, run rollouts and step-by-step episodes, and speak SandboxFusion and OpenEnv.
+
+The address goes to stdout, and /openapi.json describes the routes. All that is served is recorded
+in --out. Starting again with the same --out takes up the rollouts that had not ended.`,
+		Example: `  reprise serve humaneval tasks/ --out runs/served --allow-model-server http://localhost:8000
+  reprise serve --listen :8700 --tokens tokens.txt --tls-cert cert.pem --tls-key key.pem`,
+	}
+	var f serveFlags
+	flags := command.Flags()
+	flags.SortFlags = false
+	f.define(flags)
+	backend := a.backendFlags(flags)
+	settings := settingFlags(flags)
+	temporalFlags(flags, &f.options.Temporal, "`host:port` of a Temporal server whose workers run the rollouts (default: all in this process)")
+	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	command.RunE = func(command *cobra.Command, args []string) (err error) {
+		f.options.Backend, f.options.Log = backend(), a.log
+		if f.settings, err = settings(); err != nil {
+			return driver.Refuse(err)
+		}
+		return a.serve(command.Context(), &f, args)
+	}
+	return command
+}
+
+func (f *serveFlags) define(flags *pflag.FlagSet) {
+	f.limits = service.DefaultLimits
+	flags.StringVar(&f.listen, "listen", "127.0.0.1:8700", "`host:port` to listen on; beyond loopback it needs --tokens")
+	flags.StringVar(&f.options.Out, "out", "", "`folder` or s3://bucket/prefix for all that is served (default runs/serve-TIME)")
+	flags.StringVar(&f.tokens, "tokens", "", "`file` of the tokens to demand, a line each: \"read TOKEN\" or \"run TOKEN\"")
+	flags.StringVar(&f.certFile, "tls-cert", "", "PEM `file` of the service's certificate")
+	flags.StringVar(&f.keyFile, "tls-key", "", "PEM `file` of that certificate's key")
+	flags.StringArrayVar(&f.modelServers, "allow-model-server", nil, "`URL` that a rollout may name as its base_url, or name a path below; it is sent no key (repeatable)")
+	flags.Var(count{&f.options.Concurrency, maxConcurrency}, "concurrency",
+		"`number` of samples and programs at once (default: 4 for each core), and of rollouts' episodes (default: as for run)")
+	flags.StringVar(&f.maxBody, "max-body", units.BytesSize(float64(f.limits.Body)), "`size` of a request")
+	flags.Var(count{&f.limits.N, maxConcurrency}, "max-n", "largest `number` of forks in a request, or episodes in a rollout's group")
+	flags.Var(count{&f.limits.Episodes, maxConcurrency}, "max-episodes", "`number` of step-by-step episodes that may be open")
+	flags.Var(count{&f.limits.Rollouts, maxConcurrency}, "max-rollouts", "`number` of rollouts that may be under way")
+	flags.DurationVar(&f.limits.Idle, "idle-timeout", f.limits.Idle, "`time` without a request after which an episode is closed")
+}
+
+// config checks all input, and returns what of the service's configuration comes from it.
+func (f *serveFlags) config(ctx context.Context, a *app, sources []string) (c service.Config, err error) {
+	c = service.Config{Limits: f.limits, Metrics: telemetry.NewMetrics(), Log: a.log}
+	if c.Limits.Body, err = units.RAMInBytes(f.maxBody); err != nil || c.Limits.Body < 1 || c.Limits.Body > 1<<30 {
+		return c, fmt.Errorf("--max-body %q is not a size of up to 1GiB", f.maxBody)
+	}
+	if c.Limits.Concurrency = f.options.Concurrency; c.Limits.Idle < time.Second {
+		return c, errors.New("--idle-timeout must be a second or more")
+	}
+	for _, address := range f.modelServers {
+		if err := c.Access.AllowModelServer(address); err != nil {
+			return c, fmt.Errorf("--allow-model-server: %w", err)
+		}
+	}
+	if f.tokens != "" {
+		if err := c.Access.ReadTokens(f.tokens); err != nil {
+			return c, err
+		}
+	}
+	var warnings []string
+	c.Catalog, warnings, err = service.LoadCatalog(ctx, sources, f.settings, a.cache)
+	for _, warning := range warnings {
+		a.log.Warn(warning)
+	}
+	return c, err
+}
+
+func (a *app) serve(ctx context.Context, f *serveFlags, sources []string) (err error) {
+	config, err := f.config(ctx, a, sources)
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), driver.Refuse(err))
+	}
+	listener, err := config.Access.Listen(f.listen, f.certFile, f.keyFile)
+	if err != nil {
+		return driver.Refuse(err)
+	}
+	defer func() { _ = listener.Close() }()
+	f.options.Out = cmp.Or(f.options.Out, driver.NewFolder("serve"))
+	host, err := driver.OpenHost(ctx, config.Catalog.Spec, f.options)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, host.Close()) }()
+	config.Store, config.RunID, config.Audit = host.Store, host.Manifest.RunID, host.Trail
+	config.Sandboxes, config.Engine, config.Runs = host.Sandboxes, host.Engine, host
+	s, err := service.New(ctx, config)
+	if err != nil {
+		return err
+	}
+	scheme := "https"
+	if f.certFile == "" {
+		if scheme = "http"; !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+			a.log.Warn("without --tls-cert, tokens cross the network in the clear")
+		}
+	}
+	a.log.Info("recording into " + f.options.Out)
+	fmt.Printf("%s://%s\n", scheme, listener.Addr())
+	return errors.Join(s.Serve(ctx, listener), s.Close())
+}

@@ -1,0 +1,146 @@
+package episodes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/scoring"
+)
+
+// ErrOver says that a Live episode takes no more steps. It can still be graded.
+var ErrOver = errors.New("the episode is over")
+
+// Live is an episode whose caller owns the loop. Its methods are for one goroutine at a time, and
+// a context that ends during one ends the sandbox. Finish or Abandon must be the last call.
+type Live struct {
+	ep *episode
+	// fault is what broke the episode: a runner.Wrecked, which is the policy's doing, or else ours.
+	fault error
+	// origin is the checkpoint that a fork's sandbox came from.
+	origin *forkPoint
+}
+
+// Open starts an episode that has no policy of its own, and so ignores the job's Policy and Log.
+func (e *Engine) Open(ctx context.Context, job Job) (*Live, error) {
+	job.Log = nil
+	ep := e.newEpisode(job)
+	ep.lifecycle("start", "")
+	err := ep.prepare(ctx)
+	if err == nil && job.Task.Agent != nil {
+		err = ep.openBox(ctx)
+	}
+	if err != nil {
+		ep.closeBox()
+		return nil, err
+	}
+	return &Live{ep: ep}, nil
+}
+
+// Steps returns the steps so far, unredacted. The caller must not change them.
+func (l *Live) Steps() []Step { return l.ep.Steps }
+
+// StopReason is empty for as long as the episode takes steps.
+func (l *Live) StopReason() string {
+	if wrecked, ok := errors.AsType[runner.Wrecked](l.fault); ok {
+		return string(wrecked)
+	}
+	if l.fault != nil {
+		return Error
+	}
+	return l.ep.stopReason()
+}
+
+// Take carries out a turn, and adds its steps. A turn that wrecks the sandbox is no error: it sets
+// the StopReason. Any error but ErrOver is the harness's, and leaves the episode over.
+func (l *Live) Take(ctx context.Context, turn policy.Turn) error {
+	if reason := l.StopReason(); reason != "" {
+		return fmt.Errorf("%w (%s)", ErrOver, reason)
+	}
+	l.ep.Turns = append(l.ep.Turns, turn)
+	if l.fault = l.ep.carryOut(ctx); errors.As(l.fault, new(runner.Wrecked)) {
+		return nil
+	}
+	return l.fault
+}
+
+// Grade scores the episode as it stands, on a fork that is then thrown away: the episode's own
+// sandbox never holds the tests. The row is not one for the tables.
+func (l *Live) Grade(ctx context.Context) (Episode, error) {
+	trial := l.copy(l.ep.job.Row)
+	if l.fault == nil && l.ep.box != nil {
+		trial.fault = l.restoreInto(ctx, []*Live{trial})
+	}
+	if ctx.Err() != nil {
+		trial.close()
+		return Episode{}, ctx.Err()
+	}
+	trial.score(ctx, "done")
+	row := trial.ep.row
+	if row.Verdict = Fail; trial.fault != nil {
+		row.Verdict, row.StopReason, row.Error = Error, Error, trial.fault.Error()
+	} else if *row.Reward >= 1 {
+		row.Verdict = Pass
+	}
+	l.ep.lifecycle("grade", fmt.Sprintf("%s after %d steps", row.Verdict, len(l.ep.Steps)))
+	return redacted(Record{Episode: row}, l.ep.job.Redactor).Episode, ctx.Err()
+}
+
+// Finish grades the episode in place, and closes it. reason is the stop reason of one that could
+// have gone on. The error is that of the audit log.
+func (l *Live) Finish(ctx context.Context, reason string) (Record, error) {
+	l.score(ctx, reason)
+	return l.ep.finish(l.fault)
+}
+
+// Abandon closes the episode without grading it, as an error with the given cause.
+func (l *Live) Abandon(cause error) (Record, error) {
+	l.close()
+	return l.ep.finish(cause)
+}
+
+// score sets the row's reward, or else leaves a fault that is the harness's. It closes the sandbox.
+func (l *Live) score(ctx context.Context, reason string) {
+	defer l.close()
+	ep := l.ep
+	var score scoring.Score
+	if reason = cmp.Or(l.StopReason(), reason); l.fault == nil {
+		score, l.fault = ep.grade(ctx)
+	}
+	if wrecked, ok := errors.AsType[runner.Wrecked](l.fault); ok {
+		score, l.fault = scoring.Failed(string(wrecked), wrecked.Error()), nil
+	} else if forfeit, ok := errors.AsType[forfeited](l.fault); ok {
+		score, l.fault = scoring.Failed(forfeit.reason, forfeit.Error()), nil
+	}
+	if ep.row.GraderOutput = score.Output; l.fault == nil {
+		ep.row.Reward, ep.row.Scores, ep.row.StopReason = &score.Reward, score.Scores, cmp.Or(score.StopReason, reason)
+	}
+}
+
+func (l *Live) close() {
+	l.ep.closeBox()
+	if l.origin != nil {
+		if err := l.origin.leave(); err != nil {
+			l.ep.lifecycle("cleanup_failed", err.Error())
+		}
+		l.origin = nil
+	}
+}
+
+// copy returns an episode with the same past and no sandbox yet.
+func (l *Live) copy(row Episode) *Live {
+	from, job := l.ep, l.ep.job
+	job.Row = row
+	ep := from.engine.newEpisode(job)
+	ep.snapshot, ep.verifier = from.snapshot, from.verifier
+	ep.row.Environment, ep.row.Snapshot = from.row.Environment, from.row.Snapshot
+	ep.Turns, ep.Steps, ep.SandboxTime = slices.Clone(from.Turns), slices.Clone(from.Steps), from.SandboxTime
+	for i := range ep.Steps {
+		ep.Steps[i].EpisodeID = row.EpisodeID
+	}
+	return &Live{ep: ep, fault: l.fault}
+}

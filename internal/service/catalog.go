@@ -1,0 +1,222 @@
+package service
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/plan"
+)
+
+const (
+	// inlineName is the dataset of the tasks that come with a request.
+	inlineName = "inline"
+	// clientPolicy is the policy of the episodes whose actions come with requests.
+	clientPolicy = "client"
+)
+
+// Catalog is what an operator offers: datasets, and the settings of every episode.
+type Catalog struct {
+	// Spec describes them for run.json.
+	Spec plan.Spec
+
+	cache    string
+	settings plan.Values
+	template episodes.Job
+	sets     map[string]*dataset
+}
+
+type dataset struct {
+	name  string
+	plan  *plan.Plan
+	tasks []*datasets.Task
+	byID  map[string]*datasets.Task
+}
+
+// LoadCatalog reads and checks the datasets. Every error is one of bad input.
+func LoadCatalog(ctx context.Context, sources []string, settings plan.Values, cache string) (c *Catalog, warnings []string, err error) {
+	c = &Catalog{cache: cache, settings: settings, sets: map[string]*dataset{}}
+	request := plan.Request{Policies: []string{"nop"}, Settings: settings}
+	// There may be no dataset, so the settings are resolved as those of a run of one trivial task.
+	trivial := &datasets.Task{ID: "0", Row: []byte(`{"question": "0?", "answer": "0"}`)}
+	err = c.planRows(ctx, request, inlineName, []*datasets.Task{trivial}, func(p *plan.Plan) error {
+		c.Spec = plan.Spec{Datasets: []plan.Dataset{}, Policies: []plan.Policy{{Name: clientPolicy, Spec: clientPolicy}}, Variants: p.Spec.Variants, Settings: p.Spec.Settings}
+		job, _ := p.Job("", 0)
+		c.template = episodes.Job{Row: episodes.Episode{Policy: clientPolicy, Settings: job.Row.Settings}, Settings: job.Settings, Judge: job.Judge}
+		c.template.Redactor, err = p.Spec.Redactor()
+		return err
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, request.Source = range sources {
+		if plan.IsSweep(request.Source) {
+			return nil, nil, fmt.Errorf("%s is a sweep; name its datasets instead", request.Source)
+		}
+		p, found, err := request.Plan(ctx, cache, false)
+		if err == nil {
+			err = c.add(p)
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		warnings = append(warnings, found...)
+	}
+	return c, warnings, nil
+}
+
+func (c *Catalog) add(p *plan.Plan) error {
+	entry := p.Spec.Datasets[0]
+	if c.sets[entry.Name] != nil {
+		return fmt.Errorf("%s: another dataset is also named %s; rename one of them", entry.Source, entry.Name)
+	}
+	set := &dataset{name: entry.Name, plan: p, tasks: p.Cells[0].Tasks, byID: map[string]*datasets.Task{}}
+	for _, task := range set.tasks {
+		set.byID[task.ID] = task
+	}
+	c.sets[set.name], c.Spec.Datasets = set, append(c.Spec.Datasets, entry)
+	return nil
+}
+
+func (c *Catalog) upload(ctx context.Context, blobs blob.Store) error {
+	for _, set := range c.sets {
+		if err := set.plan.Upload(ctx, blobs); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Catalog) names() []string { return slices.Sorted(maps.Keys(c.sets)) }
+
+// dataset finds a served dataset. The name may be empty if there is only one.
+func (c *Catalog) dataset(name string) (*dataset, error) {
+	if name == "" && len(c.sets) == 1 {
+		name = c.names()[0]
+	}
+	switch set := c.sets[name]; {
+	case set != nil:
+		return set, nil
+	case name == "":
+		return nil, invalid("dataset is missing; those served are %q", c.names())
+	}
+	return nil, notFound("no dataset is served as %.100q; those served are %q", name, c.names())
+}
+
+// TaskID is a task's id, which JSON may give as a string or as a whole number.
+type TaskID string
+
+func (id *TaskID) UnmarshalJSON(data []byte) error {
+	if len(data) > 0 && (data[0] == '-' || '0' <= data[0] && data[0] <= '9') {
+		*id = TaskID(data)
+		return nil
+	}
+	return json.Unmarshal(data, (*string)(id))
+}
+
+// Schema describes a TaskID in the OpenAPI document.
+func (TaskID) Schema(huma.Registry) *huma.Schema {
+	return &huma.Schema{OneOf: []*huma.Schema{{Type: huma.TypeString}, {Type: huma.TypeInteger}}}
+}
+
+// Row is a dataset's row that comes with a request.
+type Row json.RawMessage
+
+func (r *Row) UnmarshalJSON(data []byte) error {
+	if string(data) != "null" {
+		*r = bytes.Clone(data)
+	}
+	return nil
+}
+
+// Schema describes a Row in the OpenAPI document.
+func (Row) Schema(huma.Registry) *huma.Schema {
+	return &huma.Schema{Type: huma.TypeObject, AdditionalProperties: true}
+}
+
+// TaskChoice names a task of a served dataset, or brings one.
+type TaskChoice struct {
+	TaskID TaskID `json:"task_id,omitempty" doc:"A task of the dataset."`
+	Task   Row    `json:"task,omitempty" doc:"A row in any dataset format, in place of task_id."`
+}
+
+// find returns the chosen task and the name of its dataset.
+func (c *Catalog) find(name string, choice TaskChoice) (*datasets.Task, string, error) {
+	if (choice.Task == nil) == (choice.TaskID == "") {
+		return nil, "", invalid("give either task_id or task")
+	}
+	if choice.Task != nil {
+		task, err := datasets.Parse(withID(choice.Task, fmt.Sprintf("%.8x", sha256.Sum256(choice.Task))))
+		if err == nil {
+			_, err = episodes.Check(&task, c.template.Settings, c.template.Judge != nil)
+		}
+		if err != nil {
+			return nil, "", invalid("task: %v", err)
+		}
+		return &task, inlineName, nil
+	}
+	set, err := c.dataset(name)
+	if err != nil {
+		return nil, "", err
+	}
+	task := set.byID[string(choice.TaskID)]
+	if task == nil {
+		return nil, "", notFound("%s has no task %.100q; its ids look like %q", set.name, choice.TaskID, set.tasks[0].ID)
+	}
+	return task, set.name, nil
+}
+
+// withID gives a row that has no id one of its own, so that its id does not depend on its position.
+func withID(row []byte, id string) []byte {
+	var fields map[string]json.RawMessage
+	named := func(key string) bool { return fields[key] != nil && string(fields[key]) != "null" }
+	if json.Unmarshal(row, &fields) != nil || fields == nil || slices.ContainsFunc([]string{"task_id", "problem_id", "id"}, named) {
+		return row
+	}
+	fields["task_id"], _ = json.Marshal(id)
+	row, _ = json.Marshal(fields) // Each field has been parsed.
+	return row
+}
+
+// planRows plans a run of just these rows, so that it need not read and keep their whole dataset.
+// The plan's input is there only until use returns.
+func (c *Catalog) planRows(ctx context.Context, request plan.Request, name string, tasks []*datasets.Task, use func(*plan.Plan) error) error {
+	var lines bytes.Buffer
+	for _, task := range tasks {
+		if err := json.Compact(&lines, withID(task.Row, task.ID)); err != nil {
+			return err
+		}
+		lines.WriteByte('\n')
+	}
+	dir, err := os.MkdirTemp("", "reprise-tasks-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	request.Source = filepath.Join(dir, name+".jsonl")
+	if err := os.WriteFile(request.Source, lines.Bytes(), 0o600); err != nil {
+		return err
+	}
+	p, _, err := request.Plan(ctx, c.cache, false)
+	if err != nil {
+		return unplannable{errors.New(strings.ReplaceAll(err.Error(), request.Source, name))}
+	}
+	p.Spec.Datasets[0].Source = name
+	return use(p)
+}
+
+// unplannable is a fault of the input, and not of the host.
+type unplannable struct{ error }

@@ -1,0 +1,177 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+const (
+	bodyTimeout = 2 * time.Minute
+	// maxComplaints is how many of a body's faults an answer lists.
+	maxComplaints = 10
+)
+
+// body is a request or an answer that is all JSON.
+type body[T any] struct{ Body T }
+
+func invalid(format string, args ...any) huma.StatusError {
+	return huma.Error422UnprocessableEntity(fmt.Sprintf(format, args...))
+}
+
+func notFound(format string, args ...any) huma.StatusError {
+	return huma.Error404NotFound(fmt.Sprintf(format, args...))
+}
+
+func conflict(format string, args ...any) huma.StatusError {
+	return huma.Error409Conflict(fmt.Sprintf(format, args...))
+}
+
+func unavailable(cause error) huma.StatusError { return huma.Error503ServiceUnavailable(cause.Error()) }
+
+// fault is the answer to a failure of the harness.
+func (s *Service) fault(ctx context.Context, err error) huma.StatusError {
+	if ctx.Err() != nil {
+		return unavailable(context.Cause(ctx))
+	}
+	text := s.Catalog.template.Redactor.String(err.Error())
+	s.Log.Warn("a request failed", "error", text)
+	return huma.Error500InternalServerError(text)
+}
+
+func writeProblem(w http.ResponseWriter, problem huma.StatusError) {
+	if problem.GetStatus() == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(problem.GetStatus())
+	_ = json.NewEncoder(w).Encode(problem)
+}
+
+// explain puts a body's faults into the problem's detail, and leaves out the copy of the body.
+func explain(_ huma.Context, _ string, answer any) (any, error) {
+	if problem, ok := answer.(*huma.ErrorModel); ok && len(problem.Errors) > 0 {
+		problem.Errors = problem.Errors[:min(len(problem.Errors), maxComplaints)]
+		var complaints []string
+		for _, e := range problem.Errors {
+			e.Value, e.Location, e.Message = nil, fmt.Sprintf("%.200s", e.Location), fmt.Sprintf("%.500s", e.Message)
+			complaints = append(complaints, cmp.Or(e.Location, "body")+": "+e.Message)
+		}
+		problem.Detail = strings.Join(complaints, "; ")
+	}
+	return answer, nil
+}
+
+func (s *Service) routes() http.Handler {
+	config := huma.DefaultConfig("Reprise", "1")
+	config.Info.Description = "Rewards, rollouts and sandboxes for trainers. GET /ws speaks OpenEnv, and GET /metrics serves Prometheus."
+	config.DocsPath, config.SchemasPath, config.CreateHooks = "", "", nil
+	config.Transformers = []huma.Transformer{explain}
+	config.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}}
+	config.Security = []map[string][]string{{}, {"token": {}}}
+	mux := http.NewServeMux()
+	api := humago.New(mux, config)
+	op := func(route, id, summary string) huma.Operation {
+		method, path, _ := strings.Cut(route, " ")
+		return huma.Operation{Method: method, Path: path, OperationID: id, Summary: summary, MaxBodyBytes: s.Limits.Body + 1, BodyReadTimeout: bodyTimeout}
+	}
+	huma.Register(api, op("GET /healthz", "health", "Say whether episodes are being recorded"), s.health)
+	huma.Register(api, op("GET /v1/datasets", "listDatasets", "List the served datasets"), s.listDatasets)
+	huma.Register(api, op("GET /v1/datasets/{name}/tasks", "listTasks", "List a dataset's tasks"), s.listTasks)
+	huma.Register(api, op("POST /v1/score", "score", "Score completions"), s.score)
+	huma.Register(api, op("POST /v1/rollouts", "startRollout", "Run n episodes of each task with a policy"), s.startRollout)
+	huma.Register(api, op("GET /v1/rollouts/{id}", "getRollout", "Say how far a rollout has come"), s.getRollout)
+	huma.Register(api, op("DELETE /v1/rollouts/{id}", "cancelRollout", "Cancel a rollout, and wait until it has stopped"), s.cancelRollout)
+	huma.Register(api, describeStream(api, op("GET /v1/rollouts/{id}/episodes", "streamRollout", "Stream a rollout's episodes as they finish")), s.streamRollout)
+	huma.Register(api, op("POST /v1/episodes", "openEpisode", "Open a step-by-step episode"), s.openEpisode)
+	huma.Register(api, op("POST /v1/episodes/{id}/steps", "step", "Take a step, at most once"), s.stepEpisode)
+	huma.Register(api, op("POST /v1/episodes/{id}/fork", "fork", "Make n episodes in this one's state"), s.forkEpisode)
+	huma.Register(api, op("POST /v1/episodes/{id}/grade", "grade", "Grade a throwaway fork, or grade in place and close"), s.gradeEpisode)
+	huma.Register(api, op("DELETE /v1/episodes/{id}", "closeEpisode", "Close an episode"), s.closeEpisode)
+	huma.Register(api, op("POST /run_code", "runCode", "Run a program, as SandboxFusion does"), s.runCode)
+	mux.HandleFunc("GET /ws", s.openEnv)
+	mux.Handle("GET /metrics", s.Metrics.Handler())
+
+	return s.measure(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		if problem := s.admit(r); problem != nil {
+			writeProblem(w, problem)
+			return
+		}
+		mux.ServeHTTP(w, r)
+	}))
+}
+
+func (s *Service) measure(next http.Handler) http.Handler {
+	s.Metrics.Gauge("reprise_serve_queued", "Samples and programs that wait for a slot.", func() float64 { return float64(s.queued.Load()) })
+	s.Metrics.Gauge("reprise_serve_open_episodes", "Step-by-step episodes that are open.", func() float64 { return float64(s.sessions.count()) })
+	s.Metrics.Gauge("reprise_serve_open_rollouts", "Rollouts that have not ended.", func() float64 { return float64(s.rollouts.count()) })
+	requests := prometheus.NewCounterVec(prometheus.CounterOpts{Name: "reprise_serve_requests_total", Help: "Requests answered."}, []string{"method", "code"})
+	s.Metrics.Registry.MustRegister(requests)
+	return promhttp.InstrumentHandlerCounter(requests, next)
+}
+
+// Health is the answer of a service that works.
+type Health struct {
+	Status  string `json:"status"`
+	Backend string `json:"backend"`
+}
+
+func (s *Service) health(context.Context, *struct{}) (*body[Health], error) {
+	if s.recorder.health() != nil { // This route needs no token, so the cause is only in the log.
+		return nil, huma.Error503ServiceUnavailable("episodes cannot be recorded; see the log")
+	}
+	return &body[Health]{Health{"ok", s.Sandboxes.Backend()}}, nil
+}
+
+// DatasetList gives the number of tasks of each served dataset.
+type DatasetList struct {
+	Datasets map[string]int `json:"datasets"`
+}
+
+func (s *Service) listDatasets(context.Context, *struct{}) (*body[DatasetList], error) {
+	list := DatasetList{map[string]int{}}
+	for name, set := range s.Catalog.sets {
+		list.Datasets[name] = len(set.tasks)
+	}
+	return &body[DatasetList]{list}, nil
+}
+
+// TaskInfo is what a policy may know of a task.
+type TaskInfo struct {
+	TaskID      string `json:"task_id"`
+	Instruction string `json:"instruction"`
+	Interactive bool   `json:"interactive" doc:"Whether the task takes commands. Any other takes one completion."`
+}
+
+// TaskList is a stretch of a dataset's tasks.
+type TaskList struct {
+	Tasks []TaskInfo `json:"tasks"`
+}
+
+type tasksInput struct {
+	Name   string `path:"name"`
+	Offset int    `query:"offset" minimum:"0"`
+	Limit  int    `query:"limit" minimum:"1" maximum:"10000" default:"1000"`
+}
+
+func (s *Service) listTasks(_ context.Context, in *tasksInput) (*body[TaskList], error) {
+	set, err := s.Catalog.dataset(in.Name)
+	if err != nil {
+		return nil, err
+	}
+	list, rest := TaskList{[]TaskInfo{}}, set.tasks[min(in.Offset, len(set.tasks)):]
+	for _, task := range rest[:min(in.Limit, len(rest))] {
+		list.Tasks = append(list.Tasks, describe(task))
+	}
+	return &body[TaskList]{list}, nil
+}

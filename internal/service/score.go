@@ -1,0 +1,166 @@
+package service
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+
+	"github.com/danielgtaylor/huma/v2"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/policy"
+)
+
+// ScoreRequest is a batch of attempts that have been made already.
+type ScoreRequest struct {
+	Dataset       string   `json:"dataset,omitempty" doc:"A served dataset. It may be left out if only one is served."`
+	Samples       []Sample `json:"samples" maxItems:"16384" nullable:"false"`
+	PolicyVersion string   `json:"policy_version,omitempty" maxLength:"200" doc:"A label for the tables."`
+}
+
+// Sample is one attempt. Other fields are ignored, so that the rows of a samples file can be sent as they are.
+type Sample struct {
+	_ struct{} `additionalProperties:"true"`
+	TaskChoice
+	Completion *string  `json:"completion,omitempty" doc:"A body, a whole program or a chat answer."`
+	Actions    []string `json:"actions,omitempty" doc:"Shell commands, for an interactive task."`
+}
+
+// Outcome is how an episode was graded.
+type Outcome struct {
+	EpisodeID    string             `json:"episode_id"`
+	Verdict      string             `json:"verdict" enum:"pass,fail,error"`
+	Reward       *float64           `json:"reward" doc:"Null if the verdict is error, which is never the policy's doing."`
+	Scores       map[string]float64 `json:"scores,omitempty"`
+	StopReason   string             `json:"stop_reason"`
+	Error        string             `json:"error,omitempty"`
+	GraderOutput string             `json:"grader_output,omitempty" doc:"It may quote the tests: keep it from the policy."`
+}
+
+func outcome(row *episodes.Episode) Outcome {
+	return Outcome{row.EpisodeID, row.Verdict, row.Reward, row.Scores, row.StopReason, row.Error, row.GraderOutput}
+}
+
+// ScoreResults are in the order of the samples.
+type ScoreResults struct {
+	Results []Outcome `json:"results"`
+}
+
+func (s *Service) score(ctx context.Context, in *body[ScoreRequest]) (*body[ScoreResults], error) {
+	jobs, err := s.scoreJobs(&in.Body)
+	if err != nil {
+		return nil, err
+	}
+	results := make([]Outcome, len(jobs))
+	running, work := errgroup.WithContext(ctx)
+	// A batch holds one place in the queue at a time, so that a large one does not shut others out.
+	for i, job := range jobs {
+		release, err := s.queue(work)
+		if err != nil {
+			break
+		}
+		running.Go(func() error {
+			release = sync.OnceFunc(release)
+			defer release()
+			record, err := s.Engine.Run(work, job)
+			if release(); err == nil {
+				results[i] = outcome(&record.Episode)
+				s.recorder.add(ctx, record)
+			}
+			return err
+		})
+	}
+	if err := errors.Join(running.Wait(), ctx.Err()); err != nil {
+		return nil, s.fault(ctx, err)
+	}
+	return &body[ScoreResults]{ScoreResults{results}}, nil
+}
+
+// scoreJobs checks every sample before any runs. Those of one task make a group.
+func (s *Service) scoreJobs(request *ScoreRequest) ([]episodes.Job, error) {
+	jobs := make([]episodes.Job, len(request.Samples))
+	latest := map[[2]string]*episodes.Episode{}
+	for i, sample := range request.Samples {
+		task, name, err := s.Catalog.find(request.Dataset, sample.TaskChoice)
+		var turns recorded
+		if err == nil {
+			turns, err = sample.turns(task)
+		}
+		if problem, ok := errors.AsType[huma.StatusError](err); ok {
+			return nil, huma.NewError(problem.GetStatus(), fmt.Sprintf("samples[%d]: %v", i, err))
+		}
+		jobs[i] = s.newJob(name, task, request.PolicyVersion)
+		row, key := &jobs[i].Row, [2]string{name, task.ID}
+		if before := latest[key]; before != nil {
+			row.GroupID, row.Attempt = before.GroupID, before.Attempt+1
+		}
+		for number := range turns {
+			stamp(&turns[number], &jobs[i], number)
+		}
+		latest[key], jobs[i].Policy = row, turns
+	}
+	return jobs, nil
+}
+
+func (sample *Sample) turns(task *datasets.Task) (turns recorded, err error) {
+	switch {
+	case task.Agent == nil && (sample.Completion == nil || sample.Actions != nil):
+		return nil, invalid("task %q takes a completion, and no actions", task.ID)
+	case task.Agent != nil && sample.Actions == nil:
+		return nil, invalid("task %q is interactive: give actions, a list of shell commands", task.ID)
+	}
+	for number, command := range sample.Actions {
+		turns = append(turns, commandTurn(number, command))
+	}
+	if sample.Completion != nil {
+		return append(turns, policy.Turn{Message: *sample.Completion}), nil
+	}
+	if len(turns) == 0 {
+		return recorded{{}}, nil
+	}
+	turns[len(turns)-1].Last = true
+	return turns, nil
+}
+
+// newJob returns an episode, in a group of its own, whose turns a client brings.
+func (s *Service) newJob(dataset string, task *datasets.Task, version string) episodes.Job {
+	job := s.Catalog.template
+	job.Task, job.Audit = task, s.Audit
+	row := &job.Row
+	row.RunID, row.EpisodeID, row.GroupID, row.Worker = s.RunID, newID(), newID(), s.worker
+	row.Dataset, row.TaskID, row.Metadata = dataset, task.ID, task.Metadata
+	row.PolicyVersion, row.Seed = version, int64(rand.Int32())
+	return job
+}
+
+func commandTurn(number int, command string) policy.Turn {
+	arguments, _ := json.Marshal(map[string]string{"command": command})
+	return policy.Turn{Calls: []policy.Call{{ID: fmt.Sprintf("s%08d", number), Tool: policy.Bash, Arguments: string(arguments)}}}
+}
+
+// stamp adds what the tables need to a client's turn. An inline task is kept nowhere but in its prompt.
+func stamp(turn *policy.Turn, job *episodes.Job, number int) {
+	turn.Version = job.Row.PolicyVersion
+	if number == 0 && job.Row.Dataset == inlineName {
+		turn.Prompt, _ = json.Marshal([]map[string]string{{"role": "user", "content": job.Task.Prompt}})
+	}
+}
+
+func describe(task *datasets.Task) TaskInfo { return TaskInfo{task.ID, task.Prompt, task.Agent != nil} }
+
+// recorded is the policy that takes given turns, of which the last ends the episode.
+type recorded []policy.Turn
+
+func (r recorded) Start(context.Context, policy.Brief) (policy.Actor, error) { return r, nil }
+func (r recorded) Close() error                                              { return nil }
+
+func (r recorded) Next(_ context.Context, past []policy.Turn) (policy.Turn, error) {
+	turn := r[len(past)]
+	turn.Calls = append([]policy.Call(nil), turn.Calls...) // The episode writes its results there.
+	return turn, nil
+}

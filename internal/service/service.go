@@ -1,0 +1,183 @@
+// Package service is the HTTP service for trainers: scoring, rollouts, step-by-step episodes, and
+// the protocols of SandboxFusion and OpenEnv. All that it serves goes into one run's tables.
+package service
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/store"
+	"github.com/reprise/reprise/internal/audit"
+	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/telemetry"
+	"github.com/reprise/reprise/runner"
+)
+
+// grace is how long the requests under way may go on once the service is told to stop.
+const grace = 10 * time.Second
+
+var errStopping = errors.New("the service stopped")
+
+// Limits bound what requests can ask for. A zero field means its value in DefaultLimits.
+type Limits struct {
+	// Body is the size of a request or a WebSocket message, in bytes.
+	Body int64
+	// N is the most forks in a request, and the most episodes in a rollout's group.
+	N int
+	// Episodes and Rollouts count those that are open at once.
+	Episodes, Rollouts int
+	// Concurrency counts the samples and programs that run at once. The rest wait.
+	Concurrency int
+	// Idle is how long an open episode lasts without a request.
+	Idle time.Duration
+}
+
+// DefaultLimits run more at once than there are cores, since programs also sleep, and their time
+// limits do not count the wait for a core.
+var DefaultLimits = Limits{Body: 32 << 20, N: 64, Episodes: 256, Rollouts: 64, Concurrency: 4 * runtime.GOMAXPROCS(0), Idle: 10 * time.Minute}
+
+// Config describes a Service.
+type Config struct {
+	Catalog *Catalog
+	Access  Access
+	Limits  Limits
+
+	// Store, RunID and Audit are those of the run that records what is served.
+	Store *store.Store
+	RunID string
+	Audit *audit.Log
+
+	Sandboxes *runner.Runner
+	Engine    *episodes.Engine
+	Runs      Runs
+	Metrics   *telemetry.Metrics
+	Log       *slog.Logger
+}
+
+// Service answers requests. It is an http.Handler, which Serve puts on a listener.
+type Service struct {
+	Config
+	handler  http.Handler
+	blobs    blob.Store
+	recorder *recorder
+	worker   string
+
+	// When taking ends, streams and rollouts stop. When life does, all work is cut off.
+	taking, life    context.Context
+	stopTaking, die context.CancelCauseFunc
+	// working is held for reading by each request and each rollout's follower.
+	working sync.RWMutex
+
+	slots  chan struct{}
+	queued atomic.Int64
+
+	sessions sessions
+	rollouts rollouts
+}
+
+// New starts a Service, and takes up the rollouts that an earlier one left. The caller closes it.
+func New(ctx context.Context, config Config) (s *Service, err error) {
+	l, d := config.Limits, DefaultLimits
+	config.Limits = Limits{
+		cmp.Or(l.Body, d.Body), cmp.Or(l.N, d.N), cmp.Or(l.Episodes, d.Episodes), cmp.Or(l.Rollouts, d.Rollouts),
+		cmp.Or(l.Concurrency, d.Concurrency), cmp.Or(l.Idle, d.Idle),
+	}
+	config.Log = cmp.Or(config.Log, slog.Default())
+	if config.Metrics == nil {
+		config.Metrics = telemetry.NewMetrics()
+	}
+	host, _ := os.Hostname()
+	s = &Service{
+		Config: config, worker: fmt.Sprintf("%s:%d", cmp.Or(host, "localhost"), os.Getpid()),
+		slots:    make(chan struct{}, config.Limits.Concurrency),
+		sessions: sessions{open: map[string]*session{}, closed: map[string]Outcome{}},
+		rollouts: rollouts{open: map[string]*rollout{}},
+	}
+	if s.blobs, err = blob.Open(ctx, s.Store.Location()); err != nil {
+		return nil, err
+	}
+	if err := s.Catalog.upload(ctx, s.blobs); err != nil {
+		return nil, err
+	}
+	if s.recorder, err = startRecorder(ctx, &s.Config); err != nil {
+		return nil, err
+	}
+	s.life, s.die = context.WithCancelCause(context.WithoutCancel(ctx))
+	s.taking, s.stopTaking = context.WithCancelCause(s.life)
+	s.handler = s.routes()
+	if err := s.resumeRollouts(ctx); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if s.taking.Err() != nil || !s.working.TryRLock() {
+		writeProblem(w, unavailable(errStopping))
+		return
+	}
+	defer s.working.RUnlock()
+	ctx, cancel := context.WithCancelCause(r.Context())
+	defer cancel(nil)
+	defer context.AfterFunc(s.life, func() { cancel(errStopping) })()
+	s.handler.ServeHTTP(w, r.WithContext(ctx))
+}
+
+// Serve answers on a listener until ctx ends, and then lets the requests under way finish for a while.
+func (s *Service) Serve(ctx context.Context, listener net.Listener) error {
+	server := &http.Server{
+		Handler: s, ReadHeaderTimeout: time.Minute, IdleTimeout: 10 * time.Minute, MaxHeaderBytes: 64 << 10,
+		ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	s.stopTaking(errStopping)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
+	defer cancel()
+	_ = server.Shutdown(ctx) // What has not finished by now is cut off.
+	return server.Close()
+}
+
+// Close cuts off all work, records the open episodes as errors, and writes the tables. Rollouts
+// that have not ended go on when a Service starts on the same run.
+func (s *Service) Close() error {
+	s.die(errStopping)
+	s.working.Lock()
+	defer s.working.Unlock()
+	s.closeSessions()
+	return s.recorder.close()
+}
+
+// queue waits for a free slot, in order of arrival, and returns the function that gives it up.
+func (s *Service) queue(ctx context.Context) (release func(), err error) {
+	s.queued.Add(1)
+	defer s.queued.Add(-1)
+	began := time.Now()
+	select {
+	case s.slots <- struct{}{}:
+		s.Metrics.Queued(time.Since(began))
+		return func() { <-s.slots }, nil
+	case <-ctx.Done():
+		return nil, unavailable(context.Cause(ctx))
+	}
+}
+
+func newID() string { return strings.ToLower(rand.Text()[:20]) }
