@@ -56,6 +56,12 @@ func (s *Snapshot) freezeStart(ctx context.Context) error {
 		if err := sandbox.startServices(ctx); err != nil {
 			return err
 		}
+		if cell := sandbox.cells[policyCell]; cell != nil {
+			// Rehearse a command, so that every clone finds the shell's files in memory. There may be no shell.
+			if _, err := cell.Exec(ctx, Command{Argv: Script(":"), Dir: "/", User: "root"}); err != nil {
+				return err
+			}
+		}
 		return sandbox.freeze(ctx, dir)
 	})
 	if err == nil {

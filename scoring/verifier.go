@@ -69,6 +69,9 @@ func (v Verifier) run(ctx context.Context, sandbox *runner.Sandbox) (cell *runne
 			return nil, result, err
 		}
 	}
+	if _, err := cell.DropLinksInto(ctx, runner.TestsDir, runner.RewardDir); err != nil {
+		return nil, result, err
+	}
 	result, err = cell.Exec(ctx, runner.Command{
 		Argv: runner.Script(script), Env: v.Env, User: v.User, Timeout: v.Timeout, MaxOutput: 2 * maxGraderOutput,
 	})

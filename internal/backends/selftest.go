@@ -113,7 +113,7 @@ func selfTest(ctx context.Context, r *runner.Runner, cache string) (err error) {
 		err = roundTrip(ctx, r, runner.Environment{Image: image.Path, Limits: runner.Limits{Memory: 64 << 20}})
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("no sandbox came up within %s", selfTestDeadline)
+		err = fmt.Errorf("no sandbox came up within %s: %w", selfTestDeadline, err)
 	}
 	if err != nil {
 		return fmt.Errorf("the self-test of %s failed: %w", r.Backend(), err)

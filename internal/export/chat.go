@@ -57,7 +57,7 @@ func turns(steps []episodes.Step) (all [][]episodes.Step) {
 
 // inherited reports whether a step is one that a branch took over from its parent.
 func inherited(row *episodes.Episode, step *episodes.Step) bool {
-	return row.ParentStep != nil && step.Step < *row.ParentStep
+	return row.ParentStep != nil && step.Step <= *row.ParentStep
 }
 
 // fenced reports whether the episode's model wrote commands in its text, and was offered no tools.

@@ -37,7 +37,7 @@ var samples = []episodes.Record{
 		{Prompt: firstPrompt, Message: "ls", Tool: "bash", Arguments: `{"command":"ls"}`},
 		{Step: 1, Turn: 1, Message: "done", Prompt: `[{"role":"user","content":"x"}]`},
 	}},
-	{Episode: episodes.Episode{ParentStep: new(1)}, Steps: []episodes.Step{{Step: 1, Turn: 1, Message: "done", Prompt: `[{"role":"user","content":"u"},
+	{Episode: episodes.Episode{ParentStep: new(0)}, Steps: []episodes.Step{{Step: 1, Turn: 1, Message: "done", Prompt: `[{"role":"user","content":"u"},
 		{"role":"assistant","tool_calls":[{"id":"a","type":"function","function":{"name":"bash","arguments":"{}"}}]},{"role":"tool","tool_call_id":"a","content":"x"}]`}}},
 }
 

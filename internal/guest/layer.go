@@ -2,11 +2,14 @@ package guest
 
 import (
 	"archive/tar"
+	"hash/maphash"
 	"io"
 	"io/fs"
 	"maps"
+	"os"
 	"path"
 	"slices"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -55,6 +58,31 @@ func (l layer) inImage(name string) bool {
 	return false
 }
 
+// sameAsImage reports whether a file was copied to the upper folder without being changed, as
+// happens when it is only opened for writing.
+func (l layer) sameAsImage(name string, info fs.FileInfo) bool {
+	for _, lower := range l.lowers {
+		if was, err := lower.Lstat(name); err == nil {
+			return info.Mode().IsRegular() && was.Mode() == info.Mode() && was.Size() == info.Size() &&
+				was.ModTime().Equal(info.ModTime()) && checksum(lower, name) == checksum(l.upper, name) &&
+				was.Sys().(*syscall.Stat_t).Uid == info.Sys().(*syscall.Stat_t).Uid
+		}
+	}
+	return false
+}
+
+var checksumSeed = sync.OnceValue(maphash.MakeSeed)
+
+func checksum(root *os.Root, name string) uint64 {
+	var hash maphash.Hash
+	hash.SetSeed(checksumSeed())
+	if file, err := root.OpenFile(name, syscall.O_RDONLY|syscall.O_NONBLOCK, 0); err == nil {
+		_, _ = io.Copy(&hash, file) // A short read gives another sum.
+		_ = file.Close()
+	}
+	return hash.Sum64()
+}
+
 // writeLayer writes how the sandbox differs from its image, as an OCI layer.
 func (a *agent) writeLayer(w io.Writer) error {
 	archive := tar.NewWriter(w)
@@ -96,6 +124,9 @@ func (a *agent) stamps() (map[string]stamp, error) {
 	for _, l := range a.layers {
 		err := l.walk(func(name string, info fs.FileInfo) error {
 			s := stamp{gone: isWhiteout(info), inImage: l.inImage(name), mode: info.Mode()}
+			if s.inImage && l.sameAsImage(name, info) {
+				return nil
+			}
 			if !info.IsDir() {
 				s.size, s.changed = info.Size(), info.Sys().(*syscall.Stat_t).Ctim
 			} else if s.inImage && l.isOpaque(name, a.boot.Kernel) {

@@ -96,7 +96,7 @@ var rootOnlyProc = []string{"keys", "timer_list", "kpageflags", "kpagecount", "k
 
 // mountProc mounts /proc read-only, because root may write to /proc/sys without any capability.
 func mountProc(boot wire.Boot, target string) error {
-	if err := mountNew("proc", target, unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
+	if err := mountNew("proc", target, unix.MS_RDONLY|procFlags(), ""); err != nil {
 		return err
 	}
 	if !boot.HostRoot {
@@ -108,6 +108,16 @@ func mountProc(boot wire.Boot, target string) error {
 		}
 	}
 	return nil
+}
+
+// procFlags repeats how the present /proc keeps access times, which a user namespace may not change.
+func procFlags() uintptr {
+	flags := uintptr(unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC)
+	var stat unix.Statfs_t
+	if unix.Statfs("/proc", &stat) == nil {
+		flags |= uintptr(stat.Flags) & (unix.MS_NOATIME | unix.MS_NODIRATIME)
+	}
+	return flags
 }
 
 func mountDevices(boot wire.Boot, target string, pristine bool) error {

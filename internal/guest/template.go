@@ -115,7 +115,7 @@ func (t *template) shrinkRoot() error {
 	t.boot.Stage = "/stage"
 	// The devices are the host's. Read-only, they still work, but keep their modes and owners.
 	if err := errors.Join(err, os.Mkdir(root+t.boot.Stage, 0o755), makeDevices(root+"/dev", bindReadOnly),
-		mountNew("proc", root+"/proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")); err != nil {
+		mountNew("proc", root+"/proc", procFlags(), "")); err != nil {
 		return err
 	}
 	return pivot(root)

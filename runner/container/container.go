@@ -127,11 +127,14 @@ func (b *Backend) Boot(ctx context.Context, spec runner.Spec) (runner.Machine, e
 	if err != nil {
 		return nil, err
 	}
-	m := &machine{backend: b, template: t, pidfd: -1}
-	if err := m.start(spec.Limits); err != nil {
-		_, cleanup := m.Stop()
-		return nil, errors.Join(fmt.Errorf("starting a container: %w", err), cleanup)
+	m := t.takeSpare(b)
+	if m == nil {
+		if m, err = startMachine(b, t); err != nil {
+			b.release(t)
+			return nil, fmt.Errorf("starting a container: %w", err)
+		}
 	}
+	m.inUse = true
 	return m, nil
 }
 

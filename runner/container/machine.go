@@ -23,17 +23,29 @@ import (
 type machine struct {
 	backend  *Backend
 	template *template
-	group    *cgroups.Group
-	scratch  string
-	console  *os.File
-	link     *net.UnixConn
-	control  *net.UnixConn
+	// inUse says that the machine is no spare, and so counts as a user of its template.
+	inUse   bool
+	group   *cgroups.Group
+	scratch string
+	console *os.File
+	link    *net.UnixConn
+	control *net.UnixConn
 
 	mu      sync.Mutex
 	pidfd   int
 	stopped bool
 	ending  runner.Ending
 	err     error
+}
+
+// startMachine returns as soon as the agent exists. It makes its root meanwhile.
+func startMachine(b *Backend, t *template) (*machine, error) {
+	m := &machine{backend: b, template: t, pidfd: -1}
+	if err := m.start(t.key.limits); err != nil {
+		_, cleanup := m.Stop()
+		return nil, errors.Join(err, cleanup)
+	}
+	return m, nil
 }
 
 func (m *machine) start(limits runner.Limits) (err error) {
@@ -142,7 +154,9 @@ func (m *machine) Stop() (runner.Ending, error) {
 	if m.scratch != "" {
 		m.err = lease.RemoveAll(m.scratch)
 	}
-	m.backend.release(m.template)
+	if m.inUse {
+		m.backend.release(m.template)
+	}
 	return m.ending, m.err
 }
 

@@ -39,6 +39,7 @@ type template struct {
 	dead     atomic.Bool
 	// onDisk says that sandboxes write to the host's disk and not to a tmpfs.
 	onDisk bool
+	spares spares
 }
 
 func (t *template) start(b *Backend, spec runner.Spec, tree snapshots.Tree) error {
@@ -149,6 +150,7 @@ func explain(err error) error {
 }
 
 func (t *template) stop() {
+	t.stopSpares()
 	if t.requests != nil {
 		_ = t.requests.Close()
 		<-t.exited

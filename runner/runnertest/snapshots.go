@@ -111,7 +111,7 @@ func (s suite) changes(t *testing.T) {
 	b.says(`echo >/tmp/old; echo >/tmp/same`, "")
 	_, _, err := b.Changes(t.Context(), 0)
 	must(t, err)
-	b.says(`echo more >>/state; rm /usr/bin/tac /tmp/old; mkdir /made; echo >/made/new`, "")
+	b.says(`echo more >>/state; : >>/etc/passwd; rm /usr/bin/tac /tmp/old; mkdir /made; echo >/made/new`, "")
 	changes, more, err := b.Changes(t.Context(), 4)
 	must(t, err)
 	equal(t, "changes", fmt.Sprint(changes, more), "[{/made created} {/made/new created} {/state changed} {/tmp/old deleted}] 1")

@@ -1,0 +1,133 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/creack/pty"
+
+	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/internal/models/modeltest"
+	"github.com/reprise/reprise/internal/testenv"
+)
+
+// recordParent runs one episode whose state after step 1 no replay could bring back, and returns
+// its row and the random word that it wrote.
+func (u *user) recordParent(out, flags string) (episodes.Episode, string) {
+	u.Helper()
+	u.writeAgentTask("t", rewardIfDone, "")
+	u.write("parent.jsonl", `{"task_id": "t", "actions": ["sleep 600 & export JOB=$!; mkdir sub; cd sub", "echo $RANDOM$RANDOM | tee word", "rm word; touch ../late"]}`)
+	u.run(0, "run tasks --policy samples:parent.jsonl --memory 128MiB --out "+out+" "+flags)
+	row := u.rows(out)[attempt{"samples:parent.jsonl", "", "t", 0}]
+	return row, strings.TrimSpace(u.steps(out, row)[1].Output)
+}
+
+func TestBranchesGoOnFromTheStateAfterAStep(t *testing.T) {
+	for backend, job := range map[string]string{"container": "gone", "gvisor": "running"} {
+		t.Run(backend, func(t *testing.T) {
+			if backend == "gvisor" {
+				testenv.Tool(t, "runsc")
+			}
+			u := newUser(t)
+			u.env = append(u.env, "REPRISE_BACKEND=")
+			parent, word := u.recordParent("run", "--checkpoints steps --backend "+backend)
+			server := modeltest.New(func(request modeltest.Request) modeltest.Reply {
+				if request.Turn == 2 && strings.Contains(request.Last(), word) {
+					return modeltest.Bash(`echo $(<word) $(ls ..) $(grep -qs sleep /proc/$JOB/cmdline && echo running || echo gone); echo $RANDOM$RANDOM >word; cat word; touch ../done`)
+				}
+				return modeltest.Reply{Text: "done"}
+			})
+			defer server.Close()
+			const branches = 8
+			u.run(0, fmt.Sprintf("branch run %s --step 1 --policy openai:m --no-key --attempts %d --out next --base-url", parent.EpisodeID, branches), server.URL)
+			own := map[string]bool{}
+			for _, row := range u.allPass("next", branches) {
+				steps := u.steps("next", row)
+				seen, made, _ := strings.Cut(steps[2].Output, "\n")
+				own[made] = true
+				if seen != word+" sub "+job || len(steps) != 4 || row.ParentEpisodeID != parent.EpisodeID || *row.ParentStep != 1 || row.InputTokens != 20 {
+					t.Errorf("a branch saw %q in %d steps: %+v", seen, len(steps), row)
+				}
+			}
+			if len(own) != branches {
+				t.Errorf("the branches wrote %v", own)
+			}
+			u.converse("shell run "+parent.EpisodeID+" --step 1", "echo $(<word) $(stty size) $((6*7)); exit\n", word+" 31 97 42")
+		})
+	}
+}
+
+// converse runs a command on a terminal, types at its prompt, and checks what it then shows.
+func (u *user) converse(line, typed, want string) {
+	u.Helper()
+	cmd := exec.CommandContext(u.Context(), u.binary, strings.Fields(line)...)
+	cmd.Dir, cmd.Env = u.dir, u.env
+	terminal, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 31, Cols: 97})
+	u.must(err)
+	defer func() { _ = terminal.Close() }()
+	var screen output
+	shown := make(chan struct{})
+	go func() {
+		_, _ = terminal.WriteTo(&screen)
+		close(shown)
+	}()
+	u.eventually("there is a prompt", func() bool { return strings.Contains(screen.String(), "# ") || strings.Contains(screen.String(), "reprise: ") })
+	_, _ = terminal.WriteString(typed)
+	err = cmd.Wait()
+	if <-shown; err != nil || !strings.Contains(screen.String(), want) {
+		u.Errorf("%s: %v, want %q on the screen:\n%s", line, err, want, &screen)
+	}
+}
+
+func TestWithoutACheckpointOnlyAReplayBranches(t *testing.T) {
+	u := newUser(t)
+	parent, _ := u.recordParent("run", "--checkpoints steps --checkpoint-bytes 1")
+	u.write("more.jsonl", `{"task_id": "t", "actions": ["test -e word && touch ../done"]}`)
+	branch := "branch run " + parent.EpisodeID + " --policy samples:more.jsonl --out next --step "
+	u.run(2, branch+"1").says("no checkpoint", "--replay")
+	u.run(2, branch+"3").says("has 3 steps")
+	u.run(2, "shell run nobody").says(`no episode "nobody"`)
+	if _, err := os.Stat(u.path("next")); err == nil {
+		t.Error("a refused branch made its folder")
+	}
+	u.run(0, branch+"1 --replay")
+	u.allPass("next", 1)
+	u.run(2, branch+"0").says("holds another run")
+}
+
+func TestRegradingUsesTheChangedTestsOnTheKeptState(t *testing.T) {
+	u := newUser(t)
+	u.writeAgentTask("t", "exit 1", "")
+	u.write("parent.jsonl", `{"task_id": "t", "actions": ["echo $RANDOM$RANDOM | tee word"]}`)
+	u.run(1, "run tasks --policy samples:parent.jsonl --checkpoints final --out run")
+	key := attempt{"samples:parent.jsonl", "", "t", 0}
+	parent := u.rows("run")[key]
+	u.writeAgentTask("t", "grep -qx "+strings.TrimSpace(u.steps("run", parent)[0].Output)+" word && touch done; "+rewardIfDone, "")
+	u.must(os.Remove(u.path("parent.jsonl")))
+	u.run(0, "regrade run --out again")
+	if row := u.allPass("again", 1)[key]; row.ParentEpisodeID != parent.EpisodeID || row.Seed != parent.Seed || row.StopReason != "done" {
+		t.Errorf("got %+v", row)
+	}
+}
+
+func TestRegradingCompletionsAsksNoModel(t *testing.T) {
+	u := newUser(t)
+	u.writeTasks(2, 0)
+	server := modeltest.New(func(modeltest.Request) modeltest.Reply { return modeltest.Reply{Text: "```python\ndef add(x): return 1\n```"} })
+	u.run(0, "run tasks.jsonl --policy openai:m --no-key --attempts 2 --out run --base-url", server.URL)
+	server.Close()
+	tasks, err := os.ReadFile(u.path("tasks.jsonl"))
+	u.must(err)
+	u.write("other.jsonl", strings.NewReplacer("== 1", "== 2", "== 2", "== 1").Replace(string(tasks)))
+	u.run(0, "regrade run --dataset other.jsonl --out again")
+	before, after := u.rows("run"), u.rows("again")
+	for key, row := range before {
+		if now := after[key]; now.Reward == nil || *now.Reward != 1-*row.Reward || now.InputTokens != 0 || len(after) != 4 {
+			t.Errorf("%v was %s, and is now %+v", key, row.Verdict, now)
+		}
+	}
+	u.run(0, "compare run again")
+}
