@@ -1,0 +1,93 @@
+# The guest agent runs in any image, so nothing is linked against libc.
+export CGO_ENABLED := 0
+
+PREFIX  ?= $(HOME)/.local
+# TOOLS holds the Python environments of the tests and benchmarks.
+TOOLS   ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/reprise-tools
+PYTHON  ?= python3
+ARCHES  ?= amd64 arm64
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+LDFLAGS := -s -w -X github.com/reprise/reprise/internal/plan.release=$(VERSION)
+# HUMANEVAL is the dataset of the benchmark, and EVALUATOR a clone of github.com/openai/human-eval.
+HUMANEVAL ?= $(or $(wildcard ../shared/data/humaneval/HumanEval.jsonl.gz),humaneval)
+EVALUATOR ?=
+
+environment = $(TOOLS)/$(1)/requirements.txt
+with = PATH="$(TOOLS)/$(1)/bin:$$PATH"
+
+.PHONY: build install demo test test-python test-firecracker test-fleet test-model test-trl lint \
+	bench bench-more bench-firecracker bench-scale dist clean
+
+build:
+	go build -o bin/ ./cmd/...
+
+install:
+	GOBIN=$(abspath $(DESTDIR)$(PREFIX))/bin go install -ldflags '$(LDFLAGS)' ./cmd/...
+
+demo: build
+	rm -rf runs/demo
+	bin/reprise run examples/demo/tasks.jsonl --policy samples:examples/demo/samples.jsonl --out runs/demo
+
+# A Python environment is made again when its requirements change.
+$(TOOLS)/%/requirements.txt: .ci/requirements-%.txt
+	cmp -s $< $@ || { rm -rf $(@D) && $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install -q --disable-pip-version-check -r $<; }
+	cp $< $@
+
+# A test that lacks a tool or public data skips, and says why under -v. With REPRISE_TEST_REQUIRE=1 it fails.
+test: build
+	$(MAKE) $(call environment,test) || { test -z "$$REPRISE_TEST_REQUIRE" && echo "No Python tools: the tests that need them will skip."; }
+	$(call with,test) go test -timeout 40m ./...
+
+test-python: build $(call environment,clients)
+	$(call with,clients) pip install -q --disable-pip-version-check --force-reinstall --no-deps ./python
+	cd python && $(call with,clients) pytest -q
+
+test-firecracker:
+	go run ./internal/emulator/fctest
+
+test-fleet: build $(call environment,test)
+	$(call with,test) go test -tags fleet -count=1 -timeout 20m -run '^TestFleet' ./e2e
+
+# These two download a small model and need PyTorch. Each script says what to install.
+test-model: build
+	e2e/real-model.sh
+
+test-trl: build
+	python/tests/grpo.sh
+
+lint: $(call environment,test) $(call environment,clients)
+	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "not formatted: $$unformatted"; exit 1; }
+	go vet -tags fleet ./...
+	golangci-lint run
+	$(call with,test) ruff check .
+	$(call with,clients) mypy --strict --ignore-missing-imports --allow-untyped-decorators \
+		$$(git ls-files '*.py' | grep -vE '^python/|(^|/)(testdata|tests)/')
+	cd python && $(call with,clients) mypy src examples
+	for script in internal/viewer/assets/*.js; do node --input-type=module --check <$$script || exit; done
+
+# The peers run on the Python that sandboxes have.
+bench: PYTHON = /usr/bin/python3
+bench: build $(call environment,bench)
+	go run ./benchmarks/peers -python $(TOOLS)/bench/bin/python -humaneval $(HUMANEVAL) -evaluator '$(EVALUATOR)' $(BENCHFLAGS)
+
+bench-more: build
+	go test ./episodes -run '^$$' -bench Lockdown -benchtime 5x
+	go test ./internal/viewer -run '^$$' -bench .
+
+bench-firecracker:
+	go run ./internal/emulator/fctest -bench
+
+bench-scale: build $(call environment,test)
+	$(call with,test) go run ./benchmarks/scale $(BENCHFLAGS)
+
+dist:
+	for arch in $(ARCHES); do \
+		name=reprise-$(VERSION)-linux-$$arch; rm -rf dist/$$name && mkdir -p dist/$$name && \
+		GOOS=linux GOARCH=$$arch go build -ldflags '$(LDFLAGS)' -o dist/$$name/ ./cmd/... && \
+		cp -r LICENSE README.md docs examples deploy dist/$$name/ && \
+		tar -C dist -czf dist/$$name.tar.gz --owner=0 --group=0 --exclude='*_test.go' $$name && rm -r dist/$$name || exit; \
+	done
+	cd dist && sha256sum *.tar.gz >SHA256SUMS
+
+clean:
+	rm -rf bin dist
