@@ -31,6 +31,14 @@ func rubric(task *datasets.Task, settings Settings) string {
 	return settings.Rubric
 }
 
+// Limits returns those of a task's sandbox, which are zero if it needs none.
+func Limits(task *datasets.Task, settings Settings) runner.Limits {
+	if !needsSandbox(task, settings) {
+		return runner.Limits{}
+	}
+	return environment(task, settings).Limits.WithDefaults()
+}
+
 // environment is the recipe of the sandbox in which the policy acts, or its code is graded.
 func environment(task *datasets.Task, settings Settings) runner.Environment {
 	env := runner.Environment{

@@ -21,8 +21,8 @@ type Parent struct {
 }
 
 // errNoCheckpoint is the error of a job that may not replay.
-var errNoCheckpoint = errors.New("this host has no checkpoint of that state: " +
-	"the run must be made with --checkpoints, or pass --replay to run the recorded steps again")
+var errNoCheckpoint = errors.New("this host's cache has no checkpoint of that state for this backend, image and limits: " +
+	"make the run with --checkpoints, or pass --replay to run the recorded steps again")
 
 // ungraded are the reasons for which a policy fails before anything is graded.
 var ungraded = []string{"out_of_memory", "process_limit", "disk_full", "crashed", "policy_failed", "violation"}

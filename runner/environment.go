@@ -59,12 +59,16 @@ type Probe struct {
 	Patience time.Duration `json:"patience"`
 }
 
+// WithDefaults fills in the limits that are zero.
+func (l Limits) WithDefaults() Limits {
+	l.Memory = cmp.Or(l.Memory, 1<<30)
+	l.Disk = cmp.Or(l.Disk, min(256<<20, l.Memory/2))
+	l.CPUs, l.Processes = cmp.Or(l.CPUs, 1), cmp.Or(l.Processes, 512)
+	return l
+}
+
 func (e Environment) withDefaults() Environment {
-	e.Limits.Memory = cmp.Or(e.Limits.Memory, 1<<30)
-	e.Limits.Disk = cmp.Or(e.Limits.Disk, min(256<<20, e.Limits.Memory/2))
-	e.Limits.CPUs = cmp.Or(e.Limits.CPUs, 1)
-	e.Limits.Processes = cmp.Or(e.Limits.Processes, 512)
-	e.BuildTimeout = cmp.Or(e.BuildTimeout, 10*time.Minute)
+	e.Limits, e.BuildTimeout = e.Limits.WithDefaults(), cmp.Or(e.BuildTimeout, 10*time.Minute)
 	return e
 }
 

@@ -15,7 +15,6 @@ import (
 	"strings"
 
 	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/internal/blob"
 )
 
@@ -78,9 +77,10 @@ func (d Derivation) settingsOf(row episodes.Episode) Values {
 			values = merge(values, variant.Settings)
 		}
 	}
+	defaults, _ := Values{}.Settings() // These and the run's own have been parsed before.
 	maps.DeleteFunc(values, func(key string, value json.RawMessage) bool {
 		alone, _ := Values{key: value}.Settings()
-		return !sameModel && !reflect.DeepEqual(alone.Model, policy.Options{})
+		return !sameModel && !reflect.DeepEqual(alone.Model, defaults.Model)
 	})
 	return values
 }

@@ -1,12 +1,12 @@
 package plan
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"strings"
 
 	"github.com/reprise/reprise/datasets"
@@ -39,14 +39,8 @@ func (c *Cell) Environment(ctx context.Context, engine *episodes.Engine, task *d
 
 // Limits returns the CPUs and memory of a task's sandbox. A task without one takes a CPU to grade.
 func (c *Cell) Limits(task *datasets.Task) (cpus int, memory int64) {
-	s := &c.Settings.Episode
-	switch {
-	case task.Agent != nil:
-		return cmp.Or(s.CPUs, task.Agent.CPUs, 1), cmp.Or(s.Memory, task.Agent.Memory, 2<<30)
-	case s.Grader != "" || s.Rubric == "" && (task.Function != nil || task.Cases != nil):
-		return cmp.Or(s.CPUs, 1), cmp.Or(s.Memory, 1<<30)
-	}
-	return 1, 0
+	limits := episodes.Limits(task, c.Settings.Episode)
+	return max(limits.CPUs, 1), limits.Memory
 }
 
 // BuildKey is the same for tasks that are likely to share what has to be built or pulled for them,
@@ -60,7 +54,8 @@ func (c *Cell) BuildKey(task *datasets.Task) string {
 	if agent.Dockerfile {
 		dockerfile = c.Dataset.Name + "/" + task.ID
 	}
-	return digest(c.Settings.Episode.Image, dockerfile, agent.Image, agent.Setup, agent.Start)[:20]
+	// An archive has another path on each worker.
+	return digest(filepath.Base(c.Settings.Episode.Image), dockerfile, agent.Image, agent.Setup, agent.Start)[:20]
 }
 
 const pinPrefix = "environments/"

@@ -93,6 +93,10 @@ func (m *machine) launch(argv []string) (err error) {
 		return err
 	}
 	defer func() { _ = stdout.Close() }()
+	// A download goes through the first pipe, and an upload through the second. Small ones still work.
+	for _, pipe := range []*os.File{stdin, stdout} {
+		_, _ = unix.FcntlInt(pipe.Fd(), unix.F_SETPIPE_SZ, 1<<20)
+	}
 	console, err := os.Create(filepath.Join(m.dir, "console"))
 	if err != nil {
 		return err
