@@ -12,6 +12,7 @@ import (
 
 // beat sends an activity's heartbeats, which are also how it learns that it is cancelled, until
 // the returned function is called. The more activities there are, the less often each one beats.
+// On a fleet each beats as seldom as is safe, since heartbeats are most of what its server does.
 func (w *Worker) beat(ctx context.Context) (stop func()) {
 	w.activities.Add(1)
 	info := activity.GetInfo(ctx)
@@ -24,7 +25,7 @@ func (w *Worker) beat(ctx context.Context) (stop func()) {
 				return
 			case <-time.After(time.Second):
 			}
-			if time.Since(last) < min(time.Duration(w.activities.Load())*25*time.Millisecond, longest) {
+			if since := time.Since(last); since < longest && (w.config.Fleet != nil || since < time.Duration(w.activities.Load())*25*time.Millisecond) {
 				continue
 			}
 			// The SDK ends an activity when one heartbeat is slow, which would throw away the episodes

@@ -93,7 +93,7 @@ func (l *launcher) watch(ctx context.Context) {
 		}
 		pause := time.Second
 		if unread == nil { // Counting reads the journal, which is long in a large run.
-			pause = max(pause, 20*time.Since(started))
+			pause = max(pause, min(20*time.Since(started), 15*time.Second))
 		}
 		workers, err := l.client.Workers(ctx, l.launch.Backend)
 		if err == nil {
