@@ -25,9 +25,9 @@ type Live struct {
 	origin *forkPoint
 }
 
-// Open starts an episode that has no policy of its own, and so ignores the job's Policy and Log.
+// Open starts an episode that has no policy of its own, and so ignores the job's Policy, Parent and Log.
 func (e *Engine) Open(ctx context.Context, job Job) (*Live, error) {
-	job.Log = nil
+	job.Parent, job.Log = nil, nil
 	ep := e.newEpisode(job)
 	ep.lifecycle("start", "")
 	err := ep.prepare(ctx)
@@ -93,6 +93,9 @@ func (l *Live) Grade(ctx context.Context) (Episode, error) {
 // Finish grades the episode in place, and closes it. reason is the stop reason of one that could
 // have gone on. The error is that of the audit log.
 func (l *Live) Finish(ctx context.Context, reason string) (Record, error) {
+	if l.fault == nil {
+		l.fault = l.ep.checkpoint(ctx, checkpointFinal)
+	}
 	l.score(ctx, reason)
 	return l.ep.finish(l.fault)
 }

@@ -22,6 +22,8 @@ var forking sync.RWMutex
 type forkPoint struct {
 	*runner.Snapshot
 	users atomic.Int64
+	// kept says that the run keeps checkpoints, one of which may be equal to this.
+	kept bool
 }
 
 func (p *forkPoint) leave() error {
@@ -30,7 +32,7 @@ func (p *forkPoint) leave() error {
 		return nil
 	case p.KeepsMemory(): // No two of these are equal.
 		return p.Discard()
-	case forking.TryLock():
+	case !p.kept && forking.TryLock():
 		defer forking.Unlock()
 		return p.Discard()
 	}
@@ -47,8 +49,10 @@ func (l *Live) Fork(ctx context.Context, ids ...string) ([]*Live, error) {
 	forks := make([]*Live, len(ids))
 	for i, id := range ids {
 		row := l.ep.job.Row
-		row.EpisodeID, row.Attempt = id, i
-		row.ParentEpisodeID, row.ParentStep = l.ep.row.EpisodeID, new(len(l.ep.Steps))
+		row.EpisodeID, row.Attempt, row.ParentEpisodeID = id, i, l.ep.row.EpisodeID
+		if steps := len(l.ep.Steps); steps > 0 {
+			row.ParentStep = new(steps - 1)
+		}
 		forks[i] = l.copy(row)
 		forks[i].ep.lifecycle("start", "a fork of "+row.ParentEpisodeID)
 	}
@@ -69,14 +73,18 @@ func (l *Live) restoreInto(ctx context.Context, forks []*Live) error {
 	forking.RLock()
 	defer forking.RUnlock()
 	snapshot, err := l.ep.box.Checkpoint(ctx, "fork-"+rand.Text())
-	if err != nil {
-		err = sandboxFault("taking a checkpoint", err)
-		if errors.As(err, new(runner.Wrecked)) || errors.Is(err, runner.ErrKilled) || ctx.Err() != nil {
+	switch {
+	case err == nil:
+	case l.ep.snapshot.KeepsMemory() || errors.Is(err, runner.ErrKilled) || ctx.Err() != nil:
+		l.fault = fmt.Errorf("taking a checkpoint: %v", err) // The sandbox is lost, and not by the policy.
+		return l.fault
+	default:
+		if errors.As(err, new(runner.Wrecked)) {
 			l.fault = err
 		}
-		return err
+		return fmt.Errorf("taking a checkpoint: %w", err)
 	}
-	point := &forkPoint{Snapshot: snapshot}
+	point := &forkPoint{Snapshot: snapshot, kept: l.ep.job.Settings.Checkpoints != ""}
 	point.users.Store(int64(len(forks)))
 	var restores errgroup.Group
 	restores.SetLimit(runtime.GOMAXPROCS(0) + 1)
@@ -93,16 +101,8 @@ func (l *Live) enter(ctx context.Context, parent *box) error {
 	if err != nil {
 		return err
 	}
-	b := *parent
-	b.Sandbox, l.ep.box = sandbox, &b
-	network, _, err := l.ep.network("agent", l.ep.job.Settings.Allow)
-	if err == nil {
-		b.policy, err = sandbox.Policy(ctx)
-	}
-	if err == nil {
-		err = b.policy.Connect(ctx, network)
-	}
-	if err != nil {
+	l.ep.box = &box{Sandbox: sandbox, locked: parent.locked}
+	if err := l.ep.connect(ctx, l.ep.box); err != nil {
 		return startFault(err)
 	}
 	return nil

@@ -109,7 +109,12 @@ func (a *app) serve(ctx context.Context, f *serveFlags, sources []string) (err e
 		return driver.Refuse(err)
 	}
 	defer func() { _ = listener.Close() }()
-	f.options.Out = cmp.Or(f.options.Out, driver.NewFolder("serve"))
+	observers, err := driver.Observe(ctx, "", a.log, nil)
+	if err != nil {
+		return err
+	}
+	defer observers.Close()
+	f.options.Out, f.options.Tracer = cmp.Or(f.options.Out, driver.NewFolder("serve")), observers.Tracer
 	host, err := driver.OpenHost(ctx, config.Catalog.Spec, f.options)
 	if err != nil {
 		return err

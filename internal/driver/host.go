@@ -14,6 +14,7 @@ import (
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/internal/telemetry"
 	"github.com/reprise/reprise/internal/temporal/embedded"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/workflows"
@@ -155,6 +156,7 @@ func (h *Host) startTemporal() error {
 	}
 	worker, err := h.client.StartWorker(workflows.WorkerConfig{
 		Engine: h.Engine, Backend: h.Sandboxes.Backend(), Cache: options.Backend.Cache, Concurrency: options.Concurrency, Log: options.Log,
+		Tracer: options.Tracer,
 	})
 	if err == nil {
 		h.cleanups = append(h.cleanups, func() error { worker.Stop(h.alive); return nil })
@@ -172,8 +174,10 @@ func (h *Host) Create(ctx context.Context, location, runID string, p *plan.Plan)
 		FormatVersion: plan.FormatVersion, RunID: runID, CreatedAt: time.Now().UTC(),
 		Spec: p.Spec, Episodes: p.Episodes, Backend: h.Sandboxes.Backend(), Versions: plan.Versions(),
 	}
-	if m.Environments, err = p.Environments(ctx, h.Engine); err != nil {
-		return err
+	if !h.options.outside() { // Workers elsewhere settle them among themselves.
+		if m.Environments, err = p.Environments(ctx, h.Engine); err != nil {
+			return err
+		}
 	}
 	if err := p.Upload(ctx, place.blobs); err != nil {
 		return err
@@ -206,6 +210,9 @@ func (h *Host) Drive(ctx context.Context, location string, cancelled <-chan stru
 	defer context.AfterFunc(h.alive, func() { stop(context.Cause(h.alive)) })()
 	if running, err := h.relaunch(ctx, l, cancelled); err != nil || !running {
 		return err
+	}
+	if !l.launch.StartedAt.IsZero() { // Otherwise an earlier service began the launch.
+		defer l.Tracer.Run(telemetry.Launch{RunID: l.launch.RunID, Number: l.launch.Number}, l.launch.StartedAt)
 	}
 	ended := make(chan error, 1)
 	go func() { ended <- l.client.Wait(ctx, l.launch.RunID) }()
@@ -254,6 +261,9 @@ func (h *Host) relaunch(ctx context.Context, l *launcher, cancelled <-chan struc
 		return false, nil
 	}
 	launch.Number, launch.StartedAt, launch.Host, launch.Temporal = last.Number+1, time.Now().UTC(), hostname(), l.Temporal.Public()
+	if !l.outside() {
+		launch.Lock = l.lockID()
+	}
 	if err := launch.Write(ctx, l.blobs); err != nil {
 		return false, err
 	}

@@ -258,6 +258,9 @@ func (s *Service) collect(ctx context.Context, r *rollout, flush func(context.Co
 			if err := s.recorder.commit(ctx, fresh); err != nil {
 				return err
 			}
+			for i := range fresh {
+				s.Metrics.Episode(&fresh[i])
+			}
 			fresh, r.copied = nil, item.Next
 		}
 	}
@@ -276,6 +279,7 @@ func (s *Service) endRollout(ctx context.Context, r *rollout, outcome error) err
 	now, _ := r.state()
 	for i := range errored {
 		errored[i] = now.label(errored[i])
+		s.Metrics.Episode(&errored[i])
 	}
 	if err := errors.Join(err, s.recorder.commit(ctx, errored)); err != nil {
 		return err

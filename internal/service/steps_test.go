@@ -118,7 +118,7 @@ func TestEightForksStartAlikeAndDiverge(t *testing.T) {
 			}
 			f.graded(grandchild, nil, "pass done")
 			root, fork := f.recorded(parent), f.recorded(forks.EpisodeIDs[7])
-			if row := fork.Episode; row.ParentEpisodeID != parent || *row.ParentStep != 1 || row.GroupID != root.Episode.GroupID || len(fork.Steps) != 4 {
+			if row := fork.Episode; row.ParentEpisodeID != parent || *row.ParentStep != 0 || row.GroupID != root.Episode.GroupID || len(fork.Steps) != 4 {
 				t.Errorf("recorded %+v", fork)
 			}
 			if root.Episode.StopReason != "closed" || len(root.Steps) != 2 {

@@ -1,0 +1,2 @@
+#!/bin/sh
+cat data/* | wc -l >answer.txt

@@ -1,0 +1,22 @@
+"""A client for `reprise serve`. The Gymnasium environment is `reprise.gym.Env`."""
+
+from reprise._api import Observation, Outcome, RepriseError, Rollout, RolloutEpisode, Sample, Task, TokenSequence
+from reprise._async import AsyncClient, AsyncEpisode
+from reprise._reward import Reward
+from reprise._sync import Client, Episode
+
+__all__ = [
+    "AsyncClient",
+    "AsyncEpisode",
+    "Client",
+    "Episode",
+    "Observation",
+    "Outcome",
+    "RepriseError",
+    "Reward",
+    "Rollout",
+    "RolloutEpisode",
+    "Sample",
+    "Task",
+    "TokenSequence",
+]

@@ -1,0 +1,127 @@
+"""The blocking client."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import httpx
+
+from reprise import _api
+from reprise._api import Observation, Outcome, RepriseError, Rollout, RolloutEpisode, Sample, T, Task, TaskChoice
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class Client:
+    """A connection to `reprise serve`, safe to share between threads.
+
+    `url` and `token` default to REPRISE_URL and REPRISE_TOKEN. While the service is away, requests are
+    tried again for `patience` seconds. `dataset` may be None where the service has only one.
+    """
+
+    def __init__(
+        self, url: str | None = None, *, token: str | None = None, ca_file: str | None = None, patience: float = 60
+    ) -> None:
+        self._http, self._patience = httpx.Client(**_api.connection(url, token, ca_file)), patience
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _send(self, call: _api.Call[T]) -> T:
+        patience = _api.Patience(self._patience)
+        while True:
+            try:
+                return call.read(self._http.send(call.request(self._http)))
+            except (httpx.TransportError, RepriseError) as error:
+                time.sleep(patience.delay(error, call.repeatable))
+
+    def tasks(self, dataset: str) -> list[Task]:
+        """Lists a served dataset."""
+        found: list[Task] = []
+        while page := self._send(_api.tasks(dataset, len(found))):
+            found += page
+        return found
+
+    def score(self, dataset: str | None, samples: Iterable[Sample], policy_version: str | None = None) -> list[Outcome]:
+        """Grades attempts, and returns their outcomes in order."""
+        return self._send(_api.score(dataset, samples, policy_version))
+
+    def start_rollout(self, dataset: str | None, tasks: Iterable[TaskChoice], *, policy: str, **fields: Any) -> Rollout:
+        """Starts a rollout. `fields` are those of POST /v1/rollouts, such as n, base_url and policy_version."""
+        return self._send(_api.start_rollout(dataset, tasks, {"policy": policy, **fields}))
+
+    def rollout(self, rollout_id: str) -> Rollout:
+        """Says how far a rollout has come."""
+        return self._send(_api.rollout("GET", rollout_id))
+
+    def cancel(self, rollout_id: str) -> Rollout:
+        """Stops a rollout. What has finished can still be streamed."""
+        return self._send(_api.rollout("DELETE", rollout_id))
+
+    def stream(self, rollout_id: str, cursor: int = 0) -> Iterator[RolloutEpisode]:
+        """Yields each episode once, as it finishes, across restarts of the service. Raises if the rollout fails."""
+        stream = _api.Stream(rollout_id, cursor, self._patience)
+        while True:
+            try:
+                with self._http.stream("GET", stream.reconnect()) as response:
+                    if not response.is_success:
+                        response.read()
+                    _api.check(response)
+                    stream.patience.reset()
+                    for chunk in response.iter_bytes():
+                        yield from stream.feed(chunk)
+                if stream.complete(self._send(stream.status)):
+                    return
+            except (httpx.TransportError, RepriseError) as error:
+                time.sleep(stream.patience.delay(error))
+
+    def open(self, dataset: str | None, task: TaskChoice, seed: int | None = None) -> Episode:
+        """Opens a step-by-step episode."""
+        return Episode(self, *self._send(_api.open_episode(dataset, task, seed)), 0)
+
+
+class Episode(_api.EpisodeState):
+    """An open episode. Leaving a `with` block closes it."""
+
+    def __init__(self, client: Client, episode_id: str, task: Task, steps: int) -> None:
+        super().__init__(episode_id, task, steps)
+        self._client = client
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def step(self, command: str) -> Observation:
+        """Runs a command in the episode's shell, once, even if the request has to be sent again."""
+        return self._client._send(self._step(command=command))
+
+    def reply(self, completion: str) -> Observation:
+        """Gives the final reply: the only step of a task that is not interactive."""
+        return self._client._send(self._step(completion=completion))
+
+    def fork(self, n: int = 1) -> list[Episode]:
+        """Returns n episodes in this one's state. Each must be closed."""
+        return [Episode(self._client, fork, self.task, self.steps) for fork in self._client._send(self._fork(n))]
+
+    def grade(self, final: bool = False) -> Outcome:
+        """Grades a throwaway fork. With `final`, grades in place and closes the episode."""
+        return self._client._send(self._grade(final))
+
+    def close(self) -> None:
+        """Closes the episode, unless it is closed already."""
+        try:
+            self._client._send(self._close())
+        except RepriseError as error:
+            if error.status != 404:
+                raise
