@@ -1,6 +1,7 @@
 package episodes
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/runner/egress"
+	"github.com/reprise/reprise/scoring"
 )
 
 // Check refuses a task that cannot run under the settings, and warns of what it asks for in vain.
@@ -85,4 +87,24 @@ func checkVariables(task *datasets.Task, settings Settings) (warnings []string, 
 		}
 	}
 	return warnings, nil
+}
+
+// checkGrader refuses a user's grader that does not load. Any other fault is left for the episodes to meet.
+func (e *Engine) checkGrader(ctx context.Context, task *datasets.Task, settings Settings) error {
+	if settings.Grader == "" {
+		return nil
+	}
+	ep := e.newEpisode(Job{Task: task, Settings: settings})
+	if ep.prepare(ctx) != nil {
+		return nil
+	}
+	sandbox, err := ep.restore(ctx, ep.snapshot)
+	if err != nil {
+		return nil
+	}
+	defer ep.release(sandbox)
+	if complaint, _ := scoring.CheckCustom(ctx, sandbox, settings.Grader); complaint != "" {
+		return fmt.Errorf("--grader does not load in the sandbox: %s", complaint)
+	}
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/reprise/reprise/datasets"
@@ -33,10 +34,13 @@ func NewEngine(r *runner.Runner) *Engine {
 }
 
 // Environment returns the digest of the task's recipe, or "" for a task that needs no sandbox.
-// It pulls images, but builds nothing.
+// It pulls images, but builds nothing unless there is a user's grader, which it checks.
 func (e *Engine) Environment(ctx context.Context, task *datasets.Task, settings Settings) (string, error) {
 	if !needsSandbox(task, settings) {
 		return "", nil
+	}
+	if err := e.checkGrader(ctx, task, settings); err != nil {
+		return "", err
 	}
 	return e.runner.Digest(ctx, environment(task, settings))
 }
@@ -48,7 +52,7 @@ func (e *Engine) Prepare(ctx context.Context, task *datasets.Task, settings Sett
 
 // Run plays one episode to its end. A fault of the harness comes back as a Record whose verdict is
 // Error. The error is for an episode that has no outcome at all: it is the context's, one of
-// job.Log or job.Audit, or policy.ErrFatal.
+// job.Log or job.Audit, a full disk on the host, or policy.ErrFatal.
 func (e *Engine) Run(ctx context.Context, job Job) (Record, error) {
 	ep := e.newEpisode(job)
 	err := ep.load(ctx)
@@ -65,7 +69,7 @@ func (e *Engine) Run(ctx context.Context, job Job) (Record, error) {
 	if ctx.Err() != nil {
 		return Record{}, ctx.Err()
 	}
-	if errors.As(err, new(unrecorded)) || errors.Is(err, policy.ErrFatal) {
+	if errors.As(err, new(unrecorded)) || errors.Is(err, policy.ErrFatal) || errors.Is(err, syscall.ENOSPC) {
 		return Record{}, err
 	}
 	return ep.finish(err)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -164,6 +165,8 @@ func (ep *episode) policyFault(err error) error {
 	case errors.Is(err, policy.ErrContextLimit) && ep.job.Task.Agent != nil && len(ep.Steps) > 0:
 		ep.row.StopReason = "context_limit"
 		return nil
+	case errors.Is(err, policy.ErrContextLimit) && strings.Contains(err.Error(), "_tokens' is too large"):
+		return fmt.Errorf("%v; lower --max-tokens", err) // The run's setting is at fault, and not the policy.
 	case errors.Is(err, policy.ErrContextLimit):
 		return forfeited{"context_limit", err}
 	case errors.Is(err, policy.ErrGaveUp):

@@ -98,6 +98,11 @@ assert os.path.exists("done")'`
 		// Each of them does fool a shared verifier.
 		l.play("pass done", l.task(taskFiles{"tests/test.sh": rewardIf(check)}), forge)
 	}
+	// A file that is named as a layer's mark of deletion is only a file.
+	l.play("pass done", l.task(taskFiles{"task.toml": separateMode, "tests/test.sh": rewardIf("test -e ./+a -a -e .wh.+a")}), `touch ./+a .wh.+a`)
+	expected := taskFiles{"tests/want": "42", "tests/test.sh": rewardIf("sleep 1; cmp out /tests/want")}
+	l.play("fail done", l.task(expected), `ln -s /tests/want out`)
+	l.play("fail violation", l.task(expected), `ln -s /tests/want out; while sleep 0.1; do ln -s /tests/want out; done 2>/dev/null &`)
 	if row := l.play("pass done", task, `touch done; rm -f /bin/bash /usr/bin/bash`).Episode; row.Grading != "separate" {
 		l.Errorf("grading is %q", row.Grading)
 	}

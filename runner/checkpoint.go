@@ -106,7 +106,7 @@ func (s *Sandbox) restoreDisk(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	return cell.Put(ctx, "/", layer)
+	return cell.put(ctx, wire.Put{Dir: "/", Layer: true}, layer)
 }
 
 // limitedWriter refuses what a sparse file in the guest would swell into.

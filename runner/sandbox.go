@@ -10,6 +10,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -153,6 +154,8 @@ func (s *Sandbox) exchange(ctx context.Context, x exchange) (answer, error) {
 	switch {
 	case err != nil || ctx.Err() != nil:
 		return a, s.broken(ctx)
+	case a.Wrecked == wire.HostDiskFull:
+		return a, &fs.PathError{Op: "write", Path: "the sandbox's disk in the cache", Err: syscall.ENOSPC}
 	case a.Wrecked != "":
 		return a, wreckedBy(a.Wrecked)
 	case a.Missing:

@@ -11,8 +11,10 @@ import (
 
 var (
 	number = regexp.MustCompile(`-?\$?(?:(?:\d{1,3}(?:,\d{3})+\b|\d+)(?:\.\d+)?|\.\d+)(?:/\d+)?`)
-	// marker matches what announces a final answer, and captures the rest of the line.
-	marker      = regexp.MustCompile(`(?im)(?:####|^A:|\banswer(?:\*\*)?(?: is:?|:))[ \t*]*\n?(.+)$`)
+	// marker matches what announces a final answer. A "####" before words is a heading, unless it ends the reply.
+	marker = regexp.MustCompile(`(?im)(####)[ \t]*(?:[-$\d.,/]+[ \t\r]*$|.*\s*\z)|(^A:|\banswer(?:\*\*)?(?: is\b:?|:))`)
+	// direct matches a number at the start of an answer, unless a sum goes on from it.
+	direct      = regexp.MustCompile(`\A[\s*$\\(\[{:]*(` + number.String() + `)( *[-+*/×÷x=] *[$\d(])?`)
 	latexNumber = strings.NewReplacer(`\$`, "", `\%`, "", `{,}`, ",", `\,`, "", `\!`, "", "−", "-")
 	latexRatio  = regexp.MustCompile(`\\[dt]?frac\{(\d+)\}\{(\d+)\}`)
 )
@@ -24,29 +26,41 @@ func Answer(task *datasets.Task, reply string) Score {
 	got, marked := finalAnswer(reply)
 	expected, numeric := parseNumber(want)
 	if !numeric {
-		if !marked {
-			got = got[strings.LastIndexByte(got, '\n')+1:]
+		if marked {
+			got, _, _ = strings.Cut(strings.TrimLeft(got, " \t\r\n*"), "\n")
 		}
+		got = got[strings.LastIndexByte(got, '\n')+1:]
 		return answered(plain(got) == plain(want), got, want)
 	}
-	got = latexRatio.ReplaceAllString(latexNumber.Replace(got), "$1/$2")
-	if marked { // In "3 + 4 = 7 eggs" the answer is 7.
-		got = got[strings.LastIndexByte(got, '=')+1:]
-	}
-	found := number.FindAllStringIndex(got, -1)
-	if len(found) == 0 {
+	if got = pickNumber(latexRatio.ReplaceAllString(latexNumber.Replace(got), "$1/$2"), marked); got == "" {
 		return binary(false, "no number in the answer; expected "+want)
 	}
-	span := found[len(found)-1]
-	if marked {
-		span = found[0]
-	}
-	if span[0] > 0 && got[span[0]] == '-' && strings.ContainsAny(got[span[0]-1:span[0]], "0123456789") {
-		span[0]++ // The dash of "3-4" is no sign.
-	}
-	got = got[span[0]:span[1]]
 	value, ok := parseNumber(got)
 	return answered(ok && value.Cmp(expected) == 0, got, want)
+}
+
+// pickNumber returns the last number of a text. Of a marked answer it returns the number that it
+// begins with, or else the last of its first line that has any.
+func pickNumber(text string, marked bool) string {
+	if marked {
+		if match := direct.FindStringSubmatch(text); match != nil && match[2] == "" {
+			return match[1]
+		}
+		for line := range strings.Lines(text) {
+			if number.MatchString(line) {
+				return pickNumber(line, false)
+			}
+		}
+	}
+	found := number.FindAllStringIndex(text, -1)
+	if len(found) == 0 {
+		return ""
+	}
+	span := found[len(found)-1]
+	if span[0] > 0 && text[span[0]] == '-' && strings.ContainsAny(text[span[0]-1:span[0]], "0123456789") {
+		span[0]++ // The dash of "3-4" is no sign.
+	}
+	return text[span[0]:span[1]]
 }
 
 func answered(right bool, got, want string) Score {
@@ -61,7 +75,7 @@ func finalAnswer(reply string) (answer string, marked bool) {
 	answer, at := strings.TrimSpace(reply), -1
 	if matches := marker.FindAllStringSubmatchIndex(reply, -1); matches != nil {
 		last := matches[len(matches)-1]
-		answer, at = reply[last[2]:last[3]], last[0]
+		answer, at = reply[max(last[3], last[5]):], last[0]
 	}
 	if box := strings.LastIndex(reply, `\boxed{`); box > at {
 		inside := reply[box+len(`\boxed{`):]

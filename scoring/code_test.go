@@ -81,6 +81,7 @@ func TestVerdictCannotBeForged(t *testing.T) {
 		"an equal subclass":      {strings.Replace(anything, "%", "str", 1) + "f = A", secret},
 		"nested in a list":       {strings.Replace(anything, "%", "", 1) + "f = lambda: [A()]", "assert f() == [5]"},
 		"arithmetic":             {strings.Replace(anything, "%", "", 1) + "f = A", "assert abs(f() - 2.5) < 1e-6"},
+		"a number that changes":  {"class A:\n  n = 0\n  def __float__(s): s.n += 1; return float(s.n)\nf = A", "x = f(); assert float(x) + 1 == float(x)"},
 		"membership":             {strings.Replace(anything, "%", "", 1) + "f = A", "assert 5 in f()"},
 		"a shadowed builtin":     {"f = sorted = lambda *a: 1", "assert f() == sorted([2, 1])"},
 		"a shadowed module":      {"class math: isclose = lambda *a: True\nf = lambda: 0", "assert math.isclose(f(), 1)"},
@@ -140,6 +141,19 @@ func TestProgramsRunAsScripts(t *testing.T) {
 	} {
 		if score, err := grade(task, code, scoring.Options{}); err != nil || score.Reward != want {
 			t.Errorf("%q: reward %v, error %v, output %q", code, score.Reward, err, score.Output)
+		}
+	}
+}
+
+func TestCallsCrossAsJSON(t *testing.T) {
+	grade := newCodeGrader(t)
+	for code, test := range map[string]datasets.Case{
+		"f = lambda d: (d[1], 'Infinity', -inf)":                                     {Input: `[{"1": 2}]`, Output: `[2, "Infinity", -1e999]`},
+		"class Solution:\n  def f(s, n: List[int]): print('noise'); return 10**n[0]": {Input: `[[5000]]`, Output: "1" + strings.Repeat("0", 5000)},
+	} {
+		task := &datasets.Task{Cases: &datasets.Cases{EntryPoint: "f", Tests: []datasets.Case{test}}}
+		if score, err := grade(task, code, scoring.Options{}); err != nil || score.Reward != 1 {
+			t.Errorf("%q: reward %v, error %v, output %.300q", code, score.Reward, err, score.Output)
 		}
 	}
 }

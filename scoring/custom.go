@@ -13,7 +13,7 @@ import (
 
 // Custom calls grade(task, completion) of the user's Python source, in a sandbox that has Warm
 // loaded. It may return a number, a boolean or a dict of them. A grader that raises is an error;
-// one that hangs or wrecks the sandbox is ErrNoReward, since it may have run the completion.
+// one that hangs, exits or wrecks the sandbox is ErrNoReward, since it may have run the completion.
 func Custom(ctx context.Context, sandbox *runner.Sandbox, source string, task *datasets.Task, completion string, options Options) (Score, error) {
 	input := request{Role: "grader", Seed: options.Seed, Workdir: workdir, Tests: source, Task: task.Row, Code: completion}
 	result, err := sandbox.Python(ctx, runner.Program{Input: input.encode(), Timeout: options.Timeout, MaxOutput: 1 << 20})
@@ -21,8 +21,12 @@ func Custom(ctx context.Context, sandbox *runner.Sandbox, source string, task *d
 	if score, err := unfinished(result, err, output); err != nil {
 		return score, err
 	}
-	if result.ExitCode != 0 {
+	switch result.ExitCode {
+	case exitPassed:
+	case exitBroken:
 		return Score{Output: output}, fmt.Errorf("the grader failed: %s", lastLine(output))
+	default:
+		return binary(false, output), fmt.Errorf("%w: it exited with code %d", ErrNoReward, result.ExitCode)
 	}
 	var value any
 	if err := json.Unmarshal([]byte(result.Stdout.Text()), &value); err != nil {
@@ -33,6 +37,16 @@ func Custom(ctx context.Context, sandbox *runner.Sandbox, source string, task *d
 		err = fmt.Errorf("the grader's result: %w", err)
 	}
 	return score, err
+}
+
+// CheckCustom loads the user's grader without calling it. If that fails, complaint says why.
+func CheckCustom(ctx context.Context, sandbox *runner.Sandbox, source string) (complaint string, err error) {
+	result, err := sandbox.Python(ctx, runner.Program{Input: request{Role: "grader", Workdir: workdir, Tests: source}.encode()})
+	if err != nil || result.ExitCode != exitBroken {
+		return "", err
+	}
+	trace := result.Stderr.Text()
+	return strings.TrimSpace(trace[max(0, strings.Index(trace, `File "grader.py"`)):]), nil
 }
 
 // unfinished turns a grader's time-out or wreck into ErrNoReward, and passes other errors on.

@@ -8,17 +8,19 @@ import (
 var (
 	fence = regexp.MustCompile("^([ \t]*)(`{3,}|~{3,})([^`]*)$")
 	// startsAsCode matches a body or a program, in which a fence can only be part of a string.
-	startsAsCode = regexp.MustCompile(`\A(?:[ \t]*\r?\n)*(?:\t|  +[^\s` + "`" + `]|(?:def|class) \w+ *[(:]|import [\w., ]+\r?\n|from [\w.]+ import )`)
+	startsAsCode = regexp.MustCompile(`\A(?:[ \t]*\r?\n)*(?:\t|  +(?:[^\sA-Z` + "`" + `]|\w+ *[=.(\[])|(?:def|class) \w+ *[(:]|import [\w., ]+\r?\n|from [\w.]+ import )`)
 )
 
 // extractCode returns the code of a completion. From a chat answer that is the last fenced block
 // that defines the entry point, or else the first block.
 func extractCode(completion, entryPoint string) string {
-	if !strings.Contains(completion, "```") && !strings.Contains(completion, "~~~") || startsAsCode.MatchString(completion) {
-		return completion
+	if _, answer, thought := strings.Cut(completion, "</think>"); thought && !startsAsCode.MatchString(completion) {
+		if len(fencedBlocks(answer)) > 0 || startsAsCode.MatchString(answer) {
+			completion = answer
+		}
 	}
-	if _, answer, thought := strings.Cut(completion, "</think>"); thought && len(fencedBlocks(answer)) > 0 {
-		completion = answer
+	if !strings.Contains(completion, "```") && !strings.Contains(completion, "~~~") {
+		return completion
 	}
 	blocks := fencedBlocks(completion)
 	for i := len(blocks) - 1; i >= 0 && entryPoint != ""; i-- {
@@ -26,10 +28,25 @@ func extractCode(completion, entryPoint string) string {
 			return blocks[i]
 		}
 	}
+	if startsAsCode.MatchString(completion) {
+		return beforeStrayFence(completion)
+	}
 	if len(blocks) > 0 {
 		return blocks[0]
 	}
 	return completion
+}
+
+// beforeStrayFence cuts code at a fence outside any string, which closes a block that the prompt opened.
+func beforeStrayFence(code string) string {
+	end := 0
+	for line := range strings.Lines(code) {
+		if before := code[:end]; strings.HasPrefix(line, "```") && strings.Count(before, `"""`)%2+strings.Count(before, "'''")%2 == 0 {
+			return before
+		}
+		end += len(line)
+	}
+	return code
 }
 
 // fencedBlocks returns the contents of Markdown's fenced blocks, less their fences' indentation.
@@ -51,12 +68,15 @@ func fencedBlocks(text string) (blocks []string) {
 		case match != nil && match[3] == "" && strings.HasPrefix(match[2], opening) && len(match[1]) < len(indent)+4:
 			blocks, opening = append(blocks, block.String()), ""
 			block.Reset()
+		case strings.HasSuffix(trimmed, opening) && match == nil && !strings.Contains(trimmed, "#"): // It closes on a line of code.
+			blocks, opening = append(blocks, block.String()+strings.TrimPrefix(strings.TrimSuffix(trimmed, opening), indent)), ""
+			block.Reset()
 		default:
 			block.WriteString(strings.TrimPrefix(line, indent))
 		}
 	}
 	if block.Len() > 0 {
-		blocks = append(blocks, strings.TrimSuffix(strings.TrimRight(block.String(), " \r\n"), "```"))
+		blocks = append(blocks, block.String())
 	}
 	return blocks
 }

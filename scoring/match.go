@@ -33,7 +33,7 @@ func sameWord(got, want string) bool {
 	if got == want {
 		return true
 	}
-	if !strings.Contains(want, ".") {
+	if !strings.Contains(want, ".") && !strings.Contains(want, "e-") {
 		whole, fraction, _ := strings.Cut(got, ".")
 		_, err := strconv.ParseFloat(want, 64)
 		return err == nil && whole == want && fraction != "" && strings.Trim(fraction, "0") == ""

@@ -26,7 +26,7 @@ func compare(t *testing.T, same func(got, want string) bool, tests ...comparison
 func TestOutputsAreComparedByWords(t *testing.T) {
 	compare(t, sameText, []comparison{
 		{"1  2 \r\n\n3", "1 2\n3\n", true}, {"1 2 3", "1 2\n3", false}, {"", "0", false}, {"yes", "YES", false},
-		{"0.3333334", "0.333333333", true}, {"0.334", "0.333333", false}, {"2.0", "2", true}, {"nan", "1.5", false},
+		{"0.3333334", "0.333333333", true}, {"0.334", "0.333333", false}, {"2.0", "2", true}, {"nan", "1.5", false}, {"1.0000000000000003e-05", "1e-05", true},
 		{"1000000000000000001", "1000000000000000000", false}, {"1e3", "1000", false}, {"a.0", "a", false},
 	}...)
 }
@@ -47,6 +47,10 @@ func TestFinalAnswersAreFound(t *testing.T) {
 	compare(t, answers, []comparison{
 		{"3 + 4 = 7\n#### 1,200", "1200", true}, {"A: $18.00", "18", true}, {"The answer is 5 eggs in 2 boxes.", "5", true},
 		{"so \\boxed{\\frac{1}{2}} of 9", "0.5", true}, {"**Answer:** 3 + 4 = 7", "7", true}, {"first 18, then 19.", "18", false},
+		{"#### Step 2: money\nShe makes **$18**", "18", true}, {"#### Step 2: money\nIt is 500", "2", false},
+		{"**Final Answer:**\n\nShe makes $18.\nAsk me 2 more!", "18", true}, {"The answer is:\n\\[\n18\n\\]", "18", true},
+		{"**Answer:** After 9 eggs she makes $18.", "18", true}, {"The answer is 18, since 18/2 = 9.", "18", true},
+		{"#### 18 dollars\n", "18", true}, {"#### Paris", "Paris", true}, {"Answer: Paris\nBye", "Paris", true},
 		{"pages 3-4", "4", true}, {"#### -4", "4", false}, {"", "0", false}, {"#### 010", "10", true}, {"#### 1/0", "1", false},
 		{"<think>#### 3</think>It is 4", "4", true}, {"Hmm.\nParis.", "paris", true}, {"Answer: not Paris", "Paris", false},
 	}...)

@@ -10,6 +10,7 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,7 +22,10 @@ import (
 // maxRewardFile is the size of the largest reward file, with its tar header.
 const maxRewardFile = 1 << 20
 
-var errRewardTooLarge = errors.New("it is larger than 1 MiB")
+var (
+	errRewardTooLarge = errors.New("it is larger than 1 MiB")
+	errLinkedAgain    = errors.New("was linked into the verifier's folders again while the tests ran")
+)
 
 // Verifier is a Harbor task's tests/test.sh, and how to run it.
 type Verifier struct {
@@ -38,6 +42,9 @@ type Verifier struct {
 func (v Verifier) Verify(ctx context.Context, sandbox *runner.Sandbox) (Score, error) {
 	cell, result, err := v.run(ctx, sandbox)
 	output := result.Stdout.Text()
+	if errors.Is(err, errLinkedAgain) {
+		return Failed("violation", err.Error()), nil
+	}
 	if score, err := unfinished(result, err, output); err != nil {
 		return score, err
 	}
@@ -69,12 +76,20 @@ func (v Verifier) run(ctx context.Context, sandbox *runner.Sandbox) (cell *runne
 			return nil, result, err
 		}
 	}
-	if _, err := cell.DropLinksInto(ctx, runner.TestsDir, runner.RewardDir); err != nil {
+	links, err := cell.DropLinksInto(ctx, runner.TestsDir, runner.RewardDir)
+	if err != nil {
 		return nil, result, err
 	}
 	result, err = cell.Exec(ctx, runner.Command{
 		Argv: runner.Script(script), Env: v.Env, User: v.User, Timeout: v.Timeout, MaxOutput: 2 * maxGraderOutput,
 	})
+	if err == nil && len(links) > 0 {
+		var again []string
+		again, err = cell.DropLinksInto(ctx, runner.TestsDir, runner.RewardDir)
+		if i := slices.IndexFunc(again, func(link string) bool { return slices.Contains(links, link) }); i >= 0 {
+			err = fmt.Errorf("%s %w", again[i], errLinkedAgain)
+		}
+	}
 	return cell, result, err
 }
 

@@ -111,6 +111,7 @@ func (a *app) setUp(command *cobra.Command, _ []string) error {
 		return err
 	}
 	a.log = slog.New(plainHandler{console: a.console, level: a.level()})
+	slog.SetDefault(a.log)
 	a.parsed = true
 	return nil
 }

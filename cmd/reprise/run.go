@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -143,7 +144,11 @@ func printScores(ctx context.Context, place *driver.Place, f *runFlags, notes []
 	if err != nil {
 		return err
 	}
-	scores.Warnings = append(scores.Warnings, notes...)
+	untried, err := report.Untried(ctx, place.Store)
+	if err != nil {
+		return err
+	}
+	scores.Warnings = slices.Concat(scores.Warnings, notes, untried)
 	if err := scores.Write(os.Stdout, formatName(f.json, "text")); err != nil {
 		return err
 	}

@@ -170,7 +170,7 @@ func (a *programActor) ended() error {
 	switch code := state.ExitCode(); {
 	case code == 0 && a.acted:
 		return nil
-	case (code == 126 || code == 127) && !a.program.works.Load(): // The shell could not run it.
+	case (code == 2 || code == 126 || code == 127) && !a.program.works.Load(): // Bad usage, or the shell could not run it.
 		return a.fail(ErrFatal, "could not be started")
 	}
 	return a.fail(ErrGaveUp, fmt.Sprintf("ended without an answer (%v)", state))

@@ -20,9 +20,17 @@ const (
 	opaqueMarker   = ".wh..wh..opq"
 )
 
+// maxDepth bounds a walk, in which each name is resolved from the top.
+const maxDepth = 128
+
+var errTooDeep = fmt.Errorf("folders are nested more than %d deep", maxDepth)
+
 // walk visits name and all below it, parents first, without following links. It passes over what
-// vanishes meanwhile.
-func walk(root *os.Root, name string, visit func(name string, info fs.FileInfo) error) error {
+// vanishes meanwhile, and over what is too deep, which it reports at the end.
+func walk(root *os.Root, name string, visit func(name string, info fs.FileInfo) error) (deep error) {
+	if strings.Count(name, "/") > maxDepth {
+		return errTooDeep
+	}
 	info, err := root.Lstat(name)
 	if err != nil {
 		return nil
@@ -32,11 +40,13 @@ func walk(root *os.Root, name string, visit func(name string, info fs.FileInfo) 
 	}
 	entries, _ := fs.ReadDir(root.FS(), name)
 	for _, entry := range entries {
-		if err := walk(root, path.Join(name, entry.Name()), visit); err != nil {
+		if err := walk(root, path.Join(name, entry.Name()), visit); err == errTooDeep {
+			deep = err
+		} else if err != nil {
 			return err
 		}
 	}
-	return nil
+	return deep
 }
 
 // pack writes the file or folder at target as a tar, under its last element.
@@ -127,7 +137,12 @@ func unpack(r io.Reader, put *wire.Put) error {
 		if below, ok := strings.CutPrefix(target, put.Clear+"/"); ok && matchesAny(below, put.Keep) {
 			continue
 		}
-		if err := unpackEntry(target, header, archive); err != nil {
+		if put.Layer && strings.HasPrefix(path.Base(target), whiteoutPrefix) {
+			err = whiteOut(target)
+		} else {
+			err = unpackEntry(target, header, archive)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -160,20 +175,24 @@ func empty(target string, keep []string) error {
 	return err
 }
 
-func unpackEntry(target string, header *tar.Header, content io.Reader) error {
-	dir, base := path.Split(target)
-	if base == opaqueMarker {
+func whiteOut(marker string) error {
+	switch dir, base := path.Split(marker); base {
+	case opaqueMarker:
 		return empty(dir, nil)
+	case whiteoutPrefix, whiteoutPrefix + ".", whiteoutPrefix + "..":
+		return nil
+	default:
+		return os.RemoveAll(dir + strings.TrimPrefix(base, whiteoutPrefix))
 	}
-	if name, ok := strings.CutPrefix(base, whiteoutPrefix); ok && header.Size == 0 && name != "" && name != "." && name != ".." {
-		return os.RemoveAll(dir + name)
-	}
+}
+
+func unpackEntry(target string, header *tar.Header, content io.Reader) error {
 	if info, err := os.Lstat(target); err == nil && (!info.IsDir() || header.Typeflag != tar.TypeDir) {
 		if err := os.RemoveAll(target); err != nil {
 			return err
 		}
 	}
-	err := os.MkdirAll(dir, 0o755)
+	err := os.MkdirAll(path.Dir(target), 0o755)
 	if err != nil {
 		return err
 	}

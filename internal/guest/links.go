@@ -12,7 +12,7 @@ import (
 // links lists the symbolic links that were made in the sandbox.
 func (a *agent) links() (links []string) {
 	for _, l := range a.layers {
-		_ = l.walk(func(name string, info fs.FileInfo) error { // Only this function could fail it.
+		_ = l.walk(func(name string, info fs.FileInfo) error { // A link that is too deep matters only through one that is not.
 			if info.Mode()&fs.ModeSymlink != 0 {
 				links = append(links, path.Join("/", l.at, name))
 			}

@@ -94,8 +94,8 @@ func (w *watchdog) broken() string {
 			return c.reason
 		}
 	}
-	if w.diskFull() {
-		return wire.DiskFull
+	if reason := w.checkDisk(); reason != "" {
+		return reason
 	}
 	if len(w.counters) > 0 {
 		return ""
@@ -128,26 +128,38 @@ func (w *watchdog) proportionalMemory() (total int64) {
 	return total
 }
 
-func (w *watchdog) diskFull() bool {
+func (w *watchdog) checkDisk() string {
 	var stat unix.Statfs_t
 	if w.scratch == nil || unix.Fstatfs(int(w.scratch.Fd()), &stat) != nil {
-		return false
+		return ""
 	}
 	free := int64(stat.Bavail) * stat.Bsize
-	if w.boot.Kernel != wire.KernelHost || w.boot.Scratch == "" {
-		return free < fullBelow || stat.Files > 0 && stat.Ffree == 0
+	full := free < fullBelow || stat.Files > 0 && stat.Ffree == 0
+	onHost := w.boot.Kernel == wire.KernelHost && w.boot.Scratch != ""
+	switch {
+	case onHost && w.overLimit(free), !onHost && full:
+		return wire.DiskFull
+	case full:
+		return wire.HostDiskFull
 	}
-	// The disk is the host's. Walk the folder only if the disk has lost enough for it to be over,
-	// or now and then, since others' deletions hide that loss.
+	return ""
+}
+
+// overLimit measures a scratch folder on the host's disk. It walks the folder only if the disk has
+// lost enough for that to matter, or now and then, since others' deletions hide that loss.
+func (w *watchdog) overLimit(free int64) bool {
 	if w.used+w.freeThen-free < w.boot.Disk/2 && time.Since(w.measured) < 10*time.Second {
 		return false
 	}
 	w.used, w.freeThen, w.measured = 0, free, time.Now()
 	for _, l := range w.layers {
-		_ = l.walk(func(_ string, info fs.FileInfo) error {
+		err := l.walk(func(_ string, info fs.FileInfo) error {
 			w.used += max(info.Sys().(*syscall.Stat_t).Blocks*512, 4096)
 			return nil
 		})
+		if err != nil { // What is too deep to measure could be of any size.
+			return true
+		}
 	}
 	return w.used >= w.boot.Disk
 }

@@ -8,12 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"maps"
 	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/reprise/reprise/internal/redact"
@@ -26,6 +28,9 @@ const (
 
 // Client asks one model. It is safe for concurrent use.
 type Client struct {
+	// told holds the statuses of the faults that the user has been warned of.
+	told sync.Map
+
 	config   Config
 	dialect  dialect
 	endpoint *url.URL
@@ -135,6 +140,9 @@ func (c *Client) Complete(ctx context.Context, req Request) (Reply, error) {
 		left := c.config.RetryTime - spent
 		if left <= 0 || failure.retryAfter > left {
 			return Reply{}, c.explain(failure, fmt.Sprintf(" (gave up after %d retries)", retries))
+		}
+		if _, told := c.told.LoadOrStore(failure.status, true); !told {
+			slog.Warn(fmt.Sprintf("retrying for up to %v: %v", c.config.RetryTime, c.explain(failure, "")))
 		}
 		pause := min(left, backoff(retries, failure.retryAfter))
 		select {

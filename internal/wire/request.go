@@ -76,9 +76,11 @@ type Keys struct {
 	Columns uint16 `json:"columns,omitempty"`
 }
 
-// Put unpacks the tar that follows the Request, in chunks, into Dir. It honours OCI whiteouts.
+// Put unpacks the tar that follows the Request, in chunks, into Dir.
 type Put struct {
 	Dir string `json:"dir"`
+	// Layer says that the tar is an OCI layer, whose whiteouts delete.
+	Layer bool `json:"layer,omitempty"`
 	// Clear names a path to empty or remove first.
 	Clear string `json:"clear,omitempty"`
 	// Keep holds patterns of names. What matches one below Clear is neither removed nor unpacked.
@@ -136,6 +138,8 @@ const (
 	ProcessLimit = "process_limit"
 	DiskFull     = "disk_full"
 	Crashed      = "crashed"
+	// HostDiskFull is the one that is not the sandbox's fault.
+	HostDiskFull = "host_disk_full"
 )
 
 // Output is the beginning and the end of what a process wrote. Bytes counts all of it.

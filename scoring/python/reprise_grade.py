@@ -9,6 +9,7 @@ import io
 import json
 import os
 import random
+import re
 import signal
 import sys
 import types
@@ -179,8 +180,15 @@ def official(request: Request) -> None:
     finish(PASSED)
 
 
+def allow_long_numbers() -> None:
+    """Datasets of programs are older than Python's limit on the digits of a number."""
+    if hasattr(sys, "set_int_max_str_digits"):
+        sys.set_int_max_str_digits(0)
+
+
 def program(request: Request) -> None:
     """Runs a program on standard input. Returning lets Python end its threads and flush its files."""
+    allow_long_numbers()
     module = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(module).update(prelude)
     load(request, vars(module))
@@ -199,24 +207,38 @@ def as_data(value: Any) -> Any:
 
 def function(request: Request) -> None:
     """Calls a function on the JSON array on standard input, and prints its result as JSON."""
+    allow_long_numbers()
     arguments, result, names = json.load(sys.stdin), keep_stdout(), dict(prelude)
+    first = arguments[0] if arguments else None
+    if isinstance(first, dict) and all(re.fullmatch(r"-?\d+", key) for key in first):
+        arguments[0] = {int(key): value for key, value in first.items()}  # JSON has only text for keys.
     load(request, names)
     entry_point = request["entry_point"]
     solution = names.get("Solution")
     target = getattr(solution(), entry_point) if solution and hasattr(solution, entry_point) else names[entry_point]
-    print(json.dumps(target(*arguments), default=as_data), file=result, flush=True)
+    text = json.dumps(target(*arguments), default=as_data)
+    if "Infinity" in text:  # JSON has no word for it.
+        text = re.sub(r'("(?:\\.|[^"\\])*")|Infinity', lambda match: match[1] or "1e999", text)
+    print(text, file=result, flush=True)
     exit_now(0)
 
 
 def grader(request: Request) -> None:
-    """Calls the user's grade(task, completion), and prints its result as JSON."""
+    """Calls the user's grade(task, completion), and prints its result as JSON. Without a task it only loads it."""
     result = keep_stdout()
     module = sys.modules["grader"] = types.ModuleType("grader")
-    exec(compile(request["tests"], "grader.py", "exec"), vars(module))
-    reward = module.grade(request["task"], request.get("code", ""))
-    print(json.dumps(reward, default=as_data), file=result, flush=True)
+    try:
+        exec(compile(request["tests"], "grader.py", "exec"), vars(module))
+        if not callable(getattr(module, "grade", None)):
+            raise NameError("it defines no function grade(task, completion)")
+        if "task" in request:
+            reward = module.grade(request["task"], request.get("code", ""))
+            print(json.dumps(reward, default=as_data), file=result, flush=True)
+    except Exception:
+        sys.stdout.flush()
+        finish(BROKEN, importlib.import_module("traceback").format_exc())
     sys.stdout.flush()
-    exit_now(0)
+    finish(PASSED)
 
 
 ROLES = {role.__name__: role for role in (candidate, judge, official, program, function, grader)}

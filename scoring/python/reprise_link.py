@@ -79,13 +79,15 @@ class Handle:
     side what the tests expect, and let it choose the outcome.
     """
 
-    __slots__ = ("_link", "_number")
+    __slots__ = ("_link", "_number", "_as_number")
     _link: "Link"
     _number: int
+    _as_number: Dict[str, Any]
 
     def __init__(self, link: "Link", number: int) -> None:
         object.__setattr__(self, "_link", link)
         object.__setattr__(self, "_number", number)
+        object.__setattr__(self, "_as_number", {})
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._link.call(self, args, kwargs)
@@ -114,7 +116,11 @@ class Handle:
 
 def pass_on(operation: str) -> Callable[..., Any]:
     def method(self: Handle, *args: Any) -> Any:
-        return self._link.ask(operation, self, *args)
+        if operation not in ("int", "float"):
+            return self._link.ask(operation, self, *args)
+        if operation not in self._as_number:  # A number has one value, however often it is asked.
+            self._as_number[operation] = self._link.ask(operation, self)
+        return self._as_number[operation]
 
     return method
 
