@@ -15,7 +15,7 @@ EVALUATOR ?=
 environment = $(TOOLS)/$(1)/requirements.txt
 with = PATH="$(TOOLS)/$(1)/bin:$$PATH"
 
-.PHONY: build install demo test test-python test-firecracker test-fleet test-model test-trl lint \
+.PHONY: build install demo test test-python test-gvisor test-firecracker test-fleet test-model test-trl lint \
 	bench bench-more bench-firecracker bench-scale dist clean
 
 build:
@@ -41,6 +41,9 @@ test: build
 test-python: build $(call environment,clients)
 	$(call with,clients) pip install -q --disable-pip-version-check --force-reinstall --no-deps ./python
 	cd python && $(call with,clients) pytest -q
+
+test-gvisor:
+	REPRISE_TEST_BACKEND=gvisor go test -count=1 -timeout 20m -run 'TestCases|TestLockdown' ./episodes
 
 test-firecracker:
 	go run ./internal/emulator/fctest

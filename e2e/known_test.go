@@ -58,6 +58,15 @@ func TestSamplesGetTheirKnownVerdicts(t *testing.T) {
 	}
 }
 
+func TestSamplesGetTheirKnownVerdictsOnGVisor(t *testing.T) {
+	testenv.Tool(t, "runsc")
+	u, samples := newUser(t), testenv.Shared(t, "data/humaneval/codellama34b.samples.jsonl")
+	u.run(0, "run --out run --backend gvisor", testenv.Shared(t, humanEval), "--policy", "samples:"+samples)
+	if passes := u.compareVerdicts(samples, nil); passes != 81 {
+		t.Errorf("%d samples pass, want 81", passes)
+	}
+}
+
 // compareVerdicts checks the run against a samples file, row by row, and counts the passes.
 func (u *user) compareVerdicts(samples string, expect func(row int) bool) (passes int) {
 	data, err := os.ReadFile(samples)

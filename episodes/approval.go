@@ -9,16 +9,8 @@ import (
 
 // approve asks a person about an action if a pattern says so. The outcome is empty if none does.
 func (ep *episode) approve(ctx context.Context, step int, a action) (outcome string, allowed bool, err error) {
-	needed := false
-	for _, pattern := range slices.Concat(ep.job.Task.Agent.Approve, ep.job.Settings.Approve) {
-		matched, err := regexp.MatchString(pattern, a.String())
-		if err != nil {
-			return "", false, err
-		}
-		needed = needed || matched
-	}
-	if !needed {
-		return "", true, nil
+	if needed, err := ep.needsApproval(a); !needed {
+		return "", err == nil, err
 	}
 	ep.markUnrepeatable()
 	event := Event{Step: &step, Source: "system", Kind: "approval", Target: a.String(), Detail: "asked"}
@@ -44,4 +36,13 @@ func (ep *episode) approve(ctx context.Context, step int, a action) (outcome str
 	}
 	ep.eventBy(answer.By, event)
 	return outcome, answer.Allowed, nil
+}
+
+func (ep *episode) needsApproval(a action) (bool, error) {
+	for _, pattern := range slices.Concat(ep.job.Task.Agent.Approve, ep.job.Settings.Approve) {
+		if matched, err := regexp.MatchString(pattern, a.String()); matched || err != nil {
+			return matched, err
+		}
+	}
+	return false, nil
 }

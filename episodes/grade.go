@@ -51,6 +51,7 @@ func (ep *episode) grade(ctx context.Context) (scoring.Score, error) {
 		if err := ep.openBox(ctx); err != nil {
 			return scoring.Score{}, err
 		}
+		ep.box.policy.Disconnect()
 		if err := ep.inspect(ctx); err != nil {
 			if !acted && errors.As(err, new(runner.Wrecked)) { // The task's own services did it.
 				err = startFault(err)

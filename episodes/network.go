@@ -3,6 +3,7 @@ package episodes
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"maps"
 	"net"
 	"slices"
@@ -105,6 +106,9 @@ func (ep *episode) egress(phase string, attempt egress.Attempt) error {
 	}
 	if attempt.Done && attempt.Allowed {
 		return ep.audit("", event, map[string]int64{"sent": attempt.Sent, "received": attempt.Received})
+	}
+	if attempt.Allowed && ep.job.Audit == nil { // No run records this sandbox.
+		slog.Info("allowed egress", "phase", phase, "target", attempt.Target)
 	}
 	if attempt.Allowed && phase == "agent" {
 		ep.markUnrepeatable()

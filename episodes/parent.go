@@ -27,8 +27,13 @@ var errNoCheckpoint = errors.New("this host's cache has no checkpoint of that st
 // ungraded are the reasons for which a policy fails before anything is graded.
 var ungraded = []string{"out_of_memory", "process_limit", "disk_full", "crashed", "policy_failed", "violation"}
 
-// stopped is the lifecycle event of an episode whose policy had ended before the harness failed.
-const stopped = "stopped"
+// Lifecycle events that later episodes read.
+const (
+	// stopped says that the policy had ended before the harness failed.
+	stopped = "stopped"
+	// inheritedEffect marks a step that must not be replayed, for a branch of a branch.
+	inheritedEffect = "inherited_effect"
+)
 
 // inherit takes over the parent's steps, and the turns that they came from.
 func (ep *episode) inherit() error {
@@ -77,9 +82,7 @@ func (ep *episode) reachParent(ctx context.Context) error {
 	if !ep.job.Parent.Replay {
 		return errNoCheckpoint
 	}
-	if slices.ContainsFunc(ep.parent.Events, func(e Event) bool {
-		return e.Step != nil && *e.Step >= from && *e.Step < count && e.Decision == decision(true)
-	}) {
+	if ep.lastEffect() >= from {
 		return errors.New("the steps cannot be replayed: one used the network or an approval")
 	}
 	ep.lifecycle("replay", fmt.Sprintf("steps %d to %d of the parent", from, count-1))
@@ -88,6 +91,18 @@ func (ep *episode) reachParent(ctx context.Context) error {
 		return errors.New(divergence)
 	}
 	return err
+}
+
+// lastEffect returns the last inherited step that used the network or an approval, or -1.
+func (ep *episode) lastEffect() int {
+	last := -1
+	for _, e := range ep.parent.Events {
+		effect := e.Decision == decision(true) || e.Kind == "lifecycle" && e.Target == inheritedEffect
+		if effect && e.Step != nil && *e.Step < len(ep.parent.Steps) {
+			last = max(last, *e.Step)
+		}
+	}
+	return last
 }
 
 // regrade stands in for the policy's part: it ends as the parent's did.

@@ -111,6 +111,9 @@ func (ep *episode) load(ctx context.Context) error {
 		ep.lifecycle("resume", fmt.Sprintf("after %d turns", len(ep.Turns)))
 	} else {
 		ep.lifecycle("start", "")
+		if step := ep.lastEffect(); step >= 0 {
+			ep.event(Event{Step: &step, Source: "system", Kind: "lifecycle", Target: inheritedEffect})
+		}
 	}
 	return nil
 }
@@ -185,6 +188,9 @@ func (ep *episode) replay(ctx context.Context, from, to int) (divergence string,
 		a, malformed := ep.parse(step)
 		if malformed != nil || !step.ran() {
 			continue
+		}
+		if needed, err := ep.needsApproval(a); needed || err != nil {
+			return fmt.Sprintf("step %d needs approval, and so cannot be replayed", step.Step), nil
 		}
 		if err := ep.openBox(ctx); err != nil {
 			return "", err

@@ -45,6 +45,13 @@ type Restorer interface {
 	Restore(ctx context.Context, spec Spec, dir string) (Machine, error)
 }
 
+// DiskUser is a Restorer whose guests cache blocks of disks that are not part of their snapshots.
+type DiskUser interface {
+	Restorer
+	// Disks identifies those disks, as far as the image's digest does not.
+	Disks(ctx context.Context, spec Spec) (string, error)
+}
+
 // Machine is one running guest. The context that made it does not bound its life; only Stop does,
 // or the death of this process.
 type Machine interface {

@@ -20,8 +20,9 @@ type Cell struct {
 	name    string
 	user    string
 	// env holds the variables of the cell's Network.
-	env      []string
-	hasShell bool
+	env        []string
+	disconnect func()
+	hasShell   bool
 }
 
 const (

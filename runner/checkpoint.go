@@ -50,7 +50,7 @@ func (s *Snapshot) checkpoint(ctx context.Context, name string, build func(conte
 	if err != nil {
 		return nil, err
 	}
-	checkpoint := &Snapshot{ID: stored.ID, Environment: s.Environment, runner: s.runner, env: s.env, spec: s.spec, key: key, dir: stored.Dir}
+	checkpoint := &Snapshot{ID: stored.ID, Environment: s.Environment, runner: s.runner, env: s.env, spec: s.spec, disks: s.disks, key: key, dir: stored.Dir}
 	checkpoint.worked.Store(true) // It cannot be built again, so a failed restore does not drop it.
 	return checkpoint, nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/reprise/reprise/internal/wire"
@@ -79,8 +80,16 @@ func (s *Sandbox) Python(ctx context.Context, program Program) (Result, error) {
 
 func (s *Sandbox) run(ctx context.Context, limit time.Duration, request wire.Request) (Result, error) {
 	a, err := s.exchange(ctx, exchange{request: request, limit: limit})
+	if _, writesToHost := s.from.runner.backend.(DiskUser); writesToHost && ctx.Err() == nil && nearlyFull(s.from.dir) {
+		err = errHostDiskFull // The guest may have seen write errors.
+	}
 	output := func(o wire.Output) Output { return Output{Bytes: o.Bytes, head: o.Head, tail: o.Tail} }
 	return Result{
 		ExitCode: a.ExitCode, Stdout: output(a.Stdout), Stderr: output(a.Stderr), TimedOut: a.timedOut, Charged: a.took,
 	}, err
+}
+
+func nearlyFull(dir string) bool {
+	var stat syscall.Statfs_t
+	return syscall.Statfs(dir, &stat) == nil && int64(stat.Bavail)*stat.Bsize < 1<<20
 }

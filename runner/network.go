@@ -26,7 +26,7 @@ const (
 
 // Network is a cell's only way out: an HTTP proxy on the host.
 type Network struct {
-	// Serve handles one connection from the guest. Its context ends with the sandbox.
+	// Serve handles one connection from the guest. Its context ends at Disconnect, or with the sandbox.
 	Serve func(ctx context.Context, conn net.Conn)
 	// CA, if set, is a PEM certificate for the cell to trust beside the image's own.
 	CA []byte
@@ -42,7 +42,13 @@ func (c *Cell) Connect(ctx context.Context, network *Network) error {
 		return nil
 	}
 	s, port, credentials := c.sandbox, policyPort, ""
-	serve := func(conn net.Conn) { network.Serve(s.life, conn) }
+	life, disconnect := context.WithCancel(s.life)
+	c.disconnect = disconnect
+	serve := func(conn net.Conn) {
+		if life.Err() == nil {
+			network.Serve(life, conn)
+		}
+	}
 	if c.name == verifierCell {
 		secret := "verifier:" + rand.Text()
 		port, credentials, serve = verifierPort, secret+"@", requirePassword(secret, serve)
@@ -65,6 +71,13 @@ func (c *Cell) Connect(ctx context.Context, network *Network) error {
 		return nil
 	}
 	return c.trust(ctx, network.CA)
+}
+
+// Disconnect cuts the connections of the cell's network, and refuses new ones.
+func (c *Cell) Disconnect() {
+	if c.disconnect != nil {
+		c.disconnect()
+	}
 }
 
 func (c *Cell) trust(ctx context.Context, ca []byte) error {

@@ -30,6 +30,8 @@ const (
 // ErrKilled says that something outside ended the sandbox. It is no fault of the code inside.
 var ErrKilled = errors.New("the sandbox was killed from outside")
 
+var errHostDiskFull = &fs.PathError{Op: "write", Path: "the sandbox's disk in the cache", Err: syscall.ENOSPC}
+
 // Wrecked is the error of a sandbox that its own processes have made useless. Its value is the
 // reason: "out_of_memory", "process_limit", "disk_full" or "crashed".
 type Wrecked string
@@ -155,7 +157,7 @@ func (s *Sandbox) exchange(ctx context.Context, x exchange) (answer, error) {
 	case err != nil || ctx.Err() != nil:
 		return a, s.broken(ctx)
 	case a.Wrecked == wire.HostDiskFull:
-		return a, &fs.PathError{Op: "write", Path: "the sandbox's disk in the cache", Err: syscall.ENOSPC}
+		return a, errHostDiskFull
 	case a.Wrecked != "":
 		return a, wreckedBy(a.Wrecked)
 	case a.Missing:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"sync/atomic"
 	"time"
 
@@ -21,6 +22,8 @@ type Snapshot struct {
 	// key and dir are the snapshot's place in the store. A backend that keeps no memory has none
 	// for an environment's start, which is just its image.
 	key, dir string
+	// disks is what the backend's Disks returned.
+	disks string
 
 	worked, discarded atomic.Bool
 }
@@ -36,7 +39,7 @@ func (s *Snapshot) KeepsMemory() bool {
 
 // startKey covers all that shapes a machine at its start, and no more, so that tasks share it.
 func (s *Snapshot) startKey() string {
-	parts := []any{s.runner.backend.Fingerprint(), s.spec.Image.Digest, s.spec.Limits, s.spec.Warm, s.env.Interactive, s.env.policyCell()}
+	parts := []any{s.runner.backend.Fingerprint(), s.spec.Image.Digest, s.disks, s.spec.Limits, s.spec.Warm, s.env.Interactive, s.env.policyCell()}
 	if len(s.env.Start) > 0 || s.env.Ready != nil {
 		parts = append(parts, s.env.Start, s.env.Ready, s.env.Env, s.env.Workdir)
 	}
@@ -44,7 +47,12 @@ func (s *Snapshot) startKey() string {
 }
 
 // freezeStart finds the environment's start in the store, or else boots it and freezes it there.
-func (s *Snapshot) freezeStart(ctx context.Context) error {
+func (s *Snapshot) freezeStart(ctx context.Context) (err error) {
+	if backend, ok := s.runner.backend.(DiskUser); ok {
+		if s.disks, err = backend.Disks(ctx, s.spec); err != nil {
+			return err
+		}
+	}
 	s.key = s.startKey()
 	label := s.runner.backend.Name() + " start of image " + s.spec.Image.Digest[:min(19, len(s.spec.Image.Digest))]
 	stored, err := s.runner.store.Snapshot(ctx, s.key, label, func(ctx context.Context, dir string) (err error) {
@@ -70,24 +78,35 @@ func (s *Snapshot) freezeStart(ctx context.Context) error {
 	return err
 }
 
-// Restore starts a sandbox, which the caller closes. A stored snapshot that has never restored
-// here and fails to is dropped, so that the next Prepare builds it again.
+// Restore starts a sandbox, which the caller closes. If the stored files have gone, or have never
+// restored here and fail to twice, the next Prepare builds the snapshot again.
 func (s *Snapshot) Restore(ctx context.Context) (*Sandbox, error) {
 	restorer, keepsMemory := s.runner.backend.(Restorer)
 	if !keepsMemory {
 		return s.rebuild(ctx)
 	}
-	machine, err := restorer.Restore(ctx, s.spec, s.dir)
-	var sandbox *Sandbox
-	if err == nil {
-		sandbox, err = s.attach(ctx, machine)
+	sandbox, err := s.clone(ctx, restorer)
+	if err != nil && ctx.Err() == nil && !s.worked.Load() {
+		sandbox, err = s.clone(ctx, restorer)
 	}
 	if err == nil {
 		s.worked.Store(true)
+		return sandbox, nil
+	}
+	if _, gone := os.Stat(s.dir); gone != nil && !s.discarded.Swap(true) { // Another process dropped it.
+		s.runner.store.Release(s.key)
 	} else if ctx.Err() == nil && !s.worked.Load() && !s.discarded.Swap(true) {
 		err = errors.Join(err, s.runner.store.Discard(s.key))
 	}
-	return sandbox, err
+	return nil, err
+}
+
+func (s *Snapshot) clone(ctx context.Context, restorer Restorer) (*Sandbox, error) {
+	machine, err := restorer.Restore(ctx, s.spec, s.dir)
+	if err != nil {
+		return nil, err
+	}
+	return s.attach(ctx, machine)
 }
 
 func (s *Snapshot) boot(ctx context.Context) (*Sandbox, error) {
@@ -123,13 +142,25 @@ func (s *Sandbox) startServices(ctx context.Context) error {
 	if !env.Interactive && len(env.Start) == 0 {
 		return nil
 	}
-	cell, err := s.Policy(ctx)
-	if err == nil && env.restricted() && len(env.Start) > 0 {
-		cell, err = s.open(ctx, "services", wire.Cell{Nested: true, Pinned: env.policyCell().Pinned})
+	if !env.restricted() || len(env.Start) == 0 {
+		cell, err := s.Policy(ctx)
+		if err != nil {
+			return err
+		}
+		return s.runStart(ctx, cell)
 	}
-	if err != nil {
-		return err
+	cell, err := s.open(ctx, "services", wire.Cell{Nested: true, Pinned: env.policyCell().Pinned})
+	if err == nil {
+		err = s.runStart(ctx, cell)
 	}
+	if err == nil { // Only now do the locked paths that the services make exist.
+		_, err = s.Policy(ctx)
+	}
+	return err
+}
+
+func (s *Sandbox) runStart(ctx context.Context, cell *Cell) error {
+	env := s.from.env
 	run := func(text string, limit time.Duration) error {
 		return cell.mustExec(ctx, Command{Argv: Script(text), User: s.from.imageUser(), Timeout: limit})
 	}

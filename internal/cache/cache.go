@@ -7,6 +7,7 @@ package cache
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -42,7 +43,7 @@ type Ref struct{ Kind, Name string }
 type Note struct {
 	Label string `json:"label"`
 	Size  int64  `json:"size"`
-	// Stamp sums up the names, sizes and times of the entry's top-level files.
+	// Stamp sums up the names, sizes and times of the entry's files.
 	Stamp string `json:"stamp"`
 }
 
@@ -144,7 +145,7 @@ func (c *Cache) release(ref Ref) {
 	}
 }
 
-// Unchanged reports whether an entry's top-level files have the sizes and times they were published with.
+// Unchanged reports whether an entry's files have the sizes and times they were published with.
 func (c *Cache) Unchanged(ref Ref) bool {
 	note, err := c.note(ref)
 	return err == nil && note.Stamp == stamp(c.Path(ref))
@@ -158,15 +159,24 @@ func (c *Cache) note(ref Ref) (note Note, err error) {
 	return note, json.Unmarshal(text, &note)
 }
 
+// stamp sums the names, sizes and times below dir. A tree without files in its first hundred
+// entries is one of folders alone, which may be many: only those hundred count.
 func stamp(dir string) string {
-	var b strings.Builder
-	entries, _ := os.ReadDir(dir)
-	for _, e := range entries {
-		if info, err := e.Info(); err == nil {
-			fmt.Fprintf(&b, "%s %d %d;", e.Name(), info.Size(), info.ModTime().UnixNano())
+	hash, entries, files := sha256.New(), 0, 0
+	_ = filepath.WalkDir(dir, func(path string, e fs.DirEntry, err error) error { // What cannot be read changes the sum.
+		if entries++; entries > 100 && files == 0 {
+			return fs.SkipAll
 		}
-	}
-	return b.String()
+		if err != nil || e.IsDir() {
+			return nil
+		}
+		if info, err := e.Info(); err == nil {
+			files++
+			_, _ = fmt.Fprintf(hash, "%s %d %d;", strings.TrimPrefix(path, dir), info.Size(), info.ModTime().UnixNano())
+		}
+		return nil
+	})
+	return fmt.Sprintf("%d %x", entries, hash.Sum(nil))
 }
 
 // Lock waits until no other goroutine or process has the lock of this name.

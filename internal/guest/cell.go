@@ -91,7 +91,11 @@ func mountCell(boot wire.Boot, cell wire.Cell) error {
 		}
 	}
 	for _, dir := range cell.Private {
-		if err := mountNew("tmpfs", dir, unix.MS_NOSUID|unix.MS_NODEV, "mode=777"); err != nil {
+		size := boot.Memory
+		if within(dir, []string{"/dev"}) { // It is for the harness's own small files, but the task can write there.
+			size = 4 << 20
+		}
+		if err := mountNew("tmpfs", dir, unix.MS_NOSUID|unix.MS_NODEV, fmt.Sprint("mode=777,size=", size)); err != nil {
 			return err
 		}
 	}

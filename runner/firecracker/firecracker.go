@@ -119,6 +119,20 @@ func (b *Backend) String() string {
 	return fmt.Sprintf("Firecracker %s, %s, guest kernel %s", b.version, jail, b.kernel.Path)
 }
 
+// Disks implements runner.DiskUser. An image's own disk follows from its digest, but the host's
+// folders are only fingerprinted: no two packings of them can be taken for the same.
+func (b *Backend) Disks(ctx context.Context, spec runner.Spec) (string, error) {
+	disks, err := b.store.Disks(ctx, spec.Image)
+	if err != nil || disks.Host == "" {
+		return "", err
+	}
+	info, err := os.Stat(disks.Host)
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprint(info.Size(), " ", info.ModTime().UnixNano()), nil
+}
+
 // Boot implements runner.Backend.
 func (b *Backend) Boot(ctx context.Context, spec runner.Spec) (runner.Machine, error) {
 	disks, err := b.store.Disks(ctx, spec.Image)

@@ -94,12 +94,13 @@ func (s suite) verifier(t *testing.T) {
 func (s suite) restrictions(t *testing.T) {
 	env := s.environment()
 	env.Setup = []string{"mkdir -p /repo/.git/hooks && echo safe >/repo/.git/hooks/push"}
-	env.Workspace, env.Locked, env.Warm = "/repo", []string{"/repo/.git/hooks", "/repo/missing"}, ""
+	env.Workspace, env.Locked, env.Warm = "/repo", []string{"/repo/.git/hooks", "/repo/missing", "made"}, ""
+	env.Start = []string{"echo safe >made"}
 	b := s.restore(t, s.prepare(t, env))
 	b.says(`echo $PWD; touch new .git/index /tmp/scratch`, "/repo")
 	b.refuses(
 		`touch /etc/new`, `touch /usr/bin/new`, `touch /new`, `echo bad >.git/hooks/push`, `rm -r .git/hooks`,
-		`mv .git other`, `ln .git/hooks/push link`, `touch /proc/1/root/etc/new`,
+		`echo bad >made`, `mv .git other`, `ln .git/hooks/push link`, `touch /proc/1/root/etc/new`,
 	)
 	b.says(`cat .git/hooks/push`, "safe")
 }
@@ -122,4 +123,6 @@ func (s suite) network(t *testing.T) {
 	answer, port, _ := strings.Cut(said, "\n")
 	equal(t, "with the password", answer, "verifier heard hi")
 	b.says(`ask `+port, "HTTP/1.1 407 Proxy Authentication Required")
+	b.policy.Disconnect()
+	b.says(`ask ${http_proxy##*:} 2>/dev/null`, "")
 }

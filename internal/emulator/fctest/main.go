@@ -24,6 +24,7 @@ var (
 	emulate = flag.Bool("emulate", false, "use the emulated host without trying this machine's KVM")
 	only    = flag.String("run", "", "run only the tests that match this `pattern`")
 	bench   = flag.Bool("bench", false, "run the benchmark, and of the tests only those that -run names")
+	cases   = flag.Bool("cases", false, "run the step loop's tests of verdicts and lockdown, in place of the backend's")
 	user    = flag.Int("user", 0, "on the emulated host, run as the ordinary user with this `id`")
 	timeout = flag.Duration("timeout", 45*time.Minute, "give up after this long")
 )
@@ -99,8 +100,10 @@ func (s *suite) build(ctx context.Context) (err error) {
 	case flag.NArg() > 0:
 		s.jobs = []emulator.Job{{Argv: flag.Args(), User: *user}}
 		return nil
+	case *cases:
+		return s.addTests(ctx, "episodes", "-test.timeout=0", "-test.run="+cmp.Or(*only, "TestCases|TestLockdown"))
 	case *bench && *only == "":
-		return s.addTests(ctx, "firecracker", "-test.run=^$", benchmarks)
+		return s.addTests(ctx, "runner/firecracker", "-test.run=^$", benchmarks)
 	}
 	if s.programs["REPRISE_BIN"] = os.Getenv("REPRISE_BIN"); s.programs["REPRISE_BIN"] == "" {
 		if s.programs["REPRISE_BIN"], err = testenv.Build("reprise"); err != nil {
@@ -111,15 +114,15 @@ func (s *suite) build(ctx context.Context) (err error) {
 	if *bench {
 		args = append(args, benchmarks)
 	}
-	if err := s.addTests(ctx, "firecracker", args...); err != nil || !s.emulated {
+	if err := s.addTests(ctx, "runner/firecracker", args...); err != nil || !s.emulated {
 		return err
 	}
-	return s.addTests(ctx, "container", "-test.run="+cmp.Or(*only, containerTests))
+	return s.addTests(ctx, "runner/container", "-test.run="+cmp.Or(*only, containerTests))
 }
 
-func (s *suite) addTests(ctx context.Context, backend string, args ...string) error {
-	binary := filepath.Join(testenv.Root(), "bin", backend+".test")
-	cmd := exec.CommandContext(ctx, "go", "test", "-c", "-vet=off", "-o", binary, "./runner/"+backend)
+func (s *suite) addTests(ctx context.Context, dir string, args ...string) error {
+	binary := filepath.Join(testenv.Root(), "bin", filepath.Base(dir)+".test")
+	cmd := exec.CommandContext(ctx, "go", "test", "-c", "-vet=off", "-o", binary, "./"+dir)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = testenv.Root(), append(os.Environ(), "CGO_ENABLED=0"), os.Stdout, os.Stderr
 	s.jobs = append(s.jobs, emulator.Job{Argv: append([]string{binary, "-test.v", "-test.benchtime=1x"}, args...), User: *user})
 	return cmd.Run()
@@ -127,7 +130,7 @@ func (s *suite) addTests(ctx context.Context, backend string, args ...string) er
 
 // env makes a test fail, and not skip, if Firecracker does not work.
 func env() []string {
-	return []string{"REPRISE_TEST_KVM=1", "REPRISE_TEST_REQUIRE=" + os.Getenv("REPRISE_TEST_REQUIRE")}
+	return []string{"REPRISE_TEST_KVM=1", "REPRISE_TEST_BACKEND=firecracker", "REPRISE_TEST_REQUIRE=" + os.Getenv("REPRISE_TEST_REQUIRE")}
 }
 
 func (s *suite) runHere(ctx context.Context) (int, error) {
