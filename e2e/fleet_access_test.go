@@ -14,6 +14,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"syscall"
 	"testing"
 	"time"
 
@@ -111,6 +112,13 @@ func fleetStore(t *testing.T, bucket *blobtest.Server) {
 	inputs, err := objects.List(t.Context(), "inputs/")
 	f.must(err)
 	f.must(objects.Put(t.Context(), inputs[0].Key, []byte(`{"question": "another", "answer": "dataset"}`)))
+	// Until then the only worker has a store that is down.
+	down := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) }))
+	defer down.Close()
+	cutOff := f.worker("", "AWS_ENDPOINT_URL="+down.URL)
+	run.untilSaid(down.Listener.Addr().String() + " answered 503")
+	f.must(cutOff.cmd.Process.Signal(syscall.SIGTERM))
+	cutOff.exits(0)
 	worker := f.worker("")
 	run.exits(1).says(inputs[0].Key, "damaged")
 

@@ -23,14 +23,15 @@ const (
 func fleetLosesNothing(t *testing.T, bucket *blobtest.Server) {
 	f := newFleet(t)
 	f.env = append(f.env, bucket.Env()...)
-	// Every answer takes a second, and a third of them are wrong.
-	const tasks, attempts = 30, 8
+	// Every answer takes a second, and a third of them are wrong. Samples are queued first, and are
+	// few, so that the faults strike both kinds of episode.
+	const tasks, sampled, attempts = 30, 2, 6
 	answer := func(task int, wrong bool) string {
 		return fmt.Sprintf("def add(x):\n    import time\n    time.sleep(1)\n    return x + %d + %v\n", task, map[bool]int{true: 1}[wrong])
 	}
 	f.writeTasks(tasks, 0)
 	var samples strings.Builder
-	for i := range tasks * attempts {
+	for i := range tasks * sampled {
 		fmt.Fprintf(&samples, `{"task_id": "add/%d", "completion": %q}`+"\n", i%tasks, answer(i%tasks, i%3 == i/tasks%3))
 	}
 	f.write("samples.jsonl", samples.String())
@@ -85,7 +86,7 @@ func fleetLosesNothing(t *testing.T, bucket *blobtest.Server) {
 		}
 		passes += strings.Count(outcome, "pass")
 	}
-	if total := 2 * tasks * attempts; len(got) != total || passes != total*2/3 {
+	if total := tasks * (sampled + attempts); len(got) != total || passes != total*2/3 {
 		t.Errorf("%d of %d episodes, and %d passes", len(got), total, passes)
 	}
 }

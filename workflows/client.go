@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"go.temporal.io/api/enums/v1"
@@ -91,6 +92,19 @@ func (c *Client) open(ctx context.Context, workflow string) (bool, error) {
 		return false, ignoreNotFound(err)
 	}
 	return described.GetWorkflowExecutionInfo().GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_RUNNING, nil
+}
+
+// Trouble returns the fault, if there is one, that keeps workers from writing a run's tables. It
+// shows a store that only they cannot reach.
+func (c *Client) Trouble(ctx context.Context, runID string) error {
+	described, _ := c.inner.DescribeWorkflowExecution(ctx, workflowID(runID), "")
+	for _, pending := range described.GetPendingActivities() {
+		if failure := pending.GetLastFailure(); failure.GetApplicationFailureInfo() != nil && pending.GetAttempt() > 2 {
+			worker, _, _ := strings.Cut(pending.GetLastWorkerIdentity(), " ")
+			return fmt.Errorf("worker %s: %s", worker, failure.GetMessage())
+		}
+	}
+	return nil
 }
 
 // Wait returns when a run has ended: nil, ErrCancelled, or the fault that stopped it. It outlasts

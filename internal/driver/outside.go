@@ -19,6 +19,9 @@ import (
 // cancelGrace is how long workers get to wind a run up before it is ended without them.
 const cancelGrace = 30 * time.Second
 
+// askInterval is how often a command that follows a run asks the server about it.
+const askInterval = 5 * time.Second
+
 func (l *launcher) runOutside(ctx context.Context) error {
 	if pending, err := l.prepare(ctx); err != nil || !pending {
 		return err
@@ -84,37 +87,44 @@ func (l *launcher) sayWaiting(ctx context.Context) {
 
 func (l *launcher) watch(ctx context.Context) {
 	shown := map[string]bool{}
-	for waiting, away := false, false; ; {
-		started := time.Now()
+	var asked time.Time
+	var trouble error
+	for waiting, warned := false, false; ; {
+		started, pause := time.Now(), time.Second
 		l.showApprovals(ctx, shown)
 		counts, unread := l.Store.Progress(ctx)
 		if unread == nil {
 			l.OnProgress(counts)
-		}
-		pause := time.Second
-		if unread == nil { // Counting reads the journal, which is long in a large run.
+			// Counting reads the journal, which is long in a large run.
 			pause = max(pause, min(20*time.Since(started), 15*time.Second))
 		}
-		workers, err := l.client.Workers(ctx, l.launch.Backend)
-		if err == nil {
-			if workers == 0 && !waiting {
-				l.sayWaiting(ctx)
-			}
-			waiting = workers == 0
+		if time.Since(asked) >= askInterval {
+			asked = time.Now()
+			waiting, trouble = l.askServer(ctx, waiting)
 		}
-		if err != nil {
-			err = fmt.Errorf("no answer from Temporal at %s: %w", l.Temporal.Address, err)
+		fault := cmp.Or(unread, trouble)
+		if fault != nil && !warned && ctx.Err() == nil {
+			l.Log.Warn("the run waits", "error", fault)
 		}
-		if err = cmp.Or(unread, err); err != nil && !away && ctx.Err() == nil {
-			l.Log.Warn("the run waits", "error", err)
-		}
-		away = err != nil
+		warned = fault != nil
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pause):
 		}
 	}
+}
+
+// askServer finds out whether the run has no worker, which it says when that is news, or another trouble.
+func (l *launcher) askServer(ctx context.Context, wasWaiting bool) (waiting bool, trouble error) {
+	workers, err := l.client.Workers(ctx, l.launch.Backend)
+	if err != nil {
+		return wasWaiting, fmt.Errorf("no answer from Temporal at %s: %w", l.Temporal.Address, err)
+	}
+	if workers == 0 && !wasWaiting {
+		l.sayWaiting(ctx)
+	}
+	return workers == 0, l.client.Trouble(ctx, l.launch.RunID)
 }
 
 // cancelOn stops a launch on an outside server, and leaves its tables written.

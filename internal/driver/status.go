@@ -87,6 +87,9 @@ func (s *Status) ask(ctx context.Context, server temporal.Server, log *slog.Logg
 	}
 	workers, err := client.Workers(ctx, s.Backend)
 	s.State, s.Workers = StateRunning, &workers
+	if trouble := client.Trouble(ctx, s.RunID); trouble != nil {
+		s.Note = trouble.Error()
+	}
 	return err
 }
 
