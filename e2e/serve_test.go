@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/internal/blob/blobtest"
 	"github.com/reprise/reprise/internal/export"
 	"github.com/reprise/reprise/internal/models/modeltest"
 	"github.com/reprise/reprise/internal/testenv"
@@ -273,4 +274,23 @@ func TestTheServiceStartsOnlyWhereItIsSafe(t *testing.T) {
 	u.run(2, "serve --listen 127.0.0.1:0 --out served").says("in use")
 	s.stop()
 	u.allPass("served", 1)
+}
+
+func TestTheServiceRecordsIntoABucket(t *testing.T) {
+	u, bucket := newUser(t), blobtest.Start(t)
+	u.env = append(u.env, bucket.Env()...)
+	u.writeTasks(1, 0)
+	out := bucket.Location("served")
+	s := u.serve("tasks.jsonl --out " + out)
+	s.open(200, "POST /v1/score", `{"samples": [{"task_id": "add/0", "completion": "    return x"}]}`)
+	id := s.rollout("POST /v1/rollouts", `{"task_ids": ["add/0"], "n": 3, "policy": "oracle"}`).ID
+	if lines, clean := s.stream(id, 1, nil); !clean || len(lines) != 2 {
+		t.Errorf("streamed %+v", lines)
+	}
+	s.stop()
+	var got scores
+	if u.run(0, "report --json", out).decode(&got); len(got.Groups) != 2 || got.Groups[0].Episodes+got.Groups[1].Episodes != 4 {
+		t.Errorf("reported %+v", got)
+	}
+	u.run(0, "audit verify", out).says("sound")
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -48,11 +49,12 @@ type RunCodeResponse struct {
 
 // CommandResult is how the compiler or the program ended.
 type CommandResult struct {
-	Status        string  `json:"status" enum:"Finished,TimeLimitExceeded"`
-	ExecutionTime float64 `json:"execution_time" doc:"Seconds, without the time in the queue."`
-	ReturnCode    *int    `json:"return_code"`
-	Stdout        string  `json:"stdout"`
-	Stderr        string  `json:"stderr"`
+	_             struct{} `nullable:"true"`
+	Status        string   `json:"status" enum:"Finished,TimeLimitExceeded"`
+	ExecutionTime float64  `json:"execution_time" doc:"Seconds, without the time in the queue."`
+	ReturnCode    *int     `json:"return_code"`
+	Stdout        string   `json:"stdout"`
+	Stderr        string   `json:"stderr"`
 }
 
 func (r *RunCodeRequest) program() (program.Request, error) {
@@ -67,7 +69,7 @@ func (r *RunCodeRequest) program() (program.Request, error) {
 		return p, invalid("language %.50q is not one of %s", r.Language, strings.Join(program.Languages(), ", "))
 	}
 	for name, encoded := range r.Files {
-		if name == "" || len(name) > 4096 || strings.Contains(name, "\x00") || strings.HasSuffix(name, "/") {
+		if _, last := path.Split(name); last == "" || last == "." || last == ".." || len(name) > 4096 || strings.Contains(name, "\x00") {
 			return p, invalid("files: %.100q is not the name of a file", name)
 		}
 		if encoded != nil {
@@ -136,7 +138,10 @@ func commandResult(stage *program.Stage) *CommandResult {
 	if stage == nil {
 		return nil
 	}
-	result := &CommandResult{"Finished", stage.Charged.Seconds(), &stage.ExitCode, stage.Stdout.Text(), stage.Stderr.Text()}
+	result := &CommandResult{
+		Status: "Finished", ExecutionTime: stage.Charged.Seconds(), ReturnCode: &stage.ExitCode,
+		Stdout: stage.Stdout.Text(), Stderr: stage.Stderr.Text(),
+	}
 	if stage.TimedOut {
 		result.Status, result.ReturnCode = "TimeLimitExceeded", nil
 	} else if stage.Wrecked != "" {
