@@ -1,6 +1,9 @@
 # The guest agent runs in any image, so nothing is linked against libc.
 export CGO_ENABLED := 0
 
+# Property tests draw the same cases each time, unless another seed is given.
+export RAPID_SEED ?= 1
+
 PREFIX  ?= $(HOME)/.local
 # TOOLS holds the Python environments of the tests and benchmarks.
 TOOLS   ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/reprise-tools
@@ -56,7 +59,7 @@ test-model: build
 	e2e/real-model.sh
 
 test-trl: build
-	python/tests/grpo.sh
+	PYTHON=$(PYTHON) python/tests/grpo.sh
 
 lint: $(call environment,test) $(call environment,clients)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "not formatted: $$unformatted"; exit 1; }
@@ -75,6 +78,7 @@ bench: build $(call environment,bench)
 
 bench-more: build
 	go test ./episodes -run '^$$' -bench Lockdown -benchtime 5x
+	go run ./benchmarks/serve
 	go test ./internal/viewer -run '^$$' -bench .
 
 bench-firecracker:

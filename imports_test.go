@@ -18,7 +18,7 @@ var layers = []string{"cmd", "workflows", "episodes", "scoring", "runner", "snap
 // gates names the only folders that may import each heavy dependency.
 var gates = map[string][]string{
 	"go.temporal.io/server":                  {"internal/temporal/embedded"},
-	"github.com/apache/arrow":                {"episodes/store", "datasets"},
+	"github.com/apache/arrow":                {"episodes/store", "datasets", "internal/service"},
 	"github.com/firecracker-microvm":         {"runner/firecracker"},
 	"github.com/google/go-containerregistry": {"snapshots"},
 	"github.com/moby/buildkit":               {"internal/dockerfile"},

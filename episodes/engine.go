@@ -46,8 +46,11 @@ func (e *Engine) Environment(ctx context.Context, task *datasets.Task, settings 
 }
 
 // Prepare builds the task's snapshot, which its first episode would otherwise wait for.
-func (e *Engine) Prepare(ctx context.Context, task *datasets.Task, settings Settings) error {
-	return e.newEpisode(Job{Task: task, Settings: settings}).prepare(ctx)
+// It returns the snapshot's identity, which is empty for a task that needs no sandbox.
+func (e *Engine) Prepare(ctx context.Context, task *datasets.Task, settings Settings) (string, error) {
+	ep := e.newEpisode(Job{Task: task, Settings: settings})
+	err := ep.prepare(ctx)
+	return ep.row.Snapshot, err
 }
 
 // Run plays one episode to its end. A fault of the harness comes back as a Record whose verdict is

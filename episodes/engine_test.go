@@ -90,7 +90,8 @@ func BenchmarkHumanEval(b *testing.B) {
 	engine := newEngine(b)
 	set, err := datasets.Load(b.Context(), testenv.Shared(b, "data/humaneval/HumanEval.jsonl.gz"))
 	must(b, err)
-	must(b, engine.Prepare(b.Context(), &set.Tasks[0], episodes.Settings{}))
+	_, err = engine.Prepare(b.Context(), &set.Tasks[0], episodes.Settings{})
+	must(b, err)
 	var group errgroup.Group
 	group.SetLimit(3)
 	b.ResetTimer()

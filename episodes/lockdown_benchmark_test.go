@@ -107,7 +107,8 @@ func BenchmarkLockdownAuditCost(b *testing.B) {
 	set, err := datasets.Load(b.Context(), testenv.Shared(b, "data/humaneval/HumanEval.jsonl.gz"))
 	must(b, err)
 	logged := job(&set.Tasks[0], nil)
-	must(b, engine.Prepare(b.Context(), logged.Task, logged.Settings))
+	_, err = engine.Prepare(b.Context(), logged.Task, logged.Settings)
+	must(b, err)
 	audited(b, &logged)
 	var ratios []float64
 	for b.Loop() {

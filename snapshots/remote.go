@@ -27,20 +27,14 @@ type Remote interface {
 	Upload(ctx context.Context, key string, body io.Reader, size int64) error
 }
 
-// Share makes the store look in remote for snapshots and built layers before it builds them, and
-// publish them there afterwards. Call it before the store is used.
-func (s *Store) Share(remote Remote) {
-	if remote != nil {
-		s.remote.Store(&remote)
-	}
-}
-
-// WithRemote returns a view of the same store that shares through remote, or through none if it
-// is nil. A view remembers what the remote said, so keep it for the length of a run.
-// Closing a view closes the store.
+// WithRemote returns a view of the same store that looks in remote for snapshots and built layers
+// before it builds them, and publishes them there afterwards; with nil, one that shares nothing.
+// A view remembers what the remote said, so keep it for the length of a run. Closing a view closes the store.
 func (s *Store) WithRemote(remote Remote) *Store {
 	view := &Store{local: s.local}
-	view.Share(remote)
+	if remote != nil {
+		view.remote.Store(&remote)
+	}
 	return view
 }
 

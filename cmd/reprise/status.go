@@ -56,6 +56,9 @@ func (a *app) printStatus(ctx context.Context, place *driver.Place, server tempo
 		return printJSON(s)
 	}
 	text := fmt.Sprintf("%s: %d of %d episodes (%s) on %s\n", s.State, s.Done, s.Episodes, describeCounts(s.Counts), s.Backend)
+	if s.Episodes == 0 { // A service has no plan, and nothing to resume.
+		return printf("%s: %d episodes served (%s) on %s\n", s.State, s.Done, describeCounts(s.Counts), s.Backend)
+	}
 	if s.Workers != nil {
 		text += fmt.Sprintf("workers: %d, through Temporal at %s\n", *s.Workers, s.Temporal)
 	}

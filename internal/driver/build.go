@@ -27,7 +27,7 @@ func BuildSnapshots(ctx context.Context, p *plan.Plan, config backends.Config) (
 	engine, failures := episodes.NewEngine(sandboxes), map[string]bool{}
 	for _, cell := range p.Cells {
 		for _, task := range cell.Tasks {
-			id, failure := engine.Snapshot(ctx, task, cell.Settings.Episode)
+			id, failure := engine.Prepare(ctx, task, cell.Settings.Episode)
 			i := slices.IndexFunc(built, func(b Built) bool { return b.Snapshot == id })
 			switch {
 			case failure != nil && !failures[failure.Error()]:

@@ -106,6 +106,9 @@ func reach(launch *plan.Launch, given temporal.Server) temporal.Server {
 
 // Cancel stops a run if it is under way, and waits until it has stopped. server is as for Status.
 func (p *Place) Cancel(ctx context.Context, server temporal.Server, log *slog.Logger) error {
+	if p.Manifest.Episodes == 0 {
+		return refusef("%s belongs to `reprise serve`: stop that with Ctrl-C or SIGTERM, or cancel one of its rollouts", p.name)
+	}
 	// A command that holds the lock may not have started its server or its workflow yet.
 	for {
 		last, err := p.lastLaunch(ctx)

@@ -230,7 +230,7 @@ def grader(request: Request) -> None:
     try:
         exec(compile(request["tests"], "grader.py", "exec"), vars(module))
         if not callable(getattr(module, "grade", None)):
-            raise NameError("it defines no function grade(task, completion)")
+            raise TypeError("it defines no function grade(task, completion)")
         if "task" in request:
             reward = module.grade(request["task"], request.get("code", ""))
             print(json.dumps(reward, default=as_data), file=result, flush=True)

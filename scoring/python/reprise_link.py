@@ -79,7 +79,7 @@ class Handle:
     side what the tests expect, and let it choose the outcome.
     """
 
-    __slots__ = ("_link", "_number", "_as_number")
+    __slots__ = ("_as_number", "_link", "_number")
     _link: "Link"
     _number: int
     _as_number: Dict[str, Any]
@@ -100,7 +100,7 @@ class Handle:
     def __setattr__(self, name: str, value: Any) -> None:
         self._link.ask("setattr", self, name, value)
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self, other: object) -> bool:
         return self is other or (type(other) is Handle and bool(self._link.ask("eq", self, other)))
 
     def __hash__(self) -> int:
