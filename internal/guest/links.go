@@ -24,7 +24,8 @@ func (a *agent) links() (links []string) {
 
 func unlink(request *wire.Unlink) (response wire.Response, err error) {
 	for _, link := range request.Links {
-		if !leadsInto(link, request.Folders) {
+		// A link inside one of the folders is covered by the cell's own, whose files must stay.
+		if within(link, request.Folders) || !leadsInto(link, request.Folders) {
 			continue
 		}
 		if err := os.RemoveAll(link); err != nil {

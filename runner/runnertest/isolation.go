@@ -80,10 +80,11 @@ func (s suite) verifier(t *testing.T) {
 		`echo /tests/* /logs/verifier/*; echo answer >/tests/key; echo 0 >/logs/verifier/reward.txt; sleep 777 &`),
 		"/tests/* /logs/verifier/*")
 	b.says(`cat /tests/key /proc/*/root/tests/key 2>/dev/null; grep -ls '77[7]' /proc/*/cmdline; echo work >/workspace/done`, "")
-	b.says(`ln -s ../tests/key direct; ln -s /logs/verifier/new dangling; ln -s /dev/shm/hop far; ln -s /proc/self/root/tests /dev/shm/hop; ln -s done fair`, "")
+	b.says(`ln -s ../tests/key direct; ln -s /logs/verifier/new dangling; ln -s /dev/shm/hop far; ln -s /proc/self/root/tests /dev/shm/hop; ln -s done fair; ln -s x /tests/key`, "")
 	removed, err := verifier.DropLinksInto(t.Context(), runner.TestsDir, runner.RewardDir)
 	must(t, err)
 	equal(t, "links into the verifier's folders", fmt.Sprint(removed), "[/workspace/dangling /workspace/direct /workspace/far]")
+	equal(t, "the verifier's own file", run(t.Context(), t, verifier, "cat /tests/key"), "answer")
 	b.refuses(`rmdir /tests`, `mv /logs /elsewhere`, `mv /logs/verifier /logs/other`)
 	b.says(`kill -9 -1; echo 1 >/logs/verifier/reward.txt; sleep 888 & disown -a`, "")
 	equal(t, "the verifier's second look", run(t.Context(), t, verifier,
