@@ -52,7 +52,7 @@ test-firecracker:
 	go run ./internal/emulator/fctest
 
 test-fleet: build $(call environment,test)
-	$(call with,test) go test -tags fleet -count=1 -timeout 20m -run '^TestFleet' ./e2e
+	$(call with,test) go test -tags fleet -count=1 -parallel 4 -timeout 20m -run '^TestFleet' ./e2e
 
 # These two download a small model and need PyTorch. Each script says what to install.
 test-model: build

@@ -74,7 +74,9 @@ func (u *user) converse(line, typed, want string) {
 		_, _ = terminal.WriteTo(&screen)
 		close(shown)
 	}()
-	u.eventually("there is a prompt", func() bool { return strings.Contains(screen.String(), "# ") || strings.Contains(screen.String(), "reprise: ") })
+	u.eventually("there is a prompt", func() bool {
+		return strings.Contains(screen.String(), "# ") || strings.Contains(screen.String(), "reprise: ")
+	})
 	_, _ = terminal.WriteString(typed)
 	err = cmd.Wait()
 	if <-shown; err != nil || !strings.Contains(screen.String(), want) {
@@ -116,7 +118,9 @@ func TestRegradingUsesTheChangedTestsOnTheKeptState(t *testing.T) {
 func TestRegradingCompletionsAsksNoModel(t *testing.T) {
 	u := newUser(t)
 	u.writeTasks(2, 0)
-	server := modeltest.New(func(modeltest.Request) modeltest.Reply { return modeltest.Reply{Text: "```python\ndef add(x): return 1\n```"} })
+	server := modeltest.New(func(modeltest.Request) modeltest.Reply {
+		return modeltest.Reply{Text: "```python\ndef add(x): return 1\n```"}
+	})
 	u.run(0, "run tasks.jsonl --policy openai:m --no-key --attempts 2 --out run --base-url", server.URL)
 	server.Close()
 	tasks, err := os.ReadFile(u.path("tasks.jsonl"))

@@ -1,0 +1,33 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+)
+
+// testdata/format1 was written by the first release, and must never be written again. Its run had
+// one attempt at each of three tasks, and was killed while gaining a second: so it has Parquet
+// parts, a journal that was not flushed, and an audit log that was not sealed.
+func TestARunOfFormatVersion1OpensWhole(t *testing.T) {
+	u := newUser(t)
+	u.must(os.CopyFS(u.dir, os.DirFS("testdata/format1")))
+	if s := u.status("status", "run"); s.State != "stopped" || s.Episodes != 6 || s.Done != 5 {
+		t.Errorf("status %+v", s)
+	}
+	u.run(0, "audit verify run")
+	if exported := u.run(0, "export run --format chat").stdout.String(); !strings.Contains(exported, "What is 1 + 1?") {
+		t.Errorf("exported %q", exported)
+	}
+
+	var printed scores
+	u.run(0, "run sums.jsonl --attempts 2 --out run --json --policy", "exec:sh agent.sh").decode(&printed)
+	if g := printed.Groups[0]; fmt.Sprintf("%d %d %.3f", g.Episodes, g.Errors, g.MeanReward.Value) != "6 0 0.667" {
+		t.Errorf("scores %+v", g)
+	}
+	if asked, _ := os.ReadFile(u.path("asked")); strings.Count(string(asked), "\n") != 1 {
+		t.Errorf("the policy was asked %q, and only one episode was left", asked)
+	}
+	u.run(0, "audit verify run")
+}
