@@ -91,7 +91,7 @@ dist:
 	for arch in $(ARCHES); do \
 		name=reprise-$(VERSION)-linux-$$arch; rm -rf dist/$$name && mkdir -p dist/$$name && \
 		GOOS=linux GOARCH=$$arch go build -ldflags '$(LDFLAGS)' -o dist/$$name/ ./cmd/... && \
-		cp -r LICENSE README.md docs examples deploy dist/$$name/ && \
+		git ls-files LICENSE '*.md' docs examples deploy python | xargs cp --parents -t dist/$$name && \
 		tar -C dist -czf dist/$$name.tar.gz --owner=0 --group=0 --exclude='*_test.go' $$name && rm -r dist/$$name || exit; \
 	done
 	cd dist && sha256sum *.tar.gz >SHA256SUMS

@@ -55,6 +55,7 @@ func TestBranchesGoOnFromTheStateAfterAStep(t *testing.T) {
 			if len(own) != branches {
 				t.Errorf("the branches wrote %v", own)
 			}
+			u.run(2, "branch next --step 3 --policy nop", u.rows("next")[attempt{"openai:m", "", "t", 0}].EpisodeID).says("final reply")
 			u.converse("shell run "+parent.EpisodeID+" --step 1", "echo $(<word) $(stty size) $((6*7)); exit\n", word+" 31 97 42")
 		})
 	}

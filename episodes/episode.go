@@ -41,7 +41,7 @@ type episode struct {
 
 	// snapshot is the policy's start, and verifier the start of a separate verifier.
 	snapshot, verifier *runner.Snapshot
-	// box is nil until the policy first acts.
+	// box is nil until the policy is first asked to act.
 	box *box
 
 	// mu guards what the proxy's goroutines touch: these, and Events and Unrepeatable.
@@ -148,13 +148,22 @@ func (ep *episode) act(ctx context.Context) error {
 }
 
 func (ep *episode) nextTurn(ctx context.Context, actor policy.Actor) error {
+	var opening sync.WaitGroup
+	if ep.job.Task.Agent != nil && ep.box == nil { // The sandbox is restored while the policy thinks.
+		opening.Go(func() {
+			if ep.openBox(ctx) != nil {
+				ep.closeBox() // The first action tries again.
+			}
+		})
+	}
 	began := time.Now()
 	turn, err := actor.Next(ctx, ep.Turns)
-	since(&ep.row.ModelMS, began)
-	if err != nil {
+	took := time.Since(began)
+	opening.Wait()
+	if ep.row.ModelMS += milliseconds(took); err != nil {
 		return err
 	}
-	ep.ModelTime += time.Since(began) - turn.Waited
+	ep.ModelTime += took - turn.Waited
 	ep.Turns = append(ep.Turns, turn)
 	return ep.save(ctx, entry{Turn: &turn})
 }

@@ -53,7 +53,8 @@ func (l lab) hugeOutput() {
 		size = 64 << 20
 	}
 	j := l.job(l.task(nil), running(fmt.Sprintf(`printf start; head -c %d /dev/zero; printf end`, size)))
-	must(l, l.engine.Prepare(l.Context(), j.Task, j.Settings))
+	_, err := l.engine.Prepare(l.Context(), j.Task, j.Settings)
+	must(l, err)
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	step := l.ends("fail done", j).Steps[0]

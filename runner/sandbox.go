@@ -30,6 +30,8 @@ const (
 // ErrKilled says that something outside ended the sandbox. It is no fault of the code inside.
 var ErrKilled = errors.New("the sandbox was killed from outside")
 
+var errCutShort = errors.New("the sandbox's files could not be packed, as when folders are nested too deep")
+
 var errHostDiskFull = &fs.PathError{Op: "write", Path: "the sandbox's disk in the cache", Err: syscall.ENOSPC}
 
 // Wrecked is the error of a sandbox that its own processes have made useless. Its value is the
@@ -149,6 +151,11 @@ func (s *Sandbox) exchange(ctx context.Context, x exchange) (answer, error) {
 	watch := startStopwatch(s.machine, x.limit, func() { _ = stream.Close() }, abandon)
 	var a answer
 	err = x.talk(stream, &a.Response)
+	if errors.Is(err, errCutShort) {
+		if _, silent := s.session.Ping(); silent == nil { // The guest is sound, and only the packing failed.
+			err = localError{err}
+		}
+	}
 	a.took, a.timedOut = watch.stop()
 	if local, ok := errors.AsType[localError](err); ok {
 		return a, local.error
@@ -224,6 +231,9 @@ func (x exchange) talk(stream io.ReadWriter, response *wire.Response) error {
 		return nil
 	}
 	_, err := io.Copy(localWriter{x.download}, wire.Chunks(stream))
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return errCutShort
+	}
 	return err
 }
 

@@ -3,6 +3,7 @@ package workflows
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"go.temporal.io/sdk/activity"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/telemetry"
 )
@@ -69,6 +71,9 @@ func (w *Worker) batch(ctx context.Context, in batchInput, gate *gate) (batchRes
 	if err != nil && ctx.Err() == nil && !passing(err) {
 		if w.atFault() { // The run waits for a sound worker, and this one is on its way out.
 			return batchResult{}, nil
+		}
+		if errors.Is(err, policy.ErrFatal) { // Its key or its program may be this worker's own.
+			err = w.local(err)
 		}
 		if isUnfit(err) {
 			return w.refuse(ctx, in.Ref, s.redactor.Load().Error(err)), nil

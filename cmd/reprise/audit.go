@@ -16,10 +16,11 @@ var headDigest = regexp.MustCompile(`^[0-9a-fA-F]{64}$`)
 
 func auditCommand(a *app) *cobra.Command {
 	command := &cobra.Command{
-		Use:   "audit",
-		Short: "Check a run's audit trail",
-		Args:  cobra.NoArgs,
-		RunE:  func(command *cobra.Command, _ []string) error { return command.Help() },
+		Use:     "audit",
+		Short:   "Check a run's audit trail",
+		Example: "  reprise audit verify runs/first",
+		Args:    cobra.NoArgs,
+		RunE:    func(command *cobra.Command, _ []string) error { return command.Help() },
 	}
 	command.AddCommand(auditVerifyCommand(a))
 	return command

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -91,6 +92,10 @@ the parent's, except those of its model when the policy is another; flags overri
 	_ = command.MarkFlagRequired("step") // It has just been defined.
 	f.outputFlags(command)
 	a.derive(command, &f, f.atStep, func(ctx context.Context, p *plan.Plan) error {
+		job, _ := p.Job("", 0)
+		if parent, err := job.Parent.Load(); err == nil && parent.Steps[len(parent.Steps)-1].Tool == "" {
+			return driver.Refuse(errors.New("that step is the episode's final reply, after which a policy has nothing to do; choose an earlier one"))
+		}
 		if err := driver.Enter(ctx, p, f.options.Backend, func(*runner.Cell, []string) error { return nil }); err != nil {
 			return err
 		}

@@ -96,6 +96,10 @@ episodes that ended in error; 2 for bad usage or input.`,
 	for _, command := range commands {
 		root.AddCommand(command(a))
 	}
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.Example = "  source <(reprise completion bash)"
+	}
 	return root
 }
 

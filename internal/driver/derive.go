@@ -13,8 +13,8 @@ import (
 	"github.com/reprise/reprise/runner"
 )
 
-// Branch plans continuations of one of the run's episodes, from the state after a step. A negative
-// step stands for the last. It fills in what the derivation needs to know of the run.
+// Branch plans continuations of one of the run's episodes, from the state after a step. Step -1
+// stands for the last. It fills in what the derivation needs to know of the run.
 func (p *Place) Branch(ctx context.Context, d plan.Derivation, episodeID string, step int) (*plan.Plan, []string, error) {
 	record, err := p.Store.Record(ctx, episodeID)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -22,7 +22,7 @@ func (p *Place) Branch(ctx context.Context, d plan.Derivation, episodeID string,
 	} else if err != nil {
 		return nil, nil, err
 	}
-	if step < 0 {
+	if step == -1 {
 		step = len(record.Steps) - 1
 	}
 	d.From, d.Store, d.Cache = p.Manifest, p.blobs, p.cache

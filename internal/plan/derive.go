@@ -108,6 +108,14 @@ func (d Derivation) Regrade(ctx context.Context, records iter.Seq2[episodes.Reco
 	for i, was := range spec.Policies {
 		spec.Policies[i] = Policy{Name: was.Name, Spec: "nop", Settings: was.Settings}
 	}
+	for record, err := range records { // A service's run.json does not list the policies of its rollouts.
+		if err != nil {
+			return nil, nil, err
+		}
+		if name := record.Episode.Policy; !slices.ContainsFunc(spec.Policies, func(p Policy) bool { return p.Name == name }) {
+			spec.Policies = append(spec.Policies, Policy{Name: name, Spec: "nop"})
+		}
+	}
 	p, warnings, err := d.plan(ctx, spec, true, records)
 	if err != nil {
 		return nil, nil, err
@@ -117,7 +125,7 @@ func (d Derivation) Regrade(ctx context.Context, records iter.Seq2[episodes.Reco
 		lost += len(lines)
 	}
 	if lost > 0 {
-		notes = append(notes, fmt.Sprintf("%d episodes are left out, as the dataset no longer has their tasks", lost))
+		notes = append(notes, fmt.Sprintf("%d episodes are left out, as their tasks are in none of the datasets", lost))
 	}
 	return p, append(notes, warnings...), nil
 }

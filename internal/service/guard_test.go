@@ -99,6 +99,7 @@ func TestARolloutNamesOnlyWhatTheOperatorAllowed(t *testing.T) {
 	for _, policy := range []string{"exec:true", "samples:" + f.dir + "/sums.jsonl"} {
 		refused(403, "policy must be", object{"policy": policy})
 	}
+	refused(422, "extra may not set n", object{"extra": object{"n": 128}})
 	for _, key := range []string{"key_env", "image", "allow", "grader", "secret"} {
 		refused(422, "body."+key, object{key: "x"})
 	}

@@ -192,13 +192,35 @@ func (s *Service) rolloutSettings(request *RolloutRequest) (plan.Values, error) 
 		delete(values, "key_env")
 		values["no_key"] = []byte("true")
 		values["base_url"], _ = json.Marshal(request.BaseURL)
+	case api == "anthropic" && values["key_env"] == nil: // A request may not choose among the host's keys.
+		values["no_key"] = []byte("true")
 	}
-	if most := s.Catalog.template.Settings.MaxSteps; most > 0 && request.MaxSteps > most {
-		return nil, invalid("max_steps is %d, and the limit is %d (--max-steps)", request.MaxSteps, most)
+	if err := s.checkSpending(request); err != nil {
+		return nil, err
 	}
 	chosen, _ := json.Marshal(request.RolloutSettings) // It came as JSON.
 	return values, json.Unmarshal(chosen, &values)
 }
+
+// checkSpending keeps a request within the operator's limits on what an episode may use.
+func (s *Service) checkSpending(request *RolloutRequest) error {
+	if most := cmp.Or(s.Catalog.template.Settings.MaxSteps, maxRequestedSteps); request.MaxSteps > most {
+		return invalid("max_steps is %d, and the limit is %d (--max-steps)", request.MaxSteps, most)
+	}
+	var most int
+	if _ = json.Unmarshal(s.Catalog.settings["max_tokens"], &most); most > 0 && request.MaxTokens > most {
+		return invalid("max_tokens is %d, and the limit is %d (--max-tokens)", request.MaxTokens, most)
+	}
+	for _, field := range []string{"n", "best_of", "max_tokens", "max_completion_tokens"} {
+		if _, given := request.Extra[field]; given {
+			return invalid("extra may not set %s", field)
+		}
+	}
+	return nil
+}
+
+// maxRequestedSteps bounds a request's max_steps where the operator has not.
+const maxRequestedSteps = 1000
 
 func (s *Service) getRollout(ctx context.Context, in *idInput) (*body[RolloutStatus], error) {
 	r, err := s.findRollout(ctx, in.ID)

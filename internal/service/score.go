@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -28,6 +29,8 @@ type Sample struct {
 	_ struct{} `additionalProperties:"true"`
 	TaskChoice
 	Completion *string  `json:"completion,omitempty" doc:"A body, a whole program or a chat answer."`
+	Solution   *string  `json:"solution,omitempty" doc:"Another name for completion."`
+	Response   *string  `json:"response,omitempty" doc:"Another name for completion."`
 	Actions    []string `json:"actions,omitempty" doc:"Shell commands, for an interactive task."`
 }
 
@@ -108,6 +111,7 @@ func (s *Service) scoreJobs(request *ScoreRequest) ([]episodes.Job, error) {
 }
 
 func (sample *Sample) turns(task *datasets.Task) (turns recorded, err error) {
+	sample.Completion = cmp.Or(sample.Completion, sample.Solution, sample.Response)
 	switch {
 	case task.Agent == nil && (sample.Completion == nil || sample.Actions != nil):
 		return nil, invalid("task %q takes a completion, and no actions", task.ID)

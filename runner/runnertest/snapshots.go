@@ -3,6 +3,7 @@ package runnertest
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -82,6 +83,10 @@ func (s suite) checkpoint(t *testing.T) {
 		must(t, child.Close())
 	}
 	found.Release()
+	parent.says(`mkdir -p deep/$(printf 'd/%.0s' {1..140})`, "")
+	if err := parent.policy.Get(t.Context(), "/tmp/deep", io.Discard); err == nil || errors.As(err, new(runner.Wrecked)) {
+		t.Errorf("packing folders that are too deep: %v", err)
+	}
 	parent.says(`cat /state`, "later")
 }
 
