@@ -140,7 +140,7 @@ func (u *user) outcomes(location string) map[attempt]string {
 	steps, outcomes := map[string]int{}, map[attempt]string{}
 	for item, err := range s.Records(u.Context(), store.Cursor{}) {
 		u.must(err)
-		steps[item.Record.Episode.EpisodeID] = len(item.Record.Steps)
+		steps[item.Episode.EpisodeID] = len(item.Steps)
 	}
 	for row, err := range s.Episodes(u.Context()) {
 		u.must(err)

@@ -68,7 +68,7 @@ func (l lab) crashing(commands ...string) *crashing {
 		return modeltest.Commands(commands...)(r)
 	})
 	c.Job = l.job(l.task(nil), model)
-	c.Job.Log = l.log()
+	c.Log = l.log()
 	return c
 }
 

@@ -43,7 +43,7 @@ func (b *bench) writeTask() (string, error) {
 
 // steps runs scripted ten-step episodes.
 func (b *bench) steps(ctx context.Context) error {
-	const work, episodes = "ten scripted steps", 500
+	const work, episodes = "ten scripted steps", 300
 	task, err := b.writeTask()
 	if err != nil {
 		return err
