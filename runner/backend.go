@@ -59,7 +59,8 @@ type Machine interface {
 	Connect(ctx context.Context) (io.ReadWriteCloser, error)
 	// Processes lists the /proc folders of the host processes that do the guest's work. Time that
 	// they spend waiting for a CPU is not charged to the guest. Nor is the time, at the start of a
-	// request, during which the list is empty.
+	// request, during which the list is empty. A Machine may also have a method
+	// Overhead(process string) bool, which picks those whose CPU time is not the guest's own.
 	Processes() []string
 	// Stop ends the machine and removes all that it left. It may be called more than once.
 	// The Ending says what had happened before the first call; the error is about cleaning up.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"math/rand/v2"
 	"path"
 	"slices"
 	"time"
@@ -85,6 +86,9 @@ func (c *Cell) Shell(ctx context.Context, script string, env []string, timeout t
 		if _, err := c.sandbox.run(ctx, time.Minute, wire.Request{Cell: c.name, Shell: command}); err != nil {
 			return Result{}, err
 		}
+	}
+	if !c.hasShell {
+		command.Random = rand.Uint32()
 	}
 	command.Script, c.hasShell = script, true
 	return c.sandbox.run(ctx, timeout, wire.Request{Cell: c.name, Shell: command})

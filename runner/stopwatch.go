@@ -106,6 +106,8 @@ func (w *stopwatch) sample() {
 	var gained schedule
 	w.pending = 0
 	for _, process := range processes {
+		helper, ok := w.machine.(interface{ Overhead(process string) bool })
+		overhead := ok && helper.Overhead(process)
 		tasks, _ := os.ReadDir(filepath.Join(process, "task"))
 		for _, task := range tasks {
 			dir := filepath.Join(process, "task", task.Name())
@@ -115,7 +117,9 @@ func (w *stopwatch) sample() {
 			}
 			old := w.threads[dir]
 			ran, waited := max(0, figures.ran-old.ran), max(0, figures.waited-old.waited)
-			gained.ran, gained.waited = gained.ran+ran, gained.waited+waited
+			if gained.waited += waited; !overhead {
+				gained.ran += ran
+			}
 			t := thread{schedule: figures}
 			if runnable { // The kernel adds a wait to the figures only when it is over.
 				t.pending = max(0, old.pending+now.Sub(w.looked)-ran-waited)
@@ -124,8 +128,9 @@ func (w *stopwatch) sample() {
 			w.pending = max(w.pending, t.pending)
 		}
 	}
-	if first { // These threads may be older than the request.
-		gained = schedule{waited: min(gained.waited, now.Sub(w.began)-w.total.waited)}
+	if first { // These threads may be older than the request. If this look is late, the host is starved.
+		wall := now.Sub(w.began)
+		gained = schedule{waited: min(max(gained.waited, wall-firstLook), wall-w.total.waited)}
 	}
 	w.threads, w.looked = threads, now
 	w.total.ran += gained.ran

@@ -71,6 +71,9 @@ func (s *shell) run(c *cell, command *wire.Command, stop <-chan struct{}) (wire.
 	s.output.take(command.MaxOutput)
 	// The write waits for the shell to read, which a wrecked one never does.
 	go func() {
+		if command.Random != 0 {
+			_, _ = fmt.Fprintf(p.scripts, "RANDOM=%d\n", command.Random)
+		}
 		_, _ = fmt.Fprintf(p.scripts, "eval %s </dev/null >&%d 2>&1; { __reprise_report $?; } 2>/dev/null\n", quote(command.Script), p.outputFD)
 	}()
 	code := s.wait(stop, before)

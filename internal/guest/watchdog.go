@@ -71,9 +71,10 @@ func (w *watchdog) begin() func(*wire.Response) {
 func (w *watchdog) tick() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	began := time.Now()
 	w.check()
-	if w.busy > 0 {
-		w.timer.Reset(busyInterval)
+	if w.busy > 0 { // Where a look is dear, or the host is starved, it takes at most a tenth of the time.
+		w.timer.Reset(min(max(busyInterval, 10*time.Since(began)), idleInterval))
 	} else {
 		w.timer.Reset(idleInterval)
 	}

@@ -62,6 +62,8 @@ type Command struct {
 	Dir    string   `json:"dir,omitempty"`
 	User   string   `json:"user,omitempty"`
 	Stdin  []byte   `json:"stdin,omitempty"`
+	// Random, if set, seeds the shell's $RANDOM first, which clones of a running shell would share.
+	Random uint32 `json:"random,omitempty"`
 	// Split keeps standard error apart from standard output.
 	Split     bool `json:"split,omitempty"`
 	MaxOutput int  `json:"max_output"`

@@ -127,6 +127,9 @@ func (m *machine) Processes() []string {
 	return dirs
 }
 
+// Overhead picks the agent.
+func (m *machine) Overhead(process string) bool { return filepath.Base(process) == "1" }
+
 func (m *machine) Stop() (runner.Ending, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -121,7 +121,8 @@ func TestByteLimitCutsTransfersOff(t *testing.T) {
 func TestRateLimitsSlowTheGuest(t *testing.T) {
 	w := newWorld(t, Config{BytesPerSecond: 2 << 20, AttemptsPerSecond: 10}).start("a.test", megabyte)
 	client, start := w.client(), time.Now()
-	if got := w.get(client, "https://a.test/"); strings.Count(got, "#") != 1<<20 || time.Since(start) < 400*time.Millisecond {
+	const least = time.Second * (1<<20 - chunk) / (2 << 20) // The first chunk passes at once.
+	if got := w.get(client, "https://a.test/"); strings.Count(got, "#") != 1<<20 || time.Since(start) < least {
 		t.Errorf("got %d bytes in %v", len(got), time.Since(start))
 	}
 	start = time.Now()

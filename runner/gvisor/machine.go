@@ -2,6 +2,7 @@ package gvisor
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -151,6 +152,13 @@ func (m *machine) Processes() (dirs []string) {
 		dirs = append(dirs, fmt.Sprint("/proc/", pid))
 	}
 	return dirs
+}
+
+// Overhead picks gVisor's kernel and file server, which spend CPU time on waiting. The guest's own
+// code runs in processes below them.
+func (m *machine) Overhead(process string) bool {
+	commandLine, _ := os.ReadFile(process + "/cmdline")
+	return bytes.HasPrefix(commandLine, []byte("runsc-"))
 }
 
 // descendants returns them parents first.

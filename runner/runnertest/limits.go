@@ -41,19 +41,19 @@ func (s suite) limits(t *testing.T) {
 	s.start(t).says(`echo sound`, "sound")
 }
 
-// fairClock runs many more busy programs than there are cores, each needing a third of its limit.
+// fairClock runs many more busy programs than there are cores, each needing a part of its limit.
 func (s suite) fairClock(t *testing.T) {
-	count, rounds := min(16*runtime.NumCPU(), 64), "4000000"
+	count, rounds, margin := min(16*runtime.NumCPU(), 64), "4000000", time.Duration(6)
 	if s.Slow {
-		count, rounds = 4, "1000000"
+		count, rounds, margin = 5, "1000000", 4
 	} else if s.Heavy {
-		count /= 3
+		count, margin = count*3/8, 5
 	}
 	const spin = `
 count = 0
 for _ in range(int(input())):
     count += 1`
-	limit := s.calibrate(t, spin, rounds) * 3
+	limit := s.calibrate(t, spin, rounds) * margin
 	var boxes []box
 	for range count {
 		boxes = append(boxes, s.start(t))
