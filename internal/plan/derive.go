@@ -46,7 +46,7 @@ func (d Derivation) Branch(ctx context.Context, record episodes.Record, step int
 		return nil, nil, err
 	}
 	spec := Spec{
-		Datasets: []Dataset{{Name: row.Dataset, Source: path}}, Tasks: []string{literal(row.TaskID)},
+		Datasets: []Dataset{{Name: row.Dataset, Source: path}}, Tasks: []string{Literal(row.TaskID)},
 		Attempts: d.Attempts, Seed: d.Seed, Settings: d.settingsOf(row),
 	}
 	for _, name := range d.Policies {
@@ -59,8 +59,8 @@ func (d Derivation) Branch(ctx context.Context, record episodes.Record, step int
 	return p, warnings, err
 }
 
-// literal is the pattern that matches an id and no other.
-func literal(id string) string {
+// Literal is the pattern that matches an id and no other.
+func Literal(id string) string {
 	return strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`).Replace(id)
 }
 

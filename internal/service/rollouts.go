@@ -136,9 +136,8 @@ func (s *Service) planRollout(ctx context.Context, request *RolloutRequest, use 
 		return s.Catalog.planRows(ctx, run, name, tasks, use)
 	}
 	run.Source = s.Catalog.sets[name].plan.Spec.Datasets[0].Source
-	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
 	for _, task := range tasks {
-		run.Tasks = append(run.Tasks, literal.Replace(task.ID))
+		run.Tasks = append(run.Tasks, plan.Literal(task.ID))
 	}
 	p, _, err := run.Plan(ctx, s.Catalog.cache, false)
 	if err != nil {
