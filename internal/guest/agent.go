@@ -6,6 +6,8 @@ import (
 	"io"
 	"io/fs"
 	"net"
+	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 
@@ -22,18 +24,33 @@ type agent struct {
 	cgroup cgroup
 	// warm forks judges, and candidates forks all else. Mostly they are one.
 	warm, candidates *interpreter
-	children         reaper
+	children         *reaper
 	watch            *watchdog
 	session          atomic.Pointer[yamux.Session]
 
+	// These are for a series. errands go to the thread that is inside the sandbox, until over closes.
+	errands chan func()
+	over    chan struct{}
+	// requests counts those under way, and spoiled says that a process may yet appear.
+	requests atomic.Int32
+	spoiled  atomic.Bool
+
 	mu        sync.Mutex
 	cells     map[string]*yamux.Session
-	listening map[int]bool
+	listeners map[int]*net.TCPListener
 	mark      map[string]stamp
 }
 
+func newAgent(boot wire.Boot, children *reaper) *agent {
+	return &agent{boot: boot, children: children, cells: map[string]*yamux.Session{}, listeners: map[int]*net.TCPListener{}}
+}
+
 func runAgent(boot wire.Boot) error {
-	a := &agent{boot: boot, cells: map[string]*yamux.Session{}, listening: map[int]bool{}}
+	if boot.Link == wire.LinkSocket {
+		return runSeries(boot)
+	}
+	runtime.UnlockOSThread()
+	a := newAgent(boot, new(reaper))
 	if err := a.start(); err != nil {
 		return err
 	}
@@ -52,31 +69,39 @@ func (a *agent) start() (err error) {
 	if a.cgroup, err = openCgroup(a.boot); err != nil {
 		return err
 	}
-	if a.warm, err = a.openInterpreter(); err != nil {
-		return err
+	if a.boot.Warm != "" {
+		if a.warm, _, err = startInterpreter(warmConfig{Boot: a.boot}, a.children); err != nil {
+			return err
+		}
 	}
-	if a.layers, err = enterRoot(a.boot, false); err != nil {
+	if err := a.makeRoot(); err != nil {
 		return err
 	}
 	if a.boot.Kernel != wire.KernelGVisor {
 		if err := raiseLoopback(); err != nil {
-			return fmt.Errorf("raising loopback: %w", err)
+			return err
 		}
 	}
-	a.watch = newWatchdog(a.boot, a.cgroup, a.layers)
 	if a.warm == nil {
 		return nil
 	}
 	// gVisor lets root open any descriptor that it can see in /proc. So there a candidate comes from
 	// a second interpreter, in a process namespace that hides the agent and the judge.
 	if a.candidates = a.warm; a.boot.Kernel == wire.KernelGVisor {
-		if a.candidates, _, err = startInterpreter(warmConfig{Boot: a.boot, Nested: true}, &a.children); err != nil {
+		if a.candidates, _, err = startInterpreter(warmConfig{Boot: a.boot, Nested: true}, a.children); err != nil {
 			return err
 		}
 	}
 	a.watch.spare(a.warm.pid)
 	a.watch.spare(a.candidates.pid)
 	return nil
+}
+
+func (a *agent) makeRoot() (err error) {
+	if a.layers, err = enterRoot(a.boot, false); err == nil {
+		a.watch = newWatchdog(a.boot, a.cgroup, a.layers)
+	}
+	return err
 }
 
 func raiseLoopback() error {
@@ -90,7 +115,7 @@ func raiseLoopback() error {
 		return err
 	}
 	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
-	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
+	return os.NewSyscallError("raising loopback", unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request))
 }
 
 func (a *agent) handle(stream net.Conn, request wire.Request) {
@@ -101,6 +126,9 @@ func (a *agent) handle(stream net.Conn, request wire.Request) {
 		done := a.watch.begin()
 		response, err := a.python(request.Python, hangup(stream))
 		done(&response)
+		if err != nil {
+			a.spoiled.Store(true)
+		}
 		reply(stream, response, err)
 	case request.Open != nil:
 		reply(stream, wire.Response{}, a.openCell(request.Cell, *request.Open))
@@ -129,14 +157,17 @@ func (a *agent) hello(hello *wire.Hello) error {
 }
 
 // serveSession answers each stream of a session in a goroutine of its own, until the session ends.
-func serveSession(session *yamux.Session, handle func(net.Conn, wire.Request)) {
+// It keeps count of those goroutines in open.
+func serveSession(session *yamux.Session, open *atomic.Int32, handle func(net.Conn, wire.Request)) {
 	defer func() { _ = session.Close() }()
 	for {
 		stream, err := session.Accept()
 		if err != nil {
 			return
 		}
+		open.Add(1)
 		go func() {
+			defer open.Add(-1)
 			defer func() { _ = stream.Close() }()
 			var request wire.Request
 			if wire.Receive(stream, &request, wire.MaxMessage) == nil {

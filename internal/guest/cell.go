@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -145,7 +146,7 @@ func runCell() error {
 	if err != nil {
 		return err
 	}
-	serveSession(session, new(cell).handle)
+	serveSession(session, new(atomic.Int32), new(cell).handle)
 	return nil
 }
 

@@ -40,7 +40,11 @@ func (a *agent) openCell(name string, cell wire.Cell) error {
 	conn := pollable(ends[0])
 	config := cellConfig{Boot: a.boot, Cell: cell, Doors: len(doors)}
 	config.Boot.Warm, config.Boot.Env = "", nil
-	pid, err := a.startCell(config, ends[1], doors)
+	var pid int
+	err = a.inside(func() (err error) {
+		pid, err = a.startCell(config, ends[1], doors)
+		return err
+	})
 	closeFDs(ends[1])
 	var ready wire.Response
 	if err == nil {

@@ -93,18 +93,6 @@ func execInterpreter(config warmConfig) (err error) {
 	return os.NewSyscallError("exec "+python, unix.Exec(python, argv, env))
 }
 
-func (a *agent) openInterpreter() (*interpreter, error) {
-	switch {
-	case a.boot.SharedWarm:
-		requests, err := wire.Socket(wire.WarmFD)
-		return &interpreter{requests: requests}, err
-	case a.boot.Warm != "":
-		warm, _, err := startInterpreter(warmConfig{Boot: a.boot}, &a.children)
-		return warm, err
-	}
-	return nil, nil
-}
-
 // findProgram looks a name up in the PATH of env.
 func findProgram(name string, env []string) (string, error) {
 	if strings.Contains(name, "/") {

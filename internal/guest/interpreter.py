@@ -1,17 +1,19 @@
 """A warm interpreter: loads a program once, then forks a confined process for each request.
 
 It starts with the capability to join namespaces, and never reads what a request is about. A request
-is four numbers and some descriptors: see fork in python.go. The answer is the fork's wait status.
+is three numbers and some descriptors: see fork in python.go. The answer is the fork's wait status.
+
+It calls _signal and _socket directly: their wrappers in Python touch dozens of pages at each call,
+and around a fork each page that is touched is copied.
 """
 
-import array
+import _signal
+import _socket
 import ctypes
 import gc
 import os
 import resource
 import select
-import signal
-import socket
 import sys
 from typing import Any, Dict, List, Tuple
 
@@ -20,7 +22,7 @@ CAPABILITY_VERSION = 0x20080522
 STREAMS = 5  # standard input, output and error, the request's input, and the link to a peer
 
 libc = ctypes.CDLL(None, use_errno=True)
-setns, capset = libc.setns, libc.capset
+setns, capset, c_exit = libc.setns, libc.capset, libc.exit
 kept = int(sys.argv[1])
 capability_header = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION, 0)
 capability_sets = (ctypes.c_uint32 * 6)(kept, kept, 0, 0, 0, 0)
@@ -31,17 +33,17 @@ def check(result: int) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def receive(requests: socket.socket) -> Tuple[List[int], List[int]]:
+def receive(requests: _socket.socket) -> Tuple[List[int], List[int]]:
     message, ancillary, _, _ = requests.recvmsg(64, 128)
     if not message:
         os._exit(0)
-    return [int(n) for n in message.split()], array.array("i", ancillary[0][2]).tolist()
+    return list(map(int, message.split())), memoryview(ancillary[0][2]).cast("i").tolist()
 
 
 def enter(fds: List[int], namespaces: int, processes: int) -> None:
     """Moves a new fork into its sandbox, and takes its privileges away."""
-    signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    _signal.set_wakeup_fd(-1)
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
     for fd in fds[STREAMS + namespaces :]:
         os.write(fd, b"0")
     for fd in fds[STREAMS : STREAMS + namespaces]:
@@ -74,10 +76,10 @@ def report(answers: Dict[int, int]) -> None:
 
 def serve() -> None:
     """Returns only in a fork."""
-    requests = socket.socket(fileno=3)
+    requests = _socket.socket(fileno=3)
     wakeup, wake = os.pipe2(os.O_NONBLOCK)
-    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
+    _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    _signal.signal(_signal.SIGCHLD, lambda *_: None)
     answers: Dict[int, int] = {}
     poller = select.poll()
     poller.register(3, select.POLLIN)
@@ -91,7 +93,7 @@ def serve() -> None:
                 os.read(wakeup, 4096)
                 report(answers)
                 continue
-            (joins_pids, namespaces, _, processes), fds = receive(requests)
+            (joins_pids, namespaces, processes), fds = receive(requests)
             answer, pid = fds[0], -1
             try:
                 if joins_pids:
@@ -117,9 +119,25 @@ def serve() -> None:
                 os.close(fd)
 
 
+def leave() -> None:
+    """Exits at once if Python has nothing to do at its end but free memory, which would copy all of it."""
+    if "threading" in sys.modules or "atexit" in sys.modules:
+        return
+    if any(hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects()))):  # Open files have one.
+        return
+    try:
+        for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+            if stream is not None:
+                stream.flush()
+    except Exception:
+        return
+    c_exit(0)
+
+
 check(libc.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0))
 program: Dict[str, Any] = {"__name__": "reprise"}
 exec(compile(sys.argv[2], "<reprise>", "exec"), program)
 del sys.argv[1:]
 serve()
 program["main"]()
+leave()

@@ -15,8 +15,6 @@ import (
 // serveLink serves the host until it is gone for good.
 func (a *agent) serveLink() error {
 	switch a.boot.Link {
-	case wire.LinkSocket:
-		return a.serve(pollable(wire.SocketFD))
 	case wire.LinkStdio:
 		return a.serveStdio()
 	case wire.LinkVsock:
@@ -30,7 +28,7 @@ func (a *agent) serve(conn io.ReadWriteCloser) error {
 	if err != nil {
 		return err
 	}
-	serveSession(session, a.handle)
+	serveSession(session, &a.requests, a.handle)
 	return nil
 }
 
@@ -92,7 +90,7 @@ func (a *agent) serveVsock() error {
 		if err != nil {
 			return err
 		}
-		go serveSession(session, a.handle)
+		go serveSession(session, &a.requests, a.handle)
 	}
 }
 

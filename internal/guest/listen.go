@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"errors"
 	"io"
 	"net"
 	"time"
@@ -15,19 +16,25 @@ const maxRelays = 64
 func (a *agent) listen(request wire.Listen) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.listening[request.Port] {
+	if a.listeners[request.Port] != nil {
 		return nil
 	}
-	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: request.Port})
-	if err != nil {
+	var listener *net.TCPListener
+	if err := a.inside(func() (err error) {
+		listener, err = net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: request.Port})
+		return err
+	}); err != nil {
 		return err
 	}
-	a.listening[request.Port] = true
+	a.listeners[request.Port] = listener
 	go func() {
 		slots := make(chan struct{}, maxRelays)
 		for {
 			slots <- struct{}{}
 			conn, err := listener.AcceptTCP()
+			if errors.Is(err, net.ErrClosed) {
+				return
+			}
 			go func() {
 				defer func() { <-slots }()
 				if err != nil {

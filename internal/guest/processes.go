@@ -13,19 +13,39 @@ type pidSet map[int]bool
 
 func listPIDs() pidSet {
 	pids := pidSet{}
-	dir, err := os.Open("/proc")
+	dir, err := unix.Open("/proc", unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return pids
 	}
-	defer func() { _ = dir.Close() }()
-	names, _ := dir.Readdirnames(-1)
-	for _, name := range names {
-		if name[0] <= '9' {
-			pid, _ := strconv.Atoi(name)
-			pids[pid] = true
+	defer closeFDs(dir)
+	var entries [4096]byte
+	for {
+		n, err := unix.Getdents(dir, entries[:])
+		if err == unix.EINTR {
+			continue
+		} else if n <= 0 {
+			return pids
+		}
+		_, _, names := unix.ParseDirent(entries[:n], -1, nil)
+		for _, name := range names {
+			if name[0] <= '9' {
+				pid, _ := strconv.Atoi(name)
+				pids[pid] = true
+			}
 		}
 	}
-	return pids
+}
+
+// readSmall returns as much of a file of the kernel's as one read gives, or nothing. It takes three
+// system calls where os.ReadFile takes nine.
+func readSmall(path string, buffer []byte) []byte {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer closeFDs(fd)
+	n, _ := unix.Read(fd, buffer)
+	return buffer[:max(n, 0)]
 }
 
 type processStat struct {
@@ -35,7 +55,8 @@ type processStat struct {
 
 // readStat returns zeros for a process that is gone.
 func readStat(pid int) processStat {
-	text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	var buffer [1024]byte
+	text := readSmall("/proc/"+strconv.Itoa(pid)+"/stat", buffer[:])
 	fields := bytes.Fields(text[bytes.LastIndexByte(text, ')')+1:])
 	if len(fields) < 22 {
 		return processStat{}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 
@@ -37,8 +38,10 @@ func (a *agent) python(request *wire.Python, stop <-chan struct{}) (wire.Respons
 		return wire.Response{}, err
 	}
 	ended := make(chan struct{})
+	var killer sync.WaitGroup
+	defer killer.Wait()
 	defer close(ended)
-	go func() {
+	killer.Go(func() {
 		select {
 		case <-stop:
 		case <-ended:
@@ -52,7 +55,7 @@ func (a *agent) python(request *wire.Python, stop <-chan struct{}) (wire.Respons
 				time.Sleep(5 * time.Millisecond)
 			}
 		}
-	}()
+	})
 	status, err := main.wait()
 	if errors.Is(err, errInterpreterGone) && !a.boot.SharedWarm {
 		return wire.Response{Wrecked: wire.Crashed}, nil // Only the task's code can reach it.
@@ -82,8 +85,8 @@ func (a *agent) forkAll(request *wire.Python) (*fork, error) {
 	return judge, nil
 }
 
-// fork sends the interpreter the numbers of process namespaces, other namespaces and cgroups to
-// join and an RLIMIT_NPROC, with these descriptors: the answer's pipe, the process namespace, the
+// fork sends the interpreter the numbers of process namespaces and of other namespaces to
+// join, and an RLIMIT_NPROC, with these descriptors: the answer's pipe, the process namespace, the
 // fork's first five, the other namespaces, the cgroups. A pristine fork keeps the interpreter's root.
 func (a *agent) fork(request *wire.Python, input []byte, link int, pristine bool) (*fork, error) {
 	var pids, others []string
@@ -139,7 +142,7 @@ func (a *agent) fork(request *wire.Python, input []byte, link int, pristine bool
 	if !pristine {
 		backstop = processBackstop(a.boot)
 	}
-	message := fmt.Appendf(nil, "%d %d %d %d", len(pids), len(others), len(doors), backstop)
+	message := fmt.Appendf(nil, "%d %d %d", len(pids), len(others), backstop)
 	if _, _, err := from.requests.WriteMsgUnix(message, unix.UnixRights(fds...), nil); err != nil {
 		return nil, errors.Join(fmt.Errorf("asking the warm interpreter: %w", err), f.answer.Close())
 	}

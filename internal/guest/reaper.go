@@ -26,11 +26,22 @@ func (r *reaper) start(path string, argv []string, attr *syscall.ProcAttr) (int,
 	}
 	exited := make(chan syscall.WaitStatus, 1)
 	r.waiting[pid] = exited
+	r.wake()
+	return pid, exited, nil
+}
+
+// adopt collects the orphans of processes that this one did not start.
+func (r *reaper) adopt() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.wake()
+}
+
+func (r *reaper) wake() {
 	if !r.running {
 		r.running = true
 		go r.collect()
 	}
-	return pid, exited, nil
 }
 
 // collect runs for as long as there are children, adopted ones included.

@@ -28,6 +28,14 @@ const (
 // selfEnv keeps the Go runtime of each role small.
 var selfEnv = []string{"GOMAXPROCS=1"}
 
+// A series needs the main thread, as that is the one whose namespaces and root /proc shows. Only
+// during initialisation is the main goroutine sure to be on it.
+func init() {
+	if len(os.Args) > 1 && os.Args[1] == roleInit {
+		runtime.LockOSThread()
+	}
+}
+
 // Main plays the role that args name. With none, it is the /init of a virtual machine.
 func Main(args []string) error {
 	if len(args) != 2 {

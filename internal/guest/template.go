@@ -42,8 +42,7 @@ func runTemplate(config wire.Template) error {
 		return err
 	}
 	for {
-		var spawn wire.Spawn
-		fds, err := wire.ReceivePacket(requests, &spawn)
+		fds, err := wire.ReceivePacket(requests, &wire.Spawn{})
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
@@ -54,7 +53,7 @@ func runTemplate(config wire.Template) error {
 			return err
 		}
 		t.next++
-		go t.spawn(spawn, control, fds[1:], t.next)
+		go t.spawn(control, fds[1:], t.next)
 	}
 }
 
@@ -121,15 +120,12 @@ func (t *template) shrinkRoot() error {
 	return pivot(root)
 }
 
-// spawn starts an agent from its link, console and cgroup folders, and reports on it until it exits.
-func (t *template) spawn(spawn wire.Spawn, control *net.UnixConn, fds []int, turn int) {
+// spawn starts an agent from its orders, console and cgroup folders, and reports on it until it exits.
+func (t *template) spawn(control *net.UnixConn, fds []int, turn int) {
 	defer func() { _ = control.Close() }()
-	link, console, cgroups := fds[0], fds[1], fds[2:]
+	orders, console, cgroups := fds[0], fds[1], fds[2:]
 	boot := t.boot
-	boot.Cgroups, boot.Scratch = len(cgroups), ""
-	if spawn.Scratch != "" {
-		boot.Scratch = t.boot.Scratch + "/" + spawn.Scratch
-	}
+	boot.Cgroups = len(cgroups)
 	warm := -1
 	if boot.SharedWarm {
 		warm = t.warm[turn%len(t.warm)]
@@ -137,9 +133,9 @@ func (t *template) spawn(spawn wire.Spawn, control *net.UnixConn, fds []int, tur
 	pidfd := -1
 	attr := &syscall.ProcAttr{
 		Env:   selfEnv,
-		Files: descriptors(append([]int{0, console, console, link, warm}, cgroups...)...),
+		Files: descriptors(append([]int{0, console, console, orders, warm}, cgroups...)...),
 		Sys: &syscall.SysProcAttr{
-			Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC,
+			Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID,
 			Setsid:     true, PidFD: &pidfd,
 		},
 	}

@@ -28,11 +28,13 @@ type watchdog struct {
 	layers   []layer
 	scratch  *os.File
 
-	mu     sync.Mutex
-	timer  *time.Timer
-	busy   int
-	spared pidSet
-	reason string
+	mu sync.Mutex
+	// timer is nil until the first request.
+	timer   *time.Timer
+	stopped bool
+	busy    int
+	spared  pidSet
+	reason  string
 	// The scratch folder's size when it was last measured, and the disk's free space then.
 	used, freeThen int64
 	measured       time.Time
@@ -41,8 +43,28 @@ type watchdog struct {
 func newWatchdog(boot wire.Boot, group cgroup, layers []layer) *watchdog {
 	w := &watchdog{boot: boot, counters: group.counters(), layers: layers, spared: pidSet{1: true}}
 	w.scratch, _ = layers[0].upper.Open(".") // Without it, only the kernel's own limits hold.
-	w.timer = time.AfterFunc(idleInterval, w.tick)
 	return w
+}
+
+// stop ends the watch for good.
+func (w *watchdog) stop() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.stopped = true
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+	for _, c := range w.counters {
+		closeFDs(c.fd)
+	}
+	_ = w.scratch.Close()
+}
+
+// verdict names the limit that was broken, if any.
+func (w *watchdog) verdict() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.reason
 }
 
 // spare exempts one of the agent's own helpers.
@@ -57,7 +79,11 @@ func (w *watchdog) begin() func(*wire.Response) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.busy++
-	w.timer.Reset(busyInterval)
+	if w.timer == nil {
+		w.timer = time.AfterFunc(busyInterval, w.tick)
+	} else {
+		w.timer.Reset(busyInterval)
+	}
 	return func(response *wire.Response) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -71,6 +97,9 @@ func (w *watchdog) begin() func(*wire.Response) {
 func (w *watchdog) tick() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.stopped {
+		return
+	}
 	began := time.Now()
 	w.check()
 	if w.busy > 0 { // Where a look is dear, or the host is starved, it takes at most a tenth of the time.
@@ -81,6 +110,9 @@ func (w *watchdog) tick() {
 }
 
 func (w *watchdog) check() {
+	if w.stopped {
+		return
+	}
 	if w.reason == "" {
 		w.reason = w.broken()
 	}

@@ -2,11 +2,11 @@
 package wire
 
 // Version is raised by every change to the protocol that an older agent would misread.
-const Version = 1
+const Version = 2
 
 // Ways in which the agent reaches the host.
 const (
-	// LinkSocket is a connected Unix socket at SocketFD. It carries one session.
+	// LinkSocket is a Unix socket that comes with each Order on SocketFD. It carries one session.
 	LinkSocket = "socket"
 	// LinkStdio is standard input and output. They carry one session after another: see Pipe.
 	LinkStdio = "stdio"

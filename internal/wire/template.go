@@ -27,12 +27,19 @@ type TemplateReady struct {
 	TmpfsXattrs bool `json:"tmpfs_xattrs"`
 }
 
-// Spawn asks a template for an agent. It carries a control socket, the agent's link, its console
-// and its cgroup folders. On the control socket come a Spawned with a pidfd, then an Exited.
-type Spawn struct {
+// Spawn asks a template for an agent. It carries a control socket, the agent's socket for orders, its
+// console and its cgroup folders. On the control socket come a Spawned with a pidfd, then an Exited.
+type Spawn struct{}
+
+// Order asks an agent for a sandbox, and carries its link. When the host closes the link, the agent
+// removes the sandbox and sends a Cleared, or else exits.
+type Order struct {
 	// Scratch names a folder in the template's Boot.Scratch; empty for a tmpfs.
 	Scratch string `json:"scratch,omitempty"`
 }
+
+// Cleared says that nothing is left of an agent's sandbox, and that it takes another Order.
+type Cleared struct{}
 
 // Spawned answers a Spawn.
 type Spawned struct {

@@ -1,8 +1,8 @@
 // Package container runs sandboxes in namespaces on the host's own kernel. It needs no root.
 //
 // Each image has a template: a process that holds a user namespace and warm interpreters, and starts
-// an agent in fresh mount, process, network and IPC namespaces for each sandbox. When this process
-// dies the template exits, and the kernel ends all that is below it.
+// agents, each in a process namespace of its own. An agent serves one sandbox at a time. When this
+// process dies the template exits, and the kernel ends all that is below it.
 package container
 
 import (

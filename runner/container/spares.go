@@ -6,6 +6,7 @@ import (
 )
 
 // spares are machines of one template that were started ahead of need. None has run anything.
+// A template that is used only once or twice gets none.
 type spares struct {
 	starting sync.WaitGroup
 
@@ -15,8 +16,8 @@ type spares struct {
 	asked, count int
 }
 
-// takeSpare returns the oldest spare, or nil, and starts others. A template that is used only once
-// or twice gets none. The caller is a user of the template, so it is not stopped meanwhile.
+// takeSpare returns the oldest spare, or nil, and starts new agents if too few are left. The caller
+// is a user of the template, so it is not stopped meanwhile.
 func (t *template) takeSpare(b *Backend) (m *machine) {
 	s := &t.spares
 	s.mu.Lock()
@@ -25,16 +26,7 @@ func (t *template) takeSpare(b *Backend) (m *machine) {
 	}
 	s.asked++
 	for ; s.count < min(s.asked-2, runtime.GOMAXPROCS(0)); s.count++ {
-		s.starting.Go(func() {
-			spare, err := startMachine(b, t)
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			if err != nil { // Whoever needs a machine will meet the error itself.
-				s.count--
-			} else {
-				s.ready = append(s.ready, spare)
-			}
-		})
+		s.starting.Go(func() { s.add(startMachine(b, t)) })
 	}
 	s.mu.Unlock()
 	if m != nil && hungUp(m.link) {
@@ -42,6 +34,29 @@ func (t *template) takeSpare(b *Backend) (m *machine) {
 		return nil
 	}
 	return m
+}
+
+// reserve makes room for the next machine of an agent that has finished one. The caller calls add.
+// There is room for all that a full worker runs at once, so that in a steady run no agent is started.
+func (s *spares) reserve() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	room := s.asked > 2 && s.count < 3*runtime.GOMAXPROCS(0)+2
+	if room {
+		s.count++
+	}
+	return room
+}
+
+// add takes the outcome of starting a spare. Whoever needs a machine will meet an error itself.
+func (s *spares) add(m *machine, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err != nil {
+		s.count--
+	} else {
+		s.ready = append(s.ready, m)
+	}
 }
 
 func (t *template) stopSpares() {

@@ -1,5 +1,10 @@
-"""What a fork of the warm interpreter does. Descriptor 3 holds a JSON object that names its role."""
+"""What a fork of the warm interpreter does. Descriptor 3 holds a JSON object that names its role.
 
+A fork copies each page of memory that it touches, and one call of a library's Python code touches
+dozens. So all that can be is made before the fork, and the usual path calls only functions in C.
+"""
+
+import _signal
 import builtins
 import collections
 import decimal
@@ -10,7 +15,6 @@ import json
 import os
 import random
 import re
-import signal
 import sys
 import types
 from typing import Any, Callable, Dict, NoReturn
@@ -23,7 +27,7 @@ Request = Dict[str, Any]
 FAILED, PASSED, OUT_OF_MEMORY, BROKEN = 1, 40, 41, 42
 
 # Loaded once, so that no episode pays for them.
-PRELOADED = "typing math re string itertools functools heapq bisect copy hashlib operator".split()
+PRELOADED = "typing math re string itertools functools heapq bisect copy operator".split()
 # What APPS solutions use without importing it.
 APPS_PRELUDE = """
 import sys, time, itertools, collections, math, fractions, random, heapq, bisect, re, string, functools
@@ -89,22 +93,25 @@ def load(request: Request, names: Dict[str, Any]) -> None:
     exec(compile(prefix + code + "\n", "<candidate>", "exec"), names)
 
 
+def look_up(name: str) -> Any:
+    if name not in candidate_names:
+        raise NameError(f"name {name!r} is not defined")
+    return candidate_names[name]
+
+
+def start(request: Request) -> Any:
+    load(request, candidate_names)
+    return look_up(request["entry_point"])
+
+
+candidate_names: Dict[str, Any] = {}
+to_judge = Link({**OPERATIONS, "name": look_up}, lambda _: exit_now(0))
+
+
 def candidate(request: Request) -> None:
-    names: Dict[str, Any] = {}
-
-    def look_up(name: str) -> Any:
-        if name not in names:
-            raise NameError(f"name {name!r} is not defined")
-        return names[name]
-
-    def start() -> Any:
-        load(request, names)
-        return look_up(request["entry_point"])
-
-    link = Link({**OPERATIONS, "name": look_up}, lambda _: exit_now(0))
     try:
-        link.answer(start)
-        link.wait()
+        to_judge.answer(start, request)
+        to_judge.wait()
     finally:
         exit_now(0)
 
@@ -124,29 +131,30 @@ def only_own(operation: Callable[..., Any]) -> Callable[..., Any]:
 class Builtins(Dict[str, Any]):
     """The last place where the tests look for a name. Behind it is the candidate."""
 
-    link: Link
-
     def __missing__(self, name: str) -> Any:
         if name in WELL_KNOWN:
             return WELL_KNOWN[name]
         if name in STANDARD_MODULES:
             return importlib.import_module(name)
-        return self.link.ask("name", name)
+        return to_candidate.ask("name", name)
+
+
+judge_names: Dict[str, Any] = {"__builtins__": Builtins(vars(builtins)), "__name__": "<tests>"}
+to_candidate = Link(
+    {**OPERATIONS, "getattr": only_own(getattr), "setattr": only_own(setattr)}, lambda why: finish(FAILED, why)
+)
 
 
 def judge(request: Request) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    operations = {**OPERATIONS, "getattr": only_own(getattr), "setattr": only_own(setattr)}
-    fallback = Builtins(vars(builtins))
-    fallback.link = Link(operations, lambda why: finish(FAILED, why))
-    names: Dict[str, Any] = {"__builtins__": fallback, "__name__": "<tests>"}
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    names = judge_names
     try:
         exec(closed(request.get("prefix", "")), names)
         tests = compile(request["tests"], "<tests>", "exec")
     except Exception as error:
         finish(BROKEN, f"the task's own code does not run: {error!r}")
     try:
-        names[request["entry_point"]] = fallback.link.wait()
+        names[request["entry_point"]] = to_candidate.wait()
         exec(tests, names)
     except BaseException as error:
         if isinstance(error, ModuleNotFoundError) and not isinstance(error, RemoteError):
@@ -242,20 +250,40 @@ def grader(request: Request) -> None:
 
 
 ROLES = {role.__name__: role for role in (candidate, judge, official, program, function, grader)}
+# What json.loads and random.seed come down to.
+scan_json = vars(json.JSONDecoder())["scan_once"]
+seed_random = getattr(super(random.Random, vars(random)["_inst"]), "seed")  # noqa: B009
 
 
 def main() -> None:
-    with open(3, "rb", buffering=0) as source:
-        request = json.loads(source.readall())
-    random.seed(request["seed"])
+    request = scan_json(os.pread(3, os.lseek(3, 0, os.SEEK_END), 0).decode(), 0)[0]
+    os.close(3)
+    seed_random(request["seed"])
     if request["role"] != "judge":
-        os.makedirs(request["workdir"], exist_ok=True)
+        if not os.access(request["workdir"], os.F_OK):
+            os.mkdir(request["workdir"])
         os.chdir(request["workdir"])
     if request["role"] not in ("candidate", "judge"):
         os.close(4)
     ROLES[request["role"]](request)
 
 
+def rehearse() -> None:
+    """Has Python fill its caches for compiling and for the link, which every fork would do again."""
+    link = Link(OPERATIONS, lambda why: finish(BROKEN, why))
+    link.incoming, link.outgoing = os.pipe()
+    names: Dict[str, Any] = {}
+    for _ in range(12):
+        load({"prefix": "from typing import List\ndef f(xs: List[int]):\n", "code": "    return [x + 1 for x in xs]"}, names)
+        link.answer(names.get, "f")
+        link.wait()
+        link.answer(OPERATIONS["call"], names["f"], ([1, 2.5],), {})
+        link.wait()
+    os.close(link.incoming)
+    os.close(link.outgoing)
+
+
 for _name in PRELOADED:
     importlib.import_module(_name)
 exec(APPS_PRELUDE, prelude)
+rehearse()

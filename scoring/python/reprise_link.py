@@ -167,10 +167,12 @@ class Link:
     def __init__(self, operations: Dict[str, Callable[..., Any]], lost: Callable[[str], Any]) -> None:
         self.operations = operations
         self.lost = lost
+        self.incoming = self.outgoing = LINK
         self.lent: Dict[int, Any] = {}
         self.numbers: Dict[int, int] = {}
         self.handles: Dict[int, Handle] = {}
-        self.incoming = open(LINK, "rb", closefd=False)  # noqa: SIM115
+        # What has been read beyond the last message.
+        self.ahead = b""
 
     def describe(self, value: Any) -> Any:
         if type(value) is Handle:
@@ -205,16 +207,29 @@ class Link:
         data[:4] = (len(data) - 4).to_bytes(4, "big")
         try:
             while data:
-                data = data[os.write(LINK, data) :]
+                data = data[os.write(self.outgoing, data) :]
         except OSError:
             self.lost("the candidate exited")
 
+    def read(self, size: int) -> bytes:
+        """Returns fewer bytes only at the end."""
+        pieces, have = [self.ahead], len(self.ahead)
+        while have < size:
+            piece = os.read(self.incoming, min(max(size - have, 448), 1 << 20))
+            if not piece:
+                break
+            pieces.append(piece)
+            have += len(piece)
+        data = b"".join(pieces)
+        self.ahead = data[size:]
+        return data[:size]
+
     def receive(self) -> Any:
         try:
-            size = int.from_bytes(self.incoming.read(4), "big")
+            size = int.from_bytes(self.read(4), "big")
             if not 0 < size <= MAX_MESSAGE:
                 self.lost("the candidate sent too much" if size else "the candidate exited")
-            reader = Reader(io.BytesIO(self.incoming.read(size)))
+            reader = Reader(io.BytesIO(self.read(size)))
             reader.link = self
             kind, body = reader.load()
             return str(kind), tuple(body)

@@ -11,19 +11,27 @@ import types
 
 # Loaded once, so that no script pays for them.
 PRELOADED = "bisect collections copy functools heapq io itertools math random re string typing".split()
+# What json.loads comes down to. Its wrappers would have the fork copy a hundred pages.
+scan_json = vars(json.JSONDecoder())["scan_once"]
+
+
+def save(path: str, code: bytes) -> None:
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+    while code:
+        code = code[os.write(file, code) :]
+    os.close(file)
 
 
 def main() -> None:
     """Returns, or raises SystemExit, so that Python ends the script's threads and flushes its files."""
-    with open(3, "rb", buffering=0) as source:
-        request = json.loads(source.readall())
-    os.close(4)
+    request = scan_json(os.pread(3, os.lseek(3, 0, os.SEEK_END), 0).decode(), 0)[0]
+    os.closerange(3, 5)
     path, code = request["path"], request["code"].encode()
-    folder = os.path.dirname(path)
-    os.makedirs(folder, exist_ok=True)
+    folder = path.rpartition("/")[0]
+    if not os.access(folder, os.F_OK):
+        os.mkdir(folder)
     os.chdir(folder)
-    with open(path, "wb") as file:
-        file.write(code)
+    save(path, code)
     if request["memory"] > 0:
         resource.setrlimit(resource.RLIMIT_AS, (request["memory"], request["memory"]))
     sys.argv[:], sys.path[0] = [path], folder
