@@ -56,6 +56,7 @@ func (ep *episode) openBox(ctx context.Context) error {
 	if ep.box != nil {
 		return nil
 	}
+	defer ep.engine.pace.enter(ctx, sandboxHold)()
 	sandbox, err := ep.restore(ctx, ep.snapshot)
 	if err != nil {
 		return err

@@ -21,6 +21,7 @@ const sandboxTries = 3
 // Engine runs episodes. It is safe for concurrent use.
 type Engine struct {
 	runner *runner.Runner
+	pace   pace
 	// kept maps a run's id to an *atomic.Int64: the bytes of its checkpoints.
 	kept sync.Map
 
@@ -30,7 +31,7 @@ type Engine struct {
 
 // NewEngine returns an Engine that takes its sandboxes from r.
 func NewEngine(r *runner.Runner) *Engine {
-	return &Engine{runner: r, proxies: map[string]*egress.Proxy{}}
+	return &Engine{runner: r, pace: newPace(), proxies: map[string]*egress.Proxy{}}
 }
 
 // Environment returns the digest of the task's recipe, or "" for a task that needs no sandbox.

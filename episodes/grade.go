@@ -52,6 +52,7 @@ func (ep *episode) grade(ctx context.Context) (scoring.Score, error) {
 			return scoring.Score{}, err
 		}
 		ep.box.policy.Disconnect()
+		defer ep.engine.pace.enter(ctx, sandboxHold)()
 		if err := ep.inspect(ctx); err != nil {
 			if !acted && errors.As(err, new(runner.Wrecked)) { // The task's own services did it.
 				err = startFault(err)

@@ -111,6 +111,7 @@ func (ep *episode) perform(ctx context.Context, step *Step) error {
 	}
 	ep.setStep(&step.Step)
 	defer ep.setStep(nil)
+	defer ep.engine.pace.enter(ctx, stepHold)()
 	began := time.Now()
 	result, err := ep.execute(ctx, action, left)
 	since(&step.DurationMS, began)

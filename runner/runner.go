@@ -25,8 +25,11 @@ type Runner struct {
 	store   *snapshots.Store
 
 	mu       sync.Mutex
-	prepared map[string]*preparation
+	prepared map[preparedKey]*preparation
 }
+
+// preparedKey tells environments apart. The warm source is too long to digest for each episode.
+type preparedKey struct{ digest, warm string }
 
 // preparation is a snapshot that one goroutine makes while others wait for done.
 type preparation struct {
@@ -38,7 +41,7 @@ type preparation struct {
 
 // New returns a Runner that owns the backend and the store.
 func New(backend Backend, store *snapshots.Store) *Runner {
-	return &Runner{backend: backend, store: store, prepared: map[string]*preparation{}}
+	return &Runner{backend: backend, store: store, prepared: map[preparedKey]*preparation{}}
 }
 
 // WithRemote returns a Runner on the same backend that shares what it builds with other hosts.
@@ -56,7 +59,7 @@ func (r *Runner) Close() error { return errors.Join(r.backend.Close(), r.store.C
 // Prepare returns the environment's snapshot, and builds it if the store does not have it.
 func (r *Runner) Prepare(ctx context.Context, env Environment) (*Snapshot, error) {
 	env = env.withDefaults()
-	key := digest(env, env.Image, env.Named, env.Dockerfile, env.Warm)
+	key := preparedKey{digest(env, env.Image, env.Named, env.Dockerfile), env.Warm}
 	for {
 		r.mu.Lock()
 		p, found := r.prepared[key]

@@ -59,6 +59,8 @@ type Sandbox struct {
 	mu       sync.Mutex
 	session  *yamux.Session
 	networks map[int]func(net.Conn)
+	// idle is a stream that can take another request.
+	idle net.Conn
 }
 
 // attach takes over a machine, and stops it on failure.
@@ -90,7 +92,7 @@ func (s *Sandbox) connect(ctx context.Context) error {
 		return errors.Join(err, conn.Close())
 	}
 	s.mu.Lock()
-	s.session = session
+	s.session, s.idle = session, nil
 	s.mu.Unlock()
 	s.relays.Go(func() { s.relay(session) })
 	hello := wire.Hello{Version: wire.Version, UnixNano: time.Now().UnixNano(), Entropy: make([]byte, 32)}
@@ -141,11 +143,10 @@ func (s *Sandbox) exchange(ctx context.Context, x exchange) (answer, error) {
 	if x.limit <= 0 {
 		x.limit = requestPatience
 	}
-	stream, err := s.session.Open()
+	stream, err := s.stream()
 	if err != nil {
 		return answer{}, s.broken(ctx)
 	}
-	defer func() { _ = stream.Close() }()
 	abandon := func() { _, _ = s.machine.Stop() }
 	defer context.AfterFunc(ctx, abandon)()
 	watch := startStopwatch(s.machine, x.limit, func() { _ = stream.Close() }, abandon)
@@ -157,6 +158,11 @@ func (s *Sandbox) exchange(ctx context.Context, x exchange) (answer, error) {
 		}
 	}
 	a.took, a.timedOut = watch.stop()
+	if err == nil && !a.timedOut && x.request.Plain() {
+		s.keep(stream)
+	} else {
+		_ = stream.Close()
+	}
 	if local, ok := errors.AsType[localError](err); ok {
 		return a, local.error
 	}
@@ -173,6 +179,27 @@ func (s *Sandbox) exchange(ctx context.Context, x exchange) (answer, error) {
 		return a, errors.New(a.Error)
 	}
 	return a, nil
+}
+
+// stream spares most requests the opening and closing of one, which wake the guest four more times.
+func (s *Sandbox) stream() (net.Conn, error) {
+	s.mu.Lock()
+	stream, session := s.idle, s.session
+	s.idle = nil
+	s.mu.Unlock()
+	if stream != nil {
+		return stream, nil
+	}
+	return session.Open()
+}
+
+func (s *Sandbox) keep(stream net.Conn) {
+	s.mu.Lock()
+	stream, s.idle = s.idle, stream
+	s.mu.Unlock()
+	if stream != nil {
+		_ = stream.Close()
+	}
 }
 
 func wreckedBy(reason string) Wrecked {

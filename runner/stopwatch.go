@@ -7,13 +7,16 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/reprise/reprise/internal/procfs"
 )
 
 const (
 	// The stopwatch looks at the scheduler's figures at least this often, and at most this often.
 	slowestLook, fastestLook = time.Second, 20 * time.Millisecond
-	// firstLook spares short requests any look at all.
-	firstLook = 50 * time.Millisecond
+	// The first look comes after a hundredth of the limit, within these bounds. It spares short
+	// requests any look at all.
+	earliestLook, latestFirstLook = 50 * time.Millisecond, 250 * time.Millisecond
 	// starvation bounds wall time as a multiple of the limit, whatever the scheduler says.
 	starvation = 100
 	// maxQueue bounds the time before a request begins that goes uncharged.
@@ -29,6 +32,7 @@ type stopwatch struct {
 	limit           time.Duration
 	expire, abandon func()
 	began           time.Time
+	firstLook       time.Duration
 
 	mu      sync.Mutex
 	timer   *time.Timer
@@ -55,7 +59,8 @@ func startStopwatch(machine Machine, limit time.Duration, expire, abandon func()
 	w := &stopwatch{machine: machine, limit: limit, expire: expire, abandon: abandon, began: time.Now()}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.looked, w.timer = w.began, time.AfterFunc(firstLook, w.look)
+	w.firstLook = min(max(limit/100, earliestLook), latestFirstLook)
+	w.looked, w.timer = w.began, time.AfterFunc(w.firstLook, w.look)
 	return w
 }
 
@@ -130,7 +135,7 @@ func (w *stopwatch) sample() {
 	}
 	if first { // These threads may be older than the request. If this look is late, the host is starved.
 		wall := now.Sub(w.began)
-		gained = schedule{waited: min(max(gained.waited, wall-firstLook), wall-w.total.waited)}
+		gained = schedule{waited: min(max(gained.waited, wall-w.firstLook), wall-w.total.waited)}
 	}
 	w.threads, w.looked = threads, now
 	w.total.ran += gained.ran
@@ -138,14 +143,14 @@ func (w *stopwatch) sample() {
 }
 
 func readSchedule(dir string) (figures schedule, runnable, ok bool) {
-	text, _ := os.ReadFile(dir + "/schedstat")
-	fields := bytes.Fields(text)
+	var buffer [512]byte
+	fields := bytes.Fields(procfs.Read(dir+"/schedstat", buffer[:]))
 	if len(fields) < 2 {
 		return schedule{}, false, false
 	}
 	ran, _ := strconv.ParseInt(string(fields[0]), 10, 64)
 	waited, _ := strconv.ParseInt(string(fields[1]), 10, 64)
-	stat, _ := os.ReadFile(dir + "/stat")
+	stat := procfs.Read(dir+"/stat", buffer[:])
 	runnable = bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" R"))
 	return schedule{time.Duration(ran), time.Duration(waited)}, runnable, true
 }

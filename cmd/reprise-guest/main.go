@@ -1,4 +1,6 @@
 // Command reprise-guest is the agent inside every sandbox. Reprise starts it; people do not.
+//
+//go:debug decoratemappings=0
 package main
 
 import (

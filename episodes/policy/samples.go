@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/reprise/reprise/internal/samples"
@@ -13,15 +14,24 @@ func newSamples(path string) (Policy, error) {
 	if err != nil {
 		return nil, err
 	}
+	return sampled{path, file}, nil
+}
+
+type sampled struct {
+	path string
+	file *samples.File
+}
+
+func (s sampled) Start(ctx context.Context, brief Brief) (Actor, error) {
+	if brief.Attempt < 0 || brief.Attempt >= s.file.Attempts(brief.Task.ID) {
+		return nil, fmt.Errorf("%s has no row for attempt %d at task %q", s.path, brief.Attempt, brief.Task.ID)
+	}
+	sample := s.file.Get(brief.Task.ID, brief.Attempt)
 	return script(func(brief *Brief, made int) (Turn, error) {
-		if brief.Attempt < 0 || brief.Attempt >= file.Attempts(brief.Task.ID) {
-			return Turn{}, fmt.Errorf("%s has no row for attempt %d at task %q", path, brief.Attempt, brief.Task.ID)
-		}
-		sample := file.Get(brief.Task.ID, brief.Attempt)
 		if made >= len(sample.Actions) {
 			return Turn{Message: sample.Completion}, nil
 		}
 		call := bashCall(callID(brief.Inherited+made, 0), sample.Actions[made])
 		return Turn{Calls: []Call{call}, Last: made == len(sample.Actions)-1}, nil
-	}), nil
+	}).Start(ctx, brief)
 }

@@ -1,10 +1,7 @@
 package guest
 
 import (
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"net"
 	"os"
 	"runtime"
@@ -31,7 +28,7 @@ type agent struct {
 	// These are for a series. errands go to the thread that is inside the sandbox, until over closes.
 	errands chan func()
 	over    chan struct{}
-	// requests counts those under way, and spoiled says that a process may yet appear.
+	// requests counts the streams that are being served, and spoiled says that a process may yet appear.
 	requests atomic.Int32
 	spoiled  atomic.Bool
 
@@ -118,13 +115,13 @@ func raiseLoopback() error {
 	return os.NewSyscallError("raising loopback", unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request))
 }
 
-func (a *agent) handle(stream net.Conn, request wire.Request) {
+func (a *agent) handle(stream *stream, request wire.Request) {
 	switch {
 	case request.Hello != nil:
 		reply(stream, wire.Response{}, a.hello(request.Hello))
 	case request.Python != nil:
 		done := a.watch.begin()
-		response, err := a.python(request.Python, hangup(stream))
+		response, err := a.python(request.Python, stream.hangup())
 		done(&response)
 		if err != nil {
 			a.spoiled.Store(true)
@@ -154,44 +151,6 @@ func (a *agent) hello(hello *wire.Hello) error {
 		return refreshKernel(hello)
 	}
 	return nil
-}
-
-// serveSession answers each stream of a session in a goroutine of its own, until the session ends.
-// It keeps count of those goroutines in open.
-func serveSession(session *yamux.Session, open *atomic.Int32, handle func(net.Conn, wire.Request)) {
-	defer func() { _ = session.Close() }()
-	for {
-		stream, err := session.Accept()
-		if err != nil {
-			return
-		}
-		open.Add(1)
-		go func() {
-			defer open.Add(-1)
-			defer func() { _ = stream.Close() }()
-			var request wire.Request
-			if wire.Receive(stream, &request, wire.MaxMessage) == nil {
-				handle(stream, request)
-			}
-		}()
-	}
-}
-
-func reply(stream io.Writer, response wire.Response, err error) {
-	if err != nil {
-		response.Error, response.Missing = err.Error(), errors.Is(err, fs.ErrNotExist)
-	}
-	_ = wire.Send(stream, response) // If the host is gone, no one is left to tell.
-}
-
-// hangup returns a channel that closes when the host asks for the stream's command to stop.
-func hangup(stream io.Reader) <-chan struct{} {
-	stop := make(chan struct{})
-	go func() {
-		_, _ = stream.Read(make([]byte, 1))
-		close(stop)
-	}()
-	return stop
 }
 
 func closeFDs(fds ...int) {

@@ -6,7 +6,6 @@ import (
 	"io"
 	"io/fs"
 	"maps"
-	"net"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -150,13 +149,13 @@ func runCell() error {
 	return nil
 }
 
-func (c *cell) handle(stream net.Conn, request wire.Request) {
+func (c *cell) handle(stream *stream, request wire.Request) {
 	switch {
 	case request.Exec != nil:
-		response, err := c.exec(request.Exec, hangup(stream))
+		response, err := c.exec(request.Exec, stream.hangup())
 		reply(stream, response, err)
 	case request.Shell != nil:
-		response, err := c.shell.run(c, request.Shell, hangup(stream))
+		response, err := c.shell.run(c, request.Shell, stream.hangup())
 		reply(stream, response, err)
 	case request.Terminal != nil:
 		c.terminal(request.Terminal, stream)

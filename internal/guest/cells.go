@@ -81,7 +81,7 @@ func (a *agent) startCell(config cellConfig, socket int, doors []int) (int, erro
 
 // forward passes a request to its cell, and the answer back. A cell that fails to answer was
 // brought down by the processes that it ran.
-func (a *agent) forward(stream net.Conn, request wire.Request) {
+func (a *agent) forward(stream *stream, request wire.Request) {
 	a.mu.Lock()
 	cell := a.cells[request.Cell]
 	a.mu.Unlock()
@@ -105,23 +105,27 @@ func (a *agent) forward(stream net.Conn, request wire.Request) {
 }
 
 // ask sends a cell the request and whatever follows it, and returns the stream after the response.
-func ask(cell *yamux.Session, request wire.Request, rest io.Reader) (net.Conn, wire.Response, error) {
-	var response wire.Response
-	inner, err := cell.Open()
-	if err != nil {
-		return nil, response, err
+func ask(cell *yamux.Session, request wire.Request, outer *stream) (inner net.Conn, response wire.Response, err error) {
+	if inner = outer.inner[request.Cell]; inner == nil {
+		if inner, err = cell.Open(); err != nil {
+			return nil, response, err
+		}
+		if outer.inner == nil {
+			outer.inner = map[string]net.Conn{}
+		}
+		outer.inner[request.Cell] = inner
 	}
 	if err := wire.Send(inner, request); err != nil {
 		return nil, response, err
 	}
-	go func() {
-		if request.Put != nil || request.Terminal != nil {
-			_, _ = io.Copy(inner, rest)
-		} else {
-			<-hangup(rest)
-		}
-		_ = inner.Close()
-	}()
+	if request.Put != nil || request.Terminal != nil {
+		go func() {
+			_, _ = io.Copy(inner, outer.Conn)
+			_ = inner.Close()
+		}()
+	} else {
+		outer.onHangup(func() { _ = inner.Close() })
+	}
 	err = wire.Receive(inner, &response, wire.MaxMessage)
 	return inner, response, err
 }

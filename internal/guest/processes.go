@@ -7,6 +7,8 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/internal/procfs"
 )
 
 type pidSet map[int]bool
@@ -36,18 +38,6 @@ func listPIDs() pidSet {
 	}
 }
 
-// readSmall returns as much of a file of the kernel's as one read gives, or nothing. It takes three
-// system calls where os.ReadFile takes nine.
-func readSmall(path string, buffer []byte) []byte {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil
-	}
-	defer closeFDs(fd)
-	n, _ := unix.Read(fd, buffer)
-	return buffer[:max(n, 0)]
-}
-
 type processStat struct {
 	parent, threads int
 	resident        int64
@@ -56,7 +46,7 @@ type processStat struct {
 // readStat returns zeros for a process that is gone.
 func readStat(pid int) processStat {
 	var buffer [1024]byte
-	text := readSmall("/proc/"+strconv.Itoa(pid)+"/stat", buffer[:])
+	text := procfs.Read("/proc/"+strconv.Itoa(pid)+"/stat", buffer[:])
 	fields := bytes.Fields(text[bytes.LastIndexByte(text, ')')+1:])
 	if len(fields) < 22 {
 		return processStat{}

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise/reprise/internal/procfs"
 	"github.com/reprise/reprise/internal/wire"
 )
 
@@ -120,8 +121,8 @@ func (s *series) enter(order wire.Order) (*agent, error) {
 // if it cannot.
 func networkUse() string {
 	var packets, sockets [1024]byte
-	count, _, _ := bytes.Cut(readSmall("/proc/self/net/sockstat", sockets[:]), []byte("\n"))
-	devices := readSmall("/proc/self/net/dev", packets[:])
+	count, _, _ := bytes.Cut(procfs.Read("/proc/self/net/sockstat", sockets[:]), []byte("\n"))
+	devices := procfs.Read("/proc/self/net/dev", packets[:])
 	if !bytes.HasSuffix(count, []byte("used 0")) || len(devices) == 0 {
 		return ""
 	}

@@ -87,7 +87,9 @@ func (w *watchdog) begin() func(*wire.Response) {
 	return func(response *wire.Response) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		w.busy--
+		if w.busy--; w.busy == 0 && !w.looksWhenIdle() {
+			w.timer.Stop()
+		}
 		if w.check(); w.reason != "" {
 			response.Wrecked = w.reason
 		}
@@ -104,7 +106,7 @@ func (w *watchdog) tick() {
 	w.check()
 	if w.busy > 0 { // Where a look is dear, or the host is starved, it takes at most a tenth of the time.
 		w.timer.Reset(min(max(busyInterval, 10*time.Since(began)), idleInterval))
-	} else {
+	} else if w.looksWhenIdle() {
 		w.timer.Reset(idleInterval)
 	}
 }
@@ -161,6 +163,12 @@ func (w *watchdog) proportionalMemory() (total int64) {
 	return total
 }
 
+// onHost reports whether the sandbox writes to the host's disk.
+func (w *watchdog) onHost() bool { return w.boot.Kernel == wire.KernelHost && w.boot.Scratch != "" }
+
+// looksWhenIdle is false where the kernel holds every limit, and the next request can report on them.
+func (w *watchdog) looksWhenIdle() bool { return len(w.counters) == 0 || w.onHost() }
+
 func (w *watchdog) checkDisk() string {
 	var stat unix.Statfs_t
 	if w.scratch == nil || unix.Fstatfs(int(w.scratch.Fd()), &stat) != nil {
@@ -168,7 +176,7 @@ func (w *watchdog) checkDisk() string {
 	}
 	free := int64(stat.Bavail) * stat.Bsize
 	full := free < fullBelow || stat.Files > 0 && stat.Ffree == 0
-	onHost := w.boot.Kernel == wire.KernelHost && w.boot.Scratch != ""
+	onHost := w.onHost()
 	switch {
 	case onHost && w.overLimit(free), !onHost && full:
 		return wire.DiskFull

@@ -9,7 +9,7 @@ import (
 
 // SendChunks frames all that write writes, and marks the end only if write succeeds.
 func SendChunks(w io.Writer, write func(io.Writer) error) error {
-	buffered := bufio.NewWriterSize(chunkWriter{w}, 64<<10)
+	buffered := bufio.NewWriterSize(chunkWriter{w}, 16<<10)
 	if err := write(buffered); err != nil {
 		return err
 	}

@@ -1,6 +1,6 @@
 package wire
 
-// Request is the first message of a stream. Exactly one of its pointers is set. The agent answers
+// Request is the first message of a stream, or follows the Response to a Plain one. Exactly one of its pointers is set. The agent answers
 // with a Response. The host stops a running command by closing its side of the stream.
 type Request struct {
 	// Cell names the cell that carries out Open, Exec, Shell, Terminal, Put, Get and Unlink.
@@ -18,6 +18,11 @@ type Request struct {
 	Layer    *Layer   `json:"layer,omitempty"`
 	Changes  *Changes `json:"changes,omitempty"`
 	Listen   *Listen  `json:"listen,omitempty"`
+}
+
+// Plain reports whether nothing follows the request or its Response.
+func (r *Request) Plain() bool {
+	return r.Terminal == nil && r.Put == nil && r.Get == nil && r.Layer == nil
 }
 
 // Hello opens a session. An agent on its own kernel sets the clock and reseeds from it.

@@ -15,11 +15,13 @@ func Client(conn io.ReadWriteCloser) (*yamux.Session, error) {
 	if socket, ok := conn.(interface{ SetWriteBuffer(int) error }); ok {
 		_ = socket.SetWriteBuffer(window) // With less, a download waits for the guest to be scheduled after every frame.
 	}
-	return yamux.Client(conn, config())
+	return yamux.Client(&frames{ReadWriteCloser: conn}, config())
 }
 
 // Server starts the side of a session that answers them.
-func Server(conn io.ReadWriteCloser) (*yamux.Session, error) { return yamux.Server(conn, config()) }
+func Server(conn io.ReadWriteCloser) (*yamux.Session, error) {
+	return yamux.Server(&frames{ReadWriteCloser: conn}, config())
+}
 
 // config turns yamux's own deadlines off: a guest may be paused or starved for any length of time,
 // and the host decides when it has waited enough.
