@@ -102,7 +102,11 @@ func (s *Sandbox) restoreDisk(ctx context.Context, dir string) error {
 		return err
 	}
 	defer func() { _ = layer.Close() }()
-	cell, err := s.Inspector(ctx)
+	open := s.Inspector
+	if env := s.from.env; env.Interactive && !env.restricted() { // This cell is needed anyway, and can write all that was written.
+		open = s.Policy
+	}
+	cell, err := open(ctx)
 	if err != nil {
 		return err
 	}

@@ -9,26 +9,32 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync/atomic"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise/reprise/internal/wire"
 )
 
-// execCell confines this process and becomes a cell. It takes an exec, because the Go runtime has
-// other threads by now, and confinement is by thread.
-func execCell(config cellConfig) error {
-	err := confineCell(config)
-	if err == nil {
+// becomeCell confines this process. Confinement is by thread, and the Go runtime has several by now.
+// On the host's kernel each of them is changed; elsewhere that is dearer than an exec, which ends them.
+func becomeCell(config cellConfig) error {
+	which := threads(config.Boot.Kernel == wire.KernelHost && !withCgo)
+	err := confineCell(config, which)
+	if err == nil && which == allThreads {
+		runtime.UnlockOSThread()
+		return runCell()
+	} else if err == nil {
 		err = unix.Exec(self, roleArgs(roleCell, nil), selfEnv)
 	}
 	reply(pollable(wire.SocketFD), wire.Response{}, err)
 	return err
 }
 
-func confineCell(config cellConfig) error {
+func confineCell(config cellConfig, which threads) error {
 	if config.Cell.Nested {
 		if err := mountProc(config.Boot, "/proc"); err != nil {
 			return err
@@ -38,7 +44,8 @@ func confineCell(config cellConfig) error {
 		return err
 	}
 	for door := wire.SocketFD + 1; door <= wire.SocketFD+config.Doors; door++ {
-		if _, err := unix.Write(door, []byte("0")); err != nil {
+		writer := byte('0')
+		if err := which.call(unix.SYS_WRITE, uintptr(door), uintptr(unsafe.Pointer(&writer)), 1); err != nil {
 			return fmt.Errorf("joining the cgroup: %w", err)
 		}
 		closeFDs(door)
@@ -48,7 +55,7 @@ func confineCell(config cellConfig) error {
 			return err
 		}
 	}
-	return confine(config.Boot, taskCapabilities)
+	return which.confine(config.Boot, taskCapabilities)
 }
 
 func mountCell(boot wire.Boot, cell wire.Cell) error {

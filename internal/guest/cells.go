@@ -14,6 +14,9 @@ import (
 	"github.com/reprise/reprise/internal/wire"
 )
 
+// cellVariable holds a new cell's cellConfig. On its command line, a task's "pkill -f" could match it.
+const cellVariable = "CELL"
+
 // cellConfig is what a new cell needs to confine itself. Its cgroup's doors follow its socket.
 type cellConfig struct {
 	Boot  wire.Boot
@@ -68,14 +71,14 @@ func (a *agent) startCell(config cellConfig, socket int, doors []int) (int, erro
 	}
 	defer closeFDs(null)
 	attr := &syscall.ProcAttr{
-		Env:   selfEnv,
+		Env:   append([]string{cellVariable + "=" + encode(config)}, selfEnv...),
 		Files: descriptors(append([]int{null, null, null, socket}, doors...)...),
 		Sys:   &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS, Setsid: true},
 	}
 	if config.Cell.Nested {
 		attr.Sys.Cloneflags |= unix.CLONE_NEWPID
 	}
-	pid, _, err := a.children.start(self, roleArgs(roleConfine, config), attr)
+	pid, _, err := a.children.start(self, roleArgs(roleConfine, nil), attr)
 	return pid, err
 }
 

@@ -49,7 +49,7 @@ func makeCgroup(boot wire.Boot) (cgroup, error) {
 	return cgroup{fd}, os.NewSyscallError("open "+dir, err)
 }
 
-// doors opens the files into which a process of one thread writes "0" to join. On v1 that is
+// doors opens the files into which each thread of a process writes "0" to join. On v1 that is
 // "tasks", which spares the kernel a global lock.
 func (c cgroup) doors() ([]int, error) {
 	var doors []int

@@ -3,6 +3,7 @@ package guest
 import (
 	"fmt"
 	"os"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -35,29 +36,65 @@ func untraceable() error {
 	return os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
 }
 
-// confine limits this thread, and so the program that it goes on to exec, to the given
-// capabilities, the seccomp filter and the sandbox's rlimits.
-func confine(boot wire.Boot, capabilities uint64) error {
+// threads says which threads of this process a change of privileges is for.
+type threads bool
+
+const (
+	// thisThread is for a process that goes on to exec.
+	thisThread threads = false
+	allThreads threads = true
+)
+
+// call makes a system call on each of the threads.
+//
+//go:uintptrescapes
+func (t threads) call(number, first, second, third uintptr) error {
+	call := syscall.RawSyscall
+	if t == allThreads {
+		call = syscall.AllThreadsSyscall
+	}
+	if _, _, errno := call(number, first, second, third); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// confine limits the threads to the given capabilities, the seccomp filter and the sandbox's rlimits.
+func (t threads) confine(boot wire.Boot, capabilities uint64) error {
 	limits := map[int]uint64{unix.RLIMIT_CORE: 0, unix.RLIMIT_FSIZE: uint64(boot.Disk) + 1<<20}
 	for resource, value := range limits {
 		if err := lowerLimit(resource, value); err != nil {
 			return err
 		}
 	}
-	if err := installFilter(); err != nil {
+	if err := installFilter(t); err != nil {
 		return fmt.Errorf("installing the seccomp filter: %w", err)
 	}
-	for c := range 64 {
-		if capabilities&(1<<c) != 0 {
-			continue
-		}
-		if err := unix.Prctl(unix.PR_CAPBSET_DROP, uintptr(c), 0, 0, 0); err != nil && err != unix.EINVAL {
-			return fmt.Errorf("dropping capability %d: %w", c, err)
-		}
+	if err := t.bound(capabilities); err != nil {
+		return err
 	}
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	sets := [2]unix.CapUserData{{Effective: uint32(capabilities), Permitted: uint32(capabilities)}}
-	return os.NewSyscallError("capset", unix.Capset(&header, &sets[0]))
+	return os.NewSyscallError("capset", t.call(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&sets)), 0))
+}
+
+// bound keeps the programs that the threads exec from having any other capabilities.
+func (t threads) bound(capabilities uint64) error {
+	for c := range uintptr(64) {
+		if capabilities&(1<<c) != 0 {
+			continue
+		}
+		has, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, c, 0, 0, 0)
+		if err == unix.EINVAL { // The kernel has no more.
+			break
+		}
+		if err != nil || has != 0 {
+			if err := t.call(unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, c, 0); err != nil {
+				return fmt.Errorf("dropping capability %d: %w", c, err)
+			}
+		}
+	}
+	return nil
 }
 
 // processBackstop is the RLIMIT_NPROC of a sandbox without a cgroup, or 0 for none. It leaves room

@@ -85,9 +85,10 @@ func execInterpreter(config warmConfig) (err error) {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return os.NewSyscallError("prctl", err)
 	}
-	if err := confine(boot, capabilities); err != nil {
+	if err := thisThread.confine(boot, capabilities); err != nil {
 		return err
 	}
+	setSlack(usualSlack)
 	env := append(slices.Clone(boot.Env), "PYTHONHASHSEED=0", "PYTHONUTF8=1", "PYTHONDONTWRITEBYTECODE=1", "OMP_NUM_THREADS=1")
 	argv := []string{python, "-c", interpreterSource, strconv.Itoa(taskCapabilities), boot.Warm}
 	return os.NewSyscallError("exec "+python, unix.Exec(python, argv, env))

@@ -32,9 +32,9 @@ func (a *agent) python(request *wire.Python, stop <-chan struct{}) (wire.Respons
 	}
 	before := listPIDs()
 	kill := func() { killSince(before, a.warm.pid, a.candidates.pid) }
-	defer kill()
 	main, err := a.forkAll(request)
 	if err != nil {
+		kill()
 		return wire.Response{}, err
 	}
 	ended := make(chan struct{})
@@ -56,7 +56,7 @@ func (a *agent) python(request *wire.Python, stop <-chan struct{}) (wire.Respons
 			}
 		}
 	})
-	status, err := main.wait()
+	status, err := main.wait(kill)
 	if errors.Is(err, errInterpreterGone) && !a.boot.SharedWarm {
 		return wire.Response{Wrecked: wire.Crashed}, nil // Only the task's code can reach it.
 	}
@@ -149,12 +149,13 @@ func (a *agent) fork(request *wire.Python, input []byte, link int, pristine bool
 	return f, nil
 }
 
-// wait returns the fork's status, or why it or its peer could not be started.
-func (f *fork) wait() (syscall.WaitStatus, error) {
+// wait returns the fork's status, or why it or its peer could not be started. It calls kill in between.
+func (f *fork) wait(kill func()) (syscall.WaitStatus, error) {
 	status, err := readAnswer(f.answer)
-	if f.peer != nil {
+	if kill(); f.peer != nil {
 		// A peer that fails to start says so before it closes the link, and so before the judge ends.
-		if text := readNow(f.peer.answer); len(text) > 0 && (text[0] < '0' || text[0] > '9') {
+		// Waiting a little for the end of one that did start spares a series polling for it.
+		if text := readWithin(f.peer.answer, 20*time.Millisecond); len(text) > 0 && (text[0] < '0' || text[0] > '9') {
 			err = fmt.Errorf("forking the warm interpreter: %s", text)
 		}
 		_ = f.peer.answer.Close()
@@ -176,12 +177,15 @@ func readAnswer(answer *os.File) (syscall.WaitStatus, error) {
 	return syscall.WaitStatus(status), nil
 }
 
-// readNow returns what a pipe holds, without waiting.
-func readNow(pipe *os.File) []byte {
+// readWithin returns what a pipe holds, and waits only so long if that is nothing.
+func readWithin(pipe *os.File, patience time.Duration) []byte {
 	var text [256]byte
 	var n int
 	if raw, err := pipe.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), text[:]) })
+	}
+	if n < 0 && pipe.SetReadDeadline(time.Now().Add(patience)) == nil {
+		n, _ = pipe.Read(text[:])
 	}
 	return text[:max(n, 0)]
 }

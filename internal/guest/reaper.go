@@ -1,65 +1,75 @@
 package guest
 
 import (
+	"os"
+	"os/signal"
+	"runtime"
 	"sync"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
+
+// Timers of this program's own processes may be late by ownSlack. Go's monitor thread otherwise wakes
+// every 70 µs for as long as anything runs, which takes a tenth of a short process's CPU. In return,
+// nothing here may block in a system call, as the monitor would be slow to free the processor.
+const ownSlack, usualSlack = 2 * time.Millisecond, 50 * time.Microsecond
+
+func setSlack(slack time.Duration) {
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(slack), 0, 0, 0) // gVisor has no such setting.
+}
 
 // reaper starts this process's children, and collects them and any orphans. The zero value works.
 // A process has one, and waits for children in no other way.
 type reaper struct {
 	mu      sync.Mutex
 	waiting map[int]chan syscall.WaitStatus
-	running bool
 }
 
 // start returns the child's pid, and a channel on which its status comes once.
 func (r *reaper) start(path string, argv []string, attr *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.waiting == nil {
+		r.waiting = map[int]chan syscall.WaitStatus{}
+		deaths := make(chan os.Signal, 1)
+		signal.Notify(deaths, unix.SIGCHLD)
+		go func() {
+			for range deaths {
+				r.collect()
+			}
+		}()
+	}
+	runtime.LockOSThread() // A child takes its slack from the thread that starts it.
+	defer runtime.UnlockOSThread()
+	if setSlack(usualSlack); path == self {
+		setSlack(ownSlack)
+		defer setSlack(usualSlack)
+	}
 	pid, err := syscall.ForkExec(path, argv, attr)
 	if err != nil {
 		return 0, nil, err
 	}
-	if r.waiting == nil {
-		r.waiting = map[int]chan syscall.WaitStatus{}
-	}
 	exited := make(chan syscall.WaitStatus, 1)
 	r.waiting[pid] = exited
-	r.wake()
 	return pid, exited, nil
 }
 
-// adopt collects the orphans of processes that this one did not start.
-func (r *reaper) adopt() {
+// collect takes the children that have ended, adopted ones included.
+func (r *reaper) collect() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.wake()
-}
-
-func (r *reaper) wake() {
-	if !r.running {
-		r.running = true
-		go r.collect()
-	}
-}
-
-// collect runs for as long as there are children, adopted ones included.
-func (r *reaper) collect() {
 	for {
 		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, 0, nil)
-		r.mu.Lock()
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+		if pid <= 0 && err != syscall.EINTR {
+			return
+		}
 		if exited, ok := r.waiting[pid]; ok {
 			exited <- status
 			delete(r.waiting, pid)
 		}
-		if err == syscall.ECHILD && len(r.waiting) == 0 {
-			r.running = false
-			r.mu.Unlock()
-			return
-		}
-		r.mu.Unlock()
 	}
 }
 

@@ -59,7 +59,7 @@ func Main(args []string) error {
 		return play(execInterpreter, args[1])
 	case roleConfine:
 		runtime.LockOSThread()
-		return play(execCell, args[1])
+		return play(becomeCell, os.Getenv(cellVariable))
 	}
 	return errors.New("unknown role " + args[0] + "; are reprise and reprise-guest of the same release?")
 }
@@ -74,6 +74,10 @@ func play[T any](role func(T) error, argument string) error {
 
 // roleArgs is the command line that Main takes to play a role.
 func roleArgs(role string, config any) []string {
-	argument, _ := json.Marshal(config) // Plain structs always marshal.
-	return []string{"reprise-guest", role, string(argument)}
+	return []string{"reprise-guest", role, encode(config)}
+}
+
+func encode(config any) string {
+	text, _ := json.Marshal(config) // Plain structs always marshal.
+	return string(text)
 }

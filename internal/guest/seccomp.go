@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"fmt"
 	"runtime"
 	"unsafe"
 
@@ -33,9 +34,9 @@ const (
 	offsetNumber, offsetArch, offsetFirstArgument = 0, 4, 16
 )
 
-// installFilter confines this thread. The filter is assembled here, because a library's tables of
-// system calls would be built at each start of the agent, which is once an episode.
-func installFilter() error {
+// installFilter confines the threads. The filter is assembled here, because a library's tables of
+// system calls would be built at each start of the agent, and each cell is one.
+func installFilter(which threads) error {
 	load := func(offset uint32) unix.SockFilter {
 		return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}
 	}
@@ -68,8 +69,15 @@ func installFilter() error {
 	filter = append(filter, fail(unix.EAFNOSUPPORT), allow)
 
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if _, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, uintptr(unsafe.Pointer(&program))); errno != 0 {
+	var flags uintptr
+	if which == allThreads {
+		flags = unix.SECCOMP_FILTER_FLAG_TSYNC
+	}
+	refused, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
+	if errno != 0 {
 		return errno
+	} else if refused != 0 {
+		return fmt.Errorf("thread %d cannot take it", refused)
 	}
 	return nil
 }

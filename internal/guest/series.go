@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -75,6 +76,11 @@ func (s *series) start() (err error) {
 	if err := shield(); err != nil {
 		return err
 	}
+	setSlack(usualSlack)
+	// This thread starts the cells, and does for all of them what would take each one thirty calls.
+	if err := thisThread.bound(taskCapabilities | 1<<unix.CAP_SYS_ADMIN); err != nil {
+		return err
+	}
 	if s.orders, err = wire.Socket(wire.SocketFD); err != nil {
 		return err
 	}
@@ -142,8 +148,10 @@ func (s *series) clear(a *agent) bool {
 		if time.Since(began) > clearPatience {
 			return false
 		}
-		s.children.adopt()
-		time.Sleep(200 * time.Microsecond)
+		// A timer would be late by ownSlack.
+		runtime.Gosched()
+		_ = unix.Nanosleep(&unix.Timespec{Nsec: 200_000}, nil)
+		s.children.collect()
 	}
 	a.release()
 	return !a.spoiled.Load() && a.watch.verdict() == "" && ownLimits() == s.limits &&

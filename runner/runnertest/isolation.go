@@ -33,7 +33,10 @@ func (s suite) isolation(t *testing.T) {
 		t.Error("the host's /dev/full was changed")
 	}
 	b.says(`grep -o '^ *[a-z0-9]*:' /proc/net/dev | grep -v ' lo:'`, "")
-	b.says(`env | grep -E '^(REPRISE|GO)'`, "")
+	b.says(`cat /proc/1/task/*/status | grep -E '^(Cap(Prm|Eff|Bnd)|Seccomp):' | sort -u`, strings.TrimSpace(b.step(
+		`grep -E '^(Cap(Prm|Eff|Bnd)|Seccomp):' /proc/self/status | sort`).Stdout.Text()))
+	b.says(`cat /proc/self/timerslack_ns 2>/dev/null || echo 50000`, "50000")
+	b.says(`env | grep -E '^(REPRISE|GO|CELL)'`, "")
 	equal(t, "from Python", b.python(runner.Program{Input: []byte(`
 import ctypes, socket
 server = socket.create_server(("127.0.0.1", 0))
@@ -110,7 +113,11 @@ func (s suite) network(t *testing.T) {
 	b := s.start(t)
 	answering := func(name string) *runner.Network {
 		return &runner.Network{Env: []string{"TOKEN=placeholder"}, CA: []byte("our CA\n"), Serve: func(_ context.Context, conn net.Conn) {
-			line, _ := bufio.NewReader(conn).ReadString('\n')
+			lines := bufio.NewReader(conn)
+			line, _ := lines.ReadString('\n')
+			for range 2 { // An answer before the last line would have the shell's next write fail.
+				_, _ = lines.ReadString('\n')
+			}
 			_, _ = fmt.Fprintf(conn, "%s heard %s", name, line)
 		}}
 	}

@@ -1,0 +1,6 @@
+//go:build cgo
+
+package guest
+
+// withCgo rules out allThreads.
+const withCgo = true
