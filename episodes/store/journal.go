@@ -19,6 +19,9 @@ import (
 const (
 	journalDir  = "journal/"
 	batchSuffix = ".batch"
+	// leastRecord is what even the smallest episode counts for towards a part, as it takes about that
+	// much memory on its way there.
+	leastRecord = 8 << 10
 )
 
 // batch is an object of the journal, or of the errors that are set aside.
@@ -127,7 +130,7 @@ func (s *Store) readBatches(ctx context.Context, keys []string, limit int) (batc
 		if err != nil {
 			return nil, nil, err
 		}
-		total += size
+		total += max(size, len(b.Records)*leastRecord)
 		batches = append(batches, b)
 	}
 	// The store's own times are too coarse to tell which of two commits was the first.

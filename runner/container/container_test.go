@@ -50,7 +50,9 @@ func TestConformance(t *testing.T) {
 }
 
 // An ordinary user seldom has a cgroup, so this also tests the watchdog.
-func TestAsAnOrdinaryUser(t *testing.T) { testenv.AsOrdinaryUser(t, "^(TestConformance|TestAnAgentsNext.*)$") }
+func TestAsAnOrdinaryUser(t *testing.T) {
+	testenv.AsOrdinaryUser(t, "^(TestConformance|TestAnAgentsNext.*)$")
+}
 
 func TestDeaths(t *testing.T) {
 	runnertest.Deaths(t, func(t testing.TB, dir string) *runner.Runner {
