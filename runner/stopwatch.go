@@ -122,8 +122,11 @@ func (w *stopwatch) sample() {
 			}
 			old := w.threads[dir]
 			ran, waited := max(0, figures.ran-old.ran), max(0, figures.waited-old.waited)
-			if gained.waited += waited; !overhead {
+			if !overhead {
 				gained.ran += ran
+			}
+			if !overhead || !first { // Such a thread may have waited through many sandboxes.
+				gained.waited += waited
 			}
 			t := thread{schedule: figures}
 			if runnable { // The kernel adds a wait to the figures only when it is over.

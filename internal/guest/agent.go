@@ -128,7 +128,11 @@ func (a *agent) handle(stream *stream, request wire.Request) {
 		}
 		reply(stream, response, err)
 	case request.Open != nil:
-		reply(stream, wire.Response{}, a.openCell(request.Cell, *request.Open))
+		var response wire.Response
+		done := a.watch.begin()
+		err := a.openCell(request.Cell, *request.Open)
+		done(&response)
+		reply(stream, response, err)
 	case request.Layer != nil:
 		reply(stream, wire.Response{}, nil)
 		_ = wire.SendChunks(stream, a.writeLayer) // The host sees a failure as a cut stream.

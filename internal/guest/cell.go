@@ -20,9 +20,10 @@ import (
 )
 
 // becomeCell confines this process. Confinement is by thread, and the Go runtime has several by now.
-// On the host's kernel each of them is changed; elsewhere that is dearer than an exec, which ends them.
+// On the host's kernel each of them is changed, through a signal that must not be lost. Elsewhere
+// that is dearer than an exec, which ends them.
 func becomeCell(config cellConfig) error {
-	which := threads(config.Boot.Kernel == wire.KernelHost && !withCgo)
+	which := threads(config.Boot.Kernel == wire.KernelHost && !withCgo && !signalsCrowded())
 	err := confineCell(config, which)
 	if err == nil && which == allThreads {
 		runtime.UnlockOSThread()

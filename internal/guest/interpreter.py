@@ -121,11 +121,12 @@ def serve() -> None:
 
 def leave() -> None:
     """Exits at once if Python has nothing to do at its end but free memory, which would copy all of it."""
-    if "threading" in sys.modules or "atexit" in sys.modules:
-        return
-    if any(hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects()))):  # Open files have one.
-        return
     try:
+        # The last of these spares a large heap the list of all its objects.
+        if "threading" in sys.modules or "atexit" in sys.modules or sys.getallocatedblocks() > 1_000_000:
+            return
+        if any(hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects()))):  # Open files have one.
+            return
         for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
             if stream is not None:
                 stream.flush()

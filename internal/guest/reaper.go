@@ -23,15 +23,14 @@ func setSlack(slack time.Duration) {
 // reaper starts this process's children, and collects them and any orphans. The zero value works.
 // A process has one, and waits for children in no other way.
 type reaper struct {
+	once    sync.Once
 	mu      sync.Mutex
 	waiting map[int]chan syscall.WaitStatus
 }
 
-// start returns the child's pid, and a channel on which its status comes once.
-func (r *reaper) start(path string, argv []string, attr *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.waiting == nil {
+// listen has children collected from now on.
+func (r *reaper) listen() {
+	r.once.Do(func() {
 		r.waiting = map[int]chan syscall.WaitStatus{}
 		deaths := make(chan os.Signal, 1)
 		signal.Notify(deaths, unix.SIGCHLD)
@@ -40,7 +39,14 @@ func (r *reaper) start(path string, argv []string, attr *syscall.ProcAttr) (int,
 				r.collect()
 			}
 		}()
-	}
+	})
+}
+
+// start returns the child's pid, and a channel on which its status comes once.
+func (r *reaper) start(path string, argv []string, attr *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
+	r.listen()
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	runtime.LockOSThread() // A child takes its slack from the thread that starts it.
 	defer runtime.UnlockOSThread()
 	if setSlack(usualSlack); path == self {

@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"net"
@@ -11,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/reprise/reprise/internal/procfs"
 	"github.com/reprise/reprise/internal/wire"
 )
 
@@ -33,16 +31,6 @@ type series struct {
 	// limits and quiet are what rlimits and networkUse give before any task has run.
 	limits rlimits
 	quiet  string
-}
-
-// rlimits are the one thing about the agent that a process of the same user can change.
-type rlimits [unix.RLIMIT_RTTIME + 1]unix.Rlimit
-
-func ownLimits() (limits rlimits) {
-	for resource := range limits {
-		_ = unix.Getrlimit(resource, &limits[resource]) // It fails only for a resource that does not exist.
-	}
-	return limits
 }
 
 func runSeries(boot wire.Boot) error {
@@ -77,6 +65,7 @@ func (s *series) start() (err error) {
 		return err
 	}
 	setSlack(usualSlack)
+	s.children.listen()
 	// This thread starts the cells, and does for all of them what would take each one thirty calls.
 	if err := thisThread.bound(taskCapabilities | 1<<unix.CAP_SYS_ADMIN); err != nil {
 		return err
@@ -123,18 +112,6 @@ func (s *series) enter(order wire.Order) (*agent, error) {
 	return a, a.makeRoot()
 }
 
-// networkUse gives the counts of packets and sockets in the main thread's network namespace, or ""
-// if it cannot.
-func networkUse() string {
-	var packets, sockets [1024]byte
-	count, _, _ := bytes.Cut(procfs.Read("/proc/self/net/sockstat", sockets[:]), []byte("\n"))
-	devices := procfs.Read("/proc/self/net/dev", packets[:])
-	if !bytes.HasSuffix(count, []byte("used 0")) || len(devices) == 0 {
-		return ""
-	}
-	return string(devices)
-}
-
 // clear ends a sandbox's processes and lets go of its mounts. It reports whether the agent is now as
 // it was at its start.
 func (s *series) clear(a *agent) bool {
@@ -154,8 +131,9 @@ func (s *series) clear(a *agent) bool {
 		s.children.collect()
 	}
 	a.release()
+	freeSharedMemory()
 	return !a.spoiled.Load() && a.watch.verdict() == "" && ownLimits() == s.limits &&
-		unix.Setns(s.home, unix.CLONE_NEWNS) == nil && restartPIDs() == nil
+		unix.Setns(s.home, unix.CLONE_NEWNS) == nil && !signalsCrowded() && restartPIDs() == nil
 }
 
 // restartPIDs has the next sandbox number its processes as the first one did.

@@ -135,7 +135,7 @@ func (t *template) spawn(control *net.UnixConn, fds []int, turn int) {
 		Env:   selfEnv,
 		Files: descriptors(append([]int{0, console, console, orders, warm}, cgroups...)...),
 		Sys: &syscall.SysProcAttr{
-			Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID,
+			Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET,
 			Setsid:     true, PidFD: &pidfd,
 		},
 	}

@@ -87,8 +87,8 @@ func (w *watchdog) begin() func(*wire.Response) {
 	return func(response *wire.Response) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		if w.busy--; w.busy == 0 && !w.looksWhenIdle() {
-			w.timer.Stop()
+		if w.busy--; w.busy == 0 {
+			w.timer.Reset(idleInterval)
 		}
 		if w.check(); w.reason != "" {
 			response.Wrecked = w.reason
@@ -106,7 +106,7 @@ func (w *watchdog) tick() {
 	w.check()
 	if w.busy > 0 { // Where a look is dear, or the host is starved, it takes at most a tenth of the time.
 		w.timer.Reset(min(max(busyInterval, 10*time.Since(began)), idleInterval))
-	} else if w.looksWhenIdle() {
+	} else {
 		w.timer.Reset(idleInterval)
 	}
 }
@@ -163,12 +163,6 @@ func (w *watchdog) proportionalMemory() (total int64) {
 	return total
 }
 
-// onHost reports whether the sandbox writes to the host's disk.
-func (w *watchdog) onHost() bool { return w.boot.Kernel == wire.KernelHost && w.boot.Scratch != "" }
-
-// looksWhenIdle is false where the kernel holds every limit, and the next request can report on them.
-func (w *watchdog) looksWhenIdle() bool { return len(w.counters) == 0 || w.onHost() }
-
 func (w *watchdog) checkDisk() string {
 	var stat unix.Statfs_t
 	if w.scratch == nil || unix.Fstatfs(int(w.scratch.Fd()), &stat) != nil {
@@ -176,7 +170,7 @@ func (w *watchdog) checkDisk() string {
 	}
 	free := int64(stat.Bavail) * stat.Bsize
 	full := free < fullBelow || stat.Files > 0 && stat.Ffree == 0
-	onHost := w.onHost()
+	onHost := w.boot.Kernel == wire.KernelHost && w.boot.Scratch != ""
 	switch {
 	case onHost && w.overLimit(free), !onHost && full:
 		return wire.DiskFull

@@ -119,6 +119,7 @@ func TestAForkEndsAsPythonWould(t *testing.T) {
 		"a thread":        `import threading, time; threading.Thread(target=lambda: (time.sleep(0.1), print("end", end=""))).start()`,
 		"atexit":          `import atexit; atexit.register(print, "end", end="")`,
 		"a destructor":    "import os, sys\nclass A:\n    def __del__(self, write=os.write): write(1, b'end')\nsys.kept = A()",
+		"an odd class":    "import sys\nclass M(type): __eq__ = None\nsys.kept = M('A', (), {})()\nprint('end', end='')",
 		"C's buffers":     `import ctypes; ctypes.CDLL(None).printf(b"end")`,
 	} {
 		sandbox, err := snapshot.Restore(t.Context())
@@ -126,9 +127,38 @@ func TestAForkEndsAsPythonWould(t *testing.T) {
 			t.Fatal(err)
 		}
 		result, err := sandbox.Python(t.Context(), runner.Program{Input: []byte(program)})
-		if got := result.Stdout.Text(); err != nil || got != "end" {
+		if got := result.Stdout.Text(); err != nil || result.ExitCode != 0 || got != "end" {
 			t.Errorf("%s: error %v, output %q %q", name, err, got, result.Stderr.Text())
 		}
 		_ = sandbox.Close()
+	}
+}
+
+// The link is made by the agent, and so belongs to a network namespace other than the sandbox's.
+func TestSandboxesDoNotShareTheNamesOfTheirLinks(t *testing.T) {
+	r, _ := open(t, container.Config{})
+	snapshot, err := r.Prepare(t.Context(), runner.Environment{Image: image(), Warm: warm})
+	if err != nil {
+		t.Fatal(err)
+	}
+	const program = `
+import socket
+SO_NETNS_COOKIE = 71
+print(socket.socket(fileno=4).getsockopt(socket.SOL_SOCKET, SO_NETNS_COOKIE, 8).hex())`
+	cookies := map[string]bool{}
+	for range 2 {
+		sandbox, err := snapshot.Restore(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer func() { _ = sandbox.Close() }()
+		result, err := sandbox.Python(t.Context(), runner.Program{Input: []byte(program)})
+		if err != nil || result.ExitCode != 0 {
+			t.Fatalf("error %v: %s", err, result.Stderr.Text())
+		}
+		cookies[result.Stdout.Text()] = true
+	}
+	if len(cookies) != 2 {
+		t.Errorf("two sandboxes have links in the namespaces %v", cookies)
 	}
 }
