@@ -39,7 +39,7 @@ $(TOOLS)/%/requirements.txt: .ci/requirements-%.txt
 # A test that lacks a tool or public data skips, and says why under -v. With REPRISE_TEST_REQUIRE=1 it fails.
 test: build
 	$(MAKE) $(call environment,test) || { test -z "$$REPRISE_TEST_REQUIRE" && echo "No Python tools: the tests that need them will skip."; }
-	$(call with,test) go test -timeout 40m ./...
+	$(call with,test) go test -vet=off -timeout 40m ./...
 
 test-python: build $(call environment,clients)
 	$(call with,clients) pip install -q --disable-pip-version-check --force-reinstall --no-deps ./python

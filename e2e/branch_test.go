@@ -97,8 +97,15 @@ func TestWithoutACheckpointOnlyAReplayBranches(t *testing.T) {
 		t.Error("a refused branch made its folder")
 	}
 	u.run(0, branch+"1 --replay")
-	u.allPass("next", 1)
+	child := u.allPass("next", 1)[attempt{"samples:more.jsonl", "", "t", 0}]
 	u.run(2, branch+"0").says("holds another run")
+
+	// A branch of a branch replays its grandparent's steps as well as its parent's.
+	u.write("last.jsonl", `{"task_id": "t", "actions": ["test -e word || rm ../done"]}`)
+	u.run(0, "branch next "+child.EpisodeID+" --policy samples:last.jsonl --out last --step 2 --replay")
+	if row := u.allPass("last", 1)[attempt{"samples:last.jsonl", "", "t", 0}]; row.ParentEpisodeID != child.EpisodeID || row.Steps != 4 {
+		t.Errorf("got %+v", row)
+	}
 }
 
 func TestRegradingUsesTheChangedTestsOnTheKeptState(t *testing.T) {

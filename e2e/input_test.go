@@ -76,3 +76,10 @@ func TestAnotherRunOrFolderIsLeftAlone(t *testing.T) {
 	u.write("newer/run.json", `{"format_version": 2}`)
 	u.run(2, "report newer").says("format version 2", "upgrade")
 }
+
+func TestAGraderThatDoesNotLoadIsRefused(t *testing.T) {
+	u := newUser(t)
+	u.write("tasks.jsonl", `{"prompt": "Say hello."}`)
+	u.write("grader.py", "import no_such_module\n")
+	u.run(2, "run tasks.jsonl --policy nop --grader grader.py --out run").says("--grader does not load", "line 1", "no_such_module")
+}

@@ -183,6 +183,10 @@ print([(r["cursor"], r["reward"], [sum(s["loss_mask"]) for s in r["sequences"]])
 print(duckdb.sql("select count(*), count(distinct episode_id), count(reward) from 'served/episodes/*.parquet'").fetchall())`,
 	).exits(0).says("[(15, 1.0, [5]), (16, None, [])]", "[(18, 18, 17)]")
 	u.run(0, "report served").says("openai:m", "run_code", "client")
+	u.run(1, "regrade served/rollouts/"+id+" --dataset tasks.jsonl --out again")
+	if counts, err := u.store("again").Progress(u.Context()); err != nil || counts.Pass != 15 || counts.Error != 1 {
+		t.Errorf("the regraded rollout has %+v, %v", counts, err)
+	}
 	u.run(0, "export served --format chat").says("Return x + 0", "Return x + 5")
 	u.audits("served", "serve.start", "rollout.start", "serve.stop")
 	u.lacks("served", ourKey)

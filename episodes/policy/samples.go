@@ -22,14 +22,18 @@ type sampled struct {
 	file *samples.File
 }
 
+// Start decodes the episode's row once, however many actions it has.
 func (s sampled) Start(ctx context.Context, brief Brief) (Actor, error) {
+	var sample samples.Sample
+	var missing error
 	if brief.Attempt < 0 || brief.Attempt >= s.file.Attempts(brief.Task.ID) {
-		return nil, fmt.Errorf("%s has no row for attempt %d at task %q", s.path, brief.Attempt, brief.Task.ID)
+		missing = fmt.Errorf("%s has no row for attempt %d at task %q", s.path, brief.Attempt, brief.Task.ID)
+	} else {
+		sample = s.file.Get(brief.Task.ID, brief.Attempt)
 	}
-	sample := s.file.Get(brief.Task.ID, brief.Attempt)
 	return script(func(brief *Brief, made int) (Turn, error) {
 		if made >= len(sample.Actions) {
-			return Turn{Message: sample.Completion}, nil
+			return Turn{Message: sample.Completion}, missing
 		}
 		call := bashCall(callID(brief.Inherited+made, 0), sample.Actions[made])
 		return Turn{Calls: []Call{call}, Last: made == len(sample.Actions)-1}, nil

@@ -90,7 +90,9 @@ func sealed(program []byte) (*os.File, error) {
 	if _, err := file.Write(program); err != nil {
 		return nil, err
 	}
-	if _, err := unix.FcntlInt(file.Fd(), unix.F_ADD_SEALS, unix.F_SEAL_SEAL|unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_WRITE); err != nil {
+	// F_SEAL_WRITE would do no more, as nothing has mapped the file, and fails while the kernel holds one of its pages.
+	const seals = unix.F_SEAL_SEAL | unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_FUTURE_WRITE
+	if _, err := unix.FcntlInt(file.Fd(), unix.F_ADD_SEALS, seals); err != nil {
 		return nil, os.NewSyscallError("sealing", err)
 	}
 	return os.Open(fmt.Sprintf("/proc/self/fd/%d", fd))
