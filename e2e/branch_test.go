@@ -92,6 +92,8 @@ func TestWithoutACheckpointOnlyAReplayBranches(t *testing.T) {
 	branch := "branch run " + parent.EpisodeID + " --policy samples:more.jsonl --out next --step "
 	u.run(2, branch+"1").says("no checkpoint", "--replay")
 	u.run(2, branch+"3").says("has 3 steps")
+	u.run(0, "run tasks --policy samples:parent.jsonl --out plain")
+	u.run(2, "regrade plain --out next").says("no checkpoints", "--replay")
 	u.run(2, "shell run nobody").says(`no episode "nobody"`)
 	if _, err := os.Stat(u.path("next")); err == nil {
 		t.Error("a refused branch made its folder")

@@ -83,3 +83,11 @@ func TestAGraderThatDoesNotLoadIsRefused(t *testing.T) {
 	u.write("grader.py", "import no_such_module\n")
 	u.run(2, "run tasks.jsonl --policy nop --grader grader.py --out run").says("--grader does not load", "line 1", "no_such_module")
 }
+
+func TestCompletionOffersValuesAndVersionIsAlsoAFlag(t *testing.T) {
+	u := newUser(t)
+	u.run(0, "__complete run tasks --backend", "").says("gvisor\n")
+	u.run(0, "__complete export run --format", "").says("atif\n")
+	u.run(2, "completion other").says("unknown command")
+	u.run(0, "--version").says(u.run(0, "version").stdout.String())
+}

@@ -25,7 +25,7 @@ settings:
   grading: [isolated, official]
 attempts: 2
 `)
-	u.run(0, "run plans/grid.yaml --dry-run").says("50 episodes", "grading=official", "5 of 6 tasks of tasks have no samples in mine")
+	u.run(0, "run plans/grid.yaml --dry-run").says("50 episodes", "grading=official", `5 of 6 tasks of "tasks" have no samples in mine`)
 	if _, err := os.Stat(u.path("runs")); err == nil {
 		t.Fatal("a dry run created a folder")
 	}

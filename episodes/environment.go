@@ -99,3 +99,20 @@ func expand(granted map[string]string, tables ...map[string]string) (env []strin
 	}
 	return env
 }
+
+// inTask has an error name a task's files from its folder on. The rest of their paths is that of a
+// worker's copy, which is not the one to edit.
+func inTask(task *datasets.Task, err error) error {
+	if task.Agent == nil {
+		return err
+	}
+	return reworded{err, strings.ReplaceAll(err.Error(), task.Agent.Dir+"/", filepath.Base(task.Agent.Dir)+"/")}
+}
+
+type reworded struct {
+	error
+	text string
+}
+
+func (r reworded) Error() string { return r.text }
+func (r reworded) Unwrap() error { return r.error }

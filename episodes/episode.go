@@ -114,7 +114,7 @@ func (ep *episode) prepare(ctx context.Context) (err error) {
 		return nil
 	}
 	if ep.snapshot, err = ep.build(ctx, environment(ep.job.Task, ep.job.Settings)); err != nil {
-		return fmt.Errorf("building the environment: %w", err)
+		return fmt.Errorf("building the environment: %w", inTask(ep.job.Task, err))
 	}
 	ep.row.Environment, ep.row.Snapshot = ep.snapshot.Environment, ep.snapshot.ID
 	if ep.row.Grading == gradedSeparate {

@@ -27,7 +27,7 @@ func (ep *episode) prepareVerifier(ctx context.Context) (err error) {
 		return nil
 	}
 	if ep.verifier, err = ep.build(ctx, verifierEnvironment(ep.job.Task, ep.job.Settings)); err != nil {
-		return fmt.Errorf("building the verifier's environment: %w", err)
+		return fmt.Errorf("building the verifier's environment: %w", inTask(ep.job.Task, err))
 	}
 	return nil
 }

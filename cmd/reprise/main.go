@@ -87,6 +87,7 @@ is REPRISE_MAX_STEPS. The exit status is 0 when done, whatever the score; 1 afte
 episodes that ended in error; 2 for bad usage or input.`,
 		Example: `  reprise run humaneval --policy samples:samples.jsonl --out runs/first
   reprise report runs/first --k 1,10`,
+		Version:           versionLine(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		PersistentPreRunE: a.setUp,
@@ -96,10 +97,8 @@ episodes that ended in error; 2 for bad usage or input.`,
 	for _, command := range commands {
 		root.AddCommand(command(a))
 	}
-	root.InitDefaultCompletionCmd()
-	if completion, _, err := root.Find([]string{"completion"}); err == nil {
-		completion.Example = "  source <(reprise completion bash)"
-	}
+	root.SetVersionTemplate("{{.Version}}\n")
+	addCompletion(root)
 	return root
 }
 
@@ -131,7 +130,7 @@ func (a *app) level() slog.Level {
 func flagsFromEnvironment(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		name := "REPRISE_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
-		if value := os.Getenv(name); value != "" && !flag.Changed && flag.Name != "help" && err == nil {
+		if value := os.Getenv(name); value != "" && !flag.Changed && flag.Name != "help" && flag.Name != "version" && err == nil {
 			if err = flags.Set(flag.Name, value); err != nil {
 				err = fmt.Errorf("%s: %w", name, err)
 			}

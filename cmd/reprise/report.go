@@ -19,7 +19,7 @@ func reportCommand(a *app) *cobra.Command {
 		Short: "Print a run's scores, with 95% intervals",
 		Long:  "Print mean reward, pass@k and pass^k for each dataset, policy and variant. It also works while the run is going.",
 		Example: `  reprise report runs/first --k 1,10
-  reprise report runs/first --by difficulty --format markdown
+  reprise report runs/agents --by difficulty --format markdown
   reprise report runs/first --html report.html`,
 		Args: arguments(1, 1),
 	}

@@ -130,7 +130,7 @@ func (a *app) execute(ctx context.Context, f *runFlags, p *plan.Plan) error {
 	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
 		return fmt.Errorf("the disk is full: %w\nWhat was recorded is safe. To resume, free some space and %s", err, again)
 	case stopped:
-		return fmt.Errorf("%w\nWhat was recorded is safe. To resume, %s", err, again)
+		return fmt.Errorf("%w\nWhat was recorded is safe. To resume, %s; another policy or dataset needs a new --out", err, again)
 	case err != nil:
 		return err
 	case f.options.Detach:

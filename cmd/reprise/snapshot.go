@@ -59,7 +59,7 @@ func (a *app) storeCommand(command *cobra.Command, action func(*snapshots.Store,
 		}
 		entries, err := action(store, args)
 		if err == nil || len(entries) > 0 {
-			err = errors.Join(err, printEntries(entries, *asJSON))
+			err = errors.Join(err, printEntries(entries, *asJSON, command.Name() != "ls"))
 		}
 		return errors.Join(err, store.Close())
 	}
@@ -77,7 +77,7 @@ func removeEntries(store *snapshots.Store, names []string) (removed []snapshots.
 	return removed, err
 }
 
-func printEntries(entries []snapshots.Entry, asJSON bool) error {
+func printEntries(entries []snapshots.Entry, asJSON, removed bool) error {
 	if asJSON {
 		return printJSON(map[string]any{"entries": append([]snapshots.Entry{}, entries...)})
 	}
@@ -93,7 +93,11 @@ func printEntries(entries []snapshots.Entry, asJSON bool) error {
 		fmt.Fprintf(&text, "%.12s\t%s\t%s\t%s\t%q\n", id, entry.Kind, size, strings.ToLower(used), entry.Label)
 		total += entry.Size
 	}
-	fmt.Fprintf(&text, "\t\t%s\tin all\n", units.BytesSize(float64(total)))
+	sum := "in all"
+	if removed {
+		sum = "removed"
+	}
+	fmt.Fprintf(&text, "\t\t%s\t%s\n", units.BytesSize(float64(total)), sum)
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	_, err := table.Write([]byte(text.String()))
 	return errors.Join(err, table.Flush())
@@ -125,7 +129,7 @@ func snapshotBuildCommand(a *app) *cobra.Command {
 			return errors.Join(err, printJSON(map[string]any{"snapshots": built}))
 		}
 		for _, b := range built {
-			err = errors.Join(err, printf("%s  %d tasks, from %q on\n", b.Snapshot, len(b.Tasks), b.Tasks[0]))
+			err = errors.Join(err, printf("%s  %q and %d more\n", b.Snapshot, b.Tasks[0], len(b.Tasks)-1))
 		}
 		return err
 	}

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+
 	"github.com/spf13/cobra"
 
 	"github.com/reprise/reprise/internal/plan"
@@ -15,11 +17,15 @@ func versionCommand(*app) *cobra.Command {
 	}
 	asJSON := command.Flags().Bool("json", false, "print JSON")
 	command.RunE = func(*cobra.Command, []string) error {
-		v := plan.Versions()
 		if *asJSON {
-			return printJSON(v)
+			return printJSON(plan.Versions())
 		}
-		return printf("reprise %s (%s, Temporal %s, Arrow %s)\n", v["reprise"], v["go"], v["temporal"], v["arrow"])
+		return printf("%s\n", versionLine())
 	}
 	return command
+}
+
+func versionLine() string {
+	v := plan.Versions()
+	return fmt.Sprintf("reprise %s (%s, Temporal %s, Arrow %s)", v["reprise"], v["go"], v["temporal"], v["arrow"])
 }

@@ -57,7 +57,7 @@ type Place struct {
 func Open(ctx context.Context, name, cache string) (*Place, error) {
 	p, err := locate(ctx, name, cache)
 	if err == nil && p.Manifest == nil {
-		return nil, refusef("%s is not a run: it has no run.json", name)
+		return nil, refusef("%s is not a run: there is no %s/run.json", name, strings.TrimRight(name, "/"))
 	}
 	return p, err
 }

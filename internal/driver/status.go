@@ -143,6 +143,7 @@ func (p *Place) cancelOutside(ctx context.Context, launch *plan.Launch, server t
 	if running, err := client.Running(ctx, launch.RunID); err != nil || !running {
 		return err
 	}
+	log.Info("cancelling, and waiting for the workers to record what has finished")
 	return errors.Join(p.cancelOn(ctx, client, launch), p.recordCancel(ctx, launch.Number))
 }
 

@@ -108,13 +108,22 @@ func (d Derivation) Regrade(ctx context.Context, records iter.Seq2[episodes.Reco
 	for i, was := range spec.Policies {
 		spec.Policies[i] = Policy{Name: was.Name, Spec: "nop", Settings: was.Settings}
 	}
-	for record, err := range records { // A service's run.json does not list the policies of its rollouts.
+	var acted, kept bool
+	for record, err := range records {
 		if err != nil {
 			return nil, nil, err
 		}
+		for _, step := range record.Steps {
+			acted = acted || step.ExitCode != nil && slices.Contains([]string{"shared", "separate"}, record.Episode.Grading)
+			kept = kept || step.Snapshot != ""
+		}
+		// A service's run.json does not list the policies of its rollouts.
 		if name := record.Episode.Policy; !slices.ContainsFunc(spec.Policies, func(p Policy) bool { return p.Name == name }) {
 			spec.Policies = append(spec.Policies, Policy{Name: name, Spec: "nop"})
 		}
+	}
+	if acted && !kept && !d.Replay {
+		return nil, nil, errors.New("the run kept no checkpoints: pass --replay to run its steps again, or keep them next time with --checkpoints final")
 	}
 	p, warnings, err := d.plan(ctx, spec, true, records)
 	if err != nil {

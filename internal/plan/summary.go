@@ -41,7 +41,7 @@ func (s Summary) Notes() []string {
 	var notes []string
 	for _, g := range s.Groups {
 		if g.Unsampled > 0 && g.Variant == s.Groups[0].Variant {
-			notes = append(notes, fmt.Sprintf("%d of %d tasks of %s have no samples in %s, and are not run",
+			notes = append(notes, fmt.Sprintf("%d of %d tasks of %q have no samples in %s, and are not run",
 				g.Unsampled, g.Unsampled+g.Tasks, g.Dataset, g.Policy))
 		}
 	}

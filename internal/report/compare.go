@@ -153,7 +153,9 @@ func (s Side) choose(arms []*arm, want int) ([]*arm, error) {
 		}
 		names = append(names, name)
 	}
-	if len(chosen) != want {
+	if len(arms) < want {
+		return nil, usage("%s has only %s: name a second run to compare it with", arms[0].Run, names[0])
+	} else if len(chosen) != want {
 		return nil, usage("%s: %d of its policies and variants match, and the comparison needs %d; it has %s; "+
 			"choose with --policy-a, --policy-b, --variant-a and --variant-b",
 			arms[0].Run, len(chosen), want, strings.Join(names, ", "))

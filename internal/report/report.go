@@ -142,7 +142,7 @@ func scan(ctx context.Context, s *store.Store, columns []string, visit func(*epi
 		visit(&row)
 		rows++
 	}
-	const advice = "wait for it or, if the run was interrupted, repeat its command"
+	const advice = "wait for the run or service or, if it was interrupted, repeat its command"
 	switch missing := committed.Total() - rows; {
 	case rows == 0 && missing == 0:
 		return nil, usage("%s holds no episodes: it is not a run, or none has finished yet", s.Location())

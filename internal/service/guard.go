@@ -109,7 +109,7 @@ func (a *Access) Listen(address, certFile, keyFile string) (net.Listener, error)
 	}
 	listener, err := net.ListenTCP("tcp", resolved)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w; choose another --listen", err)
 	}
 	if certFile == "" {
 		return listener, nil

@@ -42,6 +42,12 @@ func TestPagesOfOtherOriginsAreRefused(t *testing.T) {
 	}
 }
 
+func TestAWrongRouteGetsAnErrorLikeAnyOther(t *testing.T) {
+	f := start(t, options{})
+	f.expect(404, `"detail":"there is no such route`, "GET /", nil)
+	f.expect(405, `"detail":"this route takes POST"`, "GET /v1/score", nil)
+}
+
 func TestTokensHaveScopes(t *testing.T) {
 	var access Access
 	must(t, access.ReadTokens(write(t, t.TempDir()+"/tokens", "\uFEFF# trainers\r\nread "+reader+"\r\n\r\nrun\t"+runnerToken)))

@@ -107,8 +107,25 @@ func (s *Service) routes() http.Handler {
 			writeProblem(w, problem)
 			return
 		}
+		if _, pattern := mux.Handler(r); pattern == "" {
+			writeProblem(w, noRoute(mux, w.Header(), r))
+			return
+		}
 		mux.ServeHTTP(w, r)
 	}))
+}
+
+// noRoute gives the refusals of the mux, which are plain text, the form of all other errors.
+func noRoute(mux *http.ServeMux, header http.Header, r *http.Request) huma.StatusError {
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodDelete} {
+		if _, pattern := mux.Handler(&http.Request{Method: method, URL: r.URL}); pattern != "" {
+			header.Add("Allow", method)
+		}
+	}
+	if allowed := header.Values("Allow"); allowed != nil {
+		return huma.Error405MethodNotAllowed("this route takes " + strings.Join(allowed, " or "))
+	}
+	return huma.Error404NotFound("there is no such route; GET /openapi.json lists them")
 }
 
 func (s *Service) measure(next http.Handler) http.Handler {

@@ -170,9 +170,6 @@ func (r Rules) allow(t target) bool {
 	return slices.ContainsFunc(r.list, func(have rule) bool { return have.holds(wanted) })
 }
 
-// Empty reports whether the rules allow nothing.
-func (r Rules) Empty() bool { return len(r.list) == 0 }
-
 // Covers reports whether the rules grant a task's wish, which is written like a rule. A wish that
 // names no port is granted by a rule for any one port. A malformed wish is never granted.
 func (r Rules) Covers(wish string) bool {
