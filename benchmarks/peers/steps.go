@@ -58,9 +58,11 @@ func (b *bench) steps(ctx context.Context) error {
 	}
 	var inspect measurement
 	args := append([]string{"-c", inspectSource, fmt.Sprint(episodes), filepath.Join(b.dir, "inspect"), check}, script...)
+	peer := exec.CommandContext(ctx, b.python, args...)
+	peer.Env = append(os.Environ(), "HOME="+b.dir) // It starts a login shell for each command, which a long profile would slow.
 	if !b.hasModule("inspect_ai") {
 		b.row(work, "Inspect AI, local", "not run: inspect_ai is not installed", "")
-	} else if inspect, err = timed(exec.CommandContext(ctx, b.python, args...), episodes); err != nil {
+	} else if inspect, err = timed(peer, episodes); err != nil {
 		return err
 	} else {
 		b.row(work, "Inspect AI, local", inspect.String(), "")
