@@ -1,22 +1,46 @@
 package wire
 
 import (
-	"bufio"
 	"encoding/binary"
 	"io"
 	"sync"
 )
 
+// fullChunk is how much SendChunks gathers before it writes.
+const fullChunk = 128 << 10
+
 // SendChunks frames all that write writes, and marks the end only if write succeeds.
 func SendChunks(w io.Writer, write func(io.Writer) error) error {
-	buffered := bufio.NewWriterSize(chunkWriter{w}, 16<<10)
-	if err := write(buffered); err != nil {
+	g := &gatherer{w: w, frame: make([]byte, 4)}
+	if err := write(g); err != nil {
 		return err
 	}
-	if err := buffered.Flush(); err != nil {
-		return err
+	return g.flush(true)
+}
+
+// gatherer makes large chunks of small writes, with no more memory than the data needs.
+type gatherer struct {
+	w io.Writer
+	// frame begins with room for its length.
+	frame []byte
+}
+
+func (g *gatherer) Write(p []byte) (int, error) {
+	if g.frame = append(g.frame, p...); len(g.frame) < fullChunk {
+		return len(p), nil
 	}
-	return writeChunk(w, nil)
+	return len(p), g.flush(false)
+}
+
+func (g *gatherer) flush(last bool) error {
+	size := len(g.frame) - 4
+	binary.BigEndian.PutUint32(g.frame, uint32(size))
+	if last && size > 0 { // An empty chunk is the end mark itself.
+		g.frame = append(g.frame, 0, 0, 0, 0)
+	}
+	_, err := g.w.Write(g.frame)
+	g.frame = g.frame[:4]
+	return err
 }
 
 // StreamChunks frames what it reads as soon as it has it, and takes any failure to read for the end.
