@@ -25,6 +25,10 @@ type Redactor struct {
 	needles   []needle
 	multiline bool
 	patterns  []*regexp.Regexp
+	// pieces says that what is left of a secret that was cut is redacted too. tokens are the secrets
+	// whose pieces are recognised anywhere: those of an address or a sentence are ordinary text.
+	pieces bool
+	tokens []string
 }
 
 type needle struct {
@@ -32,14 +36,18 @@ type needle struct {
 }
 
 // New returns a Redactor that puts Mark in place of each secret, also where it is URL-, JSON-,
-// HTML-, hex- or base64-encoded, and of each match of the regular expressions. It returns nil if
-// there is nothing to look for.
+// HTML-, hex- or base64-encoded or cut short, and of each match of the regular expressions. It
+// returns nil if there is nothing to look for.
 func New(secrets, patterns []string) (*Redactor, error) {
 	replacements := make(map[string]string, len(secrets))
 	for _, secret := range secrets {
 		replacements[secret] = Mark
 	}
 	r := Replacing(replacements)
+	if r != nil {
+		r.pieces = true
+		r.tokens = slices.DeleteFunc(slices.Clone(secrets), func(secret string) bool { return len(secret) < MinLength || !isToken(secret) })
+	}
 	for _, pattern := range patterns {
 		compiled, err := regexp.Compile(pattern)
 		if err != nil {
@@ -81,6 +89,9 @@ func (r *Redactor) String(text string) string {
 		return text
 	}
 	text, _ = r.replace(text, len(text))
+	if r.pieces {
+		text = r.replacePieces(text)
+	}
 	for _, pattern := range r.patterns {
 		text = pattern.ReplaceAllLiteralString(text, Mark)
 	}
