@@ -14,12 +14,16 @@ const (
 	// mbppTimeout leaves room for the slowest reference solution, that of task 123.
 	mbppTimeout = 20 * time.Second
 
+	// mbppTestsIntro stands between an MBPP task's description and its assertions.
+	mbppTestsIntro = "\nYour code should pass these tests:\n\n"
+
 	pythonName = `[\pL_][\pL\pN_]*`
 )
 
 var (
-	identifier = regexp.MustCompile(`^` + pythonName + `$`)
-	definition = regexp.MustCompile(`(?m)^def\s+(` + pythonName + `)`)
+	identifier   = regexp.MustCompile(`^` + pythonName + `$`)
+	definition   = regexp.MustCompile(`(?m)^def\s+(` + pythonName + `)`)
+	definesCheck = regexp.MustCompile(`(?m)^(?:def\s+check\s*\(|check\s*=)`)
 	// call matches a call of a plain name, or else a string or a method, which only get in the way.
 	call = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\.\s*` + pythonName + `|(` + pythonName + `)\s*\(`)
 
@@ -35,7 +39,11 @@ func readHumanEval(f *fields, task *Task) {
 	task.Prompt = f.required("prompt")
 	task.Reference = f.text("canonical_solution")
 	task.Timeout = humanEvalTimeout
-	task.Function = &Function{Prefix: task.Prompt, EntryPoint: entry, Tests: f.required("test") + "\ncheck(" + entry + ")"}
+	task.Function = &Function{Prefix: task.Prompt, EntryPoint: entry, Tests: f.required("test")}
+	// Otherwise the name would be looked up in the candidate, which could then grade itself.
+	if definesCheck.MatchString(task.Function.Tests) || definesCheck.MatchString(task.Prompt) && entry != "check" {
+		task.Function.Tests += "\ncheck(" + entry + ")"
+	}
 }
 
 func readMBPP(f *fields, task *Task) {
@@ -47,7 +55,7 @@ func readMBPP(f *fields, task *Task) {
 	if !f.has(description) {
 		description = "prompt"
 	}
-	task.Prompt = strings.TrimSpace(f.required(description)) + "\nYour code should pass these tests:\n\n" + strings.Join(asserts, "\n") + "\n"
+	task.Prompt = strings.TrimSpace(f.required(description)) + mbppTestsIntro + strings.Join(asserts, "\n") + "\n"
 	task.Reference = f.text("code")
 	task.Timeout = mbppTimeout
 

@@ -99,8 +99,14 @@ func loadTask(dir string) (Task, error) {
 		return Task{}, fmt.Errorf("%s: task %q has no tests/test.sh, and no rubric under [metadata.reprise]", dir, task.ID)
 	}
 	instruction, err := textfile.ReadAll(filepath.Join(dir, instructionFile))
+	if err != nil {
+		return Task{}, err
+	}
 	task.Prompt = canary.ReplaceAllString(string(instruction), "")
-	return task, err
+	if err := task.setDigest(nil); err != nil {
+		return Task{}, fmt.Errorf("%s: %w", dir, err)
+	}
+	return task, nil
 }
 
 // canary matches the leading comments that mark a benchmark's text, which a policy is not shown.

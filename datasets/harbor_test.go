@@ -65,6 +65,8 @@ healthcheck = {command = "true", retries = 9}
 	hosts := []string{"*.example.com", "192.0.2.0/24"}
 	want := []Task{{
 		ID: "job", Prompt: "Do it.\n# canary kept\n", Metadata: map[string]string{"difficulty": "hard", "minutes": "5"},
+		// Stored runs are compared by this value, so it must never change.
+		Digest: "92af9610c05545c9.6b68e5b01ea76914",
 		Agent: &Agent{
 			Dir: job, Image: "debian:12", Dockerfile: true, Workdir: "/app", CPUs: 2, Memory: 512 << 20, Disk: 1 << 30,
 			Healthcheck: &Healthcheck{Command: "true", Interval: 5 * time.Second, Timeout: 30 * time.Second, Retries: 9},

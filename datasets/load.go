@@ -78,7 +78,8 @@ type collector struct {
 	lines map[string]int
 	unit  string
 	// graded says whether the first row brought its own means of grading.
-	graded bool
+	graded   bool
+	decimals decimals
 }
 
 func (c *collector) add(row textfile.Row) error {
@@ -87,10 +88,20 @@ func (c *collector) add(row textfile.Row) error {
 	if err != nil && !skip {
 		return err
 	}
+	// A worked solution is prose, which no spreadsheet has rewritten.
+	if a := task.Answer; a != nil && row.Separator != 0 && row.Separator != ',' && task.Reference == "#### "+a.Value {
+		if a.Value, err = c.decimals.read(a.Value, row.Separator); err != nil {
+			return fmt.Errorf("task %q: %w", task.ID, err)
+		}
+		task.Reference = "#### " + a.Value
+		if err := task.setDigest(nil); err != nil {
+			return err
+		}
+	}
 	if line, ok := c.lines[task.ID]; ok {
 		return fmt.Errorf("task %q is repeated: it is also at %s %d", task.ID, c.unit, line)
 	}
-	graded := skip || task.Function != nil || task.Cases != nil || task.Answer != nil
+	graded := skip || task.Checks() != NoChecks
 	if len(c.lines) == 0 {
 		c.graded = graded
 	}

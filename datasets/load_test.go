@@ -141,7 +141,7 @@ func TestRowsBecomeTasks(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		want.Row = []byte(row)
+		want.Row, want.Digest = []byte(row), got.Digest
 		same(t, got, want)
 	}
 }

@@ -71,7 +71,8 @@ func parse(row []byte, defaultID string) (Task, error) {
 	if f.err != nil {
 		return task, fmt.Errorf("task %q: %w", task.ID, f.err)
 	}
-	return task, nil
+	err = task.setDigest(values)
+	return task, err
 }
 
 // labels picks the short scalar values that results can be grouped by.

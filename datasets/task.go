@@ -28,6 +28,9 @@ type Task struct {
 	ID string
 	// Prompt is what a policy is shown.
 	Prompt string
+	// Digest is "QUESTION.TESTS": two short digests, of Prompt and of all that the task is graded by.
+	// Neither depends on the task's id, its position, or the kind of file that it came in.
+	Digest string
 	// Reference is the dataset's own solution, as a completion; empty if it has none.
 	Reference string
 	// Metadata holds short labels to group results by, such as a difficulty.
@@ -41,6 +44,27 @@ type Task struct {
 	Cases    *Cases
 	Answer   *Answer
 	Agent    *Agent
+}
+
+// Checks ranks what a task brings to be graded by.
+type Checks int
+
+// The ranks, from least to most.
+const (
+	NoChecks Checks = iota
+	AnAnswer
+	Tests
+)
+
+// Checks says what the task brings to be graded by.
+func (t *Task) Checks() Checks {
+	switch {
+	case t.Function != nil || t.Cases != nil || t.Agent != nil:
+		return Tests
+	case t.Answer != nil:
+		return AnAnswer
+	}
+	return NoChecks
 }
 
 // Function is Python code that is graded by a test program, as in HumanEval and MBPP.

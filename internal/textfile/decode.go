@@ -55,6 +55,14 @@ func ReadAll(path string) ([]byte, error) {
 	return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), nil
 }
 
+// Copy writes a file's text to w, decompressed and as UTF-8. Its errors name the file.
+func Copy(w io.Writer, path string) error {
+	return decode(path, rowLimits, func(r *bufio.Reader) error {
+		_, err := io.Copy(w, r)
+		return err
+	})
+}
+
 // lineError is a fault at a known line.
 type lineError struct {
 	line int

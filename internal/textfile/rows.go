@@ -17,6 +17,8 @@ type Row struct {
 	Line int
 	// JSON is the row as an object; a table's cells are strings. The receiver may keep it.
 	JSON []byte
+	// Separator is that of a table's cells, and 0 in any other file.
+	Separator rune
 }
 
 // Rows calls each for every row of a file of JSON Lines, a JSON array of objects, or a table with a

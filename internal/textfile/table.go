@@ -106,7 +106,7 @@ func tableRows(r *bufio.Reader, limit int64, columns []string, emit func(Row) er
 			return &lineError{l.above + line + 1, err}
 		}
 		line, _ = table.FieldPos(0)
-		row := Row{Line: l.above + line}
+		row := Row{Line: l.above + line, Separator: l.comma}
 		names := headerNames(cells, columns, header)
 		switch {
 		case blank(cells), header != nil && slices.Equal(names, header): // Joined files repeat their header.

@@ -1,0 +1,94 @@
+package datasets
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/reprise/reprise/internal/textfile"
+)
+
+// SplitDigest returns the two parts of a Task's Digest.
+func SplitDigest(digest string) (question, tests string) {
+	question, tests, _ = strings.Cut(digest, ".")
+	return question, tests
+}
+
+// setDigest fills in the Digest of a task that is otherwise complete. Runs store it and are compared
+// by it, so what goes into it must stay as it is from one release to the next.
+func (t *Task) setDigest(row textfile.Fields) (err error) {
+	tests := sha256.New()
+	note := func(texts ...string) {
+		for _, text := range texts {
+			text = strings.ReplaceAll(text, "\r\n", "\n")
+			_, _ = fmt.Fprintf(tests, "%d:%s", len(text), text)
+		}
+	}
+	switch {
+	case t.Function != nil:
+		note("function", t.Function.EntryPoint, t.Function.Tests)
+	case t.Cases != nil:
+		note("cases", t.Cases.EntryPoint)
+		for _, test := range t.Cases.Tests {
+			note(test.Input, test.Output)
+		}
+	case t.Answer != nil:
+		note("answer", t.Answer.Value)
+	case t.Agent != nil:
+		a := t.Agent
+		note("verifier", a.Rubric, fmt.Sprint(a.Separate, a.Artifacts, a.Verify.Timeout, a.Verify.User, a.Verify.Env))
+		if a.Verifier != nil {
+			note(a.Verifier.Image, a.Verifier.Workdir)
+		}
+		err = digestFolder(tests, os.DirFS(a.Dir), "tests")
+	default: // A user's grader may read any field.
+		values := map[string]any{}
+		for name, raw := range row {
+			var value any
+			if !slices.Contains(idNames, name) && json.Unmarshal(raw, &value) == nil {
+				values[name] = value
+			}
+		}
+		err = json.NewEncoder(tests).Encode(values)
+	}
+	asked := t.Prompt
+	if t.Function != nil { // MBPP shows its assertions, and other assertions do not make it another question.
+		asked, _, _ = strings.Cut(asked, mbppTestsIntro)
+	}
+	question := sha256.Sum256([]byte(strings.TrimSpace(strings.ReplaceAll(asked, "\r\n", "\n"))))
+	t.Digest = fmt.Sprintf("%.8x.%.8x", question, tests.Sum(nil))
+	return err
+}
+
+// digestFolder writes the names and contents of the files below dir, which may be missing.
+func digestFolder(w io.Writer, files fs.FS, dir string) error {
+	return fs.WalkDir(files, dir, func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case errors.Is(err, fs.ErrNotExist) && name == dir:
+			return nil
+		case err != nil:
+			return err
+		case entry.Name() == "__pycache__" && entry.IsDir():
+			return fs.SkipDir
+		case entry.Type()&fs.ModeSymlink != 0:
+			target, err := fs.ReadLink(files, name)
+			_, _ = fmt.Fprintf(w, "%q -> %q\n", name, target)
+			return err
+		case !entry.Type().IsRegular():
+			return nil
+		}
+		file, err := files.Open(name)
+		if err != nil {
+			return err
+		}
+		size, err := io.Copy(w, file)
+		_, _ = fmt.Fprintf(w, "%q %d\n", name, size)
+		return errors.Join(err, file.Close())
+	})
+}
