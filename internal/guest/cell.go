@@ -177,6 +177,8 @@ func (c *cell) handle(stream *stream, request wire.Request) {
 		if reply(stream, wire.Response{}, err); err == nil {
 			_ = wire.SendChunks(stream, func(w io.Writer) error { return pack(w, request.Get.Path) })
 		}
+	case request.Volatile != nil:
+		reply(stream, wire.Response{Volatile: c.volatile()}, nil)
 	case request.Unlink != nil:
 		response, err := unlink(request.Unlink)
 		reply(stream, response, err)

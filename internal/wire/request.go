@@ -3,21 +3,22 @@ package wire
 // Request is the first message of a stream, or follows the Response to a Plain one. Exactly one of its pointers is set. The agent answers
 // with a Response. The host stops a running command by closing its side of the stream.
 type Request struct {
-	// Cell names the cell that carries out Open, Exec, Shell, Terminal, Put, Get and Unlink.
+	// Cell names the cell that carries out Open, Exec, Shell, Terminal, Put, Get, Unlink and Volatile.
 	Cell string `json:"cell,omitempty"`
 
-	Hello    *Hello   `json:"hello,omitempty"`
-	Python   *Python  `json:"python,omitempty"`
-	Open     *Cell    `json:"open,omitempty"`
-	Exec     *Command `json:"exec,omitempty"`
-	Shell    *Command `json:"shell,omitempty"`
-	Terminal *Command `json:"terminal,omitempty"`
-	Put      *Put     `json:"put,omitempty"`
-	Get      *Get     `json:"get,omitempty"`
-	Unlink   *Unlink  `json:"unlink,omitempty"`
-	Layer    *Layer   `json:"layer,omitempty"`
-	Changes  *Changes `json:"changes,omitempty"`
-	Listen   *Listen  `json:"listen,omitempty"`
+	Hello    *Hello    `json:"hello,omitempty"`
+	Python   *Python   `json:"python,omitempty"`
+	Open     *Cell     `json:"open,omitempty"`
+	Exec     *Command  `json:"exec,omitempty"`
+	Shell    *Command  `json:"shell,omitempty"`
+	Terminal *Command  `json:"terminal,omitempty"`
+	Put      *Put      `json:"put,omitempty"`
+	Get      *Get      `json:"get,omitempty"`
+	Unlink   *Unlink   `json:"unlink,omitempty"`
+	Volatile *Volatile `json:"volatile,omitempty"`
+	Layer    *Layer    `json:"layer,omitempty"`
+	Changes  *Changes  `json:"changes,omitempty"`
+	Listen   *Listen   `json:"listen,omitempty"`
 }
 
 // Plain reports whether nothing follows the request or its Response.
@@ -106,6 +107,9 @@ type Unlink struct {
 	Links   []string `json:"links,omitempty"`
 }
 
+// Volatile asks a nested cell what it holds outside the disk, apart from its shell.
+type Volatile struct{}
+
 // Layer packs all that differs from the image into an OCI layer, which follows as for Get.
 type Layer struct{}
 
@@ -137,6 +141,8 @@ type Response struct {
 	Changes []Change `json:"changes,omitempty"`
 	// More counts the changes beyond Changes.Max.
 	More int `json:"more,omitempty"`
+	// Volatile answers the request of that name in a few words, and is empty for nothing.
+	Volatile string `json:"volatile,omitempty"`
 }
 
 // Values of Response.Wrecked.

@@ -1,0 +1,28 @@
+package guest
+
+import (
+	"os"
+	"slices"
+	"strings"
+)
+
+// volatile names what a nested cell holds that a copy of the disk would lack, or returns "".
+func (c *cell) volatile() string {
+	pids := listPIDs()
+	delete(pids, os.Getpid())
+	c.shell.mu.Lock()
+	if p := c.shell.process; p != nil {
+		delete(pids, p.pid)
+	}
+	c.shell.mu.Unlock()
+	for pid := range pids {
+		if stat := readStat(pid); stat.resident > 0 || stat.threads > 1 { // A zombie has neither.
+			return "the processes that the policy left running"
+		}
+	}
+	shared, _ := os.ReadDir("/dev/shm")
+	if slices.ContainsFunc(shared, func(e os.DirEntry) bool { return !strings.HasPrefix(e.Name(), ".reprise") }) {
+		return "the files in /dev/shm"
+	}
+	return ""
+}
