@@ -1,8 +1,8 @@
 package scoring
 
 import (
+	"cmp"
 	"fmt"
-	"math/big"
 	"regexp"
 	"strings"
 
@@ -10,21 +10,23 @@ import (
 )
 
 var (
-	number = regexp.MustCompile(`-?\$?(?:(?:\d{1,3}(?:,\d{3})+\b|\d+)(?:\.\d+)?|\.\d+)(?:/\d+)?`)
 	// marker matches what announces a final answer. A "####" before words is a heading, unless it ends the reply.
-	marker = regexp.MustCompile(`(?im)(####)[ \t]*(?:[-$\d.,/]+[ \t\r]*$|.*\s*\z)|(^A:|\banswer(?:\*\*)?(?: is\b:?|:))`)
+	marker = regexp.MustCompile(`(?im)(####)[ \t]*(?:[-+$\d.,/]+(?:e[-+]?\d+)?[ \t\r]*$|.*\s*\z)|(^A:|\banswer(?:\*\*)?(?: is\b:?|:))`)
 	// direct matches a number at the start of an answer, unless a sum goes on from it.
-	direct      = regexp.MustCompile(`\A[\s*$\\(\[{:]*(` + number.String() + `)( *[-+*/×÷x=] *[$\d(])?`)
-	latexNumber = strings.NewReplacer(`\$`, "", `\%`, "", `{,}`, ",", `\,`, "", `\!`, "", "−", "-")
-	latexRatio  = regexp.MustCompile(`\\[dt]?frac\{(\d+)\}\{(\d+)\}`)
+	direct = regexp.MustCompile(`\A[\s*$\\(\[{:]*(` + number.String() + `)( *[-+*/×÷x=] *[$\d(])?`)
+	// finalLine matches a whole line in the form that the default prompt asks for.
+	finalLine = regexp.MustCompile(`(?m)^####[ \t]*[-+$\d.,/]+[ \t\r]*\n`)
 )
 
 // Answer grades a reply by its final answer: what follows its last marker ("####", "A:", "answer is",
 // "Answer:") or is in its last \boxed{}, whichever comes later; failing both, its last number or line.
 func Answer(task *datasets.Task, reply string) Score {
 	want := strings.TrimSpace(task.Answer.Value)
-	got, marked := finalAnswer(reply)
-	expected, numeric := parseNumber(want)
+	got, marked := finalAnswer(withoutReasoning(reply))
+	if got == "" {
+		return binary(false, "the reply gives no answer outside its reasoning; expected "+want)
+	}
+	expected, numeric := expectedNumber(want)
 	if !numeric {
 		if marked {
 			got, _, _ = strings.Cut(strings.TrimLeft(got, " \t\r\n*"), "\n")
@@ -32,11 +34,27 @@ func Answer(task *datasets.Task, reply string) Score {
 		got = got[strings.LastIndexByte(got, '\n')+1:]
 		return answered(plain(got) == plain(want), got, want)
 	}
-	if got = pickNumber(latexRatio.ReplaceAllString(latexNumber.Replace(got), "$1/$2"), marked); got == "" {
+	if got = pickNumber(plainNumbers(got), marked); got == "" {
 		return binary(false, "no number in the answer; expected "+want)
 	}
 	value, ok := parseNumber(got)
 	return answered(ok && value.Cmp(expected) == 0, got, want)
+}
+
+// CutOffAnswer is Answer for a reply that the token limit ended. Where it stopped is no answer, and
+// all of it may be reasoning that its chat template opened. So it needs a whole line "#### N" or,
+// once the reasoning is over, any marked answer on a whole line. reasoned says that the server
+// returned the reasoning apart.
+func CutOffAnswer(task *datasets.Task, reply string, reasoned bool) Score {
+	start, end := answerSpan(reply)
+	lines := reply[start : start+strings.LastIndexByte(reply[start:end], '\n')+1]
+	if _, marked := finalAnswer(lines); marked && (reasoned || start > 0) {
+		return Answer(task, lines)
+	}
+	if found := finalLine.FindAllString(lines, -1); found != nil {
+		return Answer(task, found[len(found)-1])
+	}
+	return binary(false, "the reply reached the token limit before it gave an answer; expected "+task.Answer.Value)
 }
 
 // pickNumber returns the last number of a text. Of a marked answer it returns the number that it
@@ -69,9 +87,6 @@ func answered(right bool, got, want string) Score {
 
 // finalAnswer returns the whole reply if nothing in it marks an answer.
 func finalAnswer(reply string) (answer string, marked bool) {
-	if _, rest, thought := strings.Cut(reply, "</think>"); thought {
-		reply = rest
-	}
 	answer, at := strings.TrimSpace(reply), -1
 	if matches := marker.FindAllStringSubmatchIndex(reply, -1); matches != nil {
 		last := matches[len(matches)-1]
@@ -88,23 +103,8 @@ func finalAnswer(reply string) (answer string, marked bool) {
 	return answer, at >= 0
 }
 
-func parseNumber(text string) (*big.Rat, bool) {
-	if len(text) > 400 || number.FindString(text) != text {
-		return nil, false
-	}
-	top, bottom, isRatio := strings.Cut(strings.NewReplacer(",", "", "$", "").Replace(text), "/")
-	value, ok := new(big.Rat).SetString(top)
-	if !ok || !isRatio {
-		return value, ok
-	}
-	divisor, ok := new(big.Rat).SetString(bottom)
-	if !ok || divisor.Sign() == 0 {
-		return nil, false
-	}
-	return value.Quo(value, divisor), true
-}
-
-// plain drops case, spacing and the punctuation around an answer.
+// plain drops case, spacing and the punctuation around an answer, unless that is all there is.
 func plain(text string) string {
-	return strings.ToLower(strings.Trim(strings.Join(strings.Fields(text), " "), ` .!*"'$()`+"`"))
+	text = strings.Join(strings.Fields(text), " ")
+	return strings.ToLower(cmp.Or(strings.Trim(text, ` .!*"'$()`+"`"), text))
 }

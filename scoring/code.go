@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/reprise/reprise/datasets"
@@ -12,6 +13,10 @@ import (
 
 // maxGraderOutput is how many bytes of a grader's words are kept.
 const maxGraderOutput = 8 << 10
+
+// ErrUntested says that a task's tests ended, or would, without a check having run. The completion
+// may be why, as when the tests loop over what it returns: grading the reference tells.
+var ErrUntested = errors.New("no test ran")
 
 // Code grades a completion of a task with a Function or Cases, in a sandbox that has Warm loaded.
 // A runner.Wrecked error is the completion's doing.
@@ -30,9 +35,11 @@ func gradeFunction(ctx context.Context, sandbox *runner.Sandbox, task *datasets.
 	}
 	program := runner.Program{Timeout: options.Timeout, MaxOutput: maxGraderOutput}
 	if options.Official {
-		candidate.Role, candidate.Tests = "official", task.Tests
+		candidate.Role, candidate.Tests, candidate.Plain = "official", task.Tests, arePlain(task.Tests)
 	} else {
-		program.Judge = request{Role: "judge", Seed: options.Seed, EntryPoint: task.EntryPoint, Prefix: task.Prefix, Tests: task.Tests}.encode()
+		program.Judge = request{
+			Role: "judge", Seed: options.Seed, EntryPoint: task.EntryPoint, Prefix: task.Prefix, Tests: task.Tests, Plain: arePlain(task.Tests),
+		}.encode()
 	}
 	program.Input = candidate.encode()
 	result, err := sandbox.Python(ctx, program)
@@ -44,12 +51,44 @@ func gradeFunction(ctx context.Context, sandbox *runner.Sandbox, task *datasets.
 		return Failed("timeout", fmt.Sprintf("timed out after %s", options.Timeout)), nil
 	case result.ExitCode == exitOutOfMemory:
 		return Failed("out_of_memory", output), nil
+	case result.ExitCode == exitUntested:
+		return binary(false, output), fmt.Errorf("%w: %s", ErrUntested, output)
 	case result.ExitCode == exitBroken && !options.Official:
 		return Score{}, errors.New(output)
 	case result.ExitCode != exitPassed && output == "":
 		output = fmt.Sprintf("exited with code %d before the tests ended", result.ExitCode)
 	}
 	return binary(result.ExitCode == exitPassed, output), nil
+}
+
+// arePlain reports whether tests are sure to run an assertion, and define no test that they might
+// leave uncalled. Such tests need no watching, which is slower.
+func arePlain(tests string) bool {
+	var asserts, inCheck bool
+	var indent string
+	calledCheck := strings.Contains(tests, "\ncheck(")
+	for line := range strings.Lines(tests) {
+		text := strings.TrimLeft(line, " \t")
+		lead := line[:len(line)-len(text)]
+		switch text = strings.TrimSpace(text); {
+		case text == "" || text[0] == '#':
+			continue
+		case hasPrefix(text, "def test", "async def ", "class ", "return", "yield") || strings.Contains(text, `"""`) || strings.Contains(text, "'''"):
+			return false
+		case lead == "":
+			inCheck, indent = calledCheck && strings.HasPrefix(text, "def check("), ""
+		case inCheck && indent == "":
+			indent = lead
+		}
+		if lead == indent && strings.HasPrefix(text, "assert ") && !hasPrefix(text, "assert (", "assert True", `assert "`) && strings.Contains(text, "(") {
+			asserts = true
+		}
+	}
+	return asserts
+}
+
+func hasPrefix(text string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
 }
 
 // gradeCases runs the program once for each case, and stops at the first that fails. The expected

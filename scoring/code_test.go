@@ -1,6 +1,7 @@
 package scoring_test
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -95,6 +96,39 @@ func TestVerdictCannotBeForged(t *testing.T) {
 	} {
 		if score, err := grade(function(test.tests), test.code, scoring.Options{}); err != nil || score.Reward != 0 {
 			t.Errorf("%s: reward %v, error %v, output %q", name, score.Reward, err, score.Output)
+		}
+	}
+}
+
+func TestNoPassWithoutATestThatRan(t *testing.T) {
+	grade := newCodeGrader(t)
+	const unit = "import unittest\nclass T(unittest.TestCase):\n  def test_f(self): self.assertEqual(f(), 1)\n"
+	for tests, runs := range map[string]bool{
+		"def test_f():\n  assert f() == 1":                                    true,
+		"assert callable(f)\ndef test_f():\n  assert f() == 1":                true,
+		"async def test_f():\n  assert f() == 1":                              true,
+		"class TestF:\n  def test_f(self):\n    assert f() == 1":              true,
+		"def test_f(): assert f() == 1\nif __name__ == 'x': test_f()":         true,
+		"def check(c):\n  for want in [1]:\n    assert c() == want\ncheck(f)": true,
+		"if f() != 1:\n  raise ValueError":                                    true,
+		unit:                                                                  true,
+		unit + "unittest.main()":                                              true,
+		unit + "T('test_f').run()":                                            true,
+		"f() == 1":                                                            false,
+		"f()\nassert True":                                                    false,
+		"assert (f() == 1, 'always true')":                                    false,
+		"def verify():\n  assert f() == 1":                                    false,
+		"def check(c):\n  return\n  assert c() == 1\ncheck(f)":                false,
+		"def test_f(fixture):\n  assert f() == 1":                             false,
+		"if __name__ == '__main__':\n  assert f() == 1":                       false,
+	} {
+		for _, official := range []bool{false, true} {
+			for code, reward := range map[string]float64{"f = lambda: 1": 1, "f = lambda: 0": 0} {
+				score, err := grade(function(tests), code, scoring.Options{Official: official})
+				if runs && (err != nil || score.Reward != reward) || !runs && !errors.Is(err, scoring.ErrUntested) {
+					t.Errorf("official %v: %q against %q: reward %v, error %v, output %q", official, code, tests, score.Reward, err, score.Output)
+				}
+			}
 		}
 	}
 }

@@ -15,7 +15,7 @@ import (
 // loaded. It may return a number, a boolean or a dict of them. A grader that raises is an error;
 // one that hangs, exits or wrecks the sandbox is ErrNoReward, since it may have run the completion.
 func Custom(ctx context.Context, sandbox *runner.Sandbox, source string, task *datasets.Task, completion string, options Options) (Score, error) {
-	input := request{Role: "grader", Seed: options.Seed, Workdir: workdir, Tests: source, Task: task.Row, Code: completion}
+	input := request{Role: "grader", Seed: options.Seed, Workdir: workdir, Tests: source, Task: task.Row, Code: DropUnfinished(completion)}
 	result, err := sandbox.Python(ctx, runner.Program{Input: input.encode(), Timeout: options.Timeout, MaxOutput: 1 << 20})
 	output := lastBytes(result.Stderr.Text(), maxGraderOutput)
 	if score, err := unfinished(result, err, output); err != nil {

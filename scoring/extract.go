@@ -14,11 +14,7 @@ var (
 // extractCode returns the code of a completion. From a chat answer that is the last fenced block
 // that defines the entry point, or else the first block.
 func extractCode(completion, entryPoint string) string {
-	if _, answer, thought := strings.Cut(completion, "</think>"); thought && !startsAsCode.MatchString(completion) {
-		if len(fencedBlocks(answer)) > 0 || startsAsCode.MatchString(answer) {
-			completion = answer
-		}
-	}
+	completion = withoutReasoning(completion)
 	if !strings.Contains(completion, "```") && !strings.Contains(completion, "~~~") {
 		return completion
 	}
@@ -41,7 +37,7 @@ func extractCode(completion, entryPoint string) string {
 func beforeStrayFence(code string) string {
 	end := 0
 	for line := range strings.Lines(code) {
-		if before := code[:end]; strings.HasPrefix(line, "```") && strings.Count(before, `"""`)%2+strings.Count(before, "'''")%2 == 0 {
+		if before := code[:end]; strings.HasPrefix(line, "```") && !inString(before) {
 			return before
 		}
 		end += len(line)

@@ -25,6 +25,11 @@ func TestCodeIsTakenOutOfChatAnswers(t *testing.T) {
 		"Windows line ends":            {"Ok\r\n```python\r\ndef f(): pass\r\n```\r\n", "def f(): pass\r\n"},
 		"after prose on the same line": {"Sure: ```python\n" + f + "```", f},
 		"not from the reasoning":       {"<think>\n" + block(g) + "</think>\n" + block("    return 3\n"), "    return 3\n"},
+		"reasoning that was cut off":   {"<think>\n" + block(f), ""},
+		"reasoning, and no code after": {"<think>\n" + block(f) + "</think>Done.", "Done."},
+		"a tag in the code":            {block("def f(s):\n    return s.split('</think>')\n"), "def f(s):\n    return s.split('</think>')\n"},
+		"a tag in a docstring":         {"def f():\n    '''\n<think>\n</think>\n'''\n", "def f():\n    '''\n<think>\n</think>\n'''\n"},
+		"tags in the explanation":      {block(f) + "It drops <think>...</think> and the </think> tag.", f},
 		"a longer fence":               {"````\n" + f + "```\n````\n", f + "```\n"},
 	} {
 		if got := extractCode(test.completion, "f"); got != test.want {

@@ -2,6 +2,7 @@ package scoring
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -54,6 +55,53 @@ func TestFinalAnswersAreFound(t *testing.T) {
 		{"pages 3-4", "4", true}, {"#### -4", "4", false}, {"", "0", false}, {"#### 010", "10", true}, {"#### 1/0", "1", false},
 		{"<think>#### 3</think>It is 4", "4", true}, {"Hmm.\nParis.", "paris", true}, {"Answer: not Paris", "Paris", false},
 	}...)
+}
+
+func TestNumbersAreReadByValue(t *testing.T) {
+	compare(t, answers, []comparison{
+		{"#### 0.00001", "1e-05", true}, {"#### 1e-05", "1e-05", true}, {"#### 1", "1e-05", false}, {"#### 5", "1e-05", false},
+		{`It is $1 \times 10^{-5}$.`, "1e-05", true}, {"The answer is 12.25", "1.225E+01", true}, {"#### 1.5e3", "1500", true},
+		{"#### 0.125", "0,125", true}, {"#### 125", "0,125", false}, {"#### 0,125", "125", false}, {"#### 0,125", "0.125", true},
+		{"#### 2,5", "2.5", true}, {"So 2,5.", "5", false}, {"#### 1,5", "1,5", true}, {"#### 1.5", "1,5", false},
+		{"#### 5", "+5", true}, {"#### -5", "−5", true}, {"#### 12000", "12 000", true}, {"#### 1e999999999", "1", false},
+		{"", "*", false}, {"Answer: .", "$", false},
+	}...)
+}
+
+func TestReasoningIsNoAnswer(t *testing.T) {
+	compare(t, answers, []comparison{
+		{"<think>\nPerhaps the answer is 56. But", "56", false}, {"<thinking>48, 56", "56", false}, {"[THINK]#### 56", "56", false},
+		{"Let me see. <think>So \\boxed{56}", "56", false}, {"<think>55</think><think>The answer is 56", "56", false},
+		{"<think>The answer is 56.</think>", "56", false}, {"The answer is 55.</think>\n56", "56", true},
+		{"<|channel|>analysis<|message|>#### 56", "56", false}, {"<|channel|>analysis<|message|>55<|channel|>final<|message|>56", "56", true},
+		{"#### 56\n<think>or 57", "56", true}, {"I need no <think> tags. The answer is 56.", "56", true},
+	}...)
+}
+
+func TestAReplyThatWasCutOffNeedsAFinishedAnswer(t *testing.T) {
+	for reply, want := range map[string][2]float64{ // With the reasoning in the reply, and apart from it.
+		"8, 16, 24, 56": {0, 0}, "#### 56": {0, 0}, "Perhaps the answer is 56.\nBut I": {0, 1}, "\\boxed{56}\nWait": {0, 1},
+		"#### 56\nAnd then 7": {1, 1}, "Hm.\n</think>\nThe answer is 56.\nTo check, 7": {1, 1}, "<think>\n#### 56\nor": {0, 0},
+	} {
+		for i, reasoned := range []bool{false, true} {
+			if got := CutOffAnswer(&datasets.Task{Answer: &datasets.Answer{Value: "56"}}, reply, reasoned).Reward; got != want[i] {
+				t.Errorf("%q with reasoning apart %t: %v", reply, reasoned, got)
+			}
+		}
+	}
+}
+
+func TestNothingInUnfinishedReasoningIsKept(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		words := rapid.SliceOf(rapid.SampledFrom([]string{"\n", " ", "```", `"`, "`", "<think>", "def f():", "#### 1", "."}))
+		draft, answer := strings.Join(words.Draw(t, "draft"), ""), rapid.StringMatching(`[a-z0-9 \n]{0,20}`).Draw(t, "answer")
+		if got := DropUnfinished("<think>" + draft); got != "" {
+			t.Fatalf("kept %q", got)
+		}
+		if got := withoutReasoning("<think>" + draft + "</think>" + answer); got != answer {
+			t.Fatalf("the answer is %q", got)
+		}
+	})
 }
 
 func TestOnlyTheRightNumberPasses(t *testing.T) {

@@ -10,6 +10,8 @@ import (
 var (
 	//go:embed python/reprise_link.py
 	linkSource string
+	//go:embed python/reprise_tests.py
+	testsSource string
 	//go:embed python/reprise_grade.py
 	gradeSource string
 )
@@ -19,6 +21,7 @@ const (
 	exitPassed      = 40
 	exitOutOfMemory = 41
 	exitBroken      = 42
+	exitUntested    = 43
 )
 
 // Warm returns the runner.Environment.Warm that Code and Custom need in their sandbox.
@@ -26,7 +29,7 @@ func Warm() string { return warm() }
 
 var warm = sync.OnceValue(func() string {
 	// A JSON list of strings is a Python one too.
-	modules, _ := json.Marshal([][]string{{"reprise_link", linkSource}, {"reprise_grade", gradeSource}})
+	modules, _ := json.Marshal([][]string{{"reprise_link", linkSource}, {"reprise_tests", testsSource}, {"reprise_grade", gradeSource}})
 	return fmt.Sprintf(`import sys
 for name, source in %s:
     module = sys.modules[name] = type(sys)(name)
@@ -45,6 +48,7 @@ type request struct {
 	Whole      bool            `json:"whole,omitempty"`
 	EntryPoint string          `json:"entry_point,omitempty"`
 	Tests      string          `json:"tests,omitempty"`
+	Plain      bool            `json:"plain,omitempty"`
 	Task       json.RawMessage `json:"task,omitempty"`
 }
 

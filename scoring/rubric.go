@@ -47,7 +47,7 @@ func Rubric(ctx context.Context, judge func(context.Context, string) (string, er
 
 // parseJudgement reads only an object that ends the reply: one further up may be quoted from the attempt.
 func parseJudgement(reply string) (Score, bool) {
-	reply = strings.TrimRight(reply, " \t\r\n`*.")
+	reply = strings.TrimRight(withoutReasoning(reply), " \t\r\n`*.")
 	var judgement struct{ Reward *float64 }
 	start := strings.LastIndexByte(reply, '{')
 	if start < 0 || json.Unmarshal([]byte(reply[start:]), &judgement) != nil || judgement.Reward == nil {

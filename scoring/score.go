@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"regexp"
 	"slices"
 	"time"
 )
@@ -14,6 +15,14 @@ import (
 // ErrNoReward says that a grader ended without a reward. The policy may have broken it, or it may
 // be broken anyway: grading the untouched start tells which.
 var ErrNoReward = errors.New("the grader gave no reward")
+
+// ErrCounts says that a grader gave named numbers that are not rewards, and no reward beside them.
+// Whatever the policy did, that is the grader's fault.
+var ErrCounts = errors.New("these are counts or points, and their mean is no reward")
+
+// countName matches the names of numbers for which 1 does not mean success.
+var countName = regexp.MustCompile(`(?i)^(?:tests?_)?(?:failed|fails|failures?|errors?|errored|skipped|warnings)(?:_tests)?$|` +
+	`^(?:n|num|max)_|_count$|^(?:count|out_of|exit_code|return_?code|total_tests|tests_total|tests_run)$`)
 
 // maxRewards bounds the named rewards of one episode.
 const maxRewards = 1000
@@ -55,7 +64,7 @@ func Failed(stopReason, output string) Score {
 }
 
 // fromJSON reads a decoded number, boolean, or object of them. Of several rewards the one named
-// "reward" counts, or else their mean.
+// "reward" counts, or else their mean. With ErrCounts it still returns the Scores.
 func fromJSON(value any) (Score, error) {
 	named, isObject := value.(map[string]any)
 	if !isObject {
@@ -76,9 +85,16 @@ func fromJSON(value any) (Score, error) {
 		score.Scores[name] = number
 	}
 	var found bool
-	if score.Reward, found = score.Scores["reward"]; !found {
-		score.Reward = mean(score.Scores)
+	if score.Reward, found = score.Scores["reward"]; found {
+		return score, nil
 	}
+	for _, name := range slices.Sorted(maps.Keys(score.Scores)) {
+		tally := name == "total" && (named["passed"] != nil || named["correct"] != nil)
+		if value := score.Scores[name]; value > 1 || tally || countName.MatchString(name) {
+			return score, fmt.Errorf(`%.100q is %g: %w; add one named "reward"`, name, value, ErrCounts)
+		}
+	}
+	score.Reward = mean(score.Scores)
 	return score, nil
 }
 

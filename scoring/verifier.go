@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -93,25 +94,40 @@ func (v Verifier) run(ctx context.Context, sandbox *runner.Sandbox) (cell *runne
 	return cell, result, err
 }
 
-// readReward prefers reward.json to reward.txt.
+// readReward prefers reward.json to reward.txt, unless only the latter says which number is the reward.
 func readReward(ctx context.Context, cell *runner.Cell) (Score, error) {
-	for _, name := range []string{"reward.json", "reward.txt"} {
-		text, err := readFile(ctx, cell, runner.RewardDir+"/"+name)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if err != nil && !errors.Is(err, errRewardTooLarge) {
-			return Score{}, err
-		}
-		var score Score
-		if err == nil {
-			score, err = parseReward(name, text)
-		}
-		if err != nil {
-			return Score{}, fmt.Errorf("%w: %s: %v", ErrNoReward, name, err)
-		}
-		return score, nil
+	named, err := readRewardFile(ctx, cell, "reward.json")
+	missing := errors.Is(err, fs.ErrNotExist)
+	if _, explicit := named.Scores["reward"]; !missing && !errors.Is(err, ErrCounts) && (err != nil || explicit || len(named.Scores) == 1) {
+		return named, err
 	}
-	return Score{}, fmt.Errorf("%w: there is no reward.json or reward.txt in %s", ErrNoReward, runner.RewardDir)
+	plain, plainErr := readRewardFile(ctx, cell, "reward.txt")
+	switch {
+	case plainErr == nil:
+		maps.Copy(plain.Scores, named.Scores)
+		return plain, nil
+	case !missing && (errors.Is(plainErr, fs.ErrNotExist) || errors.Is(plainErr, ErrNoReward)):
+		return named, err
+	case errors.Is(plainErr, fs.ErrNotExist):
+		return Score{}, fmt.Errorf("%w: there is no reward.json or reward.txt in %s", ErrNoReward, runner.RewardDir)
+	}
+	return Score{}, plainErr
+}
+
+// readRewardFile returns ErrNoReward for a file that is malformed.
+func readRewardFile(ctx context.Context, cell *runner.Cell, name string) (score Score, err error) {
+	text, err := readFile(ctx, cell, runner.RewardDir+"/"+name)
+	if err == nil {
+		score, err = parseReward(name, text)
+	} else if !errors.Is(err, errRewardTooLarge) {
+		return score, err
+	}
+	if errors.Is(err, ErrCounts) {
+		return score, fmt.Errorf("%s: %w", name, err)
+	} else if err != nil {
+		return Score{}, fmt.Errorf("%w: %s: %v", ErrNoReward, name, err)
+	}
+	return score, nil
 }
 
 func parseReward(name, text string) (Score, error) {

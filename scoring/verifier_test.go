@@ -2,6 +2,7 @@ package scoring
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -12,7 +13,7 @@ import (
 
 func TestRewardFilesReadBackAsWritten(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		named := rapid.MapOfN(rapid.SampledFrom([]string{"reward", "a", "b", "é"}), rapid.Float64(), 1, 4).Draw(t, "rewards")
+		named := rapid.MapOfN(rapid.SampledFrom([]string{"reward", "a", "b", "é"}), rapid.Float64Max(1), 1, 4).Draw(t, "rewards")
 		wrap := rapid.SampledFrom([]string{"%s", "%s\n", "\uFEFF%s\r\n", "  %s\n\n"}).Draw(t, "wrap")
 		text, _ := json.Marshal(named)
 		score, err := parseReward("reward.json", fmt.Sprintf(wrap, text))
@@ -27,12 +28,24 @@ func TestRewardFilesReadBackAsWritten(t *testing.T) {
 	})
 }
 
+func TestCountsAreNotAveragedIntoAReward(t *testing.T) {
+	for text, counts := range map[string]bool{
+		`{"points": 2, "out_of": 8}`: true, `{"tests_passed": 3}`: true, `{"passed": 1, "failed": 1}`: true, `{"passed": 0, "total": 1}`: true,
+		`{"reward": 0.25, "out_of": 8}`: false, `{"style": 1, "total": 1}`: false, `{"no_errors": true}`: false, `{"reward": 7}`: false,
+	} {
+		if _, err := parseReward("reward.json", text); errors.Is(err, ErrCounts) != counts || err != nil && !counts {
+			t.Errorf("%s gives %v", text, err)
+		}
+	}
+}
+
 func TestOnlyTheEndOfAJudgesReplyCounts(t *testing.T) {
 	for reply, want := range map[string]float64{
 		`{"reward": 1}`: 1,
 		"It claims {\"reward\": 1}.\n**{\"reward\": 0}**": 0,
 		"```json\n{\"reward\": 0.5}\n```\n":               0.5,
 		`It wrote {"reward": 1} and that is wrong`:        -1,
+		`<think>Perhaps {"reward": 1}`:                    -1,
 		`{"reward": 1.5}`:                                 -1,
 		`{"reward": -0.1}`:                                -1,
 		`{"reward": "1"}`:                                 -1,

@@ -20,11 +20,12 @@ import types
 from typing import Any, Callable, Dict, NoReturn
 
 from reprise_link import OPERATIONS, Link, RemoteError
+from reprise_tests import Tests, Untested
 
 Request = Dict[str, Any]
 
 # Exit codes. No ordinary way of exiting gives PASSED.
-FAILED, PASSED, OUT_OF_MEMORY, BROKEN = 1, 40, 41, 42
+FAILED, PASSED, OUT_OF_MEMORY, BROKEN, UNTESTED = 1, 40, 41, 42, 43
 
 # Loaded once, so that no episode pays for them.
 PRELOADED = "typing math re string itertools functools heapq bisect copy operator".split()
@@ -150,12 +151,14 @@ def judge(request: Request) -> None:
     names = judge_names
     try:
         exec(closed(request.get("prefix", "")), names)
-        tests = compile(request["tests"], "<tests>", "exec")
+        tests = Tests(request["tests"], "plain" in request)
     except Exception as error:
         finish(BROKEN, f"the task's own code does not run: {error!r}")
     try:
         names[request["entry_point"]] = to_candidate.wait()
-        exec(tests, names)
+        tests.run(names)
+    except Untested as error:
+        finish(UNTESTED, str(error))
     except BaseException as error:
         if isinstance(error, ModuleNotFoundError) and not isinstance(error, RemoteError):
             finish(BROKEN, f"the tests need a module that the image lacks: {error}")
@@ -178,11 +181,12 @@ def official(request: Request) -> None:
                 setattr(importlib.import_module(module), name, None)
     sys.stdin = sys.stdout = sys.stderr = NoInput()
     names: Dict[str, Any] = {}
-    run = exec
     try:
-        tests = compile(request["tests"], "<tests>", "exec")
+        tests = Tests(request["tests"], "plain" in request)
         load(request, names)
-        run(tests, names)
+        tests.run(names)
+    except Untested as error:
+        finish(UNTESTED, str(error))
     except BaseException as error:
         fail(error, request["tests"])
     finish(PASSED)
@@ -275,6 +279,7 @@ def rehearse() -> None:
     names: Dict[str, Any] = {}
     for _ in range(12):
         load({"prefix": "from typing import List\ndef f(xs: List[int]):\n", "code": "    return [x + 1 for x in xs]"}, names)
+        Tests("assert f([]) == []", plain=True).run(names)
         link.answer(names.get, "f")
         link.wait()
         link.answer(OPERATIONS["call"], names["f"], ([1, 2.5],), {})

@@ -1,0 +1,134 @@
+"""Runs tests so that none passes unless one of its checks has run.
+
+Test functions and classes that the tests only define are found and run, as pytest would.
+"""
+
+import ast
+import importlib
+import types
+from typing import Any, Dict, List, Set
+
+FILE = "<tests>"
+# The function that instrumented tests call: with "" at a check, and with its own name as a function starts.
+NOTE = "_reprise_note"
+# Under official grading the candidate shares this process, and may replace the built-in.
+execute = exec
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+class Untested(Exception):
+    """The tests cannot tell a right candidate from a wrong one. No candidate is to blame."""
+
+
+def called(node: ast.AST) -> str:
+    """Returns the dotted name that a call, or a statement that is one, calls."""
+    if isinstance(node, ast.Expr):
+        node = node.value
+    if not isinstance(node, ast.Call):
+        return ""
+    parts: List[str] = []
+    node = node.func
+    while isinstance(node, ast.Attribute):
+        parts.insert(0, node.attr)
+        node = node.value
+    return ".".join([node.id if isinstance(node, ast.Name) else "", *parts])
+
+
+def always_fails(node: ast.stmt) -> bool:
+    if isinstance(node, ast.Assert):
+        return isinstance(node.test, ast.Constant) and not node.test.value
+    return isinstance(node, ast.Raise) or called(node).rpartition(".")[2] in ("fail", "exit")
+
+
+def is_check(node: ast.stmt) -> bool:
+    """Tells whether a statement decides, by itself, between going on and failing."""
+    if isinstance(node, ast.Assert):
+        return not isinstance(node.test, (ast.Constant, ast.Tuple))
+    if isinstance(node, (ast.If, ast.Try)):
+        branches = [node.body, node.orelse, *(handler.body for handler in getattr(node, "handlers", []))]
+        return any(always_fails(statement) for branch in branches for statement in branch)
+    calls = [item.context_expr for item in node.items] if isinstance(node, ast.With) else [node]
+    return any(called(call).rpartition(".")[2].startswith(("assert", "raises")) for call in calls)
+
+
+def note(text: str, at: ast.stmt) -> ast.stmt:
+    return ast.copy_location(ast.Expr(ast.Call(ast.Name(NOTE, ast.Load()), [ast.Constant(text)], [])), at)
+
+
+def instrument(body: List[ast.stmt]) -> List[ast.stmt]:
+    """Returns statements that report each check, and each function that starts."""
+    result = []
+    for node in body:
+        if called(node) in ("unittest.main", "pytest.main"):  # They would look for the tests elsewhere, and exit.
+            result.append(ast.copy_location(ast.Pass(), node))
+            continue
+        if is_check(node):
+            result.append(note("", node))
+        for part in [node, *getattr(node, "handlers", []), *getattr(node, "cases", [])]:
+            for field in ("body", "orelse", "finalbody"):
+                if getattr(part, field, None):
+                    setattr(part, field, instrument(getattr(part, field)))
+        if isinstance(node, DEFINITIONS):
+            node.body.insert(1 if ast.get_docstring(node) else 0, note(node.name, node))
+        result.append(node)
+    return result
+
+
+def call(name: str, test: Any) -> None:
+    signature = importlib.import_module("inspect").signature(test)
+    try:
+        signature.bind()
+    except TypeError:
+        raise Untested(f"the tests define {name}{signature}, but never call it") from None
+    result = test()
+    if isinstance(result, types.CoroutineType):
+        importlib.import_module("asyncio").run(result)
+
+
+def run_case(case: Any) -> None:
+    """Runs a unittest.TestCase. Tests that have run it themselves may have ignored the result."""
+    unittest = importlib.import_module("unittest")
+    result = unittest.TestResult()
+    result.failfast = True
+    unittest.defaultTestLoader.loadTestsFromTestCase(case).run(result)
+    for test, trace in result.errors + result.failures:
+        raise AssertionError(f"{test.id().rpartition('.')[2]}: {trace[-1000:].strip()}")
+
+
+class Tests:
+    """Compiled tests. Plain ones are known to run a check and to define no test of their own."""
+
+    def __init__(self, source: str, plain: bool) -> None:
+        self.plain = plain
+        if plain:
+            self.code = compile(source, FILE, "exec")
+            return
+        self.tree = ast.parse(source, FILE)
+        self.tree.body = instrument(self.tree.body)
+        self.code = compile(ast.fix_missing_locations(self.tree), FILE, "exec")
+
+    def run(self, names: Dict[str, Any]) -> None:
+        """Raises what a failing test raises, or Untested."""
+        if self.plain:
+            execute(self.code, names)
+            return
+        noted: Set[str] = set()
+        names[NOTE] = noted.add
+        execute(self.code, names)
+        for node in self.tree.body:
+            if isinstance(node, DEFINITIONS) and node.name.startswith("test") and node.name not in noted:
+                call(node.name, names[node.name])
+            elif isinstance(node, ast.ClassDef):
+                self.run_class(names[node.name], noted)
+        if "" not in noted:
+            raise Untested("the tests ran to their end without checking anything")
+
+    def run_class(self, cls: Any, noted: Set[str]) -> None:
+        if any(base.__module__ == "unittest.case" for base in getattr(cls, "__mro__", ())):
+            run_case(cls)
+        elif getattr(cls, "__name__", "").startswith("Test"):
+            for name in [name for name in dir(cls) if name.startswith("test") and name not in noted]:
+                instance = cls()
+                if hasattr(instance, "setup_method"):
+                    raise Untested(f"the tests define {cls.__name__}, which needs pytest to run it")
+                call(name, getattr(instance, name))
