@@ -7,8 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"strings"
-	"sync/atomic"
+	"syscall"
+
+	"github.com/docker/go-units"
 
 	"github.com/reprise/reprise/runner"
 )
@@ -21,35 +24,76 @@ const (
 
 const defaultCheckpointBytes = 10 << 30
 
+// filesOnly ends the name of a checkpoint that lacks some of its sandbox's state, such as processes.
+const filesOnly = ".files"
+
 // checkpoint keeps the sandbox's state as that of the last step that ran, if the run keeps
-// checkpoints of this kind and has room. The step's Snapshot becomes DIGEST#NAME.
+// checkpoints of this kind. The step's Snapshot becomes DIGEST#NAME.
 func (ep *episode) checkpoint(ctx context.Context, kind string) error {
-	last := len(ep.Steps) - 1
-	for last >= 0 && !ep.Steps[last].ran() {
-		last--
-	}
+	last := lastRan(ep.Steps)
 	if ep.job.Settings.Checkpoints != kind || ep.box == nil || last < 0 || ep.Steps[last].Snapshot != "" {
 		return nil
 	}
-	counter, _ := ep.engine.kept.LoadOrStore(ep.row.RunID, new(atomic.Int64))
-	kept := counter.(*atomic.Int64)
-	if kept.Load() >= cmp.Or(ep.job.Settings.CheckpointBytes, defaultCheckpointBytes) {
-		ep.lifecycle("checkpoint_skipped", "the run's checkpoints have reached --checkpoint-bytes")
-		return nil
+	limit := cmp.Or(ep.job.Settings.CheckpointBytes, defaultCheckpointBytes)
+	if kept, err := ep.engine.addKept(ep.row.RunID, 0); err != nil {
+		return unrecorded{err}
+	} else if kept >= limit {
+		return unrecorded{fmt.Errorf("the run's checkpoints take %s, and no more can be kept: raise --checkpoint-bytes from %s",
+			units.BytesSize(float64(kept)), units.BytesSize(float64(limit)))}
 	}
-	name := strings.ToLower(rand.Text()[:16])
-	snapshot, err := ep.box.Checkpoint(ctx, name)
+	err := ep.keep(ctx, &ep.Steps[last])
 	switch {
 	case err == nil:
-		kept.Add(snapshot.Size())
-		ep.Steps[last].Snapshot = snapshot.ID + "#" + name
-		snapshot.Release()
-	case ep.snapshot.KeepsMemory() || errors.Is(err, runner.ErrKilled): // The sandbox is of no more use.
+		return nil
+	case errors.Is(err, syscall.ENOSPC) || errors.As(err, new(*fs.PathError)) && !ep.snapshot.KeepsMemory():
+		return unrecorded{fmt.Errorf("keeping a checkpoint: %w", err)}
+	case ep.snapshot.KeepsMemory() || !refused(err) && !errors.As(err, new(runner.Wrecked)): // The sandbox is of no more use.
 		return lostSandbox{fmt.Errorf("taking a checkpoint: %v", err)}
-	default:
-		ep.lifecycle("checkpoint_skipped", err.Error())
 	}
+	// The policy has left files that cannot be packed. It must not be able to stop the run that way.
+	slog.Warn(fmt.Sprintf("episode %s has no checkpoint after step %d: %v", ep.row.EpisodeID, last, err))
+	ep.lifecycle("checkpoint_skipped", err.Error())
 	return nil
+}
+
+func (ep *episode) keep(ctx context.Context, step *Step) error {
+	name := strings.ToLower(rand.Text()[:16])
+	if unsaved, err := ep.box.Unsaved(ctx); err != nil {
+		return err
+	} else if unsaved != "" {
+		name += filesOnly
+	}
+	snapshot, err := ep.box.Keep(ctx, ep.row.RunID, name)
+	if err != nil {
+		return err
+	}
+	defer snapshot.Release()
+	step.Snapshot = snapshot.ID + "#" + name
+	_, err = ep.engine.addKept(ep.row.RunID, snapshot.Size())
+	return err
+}
+
+// addKept adds to the bytes of a run's checkpoints, which start from what the store has, and returns the sum.
+func (e *Engine) addKept(runID string, size int64) (total int64, err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	total, known := e.kept[runID]
+	if !known {
+		if total, err = e.runner.KeptBytes(runID); err != nil {
+			return 0, err
+		}
+	}
+	e.kept[runID] = total + size
+	return total + size, nil
+}
+
+// lastRan returns the index of the last step that ran, or -1.
+func lastRan(steps []Step) int {
+	last := len(steps) - 1
+	for last >= 0 && !steps[last].ran() {
+		last--
+	}
+	return last
 }
 
 // enterCheckpoint opens the box at the latest checkpoint that this host has of the first count
@@ -57,14 +101,17 @@ func (ep *episode) checkpoint(ctx context.Context, kind string) error {
 func (ep *episode) enterCheckpoint(ctx context.Context, count int) (int, error) {
 	for i := count - 1; i >= 0; i-- {
 		id, name, taken := strings.Cut(ep.Steps[i].Snapshot, "#")
-		if !taken {
+		if !taken || ep.regrading() && !regradesFrom(ep.Steps, i, ep.row.Grading) {
 			continue
 		}
-		checkpoint, err := ep.snapshot.Checkpointed(ctx, name)
+		checkpoint, err := ep.snapshot.Kept(ctx, name)
 		if errors.Is(err, fs.ErrNotExist) || err == nil && checkpoint.ID != id {
 			continue
 		} else if err != nil {
 			return 0, err
+		}
+		if ep.regrading() {
+			checkpoint.SkipServices()
 		}
 		return i + 1, ep.openAt(ctx, checkpoint)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/egress"
 )
@@ -22,16 +23,24 @@ const sandboxTries = 3
 type Engine struct {
 	runner *runner.Runner
 	pace   pace
-	// kept maps a run's id to an *atomic.Int64: the bytes of its checkpoints.
-	kept sync.Map
 
 	mu      sync.Mutex
 	proxies map[string]*egress.Proxy
+	// kept holds the bytes of each run's checkpoints on this host, by its id.
+	kept map[string]int64
 }
 
 // NewEngine returns an Engine that takes its sandboxes from r.
 func NewEngine(r *runner.Runner) *Engine {
-	return &Engine{runner: r, pace: newPace(), proxies: map[string]*egress.Proxy{}}
+	return &Engine{runner: r, pace: newPace(), proxies: map[string]*egress.Proxy{}, kept: map[string]int64{}}
+}
+
+// WithHost returns an Engine whose image "host" is under a run's view: e itself, if that is so already.
+func (e *Engine) WithHost(view hostfs.View) *Engine {
+	if r := e.runner.WithHost(view); r != e.runner {
+		return NewEngine(r)
+	}
+	return e
 }
 
 // Environment returns the digest of the task's recipe, or "" for a task that needs no sandbox.
@@ -56,7 +65,8 @@ func (e *Engine) Prepare(ctx context.Context, task *datasets.Task, settings Sett
 
 // Run plays one episode to its end. A fault of the harness comes back as a Record whose verdict is
 // Error. The error is for an episode that has no outcome at all: it is the context's, one of
-// job.Log or job.Audit, a full disk on the host, or policy.ErrFatal.
+// job.Log or job.Audit, a full disk on the host, a checkpoint that cannot be kept, a changed
+// environment, or policy.ErrFatal.
 func (e *Engine) Run(ctx context.Context, job Job) (Record, error) {
 	ep := e.newEpisode(job)
 	err := ep.load(ctx)
@@ -84,7 +94,8 @@ type lostSandbox struct{ error }
 
 func (l lostSandbox) Unwrap() error { return l.error }
 
-// unrecorded is a failure to keep the log or the audit trail, without which no episode goes on.
+// unrecorded is a fault that stops the run, and leaves its episode without a record: a failure to
+// keep the log, the audit trail or a checkpoint, or an environment that is no longer the run's.
 type unrecorded struct{ error }
 
 func (u unrecorded) Unwrap() error { return u.error }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -66,7 +67,7 @@ type progress struct {
 func (e *Engine) newEpisode(job Job) *episode {
 	ep := &episode{engine: e, job: job, row: job.Row}
 	ep.row.Backend, ep.row.StartedAt = e.runner.Backend(), time.Now().UTC()
-	ep.row.Grading = grading(job.Task, job.Settings)
+	ep.row.Grading, ep.row.TaskDigest = grading(job.Task, job.Settings), job.Task.Digest
 	return ep
 }
 
@@ -77,7 +78,7 @@ func (ep *episode) play(ctx context.Context) (err error) {
 		return err
 	}
 	ep.row.StopReason = ""
-	if parent := ep.job.Parent; parent != nil && parent.Regrade {
+	if ep.regrading() {
 		err = ep.regrade(ctx)
 	} else if err = ep.catchUp(ctx); err == nil {
 		err = ep.act(ctx)
@@ -94,12 +95,27 @@ func (ep *episode) play(ctx context.Context) (err error) {
 	} else if forfeit, ok := errors.AsType[forfeited](err); ok {
 		score, err = scoring.Failed(forfeit.reason, forfeit.Error()), nil
 	}
+	err = cmp.Or(ep.checkHost(ctx), err)
 	ep.row.GraderOutput = score.Output
 	if err == nil {
 		ep.row.Reward, ep.row.Scores = &score.Reward, score.Scores
 		ep.row.StopReason = cmp.Or(score.StopReason, ep.row.StopReason)
 	}
 	return err
+}
+
+// checkHost fails if the host's folders changed beneath the episode's sandboxes. Its outcome is
+// then not that of the snapshot that its row names.
+func (ep *episode) checkHost(ctx context.Context) error {
+	for _, snapshot := range []*runner.Snapshot{ep.snapshot, ep.verifier} {
+		if snapshot == nil {
+			continue
+		}
+		if err := snapshot.CheckHost(ctx); err != nil {
+			return lostSandbox{err}
+		}
+	}
+	return nil
 }
 
 // forfeited ends an episode as a fail without grading it.
@@ -115,6 +131,10 @@ func (ep *episode) prepare(ctx context.Context) (err error) {
 	}
 	if ep.snapshot, err = ep.build(ctx, environment(ep.job.Task, ep.job.Settings)); err != nil {
 		return fmt.Errorf("building the environment: %w", inTask(ep.job.Task, err))
+	}
+	if was := ep.job.Environment; was != "" && was != ep.snapshot.Environment {
+		return unrecorded{fmt.Errorf("the environment of task %q was %.19s and is now %.19s: the host's own files, which are "+
+			"the default image, have changed. Put them back, or start again with an --image", ep.job.Task.ID, was, ep.snapshot.Environment)}
 	}
 	ep.row.Environment, ep.row.Snapshot = ep.snapshot.Environment, ep.snapshot.ID
 	if ep.row.Grading == gradedSeparate {
@@ -258,9 +278,12 @@ func (ep *episode) finish(fault error) (Record, error) {
 	}
 	row.Steps = len(ep.Steps)
 	row.InputTokens, row.OutputTokens = ep.tokens()
-	for _, turn := range ep.Turns {
+	for i, turn := range ep.Turns {
 		row.Retries += turn.Retries
 		row.PolicyVersion = cmp.Or(turn.Version, row.PolicyVersion)
+		if (i >= ep.inherited || ep.regrading()) && turn.Model != "" && !slices.Contains(row.Models, turn.Model) {
+			row.Models = append(row.Models, turn.Model)
+		}
 	}
 	if ep.dropped > 0 {
 		ep.lifecycle("events_dropped", fmt.Sprintf("%d more events are in the audit log only", ep.dropped))

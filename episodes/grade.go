@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/scoring"
 )
@@ -62,12 +63,16 @@ func (ep *episode) grade(ctx context.Context) (scoring.Score, error) {
 	}
 	began, restoring := time.Now(), ep.row.RestoreMS
 	defer func() { ep.row.GradeMS = milliseconds(time.Since(began)) - (ep.row.RestoreMS - restoring) }()
-	var reply string
+	var last policy.Turn
 	if n := len(ep.Turns); n > 0 && len(ep.Turns[n-1].Calls) == 0 {
-		reply = ep.Turns[n-1].Message
+		last = ep.Turns[n-1]
 	}
+	reply := last.Message
 	switch ep.row.Grading {
 	case gradedByAnswer:
+		if last.CutOff() {
+			return scoring.CutOffAnswer(task, reply, last.Reasoning != ""), nil
+		}
 		return scoring.Answer(task, reply), nil
 	case gradedByRubric:
 		if ep.job.Judge == nil {
@@ -84,10 +89,17 @@ func (ep *episode) grade(ctx context.Context) (scoring.Score, error) {
 			return ep.verify(ctx)
 		})
 	}
-	return withControl(reply != "",
+	score, err := withControl(reply != "",
 		func() (scoring.Score, error) { return ep.gradeReply(ctx, reply) },
 		func() (scoring.Score, error) { return ep.gradeReply(ctx, "") },
 	)
+	if errors.Is(err, scoring.ErrUntested) && task.Reference != "" {
+		if reference, referenceErr := ep.gradeReply(ctx, task.Reference); referenceErr == nil && reference.Reward >= 1 {
+			score.Output += "\n[they do check the reference solution, so this attempt kept them from it]"
+			return score, nil
+		}
+	}
+	return score, err
 }
 
 // withControl decides who is to blame for a missing reward. If grading an attempt that did nothing
@@ -146,7 +158,7 @@ func (ep *episode) transcript() any {
 	}
 	lines := []line{}
 	for _, step := range ep.Steps {
-		lines = append(lines, line{step.Message, step.Tool, step.Arguments, step.Output, step.ExitCode})
+		lines = append(lines, line{scoring.DropUnfinished(step.Message), step.Tool, step.Arguments, step.Output, step.ExitCode})
 	}
 	return lines
 }

@@ -17,6 +17,9 @@ type Job struct {
 	Task     *datasets.Task
 	Policy   policy.Policy
 	Settings Settings
+	// Environment, if set, is the digest that the task's environment has in the rest of the run.
+	// An episode that would start from another stops the run.
+	Environment string
 	// Parent, if set, is the recorded episode that this one branches from, or grades again.
 	Parent *Parent
 	// Judge is the model that grades by a rubric; nil if the run has none.
@@ -61,6 +64,8 @@ type Settings struct {
 	Image string `json:"image,omitempty"`
 	// Timeout limits one test program or one step.
 	Timeout time.Duration `json:"timeout,omitempty"`
+	// VerifierTimeout replaces the limit that a task sets its verifier.
+	VerifierTimeout time.Duration `json:"verifier_timeout,omitempty"`
 	// Memory and Disk are in bytes.
 	Memory    int64 `json:"memory,omitempty"`
 	Disk      int64 `json:"disk,omitempty"`
@@ -95,7 +100,7 @@ type Settings struct {
 	FailOnViolation bool `json:"fail_on_violation,omitempty"`
 
 	// Checkpoints is "steps" to keep the sandbox's state after each step, or "final" for the last.
-	// A worker stops keeping a run's when they have reached CheckpointBytes.
+	// The run stops when its checkpoints on one host have reached CheckpointBytes.
 	Checkpoints     string `json:"checkpoints,omitempty"`
 	CheckpointBytes int64  `json:"checkpoint_bytes,omitempty"`
 

@@ -15,6 +15,9 @@ import (
 // ErrOver says that a Live episode takes no more steps. It can still be graded.
 var ErrOver = errors.New("the episode is over")
 
+// ErrNotForkable says that a Live episode can be graded only in place, by Finish.
+var ErrNotForkable = errors.New("a throwaway fork on this backend would lack what the verifier can see")
+
 // Live is an episode whose caller owns the loop. Its methods are for one goroutine at a time, and
 // a context that ends during one ends the sandbox. Finish or Abandon must be the last call.
 type Live struct {
@@ -44,6 +47,18 @@ func (e *Engine) Open(ctx context.Context, job Job) (*Live, error) {
 // Steps returns the steps so far, unredacted. The caller must not change them.
 func (l *Live) Steps() []Step { return l.ep.Steps }
 
+// Unfinished returns the record that the episode leaves if it never goes on: an error with the
+// given cause. It holds only the steps and events from the given numbers on, and returns where they end.
+func (l *Live) Unfinished(cause error, steps, events int) (record Record, nextStep, nextEvent int) {
+	ep := l.ep
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	record = Record{Episode: ep.row, Steps: ep.Steps[steps:], Events: slices.Clone(ep.Events[events:])}
+	row := &record.Episode
+	row.Verdict, row.StopReason, row.Error, row.Steps = Error, Error, cause.Error(), len(ep.Steps)
+	return redacted(record, ep.job.Redactor), len(ep.Steps), len(ep.Events)
+}
+
 // StopReason is empty for as long as the episode takes steps.
 func (l *Live) StopReason() string {
 	if wrecked, ok := errors.AsType[runner.Wrecked](l.fault); ok {
@@ -71,9 +86,15 @@ func (l *Live) Take(ctx context.Context, turn policy.Turn) error {
 // Grade scores the episode as it stands, on a fork that is then thrown away: the episode's own
 // sandbox never holds the tests. The row is not one for the tables.
 func (l *Live) Grade(ctx context.Context) (Episode, error) {
+	if l.fault == nil && l.ep.row.Grading == gradedShared && anyRan(l.ep.Steps) {
+		unsaved, err := l.ep.box.Unsaved(ctx)
+		if l.fault = sandboxFault("looking for processes", err); unsaved != "" {
+			return Episode{}, fmt.Errorf("%w: %s", ErrNotForkable, unsaved)
+		}
+	}
 	trial := l.copy(l.ep.job.Row)
 	if l.fault == nil && l.ep.box != nil {
-		trial.fault = l.restoreInto(ctx, []*Live{trial})
+		trial.fault = l.restoreInto(ctx, []*Live{trial}, l.ep.row.Grading == gradedShared)
 	}
 	if ctx.Err() != nil {
 		trial.close()
@@ -119,6 +140,7 @@ func (l *Live) score(ctx context.Context, reason string) {
 	} else if forfeit, ok := errors.AsType[forfeited](l.fault); ok {
 		score, l.fault = scoring.Failed(forfeit.reason, forfeit.Error()), nil
 	}
+	l.fault = cmp.Or(ep.checkHost(ctx), l.fault)
 	if ep.row.GraderOutput = score.Output; l.fault == nil {
 		ep.row.Reward, ep.row.Scores, ep.row.StopReason = &score.Reward, score.Scores, cmp.Or(score.StopReason, reason)
 	}

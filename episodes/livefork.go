@@ -22,8 +22,6 @@ var forking sync.RWMutex
 type forkPoint struct {
 	*runner.Snapshot
 	users atomic.Int64
-	// kept says that the run keeps checkpoints, one of which may be equal to this.
-	kept bool
 }
 
 func (p *forkPoint) leave() error {
@@ -32,7 +30,7 @@ func (p *forkPoint) leave() error {
 		return nil
 	case p.KeepsMemory(): // No two of these are equal.
 		return p.Discard()
-	case !p.kept && forking.TryLock():
+	case forking.TryLock():
 		defer forking.Unlock()
 		return p.Discard()
 	}
@@ -57,7 +55,7 @@ func (l *Live) Fork(ctx context.Context, ids ...string) ([]*Live, error) {
 		forks[i].ep.lifecycle("start", "a fork of "+row.ParentEpisodeID)
 	}
 	if l.ep.box != nil && len(forks) > 0 {
-		if err := l.restoreInto(ctx, forks); err != nil {
+		if err := l.restoreInto(ctx, forks, true); err != nil {
 			for _, fork := range forks {
 				fork.close()
 			}
@@ -69,7 +67,8 @@ func (l *Live) Fork(ctx context.Context, ids ...string) ([]*Live, error) {
 }
 
 // restoreInto gives each of the forks a sandbox in this one's state. The caller closes them.
-func (l *Live) restoreInto(ctx context.Context, forks []*Live) error {
+// Without services, a backend that keeps no memory does not start the task's anew.
+func (l *Live) restoreInto(ctx context.Context, forks []*Live, services bool) error {
 	forking.RLock()
 	defer forking.RUnlock()
 	snapshot, err := l.ep.box.Checkpoint(ctx, "fork-"+rand.Text())
@@ -84,7 +83,10 @@ func (l *Live) restoreInto(ctx context.Context, forks []*Live) error {
 		}
 		return fmt.Errorf("taking a checkpoint: %w", err)
 	}
-	point := &forkPoint{Snapshot: snapshot, kept: l.ep.job.Settings.Checkpoints != ""}
+	if !services {
+		snapshot.SkipServices()
+	}
+	point := &forkPoint{Snapshot: snapshot}
 	point.users.Store(int64(len(forks)))
 	var restores errgroup.Group
 	restores.SetLimit(runtime.GOMAXPROCS(0) + 1)

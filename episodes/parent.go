@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/internal/redact"
 	"github.com/reprise/reprise/runner"
 )
 
@@ -24,15 +26,14 @@ type Parent struct {
 var errNoCheckpoint = errors.New("this host's cache has no checkpoint of that state for this backend, image and limits: " +
 	"make the run with --checkpoints, or pass --replay to run the recorded steps again")
 
-// ungraded are the reasons for which a policy fails before anything is graded.
-var ungraded = []string{"out_of_memory", "process_limit", "disk_full", "crashed", "policy_failed", "violation"}
-
 // Lifecycle events that later episodes read.
 const (
 	// stopped says that the policy had ended before the harness failed.
 	stopped = "stopped"
 	// inheritedEffect marks a step that must not be replayed, for a branch of a branch.
 	inheritedEffect = "inherited_effect"
+	// stepsRedacted says that the recorded steps are not what the policy wrote and saw.
+	stepsRedacted = "redacted"
 )
 
 // inherit takes over the parent's steps, and the turns that they came from.
@@ -61,7 +62,7 @@ func (ep *episode) rewind() {
 		step.EpisodeID, step.InputTokens, step.OutputTokens = ep.row.EpisodeID, 0, 0
 		if step.Turn >= len(ep.Turns) {
 			ep.Turns = append(ep.Turns, policy.Turn{
-				Message: step.Message, Reasoning: step.Reasoning, FinishReason: step.FinishReason, Version: step.PolicyVersion,
+				Message: step.Message, Reasoning: step.Reasoning, FinishReason: step.FinishReason, Model: step.Model, Version: step.PolicyVersion,
 			})
 		}
 		if turn := &ep.Turns[len(ep.Turns)-1]; step.Tool != "" || step.Arguments != "" {
@@ -82,8 +83,8 @@ func (ep *episode) reachParent(ctx context.Context) error {
 	if !ep.job.Parent.Replay {
 		return errNoCheckpoint
 	}
-	if ep.lastEffect() >= from {
-		return errors.New("the steps cannot be replayed: one used the network or an approval")
+	if err := ep.parent.checkReplay(from); err != nil {
+		return err
 	}
 	ep.lifecycle("replay", fmt.Sprintf("steps %d to %d of the parent", from, count-1))
 	divergence, err := ep.replay(ctx, from, count)
@@ -93,42 +94,41 @@ func (ep *episode) reachParent(ctx context.Context) error {
 	return err
 }
 
-// lastEffect returns the last inherited step that used the network or an approval, or -1.
-func (ep *episode) lastEffect() int {
+// checkReplay says why the record's steps cannot be run again from one on, if they cannot.
+func (r *Record) checkReplay(from int) error {
+	if r.lastEffect() >= from {
+		return errors.New("the steps cannot be replayed: one used the network or an approval")
+	}
+	if slices.ContainsFunc(r.Steps[from:], func(step Step) bool { return r.lostText(step.Arguments) }) {
+		return errors.New("the steps cannot be replayed: one was redacted")
+	}
+	return nil
+}
+
+// lostText reports whether one of the record's texts had something taken out of it. A policy may
+// write the mark itself, but only since format 2 does an event tell the two apart.
+func (r *Record) lostText(text string) bool {
+	return strings.Contains(text, redact.Mark) && (r.Episode.TaskDigest == "" || r.lifecycleEvent(stepsRedacted) != nil)
+}
+
+// lifecycleEvent returns the record's first event of a stage, or nil.
+func (r *Record) lifecycleEvent(stage string) *Event {
+	if i := slices.IndexFunc(r.Events, func(e Event) bool { return e.Kind == "lifecycle" && e.Target == stage }); i >= 0 {
+		return &r.Events[i]
+	}
+	return nil
+}
+
+// lastEffect returns the last of the record's steps that used the network or an approval, or -1.
+func (r *Record) lastEffect() int {
 	last := -1
-	for _, e := range ep.parent.Events {
+	for _, e := range r.Events {
 		effect := e.Decision == decision(true) || e.Kind == "lifecycle" && e.Target == inheritedEffect
-		if effect && e.Step != nil && *e.Step < len(ep.parent.Steps) {
+		if effect && e.Step != nil && *e.Step < len(r.Steps) {
 			last = max(last, *e.Step)
 		}
 	}
 	return last
-}
-
-// regrade stands in for the policy's part: it ends as the parent's did.
-func (ep *episode) regrade(ctx context.Context) error {
-	row := ep.parent.Episode
-	reason := row.StopReason
-	if row.Verdict == Error {
-		i := slices.IndexFunc(ep.parent.Events, func(e Event) bool { return e.Kind == "lifecycle" && e.Target == stopped })
-		if i < 0 {
-			return fmt.Errorf("the policy never finished, so there is nothing to grade: %s", row.Error)
-		}
-		reason = ep.parent.Events[i].Detail
-	}
-	single := ep.job.Task.Agent == nil
-	switch {
-	case single && len(ep.Steps) > 0:
-		ep.row.StopReason = "done"
-		return nil
-	case single || slices.Contains(ungraded, reason) || reason == "context_limit" && len(ep.Steps) == 0:
-		return forfeited{reason, errors.New(row.GraderOutput)}
-	}
-	if row.Environment != ep.row.Environment {
-		ep.lifecycle("environment_changed", "it was "+row.Environment)
-	}
-	ep.row.StopReason = reason
-	return ep.reachParent(ctx)
 }
 
 // InParent puts a sandbox in the state that job.Parent leaves, and calls use with the policy's cell
@@ -147,6 +147,4 @@ func (e *Engine) InParent(ctx context.Context, job Job, use func(cell *runner.Ce
 	return use(ep.box.policy, ep.box.env)
 }
 
-func anyRan(steps []Step) bool {
-	return slices.ContainsFunc(steps, func(step Step) bool { return step.ran() })
-}
+func anyRan(steps []Step) bool { return lastRan(steps) >= 0 }

@@ -19,14 +19,18 @@ type Record struct {
 
 // Episode is a row of the episodes table. The JSON names are the column names.
 type Episode struct {
-	RunID         string            `json:"run_id"`
-	EpisodeID     string            `json:"episode_id"`
-	Dataset       string            `json:"dataset"`
-	TaskID        string            `json:"task_id"`
+	RunID     string `json:"run_id"`
+	EpisodeID string `json:"episode_id"`
+	Dataset   string `json:"dataset"`
+	TaskID    string `json:"task_id"`
+	// TaskDigest is the task's datasets.Task.Digest. Rows of format 1 have none.
+	TaskDigest    string            `json:"task_digest"`
 	Metadata      map[string]string `json:"metadata"`
 	Policy        string            `json:"policy"`
 	PolicyVersion string            `json:"policy_version"`
-	Variant       string            `json:"variant"`
+	// Models lists the distinct names that the policy's server gave its model, over the episode's own turns.
+	Models  []string `json:"models"`
+	Variant string   `json:"variant"`
 	// Settings is a JSON object.
 	Settings string `json:"settings"`
 	GroupID  string `json:"group_id"`
@@ -68,6 +72,8 @@ type Step struct {
 	Step          int    `json:"step"`
 	Turn          int    `json:"turn"`
 	PolicyVersion string `json:"policy_version"`
+	// Model is the name that the policy's server gave, whatever PolicyVersion says.
+	Model string `json:"model"`
 	// Prompt is a JSON array of the chat messages that are new at this step.
 	Prompt       string `json:"prompt"`
 	Message      string `json:"message"`

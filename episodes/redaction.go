@@ -3,6 +3,7 @@ package episodes
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/internal/redact"
@@ -37,7 +38,7 @@ func (s *scrubber) steps(steps []Step) []Step {
 	for i := range steps {
 		step := &steps[i]
 		s.json(&step.Prompt, &step.Arguments)
-		if s.text(&step.Message, &step.Reasoning, &step.Tool); s.changed {
+		if s.text(&step.Message, &step.Reasoning, &step.Tool, &step.Model, &step.PolicyVersion); s.changed {
 			step.PromptTokenIDs, step.CompletionTokenIDs, step.Logprobs = nil, nil, nil
 		}
 		s.text(&step.Output)
@@ -56,7 +57,7 @@ func (s *scrubber) events(events []Event) []Event {
 func (s *scrubber) turn(turn policy.Turn) *policy.Turn {
 	prompt, native := string(turn.Prompt), string(turn.Native)
 	s.json(&prompt, &native)
-	s.text(&turn.Message, &turn.Reasoning)
+	s.text(&turn.Message, &turn.Reasoning, &turn.Model, &turn.Version)
 	turn.Prompt, turn.Native, turn.Calls = []byte(prompt), []byte(native), slices.Clone(turn.Calls)
 	for i := range turn.Calls {
 		s.text(&turn.Calls[i].Tool)
@@ -71,8 +72,16 @@ func (s *scrubber) turn(turn policy.Turn) *policy.Turn {
 func redacted(record Record, redactor *redact.Redactor) Record {
 	if redactor != nil {
 		s := scrubber{redactor: redactor}
-		record.Steps, record.Events = s.steps(record.Steps), s.events(record.Events)
-		s.text(&record.Episode.Error, &record.Episode.GraderOutput)
+		if record.Steps = s.steps(record.Steps); s.changed {
+			event := Event{EpisodeID: record.Episode.EpisodeID, Time: time.Now().UTC(), Source: "system", Kind: "lifecycle", Target: stepsRedacted}
+			record.Events = append(slices.Clip(record.Events), event)
+		}
+		record.Events = s.events(record.Events)
+		s.text(&record.Episode.Error, &record.Episode.GraderOutput, &record.Episode.PolicyVersion)
+		record.Episode.Models = slices.Clone(record.Episode.Models)
+		for i := range record.Episode.Models {
+			s.text(&record.Episode.Models[i])
+		}
 		record.Episode.Metadata = maps.Clone(record.Episode.Metadata) // The task's other episodes share it.
 		for key, value := range record.Episode.Metadata {
 			record.Episode.Metadata[key] = redactor.String(value)

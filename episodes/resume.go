@@ -111,7 +111,10 @@ func (ep *episode) load(ctx context.Context) error {
 		ep.lifecycle("resume", fmt.Sprintf("after %d turns", len(ep.Turns)))
 	} else {
 		ep.lifecycle("start", "")
-		if step := ep.lastEffect(); step >= 0 {
+		if slices.ContainsFunc(ep.parent.Steps, func(s Step) bool { return ep.parent.lostText(s.Message + s.Arguments + s.Output) }) {
+			ep.lifecycle(stepsRedacted, "in the parent")
+		}
+		if step := ep.parent.lastEffect(); step >= 0 {
 			ep.event(Event{Step: &step, Source: "system", Kind: "lifecycle", Target: inheritedEffect})
 		}
 	}
@@ -210,6 +213,9 @@ func (ep *episode) replay(ctx context.Context, from, to int) (divergence string,
 		}
 		if err != nil || result.TimedOut != step.TimedOut || step.ExitCode != nil && result.ExitCode != *step.ExitCode {
 			return fmt.Sprintf("step %d ended differently when it was replayed", step.Step), nil
+		}
+		if ep.regrading() && ep.job.Redactor.String(result.Stdout.Text()) != step.Output {
+			return fmt.Sprintf("step %d printed something else when it was replayed, so this is not the state that was graded", step.Step), nil
 		}
 	}
 	return "", nil

@@ -73,7 +73,7 @@ func (s *Step) result() *policy.Result {
 // newStep starts the next step's row. If it is its turn's first, it carries the turn.
 func (ep *episode) newStep(number int) Step {
 	turn := &ep.Turns[number]
-	step := Step{EpisodeID: ep.row.EpisodeID, Step: len(ep.Steps), Turn: number, PolicyVersion: turn.Version, StartedAt: time.Now().UTC()}
+	step := Step{EpisodeID: ep.row.EpisodeID, Step: len(ep.Steps), Turn: number, PolicyVersion: turn.Version, Model: turn.Model, StartedAt: time.Now().UTC()}
 	if len(ep.Steps) == 0 || ep.Steps[len(ep.Steps)-1].Turn != number {
 		step.Prompt, step.Message, step.Reasoning, step.FinishReason = string(turn.Prompt), turn.Message, turn.Reasoning, turn.FinishReason
 		step.InputTokens, step.OutputTokens = turn.InputTokens, turn.OutputTokens

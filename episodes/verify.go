@@ -57,7 +57,7 @@ func (ep *episode) verify(ctx context.Context) (scoring.Score, error) {
 	}
 	verifier := scoring.Verifier{
 		Dir: agent.Dir, Env: expand(granted, agent.Build.Env, agent.Verify.Env),
-		User: agent.Verify.User, Timeout: agent.Verify.Timeout, Network: network,
+		User: agent.Verify.User, Timeout: cmp.Or(ep.job.Settings.VerifierTimeout, agent.Verify.Timeout), Network: network,
 	}
 	if agent.Verifier != nil {
 		verifier.Dir, verifier.Env = "", expand(granted, agent.Verify.Env)
@@ -82,7 +82,7 @@ func unverified(score scoring.Score, err error) (scoring.Score, error) {
 	if wrecked, ok := errors.AsType[runner.Wrecked](err); ok {
 		return scoring.Failed(string(wrecked), ""), fmt.Errorf("%w: %v", scoring.ErrNoReward, err)
 	}
-	if refused(err) && !errors.Is(err, scoring.ErrNoReward) {
+	if refused(err) && !errors.Is(err, scoring.ErrNoReward) && !errors.Is(err, scoring.ErrCounts) {
 		return scoring.Failed("", ""), fmt.Errorf("%w: %v", scoring.ErrNoReward, err)
 	}
 	return score, gradingFault(err)

@@ -192,7 +192,7 @@ func TestRewardFiles(t *testing.T) {
 	}{
 		{`echo 1 >reward.txt; exit 1`, "pass done", 1, map[string]float64{"reward": 1}},
 		{`printf ' 0.5\r\n' >reward.txt`, "fail done", 0.5, map[string]float64{"reward": 0.5}},
-		{`echo 0 >reward.txt; echo '{"speed": 2}' >reward.json`, "pass done", 2, map[string]float64{"speed": 2}},
+		{`echo 0 >reward.txt; echo '{"speed": 2}' >reward.json`, "fail done", 0, map[string]float64{"reward": 0, "speed": 2}},
 		{`echo '{"a": 1, "b": 0}' >reward.json`, "fail done", 0.5, map[string]float64{"a": 1, "b": 0}},
 		{`echo '{"reward": 1, "b": 0}' >reward.json`, "pass done", 1, map[string]float64{"reward": 1, "b": 0}},
 	} {

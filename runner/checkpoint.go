@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/internal/wire"
+	"github.com/reprise/reprise/snapshots"
 )
 
 // A checkpoint without memory is what changed on the disk, and a script that gives a new shell the
@@ -23,36 +24,81 @@ const (
 )
 
 // Checkpoint stores the sandbox's present state under a name that is new, and lets the sandbox go
-// on. Connections through its Networks are cut. No other call may be under way.
+// on. Connections through its Networks are cut. No other call may be under way. Once it is released,
+// the store may collect it.
 func (s *Sandbox) Checkpoint(ctx context.Context, name string) (*Snapshot, error) {
-	return s.from.checkpoint(ctx, name, func(ctx context.Context, dir string) error {
-		if s.from.KeepsMemory() {
-			if err := s.freeze(ctx, dir); err != nil {
-				return err
-			}
-			return s.connect(ctx)
-		}
-		return s.saveDisk(ctx, dir)
-	})
+	key := s.from.checkpointKey(name)
+	stored, err := s.from.runner.store.Snapshot(ctx, key, "checkpoint "+name, s.save)
+	return s.from.at(key, stored), err
 }
 
-// Checkpointed returns the checkpoint of that name that was taken in this snapshot's environment.
+// Keep is Checkpoint for a state that a run has asked for, which the store never collects.
+func (s *Sandbox) Keep(ctx context.Context, runID, name string) (*Snapshot, error) {
+	return s.from.kept(ctx, runID, name, s.save)
+}
+
+// Kept returns the checkpoint of that name that was kept in this snapshot's environment.
 // The error is fs.ErrNotExist if the store has none that this backend can restore.
-func (s *Snapshot) Checkpointed(ctx context.Context, name string) (*Snapshot, error) {
-	return s.checkpoint(ctx, name, func(context.Context, string) error {
+func (s *Snapshot) Kept(ctx context.Context, name string) (*Snapshot, error) {
+	return s.kept(ctx, "", name, func(context.Context, string) error {
 		return fmt.Errorf("checkpoint %s: %w", name, fs.ErrNotExist)
 	})
 }
 
-func (s *Snapshot) checkpoint(ctx context.Context, name string, build func(context.Context, string) error) (*Snapshot, error) {
-	key := digest(s.startKey(), name)
-	stored, err := s.runner.store.Snapshot(ctx, key, "checkpoint "+name, build)
-	if err != nil {
-		return nil, err
+// KeptBytes returns the space that a run's checkpoints take on this host.
+func (r *Runner) KeptBytes(runID string) (int64, error) { return r.store.CheckpointBytes(runID) }
+
+func (s *Snapshot) kept(ctx context.Context, runID, name string, build func(context.Context, string) error) (*Snapshot, error) {
+	key := s.checkpointKey(name)
+	stored, err := s.runner.store.Checkpoint(ctx, key, runID, s.spec.Image, build)
+	return s.at(key, stored), err
+}
+
+// checkpointKey leaves the guest agent out of the key of a checkpoint without memory, which is
+// only files, and so outlasts an upgrade.
+func (s *Snapshot) checkpointKey(name string) string {
+	if s.KeepsMemory() {
+		return digest(s.startKey(), name)
+	}
+	return digest(s.keyOn(s.runner.Backend()), name)
+}
+
+// at returns a stored checkpoint of this snapshot's environment, or nil for none.
+func (s *Snapshot) at(key string, stored *snapshots.Snapshot) *Snapshot {
+	if stored == nil {
+		return nil
 	}
 	checkpoint := &Snapshot{ID: stored.ID, Environment: s.Environment, runner: s.runner, env: s.env, spec: s.spec, disks: s.disks, key: key, dir: stored.Dir}
 	checkpoint.worked.Store(true) // It cannot be built again, so a failed restore does not drop it.
-	return checkpoint, nil
+	return checkpoint
+}
+
+// SkipServices makes a checkpoint without memory restore its files alone. Services that were
+// started anew could change them. Call it before any Restore.
+func (s *Snapshot) SkipServices() { s.env.Start, s.env.Ready = nil, nil }
+
+func (s *Sandbox) save(ctx context.Context, dir string) error {
+	if !s.from.KeepsMemory() {
+		return s.saveDisk(ctx, dir)
+	}
+	if err := s.freeze(ctx, dir); err != nil {
+		return err
+	}
+	return s.connect(ctx)
+}
+
+// Unsaved names the state of the sandbox that a checkpoint taken now would lack, if there is any.
+func (s *Sandbox) Unsaved(ctx context.Context) (string, error) {
+	switch {
+	case s.from.KeepsMemory():
+		return "", nil
+	case len(s.from.env.Start) > 0:
+		return "the memory of the task's services", nil
+	case s.cells[policyCell] == nil:
+		return "", nil
+	}
+	a, err := s.exchange(ctx, exchange{request: wire.Request{Cell: policyCell, Volatile: &wire.Volatile{}}})
+	return a.Volatile, err
 }
 
 // Size returns the bytes that the snapshot's own files take on disk.
@@ -66,7 +112,7 @@ func (s *Snapshot) Size() (size int64) {
 	return size
 }
 
-// Release lets the store collect a checkpoint, when it needs the room. Close its sandboxes first.
+// Release ends this process's use of a checkpoint. Close its sandboxes first.
 func (s *Snapshot) Release() { s.runner.store.Release(s.key) }
 
 // Discard removes a checkpoint from the store. Close its sandboxes first.

@@ -12,12 +12,16 @@ import (
 	"sync"
 	"time"
 
+	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/internal/wire"
 	"github.com/reprise/reprise/snapshots"
 )
 
 // failureLife is how long a failed build is remembered, so that each attempt does not repeat it.
 const failureLife = time.Minute
+
+// hostTries is how often a snapshot is made while the host's folders keep changing beneath it.
+const hostTries = 5
 
 // Runner makes snapshots of environments on one backend. It is safe for concurrent use.
 type Runner struct {
@@ -50,14 +54,43 @@ func (r *Runner) WithRemote(remote snapshots.Remote) *Runner {
 	return New(r.backend, r.store.WithRemote(remote))
 }
 
+// WithHost returns a Runner on the same backend whose image "host" is under a run's view. It
+// returns r itself if that is so already. Close only the first one.
+func (r *Runner) WithHost(view hostfs.View) *Runner {
+	if store := r.store.WithHost(view); store != r.store {
+		return New(r.backend, store)
+	}
+	return r
+}
+
+// followsHost reports whether sandboxes read the host's system folders themselves, and not a copy.
+func (r *Runner) followsHost() bool {
+	_, copies := r.backend.(DiskUser)
+	return !copies
+}
+
 // Backend returns the backend's name.
 func (r *Runner) Backend() string { return r.backend.Name() }
 
 // Close closes the backend and the store. Close every sandbox first.
 func (r *Runner) Close() error { return errors.Join(r.backend.Close(), r.store.Close()) }
 
-// Prepare returns the environment's snapshot, and builds it if the store does not have it.
-func (r *Runner) Prepare(ctx context.Context, env Environment) (*Snapshot, error) {
+// Prepare returns the environment's snapshot, and builds it if the store does not have it. Once the
+// host's folders beneath it have changed, it returns another.
+func (r *Runner) Prepare(ctx context.Context, env Environment) (snapshot *Snapshot, err error) {
+	for range hostTries {
+		if snapshot, err = r.prepareOnce(ctx, env); err == nil {
+			err = snapshot.CheckHost(ctx)
+		}
+		if !errors.Is(err, snapshots.ErrHostChanged) {
+			break
+		}
+	}
+	return snapshot, err
+}
+
+// prepareOnce shares one preparation of an environment among its callers.
+func (r *Runner) prepareOnce(ctx context.Context, env Environment) (*Snapshot, error) {
 	env = env.withDefaults()
 	key := preparedKey{digest(env, env.Image, env.Named, env.Dockerfile), env.Warm}
 	for {
@@ -69,7 +102,7 @@ func (r *Runner) Prepare(ctx context.Context, env Environment) (*Snapshot, error
 		}
 		r.mu.Unlock()
 		if !found {
-			if p.snapshot, p.err = r.prepare(ctx, env); ctx.Err() == nil {
+			if p.snapshot, p.err = r.prepare(ctx, env); ctx.Err() == nil && !errors.Is(p.err, snapshots.ErrHostChanged) {
 				p.expires = time.Now().Add(failureLife)
 			}
 			close(p.done)
@@ -98,6 +131,11 @@ func (p *preparation) stale() bool {
 // Digest identifies the environment's recipe. It is the same on every backend and after a rebuild.
 // It pulls base images, but builds nothing.
 func (r *Runner) Digest(ctx context.Context, env Environment) (string, error) {
+	if r.followsHost() {
+		if err := r.store.RefreshHost(ctx); err != nil {
+			return "", err
+		}
+	}
 	base, err := r.base(ctx, env)
 	if err != nil {
 		return "", err
@@ -128,6 +166,9 @@ func (r *Runner) prepare(ctx context.Context, env Environment) (*Snapshot, error
 	image, err := r.buildImage(ctx, env)
 	if err != nil {
 		return nil, err
+	}
+	if again, err := r.Digest(ctx, env); err != nil || again != recipe { // The image may be of either.
+		return nil, cmp.Or(err, snapshots.ErrHostChanged)
 	}
 	s := r.blank(env, image)
 	s.Environment = recipe
@@ -206,7 +247,7 @@ func (r *Runner) runStep(ctx context.Context, env Environment, step snapshots.St
 	err = cell.mustExec(ctx, Command{
 		Argv: step.Argv, Env: step.Env, Dir: cmp.Or(step.Workdir, "/"), User: cmp.Or(step.User, "root"), Timeout: env.BuildTimeout,
 	})
-	if err != nil {
+	if err := cmp.Or(sandbox.from.CheckHost(ctx), err); err != nil {
 		return err
 	}
 	return sandbox.download(ctx, wire.Request{Layer: &wire.Layer{}}, layer)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/internal/wire"
+	"github.com/reprise/reprise/snapshots"
 )
 
 // Snapshot is a state from which any number of sandboxes start. It is safe for concurrent use.
@@ -37,9 +38,25 @@ func (s *Snapshot) KeepsMemory() bool {
 	return keeps
 }
 
+// CheckHost returns snapshots.ErrHostChanged if the host's folders that the snapshot's sandboxes
+// read have changed since it was prepared. The next Prepare then makes another.
+func (s *Snapshot) CheckHost(ctx context.Context) error {
+	if !s.runner.followsHost() {
+		return nil
+	}
+	err := s.runner.store.CheckHost(ctx, s.spec.Image)
+	if errors.Is(err, snapshots.ErrHostChanged) {
+		s.discarded.Store(true)
+	}
+	return err
+}
+
 // startKey covers all that shapes a machine at its start, and no more, so that tasks share it.
-func (s *Snapshot) startKey() string {
-	parts := []any{s.runner.backend.Fingerprint(), s.spec.Image.Digest, s.disks, s.spec.Limits, s.spec.Warm, s.env.Interactive, s.env.policyCell()}
+func (s *Snapshot) startKey() string { return s.keyOn(s.runner.backend.Fingerprint()) }
+
+// keyOn is startKey for one way of naming the backend.
+func (s *Snapshot) keyOn(backend string) string {
+	parts := []any{backend, s.spec.Image.Digest, s.disks, s.spec.Limits, s.spec.Warm, s.env.Interactive, s.env.policyCell()}
 	if len(s.env.Start) > 0 || s.env.Ready != nil {
 		parts = append(parts, s.env.Start, s.env.Ready, s.env.Env, s.env.Workdir)
 	}
@@ -70,7 +87,10 @@ func (s *Snapshot) freezeStart(ctx context.Context) (err error) {
 				return err
 			}
 		}
-		return sandbox.freeze(ctx, dir)
+		if err := sandbox.freeze(ctx, dir); err != nil {
+			return err
+		}
+		return s.CheckHost(ctx)
 	})
 	if err == nil {
 		s.ID, s.dir = stored.ID, stored.Dir

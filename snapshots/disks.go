@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -35,14 +36,14 @@ type Disks struct {
 func (s *Store) Disks(ctx context.Context, img *Image) (Disks, error) {
 	id := img.files(len(img.layers))
 	return s.disks.get(ctx, id, func(d Disks) bool { return exists(d.Top) }, func() (disks Disks, err error) {
-		disks.Top, err = s.disk(ctx, id, img.name, func() (*rootfs.FS, error) { return s.index(img) })
+		disks.Top, err = s.disk(ctx, id, img.name, func() (*rootfs.FS, error) { return s.index(img) }, func() error { return nil })
 		if err == nil && img.host != nil {
 			disks.Under, err = s.shown(img)
 		}
 		if err == nil && img.host != nil {
-			disks.Host, err = s.disk(ctx, img.host.fingerprint, "host's system folders", func() (*rootfs.FS, error) {
-				return img.host.scan(ctx, false)
-			})
+			disks.Host, err = s.disk(ctx, img.host.id, "host's system folders", func() (*rootfs.FS, error) {
+				return img.host.scan(ctx, func(string, fs.FileInfo) bool { return true })
+			}, func() error { return s.CheckHost(ctx, img) })
 		}
 		if err != nil {
 			return Disks{}, fmt.Errorf("making a disk of image %s: %w", img.name, err)
@@ -51,9 +52,10 @@ func (s *Store) Disks(ctx context.Context, img *Image) (Disks, error) {
 	})
 }
 
-func (l *local) disk(ctx context.Context, id, label string, index func() (*rootfs.FS, error)) (string, error) {
+// disk packs what index returns, unless the store has it. The disk is kept only if check then passes.
+func (l *local) disk(ctx context.Context, id, label string, index func() (*rootfs.FS, error), check func() error) (string, error) {
 	dir, err := l.derived(ctx, cache.Ref{Kind: kindDisk, Name: id}, label, func(dir string) error {
-		fs, err := index()
+		files, err := index()
 		if err != nil {
 			return err
 		}
@@ -62,13 +64,13 @@ func (l *local) disk(ctx context.Context, id, label string, index func() (*rootf
 			return err
 		}
 		err = pipe(
-			func(w io.Writer) error { return fs.WriteTar(ctx, w) },
+			func(w io.Writer) error { return files.WriteTar(ctx, w) },
 			func(r io.Reader) error { return tar2ext4.ConvertTarToExt4(r, f, tar2ext4.MaximumDiskSize(maxDisk)) },
 		)
 		if err == nil {
 			err = padInodeBitmaps(f)
 		}
-		return errors.Join(err, f.Chmod(0o444), f.Sync(), f.Close())
+		return errors.Join(err, check(), f.Chmod(0o444), f.Sync(), f.Close())
 	})
 	return filepath.Join(dir, diskFile), err
 }

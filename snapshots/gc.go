@@ -15,7 +15,7 @@ var ErrInUse = cache.ErrInUse
 
 // Entry describes something in the store.
 type Entry struct {
-	// Kind is "snapshot", "image" (what a registry reference came to), "layer", "tree" or "disk".
+	// Kind is "snapshot", "checkpoint", "image" (what a registry reference came to), "layer", "tree" or "disk".
 	Kind  string `json:"kind"`
 	ID    string `json:"id"`
 	Label string `json:"label"`
@@ -72,12 +72,12 @@ func (s *Store) Remove(name string) ([]Entry, error) {
 
 // GC deletes entries, least recently used first, until at most maxBytes remain or all that remain
 // are in use, and returns them. A negative maxBytes stands for the store's own limit.
-// It also removes what dead processes left half-built.
+// Checkpoints stay. It also removes what dead processes left half-built.
 func (s *Store) GC(maxBytes int64) ([]Entry, error) {
 	if maxBytes < 0 {
 		maxBytes = s.limit
 	}
-	collected, err := s.cache.Collect(maxBytes)
+	collected, err := s.collect(maxBytes)
 	removed := make([]Entry, len(collected))
 	for i, e := range collected {
 		removed[i] = describe(e)

@@ -10,17 +10,14 @@ import (
 	"io"
 	"io/fs"
 	"maps"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/internal/rootfs"
 )
-
-// systemFolders are the top-level folders of the host that a sandbox sees.
-var systemFolders = []string{"bin", "lib", "lib32", "lib64", "libx32", "sbin", "usr"}
 
 // etcAllowed matches what is taken from the host's /etc, with all below it that anyone may read.
 // Nothing that names the host, its users or its network, or may hold a credential, belongs here.
@@ -50,45 +47,45 @@ var skeletonFolders = map[string]int64{
 	"var": 0o755, "var/cache": 0o755, "var/lib": 0o755, "var/log": 0o755, "var/tmp": 0o1777,
 }
 
-// The fingerprint covers the bytes of packageLists, and the names and sizes in installPlaces.
-var (
-	packageLists  = []string{"etc/os-release", "var/lib/dpkg/status", "lib/apk/db/installed"}
-	installPlaces = []string{
-		"usr", "usr/bin", "usr/sbin", "usr/lib", "usr/lib64", "usr/local", "usr/local/bin", "usr/local/sbin", "usr/local/lib",
-		"usr/lib*/python3*/*-packages", "usr/local/lib*/python3*/*-packages",
-		"usr/lib/node_modules", "usr/local/lib/node_modules", "var/lib/pacman/local",
-	}
-)
-
 // host describes the system folders that show through an image.
 type host struct {
-	root        string
-	fingerprint string
-	// folders are the systemFolders that are folders, and links those that are symbolic links.
+	root  string
+	state *hostfs.State
+	// id identifies what shows, and what is hidden.
+	id string
+	// hidden holds state.Hidden as paths of this machine.
+	hidden map[string]bool
+	// folders are the hostfs.Folders that are folders, and links those that are symbolic links.
 	folders []string
 	links   map[string]string
 }
 
+// hostImage returns the image "host" as it was when it was last scanned.
 func (s *Store) hostImage(ctx context.Context) (*Image, error) {
-	h := &host{root: s.hostRoot, links: map[string]string{}}
-	for _, name := range systemFolders {
-		if target, err := os.Readlink(filepath.Join(h.root, name)); err == nil {
-			h.links[name] = target
-		} else if info, err := os.Stat(filepath.Join(h.root, name)); err == nil && info.IsDir() {
-			h.folders = append(h.folders, name)
-		}
-	}
-	etc, err := rootfs.Scan(ctx, filepath.Join(h.root, "etc"), allowedInEtc)
+	h, err := s.host.get(ctx, s.local)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("image host: %w", err)
 	}
-	h.fingerprint = h.takeFingerprint(etc)
-	digest, err := s.layer(ctx, object{key: h.fingerprint, label: "host"}, func(w io.Writer) error { return h.writeSkeleton(w, etc) })
-	return &Image{
-		Recipe: digestPrefix + h.fingerprint,
-		Env:    []string{defaultPath, "HOME=/root", "LANG=C.UTF-8"},
-		host:   h, layers: []string{digest},
-	}, err
+	return s.loadOnce(ctx, "host "+h.state.Stamp, "host", func(ctx context.Context, _ string) (*Image, error) {
+		etc, err := rootfs.Scan(ctx, filepath.Join(h.root, "etc"), allowedInEtc)
+		if err != nil {
+			return nil, err
+		}
+		skeleton, err := h.skeletonKey(etc)
+		if err != nil {
+			return nil, err
+		}
+		recipe := sum(skeleton, h.state.Fingerprint)
+		if s.host.view.Format1 && !h.state.Edited {
+			recipe = h.format1Fingerprint(etc)
+		}
+		digest, err := s.layer(ctx, object{key: skeleton, label: "host"}, func(w io.Writer) error { return h.writeSkeleton(w, etc) })
+		return &Image{
+			Recipe: digestPrefix + recipe,
+			Env:    []string{defaultPath, "HOME=/root", "LANG=C.UTF-8"},
+			host:   h, layers: []string{digest},
+		}, err
+	})
 }
 
 // allowedInEtc keeps what etcAllowed matches, and the folders that lead there.
@@ -108,33 +105,15 @@ func allowedInEtc(name string, info fs.FileInfo) bool {
 	})
 }
 
-// takeFingerprint leaves out times and inode numbers, in which identical hosts differ.
-func (h *host) takeFingerprint(etc *rootfs.FS) string {
+// skeletonKey identifies the image's own files. It leaves out times, in which identical hosts differ.
+func (h *host) skeletonKey(etc *rootfs.FS) (string, error) {
 	digest := sha256.New()
-	note := func(a ...any) { _, _ = fmt.Fprintln(digest, a...) }
-	note(h.folders, h.links, etcOwn, skeletonFolders)
-	for _, name := range packageLists {
-		data, _ := os.ReadFile(filepath.Join(h.root, name))
-		note(name, sha256.Sum256(data))
-	}
-	for _, pattern := range slices.Concat(h.folders, installPlaces) {
-		dirs, _ := fs.Glob(os.DirFS(h.root), pattern)
-		for _, dir := range dirs {
-			entries, _ := os.ReadDir(filepath.Join(h.root, dir))
-			for _, e := range entries {
-				if e.IsDir() && e.Name() != "__pycache__" {
-					note(dir, e.Name())
-				} else if info, err := e.Info(); err == nil && !e.IsDir() {
-					note(dir, e.Name(), info.Size())
-				}
-			}
-		}
-	}
-	_ = etc.Root().Walk("etc", func(name string, f *rootfs.File) error {
-		note(name, f.Size, f.Target)
-		return nil
+	_, _ = fmt.Fprintln(digest, h.folders, h.links, etcOwn, skeletonFolders)
+	err := etc.Root().Walk("etc", func(name string, f *rootfs.File) error {
+		_, _ = fmt.Fprintln(digest, name, f.Mode, f.Size, f.Target)
+		return f.CopyTo(digest)
 	})
-	return hex.EncodeToString(digest.Sum(nil))
+	return hex.EncodeToString(digest.Sum(nil)), err
 }
 
 func (h *host) writeSkeleton(w io.Writer, etc *rootfs.FS) error {
@@ -165,10 +144,34 @@ func (h *host) writeSkeleton(w io.Writer, etc *rootfs.FS) error {
 	return errors.Join(append(errs, out.Close())...)
 }
 
-// scan indexes what anyone may read of the host's system folders, or only the folders among that.
-func (h *host) scan(ctx context.Context, foldersOnly bool) (*rootfs.FS, error) {
+// scan indexes the visible entries of the host's system folders that keep picks.
+func (h *host) scan(ctx context.Context, keep rootfs.Filter) (*rootfs.FS, error) {
 	return rootfs.Scan(ctx, h.root, func(name string, info fs.FileInfo) bool {
 		top, _, _ := strings.Cut(name, "/")
-		return slices.Contains(h.folders, top) && rootfs.Public(info) && (info.IsDir() || !foldersOnly)
+		return slices.Contains(h.folders, top) && rootfs.Public(info) && !h.hidden[filepath.Join(h.root, name)] && keep(name, info)
 	})
+}
+
+// mask returns a layer of whiteouts for all that is hidden, with the folders that lead to them.
+func (h *host) mask(ctx context.Context) (*rootfs.FS, error) {
+	above := map[string]bool{}
+	for _, name := range h.state.Hidden {
+		for dir := path.Dir(name); dir != "/"; dir = path.Dir(dir) {
+			above[dir[1:]] = true
+		}
+	}
+	mask, err := h.scan(ctx, func(name string, _ fs.FileInfo) bool { return above[name] })
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range h.state.Hidden {
+		mask.Whiteout(name)
+	}
+	return mask, nil
+}
+
+// emptyFolders returns the host's folders without their files. An overlay takes a folder's owner
+// from its uppermost layer, so a copy of these lets an ordinary user's sandbox write there.
+func (h *host) emptyFolders(ctx context.Context) (*rootfs.FS, error) {
+	return h.scan(ctx, func(_ string, info fs.FileInfo) bool { return info.IsDir() })
 }

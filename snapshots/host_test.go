@@ -1,6 +1,7 @@
 package snapshots
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -8,7 +9,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
+	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/internal/testenv"
 )
 
@@ -25,19 +28,29 @@ func smallHost(t *testing.T) string {
 	return root
 }
 
-func hostOn(t *testing.T, root string) (*Store, *Image) {
+func hostOn(t *testing.T, root string, hidden ...string) (*Store, *Image) {
 	s := open(t, t.TempDir())
-	s.hostRoot = root
+	s.hostRoot, s.scanner = root, hostfs.NewScanner(root, t.TempDir()+"/digests")
+	s = s.WithHost(hostfs.View{Hidden: hidden, Since: time.Now(), Boot: hostfs.NewView().Boot})
 	return s, got(s.Image(t.Context(), "host"))
 }
 
 func TestHostShowsSystemFoldersAndNoSecrets(t *testing.T) {
 	root := smallHost(t)
-	s, img := hostOn(t, root)
+	files{"usr/src/app/solve.sh": "secret"}.write(t, root)
+	s, img := hostOn(t, root, "/usr/src/app", "/usr/runs")
 	tree := got(s.Tree(t.Context(), img))
 	expect(t, tree.Top, files{"bin": "->usr/bin", "usr": "", "etc/ssl/certs/ca.pem": "ca", "etc/hostname": "sandbox\n", "workspace": ""})
-	if len(tree.Under) != 2 || !slices.Equal(tree.Under["usr"], []string{root + "/usr"}) || tree.Under["sbin"] == nil {
-		t.Errorf("under: %v", tree.Under)
+	if len(tree.Under) != 2 || !slices.Equal(tree.Under["usr"][1:], []string{root + "/usr"}) || len(tree.Under["sbin"]) != 1 {
+		t.Fatalf("under: %v", tree.Under)
+	}
+	for _, name := range []string{"share/private", "src/app", "runs"} {
+		if mode := got(os.Lstat(tree.Under["usr"][0] + "/" + name)).Mode(); mode&os.ModeCharDevice == 0 {
+			t.Errorf("%s has no whiteout: %v", name, mode)
+		}
+	}
+	if _, err := got(s.index(img)).Stat("usr/src/app/solve.sh"); err == nil {
+		t.Error("COPY --from=host can read a hidden file")
 	}
 	disks := got(s.Disks(t.Context(), img))
 	for _, disk := range []string{disks.Top, disks.Host} {
@@ -47,15 +60,43 @@ func TestHostShowsSystemFoldersAndNoSecrets(t *testing.T) {
 	}
 }
 
-func TestFingerprintTellsHostsApartByWhatIsInstalled(t *testing.T) {
+func TestFingerprintTellsHostsApartByAllThatShows(t *testing.T) {
 	_, first := hostOn(t, smallHost(t))
 	for name, same := range map[string]bool{
-		"etc/hostname": true, "home/me/more": true, "usr/bin/__pycache__/x": true,
-		"var/lib/dpkg/status": false, "usr/bin/tool": false, "usr/local/lib/python3.12/dist-packages/x/y": false,
+		"etc/hostname": true, "home/me/more": true, "usr/bin/__pycache__/x": true, "usr/share/private": true,
+		"etc/os-release": false, "usr/bin/tool": false, "usr/local/lib/python3.12/dist-packages/x/y": false,
 	} {
-		_, img := hostOn(t, files{name: "changed"}.write(t, smallHost(t)))
+		root := smallHost(t)
+		check(t, os.MkdirAll(filepath.Dir(root+"/"+name), 0o755))
+		check(t, os.WriteFile(root+"/"+name, []byte("loot"), 0o644)) // It is as long as "tool".
+		_, img := hostOn(t, root)
 		if (img.Recipe == first.Recipe) != same || (img.Digest == first.Digest) != same {
 			t.Errorf("a change to %s: same is %t", name, !same)
+		}
+	}
+}
+
+func TestAHostThatChangesUnderAnImageIsNoticed(t *testing.T) {
+	packaged := time.Unix(1_700_000_000, 0)
+	for name, change := range map[string]func(usr string) error{
+		"added":   func(usr string) error { return os.WriteFile(usr+"/bin/new", nil, 0o644) },
+		"deleted": func(usr string) error { return os.Remove(usr + "/bin/old") },
+		"closed":  func(usr string) error { return os.Chmod(usr+"/bin/old", 0o600) },
+		"edited, with the same size and time": func(usr string) error {
+			return errors.Join(os.WriteFile(usr+"/bin/tool", []byte("loot"), 0o644), os.Chtimes(usr+"/bin/tool", packaged, packaged))
+		},
+	} {
+		root := smallHost(t)
+		check(t, os.Chtimes(root+"/usr/bin/tool", packaged, packaged))
+		s, img := hostOn(t, root)
+		check(t, os.WriteFile(root+"/usr/share/private", []byte("a log's next line"), 0o640))
+		check(t, s.CheckHost(t.Context(), img))
+		for since := s.host.view.Since; !got(os.Stat(root + "/usr/share/private")).ModTime().After(since); { // The files' clock ticks coarsely.
+			check(t, os.WriteFile(root+"/usr/share/private", []byte("and the next"), 0o640))
+		}
+		check(t, change(root+"/usr"))
+		if err := s.CheckHost(t.Context(), img); !errors.Is(err, ErrHostChanged) || got(s.Image(t.Context(), "host")).Recipe == img.Recipe {
+			t.Errorf("a file that was %s: %v, or the same recipe", name, err)
 		}
 	}
 }
@@ -104,10 +145,10 @@ func TestAHostOfAnotherUserGetsOurFoldersAboveIt(t *testing.T) {
 	check(t, os.Chown(root+"/usr", 1234, 1234))
 	s, img := hostOn(t, root)
 	under := got(s.Tree(t.Context(), img)).Under["usr"]
-	if len(under) != 2 || under[1] != root+"/usr" {
+	if len(under) != 3 || under[2] != root+"/usr" {
 		t.Fatalf("under /usr: %v", under)
 	}
-	expect(t, under[0], files{"bin": "", "bin/tool": absent})
+	expect(t, under[1], files{"bin": "", "bin/tool": absent})
 }
 
 func TestAsAnOrdinaryUser(t *testing.T) {

@@ -43,7 +43,8 @@ type Image struct {
 
 // Image returns the image that ref names: "host"; the path of an OCI layout, a "docker save"
 // archive, or a root file system as a tar or a folder; or else a registry reference. A reference
-// is pulled only if it is not in the store. A ref gives one answer for as long as the Store is open.
+// is pulled only if it is not in the store. A ref gives one answer for as long as the Store is open,
+// except that "host" follows RefreshHost.
 func (s *Store) Image(ctx context.Context, ref string) (*Image, error) {
 	if ref == "host" || (!looksLikePath(ref) && !exists(ref)) {
 		return s.namedImage(ctx, ref)
@@ -54,7 +55,7 @@ func (s *Store) Image(ctx context.Context, ref string) (*Image, error) {
 // namedImage returns "host" or a registry's image.
 func (s *Store) namedImage(ctx context.Context, name string) (*Image, error) {
 	if name == "host" {
-		return s.loadOnce(ctx, "name", name, func(ctx context.Context, _ string) (*Image, error) { return s.hostImage(ctx) })
+		return s.hostImage(ctx)
 	}
 	return s.loadOnce(ctx, "name", name, s.pull)
 }
@@ -93,7 +94,7 @@ func (img *Image) seal() *Image {
 // files identifies the file system that the first n layers make.
 func (img *Image) files(n int) string {
 	if img.host != nil {
-		return sum(img.host.fingerprint, img.layers[:n])
+		return sum(img.host.id, img.layers[:n])
 	}
 	return sum(img.layers[:n])
 }
@@ -111,7 +112,7 @@ func (l *local) index(img *Image) (*rootfs.FS, error) {
 	fs := rootfs.New()
 	if img.host != nil {
 		for _, name := range img.host.folders {
-			fs.Above(name, filepath.Join(img.host.root, name))
+			fs.Above(name, filepath.Join(img.host.root, name), img.host.hidden)
 		}
 	}
 	for i, digest := range img.layers {

@@ -31,7 +31,7 @@ type Remote interface {
 // before it builds them, and publishes them there afterwards; with nil, one that shares nothing.
 // A view remembers what the remote said, so keep it for the length of a run. Closing a view closes the store.
 func (s *Store) WithRemote(remote Remote) *Store {
-	view := &Store{local: s.local}
+	view := &Store{local: s.local, host: s.host}
 	if remote != nil {
 		view.remote.Store(&remote)
 	}

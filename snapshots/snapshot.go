@@ -22,7 +22,12 @@ type Snapshot struct {
 // called to fill an empty folder, which is then moved: the files must not name it. The key must
 // cover all that decides whether a snapshot will do; label is shown by List.
 func (s *Store) Snapshot(ctx context.Context, key, label string, build func(ctx context.Context, dir string) error) (*Snapshot, error) {
-	ref, err := s.object(ctx, object{kind: kindSnapshot, key: sum(key), label: label, shared: true, build: build})
+	return s.hold(ctx, object{kind: kindSnapshot, key: sum(key), label: label, shared: true, build: build})
+}
+
+// hold returns an object, which stays in place until its key is released.
+func (s *Store) hold(ctx context.Context, o object) (*Snapshot, error) {
+	ref, err := s.object(ctx, o)
 	if err != nil {
 		return nil, err
 	}
@@ -30,9 +35,9 @@ func (s *Store) Snapshot(ctx context.Context, key, label string, build func(ctx 
 	defer s.mu.Unlock()
 	// Another key for the same bytes may have been released meanwhile.
 	if ok, err := s.cache.Hold(ref); !ok || err != nil {
-		return nil, cmp.Or(err, fmt.Errorf("snapshot %s was removed as it was opened", label))
+		return nil, cmp.Or(err, fmt.Errorf("snapshot %s was removed as it was opened", o.label))
 	}
-	s.holds[hold{sum(key), ref}] = true
+	s.holds[hold{o.key, ref}] = true
 	return &Snapshot{ID: digestPrefix + ref.Name, Dir: s.cache.Path(ref)}, nil
 }
 
@@ -47,6 +52,7 @@ type hold struct {
 func (s *Store) Release(key string) {
 	key = sum(key)
 	s.objects.forget(kindSnapshot + key)
+	s.objects.forget(kindCheckpoint + key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	idle := map[cache.Ref]bool{}
@@ -65,16 +71,19 @@ func (s *Store) Release(key string) {
 	}
 }
 
-// Discard drops the snapshot under key because it would not restore. The next call of Snapshot
+// Discard drops the snapshot or checkpoint under key, as when it would not restore. The next call of Snapshot
 // builds another, and withdraws this one from the remote.
 func (s *Store) Discard(key string) error {
 	key = sum(key)
 	ref := cache.Ref{Kind: kindSnapshot, Name: s.cache.Lookup(kindSnapshot, key)}
 	if ref.Name == "" {
+		ref = cache.Ref{Kind: kindCheckpoint, Name: s.cache.Lookup(kindCheckpoint, key)}
+	}
+	if ref.Name == "" {
 		return nil
 	}
 	s.discarded.Store(key, ref.Name)
-	if err := s.cache.Forget(kindSnapshot, key); err != nil {
+	if err := s.cache.Forget(ref.Kind, key); err != nil {
 		return err
 	}
 	s.verified.Delete(ref)
@@ -172,6 +181,8 @@ func (l *local) add(ctx context.Context, o object, want string) (cache.Ref, erro
 		return ref, err
 	}
 	l.verified.Store(ref, true)
-	l.trim()
+	if o.kind != kindCheckpoint { // These do not count against the limit.
+		l.trim()
+	}
 	return ref, nil
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 	"github.com/docker/go-units"
 
 	"github.com/reprise/reprise/internal/cache"
+	"github.com/reprise/reprise/internal/hostfs"
 )
 
 // defaultLimit is the size to which the store is cut back after a build.
@@ -22,11 +24,12 @@ const defaultLimit = 50 << 30
 
 // Kinds of entry in the store.
 const (
-	kindSnapshot = "snapshot"
-	kindImage    = "image"
-	kindLayer    = "layer"
-	kindTree     = "tree"
-	kindDisk     = "disk"
+	kindSnapshot   = "snapshot"
+	kindCheckpoint = "checkpoint"
+	kindImage      = "image"
+	kindLayer      = "layer"
+	kindTree       = "tree"
+	kindDisk       = "disk"
 )
 
 // Store is a cache of images and snapshots on this host. Many goroutines and processes may use one
@@ -37,14 +40,18 @@ type Store struct {
 	// What a key or a reference comes to depends on the remote, so each view remembers its own.
 	objects memo[cache.Ref]
 	images  memo[*Image]
+	host    *hostView
 }
 
 // local is what the views of a Store have in common.
 type local struct {
 	cache *cache.Cache
 	limit int64
-	// hostRoot is the folder that the image "host" is a view of.
-	hostRoot string
+	// hostRoot is the folder that the image "host" is a view of, and scanner reads it. No view shows
+	// ownHidden: this process's working and home folders, and the store.
+	hostRoot  string
+	scanner   *hostfs.Scanner
+	ownHidden []string
 
 	trees memo[Tree]
 	disks memo[Disks]
@@ -81,14 +88,17 @@ func Open(dir string) (*Store, error) {
 	if l.cache, err = cache.Open(dir); err != nil {
 		return nil, fmt.Errorf("opening the snapshot cache: %w", err)
 	}
-	return &Store{local: l}, nil
+	view := hostfs.NewView().Hiding(dir)
+	hostname, _ := os.Hostname() // A home folder, and so the store, may be shared between hosts.
+	l.scanner, l.ownHidden = hostfs.NewScanner(l.hostRoot, filepath.Join(dir, "host-files-"+sum(hostname)[:12])), view.Hidden
+	return &Store{local: l, host: &hostView{view: view}}, nil
 }
 
 // Close lets what this Store and its views returned be collected. Stop sandboxes first.
-func (s *Store) Close() error { return s.cache.Close() }
+func (s *Store) Close() error { return errors.Join(s.scanner.Close(), s.cache.Close()) }
 
 // trim applies the size limit. A failure does not spoil the build that came before; GC reports it.
-func (l *local) trim() { _, _ = l.cache.Collect(l.limit) }
+func (l *local) trim() { _, _ = l.collect(l.limit) }
 
 // derived returns the folder of an entry that follows from its name alone, which fill makes if need be.
 func (l *local) derived(ctx context.Context, ref cache.Ref, label string, fill func(dir string) error) (string, error) {

@@ -89,6 +89,10 @@ func (l *local) under(ctx context.Context, img *Image) (map[string][]string, err
 	if err != nil {
 		return nil, err
 	}
+	mask, err := l.hostLayer(ctx, "host's hidden paths", img.host, img.host.mask)
+	if err != nil {
+		return nil, err
+	}
 	under := map[string][]string{}
 	for _, name := range names {
 		dir := filepath.Join(img.host.root, name)
@@ -96,27 +100,29 @@ func (l *local) under(ctx context.Context, img *Image) (map[string][]string, err
 		if err := syscall.Stat(dir, &st); err != nil {
 			return nil, fmt.Errorf("%s: %w", dir, err)
 		}
+		// The mask is a layer of its own, so that a folder of the image cannot merge with a hidden one.
+		if exists(filepath.Join(mask, name)) {
+			under[name] = append(under[name], filepath.Join(mask, name))
+		}
 		if int(st.Uid) != os.Geteuid() {
-			own, err := l.ownFolders(ctx, img.host)
+			own, err := l.hostLayer(ctx, "host's folders", img.host, img.host.emptyFolders)
 			if err != nil {
 				return nil, err
 			}
-			under[name] = []string{filepath.Join(own, name)}
+			under[name] = append(under[name], filepath.Join(own, name))
 		}
 		under[name] = append(under[name], dir)
 	}
 	return under, nil
 }
 
-// ownFolders returns a copy of the host's folders without their files. An overlay takes a folder's
-// owner from its uppermost layer, so this one lets an ordinary user's sandbox write there.
-func (l *local) ownFolders(ctx context.Context, h *host) (string, error) {
-	ref := cache.Ref{Kind: kindTree, Name: sum("folders", h.fingerprint)}
-	return l.derived(ctx, ref, "host's folders", func(dir string) error {
-		fs, err := h.scan(ctx, true)
+// hostLayer returns the folder of a layer that is made from the host's.
+func (l *local) hostLayer(ctx context.Context, label string, h *host, index func(context.Context) (*rootfs.FS, error)) (string, error) {
+	return l.derived(ctx, cache.Ref{Kind: kindTree, Name: sum(label, h.id)}, label, func(dir string) error {
+		files, err := index(ctx)
 		if err != nil {
 			return err
 		}
-		return fs.Unpack(ctx, dir, rootfs.Donor{})
+		return files.Unpack(ctx, dir, rootfs.Donor{})
 	})
 }

@@ -57,9 +57,7 @@ func commandBlocks(message string) []commandBlock {
 }
 
 // cutOff reports whether the token limit fell inside the block, so that it is not what was meant.
-func (b commandBlock) cutOff(turn *Turn) bool {
-	return !b.closed && (turn.FinishReason == "length" || turn.FinishReason == "max_tokens")
-}
+func (b commandBlock) cutOff(turn *Turn) bool { return !b.closed && turn.CutOff() }
 
 // fencedCalls returns the call for a reply's first block. Later ones were written without its output.
 func fencedCalls(turn *Turn, number int) []Call {

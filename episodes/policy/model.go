@@ -5,15 +5,33 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"strings"
 
 	"github.com/reprise/reprise/internal/models"
 )
 
-var providers = map[string]struct{ baseURL, urlVariable, keyVariable string }{
-	models.OpenAI:    {"https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY"},
-	models.Anthropic: {"https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"},
+// provider is the company behind an API, and the environment variables that its own clients read.
+type provider struct{ host, urlVariable, keyVariable string }
+
+var providers = map[string]provider{
+	models.OpenAI:    {"api.openai.com", "OPENAI_BASE_URL", "OPENAI_API_KEY"},
+	models.Anthropic: {"api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"},
+}
+
+// runs reports whether a base URL is the provider's own server, or a regional one, over TLS.
+func (p provider) runs(baseURL string) bool {
+	u, err := url.Parse(baseURL)
+	return err == nil && u.Scheme == "https" && strings.HasSuffix("."+strings.ToLower(u.Hostname()), "."+p.host)
+}
+
+// ProviderVariables returns the names of the providers' own environment variables for keys and base URLs.
+func ProviderVariables() (keys, urls []string) {
+	for _, p := range providers {
+		keys, urls = append(keys, p.keyVariable), append(urls, p.urlVariable)
+	}
+	return keys, urls
 }
 
 func isModel(spec string) bool {
@@ -28,14 +46,17 @@ type model struct {
 	opts   Options
 	// keyless is the error of every request, if a key is needed and is not there.
 	keyless error
+	// advice says what to do about a request that the server refuses.
+	advice string
 }
 
-func newModel(spec string, opts Options) (*model, error) {
+// newModel names keyFlag, the flag that sets opts.KeyEnv, in its errors.
+func newModel(spec string, opts Options, keyFlag string) (*model, error) {
 	api, name, _ := strings.Cut(spec, ":")
-	provider, variable := providers[api], opts.KeyVariable(spec)
+	variable := opts.KeyVariable(spec)
 	config := models.Config{
 		API: api, Model: name,
-		BaseURL:     cmp.Or(opts.BaseURL, os.Getenv(provider.urlVariable), provider.baseURL),
+		BaseURL:     opts.baseURL(api),
 		Key:         strings.TrimSpace(os.Getenv(variable)),
 		Temperature: opts.Temperature, TopP: opts.TopP, MaxTokens: opts.MaxTokens, Stop: opts.Stop, Extra: opts.Extra,
 		MaxRequests: opts.MaxRequests, RetryTime: opts.RetryTime, RequestTimeout: opts.RequestTimeout,
@@ -44,8 +65,12 @@ func newModel(spec string, opts Options) (*model, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &model{client: client, opts: opts}
-	if config.Key == "" && variable != "" && (opts.KeyEnv != "" || config.BaseURL == provider.baseURL) {
+	m := &model{client: client, opts: opts, advice: "check the key, the model's name and the base URL"}
+	if variable == "" && !opts.NoKey {
+		m.advice = fmt.Sprintf("check the model's name and the base URL. No key was sent, since %s goes only to %s: "+
+			"if this server needs one, name its variable with %s", providers[api].keyVariable, providers[api].host, keyFlag)
+	}
+	if config.Key == "" && variable != "" {
 		m.keyless = fmt.Errorf("%w: %s needs a key, and the variable %s is not set", ErrFatal, spec, variable)
 	}
 	return m, nil
@@ -58,7 +83,7 @@ func (m *model) complete(ctx context.Context, req models.Request) (models.Reply,
 	reply, err := m.client.Complete(ctx, req)
 	switch {
 	case errors.Is(err, models.ErrRefused):
-		err = fmt.Errorf("%w: %w; check the key, the model's name and the base URL", ErrFatal, err)
+		err = fmt.Errorf("%w: %w; %s", ErrFatal, err, m.advice)
 	case errors.Is(err, models.ErrContextLimit):
 		err = fmt.Errorf("%w: %s", ErrContextLimit, strings.TrimPrefix(err.Error(), models.ErrContextLimit.Error()+": "))
 	}
@@ -105,7 +130,7 @@ func (a *modelActor) Next(ctx context.Context, past []Turn) (Turn, error) {
 	}
 	turn := Turn{
 		Prompt: models.Transcript(messages[unseen:]), Message: reply.Content, Reasoning: reply.Reasoning,
-		FinishReason: reply.FinishReason, Version: reply.Model, Retries: reply.Retries, Waited: reply.Waited,
+		FinishReason: reply.FinishReason, Model: reply.Model, Version: reply.Model, Retries: reply.Retries, Waited: reply.Waited,
 		InputTokens: reply.InputTokens, OutputTokens: reply.OutputTokens,
 		PromptTokenIDs: reply.PromptTokenIDs, CompletionTokenIDs: reply.CompletionTokenIDs, Logprobs: reply.Logprobs,
 		Native: reply.Native,

@@ -166,9 +166,9 @@ func TestWhichKeyIsSent(t *testing.T) {
 	t.Setenv("OTHER_KEY", "other")
 	opts, requests := replying(t, modeltest.Reply{Text: "good"})
 	for _, c := range []struct{ spec, variable, want string }{
-		{"openai:m", "", "for-openai"}, {"anthropic:m", "", "for-anthropic"}, {"openai:m", "OTHER_KEY", "other"}, {"openai:m", "", ""},
+		{"openai:m", "", ""}, {"anthropic:m", "", ""}, {"openai:m", "OPENAI_API_KEY", "for-openai"}, {"anthropic:m", "OTHER_KEY", "other"},
 	} {
-		opts.KeyEnv, opts.NoKey = c.variable, c.want == ""
+		opts.KeyEnv, opts.NoKey = c.variable, false
 		judge, err := NewJudge(c.spec, opts)
 		if err != nil {
 			t.Fatal(err)
@@ -180,13 +180,33 @@ func TestWhichKeyIsSent(t *testing.T) {
 			t.Errorf("%+v: sent the key %q", c, r.Key)
 		}
 	}
-	opts.KeyEnv, opts.NoKey = "UNSET_KEY", false
+	opts.KeyEnv = "UNSET_KEY"
 	p, err := New("openai:m", opts)
 	if err != nil {
 		t.Fatal(err)
 	}
 	if _, err := p.Start(t.Context(), Brief{Task: agentTask}); !errors.Is(err, ErrFatal) || !strings.Contains(err.Error(), "UNSET_KEY") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestOnlyAProvidersOwnServerGetsItsKey(t *testing.T) {
+	t.Setenv("OPENAI_BASE_URL", "")
+	t.Setenv("ANTHROPIC_BASE_URL", "https://gateway.test")
+	for _, c := range []struct{ spec, url, want string }{
+		{"openai:m", "", "OPENAI_API_KEY"},
+		{"openai:m", "https://EU.api.openai.com/v1", "OPENAI_API_KEY"},
+		{"anthropic:m", "https://api.anthropic.com", "ANTHROPIC_API_KEY"},
+		{"anthropic:m", "", ""},
+		{"anthropic:m", "https://api.openai.com", ""},
+		{"openai:m", "http://api.openai.com/v1", ""},
+		{"openai:m", "https://api.openai.com.other.test/v1", ""},
+		{"openai:m", "https://api.openai.com@other.test/v1", ""},
+		{"openai:m", "https://other.test/api.openai.com", ""},
+	} {
+		if got := (Options{BaseURL: c.url}).KeyVariable(c.spec); got != c.want {
+			t.Errorf("%s at %q gets the key in %q, want %q", c.spec, c.url, got, c.want)
+		}
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
 	"strings"
 	"time"
@@ -14,7 +15,8 @@ import (
 type Options struct {
 	// BaseURL is the server's address, such as http://localhost:8000/v1.
 	BaseURL string `json:"base_url,omitempty" yaml:"base_url,omitempty"`
-	// KeyEnv names the variable that holds the key: OPENAI_API_KEY or ANTHROPIC_API_KEY by default.
+	// KeyEnv names the environment variable that holds the key. Without it the provider's own server
+	// gets OPENAI_API_KEY or ANTHROPIC_API_KEY, and any other server gets no key.
 	KeyEnv string `json:"key_env,omitempty" yaml:"key_env,omitempty"`
 	// NoKey sends no key, whatever the environment holds.
 	NoKey bool `json:"no_key,omitempty" yaml:"no_key,omitempty"`
@@ -50,7 +52,14 @@ func (o Options) KeyVariable(spec string) string {
 		return ""
 	}
 	api, _, _ := strings.Cut(spec, ":")
-	return cmp.Or(o.KeyEnv, providers[api].keyVariable)
+	if o.KeyEnv != "" || !providers[api].runs(o.baseURL(api)) {
+		return o.KeyEnv
+	}
+	return providers[api].keyVariable
+}
+
+func (o Options) baseURL(api string) string {
+	return cmp.Or(o.BaseURL, os.Getenv(providers[api].urlVariable), "https://"+providers[api].host)
 }
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)

@@ -67,7 +67,8 @@ type Turn struct {
 	Calls        []Call          `json:"calls,omitempty"`
 	// Last ends the episode after Calls, without a final reply.
 	Last bool `json:"last,omitempty"`
-	// Version is the model's name as its server gave it.
+	// Model is the model's name as its server gave it. Version is the same, unless a trainer has labelled the turn.
+	Model   string `json:"model,omitempty"`
 	Version string `json:"version,omitempty"`
 	// Retries counts the requests that failed before this reply.
 	Retries int `json:"retries,omitempty"`
@@ -83,6 +84,9 @@ type Turn struct {
 	// Native is whatever the policy must send back to its server unchanged, such as signed reasoning.
 	Native json.RawMessage `json:"native,omitempty"`
 }
+
+// CutOff reports whether the token limit ended the turn.
+func (t *Turn) CutOff() bool { return t.FinishReason == "length" || t.FinishReason == "max_tokens" }
 
 // Call is one use of a tool. The episode checks Tool and Arguments, and answers a malformed call
 // with a Result that says what is wrong.

@@ -128,15 +128,25 @@ func (p *process) stop(grace time.Duration) *os.ProcessState {
 	return p.cmd.ProcessState
 }
 
-// tail keeps the last 2 KiB that were written to it.
+// tailBytes is how much of a program's standard error is kept.
+const tailBytes = 2048
+
+// tail keeps the end of what was written to it, and one byte more if that is not all.
 type tail []byte
 
 func (t *tail) Write(data []byte) (int, error) {
 	*t = append(*t, data...)
-	if extra := len(*t) - 2048; extra > 0 {
+	if extra := len(*t) - tailBytes - 1; extra > 0 {
 		*t = (*t)[:copy(*t, (*t)[extra:])]
 	}
 	return len(data), nil
 }
 
-func (t *tail) String() string { return strings.TrimSpace(strings.ToValidUTF8(string(*t), "")) }
+// String leaves out a first word that was cut, since the rest of a key would not be recognised.
+func (t *tail) String() string {
+	text := string(*t)
+	if len(text) > tailBytes {
+		text = text[max(strings.IndexAny(text[:tailBytes/4], " \t\n\"',"), 1):]
+	}
+	return strings.TrimSpace(strings.ToValidUTF8(text, ""))
+}

@@ -11,6 +11,8 @@ import (
 	"os/exec"
 	"sync/atomic"
 	"time"
+
+	"github.com/reprise/reprise/internal/redact"
 )
 
 const protocolVersion = 1
@@ -151,10 +153,10 @@ func (a *programActor) turn(line []byte, number int) (Turn, error) {
 		err = errors.New(`its type is neither "action" nor "answer"`)
 	}
 	if err != nil {
-		return Turn{}, a.fail(ErrGaveUp, fmt.Sprintf("wrote the line %.200q: %v", line, err))
+		return Turn{}, a.fail(ErrGaveUp, fmt.Sprintf("wrote the line %.200q: %v", redact.WithoutProviderKeys(string(line)), err))
 	}
 	turn := Turn{
-		Message: reply.Message, Reasoning: reply.Reasoning, Version: reply.Model,
+		Message: reply.Message, Reasoning: reply.Reasoning, Model: reply.Model, Version: reply.Model,
 		InputTokens: int64(reply.InputTokens), OutputTokens: int64(reply.OutputTokens),
 	}
 	if reply.Type == "action" {
@@ -181,7 +183,7 @@ func (a *programActor) fail(kind error, what string) error {
 	if tail := a.process.stderr.String(); tail != "" {
 		what += "; its standard error ends with:\n" + tail
 	}
-	return fmt.Errorf("%w: exec:%s %s", kind, a.program.command, what)
+	return fmt.Errorf("%w: exec:%s %s", kind, a.program.command, redact.WithoutProviderKeys(what))
 }
 
 func (a *programActor) Close() error {

@@ -29,7 +29,7 @@ func (s sampled) Start(ctx context.Context, brief Brief) (Actor, error) {
 	if brief.Attempt < 0 || brief.Attempt >= s.file.Attempts(brief.Task.ID) {
 		missing = fmt.Errorf("%s has no row for attempt %d at task %q", s.path, brief.Attempt, brief.Task.ID)
 	} else {
-		sample = s.file.Get(brief.Task.ID, brief.Attempt)
+		sample = s.file.Get(brief.Task, brief.Attempt)
 	}
 	return script(func(brief *Brief, made int) (Turn, error) {
 		if made >= len(sample.Actions) {

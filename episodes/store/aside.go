@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"slices"
 
 	"github.com/reprise/reprise/episodes"
@@ -52,6 +53,43 @@ func (s *Store) countErrors(ctx context.Context, recorded func(digest) bool) (co
 		}
 	}
 	return count, err
+}
+
+// Unpublished returns the episodes that ended in error and are in no table yet, as while their run
+// is going or after it was killed. A score that left them out would be too high.
+func (s *Store) Unpublished(ctx context.Context) ([]episodes.Record, error) {
+	keys, ids, err := s.readAside(ctx)
+	if err != nil || len(ids) == 0 {
+		return nil, err
+	}
+	published, err := episodesTable.read(ctx, s, errorsName, []string{"episode_id"})
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	for i := range published {
+		delete(ids, digestOf(published[i].EpisodeID))
+	}
+	if err := s.readFlushed(ctx); err != nil {
+		return nil, err
+	}
+	maps.DeleteFunc(ids, func(id digest, _ bool) bool { return s.flushed.has(id) })
+	var records []episodes.Record
+	slices.Reverse(keys)
+	for len(keys) > 0 && len(ids) > 0 {
+		var batches []batch
+		if batches, keys, err = s.readBatches(ctx, keys, s.partBytes); err != nil {
+			return nil, err
+		}
+		for _, b := range slices.Backward(batches) {
+			for _, record := range b.Records {
+				if id := digestOf(record.Episode.EpisodeID); ids[id] {
+					delete(ids, id)
+					records = append(records, record)
+				}
+			}
+		}
+	}
+	return records, nil
 }
 
 // publishErrors writes errors.parquet, again and again while other flushers add parts under it.

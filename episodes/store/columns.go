@@ -15,8 +15,8 @@ import (
 
 // The named text columns hold null in place of the empty string.
 var (
-	episodesTable = newTable[episodes.Episode]("episodes", "settings", "error", "snapshot", "parent_episode_id")
-	stepsTable    = newTable[episodes.Step]("steps", "prompt", "reasoning", "finish_reason", "tool_call_id", "tool", "arguments", "snapshot")
+	episodesTable = newTable[episodes.Episode]("episodes", "task_digest", "settings", "error", "snapshot", "parent_episode_id")
+	stepsTable    = newTable[episodes.Step]("steps", "model", "prompt", "reasoning", "finish_reason", "tool_call_id", "tool", "arguments", "snapshot")
 	eventsTable   = newTable[episodes.Event]("events", "target", "decision")
 )
 

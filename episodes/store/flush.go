@@ -177,3 +177,18 @@ func (s *Store) Finish(ctx context.Context) (Counts, error) {
 	}
 	return s.counts(ctx)
 }
+
+// Settle is Finish if anything that was committed is not in the tables. Otherwise it writes nothing.
+func (s *Store) Settle(ctx context.Context) error {
+	waiting, err := s.listBatches(ctx, journalDir)
+	if err != nil {
+		return err
+	}
+	if len(waiting) == 0 {
+		if errored, err := s.Unpublished(ctx); err != nil || len(errored) == 0 {
+			return err
+		}
+	}
+	_, err = s.Finish(ctx)
+	return err
+}

@@ -131,7 +131,7 @@ func (s *Store) Errors(ctx context.Context) ([]episodes.Record, error) {
 	return nil, required(err)
 }
 
-// Record returns one episode of the tables with its steps and events, or fs.ErrNotExist.
+// Record returns one episode of the tables, or one that is Unpublished, with its steps and events, or fs.ErrNotExist.
 // It reads the steps and events of only the part that holds the episode.
 func (s *Store) Record(ctx context.Context, episodeID string) (episodes.Record, error) {
 	var records []episodes.Record
@@ -139,7 +139,11 @@ func (s *Store) Record(ctx context.Context, episodeID string) (episodes.Record, 
 	if number := s.flushed.find(digestOf(episodeID)); number > 0 {
 		records, err = s.readRecords(ctx, partName(number))
 	} else if err == nil {
-		records, err = s.Errors(ctx)
+		var unpublished []episodes.Record
+		if unpublished, err = s.Unpublished(ctx); err == nil {
+			records, err = s.Errors(ctx)
+		}
+		records = append(records, unpublished...)
 	}
 	if err != nil {
 		return episodes.Record{}, required(err)

@@ -86,13 +86,9 @@ func (c *Cache) Evict(ref Ref) error {
 	return nil
 }
 
-// Collect removes idle entries, least recently used first, until at most limit bytes remain,
-// and sweeps up after dead processes. It returns the entries that it removed.
-func (c *Cache) Collect(limit int64) (removed []Entry, err error) {
-	entries, err := c.List()
-	if err != nil {
-		return nil, err
-	}
+// Collect removes the idle ones of some entries, in their order, until at most limit bytes of them
+// remain, and sweeps up after dead processes. It returns the entries that it removed.
+func (c *Cache) Collect(entries []Entry, limit int64) (removed []Entry, err error) {
 	var total int64
 	for _, e := range entries {
 		total += e.Size

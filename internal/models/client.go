@@ -67,12 +67,12 @@ func New(config Config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{
-		config:   config,
-		header:   http.Header{"Content-Type": {"application/json"}, "Accept": {"application/json"}, "User-Agent": {"reprise"}},
-		http:     newHTTPClient(config.MaxRequests),
-		redactor: redact.Replacing(map[string]string{config.Key: redact.Mark}),
-		slots:    make(chan struct{}, config.MaxRequests),
+		config: config,
+		header: http.Header{"Content-Type": {"application/json"}, "Accept": {"application/json"}, "User-Agent": {"reprise"}},
+		http:   newHTTPClient(config.MaxRequests),
+		slots:  make(chan struct{}, config.MaxRequests),
 	}
+	c.redactor, _ = redact.New([]string{config.Key}, nil) // Only a pattern can be malformed.
 	if config.API == Anthropic {
 		c.dialect, c.endpoint = newAnthropic(&c.config, base, c.header)
 	} else {
@@ -227,7 +227,7 @@ func (c *Client) exchange(ctx context.Context, body []byte) (Reply, *fault) {
 
 // explain turns a fault into an error that is short and free of the key.
 func (c *Client) explain(f *fault, note string) error {
-	text := c.redactor.String(f.text)
+	text := redact.WithoutProviderKeys(c.redactor.String(f.text))
 	if key := c.config.Key; key != "" && len(key) < redact.MinLength {
 		text = strings.ReplaceAll(text, key, redact.Mark)
 	}

@@ -136,7 +136,7 @@ func (s *FS) put(name string, f *File) error {
 	}
 	base := path.Base(name)
 	if old := folder.Child(base); f.IsDir() && old.IsDir() {
-		f.children, f.host = old.children, old.host
+		f.children, f.host, f.hidden = old.children, old.host, old.hidden
 	} else if f.IsDir() {
 		folder.fresh(base, f)
 	}
@@ -146,9 +146,9 @@ func (s *FS) put(name string, f *File) error {
 
 // fresh prepares child to be a new folder in f, through which nothing of the host shows.
 func (f *File) fresh(name string, child *File) *File {
-	if f.host != "" {
-		if info, err := os.Lstat(path.Join(f.host, name)); err == nil && info.IsDir() {
-			child.host = path.Join(f.host, name)
+	if source := path.Join(f.host, name); f.host != "" && !f.hidden[source] {
+		if info, err := os.Lstat(source); err == nil && info.IsDir() {
+			child.host, child.hidden = source, f.hidden
 		}
 	}
 	child.empty()

@@ -37,8 +37,9 @@ type File struct {
 	offset int64
 
 	children map[string]entry
-	// host is the host's folder whose entries show through this one.
-	host string
+	// host is the host's folder whose entries show through this one, unless their paths are in hidden.
+	host   string
+	hidden map[string]bool
 }
 
 // entry is a name in a folder. One without a file hides the host's entry of that name.
@@ -107,7 +108,7 @@ func (f *File) Child(name string) *File {
 	}
 	source := path.Join(f.host, name)
 	info, err := os.Lstat(source)
-	if err != nil || !Public(info) {
+	if err != nil || !Public(info) || f.hidden[source] {
 		return nil
 	}
 	child, err := fromHost(source, info)
@@ -115,7 +116,7 @@ func (f *File) Child(name string) *File {
 		return nil
 	}
 	if child.IsDir() {
-		child.host = source
+		child.host, child.hidden = source, f.hidden
 	}
 	return child
 }

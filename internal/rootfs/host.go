@@ -20,13 +20,14 @@ func Public(info fs.FileInfo) bool {
 	return info.Mode()&0o004 != 0
 }
 
-// Above lets a folder of the host show through the top-level folder name. Layers that are applied
-// afterwards can delete and replace its entries.
-func (s *FS) Above(name, host string) {
+// Above lets a folder of the host show through the top-level folder name, except for the host's
+// paths in hidden. Layers that are applied afterwards can delete and replace its entries.
+func (s *FS) Above(name, host string, hidden map[string]bool) {
 	if !s.root.Child(name).IsDir() {
 		s.root.children[name] = entry{file: newFolder()}
 	}
-	s.root.Child(name).host = host
+	folder := s.root.Child(name)
+	folder.host, folder.hidden = host, hidden
 }
 
 // Shown lists the names given to Above through which the host still shows.
@@ -144,3 +145,11 @@ func (s *FS) Root() *File { return s.root }
 
 // Drop takes an entry out of a folder of an FS made by Scan.
 func (f *File) Drop(name string) { delete(f.children, name) }
+
+// Whiteout hides the entry of a lower layer at a path of an FS made by Scan. It does nothing unless
+// the FS has the folder that the path lies in.
+func (s *FS) Whiteout(name string) {
+	if folder, _ := s.Stat(path.Dir(name)); folder.IsDir() {
+		folder.children[path.Base(name)] = entry{}
+	}
+}

@@ -127,7 +127,7 @@ func TestLayersFlatten(t *testing.T) {
 			if c.host != "" {
 				host := New()
 				must(t, applyRaw(t, host, scratch, archive(t, strings.Fields(c.host), nil)))
-				s.Above("usr", unpacked(t, host, scratch, Donor{}))
+				s.Above("usr", unpacked(t, host, scratch, Donor{}), nil)
 			}
 			for layer := range strings.SplitSeq(c.layers, "|") {
 				must(t, applyRaw(t, s, scratch, archive(t, strings.Fields(layer), nil)))
@@ -203,7 +203,7 @@ func TestAnyLayersStayInsideAndAgreeWithADonor(t *testing.T) {
 			return name.Draw(t, "name") + rapid.SampledFrom([]string{"/", "/", "=1", "=2", "->" + link, "->" + link, "=>" + link}).Draw(t, "kind")
 		})
 		s, donor, before := New(), Donor{}, state(t, outside)
-		s.Above("usr", outside)
+		s.Above("usr", outside, nil)
 		for _, specs := range rapid.SliceOfN(rapid.SliceOfN(spec, 1, 5), 1, 4).Draw(t, "layers") {
 			if applyRaw(t, s, scratch, archive(t, specs, nil)) != nil {
 				break

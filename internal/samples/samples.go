@@ -2,12 +2,11 @@
 package samples
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/internal/textfile"
@@ -29,17 +28,19 @@ type File struct {
 	texts arena
 }
 
-// entry locates a sample's text: its completion, or its actions as JSON.
+// entry locates a sample's text: its actions as JSON, its only reply, or else its whole Reply as JSON.
 type entry struct {
 	text    span
 	line    int
 	actions bool
+	// field names the only reply, and others is as in Reply.
+	field  string
+	others bool
 }
 
 var (
-	idNames         = []string{"task_id", "problem_id", "id"}
-	completionNames = []string{"completion", "solution", "response"}
-	columns         = slices.Concat(idNames, completionNames, []string{"actions"})
+	idNames = []string{"task_id", "problem_id", "id"}
+	columns = slices.Concat(idNames, replyNames, []string{"actions"})
 )
 
 // Read reads a samples file. Its errors are of the form "file:line: cause".
@@ -64,24 +65,40 @@ func (f *File) add(row textfile.Row) error {
 	if id == "" {
 		return errors.New(`the row has no "task_id"`)
 	}
-	name := fields.First(completionNames...)
-	text, err := fields.Text(name)
+	reply, err := readReply(fields)
+	if bytes.Contains(row.JSON, []byte("null")) { // ParseFields has dropped such fields.
+		reply, err = ParseReply(row.JSON)
+	}
 	if err != nil {
 		return err
 	}
 	actions, err := fields.List("actions")
+	e, name := entry{line: row.Line, actions: actions != nil, others: reply.Others}, fields.First(replyNames...)
 	switch {
 	case err != nil:
 		return err
 	case actions == nil && name == "":
 		return errors.New(`the row needs a "completion" (or "solution" or "response"), or "actions"`)
-	case actions != nil && text != "":
+	case actions != nil && name != "" && *reply.Texts[name] != "":
 		return fmt.Errorf(`the row has both %q and "actions"; keep one`, name)
 	case actions != nil:
-		text = string(fields.Unwrapped("actions"))
+		e.text = f.texts.add(string(fields.Unwrapped("actions")))
+	case len(reply.Texts) == 1:
+		e.text, e.field = f.texts.add(*reply.Texts[name]), name
+	default:
+		whole, _ := json.Marshal(reply) // It holds only text.
+		e.text = f.texts.add(string(whole))
 	}
-	f.tasks[id] = append(f.tasks[id], entry{text: f.texts.add(text), line: row.Line, actions: actions != nil})
+	f.tasks[id] = append(f.tasks[id], e)
 	return nil
+}
+
+func (f *File) reply(e entry) (r Reply) {
+	if e.field != "" {
+		return Reply{map[string]*string{e.field: new(string(f.texts.get(e.text)))}, e.others}
+	}
+	_ = json.Unmarshal(f.texts.get(e.text), &r) // add has encoded it.
+	return r
 }
 
 // Attempts returns how many rows a task has.
@@ -89,74 +106,20 @@ func (f *File) Attempts(taskID string) int { return len(f.tasks[taskID]) }
 
 // Get returns a task's row, counted in file order from 0. If there is none, it returns the zero
 // Sample, whose Line is 0.
-func (f *File) Get(taskID string, attempt int) Sample {
-	if attempt < 0 || attempt >= f.Attempts(taskID) {
+func (f *File) Get(task *datasets.Task, attempt int) Sample {
+	if attempt < 0 || attempt >= f.Attempts(task.ID) {
 		return Sample{}
 	}
-	e := f.tasks[taskID][attempt]
-	text := f.texts.get(e.text)
-	if !e.actions {
-		return Sample{Completion: string(text), Line: e.line}
-	}
-	s := Sample{Actions: []string{}, Line: e.line}
-	_ = json.Unmarshal(text, &s.Actions) // Read has checked it.
-	return s
-}
-
-// Check reports the first row whose task is in none of the datasets, or takes the other kind of sample.
-func (f *File) Check(sets ...*datasets.Dataset) error {
-	var first firstFault
-	var names []string
-	known := map[string]bool{}
-	for _, set := range sets {
-		name := set.Name
-		if set.Path != "" {
-			name = filepath.Base(set.Path)
-		}
-		names = append(names, name)
-		for i := range set.Tasks {
-			task := &set.Tasks[i]
-			known[task.ID] = true
-			for _, e := range f.tasks[task.ID] {
-				if cause := mismatch(task, e); cause != "" {
-					first.note(e.line, task.ID, cause)
-				}
-			}
-		}
-		// A task that its dataset had to leave out is no fault of the samples.
-		for _, skipped := range set.Skipped {
-			known[skipped.ID] = true
-		}
-	}
-	for id, entries := range f.tasks {
-		if !known[id] {
-			first.note(entries[0].line, id, "is not in "+strings.Join(names, " or "))
-		}
-	}
-	if first.line == 0 {
-		return nil
-	}
-	return fmt.Errorf("%s:%d: task %q %s", f.path, first.line, first.id, first.cause)
-}
-
-func mismatch(task *datasets.Task, e entry) string {
+	e := f.tasks[task.ID][attempt]
+	s := Sample{Line: e.line}
 	switch {
-	case e.actions && task.Agent == nil:
-		return `is answered with a "completion", not with "actions"`
-	case !e.actions && task.Agent != nil && task.Agent.Rubric == "":
-		return `is an agent task, which takes "actions", not a "completion"`
+	case e.actions:
+		s.Actions = []string{}
+		_ = json.Unmarshal(f.texts.get(e.text), &s.Actions) // Read has checked it.
+	case e.field != "":
+		s.Completion = string(f.texts.get(e.text))
+	default:
+		s.Completion, _ = f.reply(e).Choose(task)
 	}
-	return ""
-}
-
-// firstFault keeps the earliest of the faults that it is told of.
-type firstFault struct {
-	line      int
-	id, cause string
-}
-
-func (f *firstFault) note(line int, id, cause string) {
-	if f.line == 0 || line < f.line || line == f.line && id < f.id {
-		*f = firstFault{line, id, cause}
-	}
+	return s
 }

@@ -41,7 +41,7 @@ func TestRowsAreAttemptsInFileOrder(t *testing.T) {
 	} {
 		var got []Sample
 		for attempt := range f.Attempts(id) + 1 {
-			got = append(got, f.Get(id, attempt))
+			got = append(got, f.Get(&datasets.Task{ID: id}, attempt))
 		}
 		if !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %#v", id, got)
@@ -143,7 +143,7 @@ func TestTextsAreKeptCompressed(t *testing.T) {
 	for _, block := range f.texts.blocks {
 		kept += cap(block)
 	}
-	if kept > size/4 || !strings.Contains(f.Get("499", 19).Completion, "[9999]") {
+	if kept > size/4 || !strings.Contains(f.Get(&datasets.Task{ID: "499"}, 19).Completion, "[9999]") {
 		t.Errorf("%d bytes are kept of %d", kept, size)
 	}
 }

@@ -63,13 +63,16 @@ func (s suite) checkpoint(t *testing.T) {
 	parent := s.restore(t, snapshot)
 	parent.says(askCounter+`echo parent >/state; rm /usr/bin/tac; rm -r /var/tmp; mkdir /var/tmp; cd /tmp; export said="it's"; kept=yes`, "")
 	name := fmt.Sprint("test ", time.Now().UnixNano())
-	if _, err := snapshot.Checkpointed(t.Context(), name); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := snapshot.Kept(t.Context(), name); !errors.Is(err, fs.ErrNotExist) {
 		t.Fatalf("a checkpoint that was never taken: %v", err)
 	}
-	taken, err := parent.Checkpoint(t.Context(), name)
+	if unsaved, err := parent.Unsaved(t.Context()); err != nil || (unsaved == "") != snapshot.KeepsMemory() {
+		t.Errorf("beside a service, a checkpoint would lack %q: %v", unsaved, err)
+	}
+	taken, err := parent.Keep(t.Context(), name, name)
 	must(t, err)
 	parent.says(askCounter+`echo $count $kept; echo later >/state`, "2 yes")
-	found, err := snapshot.Checkpointed(t.Context(), name)
+	found, err := snapshot.Kept(t.Context(), name)
 	must(t, err)
 	equal(t, "the checkpoint's identity", found.ID, taken.ID)
 	want := "1 parent"
@@ -82,7 +85,7 @@ func (s suite) checkpoint(t *testing.T) {
 		child.says(`echo $PWD $said`, "/tmp it's")
 		must(t, child.Close())
 	}
-	found.Release()
+	must(t, found.Discard())
 	parent.says(`mkdir -p deep/$(printf 'd/%.0s' {1..140})`, "")
 	if err := parent.policy.Get(t.Context(), "/tmp/deep", io.Discard); err == nil || errors.As(err, new(runner.Wrecked)) {
 		t.Errorf("packing folders that are too deep: %v", err)
