@@ -217,7 +217,8 @@ func (b *batchRun) episode(ctx context.Context, job episodes.Job, cell *plan.Cel
 	defer w.episodes.Add(-1)
 	w.hold(ctx, b.session, cell.BuildKey(job.Task))
 	var record episodes.Record
-	err := w.checkEnvironment(ctx, b.session, cell, job.Task)
+	var err error
+	job.Environment, err = w.checkEnvironment(ctx, b.session, cell, job.Task)
 	started := time.Now()
 	if err == nil {
 		record, err = runJob(ctx, b.session.engine, job)

@@ -43,8 +43,8 @@ type session struct {
 	refused   error
 	refusedAt time.Time
 
-	// checked holds the keys of the environments that match the run's, and noted those of the builds
-	// that the run knows this worker to hold.
+	// checked holds by their keys the digests of the environments that match the run's, and noted the
+	// keys of the builds that the run knows this worker to hold.
 	checked, noted sync.Map
 }
 
@@ -107,13 +107,14 @@ func (w *Worker) load(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	s.engine = w.config.Engine
-	if fleet := w.config.Fleet; fleet != nil {
+	if fleet := w.config.Fleet; fleet == nil {
+		s.engine = w.config.Engine.WithHost(s.launch.HostImage)
+	} else {
 		shared := blob.Patient{Patience: w.patience(), Store: fleet.Snapshots}
 		if shared.Store == nil {
 			shared.Store = s.blobs
 		}
-		s.engine = episodes.NewEngine(fleet.Sandboxes.WithRemote(shared))
+		s.engine = episodes.NewEngine(fleet.Sandboxes.WithRemote(shared).WithHost(s.launch.HostImage))
 		w.noteBuilds(ctx, s)
 		w.config.Log.Info("serving a run", "run", s.ref.Location, "run_id", s.ref.RunID, "launch", s.ref.Launch)
 	}
@@ -144,15 +145,16 @@ func (w *Worker) loadPlan(ctx context.Context, s *session) error {
 	return nil
 }
 
-// checkEnvironment refuses a task that would not start here as it does in the rest of the run.
-func (w *Worker) checkEnvironment(ctx context.Context, s *session, cell *plan.Cell, task *datasets.Task) error {
+// checkEnvironment refuses a task that would not start here as it does in the rest of the run,
+// and returns the digest of its environment.
+func (w *Worker) checkEnvironment(ctx context.Context, s *session, cell *plan.Cell, task *datasets.Task) (string, error) {
 	key := cell.EnvironmentKey(task)
-	if _, ok := s.checked.Load(key); ok {
-		return nil
+	if digest, ok := s.checked.Load(key); ok {
+		return digest.(string), nil
 	}
 	digest, err := cell.Environment(ctx, s.engine, task)
 	if err != nil {
-		return nil // The episode will record, as its error, that the image cannot be resolved.
+		return "", nil // The episode will record, as its error, that the image cannot be resolved.
 	}
 	if _, known := s.launch.Environments[key]; known {
 		err = s.launch.SameEnvironments(map[string]string{key: digest})
@@ -160,7 +162,7 @@ func (w *Worker) checkEnvironment(ctx context.Context, s *session, cell *plan.Ce
 		err = w.patience().Do(ctx, func() error { return plan.Pin(ctx, s.blobs, key, digest, w.name) })
 	}
 	if err == nil {
-		s.checked.Store(key, true)
+		s.checked.Store(key, digest)
 	}
-	return err
+	return digest, err
 }

@@ -112,12 +112,14 @@ func regradeCommand(a *app) *cobra.Command {
 
 The tests are those of the run's dataset as it is now, or of --dataset. Flags such as --grader, --rubric
 and --timeout override the run's settings. Completions need nothing more. The episodes of agent tasks
-need their final states, which a run keeps on its host with --checkpoints, or else --replay.`,
+need their final states, which a run keeps on its host with --checkpoints, or else --replay. If an episode's
+state or text cannot be had as it was graded, the command refuses.`,
 		Example: "  reprise regrade runs/first --dataset stricter.jsonl --out runs/first-stricter",
 		Args:    arguments(1, 1),
 	}
 	var f derivedFlags
 	command.Flags().StringVar(&f.request.Source, "dataset", "", "`file` or folder with the same tasks and other tests")
+	command.Flags().BoolVar(&f.request.Partial, "partial", false, "grade the episodes that can be graded again, if some cannot")
 	f.outputFlags(command)
 	a.derive(command, &f, func(ctx context.Context, place *driver.Place, d plan.Derivation, _ []string) (*plan.Plan, []string, error) {
 		return place.Regrade(ctx, d)

@@ -48,6 +48,7 @@ Repeating the command with the same --out resumes the run, and retries episodes 
 	flags.Var(count{&f.request.Attempts, plan.MaxEpisodes}, "attempts", "`number` of attempts at each task (default 1, or all of its samples)")
 	flags.StringSliceVar(&f.request.Tasks, "tasks", nil, "run only tasks whose id matches a `glob` (repeatable)")
 	flags.Var(count{&f.request.Limit, plan.MaxEpisodes}, "limit", "run only this `number` of tasks, from the start of each dataset")
+	flags.BoolVar(&f.request.Partial, "partial", false, "score only the tasks that a samples file answers, if it leaves some out")
 	seed := flags.Int64("seed", 0, "`number` from which the episodes' seeds are derived (default: new for each run)")
 	concurrencyFlag(flags, &f.options.Concurrency)
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check the input, print the plan, and run nothing")
@@ -84,6 +85,7 @@ func (a *app) plan(ctx context.Context, f *runFlags) (*plan.Plan, error) {
 	if err := checkK(f.k); err != nil {
 		return nil, err
 	}
+	f.request.Resumes = driver.Stored(ctx, f.options.Out)
 	p, warnings, err := f.request.Plan(ctx, a.cache, outside || f.dryRun)
 	for _, warning := range warnings {
 		a.log.Warn(warning)
@@ -157,7 +159,7 @@ func printScores(ctx context.Context, place *driver.Place, f *runFlags, notes []
 		errored += group.Errors
 	}
 	if errored > 0 {
-		return fmt.Errorf("%d of %d episodes ended in error, and are left out of the scores; see the error column of %s/episodes/errors.parquet\nTo retry them, %s",
+		return fmt.Errorf("%d of %d episodes ended in error; see the error column of %s/episodes/errors.parquet\nTo retry them, %s",
 			errored, place.Manifest.Episodes, strings.TrimRight(f.options.Out, "/"), again)
 	}
 	return nil

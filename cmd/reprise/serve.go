@@ -12,7 +12,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/reprise/reprise/internal/access"
 	"github.com/reprise/reprise/internal/driver"
+	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/service"
 	"github.com/reprise/reprise/internal/telemetry"
@@ -59,7 +61,7 @@ func (f *serveFlags) define(flags *pflag.FlagSet) {
 	f.limits = service.DefaultLimits
 	flags.StringVar(&f.listen, "listen", "127.0.0.1:8700", "`host:port` to listen on; beyond loopback it needs --tokens")
 	flags.StringVar(&f.options.Out, "out", "", "`folder` or s3://bucket/prefix for all that is served (default runs/serve-TIME)")
-	flags.StringVar(&f.tokens, "tokens", "", "`file` of the tokens to demand, a line each: \"read TOKEN\" or \"run TOKEN\"")
+	flags.StringVar(&f.tokens, "tokens", "", "`file` of the tokens to demand, a line each: \"read TOKEN\" or \"run TOKEN\" (default: only your own account is answered)")
 	flags.StringVar(&f.certFile, "tls-cert", "", "PEM `file` of the service's certificate")
 	flags.StringVar(&f.keyFile, "tls-key", "", "PEM `file` of that certificate's key")
 	flags.StringArrayVar(&f.modelServers, "allow-model-server", nil, "`URL` that a rollout may name as its base_url, or name a path below; it is sent no key (repeatable)")
@@ -87,7 +89,7 @@ func (f *serveFlags) config(ctx context.Context, a *app, sources []string) (c se
 		}
 	}
 	if f.tokens != "" {
-		if err := c.Access.ReadTokens(f.tokens); err != nil {
+		if c.Access.Tokens, err = access.ReadTokens(f.tokens); err != nil {
 			return c, err
 		}
 	}
@@ -115,7 +117,7 @@ func (a *app) serve(ctx context.Context, f *serveFlags, sources []string) (err e
 	}
 	defer observers.Close()
 	f.options.Out, f.options.Tracer = cmp.Or(f.options.Out, driver.NewFolder("serve")), observers.Tracer
-	host, err := driver.OpenHost(ctx, config.Catalog.Spec, f.options)
+	host, err := driver.OpenHost(ctx, config.Catalog.Spec, config.Catalog.Hide(hostfs.NewView().Hiding(f.tokens, f.keyFile)), f.options)
 	if err != nil {
 		return err
 	}

@@ -33,6 +33,7 @@ func snapshotCommand(a *app) *cobra.Command {
 	var limit string
 	collect := a.storeCommand(&cobra.Command{
 		Use: "gc", Short: "Remove the least recently used entries down to a size, and list them",
+		Long:    "Remove the least recently used entries down to a size, and list them. Checkpoints stay: \"reprise snapshot rm RUN_ID\" removes those of a run.",
 		Example: "  reprise snapshot gc --max-size 20GiB", Args: arguments(0, 0),
 	}, func(store *snapshots.Store, _ []string) ([]snapshots.Entry, error) {
 		if limit == "" {

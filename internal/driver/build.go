@@ -8,6 +8,7 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/backends"
+	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/internal/plan"
 )
 
@@ -24,10 +25,10 @@ func BuildSnapshots(ctx context.Context, p *plan.Plan, config backends.Config) (
 	if err != nil {
 		return built, err
 	}
-	engine, failures := episodes.NewEngine(sandboxes), map[string]bool{}
+	engine, failures := episodes.NewEngine(sandboxes.WithHost(p.Hide(hostfs.NewView()))), map[string]bool{}
 	for _, cell := range p.Cells {
 		for _, task := range cell.Tasks {
-			id, failure := engine.Prepare(ctx, task, cell.Settings.Episode)
+			id, failure := engine.Prepare(ctx, task, cell.EpisodeSettings(task))
 			i := slices.IndexFunc(built, func(b Built) bool { return b.Snapshot == id })
 			switch {
 			case failure != nil && !failures[failure.Error()]:

@@ -9,12 +9,13 @@ import (
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/backends"
+	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/runner"
 )
 
 // Branch plans continuations of one of the run's episodes, from the state after a step. Step -1
-// stands for the last. It fills in what the derivation needs to know of the run.
+// stands for the last.
 func (p *Place) Branch(ctx context.Context, d plan.Derivation, episodeID string, step int) (*plan.Plan, []string, error) {
 	record, err := p.Store.Record(ctx, episodeID)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -25,8 +26,7 @@ func (p *Place) Branch(ctx context.Context, d plan.Derivation, episodeID string,
 	if step == -1 {
 		step = len(record.Steps) - 1
 	}
-	d.From, d.Store, d.Cache = p.Manifest, p.blobs, p.cache
-	derived, warnings, err := d.Branch(ctx, record, step)
+	derived, warnings, err := p.source(d).Branch(ctx, record, step)
 	if p.Manifest.Backend == "container" {
 		warnings = append(warnings, "the container backend keeps the disk, and the shell's folder and exported variables, but no running process")
 	}
@@ -35,9 +35,14 @@ func (p *Place) Branch(ctx context.Context, d plan.Derivation, episodeID string,
 
 // Regrade plans the grading of all of the run's episodes again.
 func (p *Place) Regrade(ctx context.Context, d plan.Derivation) (*plan.Plan, []string, error) {
-	d.From, d.Store, d.Cache = p.Manifest, p.blobs, p.cache
-	derived, warnings, err := d.Regrade(ctx, p.records(ctx))
+	derived, warnings, err := p.source(d).Regrade(ctx, p.records(ctx))
 	return derived, warnings, Refuse(err)
+}
+
+// source fills in what a derivation needs to know of the run.
+func (p *Place) source(d plan.Derivation) plan.Derivation {
+	d.From, d.Store, d.Cache, d.Location = p.Manifest, p.blobs, p.cache, p.local
+	return d
 }
 
 func (p *Place) records(ctx context.Context) iter.Seq2[episodes.Record, error] {
@@ -68,7 +73,7 @@ func Enter(ctx context.Context, p *plan.Plan, config backends.Config, use func(c
 	}
 	job, _ := p.Job("", 0)
 	entered := false
-	err = episodes.NewEngine(sandboxes).InParent(ctx, job, func(cell *runner.Cell, env []string) error {
+	err = episodes.NewEngine(sandboxes.WithHost(p.Hide(hostfs.NewView()))).InParent(ctx, job, func(cell *runner.Cell, env []string) error {
 		entered = true
 		return use(cell, env)
 	})

@@ -32,7 +32,7 @@ func (l *launcher) runHere(ctx context.Context) error {
 	if cell := l.plan.Cells[slices.IndexFunc(l.plan.Cells, func(c *plan.Cell) bool { return c.Episodes > 0 })]; cell.Tasks[0].Agent == nil {
 		// All tasks of a file share one snapshot, so nothing can run without it.
 		warming.Go(func() {
-			if _, err := l.engine.Prepare(ctx, cell.Tasks[0], cell.Settings.Episode); err != nil {
+			if _, err := l.engine.Prepare(ctx, cell.Tasks[0], cell.EpisodeSettings(cell.Tasks[0])); err != nil {
 				fail(fmt.Errorf("building the snapshot for %s: %w", cell.Dataset.Name, err))
 			}
 		})

@@ -13,6 +13,7 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/audit"
+	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/telemetry"
 	"github.com/reprise/reprise/internal/temporal/embedded"
@@ -29,6 +30,8 @@ type Host struct {
 	Trail     *audit.Log
 
 	options Options
+	// view is that of the service's own sandboxes, and of each run that it creates.
+	view hostfs.View
 	// alive ends, with the cause, if the embedded server cannot go on.
 	alive context.Context
 	fail  context.CancelCauseFunc
@@ -39,9 +42,9 @@ type Host struct {
 }
 
 // OpenHost claims options.Out, which must be empty or an earlier service's. spec describes what is
-// served, and has the one policy by which a service's run is known. The caller closes the Host.
-func OpenHost(ctx context.Context, spec plan.Spec, options Options) (*Host, error) {
-	h := &Host{options: options}
+// served, and view hides its files. The caller closes the Host.
+func OpenHost(ctx context.Context, spec plan.Spec, view hostfs.View, options Options) (*Host, error) {
+	h := &Host{options: options, view: view}
 	h.alive, h.fail = context.WithCancelCause(context.Background())
 	if err := h.open(ctx, spec); err != nil {
 		return nil, errors.Join(err, h.Close())
@@ -57,7 +60,7 @@ func (h *Host) open(ctx context.Context, spec plan.Spec) (err error) {
 	earlier := h.Manifest
 	if earlier == nil {
 		err = h.checkEmpty(ctx)
-	} else if len(earlier.Policies) != 1 || earlier.Policies[0].Spec != spec.Policies[0].Spec {
+	} else if !earlier.IsService() {
 		err = refusef("%s holds a run that is not a service's; choose another --out", options.Out)
 	} else if options.Backend.Name == autoBackend {
 		options.Backend.Name = earlier.Backend
@@ -68,7 +71,9 @@ func (h *Host) open(ctx context.Context, spec plan.Spec) (err error) {
 	if h.Sandboxes, _, err = OpenBackend(ctx, options.Backend); err != nil {
 		return err
 	}
-	h.Engine, h.cleanups = episodes.NewEngine(h.Sandboxes), append(h.cleanups, h.Sandboxes.Close)
+	h.view, h.cleanups = h.hide(h.view), append(h.cleanups, h.Sandboxes.Close)
+	h.Sandboxes = h.Sandboxes.WithHost(h.view)
+	h.Engine = episodes.NewEngine(h.Sandboxes)
 	if options.outside() {
 		if h.client, err = h.connect(ctx, options.Temporal); err != nil {
 			return err
@@ -96,7 +101,7 @@ func (h *Host) claim(ctx context.Context, spec plan.Spec) error {
 		return slices.ContainsFunc(spec.Datasets, func(d plan.Dataset) bool { return d.Name == old.Name })
 	})
 	m.FormatVersion, m.Spec, m.Backend, m.Versions = plan.FormatVersion, spec, h.Sandboxes.Backend(), plan.Versions()
-	m.Datasets, h.Manifest = append(slices.Clone(spec.Datasets), retired...), m
+	m.Datasets, m.HostImage, h.Manifest = append(slices.Clone(spec.Datasets), retired...), h.view, m
 	if err := h.blobs.Check(ctx); err != nil {
 		return err
 	}
@@ -172,7 +177,7 @@ func (h *Host) Create(ctx context.Context, location, runID string, p *plan.Plan)
 	}
 	m := plan.Manifest{
 		FormatVersion: plan.FormatVersion, RunID: runID, CreatedAt: time.Now().UTC(),
-		Spec: p.Spec, Episodes: p.Episodes, Backend: h.Sandboxes.Backend(), Versions: plan.Versions(),
+		Spec: p.Spec, Episodes: p.Episodes, Backend: h.Sandboxes.Backend(), HostImage: h.view, Versions: plan.Versions(),
 	}
 	if !h.options.outside() { // Workers elsewhere settle them among themselves.
 		if m.Environments, err = p.Environments(ctx, h.Engine); err != nil {

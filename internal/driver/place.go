@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/internal/plan"
 )
 
@@ -59,8 +61,37 @@ func Open(ctx context.Context, name, cache string) (*Place, error) {
 	if err == nil && p.Manifest == nil {
 		return nil, refusef("%s is not a run: there is no %s/run.json", name, strings.TrimRight(name, "/"))
 	}
+	if err == nil && p.Manifest.IsService() && !p.locked() {
+		if err := p.settle(ctx); err != nil { // A reader may have no right to write here.
+			slog.Debug("the service's last episodes stay out of its tables", "error", err)
+		}
+	}
 	return p, err
 }
+
+// settle moves into the tables what a service that was killed had on disk, as its next start would.
+func (p *Place) settle(ctx context.Context) error {
+	if !blob.IsBucket(p.location) { // The lock of a service on another host cannot be seen.
+		if err := p.Store.RecoverOpen(ctx); err != nil {
+			return err
+		}
+	}
+	return p.Store.Settle(ctx)
+}
+
+// Stored returns the manifest of the run at a place, or nil if none can be read. Run says why not.
+func Stored(ctx context.Context, name string) *plan.Manifest {
+	if name == "" {
+		return nil
+	}
+	if p, err := locate(ctx, name, ""); err == nil {
+		return p.Manifest
+	}
+	return nil
+}
+
+// hide returns a view of the image "host" that also hides the run's folder.
+func (p *Place) hide(view hostfs.View) hostfs.View { return view.HidingAround(p.local) }
 
 func locate(ctx context.Context, name, cache string) (p *Place, err error) {
 	p = &Place{name: name, cache: cache, location: strings.TrimRight(name, "/")}

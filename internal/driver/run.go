@@ -20,6 +20,7 @@ import (
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/internal/backends"
+	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/telemetry"
 	"github.com/reprise/reprise/internal/temporal"
@@ -116,6 +117,7 @@ func (l *launcher) inspect(ctx context.Context) (err error) {
 	}
 	if l.Manifest == nil {
 		l.launch.Manifest = plan.Manifest{RunID: strings.ToLower(rand.Text()[:16]), CreatedAt: time.Now().UTC()}
+		l.launch.HostImage = l.hide(l.plan.Hide(hostfs.NewView()))
 		return l.checkEmpty(ctx)
 	}
 	if err := l.takeLock(); err != nil {
@@ -129,6 +131,7 @@ func (l *launcher) inspect(ctx context.Context) (err error) {
 	if err != nil {
 		return l.otherRun(err)
 	}
+	l.launch.HostImage = l.hide(l.plan.Hide(l.Manifest.HostImage)).Hiding(hostfs.NewView().Hidden...)
 	return l.launch.ReadPins(ctx, l.blobs)
 }
 
@@ -162,7 +165,7 @@ func (l *launcher) openBackend(ctx context.Context) error {
 		return err
 	}
 	l.cleanups = append(l.cleanups, func() { _ = sandboxes.Close() })
-	l.launch.Backend, l.engine = choice.Name, episodes.NewEngine(sandboxes)
+	l.launch.Backend, l.engine = choice.Name, episodes.NewEngine(sandboxes.WithHost(l.launch.HostImage))
 	digests, err := l.plan.Environments(ctx, l.engine)
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), Refuse(err))

@@ -63,20 +63,13 @@ func (r *Run) loadTasks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Under this policy every task has an episode, and no file of samples is read.
-	spec := manifest.Spec
-	spec.Policies, spec.Variants, spec.Attempts = []plan.Policy{{Spec: "nop"}}, []plan.Variant{{}}, 1
-	p := &plan.Plan{}
-	if len(spec.Datasets) > 0 {
-		if p, err = plan.Load(ctx, r.blobs, spec, r.cache); err != nil {
-			return err
-		}
+	tasks, err := manifest.Tasks(ctx, r.blobs, r.cache)
+	if err != nil {
+		return err
 	}
 	r.prompts = map[[2]string]string{}
-	for _, cell := range p.Cells {
-		for _, t := range cell.Tasks {
-			r.prompts[[2]string{cell.Dataset.Name, t.ID}] = t.Prompt
-		}
+	for name, task := range tasks {
+		r.prompts[name] = task.Prompt
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -24,6 +25,8 @@ type Derivation struct {
 	Request
 	From  *Manifest
 	Store blob.Store
+	// Location is the stored run's folder or bucket.
+	Location string
 	// Replay is as in episodes.Parent.
 	Replay bool
 	// Cache is as for Build, and Scratch is a folder that outlasts the plan.
@@ -47,7 +50,7 @@ func (d Derivation) Branch(ctx context.Context, record episodes.Record, step int
 	}
 	spec := Spec{
 		Datasets: []Dataset{{Name: row.Dataset, Source: path}}, Tasks: []string{Literal(row.TaskID)},
-		Attempts: d.Attempts, Seed: d.Seed, Settings: d.settingsOf(row),
+		Attempts: d.Attempts, Seed: d.Seed, Settings: d.settingsOf(row), KeepChecks: from.KeepChecks,
 	}
 	for _, name := range d.Policies {
 		spec.Policies = append(spec.Policies, Policy{Name: name, Spec: name})
@@ -82,61 +85,8 @@ func (d Derivation) settingsOf(row episodes.Episode) Values {
 		alone, _ := Values{key: value}.Settings()
 		return !sameModel && !reflect.DeepEqual(alone.Model, defaults.Model)
 	})
+	d.dropMovedKeys(values)
 	return values
-}
-
-// Regrade plans one episode for each of the records, with the datasets as they are now.
-func (d Derivation) Regrade(ctx context.Context, records iter.Seq2[episodes.Record, error]) (*Plan, []string, error) {
-	spec := d.From.Spec
-	spec.Datasets, spec.Policies = slices.Clone(spec.Datasets), slices.Clone(spec.Policies)
-	if d.Source != "" && len(spec.Datasets) > 1 {
-		return nil, nil, errors.New("--dataset cannot stand for the several datasets of this run; change them where they are")
-	}
-	var notes []string
-	for i, was := range spec.Datasets {
-		now := Dataset{Name: was.Name, Source: was.Source}
-		if d.Source != "" {
-			now.Source = d.Source
-		} else if _, err := os.Stat(was.Source); err != nil {
-			notes = append(notes, fmt.Sprintf("%s is not here, so the tests are those that the run kept; --dataset names others", was.Source))
-			if now.Source, err = was.Input.fetch(ctx, d.Store, d.Cache); err != nil {
-				return nil, nil, err
-			}
-		}
-		spec.Datasets[i] = now
-	}
-	for i, was := range spec.Policies {
-		spec.Policies[i] = Policy{Name: was.Name, Spec: "nop", Settings: was.Settings}
-	}
-	var acted, kept bool
-	for record, err := range records {
-		if err != nil {
-			return nil, nil, err
-		}
-		for _, step := range record.Steps {
-			acted = acted || step.ExitCode != nil && slices.Contains([]string{"shared", "separate"}, record.Episode.Grading)
-			kept = kept || step.Snapshot != ""
-		}
-		// A service's run.json does not list the policies of its rollouts.
-		if name := record.Episode.Policy; !slices.ContainsFunc(spec.Policies, func(p Policy) bool { return p.Name == name }) {
-			spec.Policies = append(spec.Policies, Policy{Name: name, Spec: "nop"})
-		}
-	}
-	if acted && !kept && !d.Replay {
-		return nil, nil, errors.New("the run kept no checkpoints: pass --replay to run its steps again, or keep them next time with --checkpoints final")
-	}
-	p, warnings, err := d.plan(ctx, spec, true, records)
-	if err != nil {
-		return nil, nil, err
-	}
-	lost := -p.Episodes
-	for _, lines := range p.Spec.Origin.lines {
-		lost += len(lines)
-	}
-	if lost > 0 {
-		notes = append(notes, fmt.Sprintf("%d episodes are left out, as their tasks are in none of the datasets", lost))
-	}
-	return p, append(notes, warnings...), nil
 }
 
 func (d Derivation) plan(ctx context.Context, spec Spec, regrade bool, records iter.Seq2[episodes.Record, error]) (*Plan, []string, error) {
@@ -152,7 +102,27 @@ func (d Derivation) plan(ctx context.Context, spec Spec, regrade bool, records i
 		return nil, nil, err
 	}
 	spec.Origin = origin
-	return checked(ctx, spec, d.Cache, false)
+	p, warnings, err := checked(ctx, spec, d.Cache, false, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	p.private = append(slices.Clone(d.From.HostImage.Hidden), d.Location)
+	for _, dataset := range d.From.Datasets {
+		if _, err := os.Stat(dataset.Source); err == nil {
+			p.private = append(p.private, dataset.Source)
+		}
+	}
+	return p, warnings, nil
+}
+
+// dropMovedKeys takes out of inherited settings each key whose server a flag has replaced. The user
+// named that key for the old server.
+func (d Derivation) dropMovedKeys(inherited Values) {
+	for _, prefix := range []string{"", "judge_"} {
+		if moved := d.Settings[prefix+"base_url"]; moved != nil && !bytes.Equal(moved, inherited[prefix+"base_url"]) {
+			delete(inherited, prefix+"key_env")
+		}
+	}
 }
 
 func writeRecords(path string, records iter.Seq2[episodes.Record, error]) error {

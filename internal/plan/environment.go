@@ -12,6 +12,7 @@ import (
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/hostfs"
 )
 
 // EnvironmentKey names the environment of a task in run.json. Only task folders have one each.
@@ -34,12 +35,12 @@ func (c *Cell) Environment(ctx context.Context, engine *episodes.Engine, task *d
 	if task.Agent == nil {
 		task = c.Tasks[0]
 	}
-	return engine.Environment(ctx, task, c.Settings.Episode)
+	return engine.Environment(ctx, task, c.EpisodeSettings(task))
 }
 
 // Limits returns the CPUs and memory of a task's sandbox. A task without one takes a CPU to grade.
 func (c *Cell) Limits(task *datasets.Task) (cpus int, memory int64) {
-	limits := episodes.Limits(task, c.Settings.Episode)
+	limits := episodes.Limits(task, c.EpisodeSettings(task))
 	return max(limits.CPUs, 1), limits.Memory
 }
 
@@ -56,6 +57,22 @@ func (c *Cell) BuildKey(task *datasets.Task) string {
 	}
 	// An archive has another path on each worker.
 	return digest(filepath.Base(c.Settings.Episode.Image), dockerfile, agent.Image, agent.Setup, agent.Start)[:20]
+}
+
+// Hide returns a view of the image "host" that also hides the plan's datasets, samples and sweep.
+func (p *Plan) Hide(view hostfs.View) hostfs.View {
+	view = view.Hiding(p.private...).HidingAround(p.samplePaths...)
+	for i, name := range p.paths {
+		if p.Spec.Datasets[i].Input.File != "" {
+			view = view.HidingAround(name)
+			continue
+		}
+		view = view.Hiding(name)
+		for _, task := range p.datasets[i].Tasks { // The folder may hold only links to them.
+			view = view.Hiding(task.Agent.Dir)
+		}
+	}
+	return view
 }
 
 const pinPrefix = "environments/"

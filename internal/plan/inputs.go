@@ -275,3 +275,25 @@ func unpackEntry(root *os.Root, header *tar.Header, body io.Reader) error {
 	_, err = io.Copy(f, body)
 	return errors.Join(err, f.Chmod(mode), f.Close())
 }
+
+// Tasks reads the tasks that a run keeps a copy of, by their dataset's name and their id. It unpacks them under cache.
+func (m *Manifest) Tasks(ctx context.Context, store blob.Store, cache string) (map[[2]string]*datasets.Task, error) {
+	tasks := map[[2]string]*datasets.Task{}
+	for _, d := range m.Datasets {
+		if d.Input.Size == 0 {
+			continue
+		}
+		path, err := d.Input.fetch(ctx, store, cache)
+		if err != nil {
+			return nil, err
+		}
+		set, err := datasets.Load(ctx, path)
+		if err != nil {
+			return nil, err
+		}
+		for i := range set.Tasks {
+			tasks[[2]string{d.Name, set.Tasks[i].ID}] = &set.Tasks[i]
+		}
+	}
+	return tasks, nil
+}

@@ -15,10 +15,11 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/hostfs"
 )
 
-// FormatVersion is the version of run.json, of launches and of sweeps.
-const FormatVersion = 1
+// FormatVersion is the version of run.json, of launches and of the other objects of this package.
+const FormatVersion = 2
 
 const manifestKey = "run.json"
 
@@ -32,7 +33,24 @@ type Manifest struct {
 	Backend  string `json:"backend"`
 	// Environments holds digests by Cell.EnvironmentKey.
 	Environments map[string]string `json:"environments,omitempty"`
-	Versions     map[string]string `json:"versions"`
+	// HostImage is what the run's sandboxes see of the image "host".
+	HostImage hostfs.View       `json:"host_image,omitzero"`
+	Versions  map[string]string `json:"versions"`
+}
+
+// ClientPolicy is the one policy of a service's run: the actions come with requests.
+const ClientPolicy = "client"
+
+// IsService reports whether the run records what a service has served.
+func (m *Manifest) IsService() bool {
+	return len(m.Policies) == 1 && m.Policies[0].Spec == ClientPolicy
+}
+
+// migrate fills in what a manifest of an earlier format implies.
+func (m *Manifest) migrate() {
+	if m.FormatVersion == 1 {
+		m.HostImage = hostfs.View{Since: m.CreatedAt, Format1: true}
+	}
 }
 
 // ReadManifest reads a store's run.json. If it has none, the error is fs.ErrNotExist.
@@ -59,6 +77,9 @@ func readVersioned(ctx context.Context, store blob.Store, key string, into any) 
 	if err := json.Unmarshal(data, into); err != nil {
 		return fmt.Errorf("%s: %w: %v", key, ErrCorrupt, err)
 	}
+	if manifest, ok := into.(interface{ migrate() }); ok {
+		manifest.migrate()
+	}
 	return nil
 }
 
@@ -82,11 +103,12 @@ func (m *Manifest) Write(ctx context.Context, store blob.Store, fresh bool) erro
 }
 
 // Resume makes the plan a continuation of an earlier run, or names what differs. The plan takes
-// the earlier names, on which episode ids depend, since a file may have moved.
+// the earlier names, on which episode ids depend, since a file may have moved, and grades as it did.
 func (p *Plan) Resume(earlier *Manifest) error {
 	if found := earlier.differences(p.Spec); len(found) > 0 {
 		return errors.New(strings.Join(found, "; "))
 	}
+	p.Spec.KeepChecks, p.Spec.Partial = earlier.KeepChecks, p.Spec.Partial || earlier.Partial
 	for i, d := range earlier.Datasets {
 		p.Spec.Datasets[i].Name = d.Name
 	}

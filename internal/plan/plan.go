@@ -36,6 +36,8 @@ type Plan struct {
 	datasets    []*datasets.Dataset
 	paths       []string
 	samplePaths []string
+	// private lists further files and folders of the user's that no sandbox may see.
+	private []string
 	// held keeps cached inputs from being swept, until the plan is garbage.
 	held []*os.File
 }
@@ -53,8 +55,11 @@ type Cell struct {
 	First, Episodes int
 
 	// ends[i] counts the episodes of Tasks[:i+1].
-	ends   []int
-	column string
+	ends []int
+	// column is the settings column, and ownColumn that of a task which keeps its own checks.
+	column, ownColumn string
+	// run is the plan's Spec.
+	run *Spec
 	// spec is the policy's, with the path that its file has on this host.
 	spec  string
 	actor policy.Policy
@@ -63,6 +68,37 @@ type Cell struct {
 
 // Scripted reports whether the cell's episodes call no model or program, and so are cheap to repeat.
 func (c *Cell) Scripted() bool { return policy.Scripted(c.spec) && c.Settings.Judge == "" }
+
+// keepsChecks reports whether the run's grader or rubric passes the task over.
+func (c *Cell) keepsChecks(task *datasets.Task) bool {
+	return c.run.KeepChecks != datasets.NoChecks && task.Checks() >= c.run.KeepChecks
+}
+
+// EpisodeSettings returns the settings of the episodes of one of the cell's tasks.
+func (c *Cell) EpisodeSettings(task *datasets.Task) episodes.Settings {
+	settings := c.Settings.Episode
+	if c.keepsChecks(task) {
+		settings.Grader, settings.Rubric = "", ""
+	}
+	return settings
+}
+
+// keptChecks returns the KeepChecks by which a grader or a rubric goes to the datasets that have
+// the least to be graded by, and to no other.
+func keptChecks(sets []*datasets.Dataset) datasets.Checks {
+	least := datasets.Tests
+	for _, set := range sets {
+		most := datasets.NoChecks
+		for i := range set.Tasks {
+			most = max(most, set.Tasks[i].Checks())
+		}
+		least = min(least, most)
+	}
+	if least == datasets.Tests {
+		return datasets.NoChecks
+	}
+	return least + 1
+}
 
 // Build reads a user's files and makes their plan. Every error is one of bad input.
 func Build(ctx context.Context, spec Spec, cache string) (*Plan, error) {
@@ -79,6 +115,7 @@ func Build(ctx context.Context, spec Spec, cache string) (*Plan, error) {
 			return nil, err
 		}
 	}
+	p.Spec.KeepChecks = cmp.Or(spec.KeepChecks, keptChecks(p.datasets))
 	for _, pattern := range spec.Tasks {
 		only := Spec{Tasks: []string{pattern}}
 		if !slices.ContainsFunc(p.datasets, func(d *datasets.Dataset) bool { return len(only.choose(d)) > 0 }) {
@@ -185,7 +222,7 @@ func (p *Plan) number() error {
 		before := p.Episodes
 		for d := range p.datasets {
 			for v := range p.Spec.Variants {
-				cell := &Cell{Dataset: &p.Spec.Datasets[d], Policy: entry, Variant: &p.Spec.Variants[v], spec: spec}
+				cell := &Cell{Dataset: &p.Spec.Datasets[d], Policy: entry, Variant: &p.Spec.Variants[v], spec: spec, run: &p.Spec}
 				if err := p.addCell(cell, p.Spec.choose(p.datasets[d]), attempts); err != nil {
 					return err
 				}
@@ -207,6 +244,9 @@ func (p *Plan) addCell(c *Cell, tasks []*datasets.Task, attempts func(id string)
 		return err
 	}
 	c.column, c.First = values.column(), p.Episodes
+	delete(values, "grader")
+	delete(values, "rubric")
+	c.ownColumn = values.column()
 	for _, task := range tasks {
 		n := p.Spec.Origin.attempts(c, task, attempts(task.ID))
 		if n == 0 {
@@ -283,7 +323,7 @@ func (p *Plan) check() ([]string, error) {
 	seen := map[string]bool{}
 	for _, c := range p.Cells {
 		for _, task := range c.Tasks {
-			found, err := episodes.Check(task, c.Settings.Episode, c.Settings.Judge != "")
+			found, err := episodes.Check(task, c.EpisodeSettings(task), c.Settings.Judge != "")
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", c.Dataset.Source, err)
 			}
@@ -295,6 +335,25 @@ func (p *Plan) check() ([]string, error) {
 		}
 	}
 	return warnings, nil
+}
+
+// checkSamples refuses a samples file that answers only some of a dataset's chosen tasks, as its
+// score would pass for the dataset's.
+func (p *Plan) checkSamples() error {
+	for _, c := range p.Cells {
+		if c.Unsampled == 0 || len(c.Tasks) == 0 || p.Spec.Partial || p.Spec.Origin != nil {
+			continue
+		}
+		chosen := p.Spec.choose(p.datasets[slices.IndexFunc(p.Spec.Datasets, func(d Dataset) bool { return d.Name == c.Dataset.Name })])
+		first := 0
+		for first < len(c.Tasks) && chosen[first] == c.Tasks[first] {
+			first++
+		}
+		file, _ := c.Policy.samplesFile()
+		return fmt.Errorf("%s has no samples for %d of the %d tasks of %s, such as %q: add them, choose the others with --tasks or --limit, "+
+			"or pass --partial to score only those that it answers", file, c.Unsampled, len(chosen), c.Dataset.Name, chosen[first].ID)
+	}
+	return nil
 }
 
 // locate finds an episode by its number.
@@ -313,15 +372,23 @@ func (p *Plan) locate(index int) (cell *Cell, task *datasets.Task, attempt int) 
 func (p *Plan) Job(runID string, index int) (episodes.Job, *Cell) {
 	c, task, attempt := p.locate(index)
 	group := c.groupID(runID, task)
-	return episodes.Job{
-		Row: episodes.Episode{
-			RunID: runID, EpisodeID: episodeID(group, attempt), GroupID: group,
-			Dataset: c.Dataset.Name, TaskID: task.ID, Metadata: task.Metadata,
-			Policy: c.Policy.Name, Variant: c.Variant.Name, Settings: c.column,
-			Attempt: attempt, Seed: p.seed(runID, c, task, attempt),
-		},
-		Task: task, Policy: c.actor, Settings: c.Settings.Episode, Judge: c.judge, Parent: p.Spec.Origin.parent(c, task, attempt),
-	}, c
+	job := c.Job(task)
+	row := &job.Row
+	row.RunID, row.EpisodeID, row.GroupID = runID, episodeID(group, attempt), group
+	row.Attempt, row.Seed = attempt, p.seed(runID, c, task, attempt)
+	job.Parent = p.Spec.Origin.parent(c, task, attempt)
+	return job, c
+}
+
+// Job returns what all of the cell's episodes of a task have in common. The task need not be the cell's own.
+func (c *Cell) Job(task *datasets.Task) episodes.Job {
+	row := episodes.Episode{
+		Dataset: c.Dataset.Name, TaskID: task.ID, Metadata: task.Metadata, Policy: c.Policy.Name, Variant: c.Variant.Name, Settings: c.column,
+	}
+	if c.keepsChecks(task) {
+		row.Settings = c.ownColumn
+	}
+	return episodes.Job{Row: row, Task: task, Policy: c.actor, Settings: c.EpisodeSettings(task), Judge: c.judge}
 }
 
 func (c *Cell) groupID(runID string, task *datasets.Task) string {

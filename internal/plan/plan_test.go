@@ -56,7 +56,7 @@ const threeSamples = `{"task_id": 3, "completion": "2"}
 
 func TestEpisodesAreNumberedByPolicyTaskAndAttempt(t *testing.T) {
 	workspace(t, map[string]string{"s.jsonl": threeSamples})
-	p := build(t, Request{Source: "sums.jsonl", Policies: []string{"samples:s.jsonl", "openai:m"}, Tasks: []string{"[1-3]"}})
+	p := build(t, Request{Source: "sums.jsonl", Policies: []string{"samples:s.jsonl", "openai:m"}, Tasks: []string{"[1-3]"}, Partial: true})
 	var got []string
 	for _, row := range rows(p) {
 		got = append(got, fmt.Sprintf("%.1s%s.%d", row.Policy, row.TaskID, row.Attempt))
@@ -98,7 +98,7 @@ func TestAWorkerGetsTheSamePlanFromTheStore(t *testing.T) {
 	})
 	must(t, os.Symlink("test.sh", "suite/a/tests/link"))
 	must(t, os.Chmod("suite/a/tests/test.sh", 0o751))
-	p := build(t, Request{Source: "sweep.yaml"})
+	p := build(t, Request{Source: "sweep.yaml", Partial: true})
 	store, err := blob.Open(t.Context(), "run")
 	must(t, err)
 	must(t, p.Upload(t.Context(), store))
@@ -199,9 +199,9 @@ func TestBadSweepsNameTheLine(t *testing.T) {
 
 func TestResumeKeepsIdsWhenFilesMove(t *testing.T) {
 	workspace(t, map[string]string{"s.jsonl": threeSamples})
-	first := build(t, Request{Source: "sums.jsonl", Policies: []string{"samples:s.jsonl"}, Attempts: 1})
+	first := build(t, Request{Source: "sums.jsonl", Policies: []string{"samples:s.jsonl"}, Attempts: 1, Partial: true})
 	must(t, errors.Join(os.Rename("sums.jsonl", "moved.jsonl"), os.Rename("s.jsonl", "t.jsonl")))
-	second := build(t, Request{Source: "moved.jsonl", Policies: []string{"samples:t.jsonl"}})
+	second := build(t, Request{Source: "moved.jsonl", Policies: []string{"samples:t.jsonl"}, Partial: true})
 	must(t, second.Resume(&Manifest{Spec: first.Spec}))
 	if got := rows(second); len(got) != 3 || !reflect.DeepEqual(got[:2], rows(first)) {
 		t.Errorf("resumed as %v, want first %v", got, rows(first))

@@ -3,17 +3,28 @@ package plan
 import (
 	"cmp"
 	"context"
+	"path/filepath"
+
+	"github.com/reprise/reprise/datasets"
 )
 
 // Request is a command line's description of a run. Where it is not silent, it overrides a sweep.
 type Request struct {
 	// Source is a dataset's name or path, or a sweep's path.
-	Source          string
+	Source string
+	// More names further datasets.
+	More            []string
 	Policies        []string
 	Settings        Values
 	Attempts, Limit int
 	Tasks           []string
 	Seed            *int64
+	// Partial and KeepChecks are as in Spec. The default of KeepChecks follows from the datasets.
+	Partial    bool
+	KeepChecks datasets.Checks
+	// Resumes is the run that is stored where this one is to go, if there is one. What was let
+	// through when that began is let through again.
+	Resumes *Manifest
 }
 
 // Plan reads and checks all of a request's input, and returns its plan and any warnings. Every
@@ -23,10 +34,20 @@ func (r Request) Plan(ctx context.Context, cache string, elsewhere bool) (*Plan,
 	if err != nil {
 		return nil, nil, err
 	}
-	return checked(ctx, spec, cache, elsewhere)
+	p, warnings, err := checked(ctx, spec, cache, elsewhere, r.Resumes)
+	if err != nil {
+		return nil, nil, err
+	}
+	if IsSweep(r.Source) {
+		p.private = []string{r.Source, filepath.Dir(r.Source)}
+	}
+	if r.Resumes == nil {
+		err = p.checkSamples()
+	}
+	return p, warnings, err
 }
 
-func checked(ctx context.Context, spec Spec, cache string, elsewhere bool) (*Plan, []string, error) {
+func checked(ctx context.Context, spec Spec, cache string, elsewhere bool, resumes *Manifest) (*Plan, []string, error) {
 	p, err := Build(ctx, spec, cache)
 	if err != nil {
 		return nil, nil, err
@@ -34,7 +55,7 @@ func checked(ctx context.Context, spec Spec, cache string, elsewhere bool) (*Pla
 	if err := p.Arm(elsewhere); err != nil {
 		return nil, nil, err
 	}
-	if err := p.checkPrivate(); err != nil {
+	if err := p.checkSecrets(resumes); err != nil {
 		return nil, nil, err
 	}
 	warnings, err := p.check()
@@ -48,6 +69,10 @@ func (r Request) spec() (spec Spec, err error) {
 			return spec, err
 		}
 	}
+	for _, source := range r.More {
+		spec.Datasets = append(spec.Datasets, Dataset{Source: source})
+	}
+	spec.Partial, spec.KeepChecks = spec.Partial || r.Partial, r.KeepChecks
 	for _, name := range r.Policies {
 		spec.Policies = append(spec.Policies, Policy{Name: name, Spec: name})
 	}

@@ -30,6 +30,11 @@ type Spec struct {
 	Limit int      `json:"limit,omitempty"`
 	// Seed, if set, makes the episodes' seeds the same in every run.
 	Seed *int64 `json:"seed,omitempty"`
+	// Partial lets a samples file leave out tasks, and a regrading episodes, which are then not scored.
+	Partial bool `json:"partial,omitempty"`
+	// KeepChecks, unless it is zero, says which tasks are not graded by the run's grader or rubric:
+	// those whose own checks rank so high or higher.
+	KeepChecks datasets.Checks `json:"keep_checks,omitempty"`
 	// Origin is set for a branch or a regrading.
 	Origin *Origin `json:"origin,omitempty"`
 }

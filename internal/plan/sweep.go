@@ -16,7 +16,10 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-const maxVariants = 1000
+const (
+	sweepVersion = 1
+	maxVariants  = 1000
+)
 
 // IsSweep reports whether a path names a sweep rather than a dataset.
 func IsSweep(path string) bool {
@@ -62,8 +65,8 @@ func (r *sweepReader) errorAt(node *yaml.Node, format string, args ...any) error
 func (r *sweepReader) topLevel(key, value *yaml.Node) (err error) {
 	switch key.Value {
 	case "version":
-		if value.Value != strconv.Itoa(FormatVersion) {
-			return r.errorAt(value, "this version of reprise reads sweeps of version %d only", FormatVersion)
+		if value.Value != strconv.Itoa(sweepVersion) {
+			return r.errorAt(value, "this version of reprise reads sweeps of version %d only", sweepVersion)
 		}
 	case "datasets":
 		names, err := r.words(key, value)
@@ -85,6 +88,10 @@ func (r *sweepReader) topLevel(key, value *yaml.Node) (err error) {
 		r.spec.Attempts, err = r.count(key, value)
 	case "limit":
 		r.spec.Limit, err = r.count(key, value)
+	case "partial":
+		if r.spec.Partial, err = boolean([]string{value.Value}); err != nil {
+			return r.errorAt(value, "partial: %v", err)
+		}
 	case "seed":
 		seed, err := strconv.ParseInt(value.Value, 10, 64)
 		if err != nil {
@@ -92,7 +99,7 @@ func (r *sweepReader) topLevel(key, value *yaml.Node) (err error) {
 		}
 		r.spec.Seed = &seed
 	default:
-		return r.errorAt(key, "unknown key %q; a sweep has datasets, policies, settings, attempts, tasks, limit and seed", key.Value)
+		return r.errorAt(key, "unknown key %q; a sweep has datasets, policies, settings, attempts, tasks, limit, partial and seed", key.Value)
 	}
 	return err
 }

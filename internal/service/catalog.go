@@ -18,15 +18,13 @@ import (
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/internal/redact"
 )
 
-const (
-	// inlineName is the dataset of the tasks that come with a request.
-	inlineName = "inline"
-	// clientPolicy is the policy of the episodes whose actions come with requests.
-	clientPolicy = "client"
-)
+// inlineName is the dataset of the tasks that come with a request.
+const inlineName = "inline"
 
 // Catalog is what an operator offers: datasets, and the settings of every episode.
 type Catalog struct {
@@ -35,69 +33,69 @@ type Catalog struct {
 
 	cache    string
 	settings plan.Values
-	template episodes.Job
+	// plan has a cell for each dataset, and is nil if none is served. cell makes the jobs of any task.
+	plan     *plan.Plan
+	cell     *plan.Cell
+	redactor *redact.Redactor
 	sets     map[string]*dataset
 }
 
 type dataset struct {
-	name  string
-	plan  *plan.Plan
-	tasks []*datasets.Task
-	byID  map[string]*datasets.Task
+	name, source string
+	tasks        []*datasets.Task
+	byID         map[string]*datasets.Task
 }
 
 // LoadCatalog reads and checks the datasets. Every error is one of bad input.
 func LoadCatalog(ctx context.Context, sources []string, settings plan.Values, cache string) (c *Catalog, warnings []string, err error) {
 	c = &Catalog{cache: cache, settings: settings, sets: map[string]*dataset{}}
 	request := plan.Request{Policies: []string{"nop"}, Settings: settings}
-	// There may be no dataset, so the settings are resolved as those of a run of one trivial task.
-	trivial := &datasets.Task{ID: "0", Row: []byte(`{"question": "0?", "answer": "0"}`)}
-	err = c.planRows(ctx, request, inlineName, []*datasets.Task{trivial}, func(p *plan.Plan) error {
-		c.Spec = plan.Spec{Datasets: []plan.Dataset{}, Policies: []plan.Policy{{Name: clientPolicy, Spec: clientPolicy}}, Variants: p.Spec.Variants, Settings: p.Spec.Settings}
-		job, _ := p.Job("", 0)
-		c.template = episodes.Job{Row: episodes.Episode{Policy: clientPolicy, Settings: job.Row.Settings}, Settings: job.Settings, Judge: job.Judge}
-		c.template.Redactor, err = p.Spec.Redactor()
-		return err
-	})
-	if err != nil {
+	if i := slices.IndexFunc(sources, plan.IsSweep); i >= 0 {
+		return nil, nil, fmt.Errorf("%s is a sweep; name its datasets instead", sources[i])
+	}
+	if len(sources) == 0 { // The settings are then resolved as those of a run of one trivial task.
+		trivial := &datasets.Task{ID: "0", Row: []byte(`{"question": "0?", "answer": "0"}`)}
+		return c, nil, c.planRows(ctx, request, inlineName, []*datasets.Task{trivial}, c.adopt)
+	}
+	request.Source, request.More = sources[0], sources[1:]
+	if c.plan, warnings, err = request.Plan(ctx, cache, false); err != nil {
 		return nil, nil, err
 	}
-	for _, request.Source = range sources {
-		if plan.IsSweep(request.Source) {
-			return nil, nil, fmt.Errorf("%s is a sweep; name its datasets instead", request.Source)
+	err = c.adopt(c.plan)
+	for _, cell := range c.plan.Cells {
+		set := &dataset{name: cell.Dataset.Name, source: cell.Dataset.Source, tasks: cell.Tasks, byID: map[string]*datasets.Task{}}
+		for _, task := range set.tasks {
+			set.byID[task.ID] = task
 		}
-		p, found, err := request.Plan(ctx, cache, false)
-		if err == nil {
-			err = c.add(p)
-		}
-		if err != nil {
-			return nil, nil, err
-		}
-		warnings = append(warnings, found...)
+		c.sets[set.name], c.Spec.Datasets = set, append(c.Spec.Datasets, *cell.Dataset)
 	}
-	return c, warnings, nil
+	return c, warnings, err
 }
 
-func (c *Catalog) add(p *plan.Plan) error {
-	entry := p.Spec.Datasets[0]
-	if c.sets[entry.Name] != nil {
-		return fmt.Errorf("%s: another dataset is also named %s; rename one of them", entry.Source, entry.Name)
+// adopt takes a plan's settings for those of every episode.
+func (c *Catalog) adopt(p *plan.Plan) (err error) {
+	c.Spec = plan.Spec{
+		Datasets: []plan.Dataset{}, Policies: []plan.Policy{{Name: plan.ClientPolicy, Spec: plan.ClientPolicy}},
+		Variants: p.Spec.Variants, Settings: p.Spec.Settings, KeepChecks: p.Spec.KeepChecks,
 	}
-	set := &dataset{name: entry.Name, plan: p, tasks: p.Cells[0].Tasks, byID: map[string]*datasets.Task{}}
-	for _, task := range set.tasks {
-		set.byID[task.ID] = task
+	c.cell = p.Cells[0]
+	c.redactor, err = p.Spec.Redactor()
+	return err
+}
+
+// Hide returns a view of the image "host" that also hides the served datasets.
+func (c *Catalog) Hide(view hostfs.View) hostfs.View {
+	if c.plan == nil {
+		return view
 	}
-	c.sets[set.name], c.Spec.Datasets = set, append(c.Spec.Datasets, entry)
-	return nil
+	return c.plan.Hide(view)
 }
 
 func (c *Catalog) upload(ctx context.Context, blobs blob.Store) error {
-	for _, set := range c.sets {
-		if err := set.plan.Upload(ctx, blobs); err != nil {
-			return err
-		}
+	if c.plan == nil {
+		return nil
 	}
-	return nil
+	return c.plan.Upload(ctx, blobs)
 }
 
 func (c *Catalog) names() []string { return slices.Sorted(maps.Keys(c.sets)) }
@@ -161,7 +159,8 @@ func (c *Catalog) find(name string, choice TaskChoice) (*datasets.Task, string, 
 	if choice.Task != nil {
 		task, err := datasets.Parse(withID(choice.Task, fmt.Sprintf("%.8x", sha256.Sum256(choice.Task))))
 		if err == nil {
-			_, err = episodes.Check(&task, c.template.Settings, c.template.Judge != nil)
+			job := c.cell.Job(&task)
+			_, err = episodes.Check(&task, job.Settings, job.Judge != nil)
 		}
 		if err != nil {
 			return nil, "", invalid("task: %v", err)

@@ -291,7 +291,7 @@ func (s *Service) endRollout(ctx context.Context, r *rollout, outcome error) err
 		case record.State == stateCancelling || outcome == nil:
 			record.State = stateCancelled
 		default:
-			record.State, record.Error = stateFailed, s.Catalog.template.Redactor.String(outcome.Error())
+			record.State, record.Error = stateFailed, s.Catalog.redactor.String(outcome.Error())
 		}
 		if err := s.saveRollout(ctx, *record); err != nil {
 			return err

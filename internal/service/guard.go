@@ -1,7 +1,6 @@
 package service
 
 import (
-	"crypto/sha256"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -15,49 +14,14 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"github.com/reprise/reprise/internal/textfile"
+	"github.com/reprise/reprise/internal/access"
 )
-
-// The scopes of tokens. One that may run may also read.
-const (
-	scopeRead = "read"
-	scopeRun  = "run"
-)
-
-const minToken = 16
 
 // Access says who may use the service, and which addresses a request may name.
 type Access struct {
-	// scopes is by the digests of tokens, so that the time of a look-up tells nothing about one.
-	scopes       map[[sha256.Size]byte]string
+	// Tokens, if set, are demanded of everyone. Without them the service answers only its owner.
+	Tokens       access.Tokens
 	modelServers []*url.URL
-}
-
-// ReadTokens makes the service demand one of a file's tokens. Each line is a scope and a token.
-func (a *Access) ReadTokens(file string) error {
-	text, err := textfile.ReadAll(file)
-	if err != nil {
-		return err
-	}
-	a.scopes = map[[sha256.Size]byte]string{}
-	for i, line := range strings.Split(string(text), "\n") {
-		// No message quotes the line, which holds a secret.
-		switch words := strings.Fields(line); {
-		case len(words) == 0 || strings.HasPrefix(words[0], "#"):
-		case len(words) != 2 || words[0] != scopeRead && words[0] != scopeRun:
-			return fmt.Errorf(`%s:%d: a line must be "read TOKEN" or "run TOKEN"`, file, i+1)
-		case len(words[1]) < minToken:
-			return fmt.Errorf("%s:%d: a token must have at least %d characters", file, i+1, minToken)
-		case a.scopes[sha256.Sum256([]byte(words[1]))] != "":
-			return fmt.Errorf("%s:%d: the token is repeated", file, i+1)
-		default:
-			a.scopes[sha256.Sum256([]byte(words[1]))] = words[0]
-		}
-	}
-	if len(a.scopes) == 0 {
-		return fmt.Errorf("%s holds no token", file)
-	}
-	return nil
 }
 
 // AllowModelServer lets requests name a base URL, or any path below it.
@@ -98,7 +62,7 @@ func (a *Access) Listen(address, certFile, keyFile string) (net.Listener, error)
 	if err != nil {
 		return nil, fmt.Errorf("--listen: %w", err)
 	}
-	if !resolved.IP.IsLoopback() && a.scopes == nil {
+	if !resolved.IP.IsLoopback() && a.Tokens == nil {
 		return nil, fmt.Errorf("--listen %s is not a loopback address, so anyone who reaches it could run code: add --tokens FILE", address)
 	}
 	var certificate tls.Certificate
@@ -120,7 +84,7 @@ func (a *Access) Listen(address, certFile, keyFile string) (net.Listener, error)
 // admit decides on a request from its head alone.
 func (s *Service) admit(r *http.Request) huma.StatusError {
 	// Under DNS rebinding a page's origin is the Host, but that is the page's name and none of ours.
-	if s.Access.scopes == nil && !isLoopback(r.Host) {
+	if s.Access.Tokens == nil && !isLoopback(r.Host) {
 		return huma.Error403Forbidden("without --tokens the service answers only to localhost and loopback addresses")
 	}
 	if fromAnotherOrigin(r) {
@@ -156,19 +120,17 @@ func fromAnotherOrigin(r *http.Request) bool {
 }
 
 func (a *Access) authorize(r *http.Request) huma.StatusError {
-	if a.scopes == nil || r.URL.Path == "/healthz" {
+	if a.Tokens == nil && !access.FromOwner(r) {
+		return huma.Error403Forbidden("without --tokens the service answers only to the account that started it")
+	}
+	if a.Tokens == nil || r.URL.Path == "/healthz" {
 		return nil
 	}
-	// Clients that cannot set a header can still put the token in their URL, as its password.
-	_, token, basic := r.BasicAuth()
-	if kind, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " "); !basic && strings.EqualFold(kind, "Bearer") {
-		token = bearer
-	}
 	reads := (r.Method == http.MethodGet || r.Method == http.MethodHead) && r.Header.Get("Upgrade") == ""
-	switch scope := a.scopes[sha256.Sum256([]byte(token))]; {
+	switch scope := a.Tokens.Scope(r); {
 	case scope == "":
 		return huma.Error401Unauthorized("send a valid token, as Authorization: Bearer TOKEN")
-	case scope == scopeRead && !reads:
+	case scope == access.Read && !reads:
 		return huma.Error403Forbidden("this token may only read")
 	}
 	return nil

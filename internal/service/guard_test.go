@@ -9,6 +9,7 @@ import (
 
 	"github.com/coder/websocket"
 
+	"github.com/reprise/reprise/internal/access"
 	"github.com/reprise/reprise/internal/plan"
 )
 
@@ -49,9 +50,9 @@ func TestAWrongRouteGetsAnErrorLikeAnyOther(t *testing.T) {
 }
 
 func TestTokensHaveScopes(t *testing.T) {
-	var access Access
-	must(t, access.ReadTokens(write(t, t.TempDir()+"/tokens", "\uFEFF# trainers\r\nread "+reader+"\r\n\r\nrun\t"+runnerToken)))
-	f := start(t, options{access: access})
+	tokens, err := access.ReadTokens(write(t, t.TempDir()+"/tokens", "\uFEFF# trainers\r\nread "+reader+"\r\n\r\nrun\t"+runnerToken))
+	must(t, err)
+	f := start(t, options{access: Access{Tokens: tokens}})
 	f.expect(200, "ok", "GET /healthz", nil)
 	for _, route := range []string{"GET /metrics", "GET /openapi.json", "GET /v1/datasets"} {
 		f.expect(401, "token", route, nil)
@@ -77,7 +78,7 @@ func TestABadTokenFileIsRefusedWithoutBeingQuoted(t *testing.T) {
 		"run " + reader + "\nread " + reader: ":2: the token is repeated",
 		"# none":                             "holds no token",
 	} {
-		if err := new(Access).ReadTokens(write(t, t.TempDir()+"/tokens", text)); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(err.Error(), reader) {
+		if _, err := access.ReadTokens(write(t, t.TempDir()+"/tokens", text)); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(err.Error(), reader) {
 			t.Errorf("%q: got %v, want %s", text, err, want)
 		}
 	}

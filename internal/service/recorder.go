@@ -4,57 +4,100 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/internal/blob"
 )
 
 const (
-	// commitInterval is how long an answer may be without a durable record.
+	// commitInterval is how soon a commit that failed is tried again, and one that no answer waits for is made.
 	commitInterval = 500 * time.Millisecond
 	// The tables gain a part every few seconds at first, and less often as the service ages.
 	minFlushInterval, maxFlushInterval = 2 * time.Second, 30 * time.Second
-	// maxBacklog is the number of uncommitted episodes at which requests start to wait for the store.
-	maxBacklog   = 10_000
-	storeTimeout = 2 * time.Minute
+	storeTimeout                       = 2 * time.Minute
 )
 
-// recorder commits finished episodes in batches, off the path of any request.
+// recorder makes episodes durable before they are answered, and moves them into the tables in the
+// background. Requests that end together share one commit.
 type recorder struct {
 	config     *Config
 	stop, done chan struct{}
+	// committing is held by one commit of the backlog at a time.
+	committing chan struct{}
 
 	mu      sync.Mutex
 	backlog []episodes.Record
+	// committed counts the records that have left the backlog.
+	committed int
 	// unflushed and errored say what has been committed since the last flush.
 	unflushed, errored bool
 	// fault is why the last round failed.
 	fault error
 }
 
-// startRecorder first puts into the tables whatever a killed service had committed.
+// startRecorder first puts into the tables whatever a killed service had on disk.
 func startRecorder(ctx context.Context, config *Config) (*recorder, error) {
+	if err := config.Store.RecoverOpen(ctx); err != nil {
+		return nil, err
+	}
 	if _, err := config.Store.Finish(ctx); err != nil {
 		return nil, err
 	}
-	r := &recorder{config: config, stop: make(chan struct{}), done: make(chan struct{})}
+	r := &recorder{config: config, stop: make(chan struct{}), done: make(chan struct{}), committing: make(chan struct{}, 1)}
 	go r.loop()
 	return r, nil
 }
 
-// add takes a record. It waits while the store is far behind, unless ctx ends.
-func (r *recorder) add(ctx context.Context, record episodes.Record) {
+// add takes a record, which must not be answered before a sync.
+func (r *recorder) add(record episodes.Record) {
 	r.config.Metrics.Episode(&record)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.backlog = append(r.backlog, record)
-	for len(r.backlog) > maxBacklog && ctx.Err() == nil {
-		r.mu.Unlock()
-		time.Sleep(commitInterval)
-		r.mu.Lock()
+}
+
+// sync returns when all records that were added before it are durable. It waits for a store that
+// is away, for as long as ctx lasts and at most storeTimeout.
+func (r *recorder) sync(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	r.mu.Lock()
+	wanted := r.committed + len(r.backlog)
+	r.mu.Unlock()
+	if err := (blob.Patience{}).Do(ctx, func() error { return r.commitBacklog(ctx, wanted) }); err != nil {
+		return fmt.Errorf("the episodes cannot be recorded: %w", err)
 	}
+	return nil
+}
+
+// commitBacklog commits the audit log and the backlog, unless so many records have been committed already.
+func (r *recorder) commitBacklog(ctx context.Context, wanted int) error {
+	select {
+	case r.committing <- struct{}{}:
+		defer func() { <-r.committing }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	r.mu.Lock()
+	batch, done := slices.Clip(r.backlog), r.committed >= wanted
+	r.mu.Unlock()
+	if done {
+		return nil
+	}
+	if err := r.config.Audit.Commit(ctx); err != nil {
+		return fmt.Errorf("the audit log: %w", err)
+	}
+	if err := r.commit(ctx, batch); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.backlog, r.committed = slices.Clone(r.backlog[len(batch):]), r.committed+len(batch)
+	return nil
 }
 
 func (r *recorder) health() error {
@@ -89,17 +132,10 @@ func (r *recorder) loop() {
 func (r *recorder) round(flush bool) error {
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
-	r.mu.Lock()
-	batch := slices.Clip(r.backlog)
-	r.mu.Unlock()
-	if err := r.config.Audit.Commit(ctx); err != nil {
-		return fmt.Errorf("the audit log: %w", err)
-	}
-	if err := r.commit(ctx, batch); err != nil {
+	if err := r.commitBacklog(ctx, math.MaxInt); err != nil {
 		return err
 	}
 	r.mu.Lock()
-	r.backlog = slices.Clone(r.backlog[len(batch):])
 	unflushed, errored := r.unflushed, r.errored
 	if flush {
 		r.unflushed, r.errored = false, false

@@ -33,7 +33,7 @@ type RolloutRequest struct {
 
 	Policy        string `json:"policy" maxLength:"500" doc:"openai:MODEL, anthropic:MODEL, oracle or nop."`
 	BaseURL       string `json:"base_url,omitempty" maxLength:"2000" doc:"A server that --allow-model-server names. It is sent no key. By default, that of --base-url."`
-	PolicyVersion string `json:"policy_version,omitempty" maxLength:"200" doc:"By default, the model's name as its server gives it."`
+	PolicyVersion string `json:"policy_version,omitempty" maxLength:"200" doc:"A label for the episodes. By default, the model's name as its server gives it."`
 	RolloutSettings
 
 	IdempotencyKey string `json:"idempotency_key,omitempty" maxLength:"200" doc:"A request with a key that has been seen starts nothing, and returns the same rollout."`
@@ -118,7 +118,7 @@ func (s *Service) createRollout(ctx context.Context, request *RolloutRequest, re
 
 // planRollout checks a request, and hands its plan to use.
 func (s *Service) planRollout(ctx context.Context, request *RolloutRequest, use func(*plan.Plan) error) (err error) {
-	run := plan.Request{Policies: []string{request.Policy}, Attempts: max(request.N, 1), Seed: request.Seed}
+	run := plan.Request{Policies: []string{request.Policy}, Attempts: max(request.N, 1), Seed: request.Seed, KeepChecks: s.Catalog.Spec.KeepChecks}
 	if err := s.checkN(run.Attempts); err != nil {
 		return err
 	}
@@ -135,7 +135,7 @@ func (s *Service) planRollout(ctx context.Context, request *RolloutRequest, use 
 	if tasks[0].Agent == nil {
 		return s.Catalog.planRows(ctx, run, name, tasks, use)
 	}
-	run.Source = s.Catalog.sets[name].plan.Spec.Datasets[0].Source
+	run.Source = s.Catalog.sets[name].source
 	for _, task := range tasks {
 		run.Tasks = append(run.Tasks, plan.Literal(task.ID))
 	}
@@ -191,8 +191,6 @@ func (s *Service) rolloutSettings(request *RolloutRequest) (plan.Values, error) 
 		delete(values, "key_env")
 		values["no_key"] = []byte("true")
 		values["base_url"], _ = json.Marshal(request.BaseURL)
-	case api == "anthropic" && values["key_env"] == nil: // A request may not choose among the host's keys.
-		values["no_key"] = []byte("true")
 	}
 	if err := s.checkSpending(request); err != nil {
 		return nil, err
@@ -203,7 +201,7 @@ func (s *Service) rolloutSettings(request *RolloutRequest) (plan.Values, error) 
 
 // checkSpending keeps a request within the operator's limits on what an episode may use.
 func (s *Service) checkSpending(request *RolloutRequest) error {
-	if most := cmp.Or(s.Catalog.template.Settings.MaxSteps, maxRequestedSteps); request.MaxSteps > most {
+	if most := cmp.Or(s.Catalog.cell.Settings.Episode.MaxSteps, maxRequestedSteps); request.MaxSteps > most {
 		return invalid("max_steps is %d, and the limit is %d (--max-steps)", request.MaxSteps, most)
 	}
 	var most int

@@ -43,7 +43,7 @@ func (s *Service) fault(ctx context.Context, err error) huma.StatusError {
 	if ctx.Err() != nil {
 		return unavailable(context.Cause(ctx))
 	}
-	text := s.Catalog.template.Redactor.String(err.Error())
+	text := s.Catalog.redactor.String(err.Error())
 	s.Log.Warn("a request failed", "error", text)
 	return huma.Error500InternalServerError(text)
 }

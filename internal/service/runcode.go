@@ -107,7 +107,10 @@ func (s *Service) runCode(ctx context.Context, in *body[RunCodeRequest]) (*body[
 	if answer.Files == nil {
 		answer.Files = map[string][]byte{}
 	}
-	s.recorder.add(ctx, s.programRecord(row, request, &ran, err))
+	s.recorder.add(s.programRecord(row, request, &ran, err))
+	if err := s.recorder.sync(ctx); err != nil {
+		return nil, s.fault(ctx, err)
+	}
 	return &body[RunCodeResponse]{answer}, nil
 }
 
@@ -120,7 +123,7 @@ func (s *Service) runProgram(ctx context.Context, row *episodes.Episode, request
 	if err := s.Audit.Append(entry); err != nil {
 		return program.Outcome{}, err
 	}
-	settings := &s.Catalog.template.Settings
+	settings := &s.Catalog.cell.Settings.Episode
 	programs := program.Runner{
 		Sandboxes: s.Sandboxes, Image: settings.Image,
 		Limits: runner.Limits{Memory: settings.Memory, Disk: settings.Disk, CPUs: settings.CPUs, Processes: settings.Processes},
@@ -152,7 +155,7 @@ func commandResult(stage *program.Stage) *CommandResult {
 
 // programRecord makes an episode of a program, which passes if it exits with 0.
 func (s *Service) programRecord(row episodes.Episode, request program.Request, ran *program.Outcome, fault error) episodes.Record {
-	redactor := s.Catalog.template.Redactor
+	redactor := s.Catalog.redactor
 	keep := func(text string) string {
 		text = redactor.String(text)
 		return strings.Clone(strings.ToValidUTF8(text[:min(len(text), maxRecorded)], ""))

@@ -1,7 +1,6 @@
 package service
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,6 +14,8 @@ import (
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/internal/samples"
 )
 
 // ScoreRequest is a batch of attempts that have been made already.
@@ -29,9 +30,20 @@ type Sample struct {
 	_ struct{} `additionalProperties:"true"`
 	TaskChoice
 	Completion *string  `json:"completion,omitempty" doc:"A body, a whole program or a chat answer."`
-	Solution   *string  `json:"solution,omitempty" doc:"Another name for completion."`
 	Response   *string  `json:"response,omitempty" doc:"Another name for completion."`
+	Solution   *string  `json:"solution,omitempty" doc:"Another name for completion. Of several, the first that is not a copy of the task's own field counts."`
 	Actions    []string `json:"actions,omitempty" doc:"Shell commands, for an interactive task."`
+
+	reply samples.Reply
+}
+
+func (sample *Sample) UnmarshalJSON(data []byte) (err error) {
+	type fields Sample
+	if err := json.Unmarshal(data, (*fields)(sample)); err != nil {
+		return err
+	}
+	sample.reply, err = samples.ParseReply(data)
+	return err
 }
 
 // Outcome is how an episode was graded.
@@ -73,12 +85,16 @@ func (s *Service) score(ctx context.Context, in *body[ScoreRequest]) (*body[Scor
 			record, err := s.Engine.Run(work, job)
 			if release(); err == nil {
 				results[i] = outcome(&record.Episode)
-				s.recorder.add(ctx, record)
+				s.recorder.add(record)
 			}
 			return err
 		})
 	}
-	if err := errors.Join(running.Wait(), ctx.Err()); err != nil {
+	err = errors.Join(running.Wait(), ctx.Err())
+	if err == nil {
+		err = s.recorder.sync(ctx)
+	}
+	if err != nil {
 		return nil, s.fault(ctx, err)
 	}
 	return &body[ScoreResults]{ScoreResults{results}}, nil
@@ -111,7 +127,13 @@ func (s *Service) scoreJobs(request *ScoreRequest) ([]episodes.Job, error) {
 }
 
 func (sample *Sample) turns(task *datasets.Task) (turns recorded, err error) {
-	sample.Completion = cmp.Or(sample.Completion, sample.Solution, sample.Response)
+	if !sample.reply.Empty() {
+		text, copied := sample.reply.Choose(task)
+		if err := sample.reply.Check(copied); err != nil {
+			return nil, invalid("the sample %v", err)
+		}
+		sample.Completion = &text
+	}
 	switch {
 	case task.Agent == nil && (sample.Completion == nil || sample.Actions != nil):
 		return nil, invalid("task %q takes a completion, and no actions", task.ID)
@@ -133,11 +155,11 @@ func (sample *Sample) turns(task *datasets.Task) (turns recorded, err error) {
 
 // newJob returns an episode, in a group of its own, whose turns a client brings.
 func (s *Service) newJob(dataset string, task *datasets.Task, version string) episodes.Job {
-	job := s.Catalog.template
-	job.Task, job.Audit = task, s.Audit
+	job := s.Catalog.cell.Job(task)
+	job.Audit, job.Redactor = s.Audit, s.Catalog.redactor
 	row := &job.Row
 	row.RunID, row.EpisodeID, row.GroupID, row.Worker = s.RunID, newID(), newID(), s.worker
-	row.Dataset, row.TaskID, row.Metadata = dataset, task.ID, task.Metadata
+	row.Dataset, row.Policy = dataset, plan.ClientPolicy
 	row.PolicyVersion, row.Seed = version, int64(rand.Int32())
 	return job
 }

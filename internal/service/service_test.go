@@ -87,7 +87,7 @@ func start(t *testing.T, o options) *fixture {
 	config.Engine = episodes.NewEngine(config.Sandboxes)
 	config.Store, err = store.Open(ctx, f.dir+"/out")
 	must(t, err)
-	config.Audit, err = audit.Open(ctx, audit.Config{Dir: f.dir + "/out/audit", Redactor: config.Catalog.template.Redactor})
+	config.Audit, err = audit.Open(ctx, audit.Config{Dir: f.dir + "/out/audit", Redactor: config.Catalog.redactor})
 	must(t, err)
 	f.Service, err = New(ctx, config)
 	must(t, err)
@@ -231,14 +231,17 @@ func TestBadRequestsAreRefusedBeforeAnythingRuns(t *testing.T) {
 	}
 }
 
-func TestHealthFailsWhileTheStoreDoesAndNothingIsLost(t *testing.T) {
+func TestWhileTheStoreFailsNoScoreIsAnsweredAndHealthFails(t *testing.T) {
 	f := start(t, options{})
 	must(t, os.RemoveAll(f.dir+"/out/journal"))
 	obstacle := write(t, f.dir+"/out/journal", "")
-	result := call[ScoreResults](f, "POST /v1/score", object{"samples": []object{{"task": object{"question": "1?", "answer": "1"}, "completion": "1"}}})
+	request := object{"samples": []object{{"task": object{"question": "1?", "answer": "1"}, "completion": "1"}}}
+	if status, answer := f.send("POST /v1/score", request); status != http.StatusInternalServerError || !bytes.Contains(answer, []byte("cannot be recorded")) {
+		t.Errorf("got %d: %s", status, answer)
+	}
 	healthy := func() bool { status, _ := f.send("GET /healthz", nil); return status == http.StatusOK }
 	f.eventually("the service is unhealthy", func() bool { return !healthy() })
 	must(t, os.Remove(obstacle))
-	f.recorded(result.Results[0].EpisodeID)
+	f.recorded(call[ScoreResults](f, "POST /v1/score", request).Results[0].EpisodeID)
 	f.eventually("it is healthy again", healthy)
 }

@@ -13,9 +13,13 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/internal/blob"
 )
 
-var errClosedInStep = errors.New("the client closed the episode while a step was running")
+var (
+	errClosedInStep = errors.New("the client closed the episode while a step was running")
+	errDiedOpen     = errors.New("the service died while the episode was open")
+)
 
 // sessions are the step-by-step episodes.
 type sessions struct {
@@ -41,8 +45,10 @@ type session struct {
 	live *episodes.Live
 	// actions holds what was asked at each step.
 	actions []Action
-	idle    *time.Timer
-	used    time.Time
+	// saved counts the records that the store has of the open episode, and the steps and events in them.
+	saved struct{ records, steps, events int }
+	idle  *time.Timer
+	used  time.Time
 }
 
 func (all *sessions) count() int {
@@ -103,6 +109,22 @@ func (s *Service) use(ctx context.Context, id string, do func(*session) error) e
 	return notFound("no episode %.100q is open", id)
 }
 
+// save makes what has happened in an open episode durable, as it must be before it is answered.
+// The caller has its turn.
+func (s *Service) save(e *session) error {
+	record, steps, events := e.live.Unfinished(errDiedOpen, e.saved.steps, e.saved.events)
+	if steps == e.saved.steps && events == e.saved.events {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(s.life, storeTimeout)
+	defer cancel()
+	if err := (blob.Patience{}).Do(ctx, func() error { return s.Store.SaveOpen(ctx, e.saved.records, record) }); err != nil {
+		return s.fault(s.life, fmt.Errorf("the step cannot be recorded: %w", err))
+	}
+	e.saved.records, e.saved.steps, e.saved.events = e.saved.records+1, steps, events
+	return nil
+}
+
 // rest gives up an episode's turn, and starts its idle time.
 func (s *Service) rest(e *session) {
 	if e.used = time.Now(); e.live != nil {
@@ -134,7 +156,11 @@ func (s *Service) finish(e *session, reason string) (err error) {
 	e.interrupt(nil)
 	all, id := &s.sessions, e.job.Row.EpisodeID
 	if err == nil {
-		s.recorder.add(s.life, record)
+		s.recorder.add(record)
+		ctx := context.WithoutCancel(s.life) // Episodes that are open as the service stops are recorded too.
+		if err = s.recorder.sync(ctx); err == nil {
+			_ = s.Store.ForgetOpen(ctx, id, e.saved.records) // Otherwise the next start does.
+		}
 	}
 	all.mu.Lock()
 	defer all.mu.Unlock()

@@ -111,7 +111,7 @@ func (s *Service) step(ctx context.Context, id string, request StepRequest) (see
 		if reason := e.live.StopReason(); request.Step == len(steps)-1 && reason != "" && reason != episodes.Error {
 			seen.Done, seen.StopReason = true, reason
 		}
-		return nil
+		return s.save(e)
 	})
 	return seen, err
 }
@@ -142,6 +142,8 @@ func (s *Service) liveFault(e *session, err error) error {
 		return nil
 	case errors.Is(err, episodes.ErrOver):
 		return conflict("%v: grade it or close it", err)
+	case errors.Is(err, episodes.ErrNotForkable):
+		return conflict(`%v. Grade it in place with {"final": true}, or serve with the gvisor or firecracker backend`, err)
 	case errors.Is(context.Cause(e.ctx), errClosedInStep):
 		return conflict("%v", errClosedInStep)
 	}
@@ -210,7 +212,10 @@ func (s *Service) gradeEpisode(ctx context.Context, in *episodeInput[*GradeReque
 	return graded, s.use(ctx, in.ID, func(e *session) error {
 		row, err := e.live.Grade(e.ctx)
 		graded.Body = outcome(&row)
-		return s.liveFault(e, err)
+		if err != nil {
+			return s.liveFault(e, err)
+		}
+		return s.save(e)
 	})
 }
 

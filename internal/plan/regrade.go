@@ -1,0 +1,156 @@
+package plan
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/episodes"
+)
+
+// policyKeys are the settings that shape only what a policy does, which a regrading takes as recorded.
+var policyKeys = []string{
+	"max_steps", "max_total_tokens", "max_model_time", "max_sandbox_time",
+	"temperature", "top_p", "max_tokens", "stop", "extra", "system_prompt", "prompt_template", "tools",
+}
+
+const partialAdvice = "--partial grades the rest"
+
+// Regrade plans one episode for each of the records, with the datasets as they are now. Unless the
+// request is Partial, it refuses if any of them cannot be graded again.
+func (d Derivation) Regrade(ctx context.Context, records iter.Seq2[episodes.Record, error]) (*Plan, []string, error) {
+	spec, notes, err := d.regradeSpec(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	recorded := 0
+	for record, err := range records {
+		if err != nil {
+			return nil, nil, err
+		}
+		recorded++
+		// A service's run.json does not list the policies of its rollouts.
+		if name := record.Episode.Policy; !slices.ContainsFunc(spec.Policies, func(p Policy) bool { return p.Name == name }) {
+			spec.Policies = append(spec.Policies, Policy{Name: name, Spec: "nop"})
+		}
+	}
+	if recorded < d.From.Episodes && !d.Partial {
+		return nil, nil, fmt.Errorf("the run is not finished: its tables have %d of its %d episodes. Resume it first; --partial grades those", recorded, d.From.Episodes)
+	}
+	p, warnings, err := d.plan(ctx, spec, true, records)
+	if err != nil {
+		return nil, nil, err
+	}
+	note, err := d.checkLost(p)
+	if err != nil {
+		return nil, nil, err
+	}
+	return p, slices.Concat(notes, note, warnings), d.checkRecords(ctx, p)
+}
+
+// regradeSpec describes the stored run with its datasets as they are now, and with no policy that acts.
+func (d Derivation) regradeSpec(ctx context.Context) (spec Spec, notes []string, err error) {
+	spec = d.From.Spec
+	spec.Datasets, spec.Policies, spec.Settings = slices.Clone(spec.Datasets), slices.Clone(spec.Policies), maps.Clone(spec.Settings)
+	spec.KeepChecks, spec.Partial = datasets.NoChecks, spec.Partial || d.Partial
+	if d.Source != "" && len(spec.Datasets) > 1 {
+		return spec, nil, errors.New("--dataset cannot stand for the several datasets of this run; change them where they are")
+	}
+	for _, key := range policyKeys {
+		if value := d.Settings[key]; value != nil && !bytes.Equal(value, spec.Settings[key]) {
+			return spec, nil, fmt.Errorf("--%s would change nothing, since regrade asks no policy to act", strings.ReplaceAll(key, "_", "-"))
+		}
+	}
+	for i, was := range spec.Datasets {
+		now := Dataset{Name: was.Name, Source: was.Source}
+		if d.Source != "" {
+			now.Source = d.Source
+		} else if _, err := os.Stat(was.Source); err != nil {
+			notes = append(notes, fmt.Sprintf("%s is not here, so the tests are those that the run kept; --dataset names others", was.Source))
+			if now.Source, err = was.Input.fetch(ctx, d.Store, d.Cache); err != nil {
+				return spec, nil, err
+			}
+		}
+		spec.Datasets[i] = now
+	}
+	d.dropMovedKeys(spec.Settings)
+	// Only tests are run here, so a new limit is theirs. The run's own was that of a step.
+	timeout := d.Settings["timeout"]
+	if timeout != nil && slices.ContainsFunc(d.From.Datasets, func(set Dataset) bool { return set.Input.File == "" }) {
+		spec.Settings["verifier_timeout"] = timeout
+	}
+	for i, was := range spec.Policies {
+		own := maps.Clone(was.Settings)
+		d.dropMovedKeys(own)
+		maps.DeleteFunc(own, func(key string, _ json.RawMessage) bool { // They would win over the flags.
+			return d.Settings[key] != nil || key == "verifier_timeout" && timeout != nil
+		})
+		spec.Policies[i] = Policy{Name: was.Name, Spec: "nop", Settings: own}
+	}
+	return spec, notes, nil
+}
+
+// checkLost refuses datasets that lack some of the recorded tasks. The episodes of a service's
+// programs and inline tasks belong to no dataset, and are only noted.
+func (d Derivation) checkLost(p *Plan) (notes []string, err error) {
+	lost, homeless := -p.Episodes, 0
+	for key, lines := range p.Spec.Origin.lines {
+		if slices.ContainsFunc(p.Spec.Datasets, func(set Dataset) bool { return set.Name == key.dataset }) {
+			lost += len(lines)
+		} else {
+			homeless += len(lines)
+		}
+	}
+	if lost > 0 && !d.Partial {
+		return nil, fmt.Errorf("the tasks of %d recorded episodes are not in the dataset as it is now; %s", lost, partialAdvice)
+	}
+	if lost+homeless > 0 {
+		notes = append(notes, fmt.Sprintf("%d episodes are left out, as their tasks are in none of the datasets", lost+homeless))
+	}
+	return notes, nil
+}
+
+// checkRecords refuses to grade an answer against another question, or a state that is not the one that was graded.
+func (d Derivation) checkRecords(ctx context.Context, p *Plan) error {
+	var stored map[[2]string]*datasets.Task
+	var first error
+	obstructed := 0
+	for index := range p.Episodes {
+		job, _ := p.Job("", index)
+		record, err := job.Parent.Load()
+		if err != nil {
+			return err
+		}
+		row := &record.Episode
+		was := row.TaskDigest
+		if was == "" { // A row of format 1 was an attempt at the run's copy of its task.
+			if stored == nil {
+				if stored, err = d.From.Tasks(ctx, d.Store, d.Cache); err != nil {
+					return err
+				}
+			}
+			was = cmp.Or(stored[[2]string{row.Dataset, row.TaskID}], job.Task).Digest
+		}
+		if question, _ := datasets.SplitDigest(was); !strings.HasPrefix(job.Task.Digest, question) {
+			return fmt.Errorf("the questions differ: task %q of %s is no longer the one that the policy was asked", row.TaskID, row.Dataset)
+		}
+		if err := episodes.CheckRegrade(&record, job.Task, job.Settings, d.Replay); err != nil {
+			if obstructed++; first == nil {
+				first = fmt.Errorf("%s of task %q: %w", row.EpisodeID, row.TaskID, err)
+			}
+		}
+	}
+	if first != nil && !d.Partial {
+		return fmt.Errorf("%d of %d episodes cannot be graded again, such as %w; %s, and records these as errors", obstructed, p.Episodes, first, partialAdvice)
+	}
+	return nil
+}
