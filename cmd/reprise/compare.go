@@ -13,7 +13,7 @@ func compareCommand(a *app) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "compare RUN_A [RUN_B]",
 		Short: "Compare two runs, or two policies or variants of one, task by task",
-		Long:  "Print B minus A in mean reward, paired by task, with its 95% interval and p-value, and the tasks that flipped.",
+		Long:  "Print B minus A in mean reward, paired by task, with its 95% interval and p-value, and the tasks that flipped.\nIt refuses runs whose questions differ, and names every other difference.",
 		Example: `  reprise compare runs/before runs/after
   reprise compare runs/sweep --policy-a small --policy-b large`,
 		Args: arguments(1, 2),
@@ -31,7 +31,7 @@ func compareCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			sides[i].Store = place.Store
+			sides[i].Store, sides[i].Cache = place.Store, a.cache
 		}
 		comparison, err := report.Compare(command.Context(), sides[0], sides[1])
 		if err != nil {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 
@@ -42,15 +41,13 @@ func reportCommand(a *app) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if *html != "" || *format == "csv" && !*asJSON { // These have no place for warnings.
+			for _, warning := range scores.Warnings {
+				a.log.Warn(warning)
+			}
+		}
 		if *html != "" {
 			return a.writeHTMLReport(command.Context(), args[0], *html, options.K)
-		}
-		rows := 0
-		for _, group := range scores.Groups {
-			rows += group.Episodes
-		}
-		if planned := place.Manifest.Episodes; rows < planned {
-			scores.Warnings = append(scores.Warnings, fmt.Sprintf("the run is not finished: these are %d of its %d episodes", rows, planned))
 		}
 		return scores.Write(os.Stdout, formatName(*asJSON, *format))
 	}
@@ -58,7 +55,7 @@ func reportCommand(a *app) *cobra.Command {
 }
 
 func kFlag(flags *pflag.FlagSet, k *[]int) {
-	flags.IntSliceVar(k, "k", nil, "`list` of the k of pass@k (default: 1, and those of 5, 10, 20 and 100 that there are attempts for)")
+	flags.IntSliceVar(k, "k", nil, "`list` of the k of pass@k (default: 1, and those of 5, 10, 20 and 100 that every task has attempts for)")
 }
 
 func checkK(k []int) error {

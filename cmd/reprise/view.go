@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/reprise/reprise/internal/access"
 	"github.com/reprise/reprise/internal/driver"
 	"github.com/reprise/reprise/internal/export"
 	"github.com/reprise/reprise/internal/viewer"
@@ -29,10 +30,17 @@ func viewCommand(a *app) *cobra.Command {
 	flags := command.Flags()
 	address := flags.String("listen", "127.0.0.1:7878", "`address` to serve on; if the default is taken, a free port")
 	flags.StringSliceVar(&hosts.Names, "host", nil, "host `name` to answer to beside localhost, as behind a proxy (repeatable)")
+	tokenFile := flags.String("tokens", "", "`file` of the tokens that let other accounts read, as for serve")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		name, _, err := net.SplitHostPort(*address)
 		if err != nil {
 			return driver.Refuse(fmt.Errorf("--listen takes HOST:PORT, such as 127.0.0.1:9000, not %q", *address))
+		}
+		var tokens access.Tokens
+		if *tokenFile != "" {
+			if tokens, err = access.ReadTokens(*tokenFile); err != nil {
+				return driver.Refuse(err)
+			}
 		}
 		pages, err := a.openViewer(command.Context(), args...)
 		if err != nil {
@@ -46,15 +54,18 @@ func viewCommand(a *app) *cobra.Command {
 			return err
 		}
 		bound := *listener.Addr().(*net.TCPAddr)
-		if hosts.Names, hosts.AnyAddress = append(hosts.Names, name), !bound.IP.IsLoopback(); hosts.AnyAddress {
-			a.log.Warn("the viewer asks for no password: anyone who can reach " + *address + " can read these runs")
+		hosts.Names, hosts.AnyAddress = append(hosts.Names, name), !bound.IP.IsLoopback()
+		if tokens == nil && (hosts.AnyAddress || flags.Changed("host")) {
+			var token string
+			token, tokens = access.NewReadToken()
+			a.console.println("From another host or account, give any user name and the password " + token)
 		}
 		if bound.IP.IsUnspecified() {
 			bound.IP = net.IPv4(127, 0, 0, 1)
 		}
 		fmt.Printf("http://%s/\n", &bound)
 		a.console.println("Open that address in a browser. Ctrl-C stops the viewer.")
-		return servePages(command.Context(), listener, pages.Handler(hosts))
+		return servePages(command.Context(), listener, pages.Handler(hosts, tokens))
 	}
 	return command
 }

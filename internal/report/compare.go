@@ -11,8 +11,6 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
-	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/scoring/stats"
 )
 
@@ -20,6 +18,8 @@ import (
 type Side struct {
 	Store           *store.Store
 	Policy, Variant string
+	// Cache is where a run of format 1 may have its tasks unpacked.
+	Cache string
 }
 
 // Comparison is B minus A, paired by task.
@@ -28,7 +28,7 @@ type Comparison struct {
 	A Arm `json:"a"`
 	B Arm `json:"b"`
 	// Flipped lists the tasks that one side solves and the other does not, largest change first.
-	// A side solves a task when at least half of its scored attempts pass.
+	// A side solves a task when at least half of its attempts pass. Where errors leave that open, it has not flipped.
 	Flipped  []Flip   `json:"flipped"`
 	Warnings []string `json:"warnings"`
 }
@@ -40,7 +40,7 @@ type Arm struct {
 	Variant  string `json:"variant"`
 	Episodes int    `json:"episodes"`
 	Errors   int    `json:"errors"`
-	// MeanReward is over the tasks that both sides scored.
+	// MeanReward is over the tasks that both sides attempted.
 	MeanReward stats.Estimate `json:"mean_reward"`
 }
 
@@ -52,32 +52,33 @@ type Flip struct {
 	B       float64 `json:"b"`
 }
 
-// conditions are the columns that should be the same on both sides of a task.
-var conditions = [...]string{"environment", "grading", "backend"}
-
 type taskName struct{ dataset, id string }
 
 type armTask struct {
 	stats.Task
-	conditions [len(conditions)][]string // The distinct values of each, sorted.
+	conditions
 }
 
+// arm is the rows of one policy under one variant.
 type arm struct {
 	Arm
-	tasks map[taskName]*armTask // Those with a scored attempt.
+	run    *storedRun
+	cache  string
+	tasks  map[taskName]*armTask
+	models map[string]int
 }
 
 // Compare pairs the tasks of two sides. If b has no Store it is in a's run, and if both sides then
 // choose alike, they must match two policies or variants, which are taken in alphabetical order.
 func Compare(ctx context.Context, a, b Side) (*Comparison, error) {
-	armsA, warnings, err := readArms(ctx, a.Store)
+	armsA, warnings, err := readArms(ctx, a)
 	if err != nil {
 		return nil, err
 	}
 	armsB := armsA
 	if b.Store != nil && b.Store.Location() != a.Store.Location() {
 		var more []string
-		if armsB, more, err = readArms(ctx, b.Store); err != nil {
+		if armsB, more, err = readArms(ctx, b); err != nil {
 			return nil, err
 		}
 		warnings = append(warnings, more...)
@@ -87,7 +88,7 @@ func Compare(ctx context.Context, a, b Side) (*Comparison, error) {
 		if err != nil {
 			return nil, err
 		}
-		return compareArms(pair[0], pair[1], warnings)
+		return compareArms(ctx, pair[0], pair[1], warnings)
 	}
 	first, err := a.choose(armsA, 1)
 	if err != nil {
@@ -97,47 +98,31 @@ func Compare(ctx context.Context, a, b Side) (*Comparison, error) {
 	if err != nil {
 		return nil, err
 	}
-	return compareArms(first[0], second[0], warnings)
+	return compareArms(ctx, first[0], second[0], warnings)
 }
 
-func readArms(ctx context.Context, s *store.Store) ([]*arm, []string, error) {
-	arms := map[[2]string]*arm{}
-	columns := append([]string{"dataset", "policy", "variant", "task_id", "reward"}, conditions[:]...)
-	rows := 0
-	warnings, err := scan(ctx, s, columns, func(row *episodes.Episode) {
-		rows++
+func readArms(ctx context.Context, side Side) ([]*arm, []string, error) {
+	arms, run := map[[2]string]*arm{}, openRun(ctx, side.Store)
+	columns := slices.Concat([]string{"dataset", "policy", "variant", "task_id", "reward"}, conditionColumns, modelColumns)
+	warnings, err := run.scan(ctx, columns, func(row *episodes.Episode) {
 		a := entry(arms, [2]string{row.Policy, row.Variant})
 		if a.tasks == nil {
-			*a = arm{Arm{Run: s.Location(), Policy: row.Policy, Variant: row.Variant}, map[taskName]*armTask{}}
+			*a = arm{Arm{Run: run.Location(), Policy: row.Policy, Variant: row.Variant}, run, side.Cache, map[taskName]*armTask{}, map[string]int{}}
 		}
-		if a.Episodes++; row.Reward == nil {
+		a.Episodes++
+		if row.Reward == nil {
 			a.Errors++
-			return
+		}
+		for _, model := range run.models(row) {
+			a.models[model]++
 		}
 		task := entry(a.tasks, taskName{row.Dataset, row.TaskID})
-		task.Add(*row.Reward)
-		for i, value := range [len(conditions)]string{row.Environment, row.Grading, row.Backend} {
-			if at, found := slices.BinarySearch(task.conditions[i], value); !found {
-				task.conditions[i] = slices.Insert(task.conditions[i], at, value)
-			}
-		}
+		task.Record(row.Reward)
+		task.note(row)
 	})
-	if all := planned(ctx, s); rows < all {
-		warnings = append(warnings, fmt.Sprintf("%s is not finished: these are %d of its %d episodes", s.Location(), rows, all))
-	}
 	return slices.SortedFunc(maps.Values(arms), func(a, b *arm) int {
 		return cmp.Or(cmp.Compare(a.Policy, b.Policy), cmp.Compare(a.Variant, b.Variant))
 	}), warnings, err
-}
-
-// planned returns how many episodes a run is to have, or 0 if its run.json does not say.
-func planned(ctx context.Context, s *store.Store) int {
-	if blobs, err := blob.Open(ctx, s.Location()); err == nil {
-		if manifest, err := plan.ReadManifest(ctx, blobs); err == nil {
-			return manifest.Episodes
-		}
-	}
-	return 0
 }
 
 func (s Side) choose(arms []*arm, want int) ([]*arm, error) {
@@ -174,44 +159,52 @@ func (a *arm) onlyDataset() (dataset string, ok bool) {
 	return dataset, ok
 }
 
-func compareArms(a, b *arm, warnings []string) (*Comparison, error) {
-	c := &Comparison{A: a.Arm, B: b.Arm, Flipped: []Flip{}, Warnings: append([]string{}, warnings...)}
-	// A dataset is named after its file, which may have been renamed between two runs.
-	datasetA, oneA := a.onlyDataset()
+// pair is a task on both sides.
+type pair struct {
+	nameA, nameB taskName
+	a, b         *armTask
+}
+
+// pairTasks pairs by dataset and id. Two sides of one dataset each are paired by id alone, since a
+// dataset is named after its file, which may have been renamed.
+func pairTasks(a, b *arm) (pairs []pair) {
+	_, oneA := a.onlyDataset()
 	datasetB, oneB := b.onlyDataset()
-	if oneA && oneB && datasetA != datasetB {
-		c.warn("A ran the dataset %q and B %q; their tasks are paired by id alone", datasetA, datasetB)
+	for _, name := range slices.SortedFunc(maps.Keys(a.tasks), compareNames) {
+		other := name
+		if oneA && oneB {
+			other.dataset = datasetB
+		}
+		if task := b.tasks[other]; task != nil {
+			pairs = append(pairs, pair{name, other, a.tasks[name], task})
+		}
 	}
+	return pairs
+}
+
+func compareArms(ctx context.Context, a, b *arm, warnings []string) (*Comparison, error) {
+	pairs := pairTasks(a, b)
+	if len(pairs) == 0 {
+		return nil, usage("the two sides have no task in common: A has %d and B has %d", len(a.tasks), len(b.tasks))
+	}
+	if err := checkQuestions(ctx, a, b, pairs); err != nil {
+		return nil, err
+	}
+	c := &Comparison{A: a.Arm, B: b.Arm, Flipped: []Flip{}, Warnings: append([]string{}, warnings...)}
 	tasksA, tasksB := map[string]stats.Task{}, map[string]stats.Task{}
 	var listA, listB []stats.Task
-	var differing [len(conditions)][]string
-	for _, name := range slices.SortedFunc(maps.Keys(a.tasks), compareNames) {
-		taskA, taskB := a.tasks[name], b.tasks[name]
-		if oneA && oneB {
-			taskB = b.tasks[taskName{datasetB, name.id}]
+	for _, p := range pairs {
+		key := fmt.Sprintf("%q", p.nameA)
+		tasksA[key], tasksB[key] = p.a.Task, p.b.Task
+		listA, listB = append(listA, p.a.Task), append(listB, p.b.Task)
+		if p.a.solved() && p.b.unsolved() || p.a.unsolved() && p.b.solved() {
+			c.Flipped = append(c.Flipped, Flip{p.nameA.dataset, p.nameA.id, p.a.passRate(), p.b.passRate()})
 		}
-		if taskB == nil {
-			continue
-		}
-		key := fmt.Sprintf("%q", name)
-		tasksA[key], tasksB[key] = taskA.Task, taskB.Task
-		listA, listB = append(listA, taskA.Task), append(listB, taskB.Task)
-		if rateA, rateB := taskA.passRate(), taskB.passRate(); (rateA >= 0.5) != (rateB >= 0.5) {
-			c.Flipped = append(c.Flipped, Flip{name.dataset, name.id, rateA, rateB})
-		}
-		for i := range conditions {
-			if !slices.Equal(taskA.conditions[i], taskB.conditions[i]) {
-				differing[i] = append(differing[i], name.id)
-			}
-		}
-	}
-	if len(listA) == 0 {
-		return nil, usage("the two sides have no scored task in common: A has %d and B has %d", len(a.tasks), len(b.tasks))
 	}
 	c.Comparison = stats.Compare(tasksA, tasksB)
 	c.A.MeanReward, c.B.MeanReward = stats.MeanReward(listA), stats.MeanReward(listB)
 	slices.SortStableFunc(c.Flipped, func(x, y Flip) int { return cmp.Compare(math.Abs(y.B-y.A), math.Abs(x.B-x.A)) })
-	c.warnOfDifferences(len(a.tasks)-c.Tasks, len(b.tasks)-c.Tasks, differing)
+	c.Warnings = append(c.Warnings, differences(a, b, pairs)...)
 	return c, nil
 }
 
@@ -219,22 +212,6 @@ func compareNames(a, b taskName) int {
 	return cmp.Or(cmp.Compare(a.dataset, b.dataset), cmp.Compare(a.id, b.id))
 }
 
+func (t *armTask) solved() bool      { return 2*t.Passes >= t.Attempts() }
+func (t *armTask) unsolved() bool    { return 2*(t.Passes+t.Errors) < t.Attempts() }
 func (t *armTask) passRate() float64 { return float64(t.Passes) / float64(t.N) }
-
-func (c *Comparison) warn(format string, args ...any) {
-	c.Warnings = append(c.Warnings, fmt.Sprintf(format, args...))
-}
-
-func (c *Comparison) warnOfDifferences(onlyA, onlyB int, differing [len(conditions)][]string) {
-	if onlyA+onlyB > 0 {
-		c.warn("the tasks differ: %d scored only in A and %d only in B are left out", onlyA, onlyB)
-	}
-	for i, ids := range differing {
-		if len(ids) > 0 {
-			c.warn("the %s differs on %s, such as %q", conditions[i], plural(len(ids), "task"), ids[0])
-		}
-	}
-	if c.A.Errors+c.B.Errors > 0 {
-		c.warn("errors are left out: %d in A and %d in B", c.A.Errors, c.B.Errors)
-	}
-}

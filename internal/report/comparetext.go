@@ -18,18 +18,21 @@ func (c *Comparison) WriteText(w io.Writer) error {
 	for i, a := range []Arm{c.A, c.B} {
 		sides.add([]string{"AB"[i : i+1], a.Run, a.Policy, a.Variant}, count(a.Episodes), count(a.Errors), reward(&a.MeanReward))
 	}
-	d := c.Difference
-	blocks := []string{
-		sides.text(),
-		fmt.Sprintf("B minus A, paired over %s: %+.3f (95%% interval %+.3f to %+.3f), p = %.3g\n",
-			plural(c.Tasks, "task"), d.Value, d.Low, d.High, c.PValue),
-		c.flipsText(),
-	}
+	blocks := []string{sides.text(), c.differenceText(), c.flipsText()}
 	for _, warning := range c.Warnings {
 		blocks = append(blocks, "Warning: "+printable(warning)+"\n")
 	}
 	_, err := io.WriteString(w, strings.Join(blocks, "\n"))
 	return err
+}
+
+func (c *Comparison) differenceText() string {
+	d := c.Difference
+	text := fmt.Sprintf("B minus A, paired over %s: %s (95%% interval %+.3f to %+.3f)", plural(c.Tasks, "task"), value(d.Value, "%+.3f", 1), d.Low, d.High)
+	if d.Value == nil {
+		return fmt.Sprintf("%s\nEpisodes that ended in error leave it anywhere from %+.3f to %+.3f. %s.\n", text, d.Range[0], d.Range[1], retryAdvice)
+	}
+	return fmt.Sprintf("%s, p = %.3g\n", text, *c.PValue)
 }
 
 func (c *Comparison) flipsText() string {

@@ -89,8 +89,10 @@ func (s Score) csvRow(names []string, ks []int) (row []string) {
 func estimateCells(e *stats.Estimate) []string {
 	cells := make([]string, 3)
 	if e != nil {
-		for i, value := range []float64{e.Value, e.Low, e.High} {
-			cells[i] = strconv.FormatFloat(value, 'f', -1, 64)
+		for i, value := range []*float64{e.Value, &e.Low, &e.High} {
+			if value != nil {
+				cells[i] = strconv.FormatFloat(*value, 'f', -1, 64)
+			}
 		}
 	}
 	return cells

@@ -36,11 +36,11 @@ func TestTheDocumentedQueriesGiveTheRightAnswers(t *testing.T) {
 		got = append(got, run(block[1], block[2]))
 	}
 	equal(t, got, []string{
-		"a,0.75,1\nb,0.50,0",
-		"easy,0.75\nhard,0.50",
+		"a,None,0.50,0.75\nb,0.50,0.50,0.50",
+		"easy,0.75,0.75\nhard,0.33,0.67",
 		"t0,1,make\nt1,0,make",
 		"example.org:443,7",
-		"task_id,a,b\nt0,0.5,1.0\nt1,1.0,0.0",
+		"task_id,a,b\nt0,0.5,1.0\nt1,,0.0",
 	})
 }
 

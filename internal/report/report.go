@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -32,8 +33,8 @@ const (
 
 // Options choose what a report holds.
 type Options struct {
-	// K lists the k of pass@k. The default is 1, and those of 5, 10, 20 and 100 for which at least
-	// half of a group's tasks have enough scored attempts.
+	// K lists the k of pass@k. The default is 1, and those of 5, 10, 20 and 100 for which each
+	// of a group's tasks has enough attempts.
 	K []int
 	// By breaks each group down by "dataset", "stop_reason" or a key of the tasks' metadata,
 	// which may be written "metadata.KEY".
@@ -52,6 +53,8 @@ type Group struct {
 	Dataset string `json:"dataset"`
 	Policy  string `json:"policy"`
 	Variant string `json:"variant"`
+	// Models counts the episodes by the names that the policy's server gave its model.
+	Models map[string]int `json:"models,omitempty"`
 	Score
 	Breakdown []Slice `json:"breakdown,omitempty"`
 }
@@ -62,17 +65,17 @@ type Slice struct {
 	Score
 }
 
-// Score sums up a set of episodes. Errors count in Tasks, Episodes and the tokens, and in no estimate.
+// Score sums up a set of episodes. Errors widen its estimates, and may leave them without a value.
 type Score struct {
 	Tasks    int `json:"tasks"`
 	Episodes int `json:"episodes"`
 	Errors   int `json:"errors"`
 	// MeanReward is nil if no episode was scored.
 	MeanReward *stats.Estimate `json:"mean_reward"`
-	// PassAt and PassAll (pass^k) lack a k for which every task was left out.
+	// PassAt and PassAll (pass^k) lack a k for which some task has too few attempts.
 	PassAt  map[int]stats.Estimate `json:"pass_at"`
 	PassAll map[int]stats.Estimate `json:"pass_all"`
-	// LeftOut counts, for every k, the tasks with fewer than k scored attempts.
+	// LeftOut counts, for every k, the tasks with fewer than k attempts.
 	LeftOut      map[int]int    `json:"left_out"`
 	Passes       int            `json:"passes"`
 	StopReasons  map[string]int `json:"stop_reasons"`
@@ -86,14 +89,19 @@ func Build(ctx context.Context, s *store.Store, options Options) (*Report, error
 		return nil, usage("k must be 1 or more, not %d", options.K[i])
 	}
 	columns := []string{"dataset", "policy", "variant", "task_id", "reward", "stop_reason", "input_tokens", "output_tokens"}
+	columns = append(columns, modelColumns...)
 	if !slices.Contains([]string{"", byDataset, byStopReason}, options.By) {
 		columns = append(columns, "metadata")
 	}
 	groups := map[[3]string]*tally{}
 	keys := map[string]bool{}
-	warnings, err := scan(ctx, s, columns, func(row *episodes.Episode) {
+	run := openRun(ctx, s)
+	warnings, err := run.scan(ctx, columns, func(row *episodes.Episode) {
 		group := entry(groups, [3]string{row.Dataset, row.Policy, row.Variant})
 		group.add(row)
+		for _, model := range run.models(row) {
+			group.models[model]++
+		}
 		if options.By != "" {
 			group.slice(options.value(row)).add(row)
 		}
@@ -110,9 +118,44 @@ func Build(ctx context.Context, s *store.Store, options Options) (*Report, error
 	}
 	report := &Report{By: options.By, Warnings: warnings}
 	for _, name := range slices.SortedFunc(maps.Keys(groups), func(a, b [3]string) int { return slices.Compare(a[:], b[:]) }) {
-		report.Groups = append(report.Groups, groups[name].group(name, options))
+		group := groups[name].group(name, options)
+		report.Groups, report.Warnings = append(report.Groups, group), append(report.Warnings, group.warnings()...)
 	}
 	return report, nil
+}
+
+// warnings says what a reader of the group's figures must know.
+func (g Group) warnings() (warnings []string) {
+	name := fmt.Sprintf("%s on %s", strings.TrimSpace(g.Policy+" "+g.Variant), g.Dataset)
+	if m := g.MeanReward; m == nil {
+		warnings = append(warnings, fmt.Sprintf("%s has no score: every episode ended in error. %s", name, retryAdvice))
+	} else if m.Value == nil {
+		warnings = append(warnings, fmt.Sprintf("%s has no mean reward: %s of %s ended in error, so it lies anywhere from %.3f to %.3f. %s",
+			name, count(g.Errors), plural(g.Episodes, "episode"), m.Range[0], m.Range[1], retryAdvice))
+	}
+	for _, k := range slices.Sorted(maps.Keys(g.LeftOut)) {
+		if lacking := g.LeftOut[k]; lacking > 0 {
+			warnings = append(warnings, fmt.Sprintf("%s has no figures for k = %d: %s of %s had fewer attempts", name, k, count(lacking), plural(g.Tasks, "task")))
+		}
+	}
+	if len(g.Models) > 1 {
+		warnings = append(warnings, fmt.Sprintf("%s was answered by several models, whose scores are pooled: %s", name, describeModels(g.Models)))
+	}
+	return warnings
+}
+
+const retryAdvice = "The error column says why; to retry those episodes, repeat the run's command with the same --out"
+
+func describeModels(episodes map[string]int) string {
+	const most = 5
+	var parts []string
+	for _, model := range slices.Sorted(maps.Keys(episodes))[:min(len(episodes), most)] {
+		parts = append(parts, fmt.Sprintf("%q (%s)", model, plural(episodes[model], "episode")))
+	}
+	if len(episodes) > most {
+		parts = append(parts, fmt.Sprintf("and %d more", len(episodes)-most))
+	}
+	return strings.Join(parts, ", ")
 }
 
 func (o Options) key() string { return strings.TrimPrefix(o.By, "metadata.") }
@@ -125,34 +168,6 @@ func (o Options) value(row *episodes.Episode) string {
 		return row.StopReason
 	}
 	return row.Metadata[o.key()]
-}
-
-// scan visits the rows of a run that has some, and warns if the journal holds more.
-func scan(ctx context.Context, s *store.Store, columns []string, visit func(*episodes.Episode)) (warnings []string, err error) {
-	// Counting first means that a flush during the scan raises no warning.
-	committed, err := s.Progress(ctx)
-	if err != nil {
-		return nil, err
-	}
-	rows := 0
-	for row, err := range s.Episodes(ctx, columns...) {
-		if err != nil {
-			return nil, err
-		}
-		visit(&row)
-		rows++
-	}
-	const advice = "wait for the run or service or, if it was interrupted, repeat its command"
-	switch missing := committed.Total() - rows; {
-	case rows == 0 && missing == 0:
-		return nil, usage("%s holds no episodes: it is not a run, or none has finished yet", s.Location())
-	case rows == 0:
-		return nil, usage("%s has %s that are not in its tables yet: %s", s.Location(), plural(missing, "episode"), advice)
-	case missing > 0:
-		warnings = append(warnings, fmt.Sprintf("%s is unfinished, and this leaves out %s not in its tables yet: %s",
-			s.Location(), plural(missing, "episode"), advice))
-	}
-	return warnings, nil
 }
 
 func entry[K comparable, V any](m map[K]*V, key K) *V {
@@ -169,21 +184,19 @@ type tally struct {
 	counts Score
 	tasks  map[string]*stats.Task
 	slices map[string]*tally
+	models map[string]int
 }
 
 func (t *tally) add(row *episodes.Episode) {
 	if t.tasks == nil {
-		t.tasks, t.slices, t.counts.StopReasons = map[string]*stats.Task{}, map[string]*tally{}, map[string]int{}
+		t.tasks, t.slices = map[string]*stats.Task{}, map[string]*tally{}
+		t.models, t.counts.StopReasons = map[string]int{}, map[string]int{}
 	}
 	t.counts.Episodes++
 	t.counts.StopReasons[cmp.Or(row.StopReason, "unknown")]++
 	t.counts.InputTokens += row.InputTokens
 	t.counts.OutputTokens += row.OutputTokens
-	if task := entry(t.tasks, row.TaskID); row.Reward == nil {
-		t.counts.Errors++
-	} else {
-		task.Add(*row.Reward)
-	}
+	entry(t.tasks, row.TaskID).Record(row.Reward)
 }
 
 func (t *tally) slice(value string) *tally { return entry(t.slices, value) }
@@ -193,7 +206,7 @@ func (t *tally) group(name [3]string, options Options) Group {
 	if len(ks) == 0 {
 		ks = t.defaultK()
 	}
-	group := Group{Dataset: name[0], Policy: name[1], Variant: name[2], Score: t.score(ks)}
+	group := Group{Dataset: name[0], Policy: name[1], Variant: name[2], Models: t.models, Score: t.score(ks)}
 	if options.By == byStopReason {
 		ks = nil // Attempts chosen by how they ended are no sample to draw k from.
 	}
@@ -204,19 +217,11 @@ func (t *tally) group(name [3]string, options Options) Group {
 }
 
 func (t *tally) defaultK() []int {
-	ks := []int{1}
-	for _, k := range []int{5, 10, 20, 100} {
-		enough := 0
-		for _, task := range t.tasks {
-			if task.N >= k {
-				enough++
-			}
-		}
-		if 2*enough >= len(t.tasks) {
-			ks = append(ks, k)
-		}
+	fewest := math.MaxInt
+	for _, task := range t.tasks {
+		fewest = min(fewest, task.Attempts())
 	}
-	return ks
+	return slices.DeleteFunc([]int{1, 5, 10, 20, 100}, func(k int) bool { return k > fewest })
 }
 
 func (t *tally) score(ks []int) Score {
@@ -226,16 +231,16 @@ func (t *tally) score(ks []int) Score {
 	for _, id := range slices.Sorted(maps.Keys(t.tasks)) {
 		tasks = append(tasks, *t.tasks[id])
 		score.Passes += t.tasks[id].Passes
+		score.Errors += t.tasks[id].Errors
 	}
 	if score.Errors < score.Episodes {
 		score.MeanReward = new(stats.MeanReward(tasks))
 	}
 	score.PassAt, score.PassAll, score.LeftOut = map[int]stats.Estimate{}, map[int]stats.Estimate{}, map[int]int{}
 	for _, k := range ks {
-		estimate, leftOut := stats.PassAt(tasks, k)
-		if score.LeftOut[k] = leftOut; leftOut < len(tasks) {
-			score.PassAt[k] = estimate
-			score.PassAll[k], _ = stats.PassAll(tasks, k)
+		score.LeftOut[k] = stats.Lacking(tasks, k)
+		if score.LeftOut[k] == 0 && score.MeanReward != nil {
+			score.PassAt[k], score.PassAll[k] = stats.PassAt(tasks, k), stats.PassAll(tasks, k)
 		}
 	}
 	return score

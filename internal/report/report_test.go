@@ -62,7 +62,7 @@ func attempts(policy string, tasks ...string) (records []episodes.Record) {
 	for i, verdicts := range tasks {
 		for attempt, letter := range verdicts {
 			row := episodes.Episode{
-				EpisodeID: rand.Text(), Dataset: "set", Policy: policy, TaskID: fmt.Sprint("t", i), Attempt: attempt,
+				EpisodeID: rand.Text(), Dataset: "set", Policy: policy, TaskID: fmt.Sprint("t", i), Attempt: attempt, TaskDigest: fmt.Sprintf("q%d.tests", i),
 				Metadata: map[string]string{"difficulty": []string{"easy", "hard"}[min(i, 1)]}, Verdict: episodes.Error,
 			}
 			switch letter {
@@ -106,33 +106,57 @@ func written(t *testing.T, r *Report, format string) string {
 	return out.String()
 }
 
-func TestScoresLeaveOutErrorsAndShortTasks(t *testing.T) {
-	report := build(t, Options{K: []int{2, 1, 9}}, attempts("a", "PPFF", "PE", "EE"), attempts("broken", "E"))
+func TestScoresCoverErrors(t *testing.T) {
+	report := build(t, Options{}, attempts("a", "PPFF", "PF"), attempts("broken", "E"), attempts("weak", "PP", "EE", "EE", "EE"))
 	g := report.Groups[0]
-	equal(t, []int{g.Tasks, g.Episodes, g.Passes, g.Errors}, []int{3, 8, 3, 3})
-	near(t, g.MeanReward.Value, 0.75)
-	near(t, g.PassAt[2].Value, 5.0/6)
-	near(t, g.PassAll[2].Value, 1.0/6)
-	equal(t, g.LeftOut, map[int]int{1: 1, 2: 2, 9: 3})
-	contains(t, written(t, report, "text"), "pass@1", "75.0% (", "pass^2", "n/a", "tasks left out", "count in no score")
-	contains(t, written(t, report, "markdown"), "| set | a | 3 | 8 | 3 | 3 | 0.750 (")
+	near(t, *g.MeanReward.Value, 0.5)
+	weak := report.Groups[2]
+	equal(t, []int{weak.Tasks, weak.Episodes, weak.Passes, weak.Errors}, []int{4, 8, 2, 6})
+	contains(t, written(t, report, "text"), "pass@1", "50.0% (", "n/a", "unknown (0.006 to 1.000)", "anywhere from 0.250 to 1.000", "repeat the run's command")
+	contains(t, written(t, report, "markdown"), "| set | a | 2 | 6 | 3 | 0 | 0.500 (")
+	contains(t, written(t, report, "csv"), "set,weak,,4,8,2,6,,0.006")
 
 	var decoded struct{ Groups []map[string]any }
 	must(t, json.Unmarshal([]byte(written(t, report, "json")), &decoded))
-	for key, want := range map[string]any{"dataset": "set", "policy": "a", "variant": "", "tasks": 3.0, "episodes": 8.0, "errors": 3.0} {
+	for key, want := range map[string]any{"dataset": "set", "policy": "a", "variant": "", "tasks": 2.0, "episodes": 6.0, "errors": 0.0} {
 		equal(t, decoded.Groups[0][key], want)
 	}
-	passAt := decoded.Groups[0]["pass_at"].(map[string]any)
-	equal(t, slices.Sorted(maps.Keys(passAt)), []string{"1", "2"})
-	equal[any](t, passAt["1"], map[string]any{"value": 0.75, "low": g.PassAt[1].Low, "high": g.PassAt[1].High})
+	equal[any](t, decoded.Groups[0]["pass_at"], map[string]any{"1": map[string]any{"value": 0.5, "low": g.PassAt[1].Low, "high": g.PassAt[1].High}})
 	equal(t, decoded.Groups[1]["mean_reward"], nil)
+	equal[any](t, decoded.Groups[2]["mean_reward"], map[string]any{"value": nil, "low": weak.MeanReward.Low, "high": 1.0, "range": []any{0.25, 1.0}})
 }
 
-func TestDefaultKFollowsTheAttempts(t *testing.T) {
+func TestErrorsCountBeforeTheyReachTheTables(t *testing.T) {
+	s, err := store.Open(t.Context(), t.TempDir())
+	must(t, err)
+	must(t, s.Commit(t.Context(), "all", attempts("weak", "P", "E", "E", "E")))
+	_, err = s.Flush(t.Context())
+	must(t, err)
+	report, err := Build(t.Context(), s, Options{})
+	must(t, err)
+	if g := report.Groups[0]; g.Errors != 3 || g.MeanReward.Value != nil {
+		t.Errorf("got %+v", g)
+	}
+}
+
+func TestPassAtKNeedsKAttemptsAtEveryTask(t *testing.T) {
 	ten, twenty := strings.Repeat("PF", 5), strings.Repeat("PF", 10)
-	report := build(t, Options{}, attempts("a", ten, ten, twenty), attempts("b", "P"))
+	report := build(t, Options{}, attempts("a", ten, twenty, twenty), attempts("b", "FFFF", "PPPPP"))
 	equal(t, slices.Sorted(maps.Keys(report.Groups[0].PassAt)), []int{1, 5, 10})
 	equal(t, slices.Sorted(maps.Keys(report.Groups[1].PassAt)), []int{1})
+
+	report = build(t, Options{K: []int{2, 5}, By: "difficulty"}, attempts("b", "FFFF", "PPPPP", "FFFF"))
+	near(t, *report.Groups[0].PassAll[2].Value, 1.0/3)
+	equal(t, report.Groups[0].LeftOut, map[int]int{2: 0, 5: 2})
+	if text := written(t, report, "text"); strings.Contains(text, "pass@5") || !strings.Contains(text, "k = 5: 2 of 3 tasks had fewer") {
+		t.Error(text)
+	}
+}
+
+func TestSeveralModelsUnderOnePolicyAreNamed(t *testing.T) {
+	records := attempts("p", "P", "F")
+	records[0].Episode.Models, records[1].Episode.Models = []string{"old"}, []string{"old", "new"}
+	contains(t, written(t, build(t, Options{}, records), "text"), `several models, whose scores are pooled: "new" (1 episode), "old" (2 episodes)`)
 }
 
 func TestBreakdowns(t *testing.T) {

@@ -35,14 +35,17 @@ func (r *Report) WriteMarkdown(w io.Writer) error {
 }
 
 func (r *Report) writeTables(w io.Writer, render func(*table) string, escape func(string) string) error {
-	blocks := []string{render(r.summaryTable()), render(r.passTable())}
+	blocks := []string{render(r.summaryTable())}
+	if passes := r.passTable(); len(passes.rows) > 1 {
+		blocks = append(blocks, render(passes))
+	}
 	// The groups are by dataset already.
 	if r.By != "" && r.By != byDataset {
 		blocks = append(blocks, render(r.breakdownTable()))
 	}
 	note := "Intervals are 95%, clustered by task."
 	if slices.ContainsFunc(r.Groups, func(g Group) bool { return g.Errors > 0 }) {
-		note += " Errors are the harness's failures, and count in no score."
+		note += " They cover every error being 0 and every error being 1."
 	}
 	blocks = append(blocks, note+"\n")
 	for _, warning := range r.Warnings {
@@ -77,34 +80,37 @@ func (r *Report) summaryTable() *table {
 }
 
 func (r *Report) passTable() *table {
-	t := newTable(append(slices.Clone(nameColumns), ""), "any of k passes", "", "all k pass", "tasks left out")
+	t := newTable(append(slices.Clone(nameColumns), ""), "any of k passes", "", "all k pass")
 	for _, g := range r.Groups {
-		for _, k := range slices.Sorted(maps.Keys(g.LeftOut)) {
+		for _, k := range slices.Sorted(maps.Keys(g.PassAt)) {
 			var allName, all string
 			if k > 1 {
 				allName, all = fmt.Sprintf("pass^%d", k), percent(g.PassAll, k)
 			}
-			t.add(append(r.distinctNames(g), fmt.Sprintf("pass@%d", k)), percent(g.PassAt, k), allName, all, countIfAny(g.LeftOut[k]))
+			t.add(append(r.distinctNames(g), fmt.Sprintf("pass@%d", k)), percent(g.PassAt, k), allName, all)
 		}
 	}
 	return t
 }
 
 func (r *Report) breakdownTable() *table {
-	ks := r.allK()
-	if r.By == byStopReason {
-		ks = nil
+	estimates := map[int]stats.Estimate{}
+	for _, g := range r.Groups {
+		for _, s := range g.Breakdown {
+			maps.Copy(estimates, s.PassAt)
+		}
 	}
+	ks := slices.Sorted(maps.Keys(estimates))
 	figures := []string{"tasks", "episodes", "passed", "errors", "mean reward"}
 	for _, k := range ks {
-		figures = append(figures, fmt.Sprintf("pass@%d", k), "left out")
+		figures = append(figures, fmt.Sprintf("pass@%d", k))
 	}
 	t := newTable(append(slices.Clone(nameColumns), r.By), figures...)
 	for _, g := range r.Groups {
 		for _, s := range g.Breakdown {
 			figures := []string{count(s.Tasks), count(s.Episodes), count(s.Passes), count(s.Errors), reward(s.MeanReward)}
 			for _, k := range ks {
-				figures = append(figures, percent(s.PassAt, k), countIfAny(s.LeftOut[k]))
+				figures = append(figures, percent(s.PassAt, k))
 			}
 			t.add(append(r.distinctNames(g), cmp.Or(s.Value, "(none)")), figures...)
 		}
@@ -125,7 +131,15 @@ func reward(e *stats.Estimate) string {
 	if e == nil {
 		return "n/a"
 	}
-	return fmt.Sprintf("%.3f (%.3f to %.3f)", e.Value, e.Low, e.High)
+	return fmt.Sprintf("%s (%.3f to %.3f)", value(e.Value, "%.3f", 1), e.Low, e.High)
+}
+
+// value formats an estimate's value times a scale. Errors may have left it unknown.
+func value(v *float64, format string, scale float64) string {
+	if v == nil {
+		return "unknown"
+	}
+	return fmt.Sprintf(format, *v*scale)
 }
 
 func percent(estimates map[int]stats.Estimate, k int) string {
@@ -133,5 +147,5 @@ func percent(estimates map[int]stats.Estimate, k int) string {
 	if !ok {
 		return "n/a"
 	}
-	return fmt.Sprintf("%.1f%% (%.1f to %.1f)", 100*e.Value, 100*e.Low, 100*e.High)
+	return fmt.Sprintf("%s (%.1f to %.1f)", value(e.Value, "%.1f%%", 100), 100*e.Low, 100*e.High)
 }

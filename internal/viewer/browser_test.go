@@ -24,7 +24,7 @@ func TestInABrowser(t *testing.T) {
 	f.ok(os.WriteFile(file, summary.Bytes(), 0o644))
 
 	mux := http.NewServeMux()
-	mux.Handle("/", v.Handler(Hosts{}))
+	mux.Handle("/", v.Handler(Hosts{}, nil))
 	mux.HandleFunc("POST /record", func(http.ResponseWriter, *http.Request) { f.finish(attempt("newcomer", 0, 0, 'P')) })
 	server := httptest.NewServer(mux)
 	defer server.Close()

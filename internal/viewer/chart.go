@@ -80,8 +80,10 @@ func (s *series) trace(x func(k int) float64) {
 	var line, upper, lower []string
 	for _, p := range s.Points {
 		at := func(share float64) string { return fmt.Sprintf("%g,%g", x(p.K), plotY(share)) }
-		line, upper, lower = append(line, at(p.Any.Value)), append(upper, at(p.Any.High)), append(lower, at(p.Any.Low))
-		s.Dots = append(s.Dots, dot{p, x(p.K), plotY(p.Any.Value)})
+		upper, lower = append(upper, at(p.Any.High)), append(lower, at(p.Any.Low))
+		if value := p.Any.Value; value != nil {
+			line, s.Dots = append(line, at(*value)), append(s.Dots, dot{p, x(p.K), plotY(*value)})
+		}
 	}
 	slices.Reverse(lower)
 	s.Line, s.Band = strings.Join(line, " "), strings.Join(append(upper, lower...), " ")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
+	"github.com/reprise/reprise/internal/access"
 	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/internal/export"
 	"github.com/reprise/reprise/internal/plan"
@@ -65,10 +66,18 @@ func (f fixture) view(others ...fixture) *Viewer {
 	return v
 }
 
+// serve answers a request that has a token.
+func serve(v *Viewer, hosts Hosts, request *http.Request) *httptest.ResponseRecorder {
+	token, tokens := access.NewReadToken()
+	request.SetBasicAuth("", token)
+	response := httptest.NewRecorder()
+	v.Handler(hosts, tokens).ServeHTTP(response, request)
+	return response
+}
+
 func get(t testing.TB, v *Viewer, path string, status int) string {
 	t.Helper()
-	response := httptest.NewRecorder()
-	v.Handler(Hosts{}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "http://localhost"+path, nil))
+	response := serve(v, Hosts{}, httptest.NewRequest(http.MethodGet, "http://localhost"+path, nil))
 	if response.Code != status {
 		t.Fatalf("%s: status %d, want %d\n%s", path, response.Code, status, response.Body)
 	}

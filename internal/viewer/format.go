@@ -25,6 +25,7 @@ func (v *Viewer) functions() template.FuncMap {
 		"per":        per,
 		"percent":    func(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) },
 		"points":     func(share float64) string { return fmt.Sprintf("%.1f", 100*share) },
+		"mean":       func(r float64) string { return fmt.Sprintf("%.3f", r) },
 		"reward":     func(r float64) string { return strconv.FormatFloat(math.Round(r*1000)/1000, 'f', -1, 64) },
 		"duration":   duration,
 		"text":       text,

@@ -3,11 +3,12 @@ package viewer
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"unique"
 
 	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/export"
 	"github.com/reprise/reprise/scoring/stats"
 )
@@ -45,10 +46,9 @@ type group struct {
 	stops map[string]int
 }
 
-// tally sums up episodes. Errors count in the cost, and in no score.
+// tally sums up episodes.
 type tally struct {
 	stats.Task
-	Errors int
 	cost
 }
 
@@ -73,7 +73,8 @@ type row struct {
 
 func (c cost) TotalMS() float64 { return c.MS[0] + c.MS[1] + c.MS[2] + c.MS[3] }
 func (c cost) Tokens() int64    { return c.Input + c.Output }
-func (t tally) Episodes() int   { return t.N + t.Errors }
+func (t tally) Episodes() int   { return t.Attempts() }
+func (t tally) MostPasses() int { return t.Passes + t.Errors }
 func (r *run) Done() int        { return len(r.rows) + len(r.errors) }
 
 // count adds a row to the sums or, if it is an error and sign is -1, takes it out again.
@@ -133,21 +134,32 @@ func (r *run) refresh(ctx context.Context) error {
 		return err
 	}
 	r.Planned, r.Backend = manifest.Episodes, manifest.Backend
-	var errored store.Part
+	// These come first, so that one which is published meanwhile is not missed.
+	unpublished, err := r.source.Store.Unpublished(ctx)
+	if err != nil {
+		return err
+	}
+	errored := map[string]episodes.Episode{}
+	for _, record := range unpublished {
+		errored[record.Episode.EpisodeID] = record.Episode
+	}
 	for part, err := range r.source.Store.Parts(ctx, r.parts, listed...) {
 		if err != nil {
 			return err
 		}
 		if part.Number == 0 {
-			errored = part
+			for _, row := range part.Rows {
+				errored[row.EpisodeID] = row
+			}
 			continue
 		}
 		for i := range part.Rows {
+			delete(errored, part.Rows[i].EpisodeID)
 			r.rows = append(r.rows, r.add(&part.Rows[i]))
 		}
 		r.parts = part.Number
 	}
-	r.replaceErrors(errored.Rows)
+	r.replaceErrors(slices.SortedFunc(maps.Values(errored), func(a, b episodes.Episode) int { return strings.Compare(a.EpisodeID, b.EpisodeID) }))
 	return nil
 }
 

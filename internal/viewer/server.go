@@ -16,6 +16,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/reprise/reprise/internal/access"
 )
 
 var (
@@ -79,8 +81,8 @@ type frame struct {
 	Body    template.HTML
 }
 
-// Handler serves the pages.
-func (v *Viewer) Handler(hosts Hosts) http.Handler {
+// Handler serves the pages to this process's own account, and to the holders of tokens.
+func (v *Viewer) Handler(hosts Hosts, tokens access.Tokens) http.Handler {
 	mux := http.NewServeMux()
 	for _, tab := range tabs {
 		pattern := "GET " + tab.Path
@@ -106,6 +108,11 @@ func (v *Viewer) Handler(hosts Hosts) http.Handler {
 			return
 		}
 		header := w.Header()
+		if tokens.Scope(r) == "" && !access.FromOwner(r) {
+			header.Set("WWW-Authenticate", `Basic realm="Reprise"`)
+			http.Error(w, "This viewer answers the account that started it. Anyone else needs a token, as the password: see --tokens.", http.StatusUnauthorized)
+			return
+		}
 		header.Set("Content-Security-Policy", pagePolicy)
 		header.Set("X-Content-Type-Options", "nosniff")
 		header.Set("Cross-Origin-Resource-Policy", "same-origin")

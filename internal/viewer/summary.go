@@ -3,6 +3,7 @@ package viewer
 import (
 	"cmp"
 	"maps"
+	"math"
 	"net/http"
 	"slices"
 
@@ -38,7 +39,8 @@ type board struct {
 type entry struct {
 	*group
 	Board *board
-	// Rank is shared by equal scores. Colour counts from 1, and is 0 for an entry that is in no chart.
+	// Rank is shared by equal scores, and is 0 for an entry whose errors leave its mean unknown.
+	// Colour counts from 1, and is 0 for an entry that is in no chart.
 	Rank, Colour int
 	Tasks        int
 	// Mean is nil if every episode is an error.
@@ -50,8 +52,8 @@ type entry struct {
 }
 
 type point struct {
-	K, LeftOut int
-	Any, All   stats.Estimate
+	K        int
+	Any, All stats.Estimate
 }
 
 type ending struct {
@@ -90,19 +92,17 @@ func score(g *group, ks []int) *entry {
 	}
 	// A fixed order gives the same sums every time, and so the same ranks.
 	slices.SortFunc(tasks, func(a, b stats.Task) int {
-		return cmp.Or(cmp.Compare(a.N, b.N), cmp.Compare(a.Passes, b.Passes), cmp.Compare(a.Sum, b.Sum))
+		return cmp.Or(cmp.Compare(a.Attempts(), b.Attempts()), cmp.Compare(a.N, b.N), cmp.Compare(a.Passes, b.Passes), cmp.Compare(a.Sum, b.Sum))
 	})
 	if g.N > 0 {
 		e.Mean = new(stats.MeanReward(tasks))
 	}
 	if len(ks) == 0 {
-		ks = curveK(max(1, tasks[len(tasks)/2].N))
+		ks = curveK(tasks[0].Attempts())
 	}
 	for _, k := range slices.Compact(slices.Sorted(slices.Values(ks))) {
-		p := point{K: k}
-		if p.Any, p.LeftOut = stats.PassAt(tasks, k); p.LeftOut < len(tasks) {
-			p.All, _ = stats.PassAll(tasks, k)
-			e.Points = append(e.Points, p)
+		if e.Mean != nil && stats.Lacking(tasks, k) == 0 {
+			e.Points = append(e.Points, point{k, stats.PassAt(tasks, k), stats.PassAll(tasks, k)})
 		}
 	}
 	for _, reason := range slices.Sorted(maps.Keys(g.stops)) {
@@ -140,15 +140,16 @@ func (b *board) add(e *entry) {
 func (b *board) rank() {
 	byName := slices.Clone(b.Entries)
 	better := func(x, y *entry) int {
-		if x.Mean == nil || y.Mean == nil {
-			return cmp.Compare(min(y.N, 1), min(x.N, 1))
-		}
-		return cmp.Compare(y.Mean.Value, x.Mean.Value)
+		return cmp.Compare(y.standing(), x.standing())
 	}
 	slices.SortStableFunc(b.Entries, better)
 	for i, e := range b.Entries {
-		if e.Rank = i + 1; i > 0 && better(b.Entries[i-1], e) == 0 {
+		switch {
+		case math.IsInf(e.standing(), -1):
+		case i > 0 && better(b.Entries[i-1], e) == 0:
 			e.Rank = b.Entries[i-1].Rank
+		default:
+			e.Rank = i + 1
 		}
 	}
 	colour := 0
@@ -158,6 +159,14 @@ func (b *board) rank() {
 			e.Colour = colour
 		}
 	}
+}
+
+// standing is the mean reward, or minus infinity if it is unknown.
+func (e *entry) standing() float64 {
+	if e.Mean == nil || e.Mean.Value == nil {
+		return math.Inf(-1)
+	}
+	return *e.Mean.Value
 }
 
 // At places a reward on the board's scale, from 0 to 1.

@@ -96,7 +96,7 @@ func strip(g *group, rows []heatRow, count int) []heatCell {
 		pool := new(tally)
 		for _, row := range rows[i*len(rows)/count : (i+1)*len(rows)/count] {
 			if task := g.tasks[row.Task]; task != nil {
-				pool.N, pool.Sum = pool.N+task.N, pool.Sum+task.Sum
+				pool.N, pool.Sum, pool.Errors = pool.N+task.N, pool.Sum+task.Sum, pool.Errors+task.Errors
 			}
 		}
 		cells[i] = heatCell{pool, g}

@@ -15,6 +15,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/report"
 )
 
@@ -51,21 +52,21 @@ func twoPolicies(t *testing.T) fixture {
 }
 
 func TestTheLeaderboardAgreesWithTheReport(t *testing.T) {
-	f := twoPolicies(t)
+	f := newFixture(t, "first", 12).finish(slices.Concat(attempts("a", "PF", "FF", "PF"), attempts("b", "PP", "PP", "PF"))...)
 	scores, err := report.Build(t.Context(), f.store, report.Options{K: []int{2}})
 	f.ok(err)
 	v := f.view()
 	for i, g := range scores.Groups {
 		mean, any2 := g.MeanReward, g.PassAt[2]
-		shows(t, v, "/", fmt.Sprintf("%d %s %.3f %.3f–%.3f", 2-i, g.Policy, mean.Value, mean.Low, mean.High))
-		shows(t, v, "/passk", fmt.Sprintf("2 %.1f%% %.1f–%.1f", 100*any2.Value, 100*any2.Low, 100*any2.High))
+		shows(t, v, "/", fmt.Sprintf("%d %s %.3f %.3f–%.3f", 2-i, g.Policy, *mean.Value, mean.Low, mean.High))
+		shows(t, v, "/passk", fmt.Sprintf("2 %.1f%% %.1f–%.1f", 100**any2.Value, 100*any2.Low, 100*any2.High))
 	}
 	shows(t, v, "/cost", "10 ms 900 ms 60 ms 30 ms 1.0 s 6.0 s", "1,000 200 2.0 3,600 7,200")
 }
 
 func TestTheHeatMapOrdersAndPages(t *testing.T) {
 	v := twoPolicies(t).view()
-	shows(t, v, "/tasks", "task/0 1/2 2/2 task/1 0/2 2/2 task/2 1/1 1/2")
+	shows(t, v, "/tasks", "task/0 1/2 2/2 task/1 0/2 2/2 task/2 1–2/2 1/2")
 	shows(t, v, "/tasks?sort=disagreement", "a b task/1")
 	shows(t, v, "/tasks?q=K/2", "a b task/2", "1–1 of 1")
 	v = newFixture(t, "many", 250).finish(attempts("a", slices.Repeat([]string{"P"}, 250)...)...).view()
@@ -121,8 +122,8 @@ func TestPagesFollowARunAndReadEachPartOnce(t *testing.T) {
 	}
 	before := get(t, v, "/version", http.StatusOK)
 	f.finish(attempts("a", "PE", "E")...).finish(attempt("b", 0, 0, 'E'))
-	shows(t, v, "/tasks", "task/0 1/1 error task/1 error")
-	shows(t, v, "/", "2 b n/a")
+	shows(t, v, "/tasks", "task/0 1–2/2 error task/1 error")
+	shows(t, v, "/", "– b n/a")
 	if get(t, v, "/version", http.StatusOK) == before {
 		t.Error("the version did not change")
 	}
@@ -134,6 +135,20 @@ func TestPagesFollowARunAndReadEachPartOnce(t *testing.T) {
 
 	f.ok(os.WriteFile(filepath.Join(f.store.Location(), "episodes", "part-000003.parquet"), []byte("PAR1"), 0o644))
 	shows(t, v, "/tasks", "Cannot read further", "part-000003.parquet: corrupt", "task/0 1/2")
+}
+
+func TestErrorsLeaveAScoreUnknownAndUnranked(t *testing.T) {
+	f := newFixture(t, "errors", 8)
+	var records []episodes.Record
+	for task, verdicts := range []string{"PP", "PE", "PE", "FE"} {
+		records = append(records, attempt("sound", task, 0, rune(verdicts[0])), attempt("weak", task, 0, rune(verdicts[1])))
+	}
+	f.ok(f.store.Commit(f.Context(), "all", records))
+	_, err := f.store.Flush(f.Context()) // The run is still going, so its errors are in no table.
+	f.ok(err)
+	v := f.view()
+	shows(t, v, "/", "1 sound 0.750", "– weak unknown 0.006–1.000")
+	shows(t, v, "/episodes/weak-1-0", "error")
 }
 
 func TestOnlyKnownHostsAreAnswered(t *testing.T) {
@@ -148,9 +163,9 @@ func TestOnlyKnownHostsAreAnswered(t *testing.T) {
 		{Hosts{AnyAddress: true}, "192.0.2.1:7878", 200}, {Hosts{AnyAddress: true}, "example.org", 403},
 		{Hosts{Names: []string{"example.org"}}, "Example.org:443", 200},
 	} {
-		request, response := httptest.NewRequest(http.MethodGet, "/", nil), httptest.NewRecorder()
+		request := httptest.NewRequest(http.MethodGet, "/", nil)
 		request.Host = c.header
-		if v.Handler(c.hosts).ServeHTTP(response, request); response.Code != c.status {
+		if response := serve(v, c.hosts, request); response.Code != c.status {
 			t.Errorf("%+v answers %q with %d, want %d", c.hosts, c.header, response.Code, c.status)
 		}
 	}

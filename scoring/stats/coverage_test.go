@@ -38,8 +38,8 @@ func TestIntervalsCoverTheTruth(t *testing.T) {
 		{"mean near 0", 0.01, func(r *rand.Rand) Estimate { return MeanReward(beta(r, 0.02, 1.98, 50, 10)) }},
 		{"mean near 1", 0.98, func(r *rand.Rand) Estimate { return MeanReward(beta(r, 0.49, 0.01, 30, 4)) }},
 		{"mean of 3 tasks", 0.5, func(r *rand.Rand) Estimate { return MeanReward(beta(r, 0.2, 0.2, 3, 10)) }},
-		{"pass@4", 0.8, func(r *rand.Rand) Estimate { e, _ := PassAt(beta(r, 1, 1, 100, 8), 4); return e }},
-		{"pass^4", 0.2, func(r *rand.Rand) Estimate { e, _ := PassAll(beta(r, 1, 1, 100, 8), 4); return e }},
+		{"pass@4", 0.8, func(r *rand.Rand) Estimate { return PassAt(beta(r, 1, 1, 100, 8), 4) }},
+		{"pass^4", 0.2, func(r *rand.Rand) Estimate { return PassAll(beta(r, 1, 1, 100, 8), 4) }},
 		{"rewards beyond 0 and 1", 3, func(r *rand.Rand) Estimate {
 			tasks := make([]Task, 20)
 			for i := range tasks {

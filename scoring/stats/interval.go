@@ -41,10 +41,10 @@ func newSample(values []float64, floor, ceiling float64) sample {
 
 func (s sample) estimate() Estimate {
 	if len(s.values) == 0 {
-		return Estimate{Low: s.floor, High: s.ceiling}
+		return Estimate{Value: new(0.0), Low: s.floor, High: s.ceiling}
 	}
 	mean := max(s.floor, min(s.ceiling, stat.Mean(s.values, nil)))
-	return Estimate{Value: mean, Low: s.limit(mean, s.floor), High: s.limit(mean, s.ceiling)}
+	return Estimate{Value: &mean, Low: s.limit(mean, s.floor), High: s.limit(mean, s.ceiling)}
 }
 
 // limit finds by bisection the last mean that the sample does not reject, going from inside to end.
@@ -64,9 +64,10 @@ func (s sample) limit(inside, end float64) float64 {
 	return outside
 }
 
-// pValue tests whether the true mean is the one given. It is under 0.05 when the interval excludes it.
-func (s sample) pValue(mean float64) float64 {
-	return min(1, 2*s.reach(mean, s.floor, -1), 2*s.reach(mean, s.ceiling, 1))
+// pValue tests whether the true mean is the one given, for numbers that lie somewhere between those
+// of two samples. It is under 0.05 when the intervals of both exclude the mean on the same side.
+func pValue(worst, best sample, mean float64) float64 {
+	return min(1, 2*worst.reach(mean, worst.floor, -1), 2*best.reach(mean, best.ceiling, 1))
 }
 
 // reach is the chance that the randomly weighted mean of the values and one extra gets as far as

@@ -3,6 +3,7 @@ package stats
 import (
 	"encoding/json"
 	"math"
+	"reflect"
 	"slices"
 	"strconv"
 	"testing"
@@ -59,36 +60,33 @@ func keyed(tasks []Task) map[string]Task {
 
 // coins returns n tasks of one attempt each, of which the first passes pass.
 func coins(passes, n int) []Task {
-	return slices.Concat(slices.Repeat([]Task{{1, 1, 1}}, passes), slices.Repeat([]Task{{1, 0, 0}}, n-passes))
+	return slices.Concat(slices.Repeat([]Task{{N: 1, Passes: 1, Sum: 1}}, passes), slices.Repeat([]Task{{N: 1}}, n-passes))
 }
 
 func TestPublishedScores(t *testing.T) {
 	codegen := published(t, "humaneval/codegen16b.samples.jsonl")
 	for k, want := range map[int]float64{1: 0.220427, 10: 0.499886, 20: 0.579268} {
-		got, _ := PassAt(codegen, k)
-		near(t, "pass@"+strconv.Itoa(k), got.Value, want, 5e-7)
+		got := PassAt(codegen, k)
+		near(t, "pass@"+strconv.Itoa(k), *got.Value, want, 5e-7)
 	}
 	airline := published(t, "tau-bench/gpt4o-airline.rewards.jsonl")
 	for i, want := range []float64{0.420, 0.273, 0.220, 0.200} {
-		got, _ := PassAll(airline, i+1)
-		near(t, "pass^"+strconv.Itoa(i+1), got.Value, want, 5e-4)
+		got := PassAll(airline, i+1)
+		near(t, "pass^"+strconv.Itoa(i+1), *got.Value, want, 5e-4)
 	}
 	for name, want := range map[string]float64{
 		"humaneval/codegen16b": 723.0 / 3280, "humaneval/codellama34b": 81.0 / 164,
 		"humaneval/gpt4turbo-chat": 146.0 / 164, "gsm8k/175b-verification": 742.0 / 1319,
 	} {
-		near(t, name, MeanReward(published(t, name+".samples.jsonl")).Value, want, 1e-12)
+		near(t, name, *MeanReward(published(t, name+".samples.jsonl")).Value, want, 1e-12)
 	}
 }
 
 func TestEachTaskWeighsTheSameAndShortOnesAreCounted(t *testing.T) {
-	tasks := []Task{{100, 100, 100}, {1, 0, 0}, {}}
-	near(t, "mean", MeanReward(tasks).Value, 0.5, 0)
-	if e, left := PassAt(tasks, 2); e.Value != 1 || left != 2 {
-		t.Errorf("pass@2 = %v with %d left out", e, left)
-	}
-	if e, left := PassAll(tasks, 101); e != (Estimate{0, 0, 1}) || left != 3 {
-		t.Errorf("pass^101 = %v with %d left out", e, left)
+	tasks := []Task{{N: 100, Passes: 100, Sum: 100}, {N: 1}, {}}
+	near(t, "mean", *MeanReward(tasks).Value, 0.5, 0)
+	if lacking := Lacking(append(tasks, Task{N: 1, Errors: 1}), 2); lacking != 2 {
+		t.Errorf("%d tasks lack two attempts", lacking)
 	}
 }
 
@@ -106,10 +104,10 @@ func TestPassRatesMatchCountingEverySubset(t *testing.T) {
 						all++
 					}
 				}
-				at, _ := PassAt([]Task{{N: n, Passes: passes}}, k)
-				every, _ := PassAll([]Task{{N: n, Passes: passes}}, k)
-				near(t, "pass@k", at.Value, some/float64(len(subsets)), 1e-12)
-				near(t, "pass^k", every.Value, all/float64(len(subsets)), 1e-12)
+				at := PassAt([]Task{{N: n, Passes: passes}}, k)
+				every := PassAll([]Task{{N: n, Passes: passes}}, k)
+				near(t, "pass@k", *at.Value, some/float64(len(subsets)), 1e-12)
+				near(t, "pass^k", *every.Value, all/float64(len(subsets)), 1e-12)
 			}
 		}
 	}
@@ -126,11 +124,11 @@ func TestSingleAttemptsGiveTheExactIntervalAndTest(t *testing.T) {
 	}
 	// B wins eight tasks and loses one: McNemar's exact test gives 2 × (1 + 9) / 2⁹.
 	a, b := keyed(coins(20, 100)), keyed(coins(28, 100))
-	b["0"], b["only in b"], a["99"] = Task{N: 1}, Task{1, 1, 1}, Task{}
+	b["0"], b["only in b"], a["99"] = Task{N: 1}, Task{N: 1, Passes: 1, Sum: 1}, Task{}
 	c := Compare(a, b)
 	near(t, "tasks", float64(c.Tasks), 99, 0)
-	near(t, "difference", c.Difference.Value, 7.0/99, 1e-12)
-	near(t, "p", c.PValue, 20.0/512, 1e-9)
+	near(t, "difference", *c.Difference.Value, 7.0/99, 1e-12)
+	near(t, "p", *c.PValue, 20.0/512, 1e-9)
 }
 
 func someTasks(reward *rapid.Generator[float64]) *rapid.Generator[[]Task] {
@@ -146,15 +144,15 @@ func TestIntervalsAreFiniteAndOrderedForAnyRewards(t *testing.T) {
 	tasks := rapid.OneOf(someTasks(rapid.Float64()), someTasks(rapid.Float64Range(-3, 3)), someTasks(rapid.SampledFrom([]float64{0, 1})))
 	rapid.Check(t, func(t *rapid.T) {
 		a, b := tasks.Draw(t, "a"), tasks.Draw(t, "b")
-		at, _ := PassAt(a, 2)
-		all, _ := PassAll(a, 2)
+		at := PassAt(a, 2)
+		all := PassAll(a, 2)
 		c := Compare(keyed(a), keyed(b))
 		for _, e := range []Estimate{MeanReward(a), at, all, c.Difference} {
-			if !(e.Low <= e.Value && e.Value <= e.High && e.Low < e.High) || math.IsInf(e.High-e.Low, 0) {
+			if !(e.Low <= *e.Value && *e.Value <= e.High && e.Low < e.High) || math.IsInf(e.High-e.Low, 0) {
 				t.Fatalf("bad estimate %v", e)
 			}
 		}
-		if excluded := c.Difference.Low > 0 || c.Difference.High < 0; !(c.PValue >= 0 && c.PValue <= 1) || excluded != (c.PValue < 0.05) {
+		if excluded := c.Difference.Low > 0 || c.Difference.High < 0; !(*c.PValue >= 0 && *c.PValue <= 1) || excluded != (*c.PValue < 0.05) {
 			t.Fatalf("p-value disagrees with the interval: %+v", c)
 		}
 	})
@@ -165,13 +163,13 @@ func TestDuplicatedAttemptsAddNoEvidence(t *testing.T) {
 		once := someTasks(rapid.SampledFrom([]float64{0, 0.1, 1})).Draw(t, "tasks")
 		var twice []Task
 		for _, task := range once {
-			twice = append(twice, Task{2 * task.N, 2 * task.Passes, 2 * task.Sum})
+			twice = append(twice, Task{N: 2 * task.N, Passes: 2 * task.Passes, Sum: 2 * task.Sum})
 		}
-		if a, b := MeanReward(once), MeanReward(twice); a != b {
+		if a, b := MeanReward(once), MeanReward(twice); !reflect.DeepEqual(a, b) {
 			t.Fatalf("the estimate went from %v to %v", a, b)
 		}
 		self := Compare(keyed(once), keyed(once))
-		if self.Difference.Value != 0 || self.PValue != 1 || self != Compare(keyed(once), keyed(twice)) {
+		if *self.Difference.Value != 0 || *self.PValue != 1 || !reflect.DeepEqual(self, Compare(keyed(once), keyed(twice))) {
 			t.Fatalf("a run differs from itself: %+v", self)
 		}
 	})

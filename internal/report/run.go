@@ -1,0 +1,98 @@
+package report
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/store"
+	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/plan"
+)
+
+// storedRun is a run's tables and its run.json.
+type storedRun struct {
+	*store.Store
+	blobs blob.Store
+	// manifest is empty if only the tables are there.
+	manifest *plan.Manifest
+}
+
+func openRun(ctx context.Context, s *store.Store) *storedRun {
+	run := &storedRun{Store: s, manifest: &plan.Manifest{}}
+	if blobs, err := blob.Open(ctx, s.Location()); err == nil {
+		if manifest, err := plan.ReadManifest(ctx, blobs); err == nil {
+			run.blobs, run.manifest = blobs, manifest
+		}
+	}
+	return run
+}
+
+// scan visits the rows of a run that has some, errors that are not in the tables yet among them.
+// It warns if they are not the whole run, or the run is not of all its tasks.
+func (r *storedRun) scan(ctx context.Context, columns []string, visit func(*episodes.Episode)) (warnings []string, err error) {
+	// Counting first means that a flush during the scan raises no warning.
+	committed, err := r.Progress(ctx)
+	if err != nil {
+		return nil, err
+	}
+	unpublished, err := r.Unpublished(ctx)
+	if err != nil {
+		return nil, err
+	}
+	errored := map[string]*episodes.Episode{}
+	for i := range unpublished {
+		errored[unpublished[i].Episode.EpisodeID] = &unpublished[i].Episode
+	}
+	if len(errored) > 0 {
+		columns = append(slices.Clip(columns), "episode_id")
+	}
+	rows := 0
+	for row, err := range r.Episodes(ctx, columns...) {
+		if err != nil {
+			return nil, err
+		}
+		delete(errored, row.EpisodeID) // It has reached the tables since.
+		visit(&row)
+		rows++
+	}
+	for _, row := range errored {
+		visit(row)
+		rows++
+	}
+	return r.shortfall(rows, committed.Total()-rows)
+}
+
+// shortfall warns of what so many rows leave out: the missing episodes that are in the journal, and others.
+func (r *storedRun) shortfall(rows, missing int) (warnings []string, err error) {
+	const advice = "wait for the run or service or, if it was interrupted, repeat its command"
+	switch {
+	case rows == 0 && missing == 0:
+		return nil, usage("%s holds no episodes: it is not a run, or none has finished yet", r.Location())
+	case rows == 0:
+		return nil, usage("%s has %s that are not in its tables yet: %s", r.Location(), plural(missing, "episode"), advice)
+	case missing > 0:
+		warnings = append(warnings, fmt.Sprintf("%s is unfinished, and this leaves out %s not in its tables yet: %s",
+			r.Location(), plural(missing, "episode"), advice))
+	}
+	if all := r.manifest.Episodes; rows < all {
+		warnings = append(warnings, fmt.Sprintf("%s is not finished: these are %d of its %d episodes", r.Location(), rows, all))
+	}
+	if r.manifest.Partial {
+		warnings = append(warnings, fmt.Sprintf("%s was run with --partial, so its scores may be of only some of its tasks", r.Location()))
+	}
+	return warnings, nil
+}
+
+// modelColumns are those that models reads.
+var modelColumns = []string{"models", "task_digest", "policy_version"}
+
+// models returns the names that a row's server gave its model. A row of format 1 has only the last,
+// and a service's may have a trainer's label in its place.
+func (r *storedRun) models(row *episodes.Episode) []string {
+	if row.TaskDigest == "" && row.PolicyVersion != "" && !r.manifest.IsService() {
+		return []string{row.PolicyVersion}
+	}
+	return row.Models
+}
