@@ -65,7 +65,7 @@ func TestAModelsFaultsNeverBecomeZeros(t *testing.T) {
 	})
 	var printed scores
 	u.run(1, "run tasks --policy openai:m --retry-time 5s --request-timeout 3s --json --out run --base-url", server.URL).decode(&printed)
-	if g := printed.Groups[0]; g.Errors != 1 || g.MeanReward.Value != 1 {
+	if g := printed.Groups[0]; g.Errors != 1 || g.MeanReward.Range != [2]float64{0.8, 1} {
 		t.Errorf("report: %+v", g)
 	}
 	rows := u.rows("run")
@@ -81,7 +81,7 @@ func TestAWrongKeyStopsAnAgentRunAtOnce(t *testing.T) {
 	u := newUser(t)
 	u.writeAgentTask("a", rewardIfDone, "")
 	server := u.model(func(modeltest.Request) modeltest.Reply { return modeltest.Reply{Status: http.StatusUnauthorized} })
-	u.run(1, "run tasks --policy anthropic:m --attempts 50 --concurrency 2 --out run --base-url", server.URL).says("401", "check the key")
+	u.run(1, "run tasks --policy anthropic:m --attempts 50 --concurrency 2 --out run --base-url", server.URL).says("401", "No key was sent", "--key-env")
 	if rows := len(u.rows("run")); server.Requests() > 4 || rows != 0 {
 		t.Errorf("%d requests and %d rows", server.Requests(), rows)
 	}

@@ -87,7 +87,7 @@ func (u *user) converse(line, typed, want string) {
 
 func TestWithoutACheckpointOnlyAReplayBranches(t *testing.T) {
 	u := newUser(t)
-	parent, _ := u.recordParent("run", "--checkpoints steps --checkpoint-bytes 1")
+	parent, _ := u.recordParent("run", "")
 	u.write("more.jsonl", `{"task_id": "t", "actions": ["test -e word && touch ../done"]}`)
 	branch := "branch run " + parent.EpisodeID + " --policy samples:more.jsonl --out next --step "
 	u.run(2, branch+"1").says("no checkpoint", "--replay")
@@ -100,7 +100,7 @@ func TestWithoutACheckpointOnlyAReplayBranches(t *testing.T) {
 	}
 	u.run(0, branch+"1 --replay")
 	child := u.allPass("next", 1)[attempt{"samples:more.jsonl", "", "t", 0}]
-	u.run(2, branch+"0").says("holds another run")
+	u.run(2, branch+"0 --replay").says("holds another run")
 
 	// A branch of a branch replays its grandparent's steps as well as its parent's.
 	u.write("last.jsonl", `{"task_id": "t", "actions": ["test -e word || rm ../done"]}`)

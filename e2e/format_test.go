@@ -31,3 +31,25 @@ func TestARunOfFormatVersion1OpensWhole(t *testing.T) {
 	}
 	u.run(0, "audit verify run")
 }
+
+func TestARunOfFormatVersion1IsComparedByItsInputs(t *testing.T) {
+	u := newUser(t)
+	u.must(os.CopyFS(u.dir, os.DirFS("testdata/format1")))
+	sums, err := os.ReadFile(u.path("sums.jsonl"))
+	u.must(err)
+	for name, c := range map[string]struct {
+		old, new string
+		status   int
+		says     string
+	}{
+		"same":     {"", "", 0, "paired over 3 tasks"},
+		"answer":   {"#### 3", "#### 4", 0, `the tests differ on 1 task, such as "2"`},
+		"question": {"5 - 3", "5 - 4", 2, "the questions differ"},
+	} {
+		u.write(name+"/sums.jsonl", strings.Replace(string(sums), c.old, c.new, 1))
+		u.run(0, "run "+name+"/sums.jsonl --policy oracle --out "+name+"/run")
+		u.run(c.status, "compare run "+name+"/run").says(c.says)
+	}
+	u.run(2, "regrade run").says("not finished")
+	u.run(2, "regrade run --partial --dataset question/sums.jsonl").says("the questions differ")
+}

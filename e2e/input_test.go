@@ -73,8 +73,8 @@ func TestAnotherRunOrFolderIsLeftAlone(t *testing.T) {
 	u.run(2, command+"oracle --attempts 2 --timeout 5s").says("the dataset was tasks.jsonl (sha256")
 	u.allPass("run", 4)
 
-	u.write("newer/run.json", `{"format_version": 2}`)
-	u.run(2, "report newer").says("format version 2", "upgrade")
+	u.write("newer/run.json", `{"format_version": 99}`)
+	u.run(2, "report newer").says("format version 99", "upgrade")
 }
 
 func TestAGraderThatDoesNotLoadIsRefused(t *testing.T) {

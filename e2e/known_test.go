@@ -13,7 +13,10 @@ import (
 
 const humanEval = "data/humaneval/HumanEval.jsonl.gz"
 
-type estimate struct{ Value, Low, High float64 }
+type estimate struct {
+	Value, Low, High float64
+	Range            [2]float64
+}
 
 type scores struct {
 	Groups []struct {
@@ -26,9 +29,9 @@ type scores struct {
 
 func TestSamplesGetTheirKnownVerdicts(t *testing.T) {
 	for _, c := range []struct {
-		name, dataset, samples string
-		passes                 int
-		passAt                 map[string]float64
+		name, dataset, samples, flags string
+		passes                        int
+		passAt                        map[string]float64
 		// expect gives the verdict of a file's row where the row does not.
 		expect func(row int) bool
 	}{
@@ -38,14 +41,14 @@ func TestSamplesGetTheirKnownVerdicts(t *testing.T) {
 		{name: "chat", dataset: humanEval, samples: "data/humaneval/gpt4turbo-chat.samples.jsonl", passes: 146},
 		{name: "example", dataset: "data/humaneval/example_problem.jsonl", samples: "data/humaneval/example_samples.jsonl",
 			passes: 3, expect: func(row int) bool { return row >= 3 }},
-		{name: "unearned", dataset: humanEval, samples: "cases/unearned.samples.jsonl", expect: func(int) bool { return false }},
-		{name: "apps", dataset: "data/apps/apps.jsonl", samples: "data/apps/passing.samples.jsonl", passes: 127},
+		{name: "unearned", dataset: humanEval, samples: "cases/unearned.samples.jsonl", flags: "--partial", expect: func(int) bool { return false }},
+		{name: "apps", dataset: "data/apps/apps.jsonl", samples: "data/apps/passing.samples.jsonl", flags: "--partial", passes: 127},
 		{name: "gsm8k", dataset: "data/gsm8k/test.jsonl", samples: "data/gsm8k/175b-verification.samples.jsonl", passes: 742},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			u, samples := newUser(t), testenv.Shared(t, c.samples)
 			var printed scores
-			u.run(0, "run --out run --json --k 1,10,20", testenv.Shared(t, c.dataset), "--policy", "samples:"+samples).decode(&printed)
+			u.run(0, "run --out run --json --k 1,10,20", c.flags, testenv.Shared(t, c.dataset), "--policy", "samples:"+samples).decode(&printed)
 			if passes := u.compareVerdicts(samples, c.expect); passes != c.passes {
 				t.Errorf("%d samples pass, want %d", passes, c.passes)
 			}

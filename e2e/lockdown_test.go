@@ -64,7 +64,7 @@ func TestSecretsKeysAndPatternsAreStoredNowhere(t *testing.T) {
 		return reply
 	})
 	host := api.Listener.Addr().String()
-	command := fmt.Sprintf(`run tasks -v --policy openai:m --base-url %s --allow %s --secret TOKEN@%[2]s --env GRANTED --redact \w+@people\.test --out run`, model.URL, host)
+	command := fmt.Sprintf(`run tasks -v --policy openai:m --key-env OPENAI_API_KEY --base-url %s --allow %s --secret TOKEN@%[2]s --env GRANTED --redact \w+@people\.test --out run`, model.URL, host)
 	private := []string{secret, key, granted, "ada@people.test"}
 
 	// A run that stops leaves its episode's log and Temporal's database behind.

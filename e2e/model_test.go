@@ -34,11 +34,11 @@ func TestErrorsAreRetriedOnResumeAndLeaveOneRowEach(t *testing.T) {
 		}
 		return solve(r)
 	})
-	const command = "run tasks.jsonl --policy openai:m --attempts 2 --retry-time 0 --json --out run --base-url"
+	const command = "run tasks.jsonl --policy openai:m --key-env OPENAI_API_KEY --attempts 2 --retry-time 0 --json --out run --base-url"
 	for range 2 {
 		var printed scores
 		u.run(1, command, flaky.URL).says("2 of 8 episodes ended in error").decode(&printed)
-		if g := printed.Groups[0]; g.Errors != 2 || g.MeanReward.Value != 1 || len(u.rows("run")) != 8 {
+		if g := printed.Groups[0]; g.Errors != 2 || g.MeanReward.Range != [2]float64{0.75, 1} || len(u.rows("run")) != 8 {
 			t.Fatalf("report: %+v", g)
 		}
 	}

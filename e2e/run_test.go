@@ -24,6 +24,7 @@ policies: [oracle, nop, {name: mine, policy: "samples:one.jsonl"}]
 settings:
   grading: [isolated, official]
 attempts: 2
+partial: true
 `)
 	u.run(0, "run plans/grid.yaml --dry-run").says("50 episodes", "grading=official", `5 of 6 tasks of "tasks" have no samples in mine`)
 	if _, err := os.Stat(u.path("runs")); err == nil {

@@ -208,7 +208,7 @@ func TestRolloutsAreCancelledFailAndRunAgents(t *testing.T) {
 		}
 		return modeltest.Commands("touch done")(r)
 	})
-	s := u.serve("tasks --max-rollouts 1 --base-url " + model.URL)
+	s := u.serve("tasks --max-rollouts 1 --key-env OPENAI_API_KEY --base-url " + model.URL)
 	const inline = `{"tasks": [{"question": "2 + 2?", "answer": "4"}], "n": 3, "policy": "openai:`
 
 	id := s.rollout("POST /v1/rollouts", inline+`stalls"}`).ID

@@ -67,13 +67,13 @@ func TestTheViewerFollowsARunToItsEnd(t *testing.T) {
 
 func TestEveryReadingCommandExplainsARunThatItCannotRead(t *testing.T) {
 	u := newUser(t)
-	u.write("newer/run.json", `{"format_version": 2}`)
+	u.write("newer/run.json", `{"format_version": 99}`)
 	u.write("cut/run.json", `{"format_version": 1, "run`)
 	u.write("none/notes.txt", "")
 	u.write("damaged/run.json", `{"format_version": 1, "episodes": 1}`)
 	u.write("damaged/episodes/part-000001.parquet", "PAR1")
 	for _, command := range []string{"report", "report --html -", "compare", "view --listen 127.0.0.1:0", "export --format chat"} {
-		u.run(2, command, "newer").says("format version 2", "upgrade")
+		u.run(2, command, "newer").says("format version 99", "upgrade")
 		u.run(2, command, "cut").says("run.json", "damaged")
 		u.run(2, command, "none").says("none is not a run")
 		u.run(1, command, "damaged").says("part-000001.parquet", "cut off")
