@@ -57,7 +57,7 @@ def note(text: str, at: ast.stmt) -> ast.stmt:
 
 def instrument(body: List[ast.stmt]) -> List[ast.stmt]:
     """Returns statements that report each check, and each function that starts."""
-    result = []
+    result: List[ast.stmt] = []
     for node in body:
         if called(node) in ("unittest.main", "pytest.main"):  # They would look for the tests elsewhere, and exit.
             result.append(ast.copy_location(ast.Pass(), node))
