@@ -40,7 +40,7 @@ def test_async_forks_diverge(server: Server) -> None:
 
 def test_a_stream_outlasts_a_killed_service(tmp_path: Path) -> None:
     server = Server(tmp_path / "out", "--concurrency", "1")
-    slow = {"prompt": "def f():\n", "entry_point": "f", "test": "def check(f): f()"}
+    slow = {"prompt": "def f():\n", "entry_point": "f", "test": "def check(f): assert f() is None"}
     slow["canonical_solution"] = "    import time; time.sleep(0.3)"
     try:
         with reprise.Client(server.url, patience=300) as client:
