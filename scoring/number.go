@@ -17,20 +17,31 @@ var (
 	// hugeExponent matches a power that is too costly to work out.
 	hugeExponent = regexp.MustCompile(`[eE][-+]?0*[1-9]\d{3}`)
 
-	latexNumber = strings.NewReplacer(`\$`, "", `\%`, "", `{,}`, ",", `\,`, "", `\!`, "", "−", "-")
+	latexNumber = strings.NewReplacer(`\$`, "", `\%`, "", `{,}`, ",", `\,`, "", `\!`, "")
 	latexRatio  = regexp.MustCompile(`\\[dt]?frac\{(\d+)\}\{(\d+)\}`)
 	powerOfTen  = regexp.MustCompile(`(\d) *(?:\\times|\\cdot|[×·x*]) *10 *(?:\^|\*\*) *(?:[{(]([-+]?\d+)[})]|([-+]?\d+)\b)`)
 )
 
+// asciiNumeral maps a minus sign, and a full-width digit, point or slash, to its ASCII form.
+func asciiNumeral(r rune) rune {
+	switch {
+	case r == '−':
+		return '-'
+	case '－' <= r && r <= '９':
+		return r - '０' + '0'
+	}
+	return r
+}
+
 // plainNumbers rewrites the numbers of a reply in the forms that number matches.
 func plainNumbers(text string) string {
-	text = latexRatio.ReplaceAllString(latexNumber.Replace(text), "$1/$2")
+	text = latexRatio.ReplaceAllString(latexNumber.Replace(strings.Map(asciiNumeral, text)), "$1/$2")
 	return powerOfTen.ReplaceAllString(decimalComma.ReplaceAllString(text, "$1$2.$3$4"), "${1}e$2$3")
 }
 
 // expectedNumber reads a dataset's answer, if all of it is one number.
 func expectedNumber(text string) (*big.Rat, bool) {
-	text = strings.TrimPrefix(strings.ReplaceAll(text, "−", "-"), "+")
+	text = strings.TrimPrefix(strings.Map(asciiNumeral, text), "+")
 	if spacedDigits.MatchString(text) {
 		text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return !strings.ContainsRune("-.0123456789", r) }), "")
 	}
