@@ -11,15 +11,16 @@ import (
 
 var (
 	// marker matches what announces a final answer. A "####" before words is a heading, unless it ends the reply.
-	marker = regexp.MustCompile(`(?im)(####)[ \t]*(?:[-+$\d.,/]+(?:e[-+]?\d+)?[ \t\r]*$|.*\s*\z)|(^A:|\banswer(?:\*\*)?(?: is\b:?|:))`)
+	marker = regexp.MustCompile(`(?im)(####)[ \t]*(?:[-+$\d.,/]+(?:e[-+]?\d+)?[ \t\r]*$|.*\s*\z)|(^A:|<answer>|\banswer(?:\*\*|")?:)|` +
+		`((\b(?:this|that|your) )?\banswer(?:\*\*)? is\b:?(?: actually\b)?)`)
 	// direct matches a number at the start of an answer, unless a sum goes on from it.
-	direct = regexp.MustCompile(`\A[\s*$\\(\[{:]*(` + number.String() + `)( *[-+*/×÷x=] *[$\d(])?`)
+	direct = regexp.MustCompile(`\A[\s*$\\(\[{:"]*(` + number.String() + `)( *[-+*/×÷x=] *[$\d(])?`)
 	// finalLine matches a whole line in the form that the default prompt asks for.
 	finalLine = regexp.MustCompile(`(?m)^####[ \t]*[-+$\d.,/]+[ \t\r]*\n`)
 )
 
 // Answer grades a reply by its final answer: what follows its last marker ("####", "A:", "answer is",
-// "Answer:") or is in its last \boxed{}, whichever comes later; failing both, its last number or line.
+// "Answer:", "<answer>") or is in its last \boxed{}, whichever comes later; failing both, its last number or line.
 func Answer(task *datasets.Task, reply string) Score {
 	want := strings.TrimSpace(task.Answer.Value)
 	got, marked := finalAnswer(withoutReasoning(reply))
@@ -85,22 +86,39 @@ func answered(right bool, got, want string) Score {
 	return binary(right, fmt.Sprintf("answered %.200q; expected %.200q", got, want))
 }
 
-// finalAnswer returns the whole reply if nothing in it marks an answer.
+// finalAnswer returns the whole reply if nothing in it marks an answer. "Answer is" also occurs in
+// remarks on an answer, so after another marker, or after "this", it counts only before a number.
 func finalAnswer(reply string) (answer string, marked bool) {
 	answer, at := strings.TrimSpace(reply), -1
-	if matches := marker.FindAllStringSubmatchIndex(reply, -1); matches != nil {
-		last := matches[len(matches)-1]
-		answer, at = reply[max(last[3], last[5]):], last[0]
-	}
-	if box := strings.LastIndex(reply, `\boxed{`); box > at {
-		inside := reply[box+len(`\boxed{`):]
-		for i, depth := 0, 1; i < len(inside); i++ {
-			if depth += strings.Count(inside[i:i+1], "{") - strings.Count(inside[i:i+1], "}"); depth == 0 {
-				return inside[:i], true
-			}
+	boxed, box := lastBoxed(reply)
+	explicit := false
+	for _, match := range marker.FindAllStringSubmatchIndex(reply, -1) {
+		rest, prose := reply[max(match[3], match[5], match[7]):], match[6] >= 0
+		remark := prose && (explicit || match[8] >= 0 || 0 <= box && box < match[0])
+		if !remark || direct.MatchString(plainNumbers(rest[:min(len(rest), 100)])) {
+			answer, at, explicit = rest, match[0], explicit || !prose
 		}
 	}
+	if box > at {
+		return boxed, true
+	}
+	if at >= 0 {
+		answer, _, _ = strings.Cut(answer, "</answer>")
+	}
 	return answer, at >= 0
+}
+
+// lastBoxed returns the content of a reply's last \boxed{}, and its place, which is -1 if it is not closed.
+func lastBoxed(reply string) (inside string, at int) {
+	if at = strings.LastIndex(reply, `\boxed{`); at >= 0 {
+		inside = reply[at+len(`\boxed{`):]
+	}
+	for i, depth := 0, 1; i < len(inside); i++ {
+		if depth += strings.Count(inside[i:i+1], "{") - strings.Count(inside[i:i+1], "}"); depth == 0 {
+			return inside[:i], at
+		}
+	}
+	return "", -1
 }
 
 // plain drops case, spacing and the punctuation around an answer, unless that is all there is.

@@ -61,9 +61,12 @@ func gradeFunction(ctx context.Context, sandbox *runner.Sandbox, task *datasets.
 	return binary(result.ExitCode == exitPassed, output), nil
 }
 
-// arePlain reports whether tests are sure to run an assertion, and define no test that they might
-// leave uncalled. Such tests need no watching, which is slower.
+// arePlain reports whether tests are sure to run an assertion, never exit, and hold no test that they
+// might leave unrun. Such tests need no watching, which is slower.
 func arePlain(tests string) bool {
+	if strings.Contains(tests, "__main__") || strings.Contains(tests, "exit(") || strings.Contains(tests, "SystemExit") {
+		return false
+	}
 	var asserts, inCheck bool
 	var indent string
 	calledCheck := strings.Contains(tests, "\ncheck(")

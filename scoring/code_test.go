@@ -104,23 +104,30 @@ func TestNoPassWithoutATestThatRan(t *testing.T) {
 	grade := newCodeGrader(t)
 	const unit = "import unittest\nclass T(unittest.TestCase):\n  def test_f(self): self.assertEqual(f(), 1)\n"
 	for tests, runs := range map[string]bool{
-		"def test_f():\n  assert f() == 1":                                    true,
-		"assert callable(f)\ndef test_f():\n  assert f() == 1":                true,
-		"async def test_f():\n  assert f() == 1":                              true,
-		"class TestF:\n  def test_f(self):\n    assert f() == 1":              true,
-		"def test_f(): assert f() == 1\nif __name__ == 'x': test_f()":         true,
-		"def check(c):\n  for want in [1]:\n    assert c() == want\ncheck(f)": true,
-		"if f() != 1:\n  raise ValueError":                                    true,
-		unit:                                                                  true,
-		unit + "unittest.main()":                                              true,
-		unit + "T('test_f').run()":                                            true,
-		"f() == 1":                                                            false,
-		"f()\nassert True":                                                    false,
-		"assert (f() == 1, 'always true')":                                    false,
-		"def verify():\n  assert f() == 1":                                    false,
-		"def check(c):\n  return\n  assert c() == 1\ncheck(f)":                false,
-		"def test_f(fixture):\n  assert f() == 1":                             false,
-		"if __name__ == '__main__':\n  assert f() == 1":                       false,
+		"def test_f():\n  assert f() == 1":                                                   true,
+		"assert callable(f)\ndef test_f():\n  assert f() == 1":                               true,
+		"async def test_f():\n  assert f() == 1":                                             true,
+		"class TestF:\n  def test_f(self):\n    assert f() == 1":                             true,
+		"def test_f(): assert f() == 1\nif __name__ == 'x': test_f()":                        true,
+		"def check(c):\n  for want in [1]:\n    assert c() == want\ncheck(f)":                true,
+		"if f() != 1:\n  raise ValueError":                                                   true,
+		unit:                                                                                 true,
+		unit + "unittest.main()":                                                             true,
+		unit + "T('test_f').run()":                                                           true,
+		"f() == 1":                                                                           false,
+		"f()\nassert True":                                                                   false,
+		"assert (f() == 1, 'always true')":                                                   false,
+		"def verify():\n  assert f() == 1":                                                   false,
+		"def check(c):\n  return\n  assert c() == 1\ncheck(f)":                               false,
+		"def test_f(fixture):\n  assert f() == 1":                                            false,
+		"try:\n  assert f() == 1\nexcept AssertionError:\n  print('failed')":                 false,
+		"assert f() < 2\nif __name__ == '__main__':\n  assert f() == 1":                      true,
+		"assert f() == 1\nif __name__ == '__main__':\n  f(input())":                          true,
+		"import sys\nassert f() == 1\nsys.exit(0)":                                           true,
+		"import sys\nsys.exit(0 if f() == 1 else 1)":                                         true,
+		"import sys\nf()\nsys.exit(0)":                                                       false,
+		"def main(): return f() - 1\nif __name__ == '__main__':\n  raise SystemExit(main())": true,
+		unit + "if __name__ == '__main__':\n  sys.exit(unittest.main())":                     true,
 	} {
 		for _, official := range []bool{false, true} {
 			for code, reward := range map[string]float64{"f = lambda: 1": 1, "f = lambda: 0": 0} {
@@ -129,6 +136,15 @@ func TestNoPassWithoutATestThatRan(t *testing.T) {
 					t.Errorf("official %v: %q against %q: reward %v, error %v, output %q", official, code, tests, score.Reward, err, score.Output)
 				}
 			}
+		}
+	}
+}
+
+func TestNoPassFromTestsThatNeverUseTheCandidate(t *testing.T) {
+	grade := newCodeGrader(t)
+	for _, tests := range []string{"assert all(f(x) for x in [])", "def f(): return 1\nassert f() == 1"} {
+		if score, err := grade(function(tests), "f = lambda: 0", scoring.Options{}); !errors.Is(err, scoring.ErrUntested) {
+			t.Errorf("%q: reward %v, error %v", tests, score.Reward, err)
 		}
 	}
 }

@@ -57,6 +57,18 @@ func TestFinalAnswersAreFound(t *testing.T) {
 	}...)
 }
 
+func TestWhatFollowsAnAnswerDoesNotReplaceIt(t *testing.T) {
+	compare(t, answers, []comparison{
+		{"#### 18\nI hope this answer is helpful!", "18", true}, {"#### 18\n\nThe answer is based on 9 eggs.", "9", false},
+		{"\\boxed{18}\nThe answer is consistent with 9 eggs.", "18", true}, {"\\boxed{Lima} so the answer is clear.", "Lima", true},
+		{"The answer is 18. This answer is right for 9 eggs.", "18", true}, {"\\boxed{18} No, the answer is actually 20.", "20", true},
+		{"The answer is 5. No, the answer is more like 7.", "7", true}, {"<answer>18</answer>\nConfidence: 95%", "18", true},
+		{"<answer> Lima </answer>", "Lima", true}, {`{"answer": "18", "confidence": 0.9}`, "18", true},
+		{"The area is 12 m^2", "12", true}, {"#### 1\u202f000", "1000", true}, {"The answer is –5", "5", false},
+		{"<|START_THINKING|>Answer: 18<|END_THINKING|>20", "20", true}, {"<|channel>thought\nAnswer: 18<channel|>20", "20", true},
+	}...)
+}
+
 func TestNumbersAreReadByValue(t *testing.T) {
 	compare(t, answers, []comparison{
 		{"#### 0.00001", "1e-05", true}, {"#### 1e-05", "1e-05", true}, {"#### 1", "1e-05", false}, {"#### 5", "1e-05", false},

@@ -17,15 +17,19 @@ var (
 	// hugeExponent matches a power that is too costly to work out.
 	hugeExponent = regexp.MustCompile(`[eE][-+]?0*[1-9]\d{3}`)
 
+	// thinSpace matches the space that typesetters put between thousands, and unitPower the 2 of "m^2".
+	thinSpace = regexp.MustCompile(`[\x{a0}\x{2009}\x{202f}](\d{3})\b`)
+	unitPower = regexp.MustCompile(`([A-Za-z]\}?)\^\{?[23]\b\}?`)
+
 	latexNumber = strings.NewReplacer(`\$`, "", `\%`, "", `{,}`, ",", `\,`, "", `\!`, "")
 	latexRatio  = regexp.MustCompile(`\\[dt]?frac\{(\d+)\}\{(\d+)\}`)
 	powerOfTen  = regexp.MustCompile(`(\d) *(?:\\times|\\cdot|[×·x*]) *10 *(?:\^|\*\*) *(?:[{(]([-+]?\d+)[})]|([-+]?\d+)\b)`)
 )
 
-// asciiNumeral maps a minus sign, and a full-width digit, point or slash, to its ASCII form.
+// asciiNumeral maps a minus sign, an en dash, and a full-width digit, point or slash, to its ASCII form.
 func asciiNumeral(r rune) rune {
 	switch {
-	case r == '−':
+	case r == '−' || r == '–':
 		return '-'
 	case '－' <= r && r <= '９':
 		return r - '０' + '0'
@@ -36,6 +40,7 @@ func asciiNumeral(r rune) rune {
 // plainNumbers rewrites the numbers of a reply in the forms that number matches.
 func plainNumbers(text string) string {
 	text = latexRatio.ReplaceAllString(latexNumber.Replace(strings.Map(asciiNumeral, text)), "$1/$2")
+	text = unitPower.ReplaceAllString(thinSpace.ReplaceAllString(text, ",$1"), "$1")
 	return powerOfTen.ReplaceAllString(decimalComma.ReplaceAllString(text, "$1$2.$3$4"), "${1}e$2$3")
 }
 

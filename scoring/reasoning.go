@@ -8,8 +8,8 @@ import (
 // reasoningTag matches the tags that models put around their reasoning. The first group is set for
 // one that closes it.
 var reasoningTag = regexp.MustCompile(
-	`(</(?:seed:)?(?:think|thinking|thought|reasoning)>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>)|` +
-		`<(?:seed:)?(?:think|thinking|thought|reasoning)>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|channel\|>analysis<\|message\|>`)
+	`(</(?:seed:)?(?:think|thinking|thought|reasoning)>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|END_THINKING\|>|<channel\|>|<\|channel\|>final<\|message\|>)|` +
+		`<(?:seed:)?(?:think|thinking|thought|reasoning)>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|START_THINKING\|>|<\|channel>thought|<\|channel\|>analysis<\|message\|>`)
 
 // answerSpan returns the part of a reply that follows the model's reasoning. It starts at 0 if no
 // reasoning was closed, and ends before any that was opened and never closed.

@@ -18,11 +18,12 @@ var ErrNoReward = errors.New("the grader gave no reward")
 
 // ErrCounts says that a grader gave named numbers that are not rewards, and no reward beside them.
 // Whatever the policy did, that is the grader's fault.
-var ErrCounts = errors.New("these are counts or points, and their mean is no reward")
+var ErrCounts = errors.New("these are counts, costs or points, and their mean is no reward")
 
 // countName matches the names of numbers for which 1 does not mean success.
 var countName = regexp.MustCompile(`(?i)^(?:tests?_)?(?:failed|fails|failures?|errors?|errored|skipped|warnings)(?:_tests)?$|` +
-	`^(?:n|num|max)_|_count$|^(?:count|out_of|exit_code|return_?code|total_tests|tests_total|tests_run)$`)
+	`^(?:n|num|max)_|_count$|^(?:count|out_of|exit_code|return_?code|total_tests|tests_total|tests_run)$|` +
+	`(?:^|_)(?:(?:error|failure)_rate|timed_out|loss|cost|latency|runtime|duration|elapsed|sec|secs|seconds|ms)$`)
 
 // maxRewards bounds the named rewards of one episode.
 const maxRewards = 1000
@@ -84,9 +85,11 @@ func fromJSON(value any) (Score, error) {
 		}
 		score.Scores[name] = number
 	}
-	var found bool
-	if score.Reward, found = score.Scores["reward"]; found {
-		return score, nil
+	for _, name := range []string{"reward", "Reward", "REWARD"} {
+		if reward, found := score.Scores[name]; found {
+			score.Reward = reward
+			return score, nil
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(score.Scores)) {
 		tally := name == "total" && (named["passed"] != nil || named["correct"] != nil)

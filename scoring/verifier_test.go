@@ -31,7 +31,8 @@ func TestRewardFilesReadBackAsWritten(t *testing.T) {
 func TestCountsAreNotAveragedIntoAReward(t *testing.T) {
 	for text, counts := range map[string]bool{
 		`{"points": 2, "out_of": 8}`: true, `{"tests_passed": 3}`: true, `{"passed": 1, "failed": 1}`: true, `{"passed": 0, "total": 1}`: true,
-		`{"reward": 0.25, "out_of": 8}`: false, `{"style": 1, "total": 1}`: false, `{"no_errors": true}`: false, `{"reward": 7}`: false,
+		`{"right": 0, "error_rate": 1}`: true, `{"right": 0, "runtime_sec": 0.8}`: true, `{"right": 1, "timed_out": false}`: true,
+		`{"Reward": 0, "out_of": 8}`: false, `{"reward": 0.25, "out_of": 8}`: false, `{"style": 1, "total": 1}`: false, `{"no_errors": true}`: false, `{"reward": 7}`: false,
 	} {
 		if _, err := parseReward("reward.json", text); errors.Is(err, ErrCounts) != counts || err != nil && !counts {
 			t.Errorf("%s gives %v", text, err)

@@ -19,7 +19,7 @@ import sys
 import types
 from typing import Any, Callable, Dict, NoReturn
 
-from reprise_link import OPERATIONS, Link, RemoteError
+from reprise_link import OPERATIONS, Handle, Link, RemoteError
 from reprise_tests import Tests, Untested
 
 Request = Dict[str, Any]
@@ -155,8 +155,10 @@ def judge(request: Request) -> None:
     except Exception as error:
         finish(BROKEN, f"the task's own code does not run: {error!r}")
     try:
-        names[request["entry_point"]] = to_candidate.wait()
+        entry = names[request["entry_point"]] = to_candidate.wait()
         tests.run(names)
+        if type(entry) is Handle and not to_candidate.asked:
+            raise Untested("the tests ran to their end without using the candidate")
     except Untested as error:
         finish(UNTESTED, str(error))
     except BaseException as error:

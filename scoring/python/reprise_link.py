@@ -173,6 +173,7 @@ class Link:
         self.handles: Dict[int, Handle] = {}
         # What has been read beyond the last message.
         self.ahead = b""
+        self.asked = False
 
     def describe(self, value: Any) -> Any:
         if type(value) is Handle:
@@ -239,6 +240,7 @@ class Link:
             self.lost(f"the candidate sent something unreadable: {error!r:.200}")
 
     def ask(self, operation: str, *args: Any) -> Any:
+        self.asked = True
         self.send((operation, args))
         return self.wait()
 

@@ -4,13 +4,18 @@ Test functions and classes that the tests only define are found and run, as pyte
 """
 
 import ast
+import contextlib
 import importlib
 import types
-from typing import Any, Dict, List, Set
+from typing import Any, Dict, List, NoReturn, Set
 
 FILE = "<tests>"
 # The function that instrumented tests call: with "" at a check, and with its own name as a function starts.
 NOTE = "_reprise_note"
+# The function that they call in place of one of EXITS.
+EXIT, EXITS = "_reprise_exit", ("sys.exit", "exit", "SystemExit")
+# These would look for the tests elsewhere, and exit.
+RUNNERS = ("unittest.main", "pytest.main")
 # Under official grading the candidate shares this process, and may replace the built-in.
 execute = exec
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -18,6 +23,14 @@ DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 class Untested(Exception):
     """The tests cannot tell a right candidate from a wrong one. No candidate is to blame."""
+
+
+class Done(SystemExit):
+    """The tests themselves have exited with success."""
+
+
+def end(code: Any = None) -> NoReturn:
+    raise SystemExit(code) if code else Done
 
 
 def called(node: ast.AST) -> str:
@@ -47,6 +60,10 @@ def is_check(node: ast.stmt) -> bool:
     if isinstance(node, (ast.If, ast.Try)):
         branches = [node.body, node.orelse, *(handler.body for handler in getattr(node, "handlers", []))]
         return any(always_fails(statement) for branch in branches for statement in branch)
+    if isinstance(node, (ast.Expr, ast.Raise)):
+        for part in ast.iter_child_nodes(node):
+            if isinstance(part, ast.Call) and called(part) in EXITS:
+                return any(not isinstance(code, ast.Constant) for code in part.args)
     calls = [item.context_expr for item in node.items] if isinstance(node, ast.With) else [node]
     return any(called(call).rpartition(".")[2].startswith(("assert", "raises")) for call in calls)
 
@@ -55,23 +72,47 @@ def note(text: str, at: ast.stmt) -> ast.stmt:
     return ast.copy_location(ast.Expr(ast.Call(ast.Name(NOTE, ast.Load()), [ast.Constant(text)], [])), at)
 
 
-def instrument(body: List[ast.stmt]) -> List[ast.stmt]:
+def swallows(node: ast.stmt) -> bool:
+    """Tells whether a statement catches a failed assertion in its body, and goes on."""
+    for handler in node.handlers if isinstance(node, ast.Try) else []:
+        caught = {getattr(part, "id", "") for part in ast.walk(handler.type)} if handler.type else {"Exception"}
+        if caught & {"AssertionError", "Exception", "BaseException"}:
+            return not any(isinstance(part, ast.stmt) and always_fails(part) for part in ast.walk(handler))
+    return False
+
+
+def instrument(body: List[ast.stmt], swallowed: bool = False) -> List[ast.stmt]:
     """Returns statements that report each check, and each function that starts."""
     result: List[ast.stmt] = []
     for node in body:
-        if called(node) in ("unittest.main", "pytest.main"):  # They would look for the tests elsewhere, and exit.
+        if isinstance(node, (ast.Expr, ast.Raise)) and any(called(part) in RUNNERS for part in ast.walk(node)):
             result.append(ast.copy_location(ast.Pass(), node))
             continue
-        if is_check(node):
+        if is_check(node) and not swallowed:
             result.append(note("", node))
         for part in [node, *getattr(node, "handlers", []), *getattr(node, "cases", [])]:
             for field in ("body", "orelse", "finalbody"):
                 if getattr(part, field, None):
-                    setattr(part, field, instrument(getattr(part, field)))
+                    caught = swallowed or (field == "body" and swallows(part))
+                    setattr(part, field, instrument(getattr(part, field), caught))
         if isinstance(node, DEFINITIONS):
             node.body.insert(1 if ast.get_docstring(node) else 0, note(node.name, node))
         result.append(node)
     return result
+
+
+def rewrite(tree: ast.Module) -> None:
+    """Instruments tests, opens a block for "__main__" that tests something, and takes over their exits."""
+    defined = {node.name for node in tree.body if isinstance(node, DEFINITIONS)}
+    for node in tree.body:
+        if isinstance(node, ast.If) and "'__main__'" in ast.dump(node.test):
+            parts = [part for statement in node.body for part in ast.walk(statement)]
+            if any(called(part) in defined or (isinstance(part, ast.stmt) and is_check(part)) for part in parts):
+                node.test = ast.Constant(True)
+    tree.body = instrument(tree.body)
+    for part in ast.walk(tree):
+        if isinstance(part, ast.Call) and called(part) in EXITS:
+            part.func = ast.Name(EXIT, ast.Load())
 
 
 def call(name: str, test: Any) -> None:
@@ -104,7 +145,7 @@ class Tests:
             self.code = compile(source, FILE, "exec")
             return
         self.tree = ast.parse(source, FILE)
-        self.tree.body = instrument(self.tree.body)
+        rewrite(self.tree)
         self.code = compile(ast.fix_missing_locations(self.tree), FILE, "exec")
 
     def run(self, names: Dict[str, Any]) -> None:
@@ -113,8 +154,9 @@ class Tests:
             execute(self.code, names)
             return
         noted: Set[str] = set()
-        names[NOTE] = noted.add
-        execute(self.code, names)
+        names[NOTE], names[EXIT] = noted.add, end
+        with contextlib.suppress(Done):
+            execute(self.code, names)
         for node in self.tree.body:
             if isinstance(node, DEFINITIONS) and node.name.startswith("test") and node.name not in noted:
                 call(node.name, names[node.name])
