@@ -5,6 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/reprise/reprise/datasets"
@@ -85,8 +87,11 @@ type Turn struct {
 	Native json.RawMessage `json:"native,omitempty"`
 }
 
-// CutOff reports whether the token limit ended the turn.
-func (t *Turn) CutOff() bool { return t.FinishReason == "length" || t.FinishReason == "max_tokens" }
+// cutOffReasons are what servers call the end of a reply that the model did not finish.
+var cutOffReasons = []string{"length", "max_tokens", "model_length", "model_context_window_exceeded", "content_filter"}
+
+// CutOff reports whether a token limit or a filter ended the turn.
+func (t *Turn) CutOff() bool { return slices.Contains(cutOffReasons, strings.ToLower(t.FinishReason)) }
 
 // Call is one use of a tool. The episode checks Tool and Arguments, and answers a malformed call
 // with a Result that says what is wrong.

@@ -33,7 +33,7 @@ func (s sampled) Start(ctx context.Context, brief Brief) (Actor, error) {
 	}
 	return script(func(brief *Brief, made int) (Turn, error) {
 		if made >= len(sample.Actions) {
-			return Turn{Message: sample.Completion}, missing
+			return Turn{Message: sample.Completion, FinishReason: sample.FinishReason}, missing
 		}
 		call := bashCall(callID(brief.Inherited+made, 0), sample.Actions[made])
 		return Turn{Calls: []Call{call}, Last: made == len(sample.Actions)-1}, nil

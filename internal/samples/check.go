@@ -9,7 +9,7 @@ import (
 )
 
 // Check reports the first row whose task is in none of the datasets, takes the other kind of sample,
-// or holds the dataset's own solution in place of a reply.
+// answers another question, or holds the dataset's own solution in place of a reply.
 func (f *File) Check(sets ...*datasets.Dataset) error {
 	var first firstFault
 	var names []string
@@ -60,20 +60,22 @@ func (f *File) checkCopies(set *datasets.Dataset, first *firstFault) {
 		if len(f.tasks[task.ID]) == 0 {
 			continue
 		}
-		own := ownReplies(task)
+		own := ownFieldsOf(task)
 		for _, e := range f.tasks[task.ID] {
-			var copied string
-			if !e.actions && (own.Completion != nil || own.Response != nil || own.Solution != nil) {
-				reply := f.reply(e)
-				_, copied = reply.choose(own)
-				if err := reply.Check(copied); err != nil {
+			var reply Reply
+			var name string
+			var copied bool
+			if !e.actions && (e.field == "" || own.Completion != nil || own.Response != nil || own.Solution != nil) {
+				reply = f.reply(e)
+				name, copied = reply.choose(own)
+				if err := reply.check(own, name, copied); err != nil {
 					first.note(e.line, task.ID, err.Error())
 				}
 			}
-			if copied == "" || e.field == "" || !e.others {
+			if !copied || len(reply.Texts) > 1 || !reply.Others {
 				all.line = -1
 			} else if all.line >= 0 {
-				all.note(e.line, task.ID, errCopied(copied).Error())
+				all.note(e.line, task.ID, errCopied(name).Error())
 			}
 		}
 	}

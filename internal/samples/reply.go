@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+	"unicode"
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/internal/textfile"
@@ -13,13 +15,25 @@ import (
 // replyNames are the fields that may hold the model's reply, the likeliest first.
 var replyNames = []string{"completion", "response", "solution"}
 
+// rivalNames are fields in which other tools keep the model's reply, and questionNames those of the question.
+var (
+	rivalNames = strings.Fields(`generation generations generated generated_text generated_solution prediction predictions pred output
+		outputs reply resps responses completions model_answer model_output model_response model_solution`)
+	questionNames = []string{"question", "problem"}
+)
+
 // Reply is a row's candidates for the model's reply. A row is often a copy of the dataset's with
 // the reply added, and datasets use the same names for their own solutions.
 type Reply struct {
 	// Texts has an entry for each of the row's replyNames, which is nil if the field is null.
 	Texts map[string]*string
-	// Others says that the row has text in another field, beside its id.
+	// Others says that the row has text in another field, beside its id. Rival names one of rivalNames that does.
 	Others bool
+	Rival  string
+	// Question is the row's copy of the question, if it has one.
+	Question string
+	// FinishReason is why the model stopped, if the row says.
+	FinishReason string
 }
 
 // ParseReply reads a row, which is a JSON object.
@@ -37,7 +51,10 @@ func readReply(fields textfile.Fields) (Reply, error) {
 	for name, value := range fields {
 		switch {
 		case !slices.Contains(replyNames, name):
-			r.Others = r.Others || !slices.Contains(idNames, name) && (value[0] == '"' || value[0] == '[')
+			text := !slices.Contains(idNames, name) && (value[0] == '"' || value[0] == '[')
+			if r.Others = r.Others || text; text && slices.Contains(rivalNames, name) {
+				r.Rival = max(r.Rival, name)
+			}
 		case string(value) == "null":
 			r.Texts[name] = nil
 		default:
@@ -48,6 +65,9 @@ func readReply(fields textfile.Fields) (Reply, error) {
 			r.Texts[name] = &text
 		}
 	}
+	// Either may be missing, or not be text.
+	_ = json.Unmarshal(fields[fields.First(questionNames...)], &r.Question)
+	_ = json.Unmarshal(fields["finish_reason"], &r.FinishReason)
 	return r, nil
 }
 
@@ -56,45 +76,76 @@ func (r Reply) Empty() bool {
 	return !slices.ContainsFunc(replyNames, func(name string) bool { return r.Texts[name] != nil })
 }
 
-// Choose returns the first candidate that is not a copy of the task's own field of that name. If
-// all are copies it returns the first, and its name as copied. The Reply must not be Empty.
-func (r Reply) Choose(task *datasets.Task) (text, copied string) {
-	return r.choose(ownReplies(task))
+// Choose returns the first candidate that is not a copy of the task's own field of that name, or
+// else the first. It refuses a row whose reply may be elsewhere, or be to another question. The
+// Reply must not be Empty.
+func (r Reply) Choose(task *datasets.Task) (text string, err error) {
+	own := ownFieldsOf(task)
+	name, copied := r.choose(own)
+	return *r.Texts[name], r.check(own, name, copied)
 }
 
-// ownFields are those fields of a task's row that are named like a reply.
-type ownFields struct{ Completion, Response, Solution any }
+// ownFields are those fields of a task's row that a sample's row may repeat.
+type ownFields struct {
+	Completion, Response, Solution any
+	Question, Problem              any
+	// code says that the task asks for code, whose samples are commonly named "solution".
+	code bool
+}
 
-func ownReplies(task *datasets.Task) (own ownFields) {
+func ownFieldsOf(task *datasets.Task) (own ownFields) {
 	_ = json.Unmarshal(task.Row, &own) // A task folder has no row, and so no fields.
+	own.code = task.Function != nil || task.Cases != nil
 	return own
 }
 
-func (r Reply) choose(own ownFields) (text, copied string) {
-	for i, theirs := range []any{own.Completion, own.Response, own.Solution} {
-		switch candidate := r.Texts[replyNames[i]]; {
-		case candidate == nil:
-		case theirs != *candidate:
-			return *candidate, ""
-		case copied == "":
-			text, copied = *candidate, replyNames[i]
+// choose names the field to grade. A copy may have lost its spacing on the way through a table.
+func (r Reply) choose(own ownFields) (name string, copied bool) {
+	for i, field := range []any{own.Completion, own.Response, own.Solution} {
+		switch theirs, isText := field.(string); {
+		case r.Texts[replyNames[i]] == nil:
+		case !isText || !slices.Equal(strings.Fields(theirs), strings.Fields(*r.Texts[replyNames[i]])):
+			return replyNames[i], false
+		case !copied:
+			name, copied = replyNames[i], true
 		}
 	}
-	return text, copied
+	return name, copied
 }
 
-// Check refuses a reply that can only be the dataset's own solution, in a row that was made to hold
-// something else. copied is what Choose returned.
-func (r Reply) Check(copied string) error {
+// check takes what choose returned.
+func (r Reply) check(own ownFields, chosen string, copied bool) error {
 	for _, name := range replyNames {
-		if text, given := r.Texts[name]; copied != "" && given && text == nil {
-			return fmt.Errorf("has a null %q, and its %q is the dataset's own", name, copied)
+		if text, given := r.Texts[name]; copied && given && text == nil {
+			return fmt.Errorf("has a null %q, and its %q is the dataset's own", name, chosen)
 		}
 	}
-	if copied == "solution" && r.Others {
-		return errCopied(copied)
+	switch {
+	case chosen == "solution" && copied && r.Others:
+		return errCopied(chosen)
+	case chosen == "solution" && r.Rival != "" && (own.Solution != nil || !own.code):
+		return fmt.Errorf(`has both "solution" and %q, and either may be the reply: name the field to be graded "completion"`, r.Rival)
+	case !own.mayAsk(r.Question):
+		return fmt.Errorf("answers another question than the dataset's: %.60q", r.Question)
 	}
 	return nil
+}
+
+// mayAsk reports whether a text may be the task's question, perhaps shortened or inside a prompt.
+func (own ownFields) mayAsk(text string) bool {
+	question, isText := own.Question.(string)
+	if !isText {
+		question, _ = own.Problem.(string)
+	}
+	if text == "" || text == question {
+		return true
+	}
+	question, text = alphanumerics(question), alphanumerics(text)
+	return strings.Contains(text, question) || strings.Contains(question, text)
+}
+
+func alphanumerics(text string) string {
+	return strings.Join(strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }), "")
 }
 
 func errCopied(name string) error {

@@ -29,9 +29,13 @@ func TestTheModelsReplyIsGradedAndNotTheDatasetsColumn(t *testing.T) {
 		{`"solution": "ref"`, `"solution": "mine", "problem": "?"`, "mine"},
 		{`"solution": "ref"`, `"solution": "ref", "response": null`, refused + `null "response"`},
 		{`"solution": "ref"`, `"solution": "ref", "generation": "mine"`, refused + `name the field to be graded "completion"`},
+		{`"solution": "a\nref\n"`, `"solution": "a ref", "text": "mine"`, refused + `the dataset's own "solution"`},
+		{`"level": 1`, `"solution": "ref", "prediction": "mine"`, refused + `both "solution" and "prediction"`},
+		{`"level": 1`, `"response": "mine", "question": "Solve: WHAT is 2+2"`, "mine"},
+		{`"level": 1`, `"response": "mine", "question": "What is 2 + 3?"`, refused + "another question"},
 		{`"completion": "ref"`, `"completion": "ref", "outputs": ["mine"]`, refused + `name the field to be graded "response"`},
 	} {
-		set := question(t, "set", `{"id": 1, "problem": "?", "answer": 4, `+c.own+`}`)
+		set := question(t, "set", `{"id": 1, "problem": "What is 2 + 2?", "answer": 4, `+c.own+`}`)
 		f, err := readText(`{"id": 1, ` + c.sample + `}`)
 		if err == nil {
 			err = f.Check(set)

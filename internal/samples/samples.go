@@ -15,6 +15,8 @@ import (
 // Sample is one attempt at a task.
 type Sample struct {
 	Completion string
+	// FinishReason is why the model stopped, if the row says.
+	FinishReason string
 	// Actions is not nil if the row gives shell commands, even if it gives none.
 	Actions []string
 	// Line is where the row starts in its file.
@@ -28,7 +30,7 @@ type File struct {
 	texts arena
 }
 
-// entry locates a sample's text: its actions as JSON, its only reply, or else its whole Reply as JSON.
+// entry locates a sample's text: its actions as JSON, a reply that is all its row says, or else its whole Reply as JSON.
 type entry struct {
 	text    span
 	line    int
@@ -83,7 +85,7 @@ func (f *File) add(row textfile.Row) error {
 		return fmt.Errorf(`the row has both %q and "actions"; keep one`, name)
 	case actions != nil:
 		e.text = f.texts.add(string(fields.Unwrapped("actions")))
-	case len(reply.Texts) == 1:
+	case len(reply.Texts) == 1 && reply.Rival+reply.Question+reply.FinishReason == "":
 		e.text, e.field = f.texts.add(*reply.Texts[name]), name
 	default:
 		whole, _ := json.Marshal(reply) // It holds only text.
@@ -95,7 +97,7 @@ func (f *File) add(row textfile.Row) error {
 
 func (f *File) reply(e entry) (r Reply) {
 	if e.field != "" {
-		return Reply{map[string]*string{e.field: new(string(f.texts.get(e.text)))}, e.others}
+		return Reply{Texts: map[string]*string{e.field: new(string(f.texts.get(e.text)))}, Others: e.others}
 	}
 	_ = json.Unmarshal(f.texts.get(e.text), &r) // add has encoded it.
 	return r
@@ -119,7 +121,9 @@ func (f *File) Get(task *datasets.Task, attempt int) Sample {
 	case e.field != "":
 		s.Completion = string(f.texts.get(e.text))
 	default:
-		s.Completion, _ = f.reply(e).Choose(task)
+		reply := f.reply(e)
+		s.Completion, _ = reply.Choose(task) // Check reports the error.
+		s.FinishReason = reply.FinishReason
 	}
 	return s
 }

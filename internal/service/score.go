@@ -128,8 +128,8 @@ func (s *Service) scoreJobs(request *ScoreRequest) ([]episodes.Job, error) {
 
 func (sample *Sample) turns(task *datasets.Task) (turns recorded, err error) {
 	if !sample.reply.Empty() {
-		text, copied := sample.reply.Choose(task)
-		if err := sample.reply.Check(copied); err != nil {
+		text, err := sample.reply.Choose(task)
+		if err != nil {
 			return nil, invalid("the sample %v", err)
 		}
 		sample.Completion = &text
@@ -144,7 +144,7 @@ func (sample *Sample) turns(task *datasets.Task) (turns recorded, err error) {
 		turns = append(turns, commandTurn(number, command))
 	}
 	if sample.Completion != nil {
-		return append(turns, policy.Turn{Message: *sample.Completion}), nil
+		return append(turns, policy.Turn{Message: *sample.Completion, FinishReason: sample.reply.FinishReason}), nil
 	}
 	if len(turns) == 0 {
 		return recorded{{}}, nil
