@@ -159,3 +159,14 @@ func TestWhatAKilledServiceHadAnsweredIsInItsTables(t *testing.T) {
 		t.Errorf("the open episode has %+v", steps)
 	}
 }
+
+func TestAKeyInTheWrongPlaceIsNotStored(t *testing.T) {
+	u := newUser(t)
+	u.writeTasks(1, 0)
+	const key = "Zq81mLx09PaTr55vBn27KdYe"
+	server := u.model(solve)
+	u.env = append(u.env, "OPENAI_BASE_URL="+server.URL+"/"+key+"/v1")
+	server.Close()
+	u.run(1, "run tasks.jsonl --policy openai:m --retry-time 0 --out run").hides("run", key)
+	u.run(2, "run tasks.jsonl --policy openai:m --out other --key-env", key).says("not the key").hides("run", key)
+}

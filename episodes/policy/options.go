@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/reprise/reprise/internal/redact"
 )
 
 // Options are the settings of a model policy. Of the others only exec uses one, RequestTimeout. A
@@ -66,7 +68,7 @@ var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 func (o Options) check() error {
 	switch {
-	case o.KeyEnv != "" && !variableName.MatchString(o.KeyEnv):
+	case o.KeyEnv != "" && !variableName.MatchString(o.KeyEnv), os.Getenv(o.KeyEnv) == "" && redact.WithoutGenerated(o.KeyEnv) != o.KeyEnv:
 		// It is not quoted, since it may be the key itself.
 		return errors.New("key_env must be the name of a variable, not the key")
 	case o.KeyEnv != "" && o.NoKey:

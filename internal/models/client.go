@@ -241,7 +241,7 @@ func (c *Client) explain(f *fault, note string) error {
 	if f.retryAfter > 0 {
 		note += fmt.Sprintf(" (asked to wait %v)", f.retryAfter.Round(time.Millisecond))
 	}
-	text = fmt.Sprintf("%s at %s%s: %s%s", c.config.Model, c.endpoint.Host, c.endpoint.Path, strings.ToValidUTF8(text, ""), note)
+	text = fmt.Sprintf("%s at %s%s: %s%s", c.config.Model, c.endpoint.Host, redact.WithoutGenerated(c.endpoint.Path), strings.ToValidUTF8(text, ""), note)
 	if f.kind != nil {
 		return fmt.Errorf("%w: %s", f.kind, text)
 	}

@@ -17,6 +17,8 @@ var (
 	possibleName   = regexp.MustCompile(`(?i)(?:key|token|secret|password|passwd|credentials?|^sig|^signature|^code)$`)
 	// providerKey matches keys by the prefixes that their providers give them.
 	providerKey = regexp.MustCompile(`\b(?:(?:sk|xai|pplx|nvapi)-|(?:hf|gsk)_|AIza)[\w-]{20,}`)
+	// longWord matches more letters and digits in a row than a name has.
+	longWord = regexp.MustCompile(`[A-Za-z0-9]{16,}`)
 	// publicPrefix matches the start of a key that all of its provider's keys have.
 	publicPrefix = regexp.MustCompile(`^(?:sk-(?:ant-[a-z]+\d*-|or-v\d-|[a-z]+-)?)?`)
 )
@@ -62,3 +64,13 @@ func ProviderKeys(text string) []string {
 // WithoutProviderKeys redacts all that has the form of a provider's key. It is for text that no
 // task wrote, since a task may well hold such a string that is no secret.
 func WithoutProviderKeys(text string) string { return providerKey.ReplaceAllLiteralString(text, Mark) }
+
+// WithoutGenerated redacts each long run of letters and digits in a name or a path, where only an id or a key would be one.
+func WithoutGenerated(text string) string {
+	return longWord.ReplaceAllStringFunc(WithoutProviderKeys(text), func(word string) string {
+		if strings.ContainsAny(word, "0123456789") {
+			return Mark
+		}
+		return word
+	})
+}
