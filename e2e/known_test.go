@@ -48,7 +48,7 @@ func TestSamplesGetTheirKnownVerdicts(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			u, samples := newUser(t), testenv.Shared(t, c.samples)
 			var printed scores
-			u.run(0, "run --out run --json --k 1,10,20", c.flags, testenv.Shared(t, c.dataset), "--policy", "samples:"+samples).decode(&printed)
+			u.run(0, "run --out run --json --k 1,10,20 "+c.flags, testenv.Shared(t, c.dataset), "--policy", "samples:"+samples).decode(&printed)
 			if passes := u.compareVerdicts(samples, c.expect); passes != c.passes {
 				t.Errorf("%d samples pass, want %d", passes, c.passes)
 			}

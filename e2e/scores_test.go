@@ -76,6 +76,51 @@ func TestCompareAndRegradeRefuseOtherQuestions(t *testing.T) {
 	u.run(2, "regrade a/run --dataset short.jsonl").says("1 recorded episodes are not in the dataset", "--partial")
 }
 
+func TestAFieldInThePromptTemplateIsPartOfTheQuestion(t *testing.T) {
+	u := newUser(t)
+	server := u.model(func(modeltest.Request) modeltest.Reply { return modeltest.Reply{Text: "1"} })
+	for name, fields := range map[string]string{"a": `"context": "x"`, "b": `"context": "y"`, "c": `"context": "x", "level": 2`} {
+		u.write(name+"/set.jsonl", `{"question": "Which?", "answer": 1, `+fields+`}`)
+		u.run(0, "run "+name+"/set.jsonl --policy openai:m --prompt-template {{context}}{{prompt}} --out "+name+"/run --base-url", server.URL)
+	}
+	u.run(2, "compare a/run b/run").says("the questions differ")
+	u.run(2, "regrade a/run --dataset b/set.jsonl").says("the questions differ")
+	u.run(0, "compare a/run c/run")
+	u.run(0, "regrade a/run --dataset c/set.jsonl --out again")
+}
+
+func TestCompareNamesATasksOwnLimits(t *testing.T) {
+	u := newUser(t)
+	u.writeAgentTask("t", rewardIfDone, "")
+	for _, seconds := range []string{"60", "30"} {
+		u.write("tasks/t/task.toml", "[agent]\ntimeout_sec = "+seconds)
+		u.run(0, "run tasks --policy nop --out", seconds)
+	}
+	u.run(0, "compare 60 30").says("own limits differ on 1 task")
+}
+
+func TestASampleThatWasCutOffIsNotGradedByItsLastNumber(t *testing.T) {
+	u := newUser(t)
+	u.writeLines("tasks.jsonl", 0, 3, sum)
+	u.writeLines("samples.jsonl", 0, 3, func(i int) string {
+		return fmt.Sprintf(`{"id": %d, "response": "So far %d", "finish_reason": %q}`, i, i+1, []string{"stop", "length", "content_filter"}[i])
+	})
+	u.run(0, "run tasks.jsonl --policy samples:samples.jsonl --out run")
+	u.expectGrades("run", "map[0:answer pass 1:answer fail 2:answer fail]")
+}
+
+func TestVersionsOfAServedPolicyAreToldApart(t *testing.T) {
+	u := newUser(t)
+	u.writeLines("tasks.jsonl", 0, 1, sum)
+	s := u.serve("tasks.jsonl")
+	for step := range 2 {
+		s.open(200, "POST /v1/score", fmt.Sprintf(`{"policy_version": "step-%d", "samples": [{"task_id": 0, "completion": "%[1]d"}]}`, step))
+	}
+	s.stop()
+	u.run(0, "report served").says("pooled", "step-0", "step-1")
+	u.run(0, "report served --by policy_version --json").says(`"value": "step-0"`, `"value": "step-1"`)
+}
+
 func TestAGraderGoesToTheDatasetThatHasNoTests(t *testing.T) {
 	u := newUser(t)
 	u.writeTasks(1, 0)

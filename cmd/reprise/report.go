@@ -25,7 +25,7 @@ func reportCommand(a *app) *cobra.Command {
 	var options report.Options
 	flags := command.Flags()
 	kFlag(flags, &options.K)
-	flags.StringVar(&options.By, "by", "", "break scores down by dataset, stop_reason or a `key` of the tasks' metadata")
+	flags.StringVar(&options.By, "by", "", "break scores down by dataset, stop_reason, policy_version or a `key` of the tasks' metadata")
 	format := flags.String("format", "text", "`format`: text, json, csv or markdown")
 	asJSON := flags.Bool("json", false, "print JSON")
 	html := flags.String("html", "", "write the summary, with charts, as one HTML `file` (- for stdout)")

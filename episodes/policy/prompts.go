@@ -80,6 +80,12 @@ func userPrompt(task *datasets.Task, template string) (string, error) {
 	return prompt, err
 }
 
+// TemplateFields returns the values, other than its prompt and id, that a prompt template takes from a task.
+func TemplateFields(task *datasets.Task, template string) string {
+	fields, _ := userPrompt(&datasets.Task{Row: task.Row}, strings.Join(placeholder.FindAllString(template, -1), "\x00")+"\x00")
+	return strings.Trim(fields, "\x00")
+}
+
 // defaultPrompt asks for an answer in the form that the task's grader reads.
 func defaultPrompt(task *datasets.Task) string {
 	const reply = " Reply with all of the code, imports included, in one fenced block."

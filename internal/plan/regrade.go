@@ -15,6 +15,7 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/policy"
 )
 
 // policyKeys are the settings that shape only what a policy does, which a regrading takes as recorded.
@@ -131,16 +132,17 @@ func (d Derivation) checkRecords(ctx context.Context, p *Plan) error {
 			return err
 		}
 		row := &record.Episode
-		was := row.TaskDigest
-		if was == "" { // A row of format 1 was an attempt at the run's copy of its task.
+		was, template, sameFields := row.TaskDigest, PromptTemplate(row.Settings), true
+		if was == "" || template != "" { // The row was an attempt at the run's copy of its task.
 			if stored == nil {
 				if stored, err = d.From.Tasks(ctx, d.Store, d.Cache); err != nil {
 					return err
 				}
 			}
-			was = cmp.Or(stored[[2]string{row.Dataset, row.TaskID}], job.Task).Digest
+			task := cmp.Or(stored[[2]string{row.Dataset, row.TaskID}], job.Task)
+			was, sameFields = cmp.Or(was, task.Digest), policy.TemplateFields(task, template) == policy.TemplateFields(job.Task, template)
 		}
-		if question, _ := datasets.SplitDigest(was); !strings.HasPrefix(job.Task.Digest, question) {
+		if question, _ := datasets.SplitDigest(was); !sameFields || !strings.HasPrefix(job.Task.Digest, question) {
 			return fmt.Errorf("the questions differ: task %q of %s is no longer the one that the policy was asked", row.TaskID, row.Dataset)
 		}
 		if err := episodes.CheckRegrade(&record, job.Task, job.Settings, d.Replay); err != nil {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"encoding/json"
 	"time"
 
 	"github.com/reprise/reprise/episodes"
@@ -131,4 +132,13 @@ func (s *span) UnmarshalText(text []byte) error {
 	d, err := time.ParseDuration(string(text))
 	*s = span(d)
 	return err
+}
+
+// PromptTemplate returns the prompt_template in a row's settings column, or "".
+func PromptTemplate(column string) string {
+	var settings struct {
+		Template string `json:"prompt_template"`
+	}
+	_ = json.Unmarshal([]byte(column), &settings) // The column may be null.
+	return settings.Template
 }

@@ -66,6 +66,7 @@ type arm struct {
 	cache  string
 	tasks  map[taskName]*armTask
 	models map[string]int
+	copies copies
 }
 
 // Compare pairs the tasks of two sides. If b has no Store it is in a's run, and if both sides then
@@ -107,13 +108,13 @@ func readArms(ctx context.Context, side Side) ([]*arm, []string, error) {
 	warnings, err := run.scan(ctx, columns, func(row *episodes.Episode) {
 		a := entry(arms, [2]string{row.Policy, row.Variant})
 		if a.tasks == nil {
-			*a = arm{Arm{Run: run.Location(), Policy: row.Policy, Variant: row.Variant}, run, side.Cache, map[taskName]*armTask{}, map[string]int{}}
+			*a = arm{Arm{Run: run.Location(), Policy: row.Policy, Variant: row.Variant}, run, side.Cache, map[taskName]*armTask{}, map[string]int{}, copies{}}
 		}
 		a.Episodes++
 		if row.Reward == nil {
 			a.Errors++
 		}
-		for _, model := range run.models(row) {
+		for _, model := range models(row) {
 			a.models[model]++
 		}
 		task := entry(a.tasks, taskName{row.Dataset, row.TaskID})

@@ -2,9 +2,7 @@ package report
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -20,7 +18,7 @@ var conditionColumns = []string{"task_digest", "settings", "environment", "gradi
 
 // conditions holds the distinct values of what should be the same on both sides of a task.
 type conditions struct {
-	questions, tests, settings, environments, gradings, backends set
+	questions, tests, limits, settings, environments, gradings, backends set
 	// undigested says that some row is of format 1, and so has no task_digest.
 	undigested bool
 }
@@ -54,56 +52,6 @@ func (c *conditions) addDigest(digest string) {
 	c.tests.add(tests)
 }
 
-// checkQuestions refuses pairs whose sides were asked different questions, or may have been.
-func checkQuestions(ctx context.Context, a, b *arm, pairs []pair) error {
-	var differing []string
-	stored := map[*arm]map[[2]string]*datasets.Task{}
-	for _, p := range pairs {
-		if (p.a.undigested || p.b.undigested) && a.input(p.nameA) == b.input(p.nameB) {
-			p.a.tests, p.b.tests = nil, nil // The same file has the same tasks.
-			continue
-		}
-		if err := cmp.Or(a.digest(ctx, p.nameA, stored), b.digest(ctx, p.nameB, stored)); err != nil {
-			return err
-		}
-		if !slices.Equal(p.a.questions, p.b.questions) {
-			differing = append(differing, p.nameA.id)
-		}
-	}
-	if len(differing) > 0 {
-		return usage("the questions differ: %s of the %s that the two sides share stand for another question in B than in A, such as %q. "+
-			"Compare runs of one dataset, whose rows have ids or are in the same order", count(len(differing)), plural(len(pairs), "task id"), differing[0])
-	}
-	return nil
-}
-
-// input identifies the file or the folders that a task came from. If the run does not say, that is the run itself.
-func (a *arm) input(name taskName) string {
-	for _, d := range a.run.manifest.Datasets {
-		if d.Name == name.dataset {
-			return d.Input.Digest
-		}
-	}
-	return a.Run
-}
-
-// digest gives a task's rows of format 1 the digest of the run's copy of the task. stored keeps those copies.
-func (a *arm) digest(ctx context.Context, name taskName, stored map[*arm]map[[2]string]*datasets.Task) (err error) {
-	if !a.tasks[name].undigested {
-		return nil
-	}
-	if stored[a] == nil {
-		stored[a], err = a.run.manifest.Tasks(ctx, a.run.blobs, a.cache)
-	}
-	task := stored[a][[2]string{name.dataset, name.id}]
-	if task == nil {
-		return usage("the questions may differ: the two sides ran different inputs, and %s has no copy of task %q to compare (%v)",
-			a.Run, name.id, cmp.Or(err, errors.New("it is in none of its datasets")))
-	}
-	a.tasks[name].addDigest(task.Digest)
-	return nil
-}
-
 // differences names all but the policy in which two sides differ, since any of it may explain their scores.
 func differences(a, b *arm, pairs []pair) (found []string) {
 	say := func(format string, args ...any) { found = append(found, fmt.Sprintf(format, args...)) }
@@ -118,6 +66,7 @@ func differences(a, b *arm, pairs []pair) (found []string) {
 		of   func(*armTask) set
 	}{
 		{"the tests differ", func(t *armTask) set { return t.tests }},
+		{"the task's own limits differ", func(t *armTask) set { return t.limits }},
 		{"the environment differs", func(t *armTask) set { return t.environments }},
 		{"the grading differs", func(t *armTask) set { return t.gradings }},
 		{"the backend differs", func(t *armTask) set { return t.backends }},

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,8 +12,9 @@ import (
 	"github.com/reprise/reprise/internal/testenv"
 )
 
-// resultsPage returns the page, and a function that runs a block of code beside the run that the page queries.
-func resultsPage(t *testing.T) (page string, run func(language, code string) string) {
+// resultsPage returns the page, and a function that runs a block of code beside the run that the page
+// queries, which has seven of the episodes that it planned.
+func resultsPage(t *testing.T, planned int) (page string, run func(language, code string) string) {
 	python := testenv.Python(t, "duckdb", "pandas", "pyarrow")
 	text, err := os.ReadFile(filepath.Join(testenv.Root(), "docs", "results.md"))
 	must(t, err)
@@ -20,6 +22,7 @@ func resultsPage(t *testing.T) (page string, run func(language, code string) str
 	must(t, err)
 	dir := t.TempDir()
 	writeRun(t, filepath.Join(dir, "runs", "demo"), attempts("a", "PF", "PE"), attempts("b", "PP", "F"))
+	must(t, os.WriteFile(filepath.Join(dir, "runs", "demo", "run.json"), fmt.Appendf(nil, `{"episodes": %d}`, planned), 0o644))
 	return string(text), func(language, code string) string {
 		cmd := exec.Command(python, map[string]string{"sql": query, "python": "-"}[language])
 		cmd.Dir, cmd.Stdin, cmd.Stderr = dir, strings.NewReader(code), os.Stderr
@@ -30,7 +33,7 @@ func resultsPage(t *testing.T) (page string, run func(language, code string) str
 }
 
 func TestTheDocumentedQueriesGiveTheRightAnswers(t *testing.T) {
-	page, run := resultsPage(t)
+	page, run := resultsPage(t, 7)
 	var got []string
 	for _, block := range regexp.MustCompile("(?s)```(sql|python)\n(.*?)```").FindAllStringSubmatch(page, -1) {
 		got = append(got, run(block[1], block[2]))
@@ -44,8 +47,15 @@ func TestTheDocumentedQueriesGiveTheRightAnswers(t *testing.T) {
 	})
 }
 
+func TestTheDocumentedQueriesDoNotScoreAnUnfinishedRun(t *testing.T) {
+	page, run := resultsPage(t, 8)
+	for _, block := range regexp.MustCompile("(?s)```sql\n(.*?)```").FindAllStringSubmatch(page, 2) {
+		equal(t, run("sql", block[1]), "")
+	}
+}
+
 func TestEveryColumnIsDocumented(t *testing.T) {
-	page, run := resultsPage(t)
+	page, run := resultsPage(t, 7)
 	for _, table := range []string{"episodes", "steps", "events"} {
 		_, section, _ := strings.Cut(page, "### "+table+"\n")
 		section, _, _ = strings.Cut(section, "\n#")

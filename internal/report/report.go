@@ -29,6 +29,7 @@ func usage(format string, args ...any) error { return usageError{fmt.Errorf(form
 const (
 	byDataset    = "dataset"
 	byStopReason = "stop_reason"
+	byVersion    = "policy_version"
 )
 
 // Options choose what a report holds.
@@ -36,8 +37,8 @@ type Options struct {
 	// K lists the k of pass@k. The default is 1, and those of 5, 10, 20 and 100 for which each
 	// of a group's tasks has enough attempts.
 	K []int
-	// By breaks each group down by "dataset", "stop_reason" or a key of the tasks' metadata,
-	// which may be written "metadata.KEY".
+	// By breaks each group down by "dataset", "stop_reason", "policy_version" or a key of the
+	// tasks' metadata, which may be written "metadata.KEY".
 	By string
 }
 
@@ -90,7 +91,7 @@ func Build(ctx context.Context, s *store.Store, options Options) (*Report, error
 	}
 	columns := []string{"dataset", "policy", "variant", "task_id", "reward", "stop_reason", "input_tokens", "output_tokens"}
 	columns = append(columns, modelColumns...)
-	if !slices.Contains([]string{"", byDataset, byStopReason}, options.By) {
+	if !slices.Contains([]string{"", byDataset, byStopReason, byVersion}, options.By) {
 		columns = append(columns, "metadata")
 	}
 	groups := map[[3]string]*tally{}
@@ -99,7 +100,7 @@ func Build(ctx context.Context, s *store.Store, options Options) (*Report, error
 	warnings, err := run.scan(ctx, columns, func(row *episodes.Episode) {
 		group := entry(groups, [3]string{row.Dataset, row.Policy, row.Variant})
 		group.add(row)
-		for _, model := range run.models(row) {
+		for _, model := range models(row) {
 			group.models[model]++
 		}
 		if options.By != "" {
@@ -113,7 +114,7 @@ func Build(ctx context.Context, s *store.Store, options Options) (*Report, error
 		return nil, err
 	}
 	if slices.Contains(columns, "metadata") && !keys[options.key()] {
-		choices := append([]string{byDataset, byStopReason}, slices.Sorted(maps.Keys(keys))...)
+		choices := append([]string{byDataset, byStopReason, byVersion}, slices.Sorted(maps.Keys(keys))...)
 		return nil, usage("no task has the metadata key %q; this run can be broken down by %s", options.key(), printable(strings.Join(choices, ", ")))
 	}
 	report := &Report{By: options.By, Warnings: warnings}
@@ -139,7 +140,7 @@ func (g Group) warnings() (warnings []string) {
 		}
 	}
 	if len(g.Models) > 1 {
-		warnings = append(warnings, fmt.Sprintf("%s was answered by several models, whose scores are pooled: %s", name, describeModels(g.Models)))
+		warnings = append(warnings, fmt.Sprintf("%s was answered by several models, whose scores are pooled: %s. To part them, report --by policy_version", name, describeModels(g.Models)))
 	}
 	return warnings
 }
@@ -166,6 +167,8 @@ func (o Options) value(row *episodes.Episode) string {
 		return row.Dataset
 	case byStopReason:
 		return row.StopReason
+	case byVersion:
+		return row.PolicyVersion
 	}
 	return row.Metadata[o.key()]
 }

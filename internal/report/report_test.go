@@ -211,7 +211,7 @@ func TestUnfinishedRunsAndBadOptionsAreExplained(t *testing.T) {
 	contains(t, written(t, report, "text"), "is unfinished", "1 episode ")
 
 	_, err = Build(t.Context(), s, Options{By: "dificulty"})
-	refused(t, err, "stop_reason, difficulty")
+	refused(t, err, "policy_version, difficulty")
 	_, err = Build(t.Context(), s, Options{K: []int{0}})
 	refused(t, err, "1 or more")
 }

@@ -86,12 +86,12 @@ func (r *storedRun) shortfall(rows, missing int) (warnings []string, err error) 
 }
 
 // modelColumns are those that models reads.
-var modelColumns = []string{"models", "task_digest", "policy_version"}
+var modelColumns = []string{"models", "policy_version"}
 
-// models returns the names that a row's server gave its model. A row of format 1 has only the last,
-// and a service's may have a trainer's label in its place.
-func (r *storedRun) models(row *episodes.Episode) []string {
-	if row.TaskDigest == "" && row.PolicyVersion != "" && !r.manifest.IsService() {
+// models returns the names that a row's server gave its model, or else a trainer's label for its
+// weights. A row of format 1 has only the last name.
+func models(row *episodes.Episode) []string {
+	if row.PolicyVersion != "" && !slices.Contains(row.Models, row.PolicyVersion) {
 		return []string{row.PolicyVersion}
 	}
 	return row.Models

@@ -38,7 +38,7 @@ func TestRunGivesHumanEvalSamplesTheirKnownVerdicts(t *testing.T) {
 	splitSamples(t, dir)
 	args := []string{
 		"run", testenv.Shared(t, "data/humaneval/HumanEval.jsonl.gz"), "--policy", "samples:pass.jsonl", "--policy", "samples:fail.jsonl",
-		"--backend", "firecracker", "--image", testenv.Image(t), "--memory", "128M", "--out", "run",
+		"--backend", "firecracker", "--image", testenv.Image(t), "--memory", "128M", "--partial", "--out", "run",
 	}
 	if kernel := os.Getenv("REPRISE_KERNEL"); kernel != "" {
 		args = append(args, "--kernel", kernel)
