@@ -167,3 +167,7 @@ func TestAnEpisodeKilledTwiceAsksForNoReplyAgain(t *testing.T) {
 		t.Errorf("the steps are %+v", steps)
 	}
 }
+
+func TestTheExampleActionsCoverTheExampleTasks(t *testing.T) {
+	newUser(t).run(0, "run --dry-run", example("sweep.yaml")).says("recorded")
+}
