@@ -14,7 +14,8 @@ var (
 	marker = regexp.MustCompile(`(?im)(####)[ \t]*(?:[-+$\d.,/]+(?:e[-+]?\d+)?[ \t\r]*$|.*\s*\z)|(^A:|<answer>|\banswer(?:\*\*|")?:)|` +
 		`((\b(?:this|that|your) )?\banswer(?:\*\*)? is\b:?(?: actually\b)?)`)
 	// direct matches a number at the start of an answer, unless a sum goes on from it.
-	direct = regexp.MustCompile(`\A[\s*$\\(\[{:"]*(` + number.String() + `)( *[-+*/×÷x=] *[$\d(])?`)
+	direct     = regexp.MustCompile(`\A[\s*$\\(\[{:"]*(` + number.String() + `)( *[-+*/×÷x=] *[$\d(])?`)
+	boldNumber = regexp.MustCompile(`\*\*(` + number.String() + `)\*\*`)
 	// finalLine matches a whole line in the form that the default prompt asks for.
 	finalLine = regexp.MustCompile(`(?m)^####[ \t]*[-+$\d.,/]+[ \t\r]*\n`)
 )
@@ -59,14 +60,16 @@ func CutOffAnswer(task *datasets.Task, reply string, reasoned bool) Score {
 }
 
 // pickNumber returns the last number of a text. Of a marked answer it returns the number that it
-// begins with, or else the last of its first line that has any.
+// begins with, or else the only bold one, or the last, of its first line that has any.
 func pickNumber(text string, marked bool) string {
 	if marked {
 		if match := direct.FindStringSubmatch(text); match != nil && match[2] == "" {
 			return match[1]
 		}
 		for line := range strings.Lines(text) {
-			if number.MatchString(line) {
+			if bold := boldNumber.FindAllStringSubmatch(line, 2); len(bold) == 1 {
+				return bold[0][1]
+			} else if number.MatchString(line) {
 				return pickNumber(line, false)
 			}
 		}

@@ -64,6 +64,7 @@ func TestWhatFollowsAnAnswerDoesNotReplaceIt(t *testing.T) {
 		{"The answer is 18. This answer is right for 9 eggs.", "18", true}, {"\\boxed{18} No, the answer is actually 20.", "20", true},
 		{"The answer is 5. No, the answer is more like 7.", "7", true}, {"<answer>18</answer>\nConfidence: 95%", "18", true},
 		{"<answer> Lima </answer>", "Lima", true}, {`{"answer": "18", "confidence": 0.9}`, "18", true},
+		{"Final answer: she makes **$18** from 9 eggs.", "18", true},
 		{"The area is 12 m^2", "12", true}, {"#### 1\u202f000", "1000", true}, {"The answer is –5", "5", false},
 		{"<|START_THINKING|>Answer: 18<|END_THINKING|>20", "20", true}, {"<|channel>thought\nAnswer: 18<channel|>20", "20", true},
 	}...)
