@@ -22,12 +22,12 @@ type decimals struct {
 	comma, dot string
 }
 
-// read returns an answer with a decimal point, or says that it can be read in two ways.
+// read returns an answer with a decimal point, and an error if it or an earlier one can be read in two ways.
 func (d *decimals) read(answer string, separator rune) (string, error) {
 	switch {
 	case oneGroup.MatchString(answer) && strings.Contains(answer, ","):
 		if separator == ';' || d.comma != "" {
-			return "", ambiguous(answer)
+			return answer, ambiguous(answer)
 		}
 		d.dot = answer
 	case oneGroup.MatchString(answer):
@@ -36,7 +36,7 @@ func (d *decimals) read(answer string, separator rune) (string, error) {
 		d.comma, answer = answer, fromComma.Replace(answer)
 	}
 	if d.comma != "" && d.dot != "" {
-		return "", fmt.Errorf("beside the answer %s, %w", d.comma, ambiguous(d.dot))
+		return answer, fmt.Errorf("beside the answer %s, %w", d.comma, ambiguous(d.dot))
 	}
 	return answer, nil
 }

@@ -61,3 +61,15 @@ func TestDecimalCommasAreReadByValueOrRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAStoredTableOpensWhateverItsDecimals(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "set.csv")
+	if err := os.WriteFile(path, []byte("question;answer\na;1,250\nb;0,5"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	set, err := LoadStored(t.Context(), path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	same(t, []string{set.Tasks[0].Answer.Value, set.Tasks[1].Answer.Value}, []string{"1,250", "0.5"})
+}

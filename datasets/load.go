@@ -17,7 +17,13 @@ import (
 // Load reads a dataset, which it recognises by content: a file of rows (JSON Lines, a JSON array, CSV
 // or TSV, each perhaps compressed, or Parquet), a Harbor task's folder, or a folder of those.
 // Its errors are of the form "file:line: cause".
-func Load(ctx context.Context, path string) (*Dataset, error) {
+func Load(ctx context.Context, path string) (*Dataset, error) { return loadPath(ctx, path, false) }
+
+// LoadStored is Load for a dataset that a run has stored already, and so has to open: an answer
+// that can be read in two ways stays as it is written.
+func LoadStored(ctx context.Context, path string) (*Dataset, error) { return loadPath(ctx, path, true) }
+
+func loadPath(ctx context.Context, path string, stored bool) (*Dataset, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, pathError(path, err)
@@ -28,7 +34,7 @@ func Load(ctx context.Context, path string) (*Dataset, error) {
 	if info.IsDir() {
 		return loadFolder(ctx, path)
 	}
-	c := collector{set: &Dataset{Name: fileName(path), Path: path}, lines: map[string]int{}, unit: "line"}
+	c := collector{set: &Dataset{Name: fileName(path), Path: path}, lines: map[string]int{}, unit: "line", stored: stored}
 	each := func(row textfile.Row) error {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -80,6 +86,8 @@ type collector struct {
 	// graded says whether the first row brought its own means of grading.
 	graded   bool
 	decimals decimals
+	// stored is set by LoadStored.
+	stored bool
 }
 
 func (c *collector) add(row textfile.Row) error {
@@ -90,9 +98,11 @@ func (c *collector) add(row textfile.Row) error {
 	}
 	// A worked solution is prose, which no spreadsheet has rewritten.
 	if a := task.Answer; a != nil && row.Separator != 0 && row.Separator != ',' && task.Reference == "#### "+a.Value {
-		if a.Value, err = c.decimals.read(a.Value, row.Separator); err != nil {
+		value, err := c.decimals.read(a.Value, row.Separator)
+		if err != nil && !c.stored {
 			return fmt.Errorf("task %q: %w", task.ID, err)
 		}
+		a.Value = value
 		task.Reference = "#### " + a.Value
 		if err := task.setDigest(nil); err != nil {
 			return err

@@ -287,7 +287,7 @@ func (m *Manifest) Tasks(ctx context.Context, store blob.Store, cache string) (m
 		if err != nil {
 			return nil, err
 		}
-		set, err := datasets.Load(ctx, path)
+		set, err := datasets.LoadStored(ctx, path)
 		if err != nil {
 			return nil, err
 		}

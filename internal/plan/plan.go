@@ -102,6 +102,13 @@ func keptChecks(sets []*datasets.Dataset) datasets.Checks {
 
 // Build reads a user's files and makes their plan. Every error is one of bad input.
 func Build(ctx context.Context, spec Spec, cache string) (*Plan, error) {
+	return buildWith(ctx, spec, cache, datasets.Load)
+}
+
+// loader reads a dataset.
+type loader func(ctx context.Context, path string) (*datasets.Dataset, error)
+
+func buildWith(ctx context.Context, spec Spec, cache string, load loader) (*Plan, error) {
 	if len(spec.Variants) == 0 {
 		spec.Variants = []Variant{{}}
 	}
@@ -111,7 +118,7 @@ func Build(ctx context.Context, spec Spec, cache string) (*Plan, error) {
 	}
 	p := &Plan{Spec: spec}
 	for i := range spec.Datasets {
-		if err := p.addDataset(ctx, &spec.Datasets[i], cache); err != nil {
+		if err := p.addDataset(ctx, &spec.Datasets[i], cache, load); err != nil {
 			return nil, err
 		}
 	}
@@ -139,7 +146,7 @@ func Build(ctx context.Context, spec Spec, cache string) (*Plan, error) {
 	return p, p.number()
 }
 
-func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string) error {
+func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string, load loader) error {
 	path, err := datasets.Resolve(ctx, d.Source, cache)
 	if err != nil {
 		return err
@@ -150,7 +157,7 @@ func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string) error {
 			return err
 		}
 	}
-	set, err := datasets.Load(ctx, path)
+	set, err := load(ctx, path)
 	if err != nil {
 		return err
 	}
@@ -181,7 +188,7 @@ func Load(ctx context.Context, store blob.Store, spec Spec, cache string) (*Plan
 		}
 		set := &datasets.Dataset{}
 		if d.Input.Size > 0 {
-			if set, err = datasets.Load(ctx, path); err != nil {
+			if set, err = datasets.LoadStored(ctx, path); err != nil {
 				return nil, err
 			}
 		}

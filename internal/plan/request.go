@@ -48,7 +48,11 @@ func (r Request) Plan(ctx context.Context, cache string, elsewhere bool) (*Plan,
 }
 
 func checked(ctx context.Context, spec Spec, cache string, elsewhere bool, resumes *Manifest) (*Plan, []string, error) {
-	p, err := Build(ctx, spec, cache)
+	load := datasets.Load
+	if resumes != nil { // A resume has the same inputs.
+		load = datasets.LoadStored
+	}
+	p, err := buildWith(ctx, spec, cache, load)
 	if err != nil {
 		return nil, nil, err
 	}
