@@ -1,0 +1,120 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/internal/blob"
+)
+
+// Build reads a user's files and makes their plan. Every error is one of bad input.
+func Build(ctx context.Context, spec Spec, cache string) (*Plan, error) {
+	return buildWith(ctx, spec, cache, datasets.Load)
+}
+
+// loader reads a dataset.
+type loader func(ctx context.Context, path string) (*datasets.Dataset, error)
+
+func buildWith(ctx context.Context, spec Spec, cache string, load loader) (*Plan, error) {
+	if len(spec.Variants) == 0 {
+		spec.Variants = []Variant{{}}
+	}
+	spec.Settings = merge(spec.Settings)
+	if err := spec.check(); err != nil {
+		return nil, err
+	}
+	p := &Plan{Spec: spec}
+	for i := range spec.Datasets {
+		if err := p.addDataset(ctx, &spec.Datasets[i], cache, load); err != nil {
+			return nil, err
+		}
+	}
+	p.Spec.KeepChecks = cmp.Or(spec.KeepChecks, keptChecks(p.datasets))
+	for _, pattern := range spec.Tasks {
+		only := Spec{Tasks: []string{pattern}}
+		if !slices.ContainsFunc(p.datasets, func(d *datasets.Dataset) bool { return len(only.choose(d)) > 0 }) {
+			return nil, fmt.Errorf("--tasks %q matches no task; ids look like %q", pattern, p.datasets[0].Tasks[0].ID)
+		}
+	}
+	for i := range spec.Policies {
+		path, ok := spec.Policies[i].samplesFile()
+		if !ok {
+			path = ""
+		} else if path == "" {
+			return nil, errors.New("the policy samples: needs a file, as in samples:FILE")
+		} else {
+			var err error
+			if spec.Policies[i].Input, err = fileInput(path); err != nil {
+				return nil, err
+			}
+		}
+		p.samplePaths = append(p.samplePaths, path)
+	}
+	return p, p.number()
+}
+
+func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string, load loader) error {
+	path, err := datasets.Resolve(ctx, d.Source, cache)
+	if err != nil {
+		return err
+	}
+	info, err := os.Stat(path)
+	if err != nil || !info.IsDir() {
+		if d.Input, err = fileInput(path); err != nil {
+			return err
+		}
+	}
+	set, err := load(ctx, path)
+	if err != nil {
+		return err
+	}
+	if d.Input.Digest == "" {
+		if d.Input, err = folderInput(p.Spec.choose(set)); err != nil {
+			return err
+		}
+	}
+	if slices.ContainsFunc(p.datasets, func(other *datasets.Dataset) bool { return other.Name == set.Name }) {
+		return fmt.Errorf("%s: another dataset is also named %s; rename one of them", d.Source, set.Name)
+	}
+	d.Name = cmp.Or(d.Name, set.Name)
+	p.datasets, p.paths = append(p.datasets, set), append(p.paths, path)
+	return nil
+}
+
+// Load makes the plan of a stored run, from the copies of its inputs. It keeps them in cache.
+func Load(ctx context.Context, store blob.Store, spec Spec, cache string) (*Plan, error) {
+	sweepInputs(cache)
+	p := &Plan{Spec: spec}
+	if err := spec.Origin.fetch(ctx, store, cache); err != nil {
+		return nil, err
+	}
+	for _, d := range spec.Datasets {
+		path, err := p.fetch(ctx, store, d.Input, cache)
+		if err != nil {
+			return nil, err
+		}
+		set := &datasets.Dataset{}
+		if d.Input.Size > 0 {
+			if set, err = datasets.LoadStored(ctx, path); err != nil {
+				return nil, err
+			}
+		}
+		p.datasets = append(p.datasets, set)
+	}
+	for _, entry := range spec.Policies {
+		var path string
+		if entry.Input.Digest != "" {
+			var err error
+			if path, err = p.fetch(ctx, store, entry.Input, cache); err != nil {
+				return nil, err
+			}
+		}
+		p.samplePaths = append(p.samplePaths, path)
+	}
+	return p, p.number()
+}
