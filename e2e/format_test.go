@@ -7,27 +7,32 @@ import (
 	"testing"
 )
 
-// testdata/format1 was written by the first release, and must never be written again. Its run had
-// one attempt at each of three tasks, and was killed while gaining a second: so it has Parquet
+// Each of these folders was written in its format version, and must never be written again. Its run
+// had one attempt at each of three tasks, and was killed while gaining a second: so it has Parquet
 // parts, a journal that was not flushed, and an audit log that was not sealed.
-func TestARunOfFormatVersion1OpensWhole(t *testing.T) {
-	u := newUser(t)
-	u.must(os.CopyFS(u.dir, os.DirFS("testdata/format1")))
+func TestARunOfEachFormatVersionOpensWhole(t *testing.T) {
+	for _, name := range []string{"format1", "format2"} {
+		t.Run(name, func(t *testing.T) { newUser(t).opensWhole("testdata/" + name) })
+	}
+}
+
+func (u *user) opensWhole(fixture string) {
+	u.must(os.CopyFS(u.dir, os.DirFS(fixture)))
 	if s := u.status("status", "run"); s.State != "stopped" || s.Episodes != 6 || s.Done != 5 {
-		t.Errorf("status %+v", s)
+		u.Errorf("status %+v", s)
 	}
 	u.run(0, "audit verify run")
 	if exported := u.run(0, "export run --format chat").stdout.String(); !strings.Contains(exported, "What is 1 + 1?") {
-		t.Errorf("exported %q", exported)
+		u.Errorf("exported %q", exported)
 	}
 
 	var printed scores
 	u.run(0, "run sums.jsonl --attempts 2 --out run --json --policy", "exec:sh agent.sh").decode(&printed)
 	if g := printed.Groups[0]; fmt.Sprintf("%d %d %.3f", g.Episodes, g.Errors, g.MeanReward.Value) != "6 0 0.667" {
-		t.Errorf("scores %+v", g)
+		u.Errorf("scores %+v", g)
 	}
 	if asked, _ := os.ReadFile(u.path("asked")); strings.Count(string(asked), "\n") != 1 {
-		t.Errorf("the policy was asked %q, and only one episode was left", asked)
+		u.Errorf("the policy was asked %q, and only one episode was left", asked)
 	}
 	u.run(0, "audit verify run")
 }
