@@ -88,11 +88,17 @@ func (r *storedRun) shortfall(rows, missing int) (warnings []string, err error) 
 // modelColumns are those that models reads.
 var modelColumns = []string{"models", "policy_version"}
 
-// models returns the names that a row's server gave its model, or else a trainer's label for its
-// weights. A row of format 1 has only the last name.
-func models(row *episodes.Episode) []string {
-	if row.PolicyVersion != "" && !slices.Contains(row.Models, row.PolicyVersion) {
+// models returns the names that a row's server gave its model, each with a trainer's label for the
+// weights if there is one. A row of format 1 has only the last name, or the label.
+func models(row *episodes.Episode) (names []string) {
+	switch {
+	case row.PolicyVersion == "" || slices.Contains(row.Models, row.PolicyVersion):
+		return row.Models
+	case len(row.Models) == 0:
 		return []string{row.PolicyVersion}
 	}
-	return row.Models
+	for _, model := range row.Models {
+		names = append(names, model+"@"+row.PolicyVersion)
+	}
+	return names
 }
