@@ -111,6 +111,11 @@ func (r *Record) lostText(text string) bool {
 	return strings.Contains(text, redact.Mark) && (r.Episode.TaskDigest == "" || r.lifecycleEvent(stepsRedacted) != nil)
 }
 
+// lostStepText is lostText for all that the record's policy wrote and saw.
+func (r *Record) lostStepText() bool {
+	return slices.ContainsFunc(r.Steps, func(s Step) bool { return r.lostText(s.Message + s.Arguments + s.Output) })
+}
+
 // lifecycleEvent returns the record's first event of a stage, or nil.
 func (r *Record) lifecycleEvent(stage string) *Event {
 	if i := slices.IndexFunc(r.Events, func(e Event) bool { return e.Kind == "lifecycle" && e.Target == stage }); i >= 0 {

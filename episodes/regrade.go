@@ -40,7 +40,7 @@ func CheckRegrade(parent *Record, task *datasets.Task, settings Settings, replay
 	}
 	how := grading(task, settings)
 	if task.Agent == nil || how == gradedByRubric {
-		if slices.ContainsFunc(parent.Steps, func(s Step) bool { return parent.lostText(s.Message + s.Arguments + s.Output) }) {
+		if parent.lostStepText() {
 			return errors.New("its text was redacted, and is no longer what the policy wrote")
 		}
 		return nil

@@ -111,7 +111,7 @@ func (ep *episode) load(ctx context.Context) error {
 		ep.lifecycle("resume", fmt.Sprintf("after %d turns", len(ep.Turns)))
 	} else {
 		ep.lifecycle("start", "")
-		if slices.ContainsFunc(ep.parent.Steps, func(s Step) bool { return ep.parent.lostText(s.Message + s.Arguments + s.Output) }) {
+		if ep.parent.lostStepText() {
 			ep.lifecycle(stepsRedacted, "in the parent")
 		}
 		if step := ep.parent.lastEffect(); step >= 0 {

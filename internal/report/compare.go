@@ -18,7 +18,7 @@ import (
 type Side struct {
 	Store           *store.Store
 	Policy, Variant string
-	// Cache is where a run of format 1 may have its tasks unpacked.
+	// Cache is where the run's copies of its tasks may be unpacked.
 	Cache string
 }
 
