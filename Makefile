@@ -49,7 +49,7 @@ test-gvisor:
 	REPRISE_TEST_BACKEND=gvisor go test -count=1 -timeout 20m -run 'TestCases|TestLockdown' ./episodes
 
 test-firecracker:
-	go run ./internal/emulator/fctest
+	go run ./runner/internal/emulator/fctest
 
 test-fleet: build $(call environment,test)
 	$(call with,test) go test -tags fleet -count=1 -parallel 4 -timeout 20m -run '^TestFleet' ./e2e
@@ -82,7 +82,7 @@ bench-more: build
 	go test ./internal/viewer -run '^$$' -bench .
 
 bench-firecracker:
-	go run ./internal/emulator/fctest -bench
+	go run ./runner/internal/emulator/fctest -bench
 
 bench-scale: build $(call environment,test)
 	$(call with,test) go run ./benchmarks/scale $(BENCHFLAGS)

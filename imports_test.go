@@ -21,12 +21,12 @@ var gates = map[string][]string{
 	"github.com/apache/arrow":                {"episodes/store", "datasets", "internal/service"},
 	"github.com/firecracker-microvm":         {"runner/firecracker"},
 	"github.com/google/go-containerregistry": {"snapshots"},
-	"github.com/moby/buildkit":               {"internal/dockerfile"},
+	"github.com/moby/buildkit":               {"snapshots/internal/dockerfile"},
 	"github.com/minio":                       {"internal/blob"},
 	"gonum.org":                              {"scoring/stats"},
 	module + "runner/container":              {"internal/backends"},
 	module + "runner/gvisor":                 {"internal/backends"},
-	module + "runner/firecracker":            {"internal/backends", "internal/emulator"},
+	module + "runner/firecracker":            {"internal/backends", "runner/internal/emulator"},
 }
 
 func layer(dir string) int {

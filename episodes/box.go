@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reprise/reprise/internal/taskfiles"
+	"github.com/reprise/reprise/datasets/taskfiles"
 	"github.com/reprise/reprise/runner"
 )
 

@@ -11,9 +11,9 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes/policy"
-	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/egress"
+	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
 // sandboxTries is how many sandboxes an episode may lose to the harness before it is an error.

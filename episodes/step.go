@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/reprise/reprise/datasets/taskfiles"
 	"github.com/reprise/reprise/episodes/policy"
-	"github.com/reprise/reprise/internal/taskfiles"
 	"github.com/reprise/reprise/runner"
 )
 

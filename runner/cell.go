@@ -11,7 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reprise/reprise/internal/wire"
+	"github.com/reprise/reprise/runner/internal/wire"
 )
 
 // Cell is a group of a sandbox's processes that have the same privileges and see the same mounts.

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/reprise/reprise/internal/wire"
+	"github.com/reprise/reprise/runner/internal/wire"
 	"github.com/reprise/reprise/snapshots"
 )
 

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/reprise/reprise/internal/wire"
+	"github.com/reprise/reprise/runner/internal/wire"
 )
 
 // defaultMaxOutput is how many bytes of a stream are kept unless the caller says otherwise.

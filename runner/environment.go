@@ -7,7 +7,7 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/reprise/reprise/internal/wire"
+	"github.com/reprise/reprise/runner/internal/wire"
 )
 
 // Folders that belong to the verifier. A policy's processes see other folders of the same names.

@@ -12,9 +12,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/reprise/reprise/internal/hostfs"
-	"github.com/reprise/reprise/internal/wire"
+	"github.com/reprise/reprise/runner/internal/wire"
 	"github.com/reprise/reprise/snapshots"
+	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
 // failureLife is how long a failed build is remembered, so that each attempt does not repeat it.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"github.com/reprise/reprise/internal/wire"
+	"github.com/reprise/reprise/runner/internal/wire"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/reprise/reprise/internal/procfs"
+	"github.com/reprise/reprise/runner/internal/procfs"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/reprise/reprise/internal/wire"
+	"github.com/reprise/reprise/runner/internal/wire"
 )
 
 // Terminal is a person's screen and keyboard.

@@ -16,7 +16,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/reprise/reprise/internal/taskfiles"
+	"github.com/reprise/reprise/datasets/taskfiles"
 	"github.com/reprise/reprise/runner"
 )
 

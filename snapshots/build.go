@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/reprise/reprise/internal/dockerfile"
+	"github.com/reprise/reprise/snapshots/internal/dockerfile"
 )
 
 // givenBase is the name of Build's base, which no Dockerfile can spell.

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/reprise/reprise/internal/cache"
+	"github.com/reprise/reprise/snapshots/internal/cache"
 )
 
 // ownerFile is in each checkpoint. It also keeps equal checkpoints of two runs apart.

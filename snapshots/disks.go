@@ -13,8 +13,8 @@ import (
 
 	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
 
-	"github.com/reprise/reprise/internal/cache"
-	"github.com/reprise/reprise/internal/rootfs"
+	"github.com/reprise/reprise/snapshots/internal/cache"
+	"github.com/reprise/reprise/snapshots/internal/rootfs"
 )
 
 const diskFile = "disk.ext4"

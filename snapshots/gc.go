@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/reprise/reprise/internal/cache"
+	"github.com/reprise/reprise/snapshots/internal/cache"
 )
 
 // ErrInUse is returned by Remove for an entry that a running process uses.

@@ -15,8 +15,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reprise/reprise/internal/hostfs"
-	"github.com/reprise/reprise/internal/rootfs"
+	"github.com/reprise/reprise/snapshots/hostfs"
+	"github.com/reprise/reprise/snapshots/internal/rootfs"
 )
 
 // etcAllowed matches what is taken from the host's /etc, with all below it that anyone may read.

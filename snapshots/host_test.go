@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/internal/testenv"
+	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
 func smallHost(t *testing.T) string {

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/reprise/reprise/internal/rootfs"
+	"github.com/reprise/reprise/snapshots/internal/rootfs"
 )
 
 // format1Fingerprint is how the environments of a run of format 1 name the host image, and so what

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"sync"
 
-	"github.com/reprise/reprise/internal/hostfs"
+	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
 // ErrHostChanged says that the host's system folders are no longer those of an image that lies above them.

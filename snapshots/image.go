@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reprise/reprise/internal/cache"
-	"github.com/reprise/reprise/internal/rootfs"
+	"github.com/reprise/reprise/snapshots/internal/cache"
+	"github.com/reprise/reprise/snapshots/internal/rootfs"
 )
 
 const (

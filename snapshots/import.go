@@ -20,7 +20,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/reprise/reprise/internal/rootfs"
+	"github.com/reprise/reprise/snapshots/internal/rootfs"
 )
 
 // platform is what an image must be built for.

@@ -3,7 +3,7 @@ package snapshots
 import (
 	"context"
 
-	"github.com/reprise/reprise/internal/dockerfile"
+	"github.com/reprise/reprise/snapshots/internal/dockerfile"
 )
 
 // Recipe identifies what Build would make an image from: its bases, its instructions and the files

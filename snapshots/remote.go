@@ -12,8 +12,8 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/reprise/reprise/internal/cache"
-	"github.com/reprise/reprise/internal/sparse"
+	"github.com/reprise/reprise/snapshots/internal/cache"
+	"github.com/reprise/reprise/snapshots/internal/sparse"
 )
 
 // Remote is storage that the hosts of a fleet share. Keys are paths with slashes.

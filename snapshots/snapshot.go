@@ -5,8 +5,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/reprise/reprise/internal/cache"
-	"github.com/reprise/reprise/internal/sparse"
+	"github.com/reprise/reprise/snapshots/internal/cache"
+	"github.com/reprise/reprise/snapshots/internal/sparse"
 )
 
 const digestPrefix = "sha256:"

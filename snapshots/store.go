@@ -15,8 +15,8 @@ import (
 
 	"github.com/docker/go-units"
 
-	"github.com/reprise/reprise/internal/cache"
-	"github.com/reprise/reprise/internal/hostfs"
+	"github.com/reprise/reprise/snapshots/hostfs"
+	"github.com/reprise/reprise/snapshots/internal/cache"
 )
 
 // defaultLimit is the size to which the store is cut back after a build.

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/reprise/reprise/internal/cache"
-	"github.com/reprise/reprise/internal/rootfs"
+	"github.com/reprise/reprise/snapshots/internal/cache"
+	"github.com/reprise/reprise/snapshots/internal/rootfs"
 )
 
 // Tree is an image as folders of this host, to be the lower layers of overlays. Nothing may write to them.

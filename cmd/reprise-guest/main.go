@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/reprise/reprise/internal/guest"
+	"github.com/reprise/reprise/runner/guest"
 )
 
 func main() {

@@ -14,10 +14,10 @@ import (
 
 	"github.com/reprise/reprise/internal/access"
 	"github.com/reprise/reprise/internal/driver"
-	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/service"
 	"github.com/reprise/reprise/internal/telemetry"
+	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
 type serveFlags struct {

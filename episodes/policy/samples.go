@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/reprise/reprise/internal/samples"
+	"github.com/reprise/reprise/datasets/samples"
 )
 
 // newSamples returns a policy that replays the rows of a file: a completion as the final reply, or

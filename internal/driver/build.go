@@ -8,8 +8,8 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/backends"
-	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
 // Built is a snapshot, and the tasks that start from it.

@@ -9,9 +9,9 @@ import (
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/backends"
-	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
 // Branch plans continuations of one of the run's episodes, from the state after a step. Step -1

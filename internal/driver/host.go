@@ -13,11 +13,11 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/audit"
-	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/telemetry"
 	"github.com/reprise/reprise/internal/temporal/embedded"
 	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/snapshots/hostfs"
 	"github.com/reprise/reprise/workflows"
 )
 

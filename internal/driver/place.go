@@ -18,8 +18,8 @@ import (
 
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
 const lockFile = ".lock"

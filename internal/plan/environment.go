@@ -12,7 +12,7 @@ import (
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/hostfs"
+	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
 // EnvironmentKey names the environment of a task in run.json. Only task folders have one each.

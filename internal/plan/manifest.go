@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/hostfs"
+	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
 // FormatVersion is the version of run.json, of launches and of the other objects of this package.

@@ -12,9 +12,9 @@ import (
 	"strings"
 
 	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/datasets/samples"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
-	"github.com/reprise/reprise/internal/samples"
 	"github.com/reprise/reprise/runner/egress"
 )
 

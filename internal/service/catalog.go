@@ -18,9 +18,9 @@ import (
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/hostfs"
 	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/redact"
+	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
 // inlineName is the dataset of the tasks that come with a request.

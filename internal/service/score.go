@@ -12,10 +12,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/datasets/samples"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/internal/plan"
-	"github.com/reprise/reprise/internal/samples"
 )
 
 // ScoreRequest is a batch of attempts that have been made already.

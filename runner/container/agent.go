@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/reprise/reprise/internal/cgroups"
-	"github.com/reprise/reprise/internal/wire"
 	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/runner/internal/cgroups"
+	"github.com/reprise/reprise/runner/internal/wire"
 )
 
 // clearPatience is how long an agent may take to clear a sandbox away before it is killed instead.

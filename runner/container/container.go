@@ -15,10 +15,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/reprise/reprise/internal/agentfile"
-	"github.com/reprise/reprise/internal/cgroups"
 	"github.com/reprise/reprise/internal/lease"
 	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/runner/internal/agentfile"
+	"github.com/reprise/reprise/runner/internal/cgroups"
 	"github.com/reprise/reprise/snapshots"
 )
 

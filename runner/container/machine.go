@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise/reprise/internal/lease"
-	"github.com/reprise/reprise/internal/wire"
 	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/runner/internal/wire"
 )
 
 // machine is one sandbox of an agent's.

@@ -15,9 +15,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/reprise/reprise/internal/wire"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/firecracker"
+	"github.com/reprise/reprise/runner/internal/wire"
 )
 
 // BenchmarkRestore measures, in one run, the time from asking for a sandbox to the output of its

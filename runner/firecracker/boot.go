@@ -10,9 +10,9 @@ import (
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
 
-	"github.com/reprise/reprise/internal/kernel"
-	"github.com/reprise/reprise/internal/wire"
 	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/runner/internal/kernel"
+	"github.com/reprise/reprise/runner/internal/wire"
 	"github.com/reprise/reprise/snapshots"
 )
 

@@ -15,10 +15,10 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/reprise/reprise/internal/agentfile"
-	"github.com/reprise/reprise/internal/kernel"
 	"github.com/reprise/reprise/internal/lease"
 	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/runner/internal/agentfile"
+	"github.com/reprise/reprise/runner/internal/kernel"
 	"github.com/reprise/reprise/snapshots"
 )
 

@@ -11,10 +11,10 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/reprise/reprise/internal/emulator"
 	"github.com/reprise/reprise/internal/testenv"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/firecracker"
+	"github.com/reprise/reprise/runner/internal/emulator"
 	"github.com/reprise/reprise/runner/runnertest"
 	"github.com/reprise/reprise/snapshots"
 )

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/reprise/reprise/internal/kernel"
+	"github.com/reprise/reprise/runner/internal/kernel"
 )
 
 // oldestVersion is the major and minor number of the oldest Firecracker that we accept.

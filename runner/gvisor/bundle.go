@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/reprise/reprise/internal/wire"
 	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/runner/internal/wire"
 	"github.com/reprise/reprise/snapshots"
 )
 

@@ -1,0 +1,134 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"syscall"
+
+	"github.com/hashicorp/yamux"
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/runner/internal/wire"
+)
+
+// cellVariable holds a new cell's cellConfig. On its command line, a task's "pkill -f" could match it.
+const cellVariable = "CELL"
+
+// cellConfig is what a new cell needs to confine itself. Its cgroup's doors follow its socket.
+type cellConfig struct {
+	Boot  wire.Boot
+	Cell  wire.Cell
+	Doors int
+}
+
+// openCell starts the named cell, unless it is running already.
+func (a *agent) openCell(name string, cell wire.Cell) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.cells[name] != nil {
+		return nil
+	}
+	doors, err := a.cgroup.doors()
+	if err != nil {
+		return err
+	}
+	defer closeFDs(doors...)
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return os.NewSyscallError("socketpair", err)
+	}
+	conn := pollable(ends[0])
+	config := cellConfig{Boot: a.boot, Cell: cell, Doors: len(doors)}
+	config.Boot.Warm, config.Boot.Env = "", nil
+	var pid int
+	err = a.inside(func() (err error) {
+		pid, err = a.startCell(config, ends[1], doors)
+		return err
+	})
+	closeFDs(ends[1])
+	var ready wire.Response
+	if err == nil {
+		err = wire.Receive(conn, &ready, 1<<16)
+	}
+	if ready.Error != "" {
+		err = errors.New(ready.Error)
+	}
+	if err != nil {
+		return errors.Join(fmt.Errorf("opening the %s cell: %w", name, err), conn.Close())
+	}
+	a.watch.spare(pid)
+	a.cells[name], err = wire.Client(conn)
+	return err
+}
+
+func (a *agent) startCell(config cellConfig, socket int, doors []int) (int, error) {
+	null, err := unix.Open("/dev/null", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0, os.NewSyscallError("open /dev/null", err)
+	}
+	defer closeFDs(null)
+	attr := &syscall.ProcAttr{
+		Env:   append([]string{cellVariable + "=" + encode(config)}, selfEnv...),
+		Files: descriptors(append([]int{null, null, null, socket}, doors...)...),
+		Sys:   &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS, Setsid: true},
+	}
+	if config.Cell.Nested {
+		attr.Sys.Cloneflags |= unix.CLONE_NEWPID
+	}
+	pid, _, err := a.children.start(self, roleArgs(roleConfine, nil), attr)
+	return pid, err
+}
+
+// forward passes a request to its cell, and the answer back. A cell that fails to answer was
+// brought down by the processes that it ran.
+func (a *agent) forward(stream *stream, request wire.Request) {
+	a.mu.Lock()
+	cell := a.cells[request.Cell]
+	a.mu.Unlock()
+	if cell == nil {
+		reply(stream, wire.Response{}, fmt.Errorf("no cell %q is open", request.Cell))
+		return
+	}
+	if request.Unlink != nil {
+		request.Unlink.Links = a.links()
+	}
+	done := a.watch.begin()
+	inner, response, err := ask(cell, request, stream)
+	if err != nil {
+		response = wire.Response{Wrecked: wire.Crashed}
+	}
+	done(&response)
+	reply(stream, response, nil)
+	if err == nil && (request.Get != nil || request.Terminal != nil) {
+		_, _ = io.Copy(stream, inner) // The host sees a failure as a cut stream.
+	}
+}
+
+// ask sends a cell the request and whatever follows it, and returns the stream after the response.
+func ask(cell *yamux.Session, request wire.Request, outer *stream) (inner net.Conn, response wire.Response, err error) {
+	if inner = outer.inner[request.Cell]; inner == nil {
+		if inner, err = cell.Open(); err != nil {
+			return nil, response, err
+		}
+		if outer.inner == nil {
+			outer.inner = map[string]net.Conn{}
+		}
+		outer.inner[request.Cell] = inner
+	}
+	if err := wire.Send(inner, request); err != nil {
+		return nil, response, err
+	}
+	if request.Put != nil || request.Terminal != nil {
+		go func() {
+			_, _ = io.Copy(inner, outer.Conn)
+			_ = inner.Close()
+		}()
+	} else {
+		outer.onHangup(func() { _ = inner.Close() })
+	}
+	err = wire.Receive(inner, &response, wire.MaxMessage)
+	return inner, response, err
+}

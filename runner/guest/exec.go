@@ -1,0 +1,82 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/runner/internal/wire"
+)
+
+// cannotRun is a command that failed to start because of the state of the sandbox, as when its
+// program was deleted. It is reported as a shell would report it, and not as the agent's error.
+type cannotRun struct{ error }
+
+func (c cannotRun) response() wire.Response {
+	text := []byte(c.Error() + "\n")
+	return wire.Response{ExitCode: 127, Stdout: wire.Output{Head: text, Bytes: int64(len(text))}}
+}
+
+func asResponse(err error) (wire.Response, error) {
+	if failure, ok := errors.AsType[cannotRun](err); ok {
+		return failure.response(), nil
+	}
+	return wire.Response{}, err
+}
+
+// exec returns when the command's first process ends. What that leaves in the background lives on.
+func (c *cell) exec(command *wire.Command, stop <-chan struct{}) (wire.Response, error) {
+	streams, err := openStreams(command.Stdin, command.MaxOutput, command.Split)
+	if err != nil {
+		return wire.Response{}, err
+	}
+	before := listPIDs()
+	_, exited, err := c.start(command, streams.fds[:])
+	streams.release()
+	if err != nil {
+		return asResponse(err)
+	}
+	select {
+	case status := <-exited:
+		return streams.response(exitCode(status)), nil
+	case <-stop:
+		killSince(before)
+		return streams.response(exitCode(<-exited)), nil
+	}
+}
+
+func (c *cell) start(command *wire.Command, fds []int) (int, <-chan syscall.WaitStatus, error) {
+	if len(command.Argv) == 0 {
+		return 0, nil, errors.New("the command is empty")
+	}
+	user, err := lookUpUser(command.User)
+	if err != nil {
+		return 0, nil, cannotRun{err}
+	}
+	env := user.environment(command.Env)
+	program, err := findProgram(command.Argv[0], env)
+	if err != nil {
+		return 0, nil, cannotRun{err}
+	}
+	if _, err := os.Stat(command.Dir); command.Dir != "" && err != nil {
+		if err := os.MkdirAll(command.Dir, 0o755); err != nil {
+			return 0, nil, cannotRun{err}
+		}
+		_ = os.Chown(command.Dir, int(user.uid), int(user.gid)) // If this fails, so does the start.
+	}
+	pid, exited, err := c.children.start(program, command.Argv, &syscall.ProcAttr{
+		Dir: command.Dir, Env: env, Files: descriptors(fds...),
+		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: isTerminal(fds[0]), Credential: user.credential()},
+	})
+	if user.credential() != nil && (err == unix.EINVAL || err == unix.EPERM) {
+		return 0, nil, fmt.Errorf("cannot become user %q: without root, the container backend has only one user; "+
+			"run as root, or use another backend", command.User)
+	}
+	if err != nil {
+		return 0, nil, cannotRun{fmt.Errorf("%s: %w", command.Argv[0], err)}
+	}
+	return pid, exited, nil
+}

@@ -1,0 +1,114 @@
+package guest
+
+import (
+	_ "embed"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/runner/internal/wire"
+)
+
+//go:embed interpreter.py
+var interpreterSource string
+
+// interpreter is a warm Python process in a pristine root, which forks on request.
+type interpreter struct {
+	requests *net.UnixConn
+	// pid is 0 for one that is outside the sandbox.
+	pid int
+}
+
+// warmConfig is what an interpreter needs to start.
+type warmConfig struct {
+	Boot wire.Boot
+	// Nested starts it in the sandbox's own root and a process namespace of its own.
+	Nested bool
+}
+
+// startInterpreter returns once the warm source is loaded. The channel tells of its exit.
+func startInterpreter(config warmConfig, children *reaper) (*interpreter, <-chan syscall.WaitStatus, error) {
+	requests, theirs, err := wire.SocketPair(unix.SOCK_SEQPACKET)
+	if err != nil {
+		return nil, nil, err
+	}
+	console, err := openStreams(nil, 2000, false)
+	if err != nil {
+		return nil, nil, err
+	}
+	namespaces := uintptr(unix.CLONE_NEWNS)
+	if config.Nested {
+		namespaces |= unix.CLONE_NEWPID
+	}
+	pid, exited, err := children.start(self, roleArgs(roleWarm, config), &syscall.ProcAttr{
+		Env:   selfEnv,
+		Files: descriptors(console.fds[0], console.fds[1], console.fds[2], int(theirs.Fd())),
+		Sys:   &syscall.SysProcAttr{Cloneflags: namespaces},
+	})
+	console.release()
+	_ = theirs.Close()
+	if err != nil {
+		return nil, nil, fmt.Errorf("starting the warm interpreter: %w", err)
+	}
+	if _, err := wire.ReceivePacket(requests, &struct{}{}); err != nil {
+		said := console.response(exitCode(<-exited)).Stdout
+		return nil, nil, fmt.Errorf("the image's python3 did not start (it must be 3.8 or later, with ctypes): %s",
+			strings.TrimSpace(string(said.Head)+string(said.Tail)))
+	}
+	return &interpreter{requests: requests, pid: pid}, exited, nil
+}
+
+// execInterpreter becomes the warm interpreter.
+func execInterpreter(config warmConfig) (err error) {
+	boot, capabilities := config.Boot, uint64(taskCapabilities)
+	if config.Nested {
+		err = mountProc(boot, "/proc")
+	} else {
+		capabilities |= 1 << unix.CAP_SYS_ADMIN
+		_, err = enterRoot(boot, true)
+	}
+	if err != nil {
+		return err
+	}
+	python, err := findProgram("python3", boot.Env)
+	if err != nil {
+		return err
+	}
+	// Forks give up CAP_SYS_ADMIN, and this keeps an exec from bringing it back.
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return os.NewSyscallError("prctl", err)
+	}
+	if err := thisThread.confine(boot, capabilities); err != nil {
+		return err
+	}
+	setSlack(usualSlack)
+	env := append(slices.Clone(boot.Env), "PYTHONHASHSEED=0", "PYTHONUTF8=1", "PYTHONDONTWRITEBYTECODE=1", "OMP_NUM_THREADS=1")
+	argv := []string{python, "-c", interpreterSource, strconv.Itoa(taskCapabilities), boot.Warm}
+	return os.NewSyscallError("exec "+python, unix.Exec(python, argv, env))
+}
+
+// findProgram looks a name up in the PATH of env.
+func findProgram(name string, env []string) (string, error) {
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	path := "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	for _, variable := range env {
+		if value, ok := strings.CutPrefix(variable, "PATH="); ok {
+			path = value
+		}
+	}
+	for dir := range strings.SplitSeq(path, ":") {
+		if info, err := os.Stat(dir + "/" + name); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+			return dir + "/" + name, nil
+		}
+	}
+	return "", errors.New(name + " is not on the image's PATH")
+}

@@ -1,0 +1,110 @@
+package guest
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/runner/internal/wire"
+)
+
+// startKernel makes a kernel that is the sandbox's own ready for the agent. The kernel's init does
+// the early work, and then runs itself again as PID 1 of a new namespace, in which the sandbox sees
+// none of the kernel's threads. Only that second one returns without an error.
+func startKernel(boot wire.Boot) error {
+	if _, err := os.Stat(boot.Stage); err == nil {
+		return mountNew("proc", "/proc", unix.MS_NOSUID, "")
+	}
+	if err := prepareKernel(boot); err != nil {
+		return err
+	}
+	agent, err := os.StartProcess("/init", []string{"reprise-guest"}, &os.ProcAttr{
+		Env: selfEnv, Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}, Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID},
+	})
+	if err != nil {
+		return err
+	}
+	state, err := agent.Wait()
+	return errors.Join(fmt.Errorf("the agent ended: %v", state), err)
+}
+
+func prepareKernel(boot wire.Boot) error {
+	if err := errors.Join(mountNew("devtmpfs", "/dev", unix.MS_NOSUID, ""), os.Mkdir(boot.Stage, 0o755)); err != nil {
+		return err
+	}
+	// Since Linux 6.0 this option spares each process that joins a cgroup a wait for every CPU.
+	// Without cgroups at all, the watchdog holds the limits.
+	if mountNew("cgroup2", ownCgroups, unix.MS_NOSUID, "favordynmods") != nil {
+		_ = mountNew("cgroup2", ownCgroups, unix.MS_NOSUID, "")
+	}
+	for _, path := range boot.Modules {
+		if err := loadModule(path); err != nil {
+			return fmt.Errorf("loading %s: %w", path, err)
+		}
+	}
+	for _, disk := range boot.Disks {
+		if err := mountDisk(disk); err != nil {
+			return err
+		}
+	}
+	return unix.Sethostname([]byte(hostname))
+}
+
+func loadModule(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	if err := unix.FinitModule(int(file.Fd()), "", 0); err != nil && err != unix.EEXIST {
+		return err
+	}
+	return os.Remove(path) // The initrd is memory, and memory goes into every snapshot.
+}
+
+func mountDisk(disk wire.Disk) error {
+	if err := os.MkdirAll(disk.Path, 0o755); err != nil {
+		return err
+	}
+	flags, options := uintptr(unix.MS_NOATIME), "noinit_itable"
+	if disk.ReadOnly {
+		flags, options = flags|unix.MS_RDONLY, ""
+	}
+	for tries := 0; ; tries++ {
+		err := mount(disk.Device, disk.Path, "ext4", flags, options)
+		if !errors.Is(err, unix.ENOENT) || tries == 500 {
+			return err
+		}
+		time.Sleep(10 * time.Millisecond) // The device is still being probed.
+	}
+}
+
+// refreshKernel makes a clone's clock right, and its random numbers its own.
+func refreshKernel(hello *wire.Hello) error {
+	now := unix.NsecToTimespec(hello.UnixNano)
+	if err := unix.ClockSettime(unix.CLOCK_REALTIME, &now); err != nil {
+		return fmt.Errorf("setting the clock: %w", err)
+	}
+	fd, err := unix.Open("/dev/urandom", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("reseeding: %w", err)
+	}
+	defer closeFDs(fd)
+	// struct rand_pool_info: bits of entropy, size in bytes, and the bytes.
+	pool := binary.NativeEndian.AppendUint32(nil, uint32(8*len(hello.Entropy)))
+	pool = binary.NativeEndian.AppendUint32(pool, uint32(len(hello.Entropy)))
+	pool = append(pool, hello.Entropy...)
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.RNDADDENTROPY, uintptr(unsafe.Pointer(&pool[0]))); errno != 0 {
+		return fmt.Errorf("adding entropy: %w", errno)
+	}
+	if err := unix.IoctlSetInt(fd, unix.RNDRESEEDCRNG, 0); err != nil {
+		return fmt.Errorf("reseeding: %w", err)
+	}
+	return nil
+}

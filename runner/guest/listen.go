@@ -1,0 +1,66 @@
+package guest
+
+import (
+	"errors"
+	"io"
+	"net"
+	"time"
+
+	"github.com/reprise/reprise/runner/internal/wire"
+)
+
+// maxRelays bounds the connections that a port relays at once; more wait their turn.
+const maxRelays = 64
+
+// listen relays the connections to a loopback port to the host, which decides what they reach.
+func (a *agent) listen(request wire.Listen) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.listeners[request.Port] != nil {
+		return nil
+	}
+	var listener *net.TCPListener
+	if err := a.inside(func() (err error) {
+		listener, err = net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: request.Port})
+		return err
+	}); err != nil {
+		return err
+	}
+	a.listeners[request.Port] = listener
+	go func() {
+		slots := make(chan struct{}, maxRelays)
+		for {
+			slots <- struct{}{}
+			conn, err := listener.AcceptTCP()
+			if errors.Is(err, net.ErrClosed) {
+				return
+			}
+			go func() {
+				defer func() { <-slots }()
+				if err != nil {
+					time.Sleep(time.Second)
+					return
+				}
+				a.relay(conn, request)
+			}()
+		}
+	}()
+	return nil
+}
+
+func (a *agent) relay(conn *net.TCPConn, request wire.Listen) {
+	defer func() { _ = conn.Close() }()
+	stream, err := a.session.Load().Open()
+	if err != nil {
+		return
+	}
+	defer func() { _ = stream.Close() }()
+	if wire.Send(stream, request) != nil {
+		return
+	}
+	go func() {
+		_, _ = io.Copy(stream, conn)
+		_ = stream.Close()
+	}()
+	_, _ = io.CopyBuffer(struct{ io.Writer }{conn}, stream, make([]byte, 256<<10))
+}

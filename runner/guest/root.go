@@ -1,0 +1,172 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/runner/internal/wire"
+)
+
+const hostname = "sandbox"
+
+// layer is one overlay of the root. Its folders stay open after the agent has left the old root.
+type layer struct {
+	// at is where the overlay is mounted, relative to the root: "." or a name such as "usr".
+	at     string
+	upper  *os.Root
+	lowers []*os.Root
+}
+
+// enterRoot assembles the sandbox's root and moves this mount namespace into it. A pristine root
+// is read-only, and has no /proc.
+func enterRoot(boot wire.Boot, pristine bool) ([]layer, error) {
+	options := fmt.Sprintf("mode=755,size=%d", boot.Disk)
+	if boot.Kernel != wire.KernelGVisor {
+		options += fmt.Sprintf(",nr_inodes=%d", 4096+boot.Disk/4096)
+	}
+	if err := mount("tmpfs", boot.Stage, "tmpfs", 0, options); err != nil {
+		return nil, err
+	}
+	root, scratch := boot.Stage+"/root", boot.Scratch
+	if scratch == "" || pristine {
+		scratch = boot.Stage
+	}
+	if err := os.Mkdir(root, 0o755); err != nil {
+		return nil, err
+	}
+	var layers []layer
+	for i, at := range append([]string{"."}, slices.Sorted(maps.Keys(boot.Root.Under))...) {
+		l, err := mountLayer(boot, at, root, scratch+"/"+strconv.Itoa(i))
+		if err != nil {
+			return nil, err
+		}
+		layers = append(layers, l)
+	}
+	if err := mountDevices(boot, root+"/dev", pristine); err != nil {
+		return nil, err
+	}
+	if pristine {
+		for _, l := range layers {
+			if err := remount(root+"/"+l.at, true); err != nil {
+				return nil, err
+			}
+		}
+	} else if err := mountProc(boot, root+"/proc"); err != nil {
+		return nil, err
+	}
+	return layers, pivot(root)
+}
+
+func mountLayer(boot wire.Boot, at, root, upper string) (layer, error) {
+	lowers := append([]string{boot.Root.Top + "/" + at}, boot.Root.Under[at]...)
+	work := upper + ".work"
+	if err := errors.Join(os.Mkdir(upper, 0o755), os.Mkdir(work, 0o755)); err != nil {
+		return layer{}, err
+	}
+	options := "lowerdir=" + strings.Join(lowers, ":") + ",upperdir=" + upper + ",workdir=" + work
+	switch boot.Kernel {
+	case wire.KernelHost:
+		options += ",userxattr,volatile"
+	case wire.KernelOwn: // The upper layer must hold every change whole, for writeLayer.
+		options += ",redirect_dir=off,metacopy=off"
+	}
+	if err := mount("overlay", root+"/"+at, "overlay", unix.MS_NODEV, options); err != nil {
+		return layer{}, err
+	}
+	opened := make([]*os.Root, 0, 1+len(lowers))
+	for _, dir := range append([]string{upper}, lowers...) {
+		folder, err := os.OpenRoot(dir)
+		if err != nil {
+			return layer{}, err
+		}
+		opened = append(opened, folder)
+	}
+	return layer{at: at, upper: opened[0], lowers: opened[1:]}, nil
+}
+
+// rootOnlyProc are the files of /proc that tell the host's root about the host.
+var rootOnlyProc = []string{"keys", "timer_list", "kpageflags", "kpagecount", "kpagecgroup", "vmallocinfo", "slabinfo"}
+
+// mountProc mounts /proc read-only, because root may write to /proc/sys without any capability.
+func mountProc(boot wire.Boot, target string) error {
+	if err := mountNew("proc", target, unix.MS_RDONLY|procFlags(), ""); err != nil {
+		return err
+	}
+	if !boot.HostRoot {
+		return nil
+	}
+	for _, name := range rootOnlyProc {
+		if err := bind("/dev/null", target+"/"+name); err != nil && !errors.Is(err, unix.ENOENT) {
+			return err
+		}
+	}
+	return nil
+}
+
+// procFlags repeats how the present /proc keeps access times, which a user namespace may not change.
+func procFlags() uintptr {
+	flags := uintptr(unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC)
+	var stat unix.Statfs_t
+	if unix.Statfs("/proc", &stat) == nil {
+		flags |= uintptr(stat.Flags) & (unix.MS_NOATIME | unix.MS_NODIRATIME)
+	}
+	return flags
+}
+
+func mountDevices(boot wire.Boot, target string, pristine bool) error {
+	if err := os.MkdirAll(target, 0o755); err != nil {
+		return err
+	}
+	var err error
+	if boot.Kernel == wire.KernelHost {
+		err = bind("/dev", target) // The template has made it.
+	} else {
+		err = makeDevices(target, bind)
+	}
+	if err != nil || pristine {
+		return err
+	}
+	if err := mount("tmpfs", target+"/shm", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, fmt.Sprintf("mode=1777,size=%d", boot.Memory)); err != nil {
+		return err
+	}
+	terminals := "newinstance,ptmxmode=0666,mode=0620,max=64"
+	if boot.Kernel == wire.KernelGVisor {
+		terminals = ""
+	}
+	return mount("devpts", target+"/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, terminals)
+}
+
+// makeDevices mounts a read-only /dev, and binds the harmless devices of the present one into it.
+func makeDevices(target string, bind func(source, target string) error) error {
+	if err := mountNew("tmpfs", target, unix.MS_NOSUID, "mode=755,size=65536"); err != nil {
+		return err
+	}
+	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
+		if _, err := os.Stat("/dev/" + name); err != nil {
+			continue
+		}
+		if err := os.WriteFile(target+"/"+name, nil, 0o644); err != nil {
+			return err
+		}
+		if err := bind("/dev/"+name, target+"/"+name); err != nil {
+			return err
+		}
+	}
+	err := errors.Join(os.Mkdir(target+"/shm", 0o755), os.Mkdir(target+"/pts", 0o755))
+	for name, to := range map[string]string{
+		"fd": "/proc/self/fd", "stdin": "/proc/self/fd/0", "stdout": "/proc/self/fd/1", "stderr": "/proc/self/fd/2", "ptmx": "pts/ptmx",
+	} {
+		err = errors.Join(err, os.Symlink(to, target+"/"+name))
+	}
+	if err != nil {
+		return err
+	}
+	return remount(target, true)
+}

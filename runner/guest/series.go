@@ -1,0 +1,195 @@
+package guest
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/runner/internal/wire"
+)
+
+// clearPatience is how long the processes of a sandbox get to die before the agent ends with them.
+const clearPatience = 500 * time.Millisecond
+
+// series is an agent on the host's kernel. Starting one costs more than a short episode does, so it
+// serves one sandbox after another, each in new mount and IPC namespaces and on a new overlay.
+// Only the main thread enters them. Whenever it is in doubt about what a sandbox left, the agent
+// exits, and the kernel removes it all.
+type series struct {
+	boot     wire.Boot
+	orders   *net.UnixConn
+	cgroup   cgroup
+	warm     *interpreter
+	children reaper
+	// home is the mount namespace that sandboxes are made from.
+	home int
+	// limits and quiet are what rlimits and networkUse give before any task has run.
+	limits rlimits
+	quiet  string
+}
+
+func runSeries(boot wire.Boot) error {
+	s := &series{boot: boot, limits: ownLimits()}
+	if err := s.start(); err != nil {
+		return err
+	}
+	for {
+		var order wire.Order
+		fds, err := wire.ReceivePacket(s.orders, &order)
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		a, err := s.enter(order)
+		if err != nil {
+			return err
+		}
+		a.attend(pollable(fds[0]))
+		if !s.clear(a) {
+			return nil
+		}
+		if err := wire.SendPacket(s.orders, wire.Cleared{}); err != nil {
+			return nil
+		}
+	}
+}
+
+func (s *series) start() (err error) {
+	if err := shield(); err != nil {
+		return err
+	}
+	setSlack(usualSlack)
+	s.children.listen()
+	// This thread starts the cells, and does for all of them what would take each one thirty calls.
+	if err := thisThread.bound(taskCapabilities | 1<<unix.CAP_SYS_ADMIN); err != nil {
+		return err
+	}
+	if s.orders, err = wire.Socket(wire.SocketFD); err != nil {
+		return err
+	}
+	if s.boot.SharedWarm {
+		s.warm = &interpreter{}
+		if s.warm.requests, err = wire.Socket(wire.WarmFD); err != nil {
+			return err
+		}
+	}
+	if s.cgroup, err = openCgroup(s.boot); err != nil {
+		return err
+	}
+	if err := mount("proc", "/proc", "proc", procFlags(), ""); err != nil {
+		return err
+	}
+	s.home, err = unix.Open("/proc/self/ns/mnt", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	return os.NewSyscallError("opening the mount namespace", err)
+}
+
+// enter makes a sandbox. It keeps the last one's network namespace only if nothing used it.
+func (s *series) enter(order wire.Order) (*agent, error) {
+	a := newAgent(s.boot, &s.children)
+	a.cgroup, a.warm, a.candidates = s.cgroup, s.warm, s.warm
+	a.errands, a.over = make(chan func()), make(chan struct{})
+	if a.boot.Scratch = ""; order.Scratch != "" {
+		a.boot.Scratch = s.boot.Scratch + "/" + order.Scratch
+	}
+	if s.quiet == "" || networkUse() != s.quiet {
+		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+			return nil, os.NewSyscallError("making a network namespace", err)
+		}
+		if err := raiseLoopback(); err != nil {
+			return nil, err
+		}
+		s.quiet = networkUse()
+	}
+	if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWIPC); err != nil {
+		return nil, os.NewSyscallError("making mount and IPC namespaces", err)
+	}
+	return a, a.makeRoot()
+}
+
+// clear ends a sandbox's processes and lets go of its mounts. It reports whether the agent is now as
+// it was at its start.
+func (s *series) clear(a *agent) bool {
+	a.watch.stop()
+	for began := time.Now(); ; {
+		// Look in this order: a request that is under way may still start a process.
+		idle := a.requests.Load() == 0
+		if unix.Kill(-1, unix.SIGKILL) == unix.ESRCH && idle {
+			break
+		}
+		if time.Since(began) > clearPatience {
+			return false
+		}
+		// A timer would be late by ownSlack.
+		runtime.Gosched()
+		_ = unix.Nanosleep(&unix.Timespec{Nsec: 200_000}, nil)
+		s.children.collect()
+	}
+	a.release()
+	freeSharedMemory()
+	return !a.spoiled.Load() && a.watch.verdict() == "" && ownLimits() == s.limits &&
+		unix.Setns(s.home, unix.CLONE_NEWNS) == nil && !signalsCrowded() && restartPIDs() == nil
+}
+
+// restartPIDs has the next sandbox number its processes as the first one did.
+func restartPIDs() error {
+	fd, err := unix.Open("/proc/sys/kernel/ns_last_pid", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer closeFDs(fd)
+	_, err = unix.Write(fd, []byte("1"))
+	return err
+}
+
+// attend serves one session, and meanwhile does on this thread what must be done inside the sandbox.
+func (a *agent) attend(link io.ReadWriteCloser) {
+	go func() {
+		defer close(a.over)
+		if a.serve(link) != nil {
+			a.spoiled.Store(true)
+		}
+	}()
+	for {
+		select {
+		case errand := <-a.errands:
+			errand()
+		case <-a.over:
+			return
+		}
+	}
+}
+
+// inside calls do on a thread that is in the sandbox's namespaces.
+func (a *agent) inside(do func() error) error {
+	if a.errands == nil {
+		return do()
+	}
+	result := make(chan error, 1)
+	select {
+	case a.errands <- func() { result <- do() }:
+		return <-result
+	case <-a.over:
+		return errors.New("the sandbox has ended")
+	}
+}
+
+// release closes all that the agent holds of a sandbox whose requests have ended.
+func (a *agent) release() {
+	for _, cell := range a.cells {
+		_ = cell.Close()
+	}
+	for _, listener := range a.listeners {
+		_ = listener.Close()
+	}
+	for _, l := range a.layers {
+		for _, folder := range append(l.lowers, l.upper) {
+			_ = folder.Close()
+		}
+	}
+}

@@ -1,0 +1,95 @@
+package guest
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"net"
+	"sync/atomic"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/reprise/reprise/runner/internal/wire"
+)
+
+// stream carries one request after another, until one that is not wire.Request.Plain.
+type stream struct {
+	net.Conn
+	// ahead gets the byte that hangup reads, which begins the next request, or else nothing.
+	ahead chan []byte
+	// inner holds the streams on which this one's requests went on to cells.
+	inner map[string]net.Conn
+}
+
+// serveSession answers each stream of a session in a goroutine of its own, until the session ends.
+// It keeps count of those goroutines in open.
+func serveSession(session *yamux.Session, open *atomic.Int32, handle func(*stream, wire.Request)) {
+	defer func() { _ = session.Close() }()
+	for {
+		conn, err := session.Accept()
+		if err != nil {
+			return
+		}
+		open.Add(1)
+		go func() {
+			defer open.Add(-1)
+			(&stream{Conn: conn}).serve(handle)
+		}()
+	}
+}
+
+func (s *stream) serve(handle func(*stream, wire.Request)) {
+	defer func() {
+		_ = s.Close()
+		for _, inner := range s.inner {
+			_ = inner.Close()
+		}
+	}()
+	for {
+		var request wire.Request
+		if wire.Receive(s, &request, wire.MaxMessage) != nil {
+			return
+		}
+		if handle(s, request); !request.Plain() {
+			return
+		}
+	}
+}
+
+func (s *stream) Read(p []byte) (int, error) {
+	if s.ahead == nil {
+		return s.Conn.Read(p)
+	}
+	n := copy(p, <-s.ahead)
+	if s.ahead = nil; n == 0 {
+		return 0, io.EOF
+	}
+	return n, nil
+}
+
+// hangup returns a channel that closes when the host asks for the present request's command to stop.
+func (s *stream) hangup() <-chan struct{} {
+	stop := make(chan struct{})
+	s.onHangup(func() { close(stop) })
+	return stop
+}
+
+func (s *stream) onHangup(do func()) {
+	ahead := make(chan []byte, 1)
+	s.ahead = ahead
+	go func() {
+		first := make([]byte, 1)
+		n, _ := io.ReadFull(s.Conn, first)
+		if n == 0 {
+			do()
+		}
+		ahead <- first[:n]
+	}()
+}
+
+func reply(stream io.Writer, response wire.Response, err error) {
+	if err != nil {
+		response.Error, response.Missing = err.Error(), errors.Is(err, fs.ErrNotExist)
+	}
+	_ = wire.Send(stream, response) // If the host is gone, no one is left to tell.
+}

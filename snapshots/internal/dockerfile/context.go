@@ -1,0 +1,150 @@
+package dockerfile
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/patternmatcher"
+	"github.com/moby/patternmatcher/ignorefile"
+
+	"github.com/reprise/reprise/snapshots/internal/rootfs"
+)
+
+// scanContext indexes the files that COPY may take. Links among them cannot lead out of dir.
+func scanContext(ctx context.Context, dir string) (*rootfs.FS, error) {
+	matcher, err := readIgnored(dir)
+	if err != nil {
+		return nil, err
+	}
+	// An ignored folder is entered for the sake of "!" patterns, and dropped if they find nothing.
+	var doubtful []string
+	var bad error
+	files, err := rootfs.Scan(ctx, dir, func(name string, info fs.FileInfo) bool {
+		ignored, err := matcher.MatchesOrParentMatches(name)
+		if err != nil {
+			bad = fmt.Errorf("%s: %w", filepath.Join(dir, ".dockerignore"), err)
+		}
+		if ignored && info.IsDir() && matcher.Exclusions() {
+			doubtful = append(doubtful, name)
+			return true
+		}
+		return !ignored
+	})
+	if err = errors.Join(err, bad); err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Backward(doubtful) {
+		if parent, err := files.Stat(path.Dir(name)); err == nil && len(parent.Child(path.Base(name)).Names()) == 0 {
+			parent.Drop(path.Base(name))
+		}
+	}
+	return files, nil
+}
+
+func readIgnored(dir string) (*patternmatcher.PatternMatcher, error) {
+	for _, name := range []string{"Dockerfile.dockerignore", ".dockerignore"} {
+		name = filepath.Join(dir, name)
+		text, err := readText(name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		patterns, err := ignorefile.ReadAll(bytes.NewReader(text))
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+		matcher, err := patternmatcher.New(patterns)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+		return matcher, nil
+	}
+	return patternmatcher.New(nil)
+}
+
+// takeContext makes the context the source of the copy, and digests what it takes from there.
+func (c *Copy) takeContext(files *rootfs.FS) error {
+	for _, source := range c.sources {
+		if !filepath.IsLocal(path.Clean("./" + source)) {
+			return fmt.Errorf("%s is outside the Dockerfile's folder", source)
+		}
+	}
+	matches, err := c.match(files)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w in the Dockerfile's folder, or .dockerignore excludes it", err)
+	} else if err != nil {
+		return err
+	}
+	h := sha256.New()
+	for _, m := range matches {
+		err := m.file.Walk(m.name, func(name string, f *rootfs.File) error {
+			// Of the mode, only what a checkout keeps: the rest follows each machine's umask.
+			_, _ = fmt.Fprintf(h, "%q %c %o %q %d\n", name, f.Type, f.Mode&0o100, f.Target, f.Size)
+			c.modes = fmt.Appendf(c.modes, "%o ", f.Mode)
+			return f.CopyTo(h)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	c.context, c.content = files, h.Sum(nil)
+	return nil
+}
+
+// match is a file or folder that a source names.
+type match struct {
+	name string
+	file *rootfs.File
+}
+
+// match finds the sources. A pattern may match nothing, but a plain name must exist.
+func (c *Copy) match(files *rootfs.FS) (matches []match, err error) {
+	for _, source := range c.sources {
+		names := []string{source}
+		if _, err := files.Stat(source); err != nil && strings.ContainsAny(source, "*?[") {
+			if names, err = glob(files, source); err != nil {
+				return nil, fmt.Errorf("%s: %w", source, err)
+			}
+		}
+		for _, name := range names {
+			f, err := files.Stat(name)
+			if err != nil {
+				return nil, err
+			}
+			matches = append(matches, match{name, f})
+		}
+	}
+	return matches, nil
+}
+
+func glob(files *rootfs.FS, pattern string) ([]string, error) {
+	names := []string{"/"}
+	for part := range strings.SplitSeq(path.Clean("/" + pattern)[1:], "/") {
+		if _, err := path.Match(part, ""); err != nil {
+			return nil, err
+		}
+		var found []string
+		for _, dir := range names {
+			folder, err := files.Stat(dir)
+			if err != nil {
+				continue
+			}
+			for _, name := range folder.Names() {
+				if ok, _ := path.Match(part, name); ok {
+					found = append(found, path.Join(dir, name))
+				}
+			}
+		}
+		names = found
+	}
+	return names, nil
+}
