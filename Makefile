@@ -10,7 +10,7 @@ TOOLS   ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/reprise-tools
 PYTHON  ?= python3
 ARCHES  ?= amd64 arm64
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
-LDFLAGS := -s -w -X github.com/reprise/reprise/internal/plan.release=$(VERSION)
+LDFLAGS := -s -w -X github.com/reprise/reprise/plan.release=$(VERSION)
 # HUMANEVAL is the dataset of the benchmark, and EVALUATOR a clone of github.com/openai/human-eval.
 HUMANEVAL ?= $(or $(wildcard ../shared/data/humaneval/HumanEval.jsonl.gz),humaneval)
 EVALUATOR ?=

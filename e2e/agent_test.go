@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/internal/models/modeltest"
+	"github.com/reprise/reprise/episodes/modeltest"
 	"github.com/reprise/reprise/internal/testenv"
 )
 

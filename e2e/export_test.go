@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/reprise/reprise/internal/models/modeltest"
+	"github.com/reprise/reprise/episodes/modeltest"
 	"github.com/reprise/reprise/internal/testenv"
 )
 

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/reprise/reprise/episodes/modeltest"
 	"github.com/reprise/reprise/internal/blob/blobtest"
-	"github.com/reprise/reprise/internal/models/modeltest"
 )
 
 // These are lengths of faults, and not guesses at how long anything takes. A batch's heartbeat is 15 s.

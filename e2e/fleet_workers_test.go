@@ -13,11 +13,11 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/reprise/reprise/episodes/modeltest"
+	"github.com/reprise/reprise/episodes/telemetry/tracetest"
 	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/models/modeltest"
-	"github.com/reprise/reprise/internal/plan"
-	"github.com/reprise/reprise/internal/telemetry/tracetest"
 	"github.com/reprise/reprise/internal/testenv"
+	"github.com/reprise/reprise/plan"
 )
 
 func fleetBuildsOnceAndIsObserved(t *testing.T) {

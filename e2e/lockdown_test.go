@@ -15,8 +15,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/reprise/reprise/episodes/modeltest"
 	"github.com/reprise/reprise/internal/blob/blobtest"
-	"github.com/reprise/reprise/internal/models/modeltest"
 	"github.com/reprise/reprise/internal/testenv"
 )
 

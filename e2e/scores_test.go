@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/internal/models/modeltest"
+	"github.com/reprise/reprise/episodes/modeltest"
 )
 
 // writeLines writes a file with a line for each number from first up to last.

@@ -15,9 +15,9 @@ import (
 	"testing"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/modeltest"
 	"github.com/reprise/reprise/internal/blob/blobtest"
 	"github.com/reprise/reprise/internal/export"
-	"github.com/reprise/reprise/internal/models/modeltest"
 	"github.com/reprise/reprise/internal/testenv"
 )
 

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/reprise/reprise/internal/models/modeltest"
+	"github.com/reprise/reprise/episodes/modeltest"
 )
 
 // page returns the body at a URL of a viewer.

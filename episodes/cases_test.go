@@ -10,8 +10,8 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/modeltest"
 	"github.com/reprise/reprise/episodes/policy"
-	"github.com/reprise/reprise/internal/models/modeltest"
 )
 
 // TestCases holds all that depends on the backend. It needs only python3, bash and coreutils in the

@@ -9,8 +9,8 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/modeltest"
 	"github.com/reprise/reprise/episodes/policy"
-	"github.com/reprise/reprise/internal/models/modeltest"
 )
 
 func promptTask() *datasets.Task {

@@ -15,9 +15,9 @@ import (
 	"testing"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/modeltest"
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/episodes/store"
-	"github.com/reprise/reprise/internal/models/modeltest"
 )
 
 // interrupted is a policy that calls a function whenever it is asked for one of its turns.

@@ -12,8 +12,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/modeltest"
 	"github.com/reprise/reprise/episodes/policy"
-	"github.com/reprise/reprise/internal/models/modeltest"
 )
 
 func (l lab) shellSteps() {

@@ -13,7 +13,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/internal/approval"
+	"github.com/reprise/reprise/episodes/approval"
 )
 
 // Each request for approval is a workflow of its own, which ends with its first signal or at its

@@ -10,7 +10,7 @@ import (
 
 	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/plan"
 )
 
 // open reads the launch and starts its audit log, once. The caller holds s.loading.

@@ -14,8 +14,8 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
-	"github.com/reprise/reprise/internal/plan"
-	"github.com/reprise/reprise/internal/telemetry"
+	"github.com/reprise/reprise/episodes/telemetry"
+	"github.com/reprise/reprise/plan"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 	sdk "go.temporal.io/sdk/temporal"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/telemetry"
 )
 
 const (

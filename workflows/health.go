@@ -11,7 +11,7 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/internal/telemetry"
+	"github.com/reprise/reprise/episodes/telemetry"
 )
 
 const (

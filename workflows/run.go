@@ -12,7 +12,7 @@ import (
 	sdk "go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/reprise/reprise/internal/telemetry"
+	"github.com/reprise/reprise/episodes/telemetry"
 )
 
 // These names, and the JSON of the types in this file and the next, are in the histories of runs in

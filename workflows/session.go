@@ -13,8 +13,8 @@ import (
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/redact"
+	"github.com/reprise/reprise/plan"
 )
 
 // sessionIdle is how long a worker remembers a launch that gives it no work.

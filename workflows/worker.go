@@ -20,10 +20,10 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/plan"
-	"github.com/reprise/reprise/internal/telemetry"
+	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/runner"
 )
 

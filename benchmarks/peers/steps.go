@@ -13,7 +13,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reprise/reprise/internal/models/modeltest"
+	"github.com/reprise/reprise/episodes/modeltest"
 )
 
 //go:embed inspect_steps.py

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reprise/reprise/internal/driver"
-	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/runner"
 )
 

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/reprise/reprise/internal/backends"
-	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/temporal"
+	"github.com/reprise/reprise/plan"
 )
 
 // maxConcurrency is far more episodes than one host can hold.

@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reprise/reprise/internal/driver"
-	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/report"
+	"github.com/reprise/reprise/plan"
 )
 
 type runFlags struct {

@@ -12,11 +12,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/internal/access"
 	"github.com/reprise/reprise/internal/driver"
-	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/service"
-	"github.com/reprise/reprise/internal/telemetry"
+	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/snapshots/hostfs"
 )
 

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/reprise/reprise/internal/driver"
-	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/runner"
 )
 

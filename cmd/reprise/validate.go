@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reprise/reprise/internal/driver"
-	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/validate"
+	"github.com/reprise/reprise/plan"
 )
 
 func validateCommand(a *app) *cobra.Command {

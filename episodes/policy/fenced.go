@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reprise/reprise/internal/models"
+	"github.com/reprise/reprise/episodes/internal/models"
 )
 
 // commandBlock is a fenced block of shell commands in a reply.

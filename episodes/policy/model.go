@@ -9,7 +9,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/reprise/reprise/internal/models"
+	"github.com/reprise/reprise/episodes/internal/models"
 )
 
 // provider is the company behind an API, and the environment variables that its own clients read.

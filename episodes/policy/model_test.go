@@ -9,7 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/reprise/reprise/internal/models/modeltest"
+	"github.com/reprise/reprise/episodes/modeltest"
 )
 
 // replying returns options for a server that gives the replies in order, and the requests that it gets.

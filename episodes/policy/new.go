@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/reprise/reprise/internal/models"
+	"github.com/reprise/reprise/episodes/internal/models"
 )
 
 // New returns the policy that spec names: oracle, nop, samples:FILE, openai:MODEL, anthropic:MODEL

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/reprise/reprise/datasets"
-	"github.com/reprise/reprise/internal/models"
+	"github.com/reprise/reprise/episodes/internal/models"
 )
 
 const (

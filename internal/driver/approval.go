@@ -8,7 +8,7 @@ import (
 	"log/slog"
 
 	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/internal/approval"
+	"github.com/reprise/reprise/episodes/approval"
 	"github.com/reprise/reprise/internal/temporal"
 	"github.com/reprise/reprise/internal/temporal/embedded"
 	"github.com/reprise/reprise/workflows"

@@ -8,7 +8,7 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/backends"
-	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/snapshots/hostfs"
 )
 

@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/internal/audit"
-	"github.com/reprise/reprise/internal/plan"
-	"github.com/reprise/reprise/internal/telemetry"
 	"github.com/reprise/reprise/internal/temporal/embedded"
+	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/snapshots/hostfs"
 	"github.com/reprise/reprise/workflows"

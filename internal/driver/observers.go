@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 
-	"github.com/reprise/reprise/internal/telemetry"
+	"github.com/reprise/reprise/episodes/telemetry"
 )
 
 // Observers are a process's metrics and traces. Each is nil unless the user has asked for it.

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/internal/backends"
-	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/temporal"
+	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/workflows"
 )
 

@@ -18,7 +18,7 @@ import (
 
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/snapshots/hostfs"
 )
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/workflows"
 )
 

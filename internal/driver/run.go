@@ -18,11 +18,11 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
+	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/internal/backends"
-	"github.com/reprise/reprise/internal/plan"
-	"github.com/reprise/reprise/internal/telemetry"
 	"github.com/reprise/reprise/internal/temporal"
+	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/snapshots/hostfs"
 	"github.com/reprise/reprise/workflows"
 )

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/episodes/store"
-	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/temporal"
 	"github.com/reprise/reprise/internal/temporal/embedded"
+	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/workflows"
 )
 

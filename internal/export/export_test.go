@@ -18,9 +18,9 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/modeltest"
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/episodes/store"
-	"github.com/reprise/reprise/internal/models/modeltest"
 	"github.com/reprise/reprise/internal/testenv"
 )
 

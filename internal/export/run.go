@@ -9,7 +9,7 @@ import (
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/plan"
 )
 
 // errNoTask is that of an episode whose task came with a request to the service.

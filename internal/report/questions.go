@@ -9,7 +9,7 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes/policy"
-	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/plan"
 )
 
 // checkQuestions refuses pairs whose sides were asked different questions, or may have been. Where

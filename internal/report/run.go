@@ -8,7 +8,7 @@ import (
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/plan"
 )
 
 // storedRun is a run's tables and its run.json.

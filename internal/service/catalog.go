@@ -18,8 +18,8 @@ import (
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/redact"
+	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/snapshots/hostfs"
 )
 

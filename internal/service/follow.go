@@ -14,7 +14,7 @@ import (
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/plan"
 )
 
 // A rollout is a run of its own, at rollouts/ID. It exists once rollout.json is there, and is named

@@ -10,7 +10,7 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/reprise/reprise/internal/access"
-	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/plan"
 )
 
 const reader, runnerToken = "reader-0123456789", "runner-0123456789"

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/testenv"
+	"github.com/reprise/reprise/plan"
 )
 
 func summary(r RunCodeResponse) string {

@@ -15,7 +15,7 @@ import (
 	"github.com/reprise/reprise/datasets/samples"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
-	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/plan"
 )
 
 // ScoreRequest is a batch of attempts that have been made already.

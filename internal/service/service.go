@@ -20,9 +20,9 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
+	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/telemetry"
 	"github.com/reprise/reprise/runner"
 )
 

@@ -20,8 +20,8 @@ import (
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/internal/backends"
-	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/testenv"
+	"github.com/reprise/reprise/plan"
 )
 
 type object = map[string]any

@@ -12,8 +12,8 @@ import (
 	"github.com/coder/websocket"
 	"github.com/coder/websocket/wsjson"
 
-	"github.com/reprise/reprise/internal/plan"
 	"github.com/reprise/reprise/internal/testenv"
+	"github.com/reprise/reprise/plan"
 )
 
 func (f *fixture) openNote() string {

@@ -14,7 +14,7 @@ import (
 	"github.com/reprise/reprise/internal/access"
 	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/internal/export"
-	"github.com/reprise/reprise/internal/plan"
+	"github.com/reprise/reprise/plan"
 )
 
 // markup would add an element of the class "injected" to a page that took it for HTML.

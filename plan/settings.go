@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/approval"
 	"github.com/reprise/reprise/episodes/policy"
-	"github.com/reprise/reprise/internal/approval"
 )
 
 // Settings are all the choices for the episodes of one policy in one variant.

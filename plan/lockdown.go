@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/reprise/reprise/datasets"
-	"github.com/reprise/reprise/internal/approval"
+	"github.com/reprise/reprise/episodes/approval"
 	"github.com/reprise/reprise/internal/redact"
 	"github.com/reprise/reprise/runner/egress"
 )

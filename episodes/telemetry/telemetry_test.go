@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/internal/telemetry/tracetest"
+	"github.com/reprise/reprise/episodes/telemetry/tracetest"
 )
 
 var noon = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)

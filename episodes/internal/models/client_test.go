@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/reprise/reprise/internal/models/modeltest"
+	"github.com/reprise/reprise/episodes/modeltest"
 )
 
 const testKey = "sk-test-0123456789"
