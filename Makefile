@@ -69,7 +69,7 @@ lint: $(call environment,test) $(call environment,clients)
 	$(call with,clients) mypy --strict --ignore-missing-imports --allow-untyped-decorators \
 		$$(git ls-files '*.py' | grep -vE '^python/|(^|/)(testdata|tests)/')
 	cd python && $(call with,clients) mypy src examples
-	for script in internal/viewer/assets/*.js; do node --input-type=module --check <$$script || exit; done
+	for script in results/viewer/assets/*.js; do node --input-type=module --check <$$script || exit; done
 
 # The peers run on the Python that sandboxes have.
 bench: PYTHON = /usr/bin/python3
@@ -79,7 +79,7 @@ bench: build $(call environment,bench)
 bench-more: build
 	go test ./episodes -run '^$$' -bench Lockdown -benchtime 5x
 	go run ./benchmarks/serve
-	go test ./internal/viewer -run '^$$' -bench .
+	go test ./results/viewer -run '^$$' -bench .
 
 bench-firecracker:
 	go run ./runner/internal/emulator/fctest -bench

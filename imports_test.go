@@ -17,16 +17,16 @@ var layers = []string{"cmd", "workflows", "episodes", "scoring", "runner", "snap
 
 // gates names the only folders that may import each heavy dependency.
 var gates = map[string][]string{
-	"go.temporal.io/server":                  {"internal/temporal/embedded"},
-	"github.com/apache/arrow":                {"episodes/store", "datasets", "internal/service"},
+	"go.temporal.io/server":                  {"launch/internal/embedded"},
+	"github.com/apache/arrow":                {"episodes/store", "datasets", "service"},
 	"github.com/firecracker-microvm":         {"runner/firecracker"},
 	"github.com/google/go-containerregistry": {"snapshots"},
 	"github.com/moby/buildkit":               {"snapshots/internal/dockerfile"},
 	"github.com/minio":                       {"internal/blob"},
 	"gonum.org":                              {"scoring/stats"},
-	module + "runner/container":              {"internal/backends"},
-	module + "runner/gvisor":                 {"internal/backends"},
-	module + "runner/firecracker":            {"internal/backends", "runner/internal/emulator"},
+	module + "runner/container":              {"launch/backends"},
+	module + "runner/gvisor":                 {"launch/backends"},
+	module + "runner/firecracker":            {"launch/backends", "runner/internal/emulator"},
 }
 
 func layer(dir string) int {

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/reprise/reprise/internal/testenv"
-	"github.com/reprise/reprise/internal/validate"
+	"github.com/reprise/reprise/results/validate"
 )
 
 func TestValidateNamesEachBadTask(t *testing.T) {

@@ -49,7 +49,7 @@ func TestAgentEpisodesExportAsChatAndATIF(t *testing.T) {
 	if files, _ := filepath.Glob(u.path("each/*.json")); len(files) != 3 {
 		t.Errorf("the folder holds %v", files)
 	}
-	validator := filepath.Join(testenv.Root(), "internal", "export", "testdata", "validate.py")
+	validator := filepath.Join(testenv.Root(), "results", "export", "testdata", "validate.py")
 	u.spawn("sh", "-c", `"$0" "$1" <all.jsonl`, python, validator).exits(0).says("system user agent+ agent\n", "user agent+\n", "user agent+ agent+\n")
 
 	// The scripted server gives every turn the same tokens, so the second does not go on from the first.

@@ -17,8 +17,8 @@ import (
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/modeltest"
 	"github.com/reprise/reprise/internal/blob/blobtest"
-	"github.com/reprise/reprise/internal/export"
 	"github.com/reprise/reprise/internal/testenv"
+	"github.com/reprise/reprise/results/export"
 )
 
 // served is a running service, and a client of it.

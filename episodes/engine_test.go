@@ -12,8 +12,8 @@ import (
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
-	"github.com/reprise/reprise/internal/backends"
 	"github.com/reprise/reprise/internal/testenv"
+	"github.com/reprise/reprise/launch/backends"
 )
 
 // newEngine runs on the backend that REPRISE_TEST_BACKEND names, by default container.

@@ -18,8 +18,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/reprise/reprise/internal/backends"
 	"github.com/reprise/reprise/internal/testenv"
+	"github.com/reprise/reprise/launch/backends"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/egress"
 )

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/datasets"
-	"github.com/reprise/reprise/internal/backends"
 	"github.com/reprise/reprise/internal/testenv"
+	"github.com/reprise/reprise/launch/backends"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/scoring"
 )

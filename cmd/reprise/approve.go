@@ -7,8 +7,8 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/audit"
-	"github.com/reprise/reprise/internal/driver"
 	"github.com/reprise/reprise/internal/temporal"
+	"github.com/reprise/reprise/launch"
 )
 
 // maxReason bounds what a decision adds to Temporal's history.
@@ -27,7 +27,7 @@ func approvalsCommand(a *app) *cobra.Command {
 	temporalFlags(command.Flags(), &server, serverUsage)
 	asJSON := command.Flags().Bool("json", false, "print JSON")
 	command.RunE = func(command *cobra.Command, args []string) error {
-		place, err := driver.Open(command.Context(), args[0], a.cache)
+		place, err := launch.Open(command.Context(), args[0], a.cache)
 		if err != nil {
 			return err
 		}
@@ -77,9 +77,9 @@ Only the first decision counts. The exit status is 1 if this one is not the firs
 	temporalFlags(command.Flags(), &server, serverUsage)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		if len(decision.Reason) > maxReason {
-			return driver.Refuse(fmt.Errorf("--reason is longer than %d bytes", maxReason))
+			return launch.Refuse(fmt.Errorf("--reason is longer than %d bytes", maxReason))
 		}
-		place, err := driver.Open(command.Context(), args[0], a.cache)
+		place, err := launch.Open(command.Context(), args[0], a.cache)
 		if err != nil {
 			return err
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reprise/reprise/internal/audit"
-	"github.com/reprise/reprise/internal/driver"
+	"github.com/reprise/reprise/launch"
 )
 
 var headDigest = regexp.MustCompile(`^[0-9a-fA-F]{64}$`)
@@ -42,10 +42,10 @@ The chains have no key, so whoever can write the run can rewrite them all. To ru
 	command.RunE = func(command *cobra.Command, args []string) error {
 		for _, head := range *heads {
 			if !headDigest.MatchString(head) {
-				return driver.Refuse(fmt.Errorf("--head %.80q is not a digest of 64 hexadecimal digits", head))
+				return launch.Refuse(fmt.Errorf("--head %.80q is not a digest of 64 hexadecimal digits", head))
 			}
 		}
-		place, err := driver.Open(command.Context(), args[0], a.cache)
+		place, err := launch.Open(command.Context(), args[0], a.cache)
 		if err != nil {
 			return err
 		}

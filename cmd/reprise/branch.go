@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise/reprise/internal/driver"
+	"github.com/reprise/reprise/launch"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/runner"
 )
@@ -22,7 +22,7 @@ type derivedFlags struct {
 
 // derive makes a command open the run that it names first, plan from it, and act on the plan.
 func (a *app) derive(command *cobra.Command, f *derivedFlags,
-	planFrom func(context.Context, *driver.Place, plan.Derivation, []string) (*plan.Plan, []string, error),
+	planFrom func(context.Context, *launch.Place, plan.Derivation, []string) (*plan.Plan, []string, error),
 	act func(context.Context, *plan.Plan) error,
 ) {
 	flags := command.Flags()
@@ -33,9 +33,9 @@ func (a *app) derive(command *cobra.Command, f *derivedFlags,
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		ctx := command.Context()
 		if f.request.Settings, err = settings(); err != nil {
-			return driver.Refuse(err)
+			return launch.Refuse(err)
 		}
-		place, err := driver.Open(ctx, args[0], a.cache)
+		place, err := launch.Open(ctx, args[0], a.cache)
 		if err != nil {
 			return err
 		}
@@ -59,7 +59,7 @@ func (a *app) derive(command *cobra.Command, f *derivedFlags,
 }
 
 // atStep plans from the episode that is the command's second argument, at the step of its flag.
-func (f *derivedFlags) atStep(ctx context.Context, place *driver.Place, d plan.Derivation, args []string) (*plan.Plan, []string, error) {
+func (f *derivedFlags) atStep(ctx context.Context, place *launch.Place, d plan.Derivation, args []string) (*plan.Plan, []string, error) {
 	return place.Branch(ctx, d, args[1], f.step)
 }
 
@@ -94,9 +94,9 @@ the parent's, except those of its model when the policy is another; flags overri
 	a.derive(command, &f, f.atStep, func(ctx context.Context, p *plan.Plan) error {
 		job, _ := p.Job("", 0)
 		if parent, err := job.Parent.Load(); err == nil && parent.Steps[len(parent.Steps)-1].Tool == "" {
-			return driver.Refuse(errors.New("that step is the episode's final reply, after which a policy has nothing to do; choose an earlier one"))
+			return launch.Refuse(errors.New("that step is the episode's final reply, after which a policy has nothing to do; choose an earlier one"))
 		}
-		if err := driver.Enter(ctx, p, f.options.Backend, func(*runner.Cell, []string) error { return nil }); err != nil {
+		if err := launch.Enter(ctx, p, f.options.Backend, func(*runner.Cell, []string) error { return nil }); err != nil {
 			return err
 		}
 		return a.execute(ctx, &f.runFlags, p)
@@ -121,7 +121,7 @@ state or text cannot be had as it was graded, the command refuses.`,
 	command.Flags().StringVar(&f.request.Source, "dataset", "", "`file` or folder with the same tasks and other tests")
 	command.Flags().BoolVar(&f.request.Partial, "partial", false, "grade the episodes that can be graded again, if some cannot")
 	f.outputFlags(command)
-	a.derive(command, &f, func(ctx context.Context, place *driver.Place, d plan.Derivation, _ []string) (*plan.Plan, []string, error) {
+	a.derive(command, &f, func(ctx context.Context, place *launch.Place, d plan.Derivation, _ []string) (*plan.Plan, []string, error) {
 		return place.Regrade(ctx, d)
 	}, func(ctx context.Context, p *plan.Plan) error { return a.execute(ctx, &f.runFlags, p) })
 	return command

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise/reprise/internal/driver"
-	"github.com/reprise/reprise/internal/report"
+	"github.com/reprise/reprise/launch"
+	"github.com/reprise/reprise/results/report"
 )
 
 func compareCommand(a *app) *cobra.Command {
@@ -27,7 +27,7 @@ func compareCommand(a *app) *cobra.Command {
 	asJSON := flags.Bool("json", false, "print JSON")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		for i, name := range args {
-			place, err := driver.Open(command.Context(), name, a.cache)
+			place, err := launch.Open(command.Context(), name, a.cache)
 			if err != nil {
 				return err
 			}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise/reprise/internal/backends"
-	"github.com/reprise/reprise/internal/driver"
+	"github.com/reprise/reprise/launch"
+	"github.com/reprise/reprise/launch/backends"
 )
 
 func doctorCommand(a *app) *cobra.Command {
@@ -29,7 +29,7 @@ The exit status is 0 if the backend that a run would use works.`,
 		if slices.Contains(names, config.Name) {
 			names = []string{config.Name}
 		} else if config.Name != "auto" {
-			return driver.Refuse(fmt.Errorf("--backend %q is not one of auto, %s", config.Name, strings.Join(names, ", ")))
+			return launch.Refuse(fmt.Errorf("--backend %q is not one of auto, %s", config.Name, strings.Join(names, ", ")))
 		}
 		var result struct {
 			Backends []backends.Finding `json:"backends"`

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise/reprise/internal/driver"
-	"github.com/reprise/reprise/internal/export"
+	"github.com/reprise/reprise/launch"
+	"github.com/reprise/reprise/results/export"
 )
 
 func exportCommand(a *app) *cobra.Command {
@@ -37,7 +37,7 @@ with tool calls, for fine-tuning) and tokens (token ids with loss masks and log-
 	_ = command.MarkFlagRequired("format")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		if err := options.Check(); err != nil {
-			return driver.Refuse(err)
+			return launch.Refuse(err)
 		}
 		run, err := a.storedRun(command.Context(), args[0])
 		if err != nil {
@@ -45,7 +45,7 @@ with tool calls, for fine-tuning) and tokens (token ids with loss masks and log-
 		}
 		result, err := exportTo(command.Context(), run, options, *out)
 		if errors.Is(err, export.ErrEmpty) {
-			return driver.Refuse(err)
+			return launch.Refuse(err)
 		}
 		if err == nil {
 			summary := fmt.Sprintf("exported %d of %d episodes", result.Written, result.Read)
@@ -68,7 +68,7 @@ func exportTo(ctx context.Context, run *export.Run, options export.Options, out 
 }
 
 func (a *app) storedRun(ctx context.Context, name string) (*export.Run, error) {
-	place, err := driver.Open(ctx, name, a.cache)
+	place, err := launch.Open(ctx, name, a.cache)
 	if err != nil {
 		return nil, err
 	}

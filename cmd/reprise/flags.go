@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/reprise/reprise/internal/backends"
 	"github.com/reprise/reprise/internal/temporal"
+	"github.com/reprise/reprise/launch/backends"
 	"github.com/reprise/reprise/plan"
 )
 

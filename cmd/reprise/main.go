@@ -16,8 +16,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/reprise/reprise/internal/driver"
-	"github.com/reprise/reprise/internal/report"
+	"github.com/reprise/reprise/launch"
+	"github.com/reprise/reprise/results/report"
 	"github.com/reprise/reprise/snapshots"
 )
 
@@ -57,7 +57,7 @@ func main() {
 	if !a.parsed {
 		a.console.println(fmt.Sprintf("See '%s --help'.", command.CommandPath()))
 	}
-	if _, bad := errors.AsType[driver.BadInput](err); bad || !a.parsed || errors.Is(err, report.ErrUsage) {
+	if _, bad := errors.AsType[launch.BadInput](err); bad || !a.parsed || errors.Is(err, report.ErrUsage) {
 		os.Exit(exitBadInput)
 	}
 	os.Exit(exitFailed)

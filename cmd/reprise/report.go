@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/reprise/reprise/internal/driver"
-	"github.com/reprise/reprise/internal/report"
+	"github.com/reprise/reprise/launch"
+	"github.com/reprise/reprise/results/report"
 )
 
 func reportCommand(a *app) *cobra.Command {
@@ -33,7 +33,7 @@ func reportCommand(a *app) *cobra.Command {
 		command.MarkFlagsMutuallyExclusive("html", other)
 	}
 	command.RunE = func(command *cobra.Command, args []string) error {
-		place, err := driver.Open(command.Context(), args[0], a.cache)
+		place, err := launch.Open(command.Context(), args[0], a.cache)
 		if err != nil {
 			return err
 		}

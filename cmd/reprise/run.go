@@ -13,14 +13,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise/reprise/internal/driver"
-	"github.com/reprise/reprise/internal/report"
+	"github.com/reprise/reprise/launch"
 	"github.com/reprise/reprise/plan"
+	"github.com/reprise/reprise/results/report"
 )
 
 type runFlags struct {
 	request      plan.Request
-	options      driver.Options
+	options      launch.Options
 	k            []int
 	metrics      string
 	dryRun, json bool
@@ -66,7 +66,7 @@ Repeating the command with the same --out resumes the run, and retries episodes 
 			f.request.Seed = seed
 		}
 		if f.request.Settings, err = settings(); err != nil {
-			return driver.Refuse(err)
+			return launch.Refuse(err)
 		}
 		return a.run(command.Context(), &f)
 	}
@@ -85,7 +85,7 @@ func (a *app) plan(ctx context.Context, f *runFlags) (*plan.Plan, error) {
 	if err := checkK(f.k); err != nil {
 		return nil, err
 	}
-	f.request.Resumes = driver.Stored(ctx, f.options.Out)
+	f.request.Resumes = launch.Stored(ctx, f.options.Out)
 	p, warnings, err := f.request.Plan(ctx, a.cache, outside || f.dryRun)
 	for _, warning := range warnings {
 		a.log.Warn(warning)
@@ -96,7 +96,7 @@ func (a *app) plan(ctx context.Context, f *runFlags) (*plan.Plan, error) {
 func (a *app) run(ctx context.Context, f *runFlags) error {
 	p, err := a.plan(ctx, f)
 	if err != nil {
-		return cmp.Or(context.Cause(ctx), driver.Refuse(err))
+		return cmp.Or(context.Cause(ctx), launch.Refuse(err))
 	}
 	return a.execute(ctx, f, p)
 }
@@ -115,10 +115,10 @@ func (a *app) execute(ctx context.Context, f *runFlags, p *plan.Plan) error {
 		if source := f.request.Source; plan.IsSweep(source) {
 			name = strings.TrimSuffix(filepath.Base(source), filepath.Ext(source))
 		}
-		f.options.Out = driver.NewFolder(name)
+		f.options.Out = launch.NewFolder(name)
 		again += " with --out " + f.options.Out
 	}
-	observers, err := driver.Observe(ctx, f.metrics, a.log, func(context.Context) error { return nil })
+	observers, err := launch.Observe(ctx, f.metrics, a.log, func(context.Context) error { return nil })
 	if err != nil {
 		return err
 	}
@@ -126,9 +126,9 @@ func (a *app) execute(ctx context.Context, f *runFlags, p *plan.Plan) error {
 	f.options.Metrics, f.options.Tracer = observers.Metrics, observers.Tracer
 	bar := startProgress(a.console, summary.Episodes)
 	f.options.OnProgress = bar.update
-	place, err := driver.Run(ctx, p, f.options)
+	place, err := launch.Run(ctx, p, f.options)
 	bar.stop()
-	switch _, stopped := errors.AsType[driver.Stopped](err); {
+	switch _, stopped := errors.AsType[launch.Stopped](err); {
 	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
 		return fmt.Errorf("the disk is full: %w\nWhat was recorded is safe. To resume, free some space and %s", err, again)
 	case stopped:
@@ -141,7 +141,7 @@ func (a *app) execute(ctx context.Context, f *runFlags, p *plan.Plan) error {
 	return printScores(ctx, place, f, summary.Notes(), again)
 }
 
-func printScores(ctx context.Context, place *driver.Place, f *runFlags, notes []string, again string) error {
+func printScores(ctx context.Context, place *launch.Place, f *runFlags, notes []string, again string) error {
 	scores, err := report.Build(ctx, place.Store, report.Options{K: f.k})
 	if err != nil {
 		return err

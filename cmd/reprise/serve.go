@@ -14,9 +14,9 @@ import (
 
 	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/internal/access"
-	"github.com/reprise/reprise/internal/driver"
-	"github.com/reprise/reprise/internal/service"
+	"github.com/reprise/reprise/launch"
 	"github.com/reprise/reprise/plan"
+	"github.com/reprise/reprise/service"
 	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
@@ -25,7 +25,7 @@ type serveFlags struct {
 	modelServers                               []string
 	limits                                     service.Limits
 	settings                                   plan.Values
-	options                                    driver.Options
+	options                                    launch.Options
 }
 
 func serveCommand(a *app) *cobra.Command {
@@ -50,7 +50,7 @@ in --out. Starting again with the same --out takes up the rollouts that had not 
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		f.options.Backend, f.options.Log = backend(), a.log
 		if f.settings, err = settings(); err != nil {
-			return driver.Refuse(err)
+			return launch.Refuse(err)
 		}
 		return a.serve(command.Context(), &f, args)
 	}
@@ -104,20 +104,20 @@ func (f *serveFlags) config(ctx context.Context, a *app, sources []string) (c se
 func (a *app) serve(ctx context.Context, f *serveFlags, sources []string) (err error) {
 	config, err := f.config(ctx, a, sources)
 	if err != nil {
-		return cmp.Or(context.Cause(ctx), driver.Refuse(err))
+		return cmp.Or(context.Cause(ctx), launch.Refuse(err))
 	}
 	listener, err := config.Access.Listen(f.listen, f.certFile, f.keyFile)
 	if err != nil {
-		return driver.Refuse(err)
+		return launch.Refuse(err)
 	}
 	defer func() { _ = listener.Close() }()
-	observers, err := driver.Observe(ctx, "", a.log, nil)
+	observers, err := launch.Observe(ctx, "", a.log, nil)
 	if err != nil {
 		return err
 	}
 	defer observers.Close()
-	f.options.Out, f.options.Tracer = cmp.Or(f.options.Out, driver.NewFolder("serve")), observers.Tracer
-	host, err := driver.OpenHost(ctx, config.Catalog.Spec, config.Catalog.Hide(hostfs.NewView().Hiding(f.tokens, f.keyFile)), f.options)
+	f.options.Out, f.options.Tracer = cmp.Or(f.options.Out, launch.NewFolder("serve")), observers.Tracer
+	host, err := launch.OpenHost(ctx, config.Catalog.Spec, config.Catalog.Hide(hostfs.NewView().Hiding(f.tokens, f.keyFile)), f.options)
 	if err != nil {
 		return err
 	}

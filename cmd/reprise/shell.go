@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/reprise/reprise/internal/driver"
+	"github.com/reprise/reprise/launch"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/runner"
 )
@@ -35,7 +35,7 @@ done there is kept or recorded. If standard input is not a terminal, it is run a
 	f := derivedFlags{runFlags: runFlags{request: plan.Request{Policies: []string{"nop"}}}}
 	command.Flags().IntVar(&f.step, "step", -1, "`number` of the step, from 0; -1 is the last")
 	a.derive(command, &f, f.atStep, func(ctx context.Context, p *plan.Plan) error {
-		return driver.Enter(ctx, p, f.options.Backend, func(cell *runner.Cell, env []string) error {
+		return launch.Enter(ctx, p, f.options.Backend, func(cell *runner.Cell, env []string) error {
 			if term.IsTerminal(int(os.Stdin.Fd())) {
 				return interact(ctx, cell, env)
 			}
@@ -81,7 +81,7 @@ func runInput(ctx context.Context, cell *runner.Cell, env []string) error {
 		return err
 	}
 	if len(script) > maxScript {
-		return driver.Refuse(fmt.Errorf("standard input is longer than the limit of %d bytes", maxScript))
+		return launch.Refuse(fmt.Errorf("standard input is longer than the limit of %d bytes", maxScript))
 	}
 	result, err := cell.Shell(ctx, string(script), env, 24*time.Hour)
 	if err = cmp.Or(printf("%s", result.Stdout.Text()), err); err == nil && result.ExitCode != 0 {

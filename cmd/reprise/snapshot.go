@@ -11,7 +11,7 @@ import (
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 
-	"github.com/reprise/reprise/internal/driver"
+	"github.com/reprise/reprise/launch"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/snapshots"
 )
@@ -41,7 +41,7 @@ func snapshotCommand(a *app) *cobra.Command {
 		}
 		size, err := units.RAMInBytes(limit)
 		if err != nil {
-			return nil, driver.Refuse(fmt.Errorf("--max-size %q is not a size such as 20GiB", limit))
+			return nil, launch.Refuse(fmt.Errorf("--max-size %q is not a size such as 20GiB", limit))
 		}
 		return store.GC(size)
 	})
@@ -71,7 +71,7 @@ func removeEntries(store *snapshots.Store, names []string) (removed []snapshots.
 	for _, name := range names {
 		entries, failure := store.Remove(name)
 		if failure != nil && !errors.Is(failure, snapshots.ErrInUse) {
-			failure = driver.Refuse(failure)
+			failure = launch.Refuse(failure)
 		}
 		removed, err = append(removed, entries...), errors.Join(err, failure)
 	}
@@ -119,13 +119,13 @@ func snapshotBuildCommand(a *app) *cobra.Command {
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		request.Source = args[0]
 		if request.Settings, err = settings(); err != nil {
-			return driver.Refuse(err)
+			return launch.Refuse(err)
 		}
 		p, _, err := request.Plan(command.Context(), a.cache, true)
 		if err != nil {
-			return driver.Refuse(err)
+			return launch.Refuse(err)
 		}
-		built, err := driver.BuildSnapshots(command.Context(), p, backend())
+		built, err := launch.BuildSnapshots(command.Context(), p, backend())
 		if *asJSON {
 			return errors.Join(err, printJSON(map[string]any{"snapshots": built}))
 		}

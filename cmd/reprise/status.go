@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise/reprise/internal/driver"
 	"github.com/reprise/reprise/internal/temporal"
+	"github.com/reprise/reprise/launch"
 )
 
 func statusCommand(a *app) *cobra.Command {
@@ -20,7 +20,7 @@ func statusCommand(a *app) *cobra.Command {
 }
 
 func cancelCommand(a *app) *cobra.Command {
-	return a.withStatus((*driver.Place).Cancel, &cobra.Command{
+	return a.withStatus((*launch.Place).Cancel, &cobra.Command{
 		Use:     "cancel RUN",
 		Short:   "Stop a run, keeping what it has finished",
 		Long:    "Stop a run, wait until it has stopped, and print its status. Repeating its run command resumes it.",
@@ -29,13 +29,13 @@ func cancelCommand(a *app) *cobra.Command {
 }
 
 // withStatus completes a command that acts on a run, if act is set, and then prints its status.
-func (a *app) withStatus(act func(*driver.Place, context.Context, temporal.Server, *slog.Logger) error, command *cobra.Command) *cobra.Command {
+func (a *app) withStatus(act func(*launch.Place, context.Context, temporal.Server, *slog.Logger) error, command *cobra.Command) *cobra.Command {
 	var server temporal.Server
 	temporalFlags(command.Flags(), &server, "`host:port` of the run's Temporal server, if it needs credentials or has moved")
 	asJSON := command.Flags().Bool("json", false, "print JSON")
 	command.Args = arguments(1, 1)
 	command.RunE = func(command *cobra.Command, args []string) error {
-		place, err := driver.Open(command.Context(), args[0], a.cache)
+		place, err := launch.Open(command.Context(), args[0], a.cache)
 		if err == nil && act != nil {
 			err = act(place, command.Context(), server, a.log)
 		}
@@ -47,7 +47,7 @@ func (a *app) withStatus(act func(*driver.Place, context.Context, temporal.Serve
 	return command
 }
 
-func (a *app) printStatus(ctx context.Context, place *driver.Place, server temporal.Server, asJSON bool) error {
+func (a *app) printStatus(ctx context.Context, place *launch.Place, server temporal.Server, asJSON bool) error {
 	s, err := place.Status(ctx, server, a.log)
 	if err != nil {
 		return err
@@ -65,7 +65,7 @@ func (a *app) printStatus(ctx context.Context, place *driver.Place, server tempo
 	if s.Note != "" {
 		text += s.Note + "\n"
 	}
-	if s.State == driver.StateStopped {
+	if s.State == launch.StateStopped {
 		text += "To resume, repeat its run command.\n"
 	}
 	return printf("%s", text)

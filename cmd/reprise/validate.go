@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise/reprise/internal/driver"
-	"github.com/reprise/reprise/internal/validate"
+	"github.com/reprise/reprise/launch"
 	"github.com/reprise/reprise/plan"
+	"github.com/reprise/reprise/results/validate"
 )
 
 func validateCommand(a *app) *cobra.Command {
@@ -51,7 +51,7 @@ other task is named with the reason, and the exit status is then 1.`,
 			err = errors.New("--temporal needs an --out that its workers can reach")
 		}
 		if err != nil {
-			return driver.Refuse(err)
+			return launch.Refuse(err)
 		}
 		return a.validate(command.Context(), &f)
 	}
@@ -61,7 +61,7 @@ other task is named with the reason, and the exit status is then 1.`,
 func (a *app) validate(ctx context.Context, f *runFlags) error {
 	p, err := a.plan(ctx, f)
 	if err != nil {
-		return cmp.Or(context.Cause(ctx), driver.Refuse(err))
+		return cmp.Or(context.Cause(ctx), launch.Refuse(err))
 	}
 	if f.options.Out == "" {
 		if f.options.Out, err = os.MkdirTemp("", "reprise-validate-"); err != nil {
@@ -71,7 +71,7 @@ func (a *app) validate(ctx context.Context, f *runFlags) error {
 	}
 	bar := startProgress(a.console, p.Episodes)
 	f.options.OnProgress = bar.update
-	place, err := driver.Run(ctx, p, f.options)
+	place, err := launch.Run(ctx, p, f.options)
 	if bar.stop(); err != nil {
 		return err
 	}

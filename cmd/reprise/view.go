@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reprise/reprise/internal/access"
-	"github.com/reprise/reprise/internal/driver"
-	"github.com/reprise/reprise/internal/export"
-	"github.com/reprise/reprise/internal/viewer"
+	"github.com/reprise/reprise/launch"
+	"github.com/reprise/reprise/results/export"
+	"github.com/reprise/reprise/results/viewer"
 )
 
 func viewCommand(a *app) *cobra.Command {
@@ -34,12 +34,12 @@ func viewCommand(a *app) *cobra.Command {
 	command.RunE = func(command *cobra.Command, args []string) error {
 		name, _, err := net.SplitHostPort(*address)
 		if err != nil {
-			return driver.Refuse(fmt.Errorf("--listen takes HOST:PORT, such as 127.0.0.1:9000, not %q", *address))
+			return launch.Refuse(fmt.Errorf("--listen takes HOST:PORT, such as 127.0.0.1:9000, not %q", *address))
 		}
 		var tokens access.Tokens
 		if *tokenFile != "" {
 			if tokens, err = access.ReadTokens(*tokenFile); err != nil {
-				return driver.Refuse(err)
+				return launch.Refuse(err)
 			}
 		}
 		pages, err := a.openViewer(command.Context(), args...)

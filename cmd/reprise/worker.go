@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/reprise/reprise/internal/driver"
+	"github.com/reprise/reprise/launch"
 )
 
 func metricsFlag(flags *pflag.FlagSet, address *string) {
@@ -28,7 +28,7 @@ A worker whose host can no longer start sandboxes does the same, and exits with 
 		Example: "  reprise worker --temporal temporal.example.com:7233 --backend firecracker",
 		Args:    arguments(0, 0),
 	}
-	var options driver.WorkerOptions
+	var options launch.WorkerOptions
 	flags := command.Flags()
 	backend := a.backendFlags(flags)
 	concurrencyFlag(flags, &options.Concurrency)
@@ -47,15 +47,15 @@ A worker whose host can no longer start sandboxes does the same, and exits with 
 		case "json":
 			a.log = slog.New(slog.NewJSONHandler(os.Stderr, logging))
 		default:
-			return driver.Refuse(fmt.Errorf("--log-format %q is not text or json", *format))
+			return launch.Refuse(fmt.Errorf("--log-format %q is not text or json", *format))
 		}
 		if *memory != "" {
 			if options.Memory, err = units.RAMInBytes(*memory); err != nil || options.Memory < 1<<20 {
-				return driver.Refuse(fmt.Errorf("--capacity-memory %q is not a size such as 48G", *memory))
+				return launch.Refuse(fmt.Errorf("--capacity-memory %q is not a size such as 48G", *memory))
 			}
 		}
 		options.Backend, options.Log = backend(), a.log
-		return driver.Work(command.Context(), options)
+		return launch.Work(command.Context(), options)
 	}
 	return command
 }

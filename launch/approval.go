@@ -1,4 +1,4 @@
-package driver
+package launch
 
 import (
 	"context"
@@ -10,7 +10,7 @@ import (
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/approval"
 	"github.com/reprise/reprise/internal/temporal"
-	"github.com/reprise/reprise/internal/temporal/embedded"
+	"github.com/reprise/reprise/launch/internal/embedded"
 	"github.com/reprise/reprise/workflows"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
-	"github.com/reprise/reprise/internal/export"
+	"github.com/reprise/reprise/results/export"
 )
 
 // The limits of one page. The episode's JSON has all of its steps and events.

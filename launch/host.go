@@ -1,4 +1,4 @@
-package driver
+package launch
 
 import (
 	"cmp"
@@ -14,7 +14,7 @@ import (
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/internal/audit"
-	"github.com/reprise/reprise/internal/temporal/embedded"
+	"github.com/reprise/reprise/launch/internal/embedded"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/snapshots/hostfs"

@@ -1,4 +1,4 @@
-package driver
+package launch
 
 import (
 	"context"
@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/internal/backends"
+	"github.com/reprise/reprise/launch/backends"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/snapshots/hostfs"
 )

@@ -1,4 +1,4 @@
-package driver
+package launch
 
 import (
 	"context"
@@ -8,7 +8,7 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
-	"github.com/reprise/reprise/internal/backends"
+	"github.com/reprise/reprise/launch/backends"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/snapshots/hostfs"

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/reprise/reprise/internal/export"
+	"github.com/reprise/reprise/results/export"
 )
 
 // Viewer holds what the pages show of some runs. It is safe for concurrent use.

@@ -9,7 +9,7 @@ import (
 	"unique"
 
 	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/internal/export"
+	"github.com/reprise/reprise/results/export"
 	"github.com/reprise/reprise/scoring/stats"
 )
 

@@ -1,6 +1,6 @@
-// Package driver starts, resumes, follows and cancels runs. It joins a plan, a store, a backend and
+// Package launch starts, resumes, follows and cancels runs. It joins a plan, a store, a backend and
 // a Temporal server, which it runs itself unless it is given an address.
-package driver
+package launch
 
 import (
 	"cmp"
@@ -20,8 +20,8 @@ import (
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/internal/audit"
-	"github.com/reprise/reprise/internal/backends"
 	"github.com/reprise/reprise/internal/temporal"
+	"github.com/reprise/reprise/launch/backends"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/snapshots/hostfs"
 	"github.com/reprise/reprise/workflows"

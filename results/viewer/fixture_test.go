@@ -13,8 +13,8 @@ import (
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/access"
 	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/export"
 	"github.com/reprise/reprise/plan"
+	"github.com/reprise/reprise/results/export"
 )
 
 // markup would add an element of the class "injected" to a page that took it for HTML.

@@ -13,8 +13,8 @@ import (
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/audit"
-	"github.com/reprise/reprise/internal/service/program"
 	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/service/internal/program"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow/ipc"
 	"github.com/apache/arrow/go/v15/arrow/memory"
 
-	"github.com/reprise/reprise/internal/export"
+	"github.com/reprise/reprise/results/export"
 )
 
 // maxBatchRows bounds the memory of a stream that has much to catch up on.

@@ -19,8 +19,8 @@ import (
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/audit"
-	"github.com/reprise/reprise/internal/backends"
 	"github.com/reprise/reprise/internal/testenv"
+	"github.com/reprise/reprise/launch/backends"
 	"github.com/reprise/reprise/plan"
 )
 

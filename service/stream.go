@@ -13,7 +13,7 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
-	"github.com/reprise/reprise/internal/export"
+	"github.com/reprise/reprise/results/export"
 )
 
 const (

@@ -1,4 +1,4 @@
-package driver
+package launch
 
 import (
 	"cmp"
@@ -10,7 +10,7 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/telemetry"
-	"github.com/reprise/reprise/internal/temporal/embedded"
+	"github.com/reprise/reprise/launch/internal/embedded"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/workflows"
 )

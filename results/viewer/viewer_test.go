@@ -16,7 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/internal/report"
+	"github.com/reprise/reprise/results/report"
 )
 
 var (

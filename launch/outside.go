@@ -1,4 +1,4 @@
-package driver
+package launch
 
 import (
 	"cmp"
@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/reprise/reprise/internal/backends"
 	"github.com/reprise/reprise/internal/temporal"
+	"github.com/reprise/reprise/launch/backends"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/workflows"
 )

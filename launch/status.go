@@ -1,4 +1,4 @@
-package driver
+package launch
 
 import (
 	"cmp"
@@ -11,7 +11,7 @@ import (
 
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/temporal"
-	"github.com/reprise/reprise/internal/temporal/embedded"
+	"github.com/reprise/reprise/launch/internal/embedded"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/workflows"
 )

@@ -1,4 +1,4 @@
-package driver
+package launch
 
 import (
 	"context"
@@ -12,9 +12,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/reprise/reprise/internal/backends"
 	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/internal/temporal"
+	"github.com/reprise/reprise/launch/backends"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/workflows"
 )
