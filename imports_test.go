@@ -12,8 +12,11 @@ import (
 
 const module = "github.com/reprise/reprise/"
 
-// layers may import only those after them.
-var layers = []string{"cmd", "workflows", "episodes", "scoring", "runner", "snapshots", "datasets"}
+// layers ranks every top-level folder that holds Go. A folder may import only those after it.
+var layers = []string{
+	"benchmarks", "deploy", "e2e", // Programs and tests that use the product from outside.
+	"cmd", "service", "launch", "results", "workflows", "plan", "episodes", "scoring", "runner", "snapshots", "datasets", "internal",
+}
 
 // gates names the only folders that may import each heavy dependency.
 var gates = map[string][]string{
@@ -40,8 +43,14 @@ func TestImportsRunOneWay(t *testing.T) {
 		if err == nil && entry.IsDir() && path != "." && strings.HasPrefix(entry.Name(), ".") {
 			return filepath.SkipDir
 		}
-		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
+		if err != nil || !strings.HasSuffix(path, ".go") {
 			return err
+		}
+		if layer(path) < 0 && filepath.Dir(path) != "." {
+			t.Errorf("%s is in a folder that has no rank: add the folder to layers", path)
+		}
+		if strings.HasSuffix(path, "_test.go") { // A test may use the real parts above it, such as a backend.
+			return nil
 		}
 		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ImportsOnly)
 		if err != nil {
@@ -50,7 +59,7 @@ func TestImportsRunOneWay(t *testing.T) {
 		for _, spec := range file.Imports {
 			imported := strings.Trim(spec.Path.Value, `"`)
 			checked++
-			if ours, ok := strings.CutPrefix(imported, module); ok && layer(ours) >= 0 && layer(ours) < layer(path) {
+			if ours, ok := strings.CutPrefix(imported, module); ok && layer(ours) < layer(path) {
 				t.Errorf("%s imports %s, which is above it", path, ours)
 			}
 			for prefix, dirs := range gates {
