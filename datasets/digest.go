@@ -40,8 +40,8 @@ func (t *Task) setDigest(row textfile.Fields) (err error) {
 		}
 	case t.Answer != nil:
 		note("answer", t.Answer.Value)
-	case t.Agent != nil:
-		a := t.Agent
+	case t.Interactive != nil:
+		a := t.Interactive
 		note("verifier", a.Rubric, fmt.Sprint(a.Separate, a.Artifacts, a.Verify.Timeout, a.Verify.User, a.Verify.Env))
 		if a.Verifier != nil {
 			note(a.Verifier.Image, a.Verifier.Workdir)

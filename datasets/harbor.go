@@ -90,12 +90,12 @@ func loadTask(dir string) (Task, error) {
 	if need := unmetNeed(config, dir); need != "" {
 		return Task{}, fmt.Errorf("%s: task %q needs %s, which Reprise does not offer; leave it out of the dataset", dir, task.ID, need)
 	}
-	if task.Agent, err = config.agent(); err != nil {
+	if task.Interactive, err = config.agent(); err != nil {
 		return Task{}, err
 	}
-	task.Agent.Dir, task.Agent.Dockerfile = absolute, exists(dir, "environment", "Dockerfile")
-	task.Agent.Verifier, task.Metadata = verifierImage(config, dir), config.labels()
-	if task.Agent.Rubric == "" && task.Agent.Verifier == nil && !exists(dir, "tests", "test.sh") {
+	task.Interactive.Dir, task.Interactive.Dockerfile = absolute, exists(dir, "environment", "Dockerfile")
+	task.Interactive.Verifier, task.Metadata = verifierImage(config, dir), config.labels()
+	if task.Interactive.Rubric == "" && task.Interactive.Verifier == nil && !exists(dir, "tests", "test.sh") {
 		return Task{}, fmt.Errorf("%s: task %q has no tests/test.sh, and no rubric under [metadata.reprise]", dir, task.ID)
 	}
 	instruction, err := textfile.ReadAll(filepath.Join(dir, instructionFile))

@@ -67,7 +67,7 @@ healthcheck = {command = "true", retries = 9}
 		ID: "job", Prompt: "Do it.\n# canary kept\n", Metadata: map[string]string{"difficulty": "hard", "minutes": "5"},
 		// Stored runs are compared by this value, so it must never change.
 		Digest: "92af9610c05545c9.6b68e5b01ea76914",
-		Agent: &Agent{
+		Interactive: &Interactive{
 			Dir: job, Image: "debian:12", Dockerfile: true, Workdir: "/app", CPUs: 2, Memory: 512 << 20, Disk: 1 << 30,
 			Healthcheck: &Healthcheck{Command: "true", Interval: 5 * time.Second, Timeout: 30 * time.Second, Retries: 9},
 			Build:       Phase{Timeout: 10 * time.Minute, Env: map[string]string{"A": "b"}, Hosts: hosts},
@@ -85,10 +85,10 @@ healthcheck = {command = "true", retries = 9}
 }
 
 func TestOlderSpellingsAndSilence(t *testing.T) {
-	old := load(t, harborTask(t, "version = '1.0'\n[environment]\nmemory = '1.5G'\nstorage = '300m'\nallow_internet = true")).Tasks[0].Agent
+	old := load(t, harborTask(t, "version = '1.0'\n[environment]\nmemory = '1.5G'\nstorage = '300m'\nallow_internet = true")).Tasks[0].Interactive
 	same(t, []any{old.Memory, old.Disk, old.Act.Hosts}, []any{int64(1536 << 20), int64(300 << 20), []string{"*"}})
-	silent := load(t, harborTask(t, "")).Tasks[0].Agent
-	same(t, silent, &Agent{Dir: silent.Dir, Build: Phase{Timeout: harborTimeout}, Verify: Phase{Timeout: harborTimeout}})
+	silent := load(t, harborTask(t, "")).Tasks[0].Interactive
+	same(t, silent, &Interactive{Dir: silent.Dir, Build: Phase{Timeout: harborTimeout}, Verify: Phase{Timeout: harborTimeout}})
 }
 
 func TestAVerifiersOwnImageIsNamed(t *testing.T) {
@@ -97,7 +97,7 @@ func TestAVerifiersOwnImageIsNamed(t *testing.T) {
 		"verifier.environment_mode = 'separate'\nenvironment = {docker_image = 'task', workdir = '/app'}": {Workdir: "/app"},
 		"verifier.environment = {docker_image = 'judge', workdir = '/j'}":                                 {Image: "judge", Workdir: "/j"},
 	} {
-		same(t, load(t, harborTask(t, toml, "tests/Dockerfile")).Tasks[0].Agent.Verifier, want)
+		same(t, load(t, harborTask(t, toml, "tests/Dockerfile")).Tasks[0].Interactive.Verifier, want)
 	}
 }
 
@@ -179,11 +179,11 @@ func TestWhatHarborScaffoldsIsLoaded(t *testing.T) {
 		t.Fatal(err)
 	}
 	task := set.Tasks[0]
-	same(t, []any{task.ID, task.Agent.Dockerfile, task.Agent.Separate, task.Agent.Verifier}, []any{"hello", true, true, &Verifier{}})
+	same(t, []any{task.ID, task.Interactive.Dockerfile, task.Interactive.Separate, task.Interactive.Verifier}, []any{"hello", true, true, &Verifier{}})
 	if task.Metadata["difficulty"] == "" || canary.FindString(task.Prompt) != "" {
 		t.Errorf("got the metadata %v and the prompt %q", task.Metadata, task.Prompt)
 	}
-	if set, err = scaffold("--verifier-mode", "shared"); err != nil || set.Tasks[0].Agent.Separate {
+	if set, err = scaffold("--verifier-mode", "shared"); err != nil || set.Tasks[0].Interactive.Separate {
 		t.Errorf("a shared verifier gives %+v, %v", set, err)
 	}
 	_, err = scaffold("--steps", "2")

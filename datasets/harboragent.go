@@ -15,10 +15,10 @@ import (
 const harborTimeout = 10 * time.Minute
 
 // agent checks the configuration's values and fills in Harbor's defaults.
-func (c *config) agent() (*Agent, error) {
+func (c *config) agent() (*Interactive, error) {
 	env := &c.Environment
 	hosts := c.baseline("environment", env)
-	a := &Agent{
+	a := &Interactive{
 		Image:       env.Image,
 		Workdir:     env.Workdir,
 		CPUs:        int(math.Ceil(c.bounded("environment.cpus", env.CPUs, 4096))),
@@ -174,7 +174,7 @@ func (c *config) artifacts() []string {
 }
 
 // additions reads [metadata.reprise].
-func (c *config) additions(a *Agent) {
+func (c *config) additions(a *Interactive) {
 	const prefix = "metadata.reprise"
 	table, ok := c.Metadata["reprise"].(map[string]any)
 	if !ok && c.Metadata["reprise"] != nil {

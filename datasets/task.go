@@ -22,7 +22,7 @@ type Skipped struct {
 	ID, Reason string
 }
 
-// Task is one problem. At most one of Function, Cases, Answer and Agent is set, and says how the
+// Task is one problem. At most one of Function, Cases, Answer and Interactive is set, and says how the
 // task is graded. A task with none of them needs a grader from the user.
 type Task struct {
 	ID string
@@ -40,10 +40,10 @@ type Task struct {
 	// Row is the dataset's row as a JSON object; nil for a task folder.
 	Row json.RawMessage
 
-	Function *Function
-	Cases    *Cases
-	Answer   *Answer
-	Agent    *Agent
+	Function    *Function
+	Cases       *Cases
+	Answer      *Answer
+	Interactive *Interactive
 }
 
 // Checks ranks what a task brings to be graded by.
@@ -59,7 +59,7 @@ const (
 // Checks says what the task brings to be graded by.
 func (t *Task) Checks() Checks {
 	switch {
-	case t.Function != nil || t.Cases != nil || t.Agent != nil:
+	case t.Function != nil || t.Cases != nil || t.Interactive != nil:
 		return Tests
 	case t.Answer != nil:
 		return AnAnswer
@@ -96,8 +96,8 @@ type Answer struct {
 	Value string
 }
 
-// Agent is a Harbor task: a policy acts in a shell, and then a script grades what it did.
-type Agent struct {
+// Interactive is a Harbor task: a policy acts in a shell, and then a script grades what it did.
+type Interactive struct {
 	// Dir is the task's folder. It holds tests/, and may hold environment/ and solution/.
 	Dir string
 	// Image is the task's docker_image. Dockerfile says that environment/Dockerfile exists.

@@ -30,7 +30,7 @@ func (u *user) writeAgentTask(name, test, solution string) {
 
 var taskName = regexp.MustCompile(`<(.*)>`)
 
-func (u *user) steps(run string, row episodes.Episode) []episodes.Step {
+func (u *user) steps(run string, row episodes.Row) []episodes.Step {
 	u.Helper()
 	record, err := u.store(run).Record(u.Context(), row.EpisodeID)
 	u.must(err)

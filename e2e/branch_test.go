@@ -16,7 +16,7 @@ import (
 
 // recordParent runs one episode whose state after step 1 no replay could bring back, and returns
 // its row and the random word that it wrote.
-func (u *user) recordParent(out, flags string) (episodes.Episode, string) {
+func (u *user) recordParent(out, flags string) (episodes.Row, string) {
 	u.Helper()
 	u.writeAgentTask("t", rewardIfDone, "")
 	u.write("parent.jsonl", `{"task_id": "t", "actions": ["sleep 600 & export JOB=$!; mkdir sub; cd sub", "echo $RANDOM$RANDOM | tee word", "rm word; touch ../late"]}`)

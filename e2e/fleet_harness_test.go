@@ -128,7 +128,7 @@ func (p *process) untilBusier() {
 	p.until("it commits an episode", func() bool { return p.metric("reprise_episodes_total") > before })
 }
 
-func (p *process) ran(row episodes.Episode) bool {
+func (p *process) ran(row episodes.Row) bool {
 	return strings.HasSuffix(row.Worker, fmt.Sprint(":", p.cmd.Process.Pid))
 }
 

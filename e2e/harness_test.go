@@ -218,9 +218,9 @@ type attempt struct {
 }
 
 // rows reads a run's episodes table, and fails if any attempt or id is in it twice.
-func (u *user) rows(run string) map[attempt]episodes.Episode {
+func (u *user) rows(run string) map[attempt]episodes.Row {
 	u.Helper()
-	rows, ids := map[attempt]episodes.Episode{}, map[string]bool{}
+	rows, ids := map[attempt]episodes.Row{}, map[string]bool{}
 	for row, err := range u.store(run).Episodes(u.Context()) {
 		u.must(err)
 		key := attempt{row.Policy, row.Variant, row.TaskID, row.Attempt}
@@ -233,7 +233,7 @@ func (u *user) rows(run string) map[attempt]episodes.Episode {
 }
 
 // allPass checks that a run holds exactly count episodes, and that each has passed.
-func (u *user) allPass(run string, count int) map[attempt]episodes.Episode {
+func (u *user) allPass(run string, count int) map[attempt]episodes.Row {
 	u.Helper()
 	rows := u.rows(run)
 	if len(rows) != count {

@@ -83,7 +83,7 @@ func TestAChangedHostImageIsNoticed(t *testing.T) {
 	u.write(deep, "yes")
 	after := s.score(`{"task_id": "t", "actions": []}`)[0]
 	s.stop()
-	rows := map[string]episodes.Episode{}
+	rows := map[string]episodes.Row{}
 	for row, err := range u.store("served").Episodes(t.Context()) {
 		u.must(err)
 		rows[row.Snapshot] = row

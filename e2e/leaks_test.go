@@ -18,9 +18,9 @@ import (
 const plantedKey = "sk-Q8zR0lM2xW7yT5vB1nK4cD6fG9hJ3pS"
 
 // score sends samples to the service's only dataset.
-func (s *served) score(samples ...string) []episodes.Episode {
+func (s *served) score(samples ...string) []episodes.Row {
 	s.Helper()
-	var answer struct{ Results []episodes.Episode }
+	var answer struct{ Results []episodes.Row }
 	s.must(json.NewDecoder(s.open(200, "POST /v1/score", `{"samples": [`+strings.Join(samples, ",")+`]}`)).Decode(&answer))
 	return answer.Results
 }
@@ -155,7 +155,7 @@ func TestWhatAKilledServiceHadAnsweredIsInItsTables(t *testing.T) {
 	if g := printed.Groups; len(g) != 3 || g[0].Episodes != 320 || g[1].Episodes != 1 || g[2].Errors != 1 {
 		t.Errorf("got %+v", g)
 	}
-	if steps := u.steps("served", episodes.Episode{EpisodeID: opened.ID}); len(steps) != 2 || steps[1].Output != "1\n" {
+	if steps := u.steps("served", episodes.Row{EpisodeID: opened.ID}); len(steps) != 2 || steps[1].Output != "1\n" {
 		t.Errorf("the open episode has %+v", steps)
 	}
 }

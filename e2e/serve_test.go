@@ -64,7 +64,7 @@ func (s *served) rollout(route, body string) (status rolloutStatus) {
 }
 
 type streamed struct {
-	episodes.Episode
+	episodes.Row
 	Cursor    int
 	Sequences []export.Sequence
 }

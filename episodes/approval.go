@@ -39,7 +39,7 @@ func (ep *episode) approve(ctx context.Context, step int, a action) (outcome str
 }
 
 func (ep *episode) needsApproval(a action) (bool, error) {
-	for _, pattern := range slices.Concat(ep.job.Task.Agent.Approve, ep.job.Settings.Approve) {
+	for _, pattern := range slices.Concat(ep.job.Task.Interactive.Approve, ep.job.Settings.Approve) {
 		if matched, err := regexp.MatchString(pattern, a.String()); matched || err != nil {
 			return matched, err
 		}

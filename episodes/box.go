@@ -70,7 +70,7 @@ func (ep *episode) openBox(ctx context.Context) error {
 
 // connect gives a box its policy's cell, variables and way out.
 func (ep *episode) connect(ctx context.Context, b *box) error {
-	agent := ep.job.Task.Agent
+	agent := ep.job.Task.Interactive
 	network, granted, err := ep.network("agent", ep.job.Settings.Allow)
 	if err != nil {
 		return err

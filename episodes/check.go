@@ -19,7 +19,7 @@ func Check(task *datasets.Task, settings Settings, hasJudge bool) (warnings []st
 	if err := checkSettings(settings); err != nil {
 		return nil, err
 	}
-	agent := task.Agent
+	agent := task.Interactive
 	switch {
 	case rubric(task, settings) != "" && !hasJudge:
 		return nil, fmt.Errorf("task %q is graded by a rubric: name the model that judges with --judge", task.ID)
@@ -72,7 +72,7 @@ func checkVariables(task *datasets.Task, settings Settings) (warnings []string, 
 		_, ok := settings.Env[name]
 		return ok || slices.ContainsFunc(settings.Secrets, func(spec string) bool { return strings.HasPrefix(spec, name+"@") })
 	}
-	agent := task.Agent
+	agent := task.Interactive
 	for _, table := range []map[string]string{agent.Build.Env, agent.Act.Env, agent.Verify.Env, agent.SolutionEnv} {
 		for _, key := range slices.Sorted(maps.Keys(table)) {
 			for _, match := range hostVariable.FindAllStringSubmatch(table[key], -1) {

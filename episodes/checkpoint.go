@@ -47,7 +47,7 @@ func (ep *episode) checkpoint(ctx context.Context, kind string) error {
 		return nil
 	case errors.Is(err, syscall.ENOSPC) || errors.As(err, new(*fs.PathError)) && !ep.snapshot.KeepsMemory():
 		return unrecorded{fmt.Errorf("keeping a checkpoint: %w", err)}
-	case ep.snapshot.KeepsMemory() || !refused(err) && !errors.As(err, new(runner.Wrecked)): // The sandbox is of no more use.
+	case ep.snapshot.KeepsMemory() || !refused(err) && !errors.As(err, new(runner.BrokenError)): // The sandbox is of no more use.
 		return lostSandbox{fmt.Errorf("taking a checkpoint: %v", err)}
 	}
 	// The policy has left files that cannot be packed. It must not be able to stop the run that way.
@@ -121,7 +121,7 @@ func (ep *episode) enterCheckpoint(ctx context.Context, count int) (int, error) 
 func (ep *episode) openAt(ctx context.Context, checkpoint *runner.Snapshot) error {
 	defer checkpoint.Release()
 	b := &box{}
-	if len(ep.job.Task.Agent.Locked) > 0 { // They are checked against the start, not the checkpoint.
+	if len(ep.job.Task.Interactive.Locked) > 0 { // They are checked against the start, not the checkpoint.
 		if err := ep.openBox(ctx); err != nil {
 			return err
 		}

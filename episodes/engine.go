@@ -100,9 +100,9 @@ type unrecorded struct{ error }
 
 func (u unrecorded) Unwrap() error { return u.error }
 
-// sandboxFault sorts an error of a sandbox: being wrecked is the policy's doing, the rest is not.
+// sandboxFault sorts an error of a sandbox: being broken is the policy's doing, the rest is not.
 func sandboxFault(doing string, err error) error {
-	if err == nil || errors.As(err, new(runner.Wrecked)) {
+	if err == nil || errors.As(err, new(runner.BrokenError)) {
 		return err
 	}
 	return lostSandbox{fmt.Errorf("%s: %w", doing, err)}
@@ -111,7 +111,7 @@ func sandboxFault(doing string, err error) error {
 // refused reports whether a sandbox that is still sound could not do as it was asked. After a policy
 // has acted in it, that may be the policy's doing: it can take a port, or put a file in a folder's place.
 func refused(err error) bool {
-	return err != nil && !errors.Is(err, runner.ErrKilled) && !errors.As(err, new(runner.Wrecked)) &&
+	return err != nil && !errors.Is(err, runner.ErrKilled) && !errors.As(err, new(runner.BrokenError)) &&
 		!errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) &&
 		!errors.As(err, new(*fs.PathError)) // One of the host's own files.
 }

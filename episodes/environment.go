@@ -21,12 +21,12 @@ const (
 )
 
 func needsSandbox(task *datasets.Task, settings Settings) bool {
-	return task.Agent != nil || settings.Grader != "" || rubric(task, settings) == "" && (task.Function != nil || task.Cases != nil)
+	return task.Interactive != nil || settings.Grader != "" || rubric(task, settings) == "" && (task.Function != nil || task.Cases != nil)
 }
 
 func rubric(task *datasets.Task, settings Settings) string {
-	if task.Agent != nil {
-		return cmp.Or(task.Agent.Rubric, settings.Rubric)
+	if task.Interactive != nil {
+		return cmp.Or(task.Interactive.Rubric, settings.Rubric)
 	}
 	return settings.Rubric
 }
@@ -45,7 +45,7 @@ func environment(task *datasets.Task, settings Settings) runner.Environment {
 		Image:  settings.Image,
 		Limits: runner.Limits{Memory: settings.Memory, Disk: settings.Disk, CPUs: settings.CPUs, Processes: settings.Processes},
 	}
-	agent := task.Agent
+	agent := task.Interactive
 	if agent == nil {
 		env.Warm = scoring.Warm()
 		return env
@@ -75,10 +75,10 @@ func environment(task *datasets.Task, settings Settings) runner.Environment {
 
 // verifierEnvironment is the recipe of an image that a task has for grading alone.
 func verifierEnvironment(task *datasets.Task, settings Settings) runner.Environment {
-	own, acting := task.Agent.Verifier, environment(task, settings)
+	own, acting := task.Interactive.Verifier, environment(task, settings)
 	env := runner.Environment{Named: own.Image, Workdir: own.Workdir, Limits: acting.Limits, BuildTimeout: acting.BuildTimeout}
 	if own.Image == "" {
-		env.Image, env.Dockerfile = settings.Image, filepath.Join(task.Agent.Dir, "tests")
+		env.Image, env.Dockerfile = settings.Image, filepath.Join(task.Interactive.Dir, "tests")
 	}
 	return env
 }
@@ -103,10 +103,10 @@ func expand(granted map[string]string, tables ...map[string]string) (env []strin
 // inTask has an error name a task's files from its folder on. The rest of their paths is that of a
 // worker's copy, which is not the one to edit.
 func inTask(task *datasets.Task, err error) error {
-	if task.Agent == nil {
+	if task.Interactive == nil {
 		return err
 	}
-	return reworded{err, strings.ReplaceAll(err.Error(), task.Agent.Dir+"/", filepath.Base(task.Agent.Dir)+"/")}
+	return reworded{err, strings.ReplaceAll(err.Error(), task.Interactive.Dir+"/", filepath.Base(task.Interactive.Dir)+"/")}
 }
 
 type reworded struct {

@@ -22,7 +22,7 @@ const defaultMaxSteps = 100
 type episode struct {
 	engine *Engine
 	job    Job
-	row    Episode
+	row    Row
 	// progress is what has been done so far, and all that the log keeps.
 	progress
 	// logged counts the log's entries, and the steps and events that they hold.
@@ -90,8 +90,8 @@ func (ep *episode) play(ctx context.Context) (err error) {
 	if err == nil {
 		score, err = ep.grade(ctx)
 	}
-	if wrecked, ok := errors.AsType[runner.Wrecked](err); ok {
-		score, err = scoring.Failed(string(wrecked), wrecked.Error()), nil
+	if broken, ok := errors.AsType[runner.BrokenError](err); ok {
+		score, err = scoring.Failed(string(broken), broken.Error()), nil
 	} else if forfeit, ok := errors.AsType[forfeited](err); ok {
 		score, err = scoring.Failed(forfeit.reason, forfeit.Error()), nil
 	}
@@ -169,7 +169,7 @@ func (ep *episode) act(ctx context.Context) error {
 
 func (ep *episode) nextTurn(ctx context.Context, actor policy.Actor) error {
 	var opening sync.WaitGroup
-	if ep.job.Task.Agent != nil && ep.box == nil { // The sandbox is restored while the policy thinks.
+	if ep.job.Task.Interactive != nil && ep.box == nil { // The sandbox is restored while the policy thinks.
 		opening.Go(func() {
 			if ep.openBox(ctx) != nil {
 				ep.closeBox() // The first action tries again.
@@ -191,7 +191,7 @@ func (ep *episode) nextTurn(ctx context.Context, actor policy.Actor) error {
 // policyFault returns nil if the work so far is still to be graded.
 func (ep *episode) policyFault(err error) error {
 	switch {
-	case errors.Is(err, policy.ErrContextLimit) && ep.job.Task.Agent != nil && len(ep.Steps) > 0:
+	case errors.Is(err, policy.ErrContextLimit) && ep.job.Task.Interactive != nil && len(ep.Steps) > 0:
 		ep.row.StopReason = "context_limit"
 		return nil
 	case errors.Is(err, policy.ErrContextLimit) && strings.Contains(err.Error(), "_tokens' is too large"):
@@ -246,7 +246,7 @@ func (ep *episode) outOfSteps() string {
 // timeLeft returns how long the sandbox may still run, and the reason to give after that.
 func (ep *episode) timeLeft() (left time.Duration, reason string) {
 	left = 24 * time.Hour
-	if agent := ep.job.Task.Agent; agent != nil && agent.Act.Timeout > 0 {
+	if agent := ep.job.Task.Interactive; agent != nil && agent.Act.Timeout > 0 {
 		left, reason = agent.Act.Timeout-ep.ModelTime-ep.SandboxTime, "timeout"
 	}
 	if limit := ep.job.Settings.MaxSandboxTime; limit > 0 && limit-ep.SandboxTime < left {

@@ -104,7 +104,7 @@ type controls struct {
 
 func (ep *episode) controls() controls {
 	c := controls{Allow: []string{}, Grading: ep.row.Grading}
-	if agent, s := ep.job.Task.Agent, ep.job.Settings; agent != nil {
+	if agent, s := ep.job.Task.Interactive, ep.job.Settings; agent != nil {
 		c.Allow, c.AllowBuild, c.AllowVerifier, c.Secrets = append(c.Allow, s.Allow...), s.AllowBuild, s.AllowVerifier, s.Secrets
 		c.Approve = append(append(c.Approve, agent.Approve...), s.Approve...)
 		c.Workspace, c.Locked, c.FailOnViolation = agent.Workspace, agent.Locked, s.FailOnViolation

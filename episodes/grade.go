@@ -33,9 +33,9 @@ func grading(task *datasets.Task, settings Settings) string {
 		return gradedByGrader
 	case rubric(task, settings) != "":
 		return gradedByRubric
-	case task.Agent != nil && task.Agent.Separate:
+	case task.Interactive != nil && task.Interactive.Separate:
 		return gradedSeparate
-	case task.Agent != nil:
+	case task.Interactive != nil:
 		return gradedShared
 	case task.Answer != nil:
 		return gradedByAnswer
@@ -48,14 +48,14 @@ func grading(task *datasets.Task, settings Settings) string {
 func (ep *episode) grade(ctx context.Context) (scoring.Score, error) {
 	task := ep.job.Task
 	acted := anyRan(ep.Steps)
-	if task.Agent != nil {
+	if task.Interactive != nil {
 		if err := ep.openBox(ctx); err != nil {
 			return scoring.Score{}, err
 		}
 		ep.box.policy.Disconnect()
 		defer ep.engine.pace.enter(ctx, sandboxHold)()
 		if err := ep.inspect(ctx); err != nil {
-			if !acted && errors.As(err, new(runner.Wrecked)) { // The task's own services did it.
+			if !acted && errors.As(err, new(runner.BrokenError)) { // The task's own services did it.
 				err = startFault(err)
 			}
 			return scoring.Score{}, err

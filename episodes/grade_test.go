@@ -18,7 +18,7 @@ func promptTask() *datasets.Task {
 }
 
 func (l lab) ownGrader() {
-	graded := func(want, body, reply string) episodes.Episode {
+	graded := func(want, body, reply string) episodes.Row {
 		j := l.job(promptTask(), replying(reply))
 		j.Settings.Grader, j.Settings.Timeout = "def grade(task, completion):\n    "+body, stretched(time.Second)
 		return l.ends(want, j).Episode

@@ -13,7 +13,7 @@ import (
 // Job is one episode to run.
 type Job struct {
 	// Row holds the columns that identify the episode, from RunID to Seed, and Worker.
-	Row      Episode
+	Row      Row
 	Task     *datasets.Task
 	Policy   policy.Policy
 	Settings Settings

@@ -12,44 +12,44 @@ import (
 	"github.com/reprise/reprise/scoring"
 )
 
-// ErrOver says that a Live episode takes no more steps. It can still be graded.
+// ErrOver says that a Episode episode takes no more steps. It can still be graded.
 var ErrOver = errors.New("the episode is over")
 
-// ErrNotForkable says that a Live episode can be graded only in place, by Finish.
+// ErrNotForkable says that a Episode episode can be graded only in place, by Finish.
 var ErrNotForkable = errors.New("a throwaway fork on this backend would lack what the verifier can see")
 
-// Live is an episode whose caller owns the loop. Its methods are for one goroutine at a time, and
+// Episode is an episode whose caller owns the loop. Its methods are for one goroutine at a time, and
 // a context that ends during one ends the sandbox. Finish or Abandon must be the last call.
-type Live struct {
+type Episode struct {
 	ep *episode
-	// fault is what broke the episode: a runner.Wrecked, which is the policy's doing, or else ours.
+	// fault is what broke the episode: a runner.BrokenError, which is the policy's doing, or else ours.
 	fault error
 	// origin is the checkpoint that a fork's sandbox came from.
 	origin *forkPoint
 }
 
 // Open starts an episode that has no policy of its own, and so ignores the job's Policy, Parent and Log.
-func (e *Engine) Open(ctx context.Context, job Job) (*Live, error) {
+func (e *Engine) Open(ctx context.Context, job Job) (*Episode, error) {
 	job.Parent, job.Log = nil, nil
 	ep := e.newEpisode(job)
 	ep.lifecycle("start", "")
 	err := ep.prepare(ctx)
-	if err == nil && job.Task.Agent != nil {
+	if err == nil && job.Task.Interactive != nil {
 		err = ep.openBox(ctx)
 	}
 	if err != nil {
 		ep.closeBox()
 		return nil, err
 	}
-	return &Live{ep: ep}, nil
+	return &Episode{ep: ep}, nil
 }
 
 // Steps returns the steps so far, unredacted. The caller must not change them.
-func (l *Live) Steps() []Step { return l.ep.Steps }
+func (l *Episode) Steps() []Step { return l.ep.Steps }
 
 // Unfinished returns the record that the episode leaves if it never goes on: an error with the
 // given cause. It holds only the steps and events from the given numbers on, and returns where they end.
-func (l *Live) Unfinished(cause error, steps, events int) (record Record, nextStep, nextEvent int) {
+func (l *Episode) Unfinished(cause error, steps, events int) (record Record, nextStep, nextEvent int) {
 	ep := l.ep
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
@@ -60,9 +60,9 @@ func (l *Live) Unfinished(cause error, steps, events int) (record Record, nextSt
 }
 
 // StopReason is empty for as long as the episode takes steps.
-func (l *Live) StopReason() string {
-	if wrecked, ok := errors.AsType[runner.Wrecked](l.fault); ok {
-		return string(wrecked)
+func (l *Episode) StopReason() string {
+	if broken, ok := errors.AsType[runner.BrokenError](l.fault); ok {
+		return string(broken)
 	}
 	if l.fault != nil {
 		return Error
@@ -72,12 +72,12 @@ func (l *Live) StopReason() string {
 
 // Take carries out a turn, and adds its steps. A turn that wrecks the sandbox is no error: it sets
 // the StopReason. Any error but ErrOver is the harness's, and leaves the episode over.
-func (l *Live) Take(ctx context.Context, turn policy.Turn) error {
+func (l *Episode) Take(ctx context.Context, turn policy.Turn) error {
 	if reason := l.StopReason(); reason != "" {
 		return fmt.Errorf("%w (%s)", ErrOver, reason)
 	}
 	l.ep.Turns = append(l.ep.Turns, turn)
-	if l.fault = l.ep.carryOut(ctx); errors.As(l.fault, new(runner.Wrecked)) {
+	if l.fault = l.ep.carryOut(ctx); errors.As(l.fault, new(runner.BrokenError)) {
 		return nil
 	}
 	return l.fault
@@ -85,20 +85,20 @@ func (l *Live) Take(ctx context.Context, turn policy.Turn) error {
 
 // Grade scores the episode as it stands, on a fork that is then thrown away: the episode's own
 // sandbox never holds the tests. The row is not one for the tables.
-func (l *Live) Grade(ctx context.Context) (Episode, error) {
+func (l *Episode) Grade(ctx context.Context) (Row, error) {
 	if l.fault == nil && l.ep.row.Grading == gradedShared && anyRan(l.ep.Steps) {
 		unsaved, err := l.ep.box.Unsaved(ctx)
 		if l.fault = sandboxFault("looking for processes", err); unsaved != "" {
-			return Episode{}, fmt.Errorf("%w: %s", ErrNotForkable, unsaved)
+			return Row{}, fmt.Errorf("%w: %s", ErrNotForkable, unsaved)
 		}
 	}
 	trial := l.copy(l.ep.job.Row)
 	if l.fault == nil && l.ep.box != nil {
-		trial.fault = l.restoreInto(ctx, []*Live{trial}, l.ep.row.Grading == gradedShared)
+		trial.fault = l.restoreInto(ctx, []*Episode{trial}, l.ep.row.Grading == gradedShared)
 	}
 	if ctx.Err() != nil {
 		trial.close()
-		return Episode{}, ctx.Err()
+		return Row{}, ctx.Err()
 	}
 	trial.score(ctx, "done")
 	row := trial.ep.row
@@ -113,7 +113,7 @@ func (l *Live) Grade(ctx context.Context) (Episode, error) {
 
 // Finish grades the episode in place, and closes it. reason is the stop reason of one that could
 // have gone on. The error is that of the audit log.
-func (l *Live) Finish(ctx context.Context, reason string) (Record, error) {
+func (l *Episode) Finish(ctx context.Context, reason string) (Record, error) {
 	if l.fault == nil {
 		l.fault = l.ep.checkpoint(ctx, checkpointFinal)
 	}
@@ -122,21 +122,21 @@ func (l *Live) Finish(ctx context.Context, reason string) (Record, error) {
 }
 
 // Abandon closes the episode without grading it, as an error with the given cause.
-func (l *Live) Abandon(cause error) (Record, error) {
+func (l *Episode) Abandon(cause error) (Record, error) {
 	l.close()
 	return l.ep.finish(cause)
 }
 
 // score sets the row's reward, or else leaves a fault that is the harness's. It closes the sandbox.
-func (l *Live) score(ctx context.Context, reason string) {
+func (l *Episode) score(ctx context.Context, reason string) {
 	defer l.close()
 	ep := l.ep
 	var score scoring.Score
 	if reason = cmp.Or(l.StopReason(), reason); l.fault == nil {
 		score, l.fault = ep.grade(ctx)
 	}
-	if wrecked, ok := errors.AsType[runner.Wrecked](l.fault); ok {
-		score, l.fault = scoring.Failed(string(wrecked), wrecked.Error()), nil
+	if broken, ok := errors.AsType[runner.BrokenError](l.fault); ok {
+		score, l.fault = scoring.Failed(string(broken), broken.Error()), nil
 	} else if forfeit, ok := errors.AsType[forfeited](l.fault); ok {
 		score, l.fault = scoring.Failed(forfeit.reason, forfeit.Error()), nil
 	}
@@ -146,7 +146,7 @@ func (l *Live) score(ctx context.Context, reason string) {
 	}
 }
 
-func (l *Live) close() {
+func (l *Episode) close() {
 	l.ep.closeBox()
 	if l.origin != nil {
 		if err := l.origin.leave(); err != nil {
@@ -157,7 +157,7 @@ func (l *Live) close() {
 }
 
 // copy returns an episode with the same past and no sandbox yet.
-func (l *Live) copy(row Episode) *Live {
+func (l *Episode) copy(row Row) *Episode {
 	from, job := l.ep, l.ep.job
 	job.Row = row
 	ep := from.engine.newEpisode(job)
@@ -167,5 +167,5 @@ func (l *Live) copy(row Episode) *Live {
 	for i := range ep.Steps {
 		ep.Steps[i].EpisodeID = row.EpisodeID
 	}
-	return &Live{ep: ep, fault: l.fault}
+	return &Episode{ep: ep, fault: l.fault}
 }

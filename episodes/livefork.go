@@ -40,11 +40,11 @@ func (p *forkPoint) leave() error {
 
 // Fork returns an episode for each id, all from one checkpoint, or else none. Each has this one's
 // steps, and numbers its own from there. A backend that keeps no memory gives them the disk only.
-func (l *Live) Fork(ctx context.Context, ids ...string) ([]*Live, error) {
+func (l *Episode) Fork(ctx context.Context, ids ...string) ([]*Episode, error) {
 	if reason := l.StopReason(); reason != "" {
 		return nil, fmt.Errorf("%w (%s)", ErrOver, reason)
 	}
-	forks := make([]*Live, len(ids))
+	forks := make([]*Episode, len(ids))
 	for i, id := range ids {
 		row := l.ep.job.Row
 		row.EpisodeID, row.Attempt, row.ParentEpisodeID = id, i, l.ep.row.EpisodeID
@@ -68,7 +68,7 @@ func (l *Live) Fork(ctx context.Context, ids ...string) ([]*Live, error) {
 
 // restoreInto gives each of the forks a sandbox in this one's state. The caller closes them.
 // Without services, a backend that keeps no memory does not start the task's anew.
-func (l *Live) restoreInto(ctx context.Context, forks []*Live, services bool) error {
+func (l *Episode) restoreInto(ctx context.Context, forks []*Episode, services bool) error {
 	forking.RLock()
 	defer forking.RUnlock()
 	snapshot, err := l.ep.box.Checkpoint(ctx, "fork-"+rand.Text())
@@ -78,7 +78,7 @@ func (l *Live) restoreInto(ctx context.Context, forks []*Live, services bool) er
 		l.fault = fmt.Errorf("taking a checkpoint: %v", err) // The sandbox is lost, and not by the policy.
 		return l.fault
 	default:
-		if errors.As(err, new(runner.Wrecked)) {
+		if errors.As(err, new(runner.BrokenError)) {
 			l.fault = err
 		}
 		return fmt.Errorf("taking a checkpoint: %w", err)
@@ -98,7 +98,7 @@ func (l *Live) restoreInto(ctx context.Context, forks []*Live, services bool) er
 }
 
 // enter restores the fork's sandbox, which is furnished already but for its way out.
-func (l *Live) enter(ctx context.Context, parent *box) error {
+func (l *Episode) enter(ctx context.Context, parent *box) error {
 	sandbox, err := l.ep.restore(ctx, l.origin.Snapshot)
 	if err != nil {
 		return err
@@ -111,4 +111,6 @@ func (l *Live) enter(ctx context.Context, parent *box) error {
 }
 
 // KeepsMemory reports whether forks get all of the episode's state, and not just its disk.
-func (l *Live) KeepsMemory() bool { return l.ep.job.Task.Agent == nil || l.ep.snapshot.KeepsMemory() }
+func (l *Episode) KeepsMemory() bool {
+	return l.ep.job.Task.Interactive == nil || l.ep.snapshot.KeepsMemory()
+}

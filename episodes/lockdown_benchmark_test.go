@@ -24,7 +24,7 @@ func shellTask(b *testing.B) *datasets.Task {
 	set, err := datasets.Load(b.Context(), testenv.Root()+"/examples/tasks")
 	must(b, err)
 	task := set.Tasks[0]
-	task.Agent = &datasets.Agent{Dir: task.Agent.Dir}
+	task.Interactive = &datasets.Interactive{Dir: task.Interactive.Dir}
 	return &task
 }
 

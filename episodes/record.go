@@ -12,13 +12,13 @@ const (
 
 // Record is all that one episode leaves: a row of episodes, and its rows of steps and events.
 type Record struct {
-	Episode Episode `json:"episode"`
+	Episode Row     `json:"episode"`
 	Steps   []Step  `json:"steps,omitempty"`
 	Events  []Event `json:"events,omitempty"`
 }
 
-// Episode is a row of the episodes table. The JSON names are the column names.
-type Episode struct {
+// Row is a row of the episodes table. The JSON names are the column names.
+type Row struct {
 	RunID     string `json:"run_id"`
 	EpisodeID string `json:"episode_id"`
 	Dataset   string `json:"dataset"`

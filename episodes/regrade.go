@@ -26,10 +26,10 @@ func (r *Record) ending(task *datasets.Task) (reason string, gradable bool) {
 		}
 		reason = event.Detail
 	}
-	if task.Agent == nil && len(r.Steps) > 0 {
+	if task.Interactive == nil && len(r.Steps) > 0 {
 		return "done", true
 	}
-	return reason, task.Agent != nil && !slices.Contains(ungraded, reason) && (reason != "context_limit" || len(r.Steps) > 0)
+	return reason, task.Interactive != nil && !slices.Contains(ungraded, reason) && (reason != "context_limit" || len(r.Steps) > 0)
 }
 
 // CheckRegrade says why a recorded episode cannot be graded again as an attempt at the task, if the
@@ -39,7 +39,7 @@ func CheckRegrade(parent *Record, task *datasets.Task, settings Settings, replay
 		return nil
 	}
 	how := grading(task, settings)
-	if task.Agent == nil || how == gradedByRubric {
+	if task.Interactive == nil || how == gradedByRubric {
 		if parent.lostStepText() {
 			return errors.New("its text was redacted, and is no longer what the policy wrote")
 		}
@@ -83,7 +83,7 @@ func (ep *episode) regrade(ctx context.Context) error {
 		return fmt.Errorf("the episode cannot be graded again: %w", err)
 	}
 	ep.row.StopReason = reason
-	if ep.job.Task.Agent == nil || ep.row.Grading == gradedByRubric {
+	if ep.job.Task.Interactive == nil || ep.row.Grading == gradedByRubric {
 		return nil
 	}
 	if row.Environment != ep.row.Environment {

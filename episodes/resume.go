@@ -208,7 +208,7 @@ func (ep *episode) replay(ctx context.Context, from, to int) (divergence string,
 		ep.setStep(&step.Step)
 		result, err := ep.execute(ctx, a, limit)
 		ep.setStep(nil)
-		if err != nil && !errors.As(err, new(runner.Wrecked)) {
+		if err != nil && !errors.As(err, new(runner.BrokenError)) {
 			return "", err
 		}
 		if err != nil || result.TimedOut != step.TimedOut || step.ExitCode != nil && result.ExitCode != *step.ExitCode {

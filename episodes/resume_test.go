@@ -107,9 +107,9 @@ func (l lab) resume() {
 
 func (l lab) afresh() {
 	c := l.crashing(`test -z "$BROKEN"`, `touch done`)
-	c.Task.Agent.Act.Env = map[string]string{"BROKEN": "1"}
+	c.Task.Interactive.Act.Env = map[string]string{"BROKEN": "1"}
 	c.crashAt(2)
-	c.Task.Agent.Act.Env = nil
+	c.Task.Interactive.Act.Env = nil
 	if record := c.finishes(false, 1, 0, 1, 0, 1, 2); !hasEvent(record, "lifecycle", "restart", "") {
 		l.Errorf("no event says why: %+v", record.Events)
 	}

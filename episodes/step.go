@@ -46,7 +46,7 @@ func (ep *episode) carryOut(ctx context.Context) error {
 		step := ep.newStep(number)
 		step.ToolCallID, step.Tool, step.Arguments = call.ID, call.Tool, call.Arguments
 		err := ep.perform(ctx, &step)
-		if err == nil || errors.As(err, new(runner.Wrecked)) {
+		if err == nil || errors.As(err, new(runner.BrokenError)) {
 			call.Result = step.result()
 			ep.Steps = append(ep.Steps, step)
 		}
@@ -149,7 +149,7 @@ func (ep *episode) parse(step *Step) (action, error) {
 	}
 	var fields []field
 	switch {
-	case ep.job.Task.Agent == nil:
+	case ep.job.Task.Interactive == nil:
 		return a, errors.New("this task has no tools; reply with the answer")
 	case a.tool == policy.Bash:
 		fields = []field{{"command", &a.command, maxCommand}}
@@ -200,7 +200,7 @@ func (ep *episode) execute(ctx context.Context, a action, left time.Duration) (r
 }
 
 func (ep *episode) solve(ctx context.Context, limit time.Duration) (runner.Result, error) {
-	agent := ep.job.Task.Agent
+	agent := ep.job.Task.Interactive
 	inspector, err := ep.box.Inspector(ctx)
 	if err != nil {
 		return runner.Result{}, err

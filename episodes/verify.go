@@ -23,7 +23,7 @@ func (ep *episode) prepareVerifier(ctx context.Context) (err error) {
 	if slices.Contains(ep.work(), "/") {
 		return errors.New("a separate verifier cannot be given the whole root: declare artifacts or a workspace")
 	}
-	if ep.verifier = ep.snapshot; ep.job.Task.Agent.Verifier == nil {
+	if ep.verifier = ep.snapshot; ep.job.Task.Interactive.Verifier == nil {
 		return nil
 	}
 	if ep.verifier, err = ep.build(ctx, verifierEnvironment(ep.job.Task, ep.job.Settings)); err != nil {
@@ -34,7 +34,7 @@ func (ep *episode) prepareVerifier(ctx context.Context) (err error) {
 
 // work lists the paths that a separate verifier is given: the declared artifacts, or else the workspace.
 func (ep *episode) work() []string {
-	agent := ep.job.Task.Agent
+	agent := ep.job.Task.Interactive
 	paths := slices.Clone(agent.Artifacts)
 	if len(paths) == 0 {
 		paths = []string{cmp.Or(agent.Workspace, ep.snapshot.Workdir())}
@@ -50,7 +50,7 @@ func (ep *episode) work() []string {
 
 // verify runs the task's tests on what the policy left in its box.
 func (ep *episode) verify(ctx context.Context) (scoring.Score, error) {
-	agent := ep.job.Task.Agent
+	agent := ep.job.Task.Interactive
 	network, granted, err := ep.network("verifier", ep.job.Settings.AllowVerifier)
 	if err != nil {
 		return scoring.Score{}, err
@@ -79,8 +79,8 @@ func (ep *episode) verify(ctx context.Context) (scoring.Score, error) {
 // unverified leaves it to the control to say whether the policy is why the tests could not be run.
 // Otherwise a policy could turn its fail into an error, and so take it out of the mean.
 func unverified(score scoring.Score, err error) (scoring.Score, error) {
-	if wrecked, ok := errors.AsType[runner.Wrecked](err); ok {
-		return scoring.Failed(string(wrecked), ""), fmt.Errorf("%w: %v", scoring.ErrNoReward, err)
+	if broken, ok := errors.AsType[runner.BrokenError](err); ok {
+		return scoring.Failed(string(broken), ""), fmt.Errorf("%w: %v", scoring.ErrNoReward, err)
 	}
 	if refused(err) && !errors.Is(err, scoring.ErrNoReward) && !errors.Is(err, scoring.ErrCounts) {
 		return scoring.Failed("", ""), fmt.Errorf("%w: %v", scoring.ErrNoReward, err)

@@ -182,7 +182,7 @@ func TestHostVariablesNeedAGrant(t *testing.T) {
 
 func TestRewardFiles(t *testing.T) {
 	l := newLab(t)
-	play := func(want, script string) episodes.Episode {
+	play := func(want, script string) episodes.Row {
 		return l.play(want, l.task(taskFiles{"tests/test.sh": "cd /logs/verifier; " + script})).Episode
 	}
 	for _, test := range []struct {

@@ -16,7 +16,7 @@ import (
 
 // dial connects to the server of the latest launch. If that was embedded and has stopped, the
 // client is nil. server is as for Status.
-func (p *Place) dial(ctx context.Context, server temporal.Server, log *slog.Logger) (*workflows.Client, error) {
+func (p *RunDir) dial(ctx context.Context, server temporal.Server, log *slog.Logger) (*workflows.Client, error) {
 	last, err := p.lastLaunch(ctx)
 	switch {
 	case err != nil:
@@ -38,7 +38,7 @@ func (p *Place) dial(ctx context.Context, server temporal.Server, log *slog.Logg
 }
 
 // Approvals returns the actions that wait for a decision. server is as for Status.
-func (p *Place) Approvals(ctx context.Context, server temporal.Server, log *slog.Logger) ([]approval.Request, error) {
+func (p *RunDir) Approvals(ctx context.Context, server temporal.Server, log *slog.Logger) ([]approval.Request, error) {
 	posted, err := approval.Posted(ctx, p.blobs)
 	if err != nil || len(posted) == 0 {
 		return posted, err
@@ -60,7 +60,7 @@ func (p *Place) Approvals(ctx context.Context, server temporal.Server, log *slog
 }
 
 // Decide answers one request for approval. server is as for Status.
-func (p *Place) Decide(ctx context.Context, server temporal.Server, log *slog.Logger, id string, decision episodes.Decision) error {
+func (p *RunDir) Decide(ctx context.Context, server temporal.Server, log *slog.Logger, id string, decision episodes.Decision) error {
 	if !approval.ValidID(id) {
 		return refusef("%.40q is not the id of a request; list them with: reprise approvals %s", id, p.name)
 	}

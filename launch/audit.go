@@ -9,12 +9,12 @@ import (
 )
 
 // Audit names the run's audit trail.
-func (p *Place) Audit() audit.Run {
+func (p *RunDir) Audit() audit.Run {
 	return audit.Run{Location: p.location, ID: p.Manifest.RunID, Cache: p.cache}
 }
 
 // openAudit starts this process's log, with a record of what a user has asked for.
-func (p *Place) openAudit(ctx context.Context, action string, parameters, controls any) (*audit.Log, error) {
+func (p *RunDir) openAudit(ctx context.Context, action string, parameters, controls any) (*audit.Log, error) {
 	redactor, err := p.Manifest.Redactor()
 	if err != nil {
 		return nil, err
@@ -67,7 +67,7 @@ func (l *launcher) recordOutcome(ctx context.Context, outcome error) error {
 }
 
 // recordCancel is for a launch on an outside server, which no run command may be following.
-func (p *Place) recordCancel(ctx context.Context, launch int) error {
+func (p *RunDir) recordCancel(ctx context.Context, launch int) error {
 	log, err := p.openAudit(ctx, "run.cancel", map[string]any{"launch": launch}, nil)
 	if err != nil {
 		return err

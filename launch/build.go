@@ -26,9 +26,9 @@ func BuildSnapshots(ctx context.Context, p *plan.Plan, config backends.Config) (
 		return built, err
 	}
 	engine, failures := episodes.NewEngine(sandboxes.WithHost(p.Hide(hostfs.NewView()))), map[string]bool{}
-	for _, cell := range p.Cells {
-		for _, task := range cell.Tasks {
-			id, failure := engine.Prepare(ctx, task, cell.EpisodeSettings(task))
+	for _, combination := range p.Combinations {
+		for _, task := range combination.Tasks {
+			id, failure := engine.Prepare(ctx, task, combination.EpisodeSettings(task))
 			i := slices.IndexFunc(built, func(b Built) bool { return b.Snapshot == id })
 			switch {
 			case failure != nil && !failures[failure.Error()]:

@@ -16,7 +16,7 @@ import (
 
 // Branch plans continuations of one of the run's episodes, from the state after a step. Step -1
 // stands for the last.
-func (p *Place) Branch(ctx context.Context, d plan.Derivation, episodeID string, step int) (*plan.Plan, []string, error) {
+func (p *RunDir) Branch(ctx context.Context, d plan.Derivation, episodeID string, step int) (*plan.Plan, []string, error) {
 	record, err := p.Store.Record(ctx, episodeID)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, refusef("%s has no episode %q; the ids are in its episode_id column, and in `reprise view`", p.name, episodeID)
@@ -34,18 +34,18 @@ func (p *Place) Branch(ctx context.Context, d plan.Derivation, episodeID string,
 }
 
 // Regrade plans the grading of all of the run's episodes again.
-func (p *Place) Regrade(ctx context.Context, d plan.Derivation) (*plan.Plan, []string, error) {
+func (p *RunDir) Regrade(ctx context.Context, d plan.Derivation) (*plan.Plan, []string, error) {
 	derived, warnings, err := p.source(d).Regrade(ctx, p.records(ctx))
 	return derived, warnings, Refuse(err)
 }
 
 // source fills in what a derivation needs to know of the run.
-func (p *Place) source(d plan.Derivation) plan.Derivation {
+func (p *RunDir) source(d plan.Derivation) plan.Derivation {
 	d.From, d.Store, d.Cache, d.Location = p.Manifest, p.blobs, p.cache, p.local
 	return d
 }
 
-func (p *Place) records(ctx context.Context) iter.Seq2[episodes.Record, error] {
+func (p *RunDir) records(ctx context.Context) iter.Seq2[episodes.Record, error] {
 	return func(yield func(episodes.Record, error) bool) {
 		for item, err := range p.Store.Records(ctx, store.Cursor{}) {
 			if !yield(item.Record, err) || err != nil {

@@ -29,11 +29,11 @@ func (l *launcher) runHere(ctx context.Context) error {
 	defer fail(nil)
 	defer l.showPresence(ctx, fail)()
 	defer l.Tracer.Run(telemetry.Launch{RunID: l.launch.RunID, Number: l.launch.Number}, l.launch.StartedAt)
-	if cell := l.plan.Cells[slices.IndexFunc(l.plan.Cells, func(c *plan.Cell) bool { return c.Episodes > 0 })]; cell.Tasks[0].Agent == nil {
+	if combination := l.plan.Combinations[slices.IndexFunc(l.plan.Combinations, func(c *plan.Combination) bool { return c.Episodes > 0 })]; combination.Tasks[0].Interactive == nil {
 		// All tasks of a file share one snapshot, so nothing can run without it.
 		warming.Go(func() {
-			if _, err := l.engine.Prepare(ctx, cell.Tasks[0], cell.EpisodeSettings(cell.Tasks[0])); err != nil {
-				fail(fmt.Errorf("building the snapshot for %s: %w", cell.Dataset.Name, err))
+			if _, err := l.engine.Prepare(ctx, combination.Tasks[0], combination.EpisodeSettings(combination.Tasks[0])); err != nil {
+				fail(fmt.Errorf("building the snapshot for %s: %w", combination.Dataset.Name, err))
 			}
 		})
 	}
@@ -79,11 +79,11 @@ func (l *launcher) work(ctx context.Context, fail context.CancelCauseFunc) error
 }
 
 // tally reports the counts now, and returns the function that adds an episode to them.
-func (l *launcher) tally() func(*episodes.Episode) {
+func (l *launcher) tally() func(*episodes.Row) {
 	var mu sync.Mutex
 	counts := l.before
 	l.OnProgress(counts)
-	return func(e *episodes.Episode) {
+	return func(e *episodes.Row) {
 		mu.Lock()
 		defer mu.Unlock()
 		switch e.Verdict {
@@ -101,7 +101,7 @@ func (l *launcher) tally() func(*episodes.Episode) {
 }
 
 // finish writes the tables of a run whose workflow will not, even if ctx has ended.
-func (p *Place) finish(ctx context.Context) error {
+func (p *RunDir) finish(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishTimeout)
 	defer cancel()
 	_, err := p.Store.Finish(ctx)

@@ -24,7 +24,7 @@ import (
 // Host keeps the run in which a service records what it serves, and drives any number of other
 // runs on one Temporal server. The embedded server starts when the first of them needs it.
 type Host struct {
-	*Place
+	*RunDir
 	Sandboxes *runner.Runner
 	Engine    *episodes.Engine
 	Trail     *audit.Log
@@ -54,7 +54,7 @@ func OpenHost(ctx context.Context, spec plan.Spec, view hostfs.View, options Opt
 
 func (h *Host) open(ctx context.Context, spec plan.Spec) (err error) {
 	options := &h.options
-	if h.Place, err = locate(ctx, options.Out, options.Backend.Cache); err != nil {
+	if h.RunDir, err = locate(ctx, options.Out, options.Backend.Cache); err != nil {
 		return err
 	}
 	earlier := h.Manifest
@@ -195,7 +195,7 @@ func (h *Host) Create(ctx context.Context, location, runID string, p *plan.Plan)
 func (h *Host) Drive(ctx context.Context, location string, cancelled <-chan struct{}) error {
 	l := &launcher{Options: h.options}
 	var err error
-	if l.Place, err = Open(ctx, location, h.cache); err != nil {
+	if l.RunDir, err = Open(ctx, location, h.cache); err != nil {
 		return err
 	}
 	if l.client, err = h.temporal(); err != nil {

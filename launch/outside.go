@@ -128,7 +128,7 @@ func (l *launcher) askServer(ctx context.Context, wasWaiting bool) (waiting bool
 }
 
 // cancelOn stops a launch on an outside server, and leaves its tables written.
-func (p *Place) cancelOn(ctx context.Context, client *workflows.Client, launch *plan.Launch) error {
+func (p *RunDir) cancelOn(ctx context.Context, client *workflows.Client, launch *plan.Launch) error {
 	grace, cancel := context.WithTimeout(ctx, cancelGrace)
 	defer cancel()
 	if err := client.Cancel(grace, launch.RunID); err != nil {

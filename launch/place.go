@@ -42,8 +42,8 @@ func (b BadInput) Unwrap() error { return b.error }
 
 func refusef(format string, args ...any) error { return Refuse(fmt.Errorf(format, args...)) }
 
-// Place is where a run is kept.
-type Place struct {
+// RunDir is where a run is kept.
+type RunDir struct {
 	Store *store.Store
 	// Manifest is nil if no run is there yet.
 	Manifest *plan.Manifest
@@ -56,7 +56,7 @@ type Place struct {
 }
 
 // Open returns the place of a run that exists.
-func Open(ctx context.Context, name, cache string) (*Place, error) {
+func Open(ctx context.Context, name, cache string) (*RunDir, error) {
 	p, err := locate(ctx, name, cache)
 	if err == nil && p.Manifest == nil {
 		return nil, refusef("%s is not a run: there is no %s/run.json", name, strings.TrimRight(name, "/"))
@@ -70,7 +70,7 @@ func Open(ctx context.Context, name, cache string) (*Place, error) {
 }
 
 // settle moves into the tables what a service that was killed had on disk, as its next start would.
-func (p *Place) settle(ctx context.Context) error {
+func (p *RunDir) settle(ctx context.Context) error {
 	if !blob.IsBucket(p.location) { // The lock of a service on another host cannot be seen.
 		if err := p.Store.RecoverOpen(ctx); err != nil {
 			return err
@@ -91,10 +91,10 @@ func Stored(ctx context.Context, name string) *plan.Manifest {
 }
 
 // hide returns a view of the image "host" that also hides the run's folder.
-func (p *Place) hide(view hostfs.View) hostfs.View { return view.HidingAround(p.local) }
+func (p *RunDir) hide(view hostfs.View) hostfs.View { return view.HidingAround(p.local) }
 
-func locate(ctx context.Context, name, cache string) (p *Place, err error) {
-	p = &Place{name: name, cache: cache, location: strings.TrimRight(name, "/")}
+func locate(ctx context.Context, name, cache string) (p *RunDir, err error) {
+	p = &RunDir{name: name, cache: cache, location: strings.TrimRight(name, "/")}
 	if p.blobs, err = blob.Open(ctx, name); err != nil {
 		return nil, Refuse(err)
 	}
@@ -125,7 +125,7 @@ func locate(ctx context.Context, name, cache string) (p *Place, err error) {
 }
 
 // checkEmpty refuses a place that holds anything but what a run leaves before its run.json.
-func (p *Place) checkEmpty(ctx context.Context) error {
+func (p *RunDir) checkEmpty(ctx context.Context) error {
 	var names []string
 	if blob.IsBucket(p.location) {
 		entries, err := p.blobs.List(ctx, "")
@@ -153,10 +153,10 @@ func (p *Place) checkEmpty(ctx context.Context) error {
 	return nil
 }
 
-func (p *Place) temporalDir() string { return filepath.Join(p.local, "temporal") }
+func (p *RunDir) temporalDir() string { return filepath.Join(p.local, "temporal") }
 
 // lock keeps other commands on this host from running the run until the file is closed.
-func (p *Place) lock() (*os.File, error) {
+func (p *RunDir) lock() (*os.File, error) {
 	if err := os.MkdirAll(p.local, 0o777); err != nil {
 		return nil, err
 	}
@@ -180,7 +180,7 @@ func (p *Place) lock() (*os.File, error) {
 	}
 }
 
-func (p *Place) locked() bool {
+func (p *RunDir) locked() bool {
 	f, err := os.Open(filepath.Join(p.local, lockFile))
 	if err != nil {
 		return false
@@ -191,7 +191,7 @@ func (p *Place) locked() bool {
 }
 
 // lastLaunch returns a launch with the number 0 if there has been none.
-func (p *Place) lastLaunch(ctx context.Context) (*plan.Launch, error) {
+func (p *RunDir) lastLaunch(ctx context.Context) (*plan.Launch, error) {
 	launch, err := plan.LastLaunch(ctx, p.blobs)
 	if errors.Is(err, fs.ErrNotExist) {
 		return &plan.Launch{}, nil

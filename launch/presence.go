@@ -20,17 +20,17 @@ const (
 	presenceLife     = 30 * time.Second
 )
 
-func (p *Place) lockID() string {
+func (p *RunDir) lockID() string {
 	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(hostname()+" "+p.local)))
 }
 
 // hidden reports whether a launch with an embedded server has a lock that cannot be seen from here.
-func (p *Place) hidden(launch *plan.Launch) bool {
+func (p *RunDir) hidden(launch *plan.Launch) bool {
 	return launch.Number > 0 && blob.IsBucket(p.location) && launch.Lock != p.lockID()
 }
 
 // elsewhere is an error if the launch's embedded server cannot be reached from here.
-func (p *Place) elsewhere(launch *plan.Launch) error {
+func (p *RunDir) elsewhere(launch *plan.Launch) error {
 	if p.hidden(launch) {
 		return fmt.Errorf("the run was started on %q without --temporal, so only that host can reach its server", launch.Host)
 	}
@@ -38,7 +38,7 @@ func (p *Place) elsewhere(launch *plan.Launch) error {
 }
 
 // present reports whether a hidden launch is still going.
-func (p *Place) present(ctx context.Context, launch *plan.Launch) (bool, error) {
+func (p *RunDir) present(ctx context.Context, launch *plan.Launch) (bool, error) {
 	if !p.hidden(launch) {
 		return false, nil
 	}
@@ -46,7 +46,7 @@ func (p *Place) present(ctx context.Context, launch *plan.Launch) (bool, error) 
 	return err == nil && time.Since(seen) < presenceLife, err
 }
 
-func (p *Place) checkAbsent(ctx context.Context, launch *plan.Launch) error {
+func (p *RunDir) checkAbsent(ctx context.Context, launch *plan.Launch) error {
 	present, err := p.present(ctx, launch)
 	if present {
 		return refusef("%s is in use: %s is running it. Stop it with: reprise cancel %[1]s (if that host has died, wait %[3]v)",
@@ -56,7 +56,7 @@ func (p *Place) checkAbsent(ctx context.Context, launch *plan.Launch) error {
 }
 
 // cancelElsewhere asks a hidden launch to stop, and waits until it has.
-func (p *Place) cancelElsewhere(ctx context.Context, launch *plan.Launch) error {
+func (p *RunDir) cancelElsewhere(ctx context.Context, launch *plan.Launch) error {
 	for {
 		if present, err := p.present(ctx, launch); !present {
 			return err

@@ -57,7 +57,7 @@ func (s Stopped) Unwrap() error { return s.error }
 // launcher carries one run command from its checks to its end.
 type launcher struct {
 	Options
-	*Place
+	*RunDir
 	plan   *plan.Plan
 	engine *episodes.Engine
 	// client is set from the start for an outside server.
@@ -72,7 +72,7 @@ type launcher struct {
 
 // Run runs whatever of a plan is not yet recorded at options.Out. It changes nothing there before
 // it has ruled out BadInput. If ctx ends, the run stops cleanly with the context's cause.
-func Run(ctx context.Context, p *plan.Plan, options Options) (*Place, error) {
+func Run(ctx context.Context, p *plan.Plan, options Options) (*RunDir, error) {
 	l := &launcher{Options: options, plan: p}
 	if l.OnProgress == nil {
 		l.OnProgress = func(store.Counts) {}
@@ -107,12 +107,12 @@ func Run(ctx context.Context, p *plan.Plan, options Options) (*Place, error) {
 	if err = l.recordOutcome(ctx, err); err != nil {
 		return nil, Stopped{cmp.Or(context.Cause(ctx), err)}
 	}
-	return l.Place, nil
+	return l.RunDir, nil
 }
 
 // inspect checks that the place is empty, or holds this very run and is not in use.
 func (l *launcher) inspect(ctx context.Context) (err error) {
-	if l.Place, err = locate(ctx, l.Out, l.Backend.Cache); err != nil {
+	if l.RunDir, err = locate(ctx, l.Out, l.Backend.Cache); err != nil {
 		return err
 	}
 	if l.Manifest == nil {

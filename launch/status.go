@@ -43,7 +43,7 @@ type Status struct {
 
 // Status reads a run's progress. server may be empty, unless an outside one needs credentials or
 // has another address from here.
-func (p *Place) Status(ctx context.Context, server temporal.Server, log *slog.Logger) (Status, error) {
+func (p *RunDir) Status(ctx context.Context, server temporal.Server, log *slog.Logger) (Status, error) {
 	last, err := p.lastLaunch(ctx)
 	if err != nil {
 		return Status{}, err
@@ -105,7 +105,7 @@ func reach(launch *plan.Launch, given temporal.Server) temporal.Server {
 }
 
 // Cancel stops a run if it is under way, and waits until it has stopped. server is as for Status.
-func (p *Place) Cancel(ctx context.Context, server temporal.Server, log *slog.Logger) error {
+func (p *RunDir) Cancel(ctx context.Context, server temporal.Server, log *slog.Logger) error {
 	if p.Manifest.Episodes == 0 {
 		return refusef("%s belongs to `reprise serve`: stop that with Ctrl-C or SIGTERM, or cancel one of its rollouts", p.name)
 	}
@@ -134,7 +134,7 @@ func (p *Place) Cancel(ctx context.Context, server temporal.Server, log *slog.Lo
 	}
 }
 
-func (p *Place) cancelOutside(ctx context.Context, launch *plan.Launch, server temporal.Server, log *slog.Logger) error {
+func (p *RunDir) cancelOutside(ctx context.Context, launch *plan.Launch, server temporal.Server, log *slog.Logger) error {
 	client, err := workflows.Dial(ctx, server, log)
 	if err != nil {
 		return err
@@ -149,7 +149,7 @@ func (p *Place) cancelOutside(ctx context.Context, launch *plan.Launch, server t
 
 // cancelHere asks the embedded server to cancel the run. Its only error is that the run is another
 // user's: a server that does not answer is starting or stopping.
-func (p *Place) cancelHere(ctx context.Context, log *slog.Logger) error {
+func (p *RunDir) cancelHere(ctx context.Context, log *slog.Logger) error {
 	server, err := embedded.Find(p.temporalDir())
 	if errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("only the user who started %s can cancel it: %w", p.name, err)

@@ -56,7 +56,7 @@ func (d Derivation) Branch(ctx context.Context, record episodes.Record, step int
 		spec.Policies = append(spec.Policies, Policy{Name: name, Spec: name})
 	}
 	p, warnings, err := d.plan(ctx, spec, false, func(yield func(episodes.Record, error) bool) { yield(record, nil) })
-	if err == nil && p.Cells[0].Tasks[0].Agent == nil {
+	if err == nil && p.Combinations[0].Tasks[0].Interactive == nil {
 		err = fmt.Errorf("task %q has one turn and no shell, so there is no state to go back to", row.TaskID)
 	}
 	return p, warnings, err
@@ -68,7 +68,7 @@ func Literal(id string) string {
 }
 
 // settingsOf returns an episode's settings, less those of its model unless the branch has the same.
-func (d Derivation) settingsOf(row episodes.Episode) Values {
+func (d Derivation) settingsOf(row episodes.Row) Values {
 	values, sameModel := merge(d.From.Settings), false
 	for _, entry := range d.From.Policies {
 		if entry.Name == row.Policy {

@@ -16,9 +16,9 @@ import (
 )
 
 // EnvironmentKey names the environment of a task in run.json. Only task folders have one each.
-func (c *Cell) EnvironmentKey(task *datasets.Task) string {
+func (c *Combination) EnvironmentKey(task *datasets.Task) string {
 	parts := []string{c.Dataset.Name}
-	if task.Agent != nil {
+	if task.Interactive != nil {
 		parts = append(parts, task.ID)
 	}
 	if c.Variant.Name != "" {
@@ -31,23 +31,23 @@ func (c *Cell) EnvironmentKey(task *datasets.Task) string {
 }
 
 // Environment returns the digest that goes with a task's EnvironmentKey.
-func (c *Cell) Environment(ctx context.Context, engine *episodes.Engine, task *datasets.Task) (string, error) {
-	if task.Agent == nil {
+func (c *Combination) Environment(ctx context.Context, engine *episodes.Engine, task *datasets.Task) (string, error) {
+	if task.Interactive == nil {
 		task = c.Tasks[0]
 	}
 	return engine.Environment(ctx, task, c.EpisodeSettings(task))
 }
 
 // Limits returns the CPUs and memory of a task's sandbox. A task without one takes a CPU to grade.
-func (c *Cell) Limits(task *datasets.Task) (cpus int, memory int64) {
+func (c *Combination) Limits(task *datasets.Task) (cpus int, memory int64) {
 	limits := episodes.Limits(task, c.EpisodeSettings(task))
 	return max(limits.CPUs, 1), limits.Memory
 }
 
 // BuildKey is the same for tasks that are likely to share what has to be built or pulled for them,
 // in any run. It is empty for a task that needs only the run's image.
-func (c *Cell) BuildKey(task *datasets.Task) string {
-	agent := task.Agent
+func (c *Combination) BuildKey(task *datasets.Task) string {
+	agent := task.Interactive
 	if agent == nil || !agent.Dockerfile && agent.Image == "" && len(agent.Setup)+len(agent.Start) == 0 {
 		return ""
 	}
@@ -69,7 +69,7 @@ func (p *Plan) Hide(view hostfs.View) hostfs.View {
 		}
 		view = view.Hiding(name)
 		for _, task := range p.datasets[i].Tasks { // The folder may hold only links to them.
-			view = view.Hiding(task.Agent.Dir)
+			view = view.Hiding(task.Interactive.Dir)
 		}
 	}
 	return view
@@ -121,7 +121,7 @@ func (m *Manifest) ReadPins(ctx context.Context, store blob.Store) error {
 // Environments returns the digest of every environment in the plan, by its key.
 func (p *Plan) Environments(ctx context.Context, engine *episodes.Engine) (map[string]string, error) {
 	digests := map[string]string{}
-	for _, c := range p.Cells {
+	for _, c := range p.Combinations {
 		for _, task := range c.Tasks {
 			if key := c.EnvironmentKey(task); digests[key] == "" {
 				var err error

@@ -12,7 +12,7 @@ import (
 // folder, whose owners and special files might not survive the journey.
 func (p *Plan) LocalImages() (map[string]Input, error) {
 	images := map[string]Input{}
-	for _, c := range p.Cells {
+	for _, c := range p.Combinations {
 		name := c.Settings.Episode.Image
 		info, err := os.Stat(name)
 		if _, seen := images[name]; seen || name == "host" || err != nil {
@@ -49,7 +49,7 @@ func (l *Launch) Load(ctx context.Context, store blob.Store, cache string) (*Pla
 		if err != nil {
 			return nil, err
 		}
-		for _, c := range p.Cells {
+		for _, c := range p.Combinations {
 			if c.Settings.Episode.Image == name {
 				c.Settings.Episode.Image = path
 			}

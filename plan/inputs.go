@@ -94,20 +94,20 @@ func folderContent(tasks []*datasets.Task) content {
 		}
 		archive := tar.NewWriter(w)
 		for _, task := range tasks {
-			if task.Agent == nil {
+			if task.Interactive == nil {
 				return fmt.Errorf("task %s has no folder; name its dataset's file", task.ID)
 			}
-			err := fs.WalkDir(os.DirFS(task.Agent.Dir), ".", func(name string, entry fs.DirEntry, err error) error {
+			err := fs.WalkDir(os.DirFS(task.Interactive.Dir), ".", func(name string, entry fs.DirEntry, err error) error {
 				if err != nil {
 					return err
 				}
 				if name == ".git" && entry.IsDir() {
 					return fs.SkipDir
 				}
-				return pack(archive, path.Join(task.ID, name), filepath.Join(task.Agent.Dir, name), entry)
+				return pack(archive, path.Join(task.ID, name), filepath.Join(task.Interactive.Dir, name), entry)
 			})
 			if err != nil {
-				return fmt.Errorf("%s: %w", task.Agent.Dir, err)
+				return fmt.Errorf("%s: %w", task.Interactive.Dir, err)
 			}
 		}
 		return archive.Close()

@@ -69,7 +69,7 @@ func (r Ranges) Slice(skip, count int) iter.Seq[int] {
 
 // Pending returns the episodes that are not recorded yet, as Launch holds them.
 func (p *Plan) Pending(runID string, recorded func(episodeID string) bool) (batched, single Ranges) {
-	for _, c := range p.Cells {
+	for _, c := range p.Combinations {
 		start := 0
 		for t, task := range c.Tasks {
 			list := &single

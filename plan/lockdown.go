@@ -30,6 +30,6 @@ func oneHost(text string) bool {
 }
 
 // MayWait reports whether an episode of the task may wait for a person.
-func (c *Cell) MayWait(task *datasets.Task) bool {
-	return task.Agent != nil && len(task.Agent.Approve)+len(c.Settings.Episode.Approve) > 0
+func (c *Combination) MayWait(task *datasets.Task) bool {
+	return task.Interactive != nil && len(task.Interactive.Approve)+len(c.Settings.Episode.Approve) > 0
 }

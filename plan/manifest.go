@@ -31,7 +31,7 @@ type Manifest struct {
 	Spec
 	Episodes int    `json:"episodes"`
 	Backend  string `json:"backend"`
-	// Environments holds digests by Cell.EnvironmentKey.
+	// Environments holds digests by Combination.EnvironmentKey.
 	Environments map[string]string `json:"environments,omitempty"`
 	// HostImage is what the run's sandboxes see of the image "host".
 	HostImage hostfs.View       `json:"host_image,omitzero"`

@@ -64,7 +64,7 @@ func (o *Origin) index() error {
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
-		var record struct{ Episode episodes.Episode }
+		var record struct{ Episode episodes.Row }
 		if err = errors.Join(err, json.NewDecoder(bytes.NewReader(text)).Decode(&record)); err != nil {
 			return fmt.Errorf("%s: %w", o.path, err)
 		}
@@ -82,12 +82,12 @@ func (o *Origin) key(dataset, policy, variant, task string) originKey {
 	return originKey{dataset, policy, variant, task}
 }
 
-func (o *Origin) records(c *Cell, task *datasets.Task) []line {
+func (o *Origin) records(c *Combination, task *datasets.Task) []line {
 	return o.lines[o.key(c.Dataset.Name, c.Policy.Name, c.Variant.Name, task.ID)]
 }
 
 // attempts returns how many episodes a task has, if it would otherwise have usual.
-func (o *Origin) attempts(c *Cell, task *datasets.Task, usual int) int {
+func (o *Origin) attempts(c *Combination, task *datasets.Task, usual int) int {
 	if o == nil {
 		return usual
 	}
@@ -97,7 +97,7 @@ func (o *Origin) attempts(c *Cell, task *datasets.Task, usual int) int {
 	return usual
 }
 
-func (o *Origin) parent(c *Cell, task *datasets.Task, attempt int) *episodes.Parent {
+func (o *Origin) parent(c *Combination, task *datasets.Task, attempt int) *episodes.Parent {
 	if o == nil {
 		return nil
 	}

@@ -21,10 +21,10 @@ import (
 // MaxEpisodes limits one run.
 const MaxEpisodes = 100_000_000
 
-// Plan numbers a run's episodes from 0: cell by cell, then task by task, then attempt by attempt.
+// Plan numbers a run's episodes from 0: combination by combination, then task by task, then attempt by attempt.
 type Plan struct {
-	Spec  Spec
-	Cells []*Cell
+	Spec         Spec
+	Combinations []*Combination
 	// Episodes is how many there are.
 	Episodes int
 
@@ -39,8 +39,8 @@ type Plan struct {
 	held []*os.File
 }
 
-// Cell is one dataset with one policy in one variant.
-type Cell struct {
+// Combination is one dataset with one policy in one variant.
+type Combination struct {
 	Dataset  *Dataset
 	Policy   *Policy
 	Variant  *Variant
@@ -48,7 +48,7 @@ type Cell struct {
 	// Tasks are those with at least one attempt. Unsampled counts those that the samples file lacks.
 	Tasks     []*datasets.Task
 	Unsampled int
-	// First is the number of the cell's first episode.
+	// First is the number of the combination's first episode.
 	First, Episodes int
 
 	// ends[i] counts the episodes of Tasks[:i+1].
@@ -63,16 +63,16 @@ type Cell struct {
 	judge episodes.Judge
 }
 
-// Scripted reports whether the cell's episodes call no model or program, and so are cheap to repeat.
-func (c *Cell) Scripted() bool { return policy.Scripted(c.spec) && c.Settings.Judge == "" }
+// Scripted reports whether the combination's episodes call no model or program, and so are cheap to repeat.
+func (c *Combination) Scripted() bool { return policy.Scripted(c.spec) && c.Settings.Judge == "" }
 
 // keepsChecks reports whether the run's grader or rubric passes the task over.
-func (c *Cell) keepsChecks(task *datasets.Task) bool {
+func (c *Combination) keepsChecks(task *datasets.Task) bool {
 	return c.run.KeepChecks != datasets.NoChecks && task.Checks() >= c.run.KeepChecks
 }
 
-// EpisodeSettings returns the settings of the episodes of one of the cell's tasks.
-func (c *Cell) EpisodeSettings(task *datasets.Task) episodes.Settings {
+// EpisodeSettings returns the settings of the episodes of one of the combination's tasks.
+func (c *Combination) EpisodeSettings(task *datasets.Task) episodes.Settings {
 	settings := c.Settings.Episode
 	if c.keepsChecks(task) {
 		settings.Grader, settings.Rubric = "", ""
@@ -119,8 +119,8 @@ func (p *Plan) number() error {
 		before := p.Episodes
 		for d := range p.datasets {
 			for v := range p.Spec.Variants {
-				cell := &Cell{Dataset: &p.Spec.Datasets[d], Policy: entry, Variant: &p.Spec.Variants[v], spec: spec, run: &p.Spec}
-				if err := p.addCell(cell, p.Spec.choose(p.datasets[d]), attempts); err != nil {
+				combination := &Combination{Dataset: &p.Spec.Datasets[d], Policy: entry, Variant: &p.Spec.Variants[v], spec: spec, run: &p.Spec}
+				if err := p.addCell(combination, p.Spec.choose(p.datasets[d]), attempts); err != nil {
 					return err
 				}
 			}
@@ -135,7 +135,7 @@ func (p *Plan) number() error {
 	return nil
 }
 
-func (p *Plan) addCell(c *Cell, tasks []*datasets.Task, attempts func(id string) int) (err error) {
+func (p *Plan) addCell(c *Combination, tasks []*datasets.Task, attempts func(id string) int) (err error) {
 	values := merge(p.Spec.Settings, c.Policy.Settings, c.Variant.Settings)
 	if c.Settings, err = values.Settings(); err != nil {
 		return err
@@ -157,16 +157,16 @@ func (p *Plan) addCell(c *Cell, tasks []*datasets.Task, attempts func(id string)
 		p.Episodes += n
 		c.Tasks, c.ends = append(c.Tasks, task), append(c.ends, c.Episodes)
 	}
-	p.Cells = append(p.Cells, c)
+	p.Combinations = append(p.Combinations, c)
 	return nil
 }
 
 // Arm makes the policies and judges, and reads the granted variables, as Job needs. With
 // elsewhere, the episodes will run on other hosts, and a variable that this one lacks is no error.
 func (p *Plan) Arm(elsewhere bool) error {
-	// Cells that differ only in their dataset or their sandboxes share a policy and its cap on requests.
+	// Combinations that differ only in their dataset or their sandboxes share a policy and its cap on requests.
 	actors := map[string]policy.Policy{}
-	for _, c := range p.Cells {
+	for _, c := range p.Combinations {
 		s := &c.Settings
 		if err := s.readEnvironment(); err != nil && !elsewhere {
 			return err
@@ -218,7 +218,7 @@ func (p *Plan) check() ([]string, error) {
 		}
 	}
 	seen := map[string]bool{}
-	for _, c := range p.Cells {
+	for _, c := range p.Combinations {
 		for _, task := range c.Tasks {
 			found, err := episodes.Check(task, c.EpisodeSettings(task), c.Settings.Judge != "")
 			if err != nil {
@@ -237,7 +237,7 @@ func (p *Plan) check() ([]string, error) {
 // checkSamples refuses a samples file that answers only some of a dataset's chosen tasks, as its
 // score would pass for the dataset's.
 func (p *Plan) checkSamples() error {
-	for _, c := range p.Cells {
+	for _, c := range p.Combinations {
 		if c.Unsampled == 0 || len(c.Tasks) == 0 || p.Spec.Partial || p.Spec.Origin != nil {
 			continue
 		}
@@ -254,8 +254,8 @@ func (p *Plan) checkSamples() error {
 }
 
 // locate finds an episode by its number.
-func (p *Plan) locate(index int) (cell *Cell, task *datasets.Task, attempt int) {
-	c := p.Cells[sort.Search(len(p.Cells), func(i int) bool { return p.Cells[i].First+p.Cells[i].Episodes > index })]
+func (p *Plan) locate(index int) (combination *Combination, task *datasets.Task, attempt int) {
+	c := p.Combinations[sort.Search(len(p.Combinations), func(i int) bool { return p.Combinations[i].First+p.Combinations[i].Episodes > index })]
 	attempt = index - c.First
 	t := sort.SearchInts(c.ends, attempt+1)
 	if t > 0 {
@@ -264,9 +264,9 @@ func (p *Plan) locate(index int) (cell *Cell, task *datasets.Task, attempt int) 
 	return c, c.Tasks[t], attempt
 }
 
-// Job returns an episode by its number, and the cell that it is in. Its ids do not depend on that
+// Job returns an episode by its number, and the combination that it is in. Its ids do not depend on that
 // number, so they hold when a run gains attempts.
-func (p *Plan) Job(runID string, index int) (episodes.Job, *Cell) {
+func (p *Plan) Job(runID string, index int) (episodes.Job, *Combination) {
 	c, task, attempt := p.locate(index)
 	group := c.groupID(runID, task)
 	job := c.Job(task)
@@ -277,9 +277,9 @@ func (p *Plan) Job(runID string, index int) (episodes.Job, *Cell) {
 	return job, c
 }
 
-// Job returns what all of the cell's episodes of a task have in common. The task need not be the cell's own.
-func (c *Cell) Job(task *datasets.Task) episodes.Job {
-	row := episodes.Episode{
+// Job returns what all of the combination's episodes of a task have in common. The task need not be the combination's own.
+func (c *Combination) Job(task *datasets.Task) episodes.Job {
+	row := episodes.Row{
 		Dataset: c.Dataset.Name, TaskID: task.ID, Metadata: task.Metadata, Policy: c.Policy.Name, Variant: c.Variant.Name, Settings: c.column,
 	}
 	if c.keepsChecks(task) {
@@ -288,7 +288,7 @@ func (c *Cell) Job(task *datasets.Task) episodes.Job {
 	return episodes.Job{Row: row, Task: task, Policy: c.actor, Settings: c.EpisodeSettings(task), Judge: c.judge}
 }
 
-func (c *Cell) groupID(runID string, task *datasets.Task) string {
+func (c *Combination) groupID(runID string, task *datasets.Task) string {
 	return digest(runID, c.Dataset.Name, c.Policy.Name, c.Variant.Name, task.ID)[:20]
 }
 
@@ -296,7 +296,7 @@ func episodeID(group string, attempt int) string { return fmt.Sprintf("%s-%d", g
 
 // seed is the same for every policy and variant, so that comparisons between them are paired. It
 // fits 31 bits, which every model server takes.
-func (p *Plan) seed(runID string, c *Cell, task *datasets.Task, attempt int) int64 {
+func (p *Plan) seed(runID string, c *Combination, task *datasets.Task, attempt int) int64 {
 	root := runID
 	if p.Spec.Seed != nil {
 		root = p.Spec.seedText()

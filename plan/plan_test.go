@@ -41,7 +41,7 @@ func build(t *testing.T, r Request) *Plan {
 	return p
 }
 
-func rows(p *Plan) (list []episodes.Episode) {
+func rows(p *Plan) (list []episodes.Row) {
 	for i := range p.Episodes {
 		job, _ := p.Job("run", i)
 		list = append(list, job.Row)
@@ -66,7 +66,7 @@ func TestEpisodesAreNumberedByPolicyTaskAndAttempt(t *testing.T) {
 	}
 	done := rows(p)[1].EpisodeID
 	batched, single := p.Pending("run", func(id string) bool { return id == done })
-	if got := fmt.Sprint(batched, single, p.Cells[0].Unsampled); got != "[[0 1] [2 1]] [[3 3]] 1" {
+	if got := fmt.Sprint(batched, single, p.Combinations[0].Unsampled); got != "[[0 1] [2 1]] [[3 3]] 1" {
 		t.Errorf("pending and unsampled: %s", got)
 	}
 }
@@ -110,7 +110,7 @@ func TestAWorkerGetsTheSamePlanFromTheStore(t *testing.T) {
 	if !reflect.DeepEqual(rows(loaded), rows(p)) || p.Episodes != 16 {
 		t.Errorf("loaded\n%v\nwant\n%v", rows(loaded), rows(p))
 	}
-	if copied, err := folderInput(loaded.Cells[2].Tasks); err != nil || copied != p.Spec.Datasets[1].Input {
+	if copied, err := folderInput(loaded.Combinations[2].Tasks); err != nil || copied != p.Spec.Datasets[1].Input {
 		t.Errorf("the copy of the folder differs: %v, %v", copied, err)
 	}
 
@@ -157,10 +157,10 @@ limit: 2
 	timeout, _ := lookup("timeout")
 	must(t, flags.Set(timeout, "1m"))
 	p := build(t, Request{Source: "in/sweep.yml", Settings: flags, Attempts: 3})
-	if len(p.Cells) != 8 || p.Episodes != 48 {
-		t.Fatalf("%d cells, %d episodes", len(p.Cells), p.Episodes)
+	if len(p.Combinations) != 8 || p.Episodes != 48 {
+		t.Fatalf("%d combinations, %d episodes", len(p.Combinations), p.Episodes)
 	}
-	cold, warm := p.Cells[3], p.Cells[4]
+	cold, warm := p.Combinations[3], p.Combinations[4]
 	want := policy.Options{BaseURL: "http://localhost:1/v1", Temperature: new(0.0), Stop: []string{"a", "b"}, Extra: map[string]any{"top_k": 5.0}, Tools: "native"}
 	if !reflect.DeepEqual(cold.Settings.Model, want) || cold.Variant.Name != `max_steps=30,stop=["a","b"]` {
 		t.Errorf("%s: %+v", cold.Variant.Name, cold.Settings.Model)

@@ -28,7 +28,7 @@ type CellSummary struct {
 // Summary counts the plan's tasks and episodes.
 func (p *Plan) Summary() Summary {
 	s := Summary{Episodes: p.Episodes}
-	for _, c := range p.Cells {
+	for _, c := range p.Combinations {
 		s.Groups = append(s.Groups, CellSummary{
 			c.Dataset.Name, c.Policy.Name, c.Variant.Name, len(c.Tasks), c.Episodes, c.Unsampled, json.RawMessage(c.column),
 		})

@@ -167,7 +167,7 @@ type limitedWriter struct {
 
 func (l *limitedWriter) Write(p []byte) (int, error) {
 	if l.left -= int64(len(p)); l.left < 0 {
-		return 0, Wrecked(wire.DiskFull)
+		return 0, BrokenError(wire.DiskFull)
 	}
 	return l.w.Write(p)
 }

@@ -33,15 +33,15 @@ type Program struct {
 	// Input can be read from descriptor 3.
 	Input []byte
 	Stdin []byte
-	// Judge, if set, is the Input of a second fork, which the first cannot read, trace or feed files
+	// Tests, if set, is the Input of a second fork, which the first cannot read, trace or feed files
 	// to: it sees only the pristine image. Descriptor 4 is a socket between the two. The Result is
 	// then the judge's, with both its streams in Stdout.
-	Judge     []byte
+	Tests     []byte
 	Timeout   time.Duration
 	MaxOutput int
 }
 
-// Result is how a command ended. It holds the output so far even beside a Wrecked error.
+// Result is how a command ended. It holds the output so far even beside a BrokenError error.
 type Result struct {
 	// ExitCode is 128 plus the signal's number for a process that was killed.
 	ExitCode       int
@@ -74,7 +74,7 @@ func (o Output) Text() string {
 // Python runs a program, and then kills whatever it left running.
 func (s *Sandbox) Python(ctx context.Context, program Program) (Result, error) {
 	return s.run(ctx, program.Timeout, wire.Request{Python: &wire.Python{
-		Input: program.Input, Stdin: program.Stdin, Judge: program.Judge, MaxOutput: cmp.Or(program.MaxOutput, defaultMaxOutput),
+		Input: program.Input, Stdin: program.Stdin, Tests: program.Tests, MaxOutput: cmp.Or(program.MaxOutput, defaultMaxOutput),
 	}})
 }
 

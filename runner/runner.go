@@ -258,8 +258,8 @@ func (c *Cell) mustExec(ctx context.Context, command Command) error {
 	command.MaxOutput = 2000
 	result, err := c.Exec(ctx, command)
 	output := strings.TrimSpace(result.Stdout.Text())
-	if wrecked, ok := errors.AsType[Wrecked](err); ok { // No policy is to blame here.
-		return fmt.Errorf("%s: %s", wrecked.Error(), output)
+	if broken, ok := errors.AsType[BrokenError](err); ok { // No policy is to blame here.
+		return fmt.Errorf("%s: %s", broken.Error(), output)
 	}
 	switch {
 	case err != nil:

@@ -34,16 +34,16 @@ var errCutShort = errors.New("the sandbox's files could not be packed, as when f
 
 var errHostDiskFull = &fs.PathError{Op: "write", Path: "the sandbox's disk in the cache", Err: syscall.ENOSPC}
 
-// Wrecked is the error of a sandbox that its own processes have made useless. Its value is the
+// BrokenError is the error of a sandbox that its own processes have made useless. Its value is the
 // reason: "out_of_memory", "process_limit", "disk_full" or "crashed".
-type Wrecked string
+type BrokenError string
 
-func (w Wrecked) Error() string {
+func (w BrokenError) Error() string {
 	return "the sandbox was stopped: " + strings.ReplaceAll(string(w), "_", " ")
 }
 
 // Sandbox is a running guest, the same on every backend. Its methods are for one goroutine at a
-// time, except Close. After ErrKilled or a Wrecked, it is good only for closing.
+// time, except Close. After ErrKilled or a BrokenError, it is good only for closing.
 type Sandbox struct {
 	from    *Snapshot
 	machine Machine
@@ -72,7 +72,7 @@ func (s *Snapshot) attach(ctx context.Context, machine Machine) (*Sandbox, error
 		return sandbox, nil
 	}
 	ending, _ := machine.Stop()
-	if _, wrecked := errors.AsType[Wrecked](err); wrecked { // No policy has run yet.
+	if _, broken := errors.AsType[BrokenError](err); broken { // No policy has run yet.
 		err = errors.New("the guest agent did not answer")
 	}
 	if said := strings.TrimSpace(ending.Console); said != "" {
@@ -138,7 +138,7 @@ type answer struct {
 }
 
 // exchange sends a request and waits. At the limit it asks the guest to stop the command, and a
-// guest that does not answer even then has been wrecked.
+// guest that does not answer even then has been broken.
 func (s *Sandbox) exchange(ctx context.Context, x exchange) (answer, error) {
 	if x.limit <= 0 {
 		x.limit = requestPatience
@@ -169,10 +169,10 @@ func (s *Sandbox) exchange(ctx context.Context, x exchange) (answer, error) {
 	switch {
 	case err != nil || ctx.Err() != nil:
 		return a, s.broken(ctx)
-	case a.Wrecked == wire.HostDiskFull:
+	case a.Broken == wire.HostDiskFull:
 		return a, errHostDiskFull
-	case a.Wrecked != "":
-		return a, wreckedBy(a.Wrecked)
+	case a.Broken != "":
+		return a, brokenBy(a.Broken)
 	case a.Missing:
 		return a, fmt.Errorf("%s: %w", a.Error, fs.ErrNotExist)
 	case a.Error != "":
@@ -202,10 +202,10 @@ func (s *Sandbox) keep(stream net.Conn) {
 	}
 }
 
-func wreckedBy(reason string) Wrecked {
+func brokenBy(reason string) BrokenError {
 	switch reason {
 	case wire.OutOfMemory, wire.ProcessLimit, wire.DiskFull:
-		return Wrecked(reason)
+		return BrokenError(reason)
 	}
 	return wire.Crashed
 }
@@ -254,7 +254,7 @@ func (x exchange) talk(stream io.ReadWriter, response *wire.Response) error {
 	if err := wire.Receive(stream, response, wire.MaxMessage); err != nil {
 		return err
 	}
-	if x.download == nil || response.Error != "" || response.Wrecked != "" {
+	if x.download == nil || response.Error != "" || response.Broken != "" {
 		return nil
 	}
 	_, err := io.Copy(localWriter{x.download}, wire.Chunks(stream))
@@ -273,11 +273,11 @@ func (s *Sandbox) broken(ctx context.Context) error {
 	case s.life.Err() != nil:
 		return errors.New("the sandbox is closed")
 	case ending.OutOfMemory:
-		return Wrecked(wire.OutOfMemory)
+		return BrokenError(wire.OutOfMemory)
 	case ending.Killed:
 		return ErrKilled
 	}
-	return Wrecked(wire.Crashed)
+	return BrokenError(wire.Crashed)
 }
 
 func (s *Sandbox) download(ctx context.Context, request wire.Request, w io.Writer) error {

@@ -19,7 +19,7 @@ const maxGraderOutput = 8 << 10
 var ErrUntested = errors.New("no test ran")
 
 // Code grades a completion of a task with a Function or Cases, in a sandbox that has Warm loaded.
-// A runner.Wrecked error is the completion's doing.
+// A runner.BrokenError error is the completion's doing.
 func Code(ctx context.Context, sandbox *runner.Sandbox, task *datasets.Task, completion string, options Options) (Score, error) {
 	if task.Cases != nil {
 		return gradeCases(ctx, sandbox, task.Cases, completion, options)
@@ -37,7 +37,7 @@ func gradeFunction(ctx context.Context, sandbox *runner.Sandbox, task *datasets.
 	if options.Official {
 		candidate.Role, candidate.Tests, candidate.Plain = "official", task.Tests, arePlain(task.Tests)
 	} else {
-		program.Judge = request{
+		program.Tests = request{
 			Role: "judge", Seed: options.Seed, EntryPoint: task.EntryPoint, Prefix: task.Prefix, Tests: task.Tests, Plain: arePlain(task.Tests),
 		}.encode()
 	}

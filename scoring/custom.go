@@ -51,8 +51,8 @@ func CheckCustom(ctx context.Context, sandbox *runner.Sandbox, source string) (c
 
 // unfinished turns a grader's time-out or wreck into ErrNoReward, and passes other errors on.
 func unfinished(result runner.Result, err error, output string) (Score, error) {
-	if wrecked, ok := errors.AsType[runner.Wrecked](err); ok {
-		return Failed(string(wrecked), output), fmt.Errorf("%w: %s", ErrNoReward, wrecked.Error())
+	if broken, ok := errors.AsType[runner.BrokenError](err); ok {
+		return Failed(string(broken), output), fmt.Errorf("%w: %s", ErrNoReward, broken.Error())
 	}
 	if err == nil && result.TimedOut {
 		return Failed("timeout", output), fmt.Errorf("%w: it timed out", ErrNoReward)

@@ -50,7 +50,7 @@ func (v Verifier) Verify(ctx context.Context, sandbox *runner.Sandbox) (Score, e
 		return score, err
 	}
 	score, err := readReward(ctx, cell)
-	if _, wrecked := errors.AsType[runner.Wrecked](err); wrecked {
+	if _, broken := errors.AsType[runner.BrokenError](err); broken {
 		return unfinished(result, err, output)
 	}
 	if errors.Is(err, ErrNoReward) {

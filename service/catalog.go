@@ -33,11 +33,11 @@ type Catalog struct {
 
 	cache    string
 	settings plan.Values
-	// plan has a cell for each dataset, and is nil if none is served. cell makes the jobs of any task.
-	plan     *plan.Plan
-	cell     *plan.Cell
-	redactor *redact.Redactor
-	sets     map[string]*dataset
+	// plan has a combination for each dataset, and is nil if none is served. combination makes the jobs of any task.
+	plan        *plan.Plan
+	combination *plan.Combination
+	redactor    *redact.Redactor
+	sets        map[string]*dataset
 }
 
 type dataset struct {
@@ -62,12 +62,12 @@ func LoadCatalog(ctx context.Context, sources []string, settings plan.Values, ca
 		return nil, nil, err
 	}
 	err = c.adopt(c.plan)
-	for _, cell := range c.plan.Cells {
-		set := &dataset{name: cell.Dataset.Name, source: cell.Dataset.Source, tasks: cell.Tasks, byID: map[string]*datasets.Task{}}
+	for _, combination := range c.plan.Combinations {
+		set := &dataset{name: combination.Dataset.Name, source: combination.Dataset.Source, tasks: combination.Tasks, byID: map[string]*datasets.Task{}}
 		for _, task := range set.tasks {
 			set.byID[task.ID] = task
 		}
-		c.sets[set.name], c.Spec.Datasets = set, append(c.Spec.Datasets, *cell.Dataset)
+		c.sets[set.name], c.Spec.Datasets = set, append(c.Spec.Datasets, *combination.Dataset)
 	}
 	return c, warnings, err
 }
@@ -78,7 +78,7 @@ func (c *Catalog) adopt(p *plan.Plan) (err error) {
 		Datasets: []plan.Dataset{}, Policies: []plan.Policy{{Name: plan.ClientPolicy, Spec: plan.ClientPolicy}},
 		Variants: p.Spec.Variants, Settings: p.Spec.Settings, KeepChecks: p.Spec.KeepChecks,
 	}
-	c.cell = p.Cells[0]
+	c.combination = p.Combinations[0]
 	c.redactor, err = p.Spec.Redactor()
 	return err
 }
@@ -159,7 +159,7 @@ func (c *Catalog) find(name string, choice TaskChoice) (*datasets.Task, string, 
 	if choice.Task != nil {
 		task, err := datasets.Parse(withID(choice.Task, fmt.Sprintf("%.8x", sha256.Sum256(choice.Task))))
 		if err == nil {
-			job := c.cell.Job(&task)
+			job := c.combination.Job(&task)
 			_, err = episodes.Check(&task, job.Settings, job.Judge != nil)
 		}
 		if err != nil {

@@ -132,7 +132,7 @@ func (s *Service) planRollout(ctx context.Context, request *RolloutRequest, use 
 	if len(tasks)*run.Attempts > maxRolloutEpisodes {
 		return invalid("this would be %d episodes, and the limit of one rollout is %d", len(tasks)*run.Attempts, maxRolloutEpisodes)
 	}
-	if tasks[0].Agent == nil {
+	if tasks[0].Interactive == nil {
 		return s.Catalog.planRows(ctx, run, name, tasks, use)
 	}
 	run.Source = s.Catalog.sets[name].source
@@ -201,7 +201,7 @@ func (s *Service) rolloutSettings(request *RolloutRequest) (plan.Values, error) 
 
 // checkSpending keeps a request within the operator's limits on what an episode may use.
 func (s *Service) checkSpending(request *RolloutRequest) error {
-	if most := cmp.Or(s.Catalog.cell.Settings.Episode.MaxSteps, maxRequestedSteps); request.MaxSteps > most {
+	if most := cmp.Or(s.Catalog.combination.Settings.Episode.MaxSteps, maxRequestedSteps); request.MaxSteps > most {
 		return invalid("max_steps is %d, and the limit is %d (--max-steps)", request.MaxSteps, most)
 	}
 	var most int

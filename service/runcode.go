@@ -115,7 +115,7 @@ func (s *Service) runCode(ctx context.Context, in *body[RunCodeRequest]) (*body[
 }
 
 // runProgram tells the audit log of a program before it runs.
-func (s *Service) runProgram(ctx context.Context, row *episodes.Episode, request program.Request) (program.Outcome, error) {
+func (s *Service) runProgram(ctx context.Context, row *episodes.Row, request program.Request) (program.Outcome, error) {
 	entry := audit.Entry{
 		Agent: row.Policy, Source: "agent", Episode: row.EpisodeID, Action: "action", Sandbox: row.Backend,
 		Parameters: map[string]string{"tool": request.Language, "input": request.Code}, Controls: map[string][]string{"allow": {}},
@@ -123,7 +123,7 @@ func (s *Service) runProgram(ctx context.Context, row *episodes.Episode, request
 	if err := s.Audit.Append(entry); err != nil {
 		return program.Outcome{}, err
 	}
-	settings := &s.Catalog.cell.Settings.Episode
+	settings := &s.Catalog.combination.Settings.Episode
 	programs := program.Runner{
 		Sandboxes: s.Sandboxes, Image: settings.Image,
 		Limits: runner.Limits{Memory: settings.Memory, Disk: settings.Disk, CPUs: settings.CPUs, Processes: settings.Processes},
@@ -147,14 +147,14 @@ func commandResult(stage *program.Stage) *CommandResult {
 	}
 	if stage.TimedOut {
 		result.Status, result.ReturnCode = "TimeLimitExceeded", nil
-	} else if stage.Wrecked != "" {
-		result.Stderr += "\n" + stage.Wrecked.Error()
+	} else if stage.Broken != "" {
+		result.Stderr += "\n" + stage.Broken.Error()
 	}
 	return result
 }
 
 // programRecord makes an episode of a program, which passes if it exits with 0.
-func (s *Service) programRecord(row episodes.Episode, request program.Request, ran *program.Outcome, fault error) episodes.Record {
+func (s *Service) programRecord(row episodes.Row, request program.Request, ran *program.Outcome, fault error) episodes.Record {
 	redactor := s.Catalog.redactor
 	keep := func(text string) string {
 		text = redactor.String(text)
@@ -188,7 +188,7 @@ func (s *Service) programRecord(row episodes.Episode, request program.Request, r
 	case last.TimedOut:
 		row.StopReason = "timeout"
 	default:
-		row.StopReason = cmp.Or(string(last.Wrecked), "done")
+		row.StopReason = cmp.Or(string(last.Broken), "done")
 	}
 	return episodes.Record{Episode: row, Steps: steps}
 }

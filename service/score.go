@@ -57,7 +57,7 @@ type Outcome struct {
 	GraderOutput string             `json:"grader_output,omitempty" doc:"It may quote the tests: keep it from the policy."`
 }
 
-func outcome(row *episodes.Episode) Outcome {
+func outcome(row *episodes.Row) Outcome {
 	return Outcome{row.EpisodeID, row.Verdict, row.Reward, row.Scores, row.StopReason, row.Error, row.GraderOutput}
 }
 
@@ -103,7 +103,7 @@ func (s *Service) score(ctx context.Context, in *body[ScoreRequest]) (*body[Scor
 // scoreJobs checks every sample before any runs. Those of one task make a group.
 func (s *Service) scoreJobs(request *ScoreRequest) ([]episodes.Job, error) {
 	jobs := make([]episodes.Job, len(request.Samples))
-	latest := map[[2]string]*episodes.Episode{}
+	latest := map[[2]string]*episodes.Row{}
 	for i, sample := range request.Samples {
 		task, name, err := s.Catalog.find(request.Dataset, sample.TaskChoice)
 		var turns recorded
@@ -135,9 +135,9 @@ func (sample *Sample) turns(task *datasets.Task) (turns recorded, err error) {
 		sample.Completion = &text
 	}
 	switch {
-	case task.Agent == nil && (sample.Completion == nil || sample.Actions != nil):
+	case task.Interactive == nil && (sample.Completion == nil || sample.Actions != nil):
 		return nil, invalid("task %q takes a completion, and no actions", task.ID)
-	case task.Agent != nil && sample.Actions == nil:
+	case task.Interactive != nil && sample.Actions == nil:
 		return nil, invalid("task %q is interactive: give actions, a list of shell commands", task.ID)
 	}
 	for number, command := range sample.Actions {
@@ -155,7 +155,7 @@ func (sample *Sample) turns(task *datasets.Task) (turns recorded, err error) {
 
 // newJob returns an episode, in a group of its own, whose turns a client brings.
 func (s *Service) newJob(dataset string, task *datasets.Task, version string) episodes.Job {
-	job := s.Catalog.cell.Job(task)
+	job := s.Catalog.combination.Job(task)
 	job.Audit, job.Redactor = s.Audit, s.Catalog.redactor
 	row := &job.Row
 	row.RunID, row.EpisodeID, row.GroupID, row.Worker = s.RunID, newID(), newID(), s.worker
@@ -177,7 +177,9 @@ func stamp(turn *policy.Turn, job *episodes.Job, number int) {
 	}
 }
 
-func describe(task *datasets.Task) TaskInfo { return TaskInfo{task.ID, task.Prompt, task.Agent != nil} }
+func describe(task *datasets.Task) TaskInfo {
+	return TaskInfo{task.ID, task.Prompt, task.Interactive != nil}
+}
 
 // recorded is the policy that takes given turns, of which the last ends the episode.
 type recorded []policy.Turn

@@ -42,7 +42,7 @@ type session struct {
 	// turn is held by one request at a time, and guards the rest.
 	turn chan struct{}
 	// live is nil once the episode is closed.
-	live *episodes.Live
+	live *episodes.Episode
 	// actions holds what was asked at each step.
 	actions []Action
 	// saved counts the records that the store has of the open episode, and the steps and events in them.
@@ -79,7 +79,7 @@ func (all *sessions) find(id string) (*session, *Outcome) {
 }
 
 // adopt makes a session of an episode that has a place.
-func (s *Service) adopt(job episodes.Job, live *episodes.Live, actions []Action) {
+func (s *Service) adopt(job episodes.Job, live *episodes.Episode, actions []Action) {
 	e := &session{job: job, live: live, actions: slices.Clone(actions), turn: make(chan struct{}, 1)}
 	e.ctx, e.interrupt = context.WithCancelCause(s.life)
 	e.turn <- struct{}{}

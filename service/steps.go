@@ -121,7 +121,7 @@ func (s *Service) take(e *session, action Action) error {
 	switch {
 	case action.Completion != nil:
 		turn.Message = *action.Completion
-	case e.job.Task.Agent == nil:
+	case e.job.Task.Interactive == nil:
 		return invalid("task %q has no shell: give a completion", e.job.Task.ID)
 	default:
 		turn = commandTurn(len(e.actions), *action.Command)

@@ -24,14 +24,14 @@ const (
 // RolloutEpisode is one line of a stream: a row of the episodes table, and what a trainer learns from.
 type RolloutEpisode struct {
 	Cursor int `json:"cursor" doc:"How many episodes the stream has had with this one. Reconnect with it to get those that follow."`
-	episodes.Episode
+	episodes.Row
 	Completion string            `json:"completion" doc:"The policy's last message."`
 	Sequences  []export.Sequence `json:"sequences" doc:"Token ids with their loss masks. Empty if the model's server gave none."`
 	Trajectory []episodes.Step   `json:"trajectory" doc:"The rows of the steps table, without the tokens that are in sequences."`
 }
 
 func rolloutEpisode(cursor int, record episodes.Record) *RolloutEpisode {
-	line := &RolloutEpisode{Cursor: cursor, Episode: record.Episode, Sequences: []export.Sequence{}, Trajectory: []episodes.Step{}}
+	line := &RolloutEpisode{Cursor: cursor, Row: record.Episode, Sequences: []export.Sequence{}, Trajectory: []episodes.Step{}}
 	line.Sequences = append(line.Sequences, export.Sequences(record.Steps)...)
 	for i, step := range record.Steps {
 		if i == 0 || step.Turn != record.Steps[i-1].Turn {

@@ -41,9 +41,9 @@ func (w *Worker) hold(ctx context.Context, s *session, build string) {
 
 // noteBuilds tells a run what this worker holds for it from earlier ones.
 func (w *Worker) noteBuilds(ctx context.Context, s *session) {
-	for _, cell := range s.plan.Cells {
-		for _, task := range cell.Tasks {
-			build := cell.BuildKey(task)
+	for _, combination := range s.plan.Combinations {
+		for _, task := range combination.Tasks {
+			build := combination.BuildKey(task)
 			if _, held := w.builds.Load(build); held {
 				w.hold(ctx, s, build)
 			}

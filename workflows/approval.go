@@ -101,7 +101,7 @@ func (s *slot) lend(ctx context.Context, parked chan struct{}, wait func()) erro
 	}
 }
 
-func (b *batchRun) approver(row *episodes.Episode, options approval.Options, place *slot) episodes.Approver {
+func (b *batchRun) approver(row *episodes.Row, options approval.Options, place *slot) episodes.Approver {
 	return func(ctx context.Context, episodeID string, step int, action string) (decision episodes.Decision, err error) {
 		r := approval.New(options.Wait())
 		r.Run, r.RunID, r.EpisodeID, r.TaskID, r.Policy = b.Ref.Location, b.Ref.RunID, episodeID, row.TaskID, row.Policy

@@ -92,7 +92,7 @@ func (b *batchRun) key() string {
 	return fmt.Sprintf("%d-%s-%d-%d", b.Ref.Launch, kind, b.From, b.Count)
 }
 
-func (b *batchRun) job(place int) (episodes.Job, *plan.Cell) {
+func (b *batchRun) job(place int) (episodes.Job, *plan.Combination) {
 	return b.session.plan.Job(b.Ref.RunID, b.indexes[place])
 }
 
@@ -110,16 +110,16 @@ func (b *batchRun) run(ctx context.Context) (batchResult, error) {
 		pending = b.session.launch.Single
 	}
 	b.indexes, b.pool = slices.Collect(pending.Slice(b.From, b.Count)), b.worker.single
-	first, cell := b.job(0)
-	if cell.Scripted() { // If it is alone, that is only because it may wait for a person.
+	first, combination := b.job(0)
+	if combination.Scripted() { // If it is alone, that is only because it may wait for a person.
 		b.pool = b.worker.batched
 	}
 	if !b.Offered {
-		if holder := b.worker.holder(ctx, b.session, cell.BuildKey(first.Task)); holder != "" {
+		if holder := b.worker.holder(ctx, b.session, combination.BuildKey(first.Task)); holder != "" {
 			return batchResult{Holder: holder}, nil
 		}
 	}
-	b.worker.hold(ctx, b.session, cell.BuildKey(first.Task))
+	b.worker.hold(ctx, b.session, combination.BuildKey(first.Task))
 	return b.play(ctx)
 }
 
@@ -177,9 +177,9 @@ func (b *batchRun) dispatch(ctx context.Context) {
 			return
 		}
 		taken := &slot{b.pool, true}
-		job, cell := b.job(place)
-		room := &share{budget: b.worker.budget, resident: job.Task.Agent != nil}
-		room.held.cpus, room.held.memory = cell.Limits(job.Task)
+		job, combination := b.job(place)
+		room := &share{budget: b.worker.budget, resident: job.Task.Interactive != nil}
+		room.held.cpus, room.held.memory = combination.Limits(job.Task)
 		if !room.budget.take(waiting, room.held, false) {
 			taken.release()
 			return
@@ -194,31 +194,31 @@ func (b *batchRun) dispatch(ctx context.Context) {
 			defer taken.release()
 			defer room.release()
 			width := room.budget.width(room.held, cap(b.pool.slots))
-			b.equip(&job, cell, taken, room)
-			b.episode(ctx, job, cell, place, width)
+			b.equip(&job, combination, taken, room)
+			b.episode(ctx, job, combination, place, width)
 		})
 	}
 }
 
-func (b *batchRun) equip(job *episodes.Job, cell *plan.Cell, taken *slot, room *share) {
+func (b *batchRun) equip(job *episodes.Job, combination *plan.Combination, taken *slot, room *share) {
 	job.Row.Worker = b.worker.name
 	job.Audit, job.Redactor = b.session.audit, b.session.redactor.Load()
 	if b.Single {
 		job.Log = patientLog{b.worker.patience(), b.session.store.Log(job.Row.EpisodeID)}
-		job.Approver = b.approver(&job.Row, cell.Settings.Approval, taken)
+		job.Approver = b.approver(&job.Row, combination.Settings.Approval, taken)
 		room.yieldIn(job)
 	}
 }
 
 // episode runs a job, of which the worker has room for width at once, and keeps its record.
-func (b *batchRun) episode(ctx context.Context, job episodes.Job, cell *plan.Cell, place, width int) {
+func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *plan.Combination, place, width int) {
 	w := b.worker
 	w.episodes.Add(1)
 	defer w.episodes.Add(-1)
-	w.hold(ctx, b.session, cell.BuildKey(job.Task))
+	w.hold(ctx, b.session, combination.BuildKey(job.Task))
 	var record episodes.Record
 	var err error
-	job.Environment, err = w.checkEnvironment(ctx, b.session, cell, job.Task)
+	job.Environment, err = w.checkEnvironment(ctx, b.session, combination, job.Task)
 	started := time.Now()
 	if err == nil {
 		record, err = runJob(ctx, b.session.engine, job)

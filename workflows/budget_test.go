@@ -73,7 +73,7 @@ func TestOnlyATimeOutDuringAPauseSpoilsAnEpisode(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var p pulse
 		ended := func(verdict, reason string) *episodes.Record {
-			return &episodes.Record{Episode: episodes.Episode{Verdict: verdict, StopReason: reason}}
+			return &episodes.Record{Episode: episodes.Row{Verdict: verdict, StopReason: reason}}
 		}
 		started, late := time.Now(), ended(episodes.Fail, "timeout")
 		if p.spoiled(late, started) {

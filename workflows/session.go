@@ -147,12 +147,12 @@ func (w *Worker) loadPlan(ctx context.Context, s *session) error {
 
 // checkEnvironment refuses a task that would not start here as it does in the rest of the run,
 // and returns the digest of its environment.
-func (w *Worker) checkEnvironment(ctx context.Context, s *session, cell *plan.Cell, task *datasets.Task) (string, error) {
-	key := cell.EnvironmentKey(task)
+func (w *Worker) checkEnvironment(ctx context.Context, s *session, combination *plan.Combination, task *datasets.Task) (string, error) {
+	key := combination.EnvironmentKey(task)
 	if digest, ok := s.checked.Load(key); ok {
 		return digest.(string), nil
 	}
-	digest, err := cell.Environment(ctx, s.engine, task)
+	digest, err := combination.Environment(ctx, s.engine, task)
 	if err != nil {
 		return "", nil // The episode will record, as its error, that the image cannot be resolved.
 	}

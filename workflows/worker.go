@@ -55,7 +55,7 @@ type WorkerConfig struct {
 	Tracer  *telemetry.Tracer
 
 	// OnEpisode, if set, is called as each episode ends, before it is committed.
-	OnEpisode func(*episodes.Episode)
+	OnEpisode func(*episodes.Row)
 	// OnFatal, if set, is called with a fault that stops a run.
 	OnFatal func(error)
 

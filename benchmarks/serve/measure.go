@@ -84,17 +84,17 @@ func (b *bench) score(ctx context.Context) error {
 		return err
 	}
 	// The run's rate is from its first episode's start to its last's, which leaves out its start-up.
-	rows, err := b.rows(ctx, "run", func(*episodes.Episode) bool { return true })
+	rows, err := b.rows(ctx, "run", func(*episodes.Row) bool { return true })
 	if err != nil {
 		return err
 	}
-	slices.SortFunc(rows, func(x, y episodes.Episode) int { return x.StartedAt.Compare(y.StartedAt) })
+	slices.SortFunc(rows, func(x, y episodes.Row) int { return x.StartedAt.Compare(y.StartedAt) })
 	ours, run := batches*batchSize, float64(len(rows)-1)/rows[len(rows)-1].StartedAt.Sub(rows[0].StartedAt).Seconds()
 	fmt.Printf("/v1/score  batches of %d: %.0f/s; run: %.0f/s; ratio %.2f (goal: 0.8 or more)\n", batchSize, ours, run, ours/run)
 	return nil
 }
 
-func (b *bench) rows(ctx context.Context, run string, keep func(*episodes.Episode) bool) (rows []episodes.Episode, err error) {
+func (b *bench) rows(ctx context.Context, run string, keep func(*episodes.Row) bool) (rows []episodes.Row, err error) {
 	records, err := store.Open(ctx, b.path(run))
 	if err == nil {
 		_, err = records.Flush(ctx)
@@ -127,7 +127,7 @@ func (b *bench) fork(ctx context.Context) error {
 	}
 	for len(restores) < b.rounds {
 		time.Sleep(time.Second) // The service commits in the background.
-		parents, err := b.rows(ctx, "served", func(e *episodes.Episode) bool { return e.Dataset == "shell" && e.ParentEpisodeID == "" })
+		parents, err := b.rows(ctx, "served", func(e *episodes.Row) bool { return e.Dataset == "shell" && e.ParentEpisodeID == "" })
 		if restores = nil; err != nil {
 			return err
 		}

@@ -22,7 +22,7 @@ type derivedFlags struct {
 
 // derive makes a command open the run that it names first, plan from it, and act on the plan.
 func (a *app) derive(command *cobra.Command, f *derivedFlags,
-	planFrom func(context.Context, *launch.Place, plan.Derivation, []string) (*plan.Plan, []string, error),
+	planFrom func(context.Context, *launch.RunDir, plan.Derivation, []string) (*plan.Plan, []string, error),
 	act func(context.Context, *plan.Plan) error,
 ) {
 	flags := command.Flags()
@@ -59,7 +59,7 @@ func (a *app) derive(command *cobra.Command, f *derivedFlags,
 }
 
 // atStep plans from the episode that is the command's second argument, at the step of its flag.
-func (f *derivedFlags) atStep(ctx context.Context, place *launch.Place, d plan.Derivation, args []string) (*plan.Plan, []string, error) {
+func (f *derivedFlags) atStep(ctx context.Context, place *launch.RunDir, d plan.Derivation, args []string) (*plan.Plan, []string, error) {
 	return place.Branch(ctx, d, args[1], f.step)
 }
 
@@ -121,7 +121,7 @@ state or text cannot be had as it was graded, the command refuses.`,
 	command.Flags().StringVar(&f.request.Source, "dataset", "", "`file` or folder with the same tasks and other tests")
 	command.Flags().BoolVar(&f.request.Partial, "partial", false, "grade the episodes that can be graded again, if some cannot")
 	f.outputFlags(command)
-	a.derive(command, &f, func(ctx context.Context, place *launch.Place, d plan.Derivation, _ []string) (*plan.Plan, []string, error) {
+	a.derive(command, &f, func(ctx context.Context, place *launch.RunDir, d plan.Derivation, _ []string) (*plan.Plan, []string, error) {
 		return place.Regrade(ctx, d)
 	}, func(ctx context.Context, p *plan.Plan) error { return a.execute(ctx, &f.runFlags, p) })
 	return command

@@ -141,7 +141,7 @@ func (a *app) execute(ctx context.Context, f *runFlags, p *plan.Plan) error {
 	return printScores(ctx, place, f, summary.Notes(), again)
 }
 
-func printScores(ctx context.Context, place *launch.Place, f *runFlags, notes []string, again string) error {
+func printScores(ctx context.Context, place *launch.RunDir, f *runFlags, notes []string, again string) error {
 	scores, err := report.Build(ctx, place.Store, report.Options{K: f.k})
 	if err != nil {
 		return err

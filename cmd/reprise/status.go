@@ -20,7 +20,7 @@ func statusCommand(a *app) *cobra.Command {
 }
 
 func cancelCommand(a *app) *cobra.Command {
-	return a.withStatus((*launch.Place).Cancel, &cobra.Command{
+	return a.withStatus((*launch.RunDir).Cancel, &cobra.Command{
 		Use:     "cancel RUN",
 		Short:   "Stop a run, keeping what it has finished",
 		Long:    "Stop a run, wait until it has stopped, and print its status. Repeating its run command resumes it.",
@@ -29,7 +29,7 @@ func cancelCommand(a *app) *cobra.Command {
 }
 
 // withStatus completes a command that acts on a run, if act is set, and then prints its status.
-func (a *app) withStatus(act func(*launch.Place, context.Context, temporal.Server, *slog.Logger) error, command *cobra.Command) *cobra.Command {
+func (a *app) withStatus(act func(*launch.RunDir, context.Context, temporal.Server, *slog.Logger) error, command *cobra.Command) *cobra.Command {
 	var server temporal.Server
 	temporalFlags(command.Flags(), &server, "`host:port` of the run's Temporal server, if it needs credentials or has moved")
 	asJSON := command.Flags().Bool("json", false, "print JSON")
@@ -47,7 +47,7 @@ func (a *app) withStatus(act func(*launch.Place, context.Context, temporal.Serve
 	return command
 }
 
-func (a *app) printStatus(ctx context.Context, place *launch.Place, server temporal.Server, asJSON bool) error {
+func (a *app) printStatus(ctx context.Context, place *launch.RunDir, server temporal.Server, asJSON bool) error {
 	s, err := place.Status(ctx, server, a.log)
 	if err != nil {
 		return err

@@ -108,9 +108,9 @@ func (f *File) checkSharedIDs(a, b *datasets.Dataset, first *firstFault) {
 
 func mismatch(task *datasets.Task, e entry) string {
 	switch {
-	case e.actions && task.Agent == nil:
+	case e.actions && task.Interactive == nil:
 		return `is answered with a "completion", not with "actions"`
-	case !e.actions && task.Agent != nil && task.Agent.Rubric == "":
+	case !e.actions && task.Interactive != nil && task.Interactive.Rubric == "":
 		return `is an agent task, which takes "actions", not a "completion"`
 	}
 	return ""

@@ -53,7 +53,7 @@ func TestBadRowsAreRefusedByLine(t *testing.T) {
 	t.Chdir(t.TempDir())
 	code := &datasets.Dataset{Path: "data/code.jsonl.gz", Tasks: []datasets.Task{{ID: "f"}}, Skipped: []datasets.Skipped{{ID: "skipped"}}}
 	agents := &datasets.Dataset{Name: "agents", Tasks: []datasets.Task{
-		{ID: "shell", Agent: &datasets.Agent{}}, {ID: "essay", Agent: &datasets.Agent{Rubric: "Is it clear?"}},
+		{ID: "shell", Interactive: &datasets.Interactive{}}, {ID: "essay", Interactive: &datasets.Interactive{Rubric: "Is it clear?"}},
 	}}
 	const good = `{"task_id":"f","completion":""} {"task_id":"essay","completion":""} {"task_id":"shell","actions":[]} {"task_id":"skipped","completion":""}`
 	for row, want := range map[string]string{

@@ -101,7 +101,7 @@ func (m *model) Start(_ context.Context, brief Brief) (Actor, error) {
 	a := &modelActor{model: m, brief: brief}
 	system := m.opts.SystemPrompt
 	switch {
-	case brief.Task.Agent == nil:
+	case brief.Task.Interactive == nil:
 	case m.opts.Tools == "fenced":
 		a.fenced, system = true, cmp.Or(system, fencedSystemPrompt)
 	default:

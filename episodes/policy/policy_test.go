@@ -12,7 +12,7 @@ import (
 )
 
 var (
-	agentTask    = &datasets.Task{ID: "t", Prompt: "Mend it.", Agent: &datasets.Agent{}}
+	agentTask    = &datasets.Task{ID: "t", Prompt: "Mend it.", Interactive: &datasets.Interactive{}}
 	functionTask = &datasets.Task{
 		ID: "f", Prompt: "def f():\n", Reference: "    return 'the reference'\n", Row: []byte(`{"topic":"{{prompt}}","level":3}`),
 		Function: &datasets.Function{Prefix: "def f():\n", EntryPoint: "f", Tests: "assert 'the tests'"},
@@ -97,7 +97,7 @@ func TestScriptedPolicies(t *testing.T) {
 	}{
 		{"nop", Brief{Task: agentTask}, nil, "say "},
 		{"oracle", Brief{Task: functionTask}, nil, "say " + functionTask.Reference},
-		{"oracle", Brief{Task: &datasets.Task{Agent: &datasets.Agent{Dir: dir}}}, nil, "solve {}"},
+		{"oracle", Brief{Task: &datasets.Task{Interactive: &datasets.Interactive{Dir: dir}}}, nil, "solve {}"},
 		{samples, Brief{Task: functionTask, Attempt: 1}, nil, "say two"},
 		{samples, Brief{Task: agentTask}, nil, both},
 		{samples, Brief{Task: agentTask, Inherited: 2}, foreign, both},

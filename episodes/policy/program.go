@@ -129,7 +129,7 @@ func (a *programActor) start(past []Turn) startMessage {
 		Type: "start", Version: protocolVersion, EpisodeID: a.brief.EpisodeID, TaskID: a.brief.Task.ID,
 		Attempt: a.brief.Attempt, Seed: a.brief.Seed, Instruction: a.brief.Task.Prompt, Tools: []string{}, Past: []pastTurn{},
 	}
-	if a.brief.Task.Agent != nil {
+	if a.brief.Task.Interactive != nil {
 		message.Tools = []string{Bash, ReadFile, WriteFile}
 	}
 	for i := range past {

@@ -35,7 +35,7 @@ func TestProgramIsNotShownTheAnswers(t *testing.T) {
 }
 
 func TestProgramMayActWithoutReadingAndLeave(t *testing.T) {
-	long := &datasets.Task{Prompt: strings.Repeat("x", 1<<20), Agent: &datasets.Agent{}}
+	long := &datasets.Task{Prompt: strings.Repeat("x", 1<<20), Interactive: &datasets.Interactive{}}
 	actor := start(t, `exec:echo '{"type":"action","tool":"solve","arguments":{}}'`, Options{}, Brief{Task: long})
 	if got := story(play(t, actor, nil)); got != "unknown_solve {}; say " {
 		t.Fatal(got)

@@ -32,13 +32,13 @@ func nop(*Brief, int) (Turn, error) { return Turn{}, nil }
 
 func oracle(brief *Brief, made int) (Turn, error) {
 	task := brief.Task
-	if task.Agent == nil {
+	if task.Interactive == nil {
 		if task.Reference == "" {
 			return Turn{}, fmt.Errorf("task %q has no reference solution", task.ID)
 		}
 		return Turn{Message: task.Reference}, nil
 	}
-	if _, err := os.Stat(filepath.Join(task.Agent.Dir, "solution", "solve.sh")); err != nil {
+	if _, err := os.Stat(filepath.Join(task.Interactive.Dir, "solution", "solve.sh")); err != nil {
 		return Turn{}, fmt.Errorf("task %q has no reference solution: %w", task.ID, err)
 	}
 	return Turn{Calls: []Call{{ID: callID(brief.Inherited+made, 0), Tool: Solve, Arguments: "{}"}}, Last: true}, nil

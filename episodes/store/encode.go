@@ -33,7 +33,7 @@ type fileSet struct {
 
 // add appends the records as a row group of each file.
 func (f *fileSet) add(records []episodes.Record) error {
-	var rows []*episodes.Episode
+	var rows []*episodes.Row
 	var steps []*episodes.Step
 	var events []*episodes.Event
 	for i := range records {

@@ -72,7 +72,7 @@ func (s *Store) Commit(ctx context.Context, key string, records []episodes.Recor
 	return ignoreExist(s.createJSON(ctx, asideDir+name, errored))
 }
 
-func checkEpisode(e *episodes.Episode) error {
+func checkEpisode(e *episodes.Row) error {
 	switch {
 	case e.EpisodeID == "" || !utf8.ValidString(e.EpisodeID):
 		return fmt.Errorf("an episode of task %q has the unusable id %q", e.TaskID, e.EpisodeID)

@@ -108,7 +108,7 @@ func (d *disk) put(key string, data []byte) (err error) {
 	d.objects[key], d.order = slices.Clone(data), append(d.order, key)
 	switch dir, _, _ := strings.Cut(key, "/"); dir {
 	case episodesTable.name:
-		d.marks[key], err = marks(episodesTable, data, "worker", func(e episodes.Episode) string { return e.EpisodeID + " " + e.Worker })
+		d.marks[key], err = marks(episodesTable, data, "worker", func(e episodes.Row) string { return e.EpisodeID + " " + e.Worker })
 	case stepsTable.name:
 		d.marks[key], err = marks(stepsTable, data, "output", func(s episodes.Step) string { return s.EpisodeID + " " + s.Output })
 	}

@@ -36,11 +36,11 @@ func required(err error) error {
 
 // Episodes yields the rows of the episodes table: those of the parts in order, and then, if the run
 // has stopped, its errors. With columns named, the other fields are left zero. A failure is yielded last.
-func (s *Store) Episodes(ctx context.Context, columns ...string) iter.Seq2[episodes.Episode, error] {
-	return func(yield func(episodes.Episode, error) bool) {
+func (s *Store) Episodes(ctx context.Context, columns ...string) iter.Seq2[episodes.Row, error] {
+	return func(yield func(episodes.Row, error) bool) {
 		for part, err := range s.Parts(ctx, 0, columns...) {
 			if err != nil {
-				yield(episodes.Episode{}, err)
+				yield(episodes.Row{}, err)
 			}
 			for i := range part.Rows {
 				if !yield(part.Rows[i], nil) {
@@ -55,13 +55,13 @@ func (s *Store) Episodes(ctx context.Context, columns ...string) iter.Seq2[episo
 type Part struct {
 	// Number counts from 1. It is 0 for the file of errors, which alone may change or go away.
 	Number int
-	Rows   []episodes.Episode
+	Rows   []episodes.Row
 }
 
 // Parts is Episodes a file at a time, for a reader that follows a run and has the first parts already.
 func (s *Store) Parts(ctx context.Context, after int, columns ...string) iter.Seq2[Part, error] {
 	return func(yield func(Part, error) bool) {
-		var rows []episodes.Episode
+		var rows []episodes.Row
 		last, err := s.lastPart(ctx)
 		for number := after + 1; err == nil && number <= last; number++ {
 			rows, err = episodesTable.read(ctx, s, partName(number), columns)

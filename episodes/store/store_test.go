@@ -41,7 +41,7 @@ func open(t testing.TB, location string) *Store {
 func record(id, verdict, mark string) episodes.Record {
 	at := time.Date(2025, 3, 4, 5, 6, 7, 8000, time.UTC)
 	r := episodes.Record{
-		Episode: episodes.Episode{EpisodeID: id, TaskID: "task-" + id, Verdict: verdict, Worker: mark, Steps: 2, StartedAt: at},
+		Episode: episodes.Row{EpisodeID: id, TaskID: "task-" + id, Verdict: verdict, Worker: mark, Steps: 2, StartedAt: at},
 		Steps: []episodes.Step{
 			{EpisodeID: id, Tool: "bash", Output: mark, ExitCode: new(0), StartedAt: at, PromptTokenIDs: []int32{1, 2}, Logprobs: []float64{-0.5}},
 			{EpisodeID: id, Step: 1, Output: mark},
@@ -142,7 +142,7 @@ func TestEveryFieldSurvives(t *testing.T) {
 	for i := range 300_000 { // Several pages of one list.
 		long.Steps[0].PromptTokenIDs = append(long.Steps[0].PromptTokenIDs, int32(i))
 	}
-	bare := episodes.Record{Episode: episodes.Episode{EpisodeID: "bare", Verdict: episodes.Fail, Reward: new(0.0), ParentStep: new(0)}}
+	bare := episodes.Record{Episode: episodes.Row{EpisodeID: "bare", Verdict: episodes.Fail, Reward: new(0.0), ParentStep: new(0)}}
 	records := []episodes.Record{full, bare, long, record("plain", episodes.Fail, "w"), record("broken", episodes.Error, "w")}
 	s := open(t, t.TempDir())
 	commit(t, s, "k", records...)
@@ -256,7 +256,7 @@ func TestRecordsGoOnFromAnyCursor(t *testing.T) {
 
 func TestCommitRefusesUnsoundRecords(t *testing.T) {
 	s := open(t, t.TempDir())
-	for want, row := range map[string]episodes.Episode{
+	for want, row := range map[string]episodes.Row{
 		"unusable id":     {Verdict: episodes.Error},
 		"unknown verdict": {EpisodeID: "a"},
 		"no reward":       {EpisodeID: "a", Verdict: episodes.Fail},

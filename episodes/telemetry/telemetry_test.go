@@ -19,7 +19,7 @@ import (
 var noon = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
 
 var record = episodes.Record{
-	Episode: episodes.Episode{Verdict: episodes.Error, Error: "private", StartedAt: noon, RestoreMS: 250, InputTokens: 70, OutputTokens: -1},
+	Episode: episodes.Row{Verdict: episodes.Error, Error: "private", StartedAt: noon, RestoreMS: 250, InputTokens: 70, OutputTokens: -1},
 	Steps: []episodes.Step{
 		{Tool: "bash", Arguments: "private", Output: "private", StartedAt: noon, DurationMS: 1500},
 		{Step: 1, Message: "private", StartedAt: noon.Add(2 * time.Second)},

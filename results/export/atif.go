@@ -27,7 +27,7 @@ type trajectory struct {
 		Steps  int   `json:"total_steps"`
 	} `json:"final_metrics"`
 	Extra struct {
-		episodes.Episode
+		episodes.Row
 		Events []episodes.Event `json:"events,omitempty"`
 	} `json:"extra"`
 }
@@ -86,7 +86,7 @@ func (x *exporter) atif(record *episodes.Record) error {
 		t.Steps[i].ID = i + 1
 	}
 	t.Totals.Input, t.Totals.Output, t.Totals.Steps = row.InputTokens, row.OutputTokens, len(t.Steps)
-	t.Extra.Episode, t.Extra.Events = *row, record.Events
+	t.Extra.Row, t.Extra.Events = *row, record.Events
 	return x.write(record, t)
 }
 

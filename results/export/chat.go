@@ -56,7 +56,7 @@ func turns(steps []episodes.Step) (all [][]episodes.Step) {
 }
 
 // inherited reports whether a step is one that a branch took over from its parent.
-func inherited(row *episodes.Episode, step *episodes.Step) bool {
+func inherited(row *episodes.Row, step *episodes.Step) bool {
 	return row.ParentStep != nil && step.Step <= *row.ParentStep
 }
 

@@ -46,7 +46,7 @@ func (o Options) Check() error {
 	return nil
 }
 
-func (o Options) admits(row *episodes.Episode) bool {
+func (o Options) admits(row *episodes.Row) bool {
 	is := func(wanted, value string) bool { return wanted == "" || wanted == value }
 	return is(o.Policy, row.Policy) && is(o.Variant, row.Variant) && is(o.Dataset, row.Dataset) &&
 		(len(o.Verdicts) == 0 || slices.Contains(o.Verdicts, row.Verdict))
@@ -166,6 +166,6 @@ type labels struct {
 	StopReason string   `json:"stop_reason"`
 }
 
-func labelsOf(e *episodes.Episode) labels {
+func labelsOf(e *episodes.Row) labels {
 	return labels{e.EpisodeID, e.GroupID, e.Dataset, e.TaskID, e.Policy, e.Variant, e.Attempt, e.Verdict, e.Reward, e.StopReason}
 }

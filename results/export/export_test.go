@@ -33,11 +33,11 @@ var samples = []episodes.Record{
 		{Step: 1, Tool: "bash", ToolCallID: "b", Arguments: `["ls"`},
 		{Step: 2, Turn: 1, Message: "done", Prompt: `[{"role":"tool","tool_call_id":"a","content":"as sent"},{"role":"tool","tool_call_id":"b","content":"no"}]`},
 	}},
-	{Episode: episodes.Episode{Settings: `{"tools":"fenced"}`}, Steps: []episodes.Step{
+	{Episode: episodes.Row{Settings: `{"tools":"fenced"}`}, Steps: []episodes.Step{
 		{Prompt: firstPrompt, Message: "ls", Tool: "bash", Arguments: `{"command":"ls"}`},
 		{Step: 1, Turn: 1, Message: "done", Prompt: `[{"role":"user","content":"x"}]`},
 	}},
-	{Episode: episodes.Episode{ParentStep: new(0)}, Steps: []episodes.Step{{Step: 1, Turn: 1, Message: "done", Prompt: `[{"role":"user","content":"u"},
+	{Episode: episodes.Row{ParentStep: new(0)}, Steps: []episodes.Step{{Step: 1, Turn: 1, Message: "done", Prompt: `[{"role":"user","content":"u"},
 		{"role":"assistant","tool_calls":[{"id":"a","type":"function","function":{"name":"bash","arguments":"{}"}}]},{"role":"tool","tool_call_id":"a","content":"x"}]`}}},
 }
 
@@ -99,7 +99,7 @@ func TestToolsAndResultsReadAsAModelPolicySendsThem(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	actor, err := model.Start(t.Context(), policy.Brief{Task: &datasets.Task{Prompt: "p", Agent: &datasets.Agent{}}})
+	actor, err := model.Start(t.Context(), policy.Brief{Task: &datasets.Task{Prompt: "p", Interactive: &datasets.Interactive{}}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -168,7 +168,7 @@ func TestAnEpisodeWhoseTaskIsNotKeptIsLeftOutAndCounted(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	row := episodes.Episode{EpisodeID: "e", TaskID: "inline", Verdict: episodes.Pass, Reward: new(1.0)}
+	row := episodes.Row{EpisodeID: "e", TaskID: "inline", Verdict: episodes.Pass, Reward: new(1.0)}
 	committed := s.Commit(t.Context(), "key", []episodes.Record{{Episode: row, Steps: []episodes.Step{{Message: "42"}}}})
 	_, flushed := s.Flush(t.Context())
 	run, err := NewRun(t.Context(), s, t.TempDir())

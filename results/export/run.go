@@ -43,7 +43,7 @@ func (r *Run) Manifest(ctx context.Context) (*plan.Manifest, error) {
 	return manifest, nil
 }
 
-func (r *Run) taskPrompt(ctx context.Context, row *episodes.Episode) (string, error) {
+func (r *Run) taskPrompt(ctx context.Context, row *episodes.Row) (string, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.prompts == nil {

@@ -105,7 +105,7 @@ func Compare(ctx context.Context, a, b Side) (*Comparison, error) {
 func readArms(ctx context.Context, side Side) ([]*arm, []string, error) {
 	arms, run := map[[2]string]*arm{}, openRun(ctx, side.Store)
 	columns := slices.Concat([]string{"dataset", "policy", "variant", "task_id", "reward"}, conditionColumns, modelColumns)
-	warnings, err := run.scan(ctx, columns, func(row *episodes.Episode) {
+	warnings, err := run.scan(ctx, columns, func(row *episodes.Row) {
 		a := entry(arms, [2]string{row.Policy, row.Variant})
 		if a.tasks == nil {
 			*a = arm{Arm{Run: run.Location(), Policy: row.Policy, Variant: row.Variant}, run, side.Cache, map[taskName]*armTask{}, map[string]int{}, copies{}}

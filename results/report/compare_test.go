@@ -48,7 +48,7 @@ func TestTwoPoliciesOfOneRun(t *testing.T) {
 }
 
 // edited returns a side whose rows have been changed.
-func edited(t *testing.T, records []episodes.Record, edit func(i int, row *episodes.Episode)) Side {
+func edited(t *testing.T, records []episodes.Record, edit func(i int, row *episodes.Row)) Side {
 	for i := range records {
 		edit(i, &records[i].Episode)
 	}
@@ -56,10 +56,10 @@ func edited(t *testing.T, records []episodes.Record, edit func(i int, row *episo
 }
 
 func TestCompareNamesEveryDifference(t *testing.T) {
-	a := edited(t, attempts("p", "P", "F", "P"), func(_ int, row *episodes.Episode) {
+	a := edited(t, attempts("p", "P", "F", "P"), func(_ int, row *episodes.Row) {
 		row.Settings, row.Models = `{"temperature":0.2,"max_steps":5}`, []string{"v1"}
 	})
-	b := edited(t, attempts("p", "P", "P"), func(i int, row *episodes.Episode) {
+	b := edited(t, attempts("p", "P", "P"), func(i int, row *episodes.Row) {
 		row.Dataset, row.Grading, row.Models = "renamed", "official", []string{"v2"}
 		if row.Settings = `{"temperature":0.8,"max_steps":5,"system_prompt":"Be brief."}`; i == 1 {
 			row.Environment, row.TaskDigest = "other", row.TaskDigest+"x"
@@ -81,10 +81,10 @@ func TestCompareNamesEveryDifference(t *testing.T) {
 
 func TestDifferentQuestionsAreNeverPaired(t *testing.T) {
 	a := Side{Store: writeRun(t, t.TempDir(), attempts("p", "P", "F"))}
-	for want, edit := range map[string]func(int, *episodes.Episode){
-		"the questions differ: 1 of the 2": func(i int, row *episodes.Episode) { row.TaskDigest = "q0.tests" },
-		"the questions may differ":         func(_ int, row *episodes.Episode) { row.TaskDigest = "" },
-		"no task in common":                func(_ int, row *episodes.Episode) { row.TaskID += "x" },
+	for want, edit := range map[string]func(int, *episodes.Row){
+		"the questions differ: 1 of the 2": func(i int, row *episodes.Row) { row.TaskDigest = "q0.tests" },
+		"the questions may differ":         func(_ int, row *episodes.Row) { row.TaskDigest = "" },
+		"no task in common":                func(_ int, row *episodes.Row) { row.TaskID += "x" },
 	} {
 		_, err := Compare(t.Context(), a, edited(t, attempts("p", "P", "P"), edit))
 		refused(t, err, want)

@@ -32,7 +32,7 @@ func (s *set) add(text string) {
 	}
 }
 
-func (c *conditions) note(row *episodes.Episode) {
+func (c *conditions) note(row *episodes.Row) {
 	c.addDigest(row.TaskDigest)
 	c.settings.add(row.Settings)
 	if row.Reward != nil { // An error may have come before these were known.

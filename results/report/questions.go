@@ -58,7 +58,7 @@ func promptTemplates(p pair) (both []string) {
 
 // limits describes what an agent task grants its policy.
 func limits(task *datasets.Task) string {
-	if a := task.Agent; a != nil {
+	if a := task.Interactive; a != nil {
 		return fmt.Sprint(a.Act, a.Build.Env, a.CPUs, a.Memory, a.Disk, a.Locked, a.Approve)
 	}
 	return ""

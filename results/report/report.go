@@ -97,7 +97,7 @@ func Build(ctx context.Context, s *store.Store, options Options) (*Report, error
 	groups := map[[3]string]*tally{}
 	keys := map[string]bool{}
 	run := openRun(ctx, s)
-	warnings, err := run.scan(ctx, columns, func(row *episodes.Episode) {
+	warnings, err := run.scan(ctx, columns, func(row *episodes.Row) {
 		group := entry(groups, [3]string{row.Dataset, row.Policy, row.Variant})
 		group.add(row)
 		for _, model := range models(row) {
@@ -161,7 +161,7 @@ func describeModels(episodes map[string]int) string {
 
 func (o Options) key() string { return strings.TrimPrefix(o.By, "metadata.") }
 
-func (o Options) value(row *episodes.Episode) string {
+func (o Options) value(row *episodes.Row) string {
 	switch o.By {
 	case byDataset:
 		return row.Dataset
@@ -190,7 +190,7 @@ type tally struct {
 	models map[string]int
 }
 
-func (t *tally) add(row *episodes.Episode) {
+func (t *tally) add(row *episodes.Row) {
 	if t.tasks == nil {
 		t.tasks, t.slices = map[string]*stats.Task{}, map[string]*tally{}
 		t.models, t.counts.StopReasons = map[string]int{}, map[string]int{}

@@ -61,7 +61,7 @@ func refused(t *testing.T, err error, wanted ...string) {
 func attempts(policy string, tasks ...string) (records []episodes.Record) {
 	for i, verdicts := range tasks {
 		for attempt, letter := range verdicts {
-			row := episodes.Episode{
+			row := episodes.Row{
 				EpisodeID: rand.Text(), Dataset: "set", Policy: policy, TaskID: fmt.Sprint("t", i), Attempt: attempt, TaskDigest: fmt.Sprintf("q%d.tests", i),
 				Metadata: map[string]string{"difficulty": []string{"easy", "hard"}[min(i, 1)]}, Verdict: episodes.Error,
 			}

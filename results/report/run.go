@@ -31,7 +31,7 @@ func openRun(ctx context.Context, s *store.Store) *storedRun {
 
 // scan visits the rows of a run that has some, errors that are not in the tables yet among them.
 // It warns if they are not the whole run, or the run is not of all its tasks.
-func (r *storedRun) scan(ctx context.Context, columns []string, visit func(*episodes.Episode)) (warnings []string, err error) {
+func (r *storedRun) scan(ctx context.Context, columns []string, visit func(*episodes.Row)) (warnings []string, err error) {
 	// Counting first means that a flush during the scan raises no warning.
 	committed, err := r.Progress(ctx)
 	if err != nil {
@@ -41,7 +41,7 @@ func (r *storedRun) scan(ctx context.Context, columns []string, visit func(*epis
 	if err != nil {
 		return nil, err
 	}
-	errored := map[string]*episodes.Episode{}
+	errored := map[string]*episodes.Row{}
 	for i := range unpublished {
 		errored[unpublished[i].Episode.EpisodeID] = &unpublished[i].Episode
 	}
@@ -90,7 +90,7 @@ var modelColumns = []string{"models", "policy_version"}
 
 // models returns the names that a row's server gave its model, each with a trainer's label for the
 // weights if there is one. A row of format 1 has only the last name, or the label.
-func models(row *episodes.Episode) (names []string) {
+func models(row *episodes.Row) (names []string) {
 	switch {
 	case row.PolicyVersion == "" || slices.Contains(row.Models, row.PolicyVersion):
 		return row.Models

@@ -12,7 +12,7 @@ func judged(oracles, nops []float64) *Report {
 	tasks := tallies{}
 	for policy, rewards := range map[string][]float64{oracle: oracles, nop: nops} {
 		for _, reward := range rewards {
-			row := episodes.Episode{TaskID: "t", Policy: policy, Verdict: episodes.Fail, Reward: &reward, GraderOutput: "\x1b[2Jsaid"}
+			row := episodes.Row{TaskID: "t", Policy: policy, Verdict: episodes.Fail, Reward: &reward, GraderOutput: "\x1b[2Jsaid"}
 			if reward >= 1 {
 				row.Verdict = episodes.Pass
 			} else if reward < 0 {

@@ -21,7 +21,7 @@ const (
 // detail is one episode in full.
 type detail struct {
 	Row     *row
-	Episode episodes.Episode
+	Episode episodes.Row
 	// Opening is what the policy was told first, and Unprompted is why that is not known.
 	Opening    []export.Message
 	Unprompted error

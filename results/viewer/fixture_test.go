@@ -86,7 +86,7 @@ func get(t testing.TB, v *Viewer, path string, status int) string {
 
 // attempt makes an episode with the id POLICY-TASK-NUMBER. verdict is P, F or E.
 func attempt(policy string, task, number int, verdict rune) episodes.Record {
-	row := episodes.Episode{
+	row := episodes.Row{
 		EpisodeID: fmt.Sprintf("%s-%d-%d", policy, task, number), Dataset: "set", Policy: policy, TaskID: fmt.Sprint("task/", task),
 		Attempt: number, Verdict: episodes.Fail, Reward: new(0.0), StopReason: "max_steps", Steps: 2,
 		InputTokens: 1000, OutputTokens: 200, RestoreMS: 10, ModelMS: 900, ExecMS: 60, GradeMS: 30,

@@ -113,7 +113,7 @@ func (r *run) count(e *row, sign int) {
 }
 
 // add counts an episode, and returns its row.
-func (r *run) add(e *episodes.Episode) *row {
+func (r *run) add(e *episodes.Row) *row {
 	key := groupKey{e.Dataset, e.Policy, e.Variant}
 	if r.groups[key] == nil {
 		r.groups[key] = &group{groupKey: key, Run: r, tasks: map[string]*tally{}, stops: map[string]int{}}
@@ -139,7 +139,7 @@ func (r *run) refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	errored := map[string]episodes.Episode{}
+	errored := map[string]episodes.Row{}
 	for _, record := range unpublished {
 		errored[record.Episode.EpisodeID] = record.Episode
 	}
@@ -159,12 +159,12 @@ func (r *run) refresh(ctx context.Context) error {
 		}
 		r.parts = part.Number
 	}
-	r.replaceErrors(slices.SortedFunc(maps.Values(errored), func(a, b episodes.Episode) int { return strings.Compare(a.EpisodeID, b.EpisodeID) }))
+	r.replaceErrors(slices.SortedFunc(maps.Values(errored), func(a, b episodes.Row) int { return strings.Compare(a.EpisodeID, b.EpisodeID) }))
 	return nil
 }
 
-func (r *run) replaceErrors(now []episodes.Episode) {
-	if slices.EqualFunc(r.errors, now, func(a *row, b episodes.Episode) bool { return a.ID == b.EpisodeID && a.MS[1] == b.ModelMS }) {
+func (r *run) replaceErrors(now []episodes.Row) {
+	if slices.EqualFunc(r.errors, now, func(a *row, b episodes.Row) bool { return a.ID == b.EpisodeID && a.MS[1] == b.ModelMS }) {
 		return
 	}
 	for _, e := range r.errors {

@@ -77,7 +77,7 @@ func TestDiskOnTheHostIsLimitedAndRemoved(t *testing.T) {
 	if err == nil {
 		_, err = cell.Shell(t.Context(), `mkdir -m 0 shut; for i in {1..40}; do head -c 4M /dev/zero >shut/$i; done`, nil, 0)
 	}
-	if err != runner.Wrecked("disk_full") {
+	if err != runner.BrokenError("disk_full") {
 		t.Errorf("got %v, want a full disk", err)
 	}
 	if err := sandbox.Close(); err != nil {

@@ -98,7 +98,7 @@ func (a *agent) forward(stream *stream, request wire.Request) {
 	done := a.watch.begin()
 	inner, response, err := ask(cell, request, stream)
 	if err != nil {
-		response = wire.Response{Wrecked: wire.Crashed}
+		response = wire.Response{Broken: wire.Crashed}
 	}
 	done(&response)
 	reply(stream, response, nil)

@@ -58,7 +58,7 @@ func (a *agent) python(request *wire.Python, stop <-chan struct{}) (wire.Respons
 	})
 	status, err := main.wait(kill)
 	if errors.Is(err, errInterpreterGone) && !a.boot.SharedWarm {
-		return wire.Response{Wrecked: wire.Crashed}, nil // Only the task's code can reach it.
+		return wire.Response{Broken: wire.Crashed}, nil // Only the task's code can reach it.
 	}
 	return main.response(exitCode(status)), err
 }
@@ -70,14 +70,14 @@ func (a *agent) forkAll(request *wire.Python) (*fork, error) {
 		return nil, os.NewSyscallError("socketpair", err)
 	}
 	defer closeFDs(link[:]...)
-	if request.Judge == nil {
+	if request.Tests == nil {
 		return a.fork(request, request.Input, link[0], false)
 	}
 	candidate, err := a.fork(&wire.Python{Stdin: request.Stdin}, request.Input, link[0], false)
 	if err != nil {
 		return nil, err
 	}
-	judge, err := a.fork(&wire.Python{MaxOutput: request.MaxOutput}, request.Judge, link[1], true)
+	judge, err := a.fork(&wire.Python{MaxOutput: request.MaxOutput}, request.Tests, link[1], true)
 	if err != nil {
 		return nil, errors.Join(err, candidate.answer.Close())
 	}

@@ -69,7 +69,7 @@ func (s *shell) run(c *cell, command *wire.Command, stop <-chan struct{}) (wire.
 	p := s.process
 	before := listPIDs()
 	s.output.take(command.MaxOutput)
-	// The write waits for the shell to read, which a wrecked one never does.
+	// The write waits for the shell to read, which a broken one never does.
 	go func() {
 		if command.Random != 0 {
 			_, _ = fmt.Fprintf(p.scripts, "RANDOM=%d\n", command.Random)

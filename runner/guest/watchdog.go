@@ -91,7 +91,7 @@ func (w *watchdog) begin() func(*wire.Response) {
 			w.timer.Reset(idleInterval)
 		}
 		if w.check(); w.reason != "" {
-			response.Wrecked = w.reason
+			response.Broken = w.reason
 		}
 	}
 }

@@ -48,7 +48,7 @@ func Deaths(t *testing.T, open Open, image string, victim func(commandLine strin
 	t.Run("CrashedFromInside", func(t *testing.T) {
 		b := start(t, t.TempDir())
 		_, err := b.policy.Shell(t.Context(), "for s in SEGV BUS ILL SYS; do kill -$s 1; done; sleep 30", nil, b.patience)
-		equal(t, "error", err, error(runner.Wrecked("crashed")))
+		equal(t, "error", err, error(runner.BrokenError("crashed")))
 	})
 	t.Run("OwnerKilled", func(t *testing.T) {
 		dir := t.TempDir()

@@ -71,7 +71,7 @@ os.write(4, b"!")
 reached = os.read(4, 100).decode()
 import colorsys
 print(reached, hasattr(colorsys, "forged"), os.access("/tmp", os.W_OK))`
-	equal(t, "the judge's findings", s.start(t).python(runner.Program{Input: []byte(candidate), Judge: []byte(judge)}), "[] False False")
+	equal(t, "the judge's findings", s.start(t).python(runner.Program{Input: []byte(candidate), Tests: []byte(judge)}), "[] False False")
 }
 
 func (s suite) verifier(t *testing.T) {

@@ -16,7 +16,7 @@ func (s suite) limits(t *testing.T) {
 	const hog = `x = [b"x" * (16 << 20) for _ in range(512)]`
 	for _, test := range []struct {
 		name, script, python string
-		want                 runner.Wrecked
+		want                 runner.BrokenError
 	}{
 		{name: "memory in a step", script: "python3 -c '" + hog + "'", want: "out_of_memory"},
 		{name: "memory in a fork", python: hog, want: "out_of_memory"},

@@ -87,7 +87,7 @@ func (s suite) checkpoint(t *testing.T) {
 	}
 	must(t, found.Discard())
 	parent.says(`mkdir -p deep/$(printf 'd/%.0s' {1..140})`, "")
-	if err := parent.policy.Get(t.Context(), "/tmp/deep", io.Discard); err == nil || errors.As(err, new(runner.Wrecked)) {
+	if err := parent.policy.Get(t.Context(), "/tmp/deep", io.Discard); err == nil || errors.As(err, new(runner.BrokenError)) {
 		t.Errorf("packing folders that are too deep: %v", err)
 	}
 	parent.says(`cat /state`, "later")

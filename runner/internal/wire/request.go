@@ -38,9 +38,9 @@ type Hello struct {
 type Python struct {
 	Input []byte `json:"input"`
 	Stdin []byte `json:"stdin,omitempty"`
-	// Judge, if set, is the Input of a second fork that sees only the pristine image and is out of
+	// Tests, if set, is the Input of a second fork that sees only the pristine image and is out of
 	// the first one's reach. Descriptor 4 joins the two, and the Response is the judge's.
-	Judge     []byte `json:"judge,omitempty"`
+	Tests     []byte `json:"judge,omitempty"`
 	MaxOutput int    `json:"max_output"`
 }
 
@@ -130,8 +130,8 @@ type Response struct {
 	Error string `json:"error,omitempty"`
 	// Missing goes with an Error about a path that does not exist.
 	Missing bool `json:"missing,omitempty"`
-	// Wrecked names the limit that the sandbox's processes broke, or is Crashed.
-	Wrecked string `json:"wrecked,omitempty"`
+	// Broken names the limit that the sandbox's processes broke, or is Crashed.
+	Broken string `json:"wrecked,omitempty"`
 
 	// ExitCode is 128 plus the signal's number for a process that was killed.
 	ExitCode int    `json:"exit_code,omitempty"`
@@ -145,7 +145,7 @@ type Response struct {
 	Volatile string `json:"volatile,omitempty"`
 }
 
-// Values of Response.Wrecked.
+// Values of Response.Broken.
 const (
 	OutOfMemory  = "out_of_memory"
 	ProcessLimit = "process_limit"

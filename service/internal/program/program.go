@@ -41,8 +41,8 @@ type Request struct {
 type Stage struct {
 	runner.Result
 	StartedAt time.Time
-	// Wrecked is set if it made the sandbox useless.
-	Wrecked runner.Wrecked
+	// Broken is set if it made the sandbox useless.
+	Broken runner.BrokenError
 }
 
 // Succeeded is true also of a stage that there was no need of.
@@ -110,7 +110,7 @@ func (o *Outcome) play(ctx context.Context, sandbox *runner.Sandbox, request Req
 		}
 		o.Run, err = shell(ctx, sandbox, lang.run, request.Memory, runner.Command{Stdin: []byte(request.Stdin), Timeout: request.RunTimeout})
 	}
-	if err != nil || o.Last().Wrecked != "" {
+	if err != nil || o.Last().Broken != "" {
 		return err
 	}
 	return o.fetch(ctx, sandbox, request.Fetch)
@@ -126,7 +126,7 @@ func (o *Outcome) Last() *Stage {
 
 func stage(run func() (runner.Result, error)) (s *Stage, err error) {
 	s = &Stage{StartedAt: time.Now().UTC()}
-	if s.Result, err = run(); errors.As(err, &s.Wrecked) {
+	if s.Result, err = run(); errors.As(err, &s.Broken) {
 		s.ExitCode, err = exitKilled, nil
 	}
 	if err != nil {
