@@ -13,8 +13,8 @@ import (
 
 // forward passes one request to its target, and the response back. A redirect is just a response.
 func (g *guest) forward(w http.ResponseWriter, r *http.Request, t target, scheme string) {
-	what := describe(r)
-	route := g.admit(w, t, what)
+	what, effect := describe(r), hasEffect(r)
+	route := g.admit(w, t, what, effect)
 	if route == nil {
 		return
 	}
@@ -30,7 +30,7 @@ func (g *guest) forward(w http.ResponseWriter, r *http.Request, t target, scheme
 			what = "with " + strings.Join(used, ", ") + ": " + what
 		}
 	}
-	end, err := g.begin(t, what)
+	end, err := g.begin(t, what, effect)
 	if err != nil {
 		g.refuse(w, t.String(), what, err)
 		return

@@ -69,8 +69,8 @@ func (g *guest) dial(route []netip.AddrPort) (net.Conn, error) {
 }
 
 // begin records that an attempt goes ahead, and returns the function that records its end.
-func (g *guest) begin(t target, what string) (end func(outcome string, err error), err error) {
-	if g.session.report(Attempt{Target: t.String(), Allowed: true, Detail: what}) != nil {
+func (g *guest) begin(t target, what string, effect bool) (end func(outcome string, err error), err error) {
+	if g.session.report(Attempt{Target: t.String(), Allowed: true, Detail: what, Effect: effect}) != nil {
 		return nil, denial("the attempt could not be recorded")
 	}
 	return func(outcome string, err error) {
@@ -82,19 +82,19 @@ func (g *guest) begin(t target, what string) (end func(outcome string, err error
 		}
 		_ = g.session.report(Attempt{ // Nothing is left to stop.
 			Target: t.String(), Allowed: !errors.As(err, new(denial)), Detail: outcome + ": " + what,
-			Done: true, Sent: g.meter.sent.Swap(0), Received: g.meter.received.Swap(0),
+			Effect: effect, Done: true, Sent: g.meter.sent.Swap(0), Received: g.meter.received.Swap(0),
 		})
 	}, nil
 }
 
 // admit returns the checked addresses of a target. If there are none it has recorded the attempt
 // and answered the guest.
-func (g *guest) admit(w http.ResponseWriter, t target, what string) []netip.AddrPort {
+func (g *guest) admit(w http.ResponseWriter, t target, what string, effect bool) []netip.AddrPort {
 	route, err := g.session.route(g.ctx, t)
 	if errors.As(err, new(denial)) {
 		g.refuse(w, t.String(), what, err)
 	} else if err != nil {
-		if end, unrecorded := g.begin(t, what); unrecorded == nil {
+		if end, unrecorded := g.begin(t, what, effect); unrecorded == nil {
 			end("", err)
 		}
 		g.answer(w, t.String(), err)
@@ -146,6 +146,12 @@ func describe(r *http.Request) string {
 		return r.Method + " " + path
 	}
 	return r.Method
+}
+
+// hasEffect reports whether repeating a request could change something at its target.
+func hasEffect(r *http.Request) bool {
+	safe := r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodOptions
+	return !safe || r.Header.Get("Upgrade") != ""
 }
 
 // serveHTTP serves HTTP/1 on one connection, until it is closed and no handler runs.

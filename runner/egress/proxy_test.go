@@ -43,6 +43,47 @@ a.test:443 true closed: CONNECT
 	}
 }
 
+func TestAttemptsSayBeforehandWhetherTheyHaveAnEffect(t *testing.T) {
+	for _, test := range []struct {
+		method, address, upgrade string
+		effect                   bool
+	}{
+		{"GET", "http://a.test/", "", false},
+		{"HEAD", "http://a.test/", "", false},
+		{"OPTIONS", "http://a.test/", "", false},
+		{"POST", "http://a.test/", "", true},
+		{"DELETE", "http://a.test/", "", true},
+		{"PURGE", "http://a.test/", "", true},
+		{"GET", "http://a.test/", "websocket", true},
+		{"GET", "https://a.test/", "", true}, // The proxy cannot see into this tunnel.
+		{"GET", "https://b.test/", "", false},
+		{"PUT", "https://b.test/", "", true},
+	} {
+		t.Run(test.method+" "+test.address+" "+test.upgrade, func(t *testing.T) {
+			w := newWorld(t, Config{}, "TOKEN@b.test")
+			w.start("*.test", func(http.ResponseWriter, *http.Request) {
+				w.mu.Lock()
+				defer w.mu.Unlock()
+				if len(w.attempts) != 1 || w.attempts[0].Effect != test.effect {
+					t.Errorf("when the request arrived, the attempts were %+v", w.attempts)
+				}
+			})
+			request, err := http.NewRequest(test.method, test.address, nil)
+			w.must(err)
+			if test.upgrade != "" {
+				request.Header.Set("Upgrade", test.upgrade)
+			}
+			response, err := w.client().Do(request)
+			w.must(err)
+			w.must(response.Body.Close())
+			w.finish()
+			if response.StatusCode != http.StatusOK || len(w.attempts) != 2 || w.attempts[1].Effect != test.effect {
+				t.Errorf("status %d, attempts %+v", response.StatusCode, w.attempts)
+			}
+		})
+	}
+}
+
 func TestRedirectIsLeftToTheGuest(t *testing.T) {
 	w := newWorld(t, Config{}).start("a.test", http.RedirectHandler("http://b.test/", http.StatusFound).ServeHTTP)
 	contains(t, w.get(w.client(), "http://a.test/"), "403 ", "denied b.test")

@@ -23,6 +23,11 @@ type Attempt struct {
 	// Allowed is false in a Done report if the transfer was cut off by policy.
 	Allowed bool
 	Detail  string
+	// Effect says that repeating the attempt could change something outside. It is set for a request
+	// with any method but GET, HEAD and OPTIONS, for one that asks for a protocol upgrade, and for a
+	// tunnel whose contents the proxy cannot see. A tunnel that the proxy reads is not reported at
+	// all: each request inside it is. An attempt that is denied before it starts has no effect.
+	Effect bool
 
 	Done bool
 	// Sent and Received count the bytes to and from the target.

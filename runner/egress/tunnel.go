@@ -19,7 +19,7 @@ const tlsHandshakeRecord = 22
 
 // connect serves a CONNECT request. Nothing is dialled until the guest has shown what it speaks.
 func (g *guest) connect(w http.ResponseWriter, t target) {
-	route := g.admit(w, t, "CONNECT")
+	route := g.admit(w, t, "CONNECT", true)
 	if route == nil {
 		return
 	}
@@ -75,7 +75,7 @@ func (g *guest) tunnelTLS(conn *replayConn, t target, route []netip.AddrPort) er
 		g.serveInside(inner, t, "https")
 		return nil
 	}
-	end, err := g.begin(t, "CONNECT")
+	end, err := g.begin(t, "CONNECT", true) // Any request may be inside.
 	if err != nil {
 		return err
 	}
