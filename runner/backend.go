@@ -52,6 +52,13 @@ type DiskUser interface {
 	Disks(ctx context.Context, spec Spec) (string, error)
 }
 
+// MemoryUser is a Backend that knows how much of the host's memory it needs to run a sandbox.
+type MemoryUser interface {
+	Backend
+	// Overhead is the number of bytes that one sandbox takes beyond Limits.Memory.
+	Overhead() int64
+}
+
 // Machine is one running guest. The context that made it does not bound its life; only Stop does,
 // or the death of this process.
 type Machine interface {

@@ -72,6 +72,15 @@ func (r *Runner) followsHost() bool {
 // Backend returns the backend's name.
 func (r *Runner) Backend() string { return r.backend.Name() }
 
+// Overhead returns the bytes of host memory that one sandbox takes beyond its limit, for the
+// backend's own processes and kernel. It is zero if the backend is not a MemoryUser.
+func (r *Runner) Overhead() int64 {
+	if backend, ok := r.backend.(MemoryUser); ok {
+		return backend.Overhead()
+	}
+	return 0
+}
+
 // Close closes the backend and the store. Close every sandbox first.
 func (r *Runner) Close() error { return errors.Join(r.backend.Close(), r.store.Close()) }
 

@@ -104,6 +104,9 @@ func (b *Backend) Name() string { return "container" }
 // Fingerprint implements runner.Backend.
 func (b *Backend) Fingerprint() string { return "container " + b.digest }
 
+// Overhead implements runner.MemoryUser. It is the guest agent, which is outside the sandbox's cgroup.
+func (b *Backend) Overhead() int64 { return 8 << 20 }
+
 // String says in a few words what sandboxes are made of on this host.
 func (b *Backend) String() string {
 	text := "namespaces and seccomp on the host's kernel; limits by " + b.limiter()

@@ -110,6 +110,10 @@ func (b *Backend) Name() string { return "firecracker" }
 // version, the guest's kernel and modules, and the agent.
 func (b *Backend) Fingerprint() string { return b.fingerprint }
 
+// Overhead implements runner.MemoryUser. It is what guestMiB adds to a limit of 2 GiB, and 8 MiB
+// for the Firecracker process.
+func (b *Backend) Overhead() int64 { return (guestMiB(2<<30)+8)<<20 - 2<<30 }
+
 // String says in a few words what machines are made of on this host.
 func (b *Backend) String() string {
 	jail := "jailed"

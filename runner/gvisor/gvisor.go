@@ -109,6 +109,10 @@ func (b *Backend) Name() string { return "gvisor" }
 // Fingerprint implements runner.Backend.
 func (b *Backend) Fingerprint() string { return b.fingerprint }
 
+// Overhead implements runner.MemoryUser. It covers runsc, gVisor's kernel and file server, and the
+// guest agent. Files that a sandbox writes are also held in memory, and are not counted here.
+func (b *Backend) Overhead() int64 { return 64 << 20 }
+
 // String says in a few words what sandboxes are made of on this host.
 func (b *Backend) String() string {
 	limits := "a watchdog alone, as this user can make no cgroup"
