@@ -170,7 +170,7 @@ func (s *Store) withdrawErrorsOf(ctx context.Context, ids map[digest]bool) (bool
 }
 
 // Reopen prepares a stopped run for a resume. It flushes, and forgets the episodes that ended in
-// error, their logs included, so that they run again from the start.
+// error so that they run again. Their logs stay: the retry continues from the replies that were paid for.
 func (s *Store) Reopen(ctx context.Context) error {
 	s.flushing.Lock()
 	defer s.flushing.Unlock()
@@ -181,11 +181,11 @@ func (s *Store) Reopen(ctx context.Context) error {
 	if err := s.flush(ctx); err != nil {
 		return err
 	}
-	keys, errored, err := s.readAside(ctx)
+	keys, err := s.listBatches(ctx, asideDir)
 	if err != nil {
 		return err
 	}
-	if err := s.deleteLogs(ctx, func(id digest) bool { return errored[id] || s.flushed.has(id) }); err != nil {
+	if err := s.deleteLogs(ctx); err != nil {
 		return err
 	}
 	return s.blobs.Delete(ctx, keys...)

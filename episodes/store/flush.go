@@ -72,7 +72,7 @@ func (s *Store) deleteFlushed(ctx context.Context, keys []string) error {
 	if len(keys) == 0 {
 		return nil
 	}
-	if err := s.deleteLogs(ctx, s.flushed.has); err != nil {
+	if err := s.deleteLogs(ctx); err != nil {
 		return err
 	}
 	return s.blobs.Delete(ctx, keys...)
@@ -172,7 +172,7 @@ func (s *Store) Finish(ctx context.Context) (Counts, error) {
 	if err := s.publishErrors(ctx); err != nil {
 		return Counts{}, err
 	}
-	if err := s.deleteLogs(ctx, s.flushed.has); err != nil {
+	if err := s.deleteLogs(ctx); err != nil {
 		return Counts{}, err
 	}
 	return s.counts(ctx)

@@ -21,7 +21,8 @@ type log struct {
 	dir   string
 }
 
-// Log returns the log of an episode in progress. It is removed once the episode is flushed.
+// Log returns the log of an episode in progress. It is removed once the episode has passed or failed
+// and is in a part. The log of an episode that ended in error stays, for the retry to continue from.
 func (s *Store) Log(episodeID string) episodes.Log {
 	id := digestOf(episodeID)
 	return log{s, logsDir + hex.EncodeToString(id[:]) + "/"}
@@ -56,8 +57,8 @@ func (l log) Append(ctx context.Context, number int, entry []byte) error {
 	return err
 }
 
-// deleteLogs removes the logs of the episodes that are over.
-func (s *Store) deleteLogs(ctx context.Context, over func(digest) bool) error {
+// deleteLogs removes the logs of the episodes that are in a part, which have all passed or failed.
+func (s *Store) deleteLogs(ctx context.Context) error {
 	entries, err := s.blobs.List(ctx, logsDir)
 	if err != nil {
 		return err
@@ -65,7 +66,7 @@ func (s *Store) deleteLogs(ctx context.Context, over func(digest) bool) error {
 	var keys []string
 	for _, entry := range entries {
 		dir, _, _ := strings.Cut(strings.TrimPrefix(entry.Key, logsDir), "/")
-		if id, err := hex.DecodeString(dir); err == nil && len(id) == len(digest{}) && over(digest(id)) {
+		if id, err := hex.DecodeString(dir); err == nil && len(id) == len(digest{}) && s.flushed.has(digest(id)) {
 			keys = append(keys, entry.Key)
 		}
 	}

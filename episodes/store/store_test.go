@@ -214,12 +214,34 @@ func TestLifeOfARunInAFolder(t *testing.T) { lifeOfARun(t, t.TempDir()) }
 
 func TestLifeOfARunInABucket(t *testing.T) { lifeOfARun(t, blobtest.Start(t).Location("run")) }
 
-func TestReopenForgetsTheLogOfAnError(t *testing.T) {
+func TestTheLogOfAnErrorLastsUntilItsRetryIsScored(t *testing.T) {
 	s := open(t, t.TempDir())
-	must(t, s.Log("a").Append(t.Context(), 0, nil))
-	commit(t, s, "k", record("a", episodes.Error, ""))
-	must(t, s.Reopen(t.Context()))
-	must(t, s.Log("a").Append(t.Context(), 0, nil))
+	wantLogs := func(when string, want map[string]int) {
+		t.Helper()
+		for id, count := range want {
+			entries, err := open(t, s.Location()).Log(id).Read(t.Context())
+			must(t, err)
+			equal(t, "entries in the log of "+id+" "+when, len(entries), count)
+		}
+	}
+	for _, id := range []string{"passed", "failed", "errored"} {
+		must(t, s.Log(id).Append(t.Context(), 0, []byte("a reply")))
+	}
+	commit(t, s, "scored", record("passed", episodes.Pass, ""), record("failed", episodes.Fail, ""))
+	for resumes := range 2 {
+		commit(t, s, "retried", record("errored", episodes.Error, ""))
+		want := map[string]int{"passed": 0, "failed": 0, "errored": resumes + 1}
+		flush(t, s)
+		wantLogs("after Flush", want)
+		finish(t, s)
+		wantLogs("after Finish", want)
+		must(t, open(t, s.Location()).Reopen(t.Context()))
+		wantLogs("after Reopen", want)
+		must(t, s.Log("errored").Append(t.Context(), resumes+1, []byte("the next reply")))
+	}
+	commit(t, s, "retried", record("errored", episodes.Pass, ""))
+	finish(t, s)
+	wantLogs("after the retry passed", map[string]int{"errored": 0})
 }
 
 func TestALateCommitReplacesAnError(t *testing.T) {
