@@ -68,7 +68,7 @@ func (r *recorder) sync(ctx context.Context) error {
 	r.mu.Lock()
 	wanted := r.committed + len(r.backlog)
 	r.mu.Unlock()
-	if err := (blob.Patience{}).Do(ctx, func() error { return r.commitBacklog(ctx, wanted) }); err != nil {
+	if err := (blob.Retrier{}).Do(ctx, func() error { return r.commitBacklog(ctx, wanted) }); err != nil {
 		return fmt.Errorf("the episodes cannot be recorded: %w", err)
 	}
 	return nil

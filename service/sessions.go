@@ -118,7 +118,7 @@ func (s *Service) save(e *session) error {
 	}
 	ctx, cancel := context.WithTimeout(s.life, storeTimeout)
 	defer cancel()
-	if err := (blob.Patience{}).Do(ctx, func() error { return s.Store.SaveOpen(ctx, e.saved.records, record) }); err != nil {
+	if err := (blob.Retrier{}).Do(ctx, func() error { return s.Store.SaveOpen(ctx, e.saved.records, record) }); err != nil {
 		return s.fault(s.life, fmt.Errorf("the step cannot be recorded: %w", err))
 	}
 	e.saved.records, e.saved.steps, e.saved.events = e.saved.records+1, steps, events

@@ -204,7 +204,7 @@ func (b *batchRun) equip(job *episodes.Job, combination *plan.Combination, taken
 	job.Row.Worker = b.worker.name
 	job.Audit, job.Redactor = b.session.audit, b.session.redactor.Load()
 	if b.Single {
-		job.Log = patientLog{b.worker.patience(), b.session.store.Log(job.Row.EpisodeID)}
+		job.Log = retryingLog{b.worker.retrier(), b.session.store.Log(job.Row.EpisodeID)}
 		job.Approver = b.approver(&job.Row, combination.Settings.Approval, taken)
 		room.yieldIn(job)
 	}
@@ -275,7 +275,7 @@ func (b *batchRun) commit(ctx context.Context) (batchResult, error) {
 	}
 	ctx, cancel := linger(ctx, b.worker.running)
 	defer cancel()
-	err := b.worker.patience().Do(ctx, func() error {
+	err := b.worker.retrier().Do(ctx, func() error {
 		if err := b.session.audit.Commit(ctx); err != nil { // No result is stored without its trail.
 			return err
 		}

@@ -78,15 +78,15 @@ func (w *Worker) storeAway(err error) {
 	w.outages.Do(func() { w.config.Log.Warn("waiting for the store", "error", err) })
 }
 
-func (w *Worker) patience() blob.Patience { return blob.Patience{OnFault: w.storeAway} }
+func (w *Worker) retrier() blob.Retrier { return blob.Retrier{OnFault: w.storeAway} }
 
-// patientLog keeps an episode, and the reply that it has just paid for, while the store is away.
-type patientLog struct {
-	blob.Patience
+// retryingLog keeps an episode, and the reply that it has just paid for, while the store is away.
+type retryingLog struct {
+	blob.Retrier
 	log episodes.Log
 }
 
-func (p patientLog) Read(ctx context.Context) (entries [][]byte, err error) {
+func (p retryingLog) Read(ctx context.Context) (entries [][]byte, err error) {
 	err = p.Do(ctx, func() (err error) {
 		entries, err = p.log.Read(ctx)
 		return err
@@ -94,6 +94,6 @@ func (p patientLog) Read(ctx context.Context) (entries [][]byte, err error) {
 	return entries, err
 }
 
-func (p patientLog) Append(ctx context.Context, number int, entry []byte) error {
+func (p retryingLog) Append(ctx context.Context, number int, entry []byte) error {
 	return p.Do(ctx, func() error { return p.log.Append(ctx, number, entry) })
 }

@@ -110,7 +110,7 @@ func (w *Worker) load(ctx context.Context, s *session) error {
 	if fleet := w.config.Fleet; fleet == nil {
 		s.engine = w.config.Engine.WithHost(s.launch.HostImage)
 	} else {
-		shared := blob.Patient{Patience: w.patience(), Store: fleet.Snapshots}
+		shared := blob.RetryingStore{Retrier: w.retrier(), Store: fleet.Snapshots}
 		if shared.Store == nil {
 			shared.Store = s.blobs
 		}
@@ -159,7 +159,7 @@ func (w *Worker) checkEnvironment(ctx context.Context, s *session, combination *
 	if _, known := s.launch.Environments[key]; known {
 		err = s.launch.SameEnvironments(map[string]string{key: digest})
 	} else if digest != "" {
-		err = w.patience().Do(ctx, func() error { return plan.Pin(ctx, s.blobs, key, digest, w.name) })
+		err = w.retrier().Do(ctx, func() error { return plan.Pin(ctx, s.blobs, key, digest, w.name) })
 	}
 	if err == nil {
 		s.checked.Store(key, digest)

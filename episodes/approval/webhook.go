@@ -16,6 +16,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 const (
@@ -62,7 +64,7 @@ var client = &http.Client{
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 }
 
-// Announce sends a request to the webhook, if there is one, and tries again after a fault that may pass.
+// Announce sends a request to the webhook, if there is one, and tries again after a transient error.
 func (o Options) Announce(ctx context.Context, r Request) error {
 	key, err := o.Key()
 	if key == nil {
@@ -72,23 +74,18 @@ func (o Options) Announce(ctx context.Context, r Request) error {
 	if err != nil {
 		return err
 	}
-	for try, pause := 1, time.Second/2; ; try, pause = try+1, 3*pause {
-		again, err := o.deliver(ctx, key, r.ID, body)
-		if !again || try == deliveries {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(pause):
-		}
-	}
+	pauses := backoff.NewExponentialBackOff()
+	pauses.Multiplier = 3
+	_, err = backoff.Retry(ctx, func() (any, error) { return nil, o.deliver(ctx, key, r.ID, body) },
+		backoff.WithBackOff(pauses), backoff.WithMaxTries(deliveries))
+	return err
 }
 
-func (o Options) deliver(ctx context.Context, key []byte, id string, body []byte) (again bool, err error) {
+// deliver posts one signed request. An error that another try would not mend is backoff.Permanent.
+func (o Options) deliver(ctx context.Context, key []byte, id string, body []byte) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, o.Webhook, bytes.NewReader(body))
 	if err != nil {
-		return false, withoutURL(err)
+		return backoff.Permanent(withoutURL(err))
 	}
 	timestamp := strconv.FormatInt(time.Now().Unix(), 10)
 	request.Header.Set("Content-Type", "application/json")
@@ -97,17 +94,18 @@ func (o Options) deliver(ctx context.Context, key []byte, id string, body []byte
 	request.Header.Set("Webhook-Signature", sign(key, id, timestamp, body))
 	response, err := client.Do(request)
 	if err != nil {
-		return true, withoutURL(err)
+		return withoutURL(err)
 	}
 	_ = response.Body.Close()
-	switch status := response.StatusCode; status / 100 {
-	case 2:
-		return false, nil
-	case 3:
-		return false, fmt.Errorf("it answered %d, and redirects are not followed", status)
-	default:
-		return status >= 500 || status == http.StatusTooManyRequests, fmt.Errorf("it answered %d", status)
+	switch status := response.StatusCode; {
+	case status/100 == 2:
+		return nil
+	case status/100 == 3:
+		return backoff.Permanent(fmt.Errorf("it answered %d, and redirects are not followed", status))
+	case status >= 500, status == http.StatusTooManyRequests:
+		return fmt.Errorf("it answered %d", status)
 	}
+	return backoff.Permanent(fmt.Errorf("it answered %d", response.StatusCode))
 }
 
 func sign(key []byte, id, timestamp string, body []byte) string {

@@ -43,14 +43,14 @@ func (b *breaking) Read(p []byte) (int, error) {
 	return b.Object.Read(p[:5])
 }
 
-func TestPatienceOutlastsBrokenTransfersAndNothingElse(t *testing.T) {
+func TestRetriesOutlastBrokenTransfersAndNothingElse(t *testing.T) {
 	folder, err := blob.Open(t.Context(), t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}
 	const text = "all of these bytes, once"
 	faults := 0
-	store := blob.Patient{Store: &flaky{Store: folder}, Patience: blob.Patience{OnFault: func(error) { faults++ }}}
+	store := blob.RetryingStore{Store: &flaky{Store: folder}, Retrier: blob.Retrier{OnFault: func(error) { faults++ }}}
 	if err := store.Upload(t.Context(), "key", strings.NewReader(text), int64(len(text))); err != nil {
 		t.Fatal(err)
 	}
@@ -66,7 +66,7 @@ func TestPatienceOutlastsBrokenTransfersAndNothingElse(t *testing.T) {
 		t.Errorf("a missing object: %v", err)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
-	if err := (blob.Patience{OnFault: func(error) { cancel() }}).Do(ctx, func() error { return blob.ErrUnavailable }); !blob.Temporary(err) {
+	if err := (blob.Retrier{OnFault: func(error) { cancel() }}).Do(ctx, func() error { return blob.ErrUnavailable }); !blob.Temporary(err) {
 		t.Errorf("after the context ended: %v", err)
 	}
 }

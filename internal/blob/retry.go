@@ -1,0 +1,125 @@
+package blob
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+)
+
+// Retrier repeats calls to a store that is unavailable. The zero value is ready for use.
+type Retrier struct {
+	// OnFault, if set, is called with each error after which the call is repeated.
+	OnFault func(error)
+}
+
+// Do repeats a call for as long as it fails with a Temporary error and ctx lasts. It returns the
+// call's last error, even if ctx ended the retries. The pauses are random, so that a fleet of workers
+// does not come back all at once.
+func (r Retrier) Do(ctx context.Context, call func() error) (err error) {
+	pauses := &backoff.ExponentialBackOff{
+		InitialInterval: 75 * time.Millisecond, MaxInterval: 4 * time.Second, Multiplier: 2, RandomizationFactor: 0.3,
+	}
+	_, _ = backoff.Retry(ctx, func() (any, error) {
+		err = call()
+		if !Temporary(err) || ctx.Err() != nil {
+			return nil, nil
+		}
+		if r.OnFault != nil {
+			r.OnFault(err)
+		}
+		return nil, err
+	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(0))
+	return err
+}
+
+// RetryingStore reads and adds objects, and waits whenever its store is unavailable. It is a snapshots.Remote.
+type RetryingStore struct {
+	Retrier
+	Store Store
+}
+
+// Get streams an object that never changes, and picks up where a broken connection left off.
+func (s RetryingStore) Get(ctx context.Context, key string) (io.ReadCloser, error) {
+	r := &resumingReader{RetryingStore: s, ctx: ctx, key: key}
+	if err := s.Do(ctx, r.open); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// Create adds a small object, as Store.Create does.
+func (s RetryingStore) Create(ctx context.Context, key string, data []byte) error {
+	return s.Do(ctx, func() error { return s.Store.Create(ctx, key, data) })
+}
+
+// Upload adds a large object, as Store.Upload does. It can try again only if body can seek.
+func (s RetryingStore) Upload(ctx context.Context, key string, body io.Reader, size int64) error {
+	seeker, ok := body.(io.Seeker)
+	if !ok {
+		return s.Store.Upload(ctx, key, body, size)
+	}
+	start, err := seeker.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return err
+	}
+	return s.Do(ctx, func() error {
+		if _, err := seeker.Seek(start, io.SeekStart); err != nil {
+			return err
+		}
+		return s.Store.Upload(ctx, key, body, size)
+	})
+}
+
+// resumingReader reads an object, and after a Temporary error opens it again at the same offset.
+type resumingReader struct {
+	RetryingStore
+	ctx    context.Context
+	key    string
+	object Object // Nil after a fault.
+	offset int64
+}
+
+func (r *resumingReader) open() error {
+	if r.object != nil {
+		return nil
+	}
+	object, err := r.Store.Get(r.ctx, r.key)
+	if err != nil {
+		return err
+	}
+	if r.offset > 0 {
+		if _, err := object.Seek(r.offset, io.SeekStart); err != nil {
+			return errors.Join(err, object.Close())
+		}
+	}
+	r.object = object
+	return nil
+}
+
+func (r *resumingReader) Read(p []byte) (n int, err error) {
+	err = r.Do(r.ctx, func() (err error) {
+		if err := r.open(); err != nil {
+			return err
+		}
+		n, err = r.object.Read(p)
+		r.offset += int64(n)
+		if Temporary(err) {
+			_ = r.Close()
+			if n > 0 {
+				return nil
+			}
+		}
+		return err
+	})
+	return n, err
+}
+
+func (r *resumingReader) Close() (err error) {
+	if r.object != nil {
+		err, r.object = r.object.Close(), nil
+	}
+	return err
+}
