@@ -108,8 +108,8 @@ func newHTTPClient(connections int) *http.Client {
 	}
 }
 
-// Complete returns the model's next message. It retries every fault but ErrRefused, ErrContextLimit
-// and a redirect. Its errors never hold the key.
+// Complete returns the model's next message. It retries every fault but ErrRefused, ErrContextLimit,
+// ErrMaxTokens and a redirect. Its errors never hold the key.
 func (c *Client) Complete(ctx context.Context, req Request) (Reply, error) {
 	fields := c.dialect.fields(&req)
 	trial := c.optional.begin(fields)
@@ -121,7 +121,7 @@ func (c *Client) Complete(ctx context.Context, req Request) (Reply, error) {
 		if err != nil {
 			return Reply{}, err
 		}
-		reply, took, failure := c.send(ctx, body)
+		reply, took, failure := c.send(ctx, &req, body)
 		switch {
 		case failure == nil:
 			trial.succeeded()
@@ -172,7 +172,7 @@ func (c *Client) encode(fields map[string]any) ([]byte, error) {
 }
 
 // send makes one request as soon as a slot is free, and says how long it took from then.
-func (c *Client) send(ctx context.Context, body []byte) (Reply, time.Duration, *fault) {
+func (c *Client) send(ctx context.Context, req *Request, body []byte) (Reply, time.Duration, *fault) {
 	select {
 	case c.slots <- struct{}{}:
 		defer func() { <-c.slots }()
@@ -182,20 +182,20 @@ func (c *Client) send(ctx context.Context, body []byte) (Reply, time.Duration, *
 	start := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, c.config.RequestTimeout)
 	defer cancel()
-	reply, failure := c.exchange(ctx, body)
+	reply, failure := c.exchange(ctx, req, body)
 	if failure != nil && failure.status == 0 && ctx.Err() != nil {
 		failure.text = fmt.Sprintf("no reply within %v", c.config.RequestTimeout)
 	}
 	return reply, time.Since(start), failure
 }
 
-func (c *Client) exchange(ctx context.Context, body []byte) (Reply, *fault) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, c.endpoint.String(), bytes.NewReader(body))
+func (c *Client) exchange(ctx context.Context, req *Request, body []byte) (Reply, *fault) {
+	post, err := http.NewRequestWithContext(ctx, http.MethodPost, c.endpoint.String(), bytes.NewReader(body))
 	if err != nil {
 		return Reply{}, &fault{text: err.Error()}
 	}
-	req.Header = c.header
-	resp, err := c.http.Do(req)
+	post.Header = c.header
+	resp, err := c.http.Do(post)
 	if err != nil {
 		// The outer error only repeats the address.
 		return Reply{}, &fault{text: cmp.Or(errors.Unwrap(err), err).Error()}
@@ -203,7 +203,7 @@ func (c *Client) exchange(ctx context.Context, body []byte) (Reply, *fault) {
 	defer func() { _ = resp.Body.Close() }()
 	if resp.StatusCode/100 != 2 {
 		text, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
-		return Reply{}, newFault(resp, text)
+		return Reply{}, c.newFault(req, resp, text)
 	}
 	data, err := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes+1))
 	if err != nil {
@@ -215,7 +215,7 @@ func (c *Client) exchange(ctx context.Context, body []byte) (Reply, *fault) {
 	reply, err := c.dialect.parse(data)
 	switch {
 	case errors.Is(err, errNoMessage): // Some gateways report an error with status 200.
-		return Reply{}, newFault(resp, data[:min(len(data), maxErrorBytes)])
+		return Reply{}, c.newFault(req, resp, data[:min(len(data), maxErrorBytes)])
 	case errors.Is(err, ErrContextLimit):
 		return Reply{}, &fault{kind: ErrContextLimit, text: "it filled before the reply ended"}
 	case err != nil:

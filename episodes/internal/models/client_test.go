@@ -107,6 +107,35 @@ func TestErrorsAreToldApartAndNeverHoldTheKey(t *testing.T) {
 	}
 }
 
+func TestLengthErrorsBlameTheConversationOrTheSetting(t *testing.T) {
+	const (
+		vLLM = "'max_tokens' or 'max_completion_tokens' is too large: 90. This model's maximum context length is 99 tokens " +
+			"and your request has 10 input tokens (90 > 99 - 10)."
+		sum = "This model's maximum context length is 99 tokens. However, you requested 100 tokens (10 in the messages, 90 in the completion)."
+	)
+	later := Request{Messages: []Message{{Role: "user", Content: "a"}, {Role: "assistant", Content: "b"}, {Role: "user", Content: "c"}}}
+	for name, c := range map[string]struct {
+		request   Request
+		maxTokens int
+		reply     modeltest.Reply
+		want      error
+	}{
+		"a bare 413":                   {later, 0, modeltest.Reply{Status: 413}, ErrContextLimit},
+		"a proxy's 413 for one prompt": {hello, 0, modeltest.Reply{Status: 413, Text: "<h1>Request Entity Too Large</h1>"}, ErrContextLimit},
+		"a quota sent as 413":          {later, 0, modeltest.Reply{Status: 413, Text: "over the limit of tokens per minute"}, nil},
+		"no room at the start":         {hello, 90, modeltest.Reply{Status: 400, Text: vLLM}, ErrMaxTokens},
+		"no room any more":             {later, 90, modeltest.Reply{Status: 400, Text: vLLM}, ErrContextLimit},
+		"the sum at the start":         {hello, 90, modeltest.Reply{Status: 400, Text: sum}, ErrMaxTokens},
+		"the sum with no setting":      {hello, 0, modeltest.Reply{Status: 400, Text: sum}, ErrContextLimit},
+		"the model's own cap":          {later, 90, modeltest.Reply{Status: 400, Text: "max_tokens is too large: 90. This model supports at most 8"}, ErrMaxTokens},
+	} {
+		client, _ := serve(t, Config{MaxTokens: c.maxTokens, RetryTime: -1}, always(c.reply))
+		if _, err := client.Complete(t.Context(), c.request); err == nil || errors.Unwrap(err) != c.want {
+			t.Errorf("%s: got %v, want %v", name, err, c.want)
+		}
+	}
+}
+
 func TestRedirectIsNotFollowed(t *testing.T) {
 	_, other := serve(t, Config{}, always(modeltest.Reply{}))
 	client, _ := serve(t, Config{API: Anthropic}, always(modeltest.Reply{Status: 307, Header: http.Header{"Location": {other.URL + "/messages"}}}))

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -12,7 +13,7 @@ var errNoMessage = errors.New("the reply holds no message")
 
 // fault is why one request failed. Its text may hold the key: see Client.explain.
 type fault struct {
-	// kind is ErrRefused, ErrContextLimit or nil.
+	// kind is ErrRefused, ErrContextLimit, ErrMaxTokens or nil.
 	kind error
 	// status is 0 unless the server reported the fault.
 	status     int
@@ -31,14 +32,33 @@ var overflow = regexp.MustCompile(`(?i)` +
 	`|prompt is too long|input is too long|request_too_large` + // Anthropic
 	`|exceeds the maximum number of tokens allowed`) // Gemini
 
-func newFault(resp *http.Response, body []byte) *fault {
+var (
+	// maxTokensTooLarge matches the ways in which servers blame max_tokens alone.
+	maxTokensTooLarge = regexp.MustCompile(`(?i)_tokens'? is too large|maximum allowed number of output tokens`)
+	// sumTooLarge matches those in which they blame the sum of the prompt and max_tokens.
+	sumTooLarge = regexp.MustCompile(`(?i)\d (tokens )?(in|for) the completion|max_tokens. exceed context limit`)
+	// rateLimit matches a quota of tokens, which some providers report with status 413.
+	rateLimit = regexp.MustCompile(`(?i)rate.?limit|per minute`)
+)
+
+// newFault classifies a server's error. It is the only place that reads the meaning of an error's text.
+func (c *Client) newFault(req *Request, resp *http.Response, body []byte) *fault {
 	f := &fault{status: resp.StatusCode, text: string(body), retryAfter: retryAfter(resp.Header, time.Now())}
+	tooLong := overflow.Match(body) || f.status == http.StatusRequestEntityTooLarge && !rateLimit.Match(body)
+	// Once the model has answered, max_tokens has been seen to fit, and it is the conversation that grew.
+	// To call that an error would let a policy escape its verdict by filling the context.
+	answered := slices.ContainsFunc(req.Messages, func(m Message) bool { return m.Role == "assistant" })
 	switch {
 	case f.status == http.StatusUnauthorized, f.status == http.StatusForbidden, f.status == http.StatusNotFound:
 		f.kind = ErrRefused
 	case f.status/100 == 3:
 		f.text = "redirects are not followed: set the base URL to match " + resp.Header.Get("Location")
-	case f.status != http.StatusTooManyRequests && overflow.Match(body):
+	case f.status == http.StatusTooManyRequests: // It is retried, whatever it says about tokens.
+	case tooLong && answered:
+		f.kind = ErrContextLimit
+	case maxTokensTooLarge.Match(body), c.config.MaxTokens > 0 && sumTooLarge.Match(body):
+		f.kind = ErrMaxTokens
+	case tooLong:
 		f.kind = ErrContextLimit
 	}
 	return f

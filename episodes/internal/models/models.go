@@ -20,6 +20,9 @@ var (
 	ErrRefused = errors.New("the model's server refused the request")
 	// ErrContextLimit says that the conversation does not fit the model.
 	ErrContextLimit = errors.New("the model's context is full")
+	// ErrMaxTokens says that the server has no room for a reply of the length that the run asks for. The
+	// setting is at fault and not the model, so it is never ErrContextLimit.
+	ErrMaxTokens = errors.New("the model cannot give a reply that long; lower --max-tokens")
 )
 
 // Config says which model to ask, and how. A zero value means the default.
