@@ -10,10 +10,10 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 
 	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/datasets/taskfiles"
 	"github.com/reprise/reprise/internal/blob"
 )
 
@@ -97,46 +97,12 @@ func folderContent(tasks []*datasets.Task) content {
 			if task.Interactive == nil {
 				return fmt.Errorf("task %s has no folder; name its dataset's file", task.ID)
 			}
-			err := fs.WalkDir(os.DirFS(task.Interactive.Dir), ".", func(name string, entry fs.DirEntry, err error) error {
-				if err != nil {
-					return err
-				}
-				if name == ".git" && entry.IsDir() {
-					return fs.SkipDir
-				}
-				return pack(archive, path.Join(task.ID, name), filepath.Join(task.Interactive.Dir, name), entry)
-			})
-			if err != nil {
+			if err := taskfiles.Archive(archive, os.DirFS(task.Interactive.Dir), task.ID); err != nil {
 				return fmt.Errorf("%s: %w", task.Interactive.Dir, err)
 			}
 		}
 		return archive.Close()
 	}
-}
-
-func pack(archive *tar.Writer, name, source string, entry fs.DirEntry) error {
-	info, err := entry.Info()
-	if err != nil {
-		return err
-	}
-	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm())}
-	switch {
-	case info.IsDir():
-		header.Typeflag = tar.TypeDir
-	case info.Mode().IsRegular():
-		header.Typeflag, header.Size = tar.TypeReg, info.Size()
-	case info.Mode()&fs.ModeSymlink != 0:
-		header.Typeflag = tar.TypeSymlink
-		if header.Linkname, err = os.Readlink(source); err != nil {
-			return err
-		}
-	default:
-		return fmt.Errorf("%s is not a file, a folder or a link", source)
-	}
-	if err := archive.WriteHeader(header); err != nil || header.Typeflag != tar.TypeReg {
-		return err
-	}
-	return fileContent(source)(archive)
 }
 
 func (p *Plan) datasetContent(i int) content {

@@ -10,7 +10,7 @@ import (
 	"io"
 	"io/fs"
 	"maps"
-	"path/filepath"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -71,7 +71,7 @@ func (v Verifier) run(ctx context.Context, sandbox *runner.Sandbox) (cell *runne
 	if v.Dir == "" {
 		script = "chmod +x " + script + " 2>/dev/null; " + script
 	} else {
-		tests := taskfiles.Pack(filepath.Join(v.Dir, "tests"))
+		tests := taskfiles.Pack(os.DirFS(v.Dir), "tests")
 		defer func() { _ = tests.Close() }()
 		if err := cell.Put(ctx, runner.TestsDir, tests); err != nil {
 			return nil, result, err

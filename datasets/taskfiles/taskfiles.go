@@ -1,21 +1,54 @@
-// Package taskfiles packs a task's tests or solution for a sandbox.
+// Package taskfiles writes a task's files as tar archives: its tests or solution for a sandbox, and all
+// of it for a run's copy of its inputs.
 package taskfiles
 
 import (
 	"archive/tar"
 	"bytes"
+	"errors"
 	"io"
 	"io/fs"
-	"os"
+	"path"
 	"strings"
+	"time"
+
+	"github.com/reprise/reprise/internal/textfile"
 )
 
-// Pack streams a folder as a tar; a fault in reading it comes as the stream's error. Links stay
-// links. Shell scripts are made runnable: they gain the run bit, and lose a BOM and Windows line ends.
-func Pack(dir string) io.ReadCloser {
+// Pack streams what the folder dir of files holds as a tar, for a sandbox. Links stay links, and every
+// user may read everything. Shell scripts are made runnable: they gain the run bit, and lose a byte order
+// mark and Windows line ends. A failure to read the files is the stream's error, an *fs.PathError.
+// The caller must close the stream.
+func Pack(files fs.FS, dir string) io.ReadCloser {
 	r, w := io.Pipe()
-	go func() { _ = w.CloseWithError(pack(w, dir)) }()
+	go func() {
+		archive := tar.NewWriter(w)
+		err := walk(files, dir, func(header *tar.Header, content io.Reader) error {
+			if header.Name == dir {
+				return nil
+			}
+			header.Name = strings.TrimPrefix(header.Name, dir+"/")
+			return addForSandbox(archive, header, content)
+		})
+		if err == nil {
+			err = archive.Close()
+		}
+		_ = w.CloseWithError(err)
+	}()
 	return r
+}
+
+// Archive adds all of files but a top-level .git to archive, under the folder name. It leaves out times
+// and owners, so that a fresh checkout gives the same bytes. Runs store the digest of those bytes and
+// compare it on a resume, so they must never change.
+func Archive(archive *tar.Writer, files fs.FS, name string) error {
+	return walk(files, ".", func(header *tar.Header, content io.Reader) error {
+		if header.Name == ".git" && header.Typeflag == tar.TypeDir {
+			return fs.SkipDir
+		}
+		header.Name, header.ModTime = path.Join(name, header.Name), time.Time{}
+		return add(archive, header, content)
+	})
 }
 
 // Folders returns a tar of empty folders that any user can write to.
@@ -29,70 +62,66 @@ func Folders(names ...string) io.Reader {
 	return &packed
 }
 
-func pack(w io.Writer, dir string) error {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = root.Close() }()
-	archive := tar.NewWriter(w)
-	err = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || name == "." {
+// walk calls visit with a header, and the content, of dir and of everything in it. It stands in for
+// tar.Writer.AddFS, which writes the host's owners, modes and times and lets no caller change them.
+func walk(files fs.FS, dir string, visit func(*tar.Header, io.Reader) error) error {
+	return fs.WalkDir(files, dir, func(name string, entry fs.DirEntry, err error) error {
+		if err != nil {
 			return err
 		}
-		return add(archive, root, name, entry)
+		info, err := entry.Info()
+		if err != nil {
+			return err
+		}
+		header := &tar.Header{Name: name, Typeflag: tar.TypeDir, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}
+		var content io.Reader = strings.NewReader("")
+		switch {
+		case info.Mode().IsRegular():
+			file, err := files.Open(name)
+			if err != nil {
+				return err
+			}
+			defer func() { _ = file.Close() }()
+			header.Typeflag, header.Size, content = tar.TypeReg, info.Size(), file
+		case info.Mode()&fs.ModeSymlink != 0:
+			header.Typeflag = tar.TypeSymlink
+			if header.Linkname, err = fs.ReadLink(files, name); err != nil {
+				return err
+			}
+		case !info.IsDir():
+			return &fs.PathError{Op: "pack", Path: name, Err: errors.New("it is not a file, a folder or a link")}
+		}
+		return visit(header, content)
 	})
-	if err != nil {
-		return err
-	}
-	return archive.Close()
 }
 
-func add(archive *tar.Writer, root *os.Root, name string, entry fs.DirEntry) error {
-	info, err := entry.Info()
-	if err != nil {
+func add(archive *tar.Writer, header *tar.Header, content io.Reader) error {
+	if err := archive.WriteHeader(header); err != nil {
 		return err
 	}
-	header := &tar.Header{Name: name, Mode: 0o755, ModTime: info.ModTime()}
-	switch {
-	case info.IsDir():
-		header.Typeflag = tar.TypeDir
-		return archive.WriteHeader(header)
-	case info.Mode()&fs.ModeSymlink != 0:
-		header.Typeflag = tar.TypeSymlink
-		if header.Linkname, err = root.Readlink(name); err != nil {
-			return err
-		}
-		return archive.WriteHeader(header)
-	case !info.Mode().IsRegular():
-		return nil
-	}
-	file, err := root.Open(name)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Close() }()
-	var content io.Reader = file
-	header.Typeflag, header.Size = tar.TypeReg, info.Size()
-	if strings.HasSuffix(name, ".sh") {
-		script, err := io.ReadAll(file)
+	_, err := io.Copy(archive, content)
+	return err
+}
+
+func addForSandbox(archive *tar.Writer, header *tar.Header, content io.Reader) error {
+	isFile, runnable := header.Typeflag == tar.TypeReg, header.Mode&0o111 != 0
+	header.Mode = 0o755
+	if isFile && strings.HasSuffix(header.Name, ".sh") {
+		script, err := io.ReadAll(content)
 		if err != nil {
 			return err
 		}
 		script = unixText(script)
 		content, header.Size = bytes.NewReader(script), int64(len(script))
-	} else if info.Mode()&0o111 == 0 {
+	} else if isFile && !runnable {
 		header.Mode = 0o644
 	}
-	if err := archive.WriteHeader(header); err != nil {
-		return err
-	}
-	_, err = io.Copy(archive, content)
-	return err
+	return add(archive, header, content)
 }
 
+// unixText changes line ends only if the first line has a Windows one, since a script may hold data.
 func unixText(script []byte) []byte {
-	script = bytes.TrimPrefix(script, []byte("\uFEFF"))
+	script = textfile.Decode(script)
 	if first, _, _ := bytes.Cut(script, []byte("\n")); bytes.HasSuffix(first, []byte("\r")) {
 		return bytes.ReplaceAll(script, []byte("\r\n"), []byte("\n"))
 	}

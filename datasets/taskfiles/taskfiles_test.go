@@ -23,7 +23,7 @@ func TestOnlyScriptsAreChangedAndLinksAreNotFollowed(t *testing.T) {
 		t.Fatal(err)
 	}
 	got := map[string]string{}
-	for archive := tar.NewReader(Pack(dir)); ; {
+	for archive := tar.NewReader(Pack(os.DirFS(filepath.Dir(dir)), filepath.Base(dir))); ; {
 		header, err := archive.Next()
 		if err == io.EOF {
 			break
@@ -40,7 +40,7 @@ func TestOnlyScriptsAreChangedAndLinksAreNotFollowed(t *testing.T) {
 
 // The step loop tells the host's faults from the policy's by this type.
 func TestAMissingFolderIsAPathError(t *testing.T) {
-	if _, err := io.ReadAll(Pack(filepath.Join(t.TempDir(), "none"))); !errors.As(err, new(*fs.PathError)) {
+	if _, err := io.ReadAll(Pack(os.DirFS(t.TempDir()), "none")); !errors.As(err, new(*fs.PathError)) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/encoding/unicode/utf32"
+	"golang.org/x/text/transform"
 )
 
 // limits bounds what a file can make us read. Sizes are in bytes, after decompression.
@@ -32,6 +33,14 @@ var (
 
 	errEncoding = errors.New("the text is not UTF-8 or UTF-16; save the file as UTF-8")
 )
+
+// Decode returns data as UTF-8 without its byte order mark, which may be that of UTF-8 or UTF-16. Data
+// that has no mark comes back unchanged, valid or not. Use it for text that is already in memory, such as
+// a reward file.
+func Decode(data []byte) []byte {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // These decoders never fail.
+	return text
+}
 
 // ReadAll returns a file of up to 16 MiB as UTF-8, decompressed, with no byte order mark and with
 // LF for CRLF. Its errors name the file.
