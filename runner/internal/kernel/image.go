@@ -2,6 +2,8 @@ package kernel
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -11,10 +13,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
-	"github.com/pierrec/lz4/v4"
-	"github.com/therootcompany/xz"
+	"github.com/mholt/archives"
+	"github.com/mikelolasagasti/xz"
 )
 
 // maxUnpacked bounds a kernel or a module once it is decompressed.
@@ -128,32 +128,41 @@ func unpack(data []byte) (image []byte, err error) {
 	return image, nil
 }
 
-const gzipMagic = "\x1f\x8b"
+const gzipMagic, xzMagic, legacyLZ4Magic = "\x1f\x8b", "\xfd7zXZ\x00", "\x02\x21\x4c\x18"
 
-// decompressor returns nil if data does not start like a stream that we know.
-func decompressor(data []byte) func(io.Reader) (io.Reader, error) {
+// openCompressed returns the content of a compressed kernel or module. Two formats are peculiar to
+// kernels, and the archives package reads neither: LZ4's legacy frames, and xz with the dictionary
+// of 128 MiB that Linux has used since 6.12.
+func openCompressed(data []byte) (io.ReadCloser, error) {
 	switch {
-	case has(data, 0, gzipMagic):
-		return func(r io.Reader) (io.Reader, error) { return gzip.NewReader(r) }
-	case has(data, 0, "\x02\x21\x4c\x18"), has(data, 0, "\x04\x22\x4d\x18"):
-		return func(r io.Reader) (io.Reader, error) { return lz4.NewReader(r), nil }
-	case has(data, 0, "\x28\xb5\x2f\xfd"): // A decoder of one lane starts no goroutine, and needs no closing.
-		return func(r io.Reader) (io.Reader, error) { return zstd.NewReader(r, zstd.WithDecoderConcurrency(1)) }
-	case has(data, 0, "\xfd7zXZ\x00"): // Kernels use xz's branch filters, which this library has.
-		return func(r io.Reader) (io.Reader, error) { return xz.NewReader(r, 256<<20) }
+	case has(data, 0, legacyLZ4Magic):
+		return archives.Lz4{}.OpenReader(bytes.NewReader(data))
+	case has(data, 0, xzMagic):
+		r, err := xz.NewReader(bytes.NewReader(data), 256<<20)
+		return io.NopCloser(r), err
 	}
-	return nil
+	format, r, err := archives.Identify(context.Background(), "", bytes.NewReader(data))
+	if compression, ok := format.(archives.Decompressor); ok {
+		return compression.OpenReader(r)
+	}
+	return nil, fmt.Errorf("its compression is unknown or damaged: %w", cmp.Or(err, archives.NoMatch))
+}
+
+// isCompressed goes by the start of a file, which may be too short to decompress.
+func isCompressed(head []byte) bool {
+	r, err := openCompressed(head)
+	if err == nil {
+		_ = r.Close()
+	}
+	return !errors.Is(err, archives.NoMatch)
 }
 
 func decompress(data []byte) ([]byte, error) {
-	open := decompressor(data)
-	if open == nil {
-		return nil, errors.New("its compression is not gzip, LZ4, zstd or xz")
-	}
-	r, err := open(bytes.NewReader(data))
+	r, err := openCompressed(data)
 	if err != nil {
 		return nil, err
 	}
+	defer func() { _ = r.Close() }()
 	out := bytes.NewBuffer(make([]byte, 0, 5*len(data)))
 	if n, err := out.ReadFrom(io.LimitReader(r, maxUnpacked+1)); err != nil {
 		return nil, err

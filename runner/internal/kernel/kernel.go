@@ -69,7 +69,7 @@ func open(given string) (*Kernel, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("guest kernel: %w", err)
 	}
-	if !bootable(head) && !isBzImage(head) && !isZboot(head) && decompressor(head) == nil {
+	if !bootable(head) && !isBzImage(head) && !isZboot(head) && !isCompressed(head) {
 		return nil, fmt.Errorf("%s is not a Linux kernel: --kernel takes a vmlinux, a bzImage (vmlinuz) or an arm64 Image", given)
 	}
 	k := &Kernel{Path: path}

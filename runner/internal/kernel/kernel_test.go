@@ -50,8 +50,8 @@ func compress(t *testing.T, format string, data []byte) []byte {
 	case "lz4":
 		legacy := lz4.NewWriter(&out)
 		w = must(legacy, legacy.Apply(lz4.LegacyOption(true)))
-	case "xz": // With the branch filter that the kernel's build uses.
-		cmd := exec.Command(testenv.Tool(t, "xz"), "--check=crc32", "--x86", "--lzma2=dict=1MiB")
+	case "xz": // With the branch filter and the dictionary that the kernel's build uses.
+		cmd := exec.Command(testenv.Tool(t, "xz"), "--check=crc32", "--x86", "--lzma2=dict=128MiB,mf=hc3")
 		cmd.Stdin = bytes.NewReader(data)
 		return must(cmd.Output())
 	default:

@@ -3,8 +3,6 @@ package rootfs
 import (
 	"archive/tar"
 	"bufio"
-	"bytes"
-	"compress/bzip2"
 	"context"
 	"errors"
 	"fmt"
@@ -13,9 +11,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
-	"github.com/ulikunitz/xz"
+	"github.com/mholt/archives"
 )
 
 // Limits of one layer.
@@ -26,25 +22,19 @@ const (
 )
 
 // Decompress undoes gzip, zstd, xz or bzip2, going by content, and passes anything else through.
+// Those are the formats that Docker unpacks.
 func Decompress(r io.Reader) (io.ReadCloser, error) {
-	b := bufio.NewReaderSize(r, 1<<16)
-	head, _ := b.Peek(10)
-	switch {
-	case bytes.HasPrefix(head, []byte("\x1f\x8b")):
-		return gzip.NewReader(b)
-	case bytes.HasPrefix(head, []byte("\x28\xb5\x2f\xfd")):
-		z, err := zstd.NewReader(b, zstd.WithDecoderConcurrency(1))
-		if err != nil {
-			return nil, err
-		}
-		return z.IOReadCloser(), nil
-	case bytes.HasPrefix(head, []byte("\xfd7zXZ\x00")):
-		z, err := xz.NewReader(b)
-		return io.NopCloser(z), err
-	case bytes.HasPrefix(head, []byte("BZh")) && bytes.HasSuffix(head, []byte("1AY&SY")):
-		return io.NopCloser(bzip2.NewReader(b)), nil
+	// Identify fails for a plain tar whose first name looks like a compressed stream. Such a tar is
+	// passed through, and so is a damaged stream, which the tar reader then refuses.
+	format, r, _ := archives.Identify(context.Background(), "", bufio.NewReaderSize(r, 1<<16))
+	if archive, ok := format.(archives.CompressedArchive); ok {
+		format = archive.Compression
 	}
-	return io.NopCloser(b), nil
+	switch format.(type) {
+	case archives.Gz, archives.Zstd, archives.Xz, archives.Bz2:
+		return format.(archives.Decompressor).OpenReader(r)
+	}
+	return io.NopCloser(r), nil
 }
 
 // Normalize copies the tar in r to w in the form that Apply reads: names are relative and clean,

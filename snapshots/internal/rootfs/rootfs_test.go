@@ -4,7 +4,9 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -14,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mholt/archives"
 	"pgregory.net/rapid"
 )
 
@@ -232,4 +235,43 @@ func TestAnyLayersStayInsideAndAgreeWithADonor(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestDecompressGoesByContent(t *testing.T) {
+	// Some of the names begin like a zlib or a bzip2 stream, and the empty one stands for an empty tar.
+	for _, name := range []string{"file", "x^2", "HK.txt", "BZh9", ""} {
+		var plain bytes.Buffer
+		out := NewWriter(&plain)
+		if name != "" {
+			if err := out.Text(name, strings.Repeat("text ", 1000), 0o644); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if err := out.Close(); err != nil {
+			t.Fatal(err)
+		}
+		streams := map[string][]byte{"plain": plain.Bytes()}
+		for _, format := range []archives.Compression{archives.Gz{}, archives.Zstd{}, archives.Xz{}, archives.Bz2{}} {
+			var packed bytes.Buffer
+			w, err := format.OpenWriter(&packed)
+			if err != nil {
+				t.Fatal(err)
+			}
+			_, err = w.Write(plain.Bytes())
+			if err := errors.Join(err, w.Close()); err != nil {
+				t.Fatal(err)
+			}
+			streams[format.Extension()] = packed.Bytes()
+		}
+		for format, stream := range streams {
+			r, err := Decompress(bytes.NewReader(stream))
+			if err != nil {
+				t.Fatalf("%q, %s: %v", name, format, err)
+			}
+			got, err := io.ReadAll(r)
+			if err := errors.Join(err, r.Close()); err != nil || !bytes.Equal(got, plain.Bytes()) {
+				t.Errorf("%q, %s: got %d other bytes, or %v", name, format, len(got), err)
+			}
+		}
+	}
 }
