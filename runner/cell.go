@@ -107,17 +107,29 @@ func (c *Cell) resolve(command Command) *wire.Command {
 
 // Put unpacks a tar into dir.
 func (c *Cell) Put(ctx context.Context, dir string, archive io.Reader) error {
-	return c.put(ctx, wire.Put{Dir: dir}, archive)
-}
-
-func (c *Cell) put(ctx context.Context, put wire.Put, archive io.Reader) error {
-	_, err := c.sandbox.exchange(ctx, exchange{request: wire.Request{Cell: c.name, Put: &put}, upload: archive})
+	_, err := c.put(ctx, wire.Put{Dir: dir}, archive)
 	return err
 }
 
-// Copy makes a file or folder what it is in a cell of another sandbox, where it may be missing.
-// Below it, names that match a pattern of keep stay as they are here.
+func (c *Cell) put(ctx context.Context, put wire.Put, archive io.Reader) (heldBack []string, err error) {
+	a, err := c.sandbox.exchange(ctx, exchange{request: wire.Request{Cell: c.name, Put: &put}, upload: archive})
+	return a.paths(), err
+}
+
+// Copy is CopyFrom without the list of what was held back.
 func (c *Cell) Copy(ctx context.Context, from *Cell, name string, keep []string) error {
+	_, err := c.CopyFrom(ctx, from, name, keep)
+	return err
+}
+
+// CopyFrom makes a file or folder what it is in a cell of another sandbox, where it may be missing.
+// Below it, a name that matches a pattern of keep stays as it is here, with all below it. A pattern
+// that begins with "+" applies only where this cell has nothing of that name yet: "+lib" holds back a
+// new lib, but lets changes to an existing one through.
+//
+// heldBack lists, in order and up to a thousand, the absolute paths that stayed although the other
+// cell has created, changed or deleted them. A folder stands for all that is in it.
+func (c *Cell) CopyFrom(ctx context.Context, from *Cell, name string, keep []string) (heldBack []string, err error) {
 	name = path.Clean(name)
 	r, w := io.Pipe()
 	sent := make(chan error, 1)
@@ -129,19 +141,16 @@ func (c *Cell) Copy(ctx context.Context, from *Cell, name string, keep []string)
 		_ = w.CloseWithError(err)
 		sent <- err
 	}()
-	err := c.put(ctx, wire.Put{Dir: path.Dir(name), Clear: name, Keep: keep}, r)
+	heldBack, err = c.put(ctx, wire.Put{Dir: path.Dir(name), Clear: name, Keep: keep}, r)
 	_ = r.CloseWithError(err)
-	return cmp.Or(<-sent, err)
+	return heldBack, cmp.Or(<-sent, err)
 }
 
 // DropLinksInto removes the symbolic links that were made in the sandbox and that lead into the
 // folders, and returns their paths. By such a link an answer could be the tests' own expected one.
 func (c *Cell) DropLinksInto(ctx context.Context, folders ...string) (removed []string, err error) {
 	a, err := c.sandbox.exchange(ctx, exchange{request: wire.Request{Cell: c.name, Unlink: &wire.Unlink{Folders: folders}}})
-	for _, change := range a.Changes {
-		removed = append(removed, change.Path)
-	}
-	return removed, err
+	return a.paths(), err
 }
 
 // Get writes a file or folder as a tar, under the last element of its path. Links are not followed.

@@ -156,7 +156,11 @@ func (s *Sandbox) restoreDisk(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	return cell.put(ctx, wire.Put{Dir: "/", Layer: true}, layer)
+	_, err = cell.put(ctx, wire.Put{Dir: "/", Layer: true}, layer)
+	if errors.As(err, new(guestError)) || errors.As(err, new(BrokenError)) {
+		return fmt.Errorf("%w: restoring a checkpoint: %v", ErrUnpackable, err)
+	}
+	return err
 }
 
 // limitedWriter refuses what a sparse file in the guest would swell into.
@@ -167,7 +171,7 @@ type limitedWriter struct {
 
 func (l *limitedWriter) Write(p []byte) (int, error) {
 	if l.left -= int64(len(p)); l.left < 0 {
-		return 0, BrokenError(wire.DiskFull)
+		return 0, fmt.Errorf("%w: %w", ErrUnpackable, BrokenError(wire.DiskFull))
 	}
 	return l.w.Write(p)
 }

@@ -30,7 +30,20 @@ const (
 // ErrKilled says that something outside ended the sandbox. It is no fault of the code inside.
 var ErrKilled = errors.New("the sandbox was killed from outside")
 
-var errCutShort = errors.New("the sandbox's files could not be packed, as when folders are nested too deep")
+// ErrUnpackable says that a sandbox's files could not be packed, or put back from a checkpoint, because
+// of what they are: nested thousands of folders deep, say, or too large once their holes are filled.
+var ErrUnpackable = errors.New("the sandbox's files cannot be copied")
+
+// ErrServiceFailed says that a Start command or the health check failed when a checkpoint without
+// memory was restored. Both had worked at the environment's start, so the checkpoint's files broke them.
+var ErrServiceFailed = errors.New("a service of the task failed to start again")
+
+var errCutShort = fmt.Errorf("%w: the guest gave up packing them, as when folders are nested too deep", ErrUnpackable)
+
+// guestError is the guest's answer to a request that it could not carry out. The sandbox is still sound.
+type guestError struct{ error }
+
+func (e guestError) Unwrap() error { return e.error }
 
 var errHostDiskFull = &fs.PathError{Op: "write", Path: "the sandbox's disk in the cache", Err: syscall.ENOSPC}
 
@@ -137,6 +150,13 @@ type answer struct {
 	took     time.Duration
 }
 
+func (a answer) paths() (paths []string) {
+	for _, change := range a.Changes {
+		paths = append(paths, change.Path)
+	}
+	return paths
+}
+
 // exchange sends a request and waits. At the limit it asks the guest to stop the command, and a
 // guest that does not answer even then has been broken.
 func (s *Sandbox) exchange(ctx context.Context, x exchange) (answer, error) {
@@ -174,9 +194,9 @@ func (s *Sandbox) exchange(ctx context.Context, x exchange) (answer, error) {
 	case a.Broken != "":
 		return a, brokenBy(a.Broken)
 	case a.Missing:
-		return a, fmt.Errorf("%s: %w", a.Error, fs.ErrNotExist)
+		return a, guestError{fmt.Errorf("%s: %w", a.Error, fs.ErrNotExist)}
 	case a.Error != "":
-		return a, errors.New(a.Error)
+		return a, guestError{errors.New(a.Error)}
 	}
 	return a, nil
 }

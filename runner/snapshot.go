@@ -148,6 +148,9 @@ func (s *Snapshot) rebuild(ctx context.Context) (*Sandbox, error) {
 	}
 	if err == nil {
 		err = sandbox.startServices(ctx)
+		if err != nil && s.dir != "" && ctx.Err() == nil && !errors.Is(err, ErrKilled) && !errors.Is(err, errHostDiskFull) {
+			err = fmt.Errorf("%w: %w", ErrServiceFailed, err)
+		}
 	}
 	if err != nil {
 		return nil, errors.Join(err, sandbox.Close())

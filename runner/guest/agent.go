@@ -135,10 +135,9 @@ func (a *agent) handle(stream *stream, request wire.Request) {
 		reply(stream, response, err)
 	case request.Layer != nil:
 		reply(stream, wire.Response{}, nil)
-		_ = wire.SendChunks(stream, a.writeLayer) // The host sees a failure as a cut stream.
+		_ = wire.SendChunks(stream, a.packLayer) // The host sees a failure as a cut stream.
 	case request.Changes != nil:
-		response, err := a.changes(request.Changes.Max)
-		reply(stream, response, err)
+		reply(stream, a.changes(request.Changes.Max), nil)
 	case request.Listen != nil:
 		reply(stream, wire.Response{}, a.listen(*request.Listen))
 	default:

@@ -169,9 +169,9 @@ func (c *cell) handle(stream *stream, request wire.Request) {
 		c.terminal(request.Terminal, stream)
 	case request.Put != nil:
 		body := wire.Chunks(stream)
-		err := unpack(body, request.Put)
+		heldBack, err := unpack(body, request.Put)
 		_, cut := io.Copy(io.Discard, body)
-		reply(stream, wire.Response{}, errors.Join(err, cut))
+		reply(stream, wire.Response{Changes: heldBack}, errors.Join(err, cut))
 	case request.Get != nil:
 		_, err := os.Lstat(request.Get.Path)
 		if reply(stream, wire.Response{}, err); err == nil {

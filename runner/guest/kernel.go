@@ -38,6 +38,8 @@ func prepareKernel(boot wire.Boot) error {
 	if err := errors.Join(mountNew("devtmpfs", "/dev", unix.MS_NOSUID, ""), os.Mkdir(boot.Stage, 0o755)); err != nil {
 		return err
 	}
+	// These are systemd's limits. The kernel's own are too few for a walk of deep folders.
+	_ = syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1024, Max: 512 << 10})
 	// Since Linux 6.0 this option spares each process that joins a cgroup a wait for every CPU.
 	// Without cgroups at all, the watchdog holds the limits.
 	if mountNew("cgroup2", ownCgroups, unix.MS_NOSUID, "favordynmods") != nil {

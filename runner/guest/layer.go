@@ -1,7 +1,9 @@
 package guest
 
 import (
-	"archive/tar"
+	"errors"
+	"fmt"
+	"hash/crc32"
 	"hash/maphash"
 	"io"
 	"io/fs"
@@ -9,6 +11,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 
@@ -17,14 +20,17 @@ import (
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-// walk visits all that the sandbox has written to this overlay.
-func (l layer) walk(visit func(name string, info fs.FileInfo) error) error {
-	return walk(l.upper, ".", func(name string, info fs.FileInfo) error {
-		if name == "." {
-			return nil
-		}
-		return visit(name, info)
-	})
+// walkLayers visits all that the sandbox has written to its overlays.
+func walkLayers(layers []layer, visit func(layer, entry) error) (err error) {
+	for _, l := range layers {
+		err = errors.Join(err, walk(l.upper, ".", func(e entry) error {
+			if e.path == "." {
+				return nil
+			}
+			return visit(l, e)
+		}))
+	}
+	return err
 }
 
 // isWhiteout reports whether an entry of an upper folder stands for a deletion.
@@ -32,9 +38,12 @@ func isWhiteout(info fs.FileInfo) bool {
 	return info.Mode()&fs.ModeCharDevice != 0 && info.Sys().(*syscall.Stat_t).Rdev == 0
 }
 
-// isOpaque reports whether an upper folder replaces the lower one of its name.
-func (l layer) isOpaque(name string, kernel string) bool {
-	dir, err := l.upper.OpenFile(name, syscall.O_DIRECTORY, 0)
+// isOpaque reports whether an entry of the upper folder is a folder that replaces the image's.
+func (l layer) isOpaque(e entry, kernel string) bool {
+	if !e.IsDir() || !l.inImage(e.path) {
+		return false
+	}
+	dir, err := e.dir.OpenFile(e.Name(), syscall.O_DIRECTORY, 0)
 	if err != nil {
 		return false
 	}
@@ -60,12 +69,12 @@ func (l layer) inImage(name string) bool {
 
 // sameAsImage reports whether a file was copied to the upper folder without being changed, as
 // happens when it is only opened for writing.
-func (l layer) sameAsImage(name string, info fs.FileInfo) bool {
+func (l layer) sameAsImage(e entry) bool {
 	for _, lower := range l.lowers {
-		if was, err := lower.Lstat(name); err == nil {
-			return info.Mode().IsRegular() && was.Mode() == info.Mode() && was.Size() == info.Size() &&
-				was.ModTime().Equal(info.ModTime()) && checksum(lower, name) == checksum(l.upper, name) &&
-				was.Sys().(*syscall.Stat_t).Uid == info.Sys().(*syscall.Stat_t).Uid
+		if was, err := lower.Lstat(e.path); err == nil {
+			return e.Mode().IsRegular() && was.Mode() == e.Mode() && was.Size() == e.Size() && was.ModTime().Equal(e.ModTime()) &&
+				entryChecksum(lower, e.path, was) == entryChecksum(e.dir, e.Name(), e) &&
+				was.Sys().(*syscall.Stat_t).Uid == e.Sys().(*syscall.Stat_t).Uid
 		}
 	}
 	return false
@@ -73,41 +82,31 @@ func (l layer) sameAsImage(name string, info fs.FileInfo) bool {
 
 var checksumSeed = sync.OnceValue(maphash.MakeSeed)
 
-func checksum(root *os.Root, name string) uint64 {
+// checksum covers a file's type, and its content or the target of its link.
+func checksum(mode fs.FileMode, link string, content io.Reader) uint64 {
 	var hash maphash.Hash
 	hash.SetSeed(checksumSeed())
-	if file, err := root.OpenFile(name, syscall.O_RDONLY|syscall.O_NONBLOCK, 0); err == nil {
-		_, _ = io.Copy(&hash, file) // A short read gives another sum.
-		_ = file.Close()
-	}
+	_, _ = hash.WriteString(mode.Type().String() + link)
+	_, _ = io.Copy(&hash, content) // A short read gives another sum.
 	return hash.Sum64()
 }
 
-// writeLayer writes how the sandbox differs from its image, as an OCI layer.
-func (a *agent) writeLayer(w io.Writer) error {
-	archive := tar.NewWriter(w)
-	marker := func(dir, base string) error {
-		return archive.WriteHeader(&tar.Header{Typeflag: tar.TypeReg, Name: path.Join(dir, base)})
+// entryChecksum returns the checksum of the file that info describes, which has that name in dir.
+func entryChecksum(dir *os.Root, name string, info fs.FileInfo) uint64 {
+	if file := openRegular(dir, name, info); file != nil {
+		defer func() { _ = file.Close() }()
+		return checksum(info.Mode(), "", file)
 	}
-	for _, l := range a.layers {
-		err := l.walk(func(name string, info fs.FileInfo) error {
-			as := path.Join(l.at, name)
-			if isWhiteout(info) {
-				return marker(path.Dir(as), whiteoutPrefix+path.Base(as))
-			}
-			if err := writeEntry(archive, l.upper, name, as, info); err != nil {
-				return err
-			}
-			if info.IsDir() && l.isOpaque(name, a.boot.Kernel) && l.inImage(name) {
-				return marker(as, opaqueMarker)
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
+	link, _ := dir.Readlink(name) // It is empty for all but a link.
+	return checksum(info.Mode(), link, strings.NewReader(""))
+}
+
+// abbreviate shortens a path that is too long for the kernel, and so for a report, to a unique stand-in.
+func abbreviate(name string) string {
+	if len(name) < unix.PathMax {
+		return name
 	}
-	return archive.Close()
+	return fmt.Sprintf("%s[... %08x ...]/%s", name[:1024], crc32.ChecksumIEEE([]byte(name)), path.Base(name))
 }
 
 // stamp is enough of a path's state to tell that it changed.
@@ -118,42 +117,35 @@ type stamp struct {
 	changed       syscall.Timespec
 }
 
-// stamps describes every path that may differ from the image.
-func (a *agent) stamps() (map[string]stamp, error) {
+// stamps describes every path that may differ from the image, leaving out what is too deep to walk.
+func (a *agent) stamps() map[string]stamp {
 	stamps := map[string]stamp{}
-	for _, l := range a.layers {
-		err := l.walk(func(name string, info fs.FileInfo) error {
-			s := stamp{gone: isWhiteout(info), inImage: l.inImage(name), mode: info.Mode()}
-			if s.inImage && l.sameAsImage(name, info) {
-				return nil
-			}
-			if !info.IsDir() {
-				s.size, s.changed = info.Size(), info.Sys().(*syscall.Stat_t).Ctim
-			} else if s.inImage && l.isOpaque(name, a.boot.Kernel) {
-				for _, lower := range l.lowers { // Those that were made again are visited next.
-					entries, _ := fs.ReadDir(lower.FS(), name)
-					for _, entry := range entries {
-						stamps[path.Join("/", l.at, name, entry.Name())] = stamp{gone: true, inImage: true}
-					}
+	_ = walkLayers(a.layers, func(l layer, e entry) error {
+		name, s := path.Join("/", l.at, e.path), stamp{gone: isWhiteout(e), inImage: l.inImage(e.path), mode: e.Mode()}
+		if s.inImage && l.sameAsImage(e) {
+			return nil
+		}
+		if !e.IsDir() {
+			s.size, s.changed = e.Size(), e.Sys().(*syscall.Stat_t).Ctim
+		} else if s.inImage && l.isOpaque(e, a.boot.Kernel) {
+			for _, lower := range l.lowers { // Those that were made again are visited next.
+				children, _ := fs.ReadDir(lower.FS(), e.path)
+				for _, child := range children {
+					stamps[path.Join(name, child.Name())] = stamp{gone: true, inImage: true}
 				}
 			}
-			stamps[path.Join("/", l.at, name)] = s
-			return nil
-		})
-		if err != nil {
-			return nil, err
 		}
-	}
-	return stamps, nil
+		stamps[abbreviate(name)] = s
+		return nil
+	})
+	return stamps
 }
 
-func (a *agent) changes(limit int) (wire.Response, error) {
+// changes lists up to limit of the paths that changed since it was last called.
+func (a *agent) changes(limit int) wire.Response {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	now, err := a.stamps()
-	if err != nil {
-		return wire.Response{}, err
-	}
+	now := a.stamps()
 	kinds := map[string]string{}
 	for name, s := range now {
 		old, marked := a.mark[name]
@@ -178,5 +170,5 @@ func (a *agent) changes(limit int) (wire.Response, error) {
 	for _, name := range slices.Sorted(maps.Keys(kinds))[:len(kinds)-response.More] {
 		response.Changes = append(response.Changes, wire.Change{Path: name, Kind: kinds[name]})
 	}
-	return response, nil
+	return response
 }

@@ -6,19 +6,20 @@ import (
 	"path"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-// links lists the symbolic links that were made in the sandbox.
+// links lists the symbolic links that were made in the sandbox. A link whose own path is too long to
+// open is left out, since it matters only through one that is not.
 func (a *agent) links() (links []string) {
-	for _, l := range a.layers {
-		_ = l.walk(func(name string, info fs.FileInfo) error { // A link that is too deep matters only through one that is not.
-			if info.Mode()&fs.ModeSymlink != 0 {
-				links = append(links, path.Join("/", l.at, name))
-			}
-			return nil
-		})
-	}
+	_ = walkLayers(a.layers, func(l layer, e entry) error {
+		if name := path.Join("/", l.at, e.path); e.Mode()&fs.ModeSymlink != 0 && len(name) < unix.PathMax {
+			links = append(links, name)
+		}
+		return nil
+	})
 	return links
 }
 
@@ -38,12 +39,13 @@ func unlink(request *wire.Unlink) (response wire.Response, err error) {
 
 // leadsInto follows a path, whose end need not exist, and reports whether it enters one of the
 // folders. The links of a process in /proc count too: where they lead depends on who asks.
+// So does a path that grows too long to follow.
 func leadsInto(name string, folders []string) bool {
 	at, rest := "/", strings.Split(name, "/")
 	for hops := 0; len(rest) > 0 && hops <= 40; {
 		next := path.Join(at, rest[0])
 		rest = rest[1:]
-		if within(next, folders) {
+		if within(next, folders) || len(next) >= unix.PathMax {
 			return true
 		}
 		target, err := os.Readlink(next)

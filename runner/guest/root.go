@@ -74,7 +74,7 @@ func mountLayer(boot wire.Boot, at, root, upper string) (layer, error) {
 	switch boot.Kernel {
 	case wire.KernelHost:
 		options += ",userxattr,volatile"
-	case wire.KernelOwn: // The upper layer must hold every change whole, for writeLayer.
+	case wire.KernelOwn: // The upper layer must hold every change whole, for packLayer.
 		options += ",redirect_dir=off,metacopy=off"
 	}
 	if err := mount("overlay", root+"/"+at, "overlay", unix.MS_NODEV, options); err != nil {

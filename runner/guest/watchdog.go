@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"io/fs"
 	"os"
 	"sync"
 	"syscall"
@@ -187,14 +186,9 @@ func (w *watchdog) overLimit(free int64) bool {
 		return false
 	}
 	w.used, w.freeThen, w.measured = 0, free, time.Now()
-	for _, l := range w.layers {
-		err := l.walk(func(_ string, info fs.FileInfo) error {
-			w.used += max(info.Sys().(*syscall.Stat_t).Blocks*512, 4096)
-			return nil
-		})
-		if err != nil { // What is too deep to measure could be of any size.
-			return true
-		}
-	}
-	return w.used >= w.boot.Disk
+	err := walkLayers(w.layers, func(_ layer, e entry) error {
+		w.used += max(e.Sys().(*syscall.Stat_t).Blocks*512, 4096)
+		return nil
+	})
+	return err != nil || w.used >= w.boot.Disk // What is too deep to measure could be of any size.
 }

@@ -3,7 +3,6 @@ package runnertest
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -86,10 +85,6 @@ func (s suite) checkpoint(t *testing.T) {
 		must(t, child.Close())
 	}
 	must(t, found.Discard())
-	parent.says(`mkdir -p deep/$(printf 'd/%.0s' {1..140})`, "")
-	if err := parent.policy.Get(t.Context(), "/tmp/deep", io.Discard); err == nil || errors.As(err, new(runner.BrokenError)) {
-		t.Errorf("packing folders that are too deep: %v", err)
-	}
 	parent.says(`cat /state`, "later")
 }
 

@@ -91,7 +91,9 @@ type Put struct {
 	Layer bool `json:"layer,omitempty"`
 	// Clear names a path to empty or remove first.
 	Clear string `json:"clear,omitempty"`
-	// Keep holds patterns of names. What matches one below Clear is neither removed nor unpacked.
+	// Keep holds patterns of names. What matches one below Clear is neither removed nor unpacked,
+	// and comes back in Changes if the tar's version differs. A pattern that begins with "+" applies
+	// only to paths that do not exist yet.
 	Keep []string `json:"keep,omitempty"`
 }
 

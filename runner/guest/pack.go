@@ -1,0 +1,96 @@
+package guest
+
+import (
+	"archive/tar"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"syscall"
+	"time"
+)
+
+// The names that mark deletions in an OCI layer.
+const (
+	whiteoutPrefix = ".wh."
+	opaqueMarker   = ".wh..wh..opq"
+)
+
+// pack writes the file or folder at target as a tar, under its last element.
+func pack(w io.Writer, target string) error {
+	archive := tar.NewWriter(w)
+	err := walkPath(path.Clean(target), func(e entry) error { return writeEntry(archive, e, e.path) })
+	return errors.Join(err, archive.Close())
+}
+
+// packLayer writes how the sandbox differs from its image, as an OCI layer.
+func (a *agent) packLayer(w io.Writer) error {
+	archive := tar.NewWriter(w)
+	err := walkLayers(a.layers, func(l layer, e entry) error {
+		name := path.Join(l.at, e.path)
+		if isWhiteout(e) {
+			return archive.WriteHeader(&tar.Header{Name: path.Join(path.Dir(name), whiteoutPrefix+e.Name())})
+		}
+		if err := writeEntry(archive, e, name); err != nil || !l.isOpaque(e, a.boot.Kernel) {
+			return err
+		}
+		return archive.WriteHeader(&tar.Header{Name: path.Join(name, opaqueMarker)})
+	})
+	return errors.Join(err, archive.Close())
+}
+
+// writeEntry adds a folder, link or regular file to the archive under the given name, and skips any
+// other kind of file. A file that changes meanwhile is cut or padded to the size that it had.
+func writeEntry(archive *tar.Writer, e entry, name string) error {
+	var link string
+	var content io.Reader = zeros{}
+	switch e.Mode().Type() {
+	case fs.ModeDir:
+	case fs.ModeSymlink:
+		if link, _ = e.dir.Readlink(e.Name()); link == "" {
+			return nil
+		}
+	default:
+		file := openRegular(e.dir, e.Name(), e)
+		if file == nil {
+			return nil
+		}
+		defer func() { _ = file.Close() }()
+		content = io.MultiReader(file, content)
+	}
+	header, err := tar.FileInfoHeader(e, link)
+	if err != nil {
+		return err
+	}
+	// PAX keeps the fractions of a second, which make and Python's caches compare.
+	header.Name, header.Format, header.AccessTime, header.ChangeTime = name, tar.FormatPAX, time.Time{}, time.Time{}
+	if err := archive.WriteHeader(header); err != nil {
+		return err
+	}
+	_, err = io.CopyN(archive, content, header.Size)
+	return err
+}
+
+// openRegular returns nil unless name was a regular file according to info, and still is one.
+func openRegular(dir *os.Root, name string, info fs.FileInfo) *os.File {
+	if !info.Mode().IsRegular() {
+		return nil
+	}
+	file, err := dir.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil
+	}
+	if now, err := file.Stat(); err != nil || !now.Mode().IsRegular() {
+		_ = file.Close()
+		return nil
+	}
+	return file
+}
+
+type zeros struct{}
+
+func (zeros) Read(p []byte) (int, error) {
+	clear(p)
+	return len(p), nil
+}

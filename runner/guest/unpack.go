@@ -1,0 +1,107 @@
+package guest
+
+import (
+	"archive/tar"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"strings"
+	"syscall"
+
+	"github.com/reprise/reprise/runner/internal/wire"
+)
+
+// unpack carries out a Put, and returns the paths that its Keep held back.
+func unpack(r io.Reader, put *wire.Put) ([]wire.Change, error) {
+	keeper, err := clearPath(put.Clear, put.Keep)
+	if err == nil {
+		err = os.MkdirAll(put.Dir, 0o755)
+	}
+	archive, links := tar.NewReader(r), map[string]bool{}
+	// checked is the last entry's folder, with a final slash. No link of the archive's leads to it.
+	for checked := "/"; err == nil; {
+		var header *tar.Header
+		if header, err = archive.Next(); err == io.EOF {
+			return keeper.heldBack(), nil
+		} else if err != nil {
+			break
+		}
+		name := path.Clean("/" + header.Name)
+		for above := path.Dir(name); above != "/" && !strings.HasPrefix(checked, above+"/"); above = path.Dir(above) {
+			if links[above] {
+				return nil, fmt.Errorf("%s: the archive leads through its own link", header.Name)
+			}
+		}
+		checked = path.Dir(name) + "/"
+		links[name] = header.Typeflag == tar.TypeSymlink
+		if target := path.Join(put.Dir, name); put.Layer && isMarker(header) {
+			err = whiteOut(target)
+		} else if !keeper.holdBack(target, header, archive) {
+			err = withShortPath(target, func(short string) error { return unpackEntry(short, header, archive) })
+		}
+	}
+	return nil, err
+}
+
+// isMarker tells a deletion that packLayer wrote from a task's own file with such a name.
+func isMarker(header *tar.Header) bool {
+	return strings.HasPrefix(path.Base(header.Name), whiteoutPrefix) && header.Mode == 0 && header.ModTime.Unix() == 0
+}
+
+func whiteOut(marker string) error {
+	switch dir, base := path.Split(marker); base {
+	case opaqueMarker:
+		_, err := clearPath(path.Clean(dir), nil)
+		return err
+	case whiteoutPrefix, whiteoutPrefix + ".", whiteoutPrefix + "..":
+		return nil
+	default:
+		return withShortPath(dir+strings.TrimPrefix(base, whiteoutPrefix), os.RemoveAll)
+	}
+}
+
+func unpackEntry(target string, header *tar.Header, content io.Reader) error {
+	if info, err := os.Lstat(target); err == nil && (!info.IsDir() || header.Typeflag != tar.TypeDir) {
+		if err := os.RemoveAll(target); err != nil {
+			return err
+		}
+	}
+	err := os.MkdirAll(path.Dir(target), 0o755)
+	if err != nil {
+		return err
+	}
+	switch header.Typeflag {
+	case tar.TypeDir:
+		err = os.MkdirAll(target, 0o755)
+	case tar.TypeSymlink:
+		err = os.Symlink(header.Linkname, target)
+	case tar.TypeReg:
+		err = createFile(target, content)
+	default:
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	_ = os.Lchown(target, header.Uid, header.Gid) // A sandbox may have only one user.
+	if header.Typeflag == tar.TypeSymlink {
+		return nil
+	}
+	// Without root, the host's folders refuse a change of mode or time, and keep what they have.
+	err = errors.Join(syscall.Chmod(target, uint32(header.Mode&0o7777)), os.Chtimes(target, header.ModTime, header.ModTime))
+	if header.Typeflag == tar.TypeDir {
+		return nil
+	}
+	return err
+}
+
+func createFile(target string, content io.Reader) error {
+	file, err := os.OpenFile(target, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, content)
+	return errors.Join(err, file.Close())
+}

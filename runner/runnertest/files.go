@@ -1,0 +1,105 @@
+package runnertest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/reprise/reprise/runner"
+)
+
+// nest goes down through count folders of a name, making those that are missing, and then runs the
+// Python statement.
+func nest(name string, count int, statement string) string {
+	return fmt.Sprintf(`python3 -c '
+import os
+for _ in range(%d):
+    os.path.isdir(%[2]q) or os.mkdir(%[2]q)
+    os.chdir(%[2]q)
+%s'`, count, name, statement)
+}
+
+func (b box) checkpoint() *runner.Snapshot {
+	b.t.Helper()
+	checkpoint, err := b.Checkpoint(b.t.Context(), fmt.Sprint("test ", time.Now().UnixNano()))
+	must(b.t, err)
+	b.t.Cleanup(func() { must(b.t, checkpoint.Discard()) })
+	return checkpoint
+}
+
+func (s suite) deepFolders(t *testing.T) {
+	trees := map[string]int{"d": 2100, strings.Repeat("w", 250): 200}
+	if s.Slow || s.Heavy {
+		trees = map[string]int{"d": 200, strings.Repeat("w", 250): 30}
+	}
+	b, paths := s.start(t), 1
+	b.says(`touch plain`, "")
+	_, _, err := b.Changes(t.Context(), 0)
+	must(t, err)
+	b.says(`echo mine >.wh.plain`, "") // In a layer, this name would stand for a deletion.
+	for name, count := range trees {
+		b.says(nest(name, count, `open("file", "w").write("deep"); os.symlink("file", "link")`), "")
+		paths += count + 2
+	}
+	changes, more, err := b.Changes(t.Context(), 10)
+	must(t, err)
+	equal(t, "changed paths", len(changes)+more, paths)
+
+	copied := s.start(t)
+	_, err = copied.policy.CopyFrom(t.Context(), b.policy, "/workspace", []string{"conftest.py"})
+	must(t, err)
+	for _, other := range []box{copied, s.restore(t, b.checkpoint())} {
+		other.says(`cat plain .wh.plain`, "mine")
+		for name, count := range trees {
+			other.says(nest(name, count, `print(open("link").read())`), "deep")
+		}
+	}
+}
+
+func (s suite) unpackable(t *testing.T) {
+	b := s.start(t)
+	b.says(nest(strings.Repeat("w", 250), 300, ""), "")
+	if err := b.policy.Get(t.Context(), "/workspace", io.Discard); !errors.Is(err, runner.ErrUnpackable) || errors.As(err, new(runner.BrokenError)) {
+		t.Errorf("packing a path of 75,000 bytes: %v", err)
+	}
+	_, _, err := b.Changes(t.Context(), 10)
+	must(t, err)
+	b.says(`echo sound`, "sound")
+}
+
+// brokenCheckpoints is about what only a checkpoint without memory has to do again.
+func (s suite) brokenCheckpoints(t *testing.T) {
+	env := s.environment()
+	env.Setup, env.Start = []string{"echo true >/service; echo true >/probe"}, []string{"sh /service"}
+	env.Ready = &runner.Probe{Command: "sh /probe", Interval: 10 * time.Millisecond, Patience: s.scale(2 * time.Second)}
+	snapshot := s.prepare(t, env)
+	if snapshot.KeepsMemory() {
+		t.Skip("this backend's checkpoints hold the running services")
+	}
+	for script, want := range map[string]error{
+		`echo false >/service`: runner.ErrServiceFailed,
+		`echo false >/probe`:   runner.ErrServiceFailed,
+		`truncate -s 20M a b`:  runner.ErrUnpackable, // Without their holes, they do not fit the disk.
+	} {
+		b := s.restore(t, snapshot)
+		b.says(script, "")
+		if _, err := b.checkpoint().Restore(t.Context()); !errors.Is(err, want) {
+			t.Errorf("after %s: got %v, want %v", script, err, want)
+		}
+	}
+}
+
+func (s suite) copying(t *testing.T) {
+	from, to := s.start(t), s.start(t)
+	for _, b := range []box{from, to} {
+		b.says(`mkdir -p src/lib same changed deleted; for f in src/lib/code src/lib/old {same,changed,deleted}/hook; do echo task >$f; done`, "")
+	}
+	from.says(`mkdir lib; rm -r deleted src/lib/old; for f in src/lib/{code,new,hook} changed/hook lib/code; do echo mine >$f; done`, "")
+	heldBack, err := to.policy.CopyFrom(t.Context(), from.policy, "/workspace", []string{"hoo?", "+lib"})
+	must(t, err)
+	equal(t, "held back", fmt.Sprint(heldBack), "[/workspace/changed/hook /workspace/deleted/hook /workspace/lib /workspace/src/lib/hook]")
+	to.says(`echo $(grep -r . | sort)`, "changed/hook:task deleted/hook:task same/hook:task src/lib/code:mine src/lib/new:mine")
+}
