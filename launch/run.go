@@ -182,9 +182,9 @@ func (l *launcher) openBackend(ctx context.Context) error {
 }
 
 // findImages identifies the local images that workers elsewhere will need.
-func (l *launcher) findImages(context.Context) (err error) {
+func (l *launcher) findImages(ctx context.Context) (err error) {
 	if l.outside() {
-		l.launch.Images, err = l.plan.LocalImages()
+		l.launch.Images, err = l.plan.LocalImages(ctx)
 	}
 	return Refuse(err)
 }

@@ -49,13 +49,13 @@ func buildWith(ctx context.Context, spec Spec, cache string, load loader) (*Plan
 			return nil, errors.New("the policy samples: needs a file, as in samples:FILE")
 		} else {
 			var err error
-			if spec.Policies[i].Input, err = fileInput(path); err != nil {
+			if spec.Policies[i].Input, err = fileInput(ctx, path); err != nil {
 				return nil, err
 			}
 		}
 		p.samplePaths = append(p.samplePaths, path)
 	}
-	return p, p.number()
+	return p, p.number(ctx)
 }
 
 func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string, load loader) error {
@@ -65,7 +65,7 @@ func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string, load lo
 	}
 	info, err := os.Stat(path)
 	if err != nil || !info.IsDir() {
-		if d.Input, err = fileInput(path); err != nil {
+		if d.Input, err = fileInput(ctx, path); err != nil {
 			return err
 		}
 	}
@@ -74,7 +74,7 @@ func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string, load lo
 		return err
 	}
 	if d.Input.Digest == "" {
-		if d.Input, err = folderInput(p.Spec.choose(set)); err != nil {
+		if d.Input, err = folderInput(ctx, p.Spec.choose(set)); err != nil {
 			return err
 		}
 	}
@@ -116,5 +116,5 @@ func Load(ctx context.Context, store blob.Store, spec Spec, cache string) (*Plan
 		}
 		p.samplePaths = append(p.samplePaths, path)
 	}
-	return p, p.number()
+	return p, p.number(ctx)
 }

@@ -24,7 +24,7 @@ func TestASweepTakesOnlyOldInputsThatNoPlanHolds(t *testing.T) {
 	for _, state := range []string{"fresh", "held", "old"} {
 		source := filepath.Join(t.TempDir(), state)
 		must(os.WriteFile(source, []byte(state), 0o600))
-		in, err := fileInput(source)
+		in, err := fileInput(t.Context(), source)
 		must(err)
 		must(in.upload(t.Context(), store, fileContent(source)))
 		path, err := in.fetch(t.Context(), store, cache)

@@ -93,7 +93,7 @@ func (d Derivation) plan(ctx context.Context, spec Spec, regrade bool, records i
 	origin := &Origin{RunID: d.From.RunID, Regrade: regrade, Replay: d.Replay, path: filepath.Join(d.Scratch, "origin.jsonl")}
 	err := writeRecords(origin.path, records)
 	if err == nil {
-		origin.Input, err = fileInput(origin.path)
+		origin.Input, err = fileInput(ctx, origin.path)
 	}
 	if err == nil {
 		err = spec.override(d.Settings)

@@ -10,7 +10,7 @@ import (
 
 // LocalImages identifies the archives on this host that the plan names as images. It refuses a
 // folder, whose owners and special files might not survive the journey.
-func (p *Plan) LocalImages() (map[string]Input, error) {
+func (p *Plan) LocalImages(ctx context.Context) (map[string]Input, error) {
 	images := map[string]Input{}
 	for _, c := range p.Combinations {
 		name := c.Settings.Episode.Image
@@ -21,7 +21,7 @@ func (p *Plan) LocalImages() (map[string]Input, error) {
 		if info.IsDir() {
 			return nil, fmt.Errorf("--image %s is a folder, which workers cannot see; give them an archive of it: tar -C %[1]s -cf image.tar ./", name)
 		}
-		if images[name], err = fileInput(name); err != nil {
+		if images[name], err = fileInput(ctx, name); err != nil {
 			return nil, err
 		}
 	}

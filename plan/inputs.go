@@ -46,15 +46,22 @@ func digest(parts ...any) string {
 // content writes an input's bytes.
 type content func(io.Writer) error
 
-type counter int64
+// meter counts the bytes that are written to it, and fails once ctx has ended.
+type meter struct {
+	ctx  context.Context
+	size int64
+}
 
-func (c *counter) Write(p []byte) (int, error) { *c += counter(len(p)); return len(p), nil }
+func (m *meter) Write(p []byte) (int, error) {
+	m.size += int64(len(p))
+	return len(p), m.ctx.Err()
+}
 
-// copyTo writes the content to w, and identifies what it wrote.
-func (write content) copyTo(w io.Writer) (Input, error) {
-	hash, size := sha256.New(), new(counter)
-	err := write(io.MultiWriter(w, hash, size))
-	return Input{Digest: fmt.Sprintf("%x", hash.Sum(nil)), Size: int64(*size)}, err
+// copyTo writes the content to w, and identifies what it wrote. It stops early if ctx ends.
+func (write content) copyTo(ctx context.Context, w io.Writer) (Input, error) {
+	hash, written := sha256.New(), &meter{ctx: ctx}
+	err := write(io.MultiWriter(w, hash, written))
+	return Input{Digest: fmt.Sprintf("%x", hash.Sum(nil)), Size: written.size}, err
 }
 
 func fileContent(name string) content {
@@ -69,7 +76,7 @@ func fileContent(name string) content {
 	}
 }
 
-func fileInput(name string) (Input, error) {
+func fileInput(ctx context.Context, name string) (Input, error) {
 	info, err := os.Stat(name)
 	if err != nil {
 		return Input{}, fmt.Errorf("%s: %w", name, errors.Unwrap(err))
@@ -77,13 +84,13 @@ func fileInput(name string) (Input, error) {
 	if !info.Mode().IsRegular() {
 		return Input{}, fmt.Errorf("%s is not a regular file; a run keeps a copy of its inputs, so save it as one", name)
 	}
-	in, err := fileContent(name).copyTo(io.Discard)
+	in, err := fileContent(name).copyTo(ctx, io.Discard)
 	in.File = filepath.Base(name)
 	return in, err
 }
 
-func folderInput(tasks []*datasets.Task) (Input, error) {
-	return folderContent(tasks).copyTo(io.Discard)
+func folderInput(ctx context.Context, tasks []*datasets.Task) (Input, error) {
+	return folderContent(tasks).copyTo(ctx, io.Discard)
 }
 
 // folderContent packs task folders without times or owners, so that a fresh checkout has the same digest.
@@ -137,7 +144,7 @@ func (in Input) upload(ctx context.Context, store blob.Store, write content) err
 	r, w := io.Pipe()
 	defer func() { _ = r.Close() }()
 	go func() {
-		sent, err := write.copyTo(w)
+		sent, err := write.copyTo(ctx, w)
 		if err == nil && sent.Digest != in.Digest {
 			err = errors.New("it changed while it was being read")
 		}
@@ -155,7 +162,7 @@ func (in Input) download(ctx context.Context, store blob.Store, w io.Writer) err
 	got, err := content(func(w io.Writer) error {
 		_, err := io.Copy(w, object)
 		return err
-	}).copyTo(w)
+	}).copyTo(ctx, w)
 	if err == nil && got.Digest != in.Digest {
 		return fmt.Errorf("the run's %s: %w", in.key(), ErrCorrupt)
 	}
@@ -173,7 +180,7 @@ func (in Input) copyInto(ctx context.Context, store blob.Store, cache string) (s
 		if _, err := os.Stat(dir); err == nil {
 			return dir, nil
 		}
-	} else if cached, err := fileInput(target); err == nil && cached == in {
+	} else if cached, err := fileInput(ctx, target); err == nil && cached == in {
 		return target, nil
 	}
 	temp, err := os.CreateTemp(parent, ".download-")

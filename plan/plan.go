@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -58,9 +59,11 @@ type Combination struct {
 	// run is the plan's Spec.
 	run *Spec
 	// spec is the policy's, with the path that its file has on this host.
-	spec  string
-	actor policy.Policy
-	judge episodes.Judge
+	spec string
+	// samples is the policy's file, if it is a samples: policy.
+	samples *samples.File
+	actor   policy.Policy
+	judge   episodes.Judge
 }
 
 // Scripted reports whether the combination's episodes call no model or program, and so are cheap to repeat.
@@ -97,18 +100,20 @@ func keptChecks(sets []*datasets.Dataset) datasets.Checks {
 	return least + 1
 }
 
-func (p *Plan) number() error {
+func (p *Plan) number(ctx context.Context) error {
 	if err := p.Spec.Origin.index(); err != nil {
 		return err
 	}
 	for i := range p.Spec.Policies {
 		entry := &p.Spec.Policies[i]
+		var file *samples.File
 		spec, attempts := entry.Spec, func(string) int { return p.Spec.attempts(*entry) }
 		if path := p.samplePaths[i]; path != "" {
-			file, err := samples.Read(path)
+			var err error
+			file, err = samples.Read(ctx, path)
 			// A stored folder holds only the chosen tasks, so samples are checked against the user's own.
 			if err == nil && p.paths != nil && p.Spec.Origin == nil {
-				err = file.Check(p.datasets...)
+				err = file.Check(ctx, p.datasets...)
 			}
 			if err != nil {
 				return err
@@ -119,7 +124,7 @@ func (p *Plan) number() error {
 		before := p.Episodes
 		for d := range p.datasets {
 			for v := range p.Spec.Variants {
-				combination := &Combination{Dataset: &p.Spec.Datasets[d], Policy: entry, Variant: &p.Spec.Variants[v], spec: spec, run: &p.Spec}
+				combination := &Combination{Dataset: &p.Spec.Datasets[d], Policy: entry, Variant: &p.Spec.Variants[v], spec: spec, samples: file, run: &p.Spec}
 				if err := p.addCell(combination, p.Spec.choose(p.datasets[d]), attempts); err != nil {
 					return err
 				}
@@ -173,10 +178,13 @@ func (p *Plan) Arm(elsewhere bool) error {
 		}
 		key := digest(c.spec, s.Model)
 		var err error
-		if actors[key] == nil {
-			if actors[key], err = policy.New(c.spec, s.Model); err != nil {
-				return err
-			}
+		if c.samples != nil {
+			actors[key], err = policy.FromSamples(strings.TrimPrefix(c.spec, samplesPrefix), c.samples, s.Model)
+		} else if actors[key] == nil {
+			actors[key], err = policy.New(c.spec, s.Model)
+		}
+		if err != nil {
+			return err
 		}
 		c.actor = actors[key]
 		if s.Judge != "" {

@@ -110,7 +110,7 @@ func TestAWorkerGetsTheSamePlanFromTheStore(t *testing.T) {
 	if !reflect.DeepEqual(rows(loaded), rows(p)) || p.Episodes != 16 {
 		t.Errorf("loaded\n%v\nwant\n%v", rows(loaded), rows(p))
 	}
-	if copied, err := folderInput(loaded.Combinations[2].Tasks); err != nil || copied != p.Spec.Datasets[1].Input {
+	if copied, err := folderInput(t.Context(), loaded.Combinations[2].Tasks); err != nil || copied != p.Spec.Datasets[1].Input {
 		t.Errorf("the copy of the folder differs: %v, %v", copied, err)
 	}
 

@@ -59,7 +59,7 @@ func checked(ctx context.Context, spec Spec, cache string, elsewhere bool, resum
 	if err := p.Arm(elsewhere); err != nil {
 		return nil, nil, err
 	}
-	if err := p.checkSecrets(resumes); err != nil {
+	if err := p.checkSecrets(ctx, resumes); err != nil {
 		return nil, nil, err
 	}
 	warnings, err := p.check()

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -126,7 +127,7 @@ func (s Spec) Redactor() (*redact.Redactor, error) {
 
 // checkSecrets refuses a plan whose settings or inputs hold a secret. Workers need those as they
 // are, so they cannot be redacted. What the run that it resumes has stored already may stay.
-func (p *Plan) checkSecrets(resumes *Manifest) error {
+func (p *Plan) checkSecrets(ctx context.Context, resumes *Manifest) error {
 	set, err := p.Spec.secrets()
 	if err != nil {
 		return err
@@ -147,7 +148,7 @@ func (p *Plan) checkSecrets(resumes *Manifest) error {
 	if len(set.named) == 0 || resumes != nil { // A resume has the same inputs.
 		return nil
 	}
-	return p.searchInputs(set.named)
+	return p.searchInputs(ctx, set.named)
 }
 
 const keyAdvice = "Put a key in an environment variable: --key-env sends one to a model's server, and an exec: program can read any"
@@ -159,7 +160,7 @@ func holds(value any, secret string) bool {
 }
 
 // searchInputs reads files as they are decoded, since compression would hide a value.
-func (p *Plan) searchInputs(values map[string]string) error {
+func (p *Plan) searchInputs(ctx context.Context, values map[string]string) error {
 	for i, d := range p.Spec.Datasets {
 		write := p.datasetContent(i)
 		if d.Input.File != "" {
@@ -172,7 +173,7 @@ func (p *Plan) searchInputs(values map[string]string) error {
 				return nil
 			}
 		}
-		if err := write(&search{values: values}); err != nil {
+		if err := write(io.MultiWriter(&meter{ctx: ctx}, &search{values: values})); err != nil {
 			return fmt.Errorf("%s: %w", d.Source, err)
 		}
 	}
@@ -180,7 +181,7 @@ func (p *Plan) searchInputs(values map[string]string) error {
 		if name == "" {
 			continue
 		}
-		if err := textfile.Copy(&search{values: values}, name); err != nil {
+		if err := textfile.Copy(io.MultiWriter(&meter{ctx: ctx}, &search{values: values}), name); err != nil {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package samples
 
 import (
+	"context"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -9,8 +10,9 @@ import (
 )
 
 // Check reports the first row whose task is in none of the datasets, takes the other kind of sample,
-// answers another question, or holds the dataset's own solution in place of a reply.
-func (f *File) Check(sets ...*datasets.Dataset) error {
+// answers another question, or holds the dataset's own solution in place of a reply. It stops early if
+// ctx ends.
+func (f *File) Check(ctx context.Context, sets ...*datasets.Dataset) error {
 	var first firstFault
 	var names []string
 	known := map[string]bool{}
@@ -35,7 +37,7 @@ func (f *File) Check(sets ...*datasets.Dataset) error {
 		}
 	}
 	for i, set := range sets {
-		f.checkCopies(set, &first)
+		f.checkCopies(ctx, set, &first)
 		for _, other := range sets[:i] {
 			f.checkSharedIDs(other, set, &first)
 		}
@@ -45,15 +47,15 @@ func (f *File) Check(sets ...*datasets.Dataset) error {
 			first.note(entries[0].line, id, "is not in "+strings.Join(names, " or "))
 		}
 	}
-	if first.line == 0 {
-		return nil
+	if first.line == 0 || ctx.Err() != nil {
+		return ctx.Err()
 	}
 	return fmt.Errorf("%s:%d: task %q %s", f.path, first.line, first.id, first.cause)
 }
 
 // checkCopies looks for rows whose reply is the dataset's. A short completion may equal the dataset's
 // by being right, so that counts only if every one does.
-func (f *File) checkCopies(set *datasets.Dataset, first *firstFault) {
+func (f *File) checkCopies(ctx context.Context, set *datasets.Dataset, first *firstFault) {
 	var all firstFault
 	for i := range set.Tasks {
 		task := &set.Tasks[i]
@@ -62,6 +64,9 @@ func (f *File) checkCopies(set *datasets.Dataset, first *firstFault) {
 		}
 		own := ownFieldsOf(task)
 		for _, e := range f.tasks[task.ID] {
+			if ctx.Err() != nil {
+				return
+			}
 			var reply Reply
 			var name string
 			var copied bool

@@ -3,6 +3,8 @@ package samples
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -45,10 +47,11 @@ var (
 	columns = slices.Concat(idNames, replyNames, []string{"actions"})
 )
 
-// Read reads a samples file. Its errors are of the form "file:line: cause".
-func Read(path string) (*File, error) {
+// Read reads a samples file, and stops early if ctx ends. Its errors are of the form "file:line: cause".
+func Read(ctx context.Context, path string) (*File, error) {
 	f := &File{path: path, tasks: map[string][]entry{}}
-	if err := textfile.Rows(path, columns, f.add); err != nil {
+	err := textfile.Rows(path, columns, func(row textfile.Row) error { return cmp.Or(ctx.Err(), f.add(row)) })
+	if err != nil {
 		return nil, err
 	}
 	f.texts.seal()

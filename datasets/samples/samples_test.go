@@ -1,6 +1,7 @@
 package samples
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -20,7 +21,7 @@ func readText(rows ...string) (*File, error) {
 	if err := os.WriteFile("samples.jsonl", []byte(strings.Join(rows, "\n")), 0o600); err != nil {
 		return nil, err
 	}
-	return Read("samples.jsonl")
+	return Read(context.Background(), "samples.jsonl")
 }
 
 func TestRowsAreAttemptsInFileOrder(t *testing.T) {
@@ -70,7 +71,7 @@ func TestBadRowsAreRefusedByLine(t *testing.T) {
 	} {
 		f, err := readText(good, row, `{"task_id":"later","completion":""}`)
 		if err == nil {
-			err = f.Check(code, agents)
+			err = f.Check(t.Context(), code, agents)
 		}
 		if err == nil || !strings.HasPrefix(err.Error(), "samples.jsonl:2: "+want) {
 			t.Errorf("%s: got %v, want %s", row, err, want)
@@ -101,14 +102,14 @@ func TestExampleAndPublicSamplesFitTheirDatasets(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		f, err := Read(samples)
+		f, err := Read(t.Context(), samples)
 		if err != nil {
 			t.Fatal(err)
 		}
 		for _, task := range set.Tasks {
 			rows -= f.Attempts(task.ID)
 		}
-		if err := f.Check(set); err != nil || rows != 0 {
+		if err := f.Check(t.Context(), set); err != nil || rows != 0 {
 			t.Errorf("%d rows are missing: %v", rows, err)
 		}
 	}

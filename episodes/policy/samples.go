@@ -10,11 +10,16 @@ import (
 // newSamples returns a policy that replays the rows of a file: a completion as the final reply, or
 // one action a turn.
 func newSamples(path string) (Policy, error) {
-	file, err := samples.Read(path)
+	file, err := samples.Read(context.Background(), path)
 	if err != nil {
 		return nil, err
 	}
 	return sampled{path, file}, nil
+}
+
+// FromSamples is New for "samples:FILE", where the caller has read the file at path already.
+func FromSamples(path string, file *samples.File, opts Options) (Policy, error) {
+	return sampled{path, file}, opts.check()
 }
 
 type sampled struct {
