@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/episodes/capacity"
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/egress"
@@ -53,6 +54,15 @@ func (e *Engine) Environment(ctx context.Context, task *datasets.Task, settings 
 		return "", err
 	}
 	return e.runner.Digest(ctx, environment(task, settings))
+}
+
+// Need returns what the job takes of the host. One without a sandbox takes a CPU to grade.
+func (e *Engine) Need(job Job) capacity.Need {
+	limits := Limits(job.Task, job.Settings)
+	if limits.Memory == 0 {
+		return capacity.Need{CPUs: 1}
+	}
+	return capacity.Need{CPUs: limits.CPUs, Memory: limits.Memory + e.runner.Overhead()}
 }
 
 // Prepare builds the task's snapshot, which its first episode would otherwise wait for.

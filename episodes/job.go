@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/episodes/capacity"
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/internal/redact"
@@ -22,6 +23,9 @@ type Job struct {
 	Environment string
 	// Parent, if set, is the recorded episode that this one branches from, or grades again.
 	Parent *Parent
+	// Grant, if set, is the episode's share of the host, which whoever admitted the job releases. The
+	// episode pauses it while it waits for a model, a program or a person.
+	Grant *capacity.Grant
 	// Judge is the model that grades by a rubric; nil if the run has none.
 	Judge Judge
 	// Log, if set, keeps the episode's progress so that it can go on after a crash.
