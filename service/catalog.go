@@ -38,6 +38,8 @@ type Catalog struct {
 	combination *plan.Combination
 	redactor    *redact.Redactor
 	sets        map[string]*dataset
+	// limits are those of the service, and hold for inline tasks.
+	limits Limits
 }
 
 type dataset struct {
@@ -157,15 +159,11 @@ func (c *Catalog) find(name string, choice TaskChoice) (*datasets.Task, string, 
 		return nil, "", invalid("give either task_id or task")
 	}
 	if choice.Task != nil {
-		task, err := datasets.Parse(withID(choice.Task, fmt.Sprintf("%.8x", sha256.Sum256(choice.Task))))
-		if err == nil {
-			job := c.combination.Job(&task)
-			_, err = episodes.Check(&task, job.Settings, job.Judge != nil)
-		}
+		task, err := c.parseInline(choice.Task)
 		if err != nil {
 			return nil, "", invalid("task: %v", err)
 		}
-		return &task, inlineName, nil
+		return task, inlineName, nil
 	}
 	set, err := c.dataset(name)
 	if err != nil {
@@ -176,6 +174,20 @@ func (c *Catalog) find(name string, choice TaskChoice) (*datasets.Task, string, 
 		return nil, "", notFound("%s has no task %.100q; its ids look like %q", set.name, choice.TaskID, set.tasks[0].ID)
 	}
 	return task, set.name, nil
+}
+
+// parseInline reads a task that came with a request, and checks that it can run under the settings.
+func (c *Catalog) parseInline(row Row) (*datasets.Task, error) {
+	if err := c.limits.checkEmbedded(row); err != nil {
+		return nil, err
+	}
+	task, err := datasets.Parse(withID(row, fmt.Sprintf("%.8x", sha256.Sum256(row))))
+	if err != nil {
+		return nil, err
+	}
+	job := c.combination.Job(&task)
+	_, err = episodes.Check(&task, job.Settings, job.Judge != nil)
+	return &task, err
 }
 
 // withID gives a row that has no id one of its own, so that its id does not depend on its position.

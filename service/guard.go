@@ -94,7 +94,7 @@ func (s *Service) admit(r *http.Request) huma.StatusError {
 		return err
 	}
 	if r.ContentLength > s.Limits.Body {
-		return huma.NewError(http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is larger than the limit of %d bytes (--max-body)", s.Limits.Body))
+		return s.tooLarge()
 	}
 	// No page can send this type to another origin without asking first.
 	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); r.ContentLength != 0 && kind != "application/json" {

@@ -23,6 +23,12 @@ type message[T any] struct {
 	Data T      `json:"data"`
 }
 
+// received is a client's message, or why it was refused.
+type received struct {
+	data []byte
+	err  error
+}
+
 // socket is one OpenEnv connection, which has one episode at a time.
 type socket struct {
 	service *Service
@@ -42,25 +48,26 @@ func (s *Service) openEnv(w http.ResponseWriter, r *http.Request) {
 	defer hangUp()
 	defer c.dropEpisode()
 	// Reading goes on during a step, since that is what answers pings and notices a client that has left.
-	requests := make(chan []byte)
+	requests := make(chan received)
 	go func() {
 		defer close(requests)
 		defer func() { s.cutStep(c.episodeID()) }()
 		for {
-			_, data, err := conn.Read(ctx)
+			_, reader, err := conn.Reader(ctx)
 			if err != nil {
 				return
 			}
+			data, err := s.ReadJSON(reader)
 			select {
-			case requests <- data:
+			case requests <- received{data, err}:
 			case <-ctx.Done():
 				return
 			}
 		}
 	}()
 	defer func() { _ = conn.Close(websocket.StatusNormalClosure, "") }()
-	for data := range requests {
-		reply := c.answer(ctx, data)
+	for request := range requests {
+		reply := c.answer(ctx, request)
 		if reply == nil {
 			return
 		}
@@ -81,12 +88,15 @@ func (c *socket) dropEpisode() {
 }
 
 // answer returns nil if the client is done.
-func (c *socket) answer(ctx context.Context, data []byte) *message[any] {
+func (c *socket) answer(ctx context.Context, in received) *message[any] {
 	failure := func(code, text string) *message[any] {
 		return &message[any]{"error", map[string]string{"code": code, "message": text}}
 	}
+	if in.err != nil {
+		return failure("VALIDATION_ERROR", in.err.Error())
+	}
 	request := message[json.RawMessage]{Data: []byte("{}")}
-	if err := json.Unmarshal(data, &request); err != nil {
+	if err := json.Unmarshal(in.data, &request); err != nil {
 		return failure("INVALID_JSON", err.Error())
 	}
 	var result map[string]any

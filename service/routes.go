@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
@@ -15,11 +14,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-const (
-	bodyTimeout = 2 * time.Minute
-	// maxComplaints is how many of a body's faults an answer lists.
-	maxComplaints = 10
-)
+// maxComplaints is how many of a body's faults an answer lists.
+const maxComplaints = 10
 
 // body is a request or an answer that is all JSON.
 type body[T any] struct{ Body T }
@@ -82,7 +78,8 @@ func (s *Service) routes() http.Handler {
 	api := humago.New(mux, config)
 	op := func(route, id, summary string) huma.Operation {
 		method, path, _ := strings.Cut(route, " ")
-		return huma.Operation{Method: method, Path: path, OperationID: id, Summary: summary, MaxBodyBytes: s.Limits.Body + 1, BodyReadTimeout: bodyTimeout}
+		// checkBody has applied the limits on size and time already.
+		return huma.Operation{Method: method, Path: path, OperationID: id, Summary: summary, MaxBodyBytes: -1, BodyReadTimeout: -1}
 	}
 	huma.Register(api, op("GET /healthz", "health", "Say whether episodes are being recorded"), s.health)
 	huma.Register(api, op("GET /v1/datasets", "listDatasets", "List the served datasets"), s.listDatasets)
@@ -109,6 +106,10 @@ func (s *Service) routes() http.Handler {
 		}
 		if _, pattern := mux.Handler(r); pattern == "" {
 			writeProblem(w, noRoute(mux, w.Header(), r))
+			return
+		}
+		if problem := s.checkBody(w, r); problem != nil {
+			writeProblem(w, problem)
 			return
 		}
 		mux.ServeHTTP(w, r)

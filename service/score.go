@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -29,12 +30,21 @@ type ScoreRequest struct {
 type Sample struct {
 	_ struct{} `additionalProperties:"true"`
 	TaskChoice
-	Completion *string  `json:"completion,omitempty" doc:"A body, a whole program or a chat answer."`
-	Response   *string  `json:"response,omitempty" doc:"Another name for completion."`
-	Solution   *string  `json:"solution,omitempty" doc:"Another name for completion. Of several, the first that is not a copy of the task's own field counts."`
-	Actions    []string `json:"actions,omitempty" doc:"Shell commands, for an interactive task."`
+	Completion *string    `json:"completion,omitempty" doc:"A body, a whole program or a chat answer."`
+	Response   *string    `json:"response,omitempty" doc:"Another name for completion."`
+	Solution   *string    `json:"solution,omitempty" doc:"Another name for completion. Of several, the first that is not a copy of the task's own field counts."`
+	Actions    []*command `json:"actions,omitempty" doc:"Shell commands, for an interactive task."`
 
 	reply samples.Reply
+}
+
+// command is a string whose type the decoder checks, which reports only the first fault. The
+// validator would make an error of each, and a body may have a million commands.
+type command string
+
+// Schema gives the type as an extension, which the OpenAPI document shows and the validator does not see.
+func (command) Schema(huma.Registry) *huma.Schema {
+	return &huma.Schema{Extensions: map[string]any{"type": huma.TypeString}}
 }
 
 func (sample *Sample) UnmarshalJSON(data []byte) (err error) {
@@ -106,7 +116,7 @@ func (s *Service) scoreJobs(request *ScoreRequest) ([]episodes.Job, error) {
 	latest := map[[2]string]*episodes.Row{}
 	for i, sample := range request.Samples {
 		task, name, err := s.Catalog.find(request.Dataset, sample.TaskChoice)
-		var turns recorded
+		var turns *recorded
 		if err == nil {
 			turns, err = sample.turns(task)
 		}
@@ -118,15 +128,13 @@ func (s *Service) scoreJobs(request *ScoreRequest) ([]episodes.Job, error) {
 		if before := latest[key]; before != nil {
 			row.GroupID, row.Attempt = before.GroupID, before.Attempt+1
 		}
-		for number := range turns {
-			stamp(&turns[number], &jobs[i], number)
-		}
+		turns.job = &jobs[i]
 		latest[key], jobs[i].Policy = row, turns
 	}
 	return jobs, nil
 }
 
-func (sample *Sample) turns(task *datasets.Task) (turns recorded, err error) {
+func (sample *Sample) turns(task *datasets.Task) (*recorded, error) {
 	if !sample.reply.Empty() {
 		text, err := sample.reply.Choose(task)
 		if err != nil {
@@ -137,20 +145,10 @@ func (sample *Sample) turns(task *datasets.Task) (turns recorded, err error) {
 	switch {
 	case task.Interactive == nil && (sample.Completion == nil || sample.Actions != nil):
 		return nil, invalid("task %q takes a completion, and no actions", task.ID)
-	case task.Interactive != nil && sample.Actions == nil:
+	case task.Interactive != nil && (sample.Actions == nil || slices.Contains(sample.Actions, nil)):
 		return nil, invalid("task %q is interactive: give actions, a list of shell commands", task.ID)
 	}
-	for number, command := range sample.Actions {
-		turns = append(turns, commandTurn(number, command))
-	}
-	if sample.Completion != nil {
-		return append(turns, policy.Turn{Message: *sample.Completion, FinishReason: sample.reply.FinishReason}), nil
-	}
-	if len(turns) == 0 {
-		return recorded{{}}, nil
-	}
-	turns[len(turns)-1].Last = true
-	return turns, nil
+	return &recorded{sample: sample}, nil
 }
 
 // newJob returns an episode, in a group of its own, whose turns a client brings.
@@ -181,14 +179,24 @@ func describe(task *datasets.Task) TaskInfo {
 	return TaskInfo{task.ID, task.Prompt, task.Interactive != nil}
 }
 
-// recorded is the policy that takes given turns, of which the last ends the episode.
-type recorded []policy.Turn
+// recorded is the policy that plays a sample: its commands, and then its completion if it has one.
+// It makes each turn when it is asked, as a sample may have far more commands than an episode has steps.
+type recorded struct {
+	sample *Sample
+	job    *episodes.Job
+}
 
-func (r recorded) Start(context.Context, policy.Brief) (policy.Actor, error) { return r, nil }
-func (r recorded) Close() error                                              { return nil }
+func (r *recorded) Start(context.Context, policy.Brief) (policy.Actor, error) { return r, nil }
+func (r *recorded) Close() error                                              { return nil }
 
-func (r recorded) Next(_ context.Context, past []policy.Turn) (policy.Turn, error) {
-	turn := r[len(past)]
-	turn.Calls = append([]policy.Call(nil), turn.Calls...) // The episode writes its results there.
+func (r *recorded) Next(_ context.Context, past []policy.Turn) (turn policy.Turn, err error) {
+	sample, number := r.sample, len(past)
+	if number < len(sample.Actions) {
+		turn = commandTurn(number, string(*sample.Actions[number]))
+		turn.Last = number == len(sample.Actions)-1 && sample.Completion == nil
+	} else if sample.Completion != nil {
+		turn = policy.Turn{Message: *sample.Completion, FinishReason: sample.reply.FinishReason}
+	}
+	stamp(&turn, r.job, number)
 	return turn, nil
 }

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/capacity"
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/internal/audit"
@@ -62,9 +63,11 @@ type Config struct {
 
 	Sandboxes *runner.Runner
 	Engine    *episodes.Engine
-	Runs      Runs
-	Metrics   *telemetry.Metrics
-	Log       *slog.Logger
+	// Capacity admits the work of every route. The rollouts' worker in this process shares it.
+	Capacity *capacity.Capacity
+	Runs     Runs
+	Metrics  *telemetry.Metrics
+	Log      *slog.Logger
 }
 
 // Service answers requests. It is an http.Handler, which Serve puts on a listener.
@@ -95,6 +98,7 @@ func New(ctx context.Context, config Config) (s *Service, err error) {
 		cmp.Or(l.Body, d.Body), cmp.Or(l.N, d.N), cmp.Or(l.Episodes, d.Episodes), cmp.Or(l.Rollouts, d.Rollouts),
 		cmp.Or(l.Concurrency, d.Concurrency), cmp.Or(l.Idle, d.Idle),
 	}
+	config.Catalog.limits = config.Limits
 	config.Log = cmp.Or(config.Log, slog.Default())
 	if config.Metrics == nil {
 		config.Metrics = telemetry.NewMetrics()

@@ -194,19 +194,38 @@ func TestEveryWayOfEndingIsRecorded(t *testing.T) {
 	}
 }
 
+// socketClient is a client of OpenEnv.
+type socketClient struct {
+	*websocket.Conn
+	t *testing.T
+}
+
+func (f *fixture) dial() socketClient {
+	conn, _, err := websocket.Dial(f.Context(), f.url+"/ws", nil)
+	must(f.T, err)
+	f.Cleanup(func() { _ = conn.CloseNow() })
+	return socketClient{conn, f.T}
+}
+
+func (c socketClient) ask(kind string, data any, want string) {
+	c.t.Helper()
+	must(c.t, wsjson.Write(c.t.Context(), c.Conn, object{"type": kind, "data": data}))
+	c.expect(want)
+}
+
+func (c socketClient) expect(want string) {
+	c.t.Helper()
+	_, reply, err := c.Read(c.t.Context())
+	must(c.t, err)
+	if !strings.Contains(string(reply), want) {
+		c.t.Errorf("got %s, want %s", reply, want)
+	}
+}
+
 func TestOpenEnvHasOneEpisodeAtATime(t *testing.T) {
 	f := start(t, options{})
-	conn, _, err := websocket.Dial(t.Context(), f.url+"/ws", nil)
-	must(t, err)
-	defer func() { _ = conn.CloseNow() }()
-	ask := func(kind string, data any, want string) {
-		t.Helper()
-		must(t, wsjson.Write(t.Context(), conn, object{"type": kind, "data": data}))
-		_, reply, err := conn.Read(t.Context())
-		if must(t, err); !strings.Contains(string(reply), want) {
-			t.Errorf("%s %v: got %s, want %s", kind, data, reply, want)
-		}
-	}
+	conn := f.dial()
+	ask := conn.ask
 	ask("step", object{"command": "ls"}, "send reset first")
 	ask("dance", nil, "UNKNOWN_TYPE")
 	ask("reset", object{"task_id": true}, "VALIDATION_ERROR")
