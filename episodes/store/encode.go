@@ -8,8 +8,10 @@ import (
 	"reflect"
 	"strconv"
 
+	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
 	"github.com/apache/arrow/go/v15/arrow/memory"
+	"github.com/apache/arrow/go/v15/arrow/util"
 	"github.com/apache/arrow/go/v15/parquet"
 	"github.com/apache/arrow/go/v15/parquet/compress"
 	"github.com/apache/arrow/go/v15/parquet/pqarrow"
@@ -72,17 +74,6 @@ type parquetFile struct {
 }
 
 func (t table[T]) write(file *parquetFile, rows []*T) (err error) {
-	if file.writer == nil {
-		// Plain pages under zstd are about as small as dictionaries, and cheaper to write.
-		properties := parquet.NewWriterProperties(parquet.WithCompression(compress.Codecs.Zstd),
-			parquet.WithDictionaryDefault(false), parquet.WithStats(false))
-		if file.writer, err = pqarrow.NewFileWriter(t.schema, &file.data, properties, pqarrow.DefaultWriterProps()); err != nil {
-			return err
-		}
-	}
-	if len(rows) == 0 {
-		return nil
-	}
 	builder := array.NewRecordBuilder(memory.DefaultAllocator, t.schema)
 	defer builder.Release()
 	builder.Reserve(len(rows))
@@ -98,7 +89,38 @@ func (t table[T]) write(file *parquetFile, rows []*T) (err error) {
 	}
 	record := builder.NewRecord()
 	defer record.Release()
+	if file.writer == nil {
+		file.writer, err = pqarrow.NewFileWriter(t.schema, &file.data, writerProperties(record), pqarrow.DefaultWriterProps())
+	}
+	if err != nil || len(rows) == 0 {
+		return err
+	}
 	return file.writer.Write(record)
+}
+
+// zstdThreshold is the size in bytes from which a column is compressed with zstd.
+const zstdThreshold = 256 << 10
+
+// writerProperties chooses a codec for each column of a file, given its first row group. Arrow v15
+// builds a new zstd encoder for every page, with tables for every core, which for all the columns of
+// a part comes to gigabytes of garbage on a large host. So only the large columns, which make up
+// most of a file, get zstd, at the level with the smallest tables. The rest get Snappy, which needs
+// no set-up. Dictionaries are off, as they save little once a page is compressed.
+func writerProperties(first arrow.Record) *parquet.WriterProperties {
+	options := []parquet.WriterProperty{
+		parquet.WithCompression(compress.Codecs.Snappy), parquet.WithCompressionLevel(1),
+		parquet.WithDictionaryDefault(false), parquet.WithStats(false),
+	}
+	for i, column := range first.Columns() {
+		if util.TotalArraySize(column) < zstdThreshold {
+			continue
+		}
+		// Parquet keeps the values of a list or a map in a column beneath it.
+		for _, leaf := range []string{"", ".list.element", ".key_value.value"} {
+			options = append(options, parquet.WithCompressionFor(first.ColumnName(i)+leaf, compress.Codecs.Zstd))
+		}
+	}
+	return parquet.NewWriterProperties(options...)
 }
 
 func (f *parquetFile) finish() ([]byte, error) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/reprise/reprise/episodes"
@@ -48,9 +49,12 @@ func TestOtherToolsReadTheTablesWhileTheyGrow(t *testing.T) {
 	must(t, <-flushed)
 	must(t, err)
 
-	commit(t, s, "last", record("binary", episodes.Pass, "\xff\x00ok"), record("broken", episodes.Error, ""))
+	// Text, a list and a map that are large enough for zstd share their files with columns that are not.
+	large := record("large", episodes.Pass, strings.Repeat("x", 1<<20))
+	large.Steps[0].PromptTokenIDs, large.Episode.Metadata["text"] = make([]int32, 1<<17), large.Episode.Worker
+	commit(t, s, "last", record("binary", episodes.Pass, "\xff\x00ok"), record("broken", episodes.Error, ""), large)
 	finish(t, s)
 	count, err = read("values")
 	must(t, err)
-	equal(t, "rows", count, batches*size+2)
+	equal(t, "rows", count, batches*size+3)
 }

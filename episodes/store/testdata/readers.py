@@ -50,10 +50,10 @@ def check_values(run: str) -> None:
         file = pq.ParquetFile(path)
         file.read().validate(full=True)
         assert file.metadata.metadata[b"reprise.format_version"] == b"1"
-        assert (
-            file.metadata.num_rows == 0
-            or file.metadata.row_group(0).column(0).compression == "ZSTD"
-        )
+        for i in range(file.metadata.num_columns if file.metadata.num_rows else 0):
+            column = file.metadata.row_group(0).column(i)
+            large = column.total_uncompressed_size > 256 << 10
+            assert column.compression == ("ZSTD" if large else "SNAPPY"), column
 
 
 for line in sys.stdin:
