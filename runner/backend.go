@@ -5,6 +5,7 @@ package runner
 import (
 	"context"
 	"io"
+	"time"
 
 	"github.com/reprise/reprise/snapshots"
 )
@@ -66,12 +67,25 @@ type Machine interface {
 	Connect(ctx context.Context) (io.ReadWriteCloser, error)
 	// Processes lists the /proc folders of the host processes that do the guest's work. Time that
 	// they spend waiting for a CPU is not charged to the guest. Nor is the time, at the start of a
-	// request, during which the list is empty. A Machine may also have a method
-	// Overhead(process string) bool, which picks those whose CPU time is not the guest's own.
+	// request, during which the list is empty. A parent comes before its children.
 	Processes() []string
 	// Stop ends the machine and removes all that it left. It may be called more than once.
 	// The Ending says what had happened before the first call; the error is about cleaning up.
 	Stop() (Ending, error)
+}
+
+// HelperOwner is a Machine with helper processes, which serve the guest but run none of its code.
+// Their waits are discounted like the guest's own, but their CPU time is not the guest's.
+type HelperOwner interface {
+	// IsHelper reports whether one of the Machine's Processes is a helper.
+	IsHelper(process string) bool
+}
+
+// CPUMeter is a Machine that counts its guest's CPU time. Without one, the time of a process that
+// exits is known only if its parent waits for it.
+type CPUMeter interface {
+	// CPUTime returns the total since some moment before the guest started, or zero if it is unknown.
+	CPUTime() time.Duration
 }
 
 // Freezer is a Machine that can be saved.

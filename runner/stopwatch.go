@@ -1,10 +1,7 @@
 package runner
 
 import (
-	"bytes"
-	"os"
-	"path/filepath"
-	"strconv"
+	"cmp"
 	"sync"
 	"time"
 
@@ -12,46 +9,66 @@ import (
 )
 
 const (
-	// The stopwatch looks at the scheduler's figures at least this often, and at most this often.
-	slowestLook, fastestLook = time.Second, 20 * time.Millisecond
-	// The first look comes after a hundredth of the limit, within these bounds. It spares short
-	// requests any look at all.
-	earliestLook, latestFirstLook = 50 * time.Millisecond, 250 * time.Millisecond
-	// starvation bounds wall time as a multiple of the limit, whatever the scheduler says.
-	starvation = 100
+	// The time between two samples is within these bounds, and at most the limit over minSamples.
+	shortestInterval, longestInterval = 20 * time.Millisecond, time.Second
+	minSamples                        = 40
+	// The first sample comes after a hundredth of the limit, within these bounds, so that most
+	// requests end before any is taken.
+	earliestSample, latestFirstSample = 50 * time.Millisecond, 250 * time.Millisecond
+	// maxStretch bounds wall time as a multiple of the limit, whatever the scheduler says.
+	maxStretch = 100
 	// maxQueue bounds the time before a request begins that goes uncharged.
 	maxQueue = time.Minute
 )
 
-// stopwatch times a request on the guest's own clock: wall time, less the time that the guest's
-// threads spent waiting for a CPU, but never less than the CPU time that they got. The first rule
-// keeps a busy host from causing time-outs, and the second keeps a guest from hiding behind its
-// own threads.
+// stopwatch times one request on the guest's own clock: wall time, less the time that the guest
+// spent waiting for a CPU, but never less than the CPU time that it got. The first rule keeps a busy
+// host from causing time-outs, and the second keeps a guest from hiding behind its own threads.
+//
+// It samples the host's scheduler, and takes the larger of two figures for the wait. The kernel's
+// count for each thread is exact, but is lost with a thread that exits between two samples. The
+// other figure is an estimate that needs no thread to last: the time for which the samples found
+// the guest runnable, less the CPU time that it got.
+//
+// A stopwatch only reads from its machine, so any number may watch the same one. Each sees all of
+// the machine's processes, and not only those of its own request.
 type stopwatch struct {
 	machine         Machine
-	limit           time.Duration
 	expire, abandon func()
 	began           time.Time
-	firstLook       time.Duration
+	firstDelay      time.Duration
 
-	mu      sync.Mutex
-	timer   *time.Timer
-	looked  time.Time
-	threads map[string]thread
-	total   schedule
-	// pending is the longest wait that is still going on.
-	pending time.Duration
-	// queued says that the last look found the request not yet begun.
+	mu    sync.Mutex
+	limit time.Duration
+	timer *time.Timer
+	// last is the latest sample, and cpuAtStart the guest's CPU time at the first.
+	last       sample
+	cpuAtStart time.Duration
+	// waited, threadCPU and helperCPU add up the kernel's counts for the threads that samples found.
+	waited, threadCPU, helperCPU time.Duration
+	// cpu also covers the guest's processes that no sample found.
+	cpu time.Duration
+	// runnable adds up the intervals that ended with a runnable thread.
+	runnable time.Duration
+	// queued says that the last sample found the request not yet begun.
 	queued           bool
 	expired, stopped bool
 }
 
-// schedule is how long a thread has run, and how long it has waited to.
-type schedule struct{ ran, waited time.Duration }
+// sample is what the host's scheduler says of a machine at one moment.
+type sample struct {
+	at time.Time
+	// threads is keyed by each thread's folder in /proc.
+	threads map[string]thread
+	// cpu is the guest's CPU time since some moment in the past, with that of its exited processes.
+	cpu      time.Duration
+	runnable bool
+}
 
+// thread is a thread of the host's. helper is set if it belongs to a helper process: see HelperOwner.
 type thread struct {
-	schedule
-	pending time.Duration
+	procfs.Thread
+	helper bool
 }
 
 // startStopwatch calls expire at the limit, and abandon if it is not stopped soon after.
@@ -59,8 +76,8 @@ func startStopwatch(machine Machine, limit time.Duration, expire, abandon func()
 	w := &stopwatch{machine: machine, limit: limit, expire: expire, abandon: abandon, began: time.Now()}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.firstLook = min(max(limit/100, earliestLook), latestFirstLook)
-	w.looked, w.timer = w.began, time.AfterFunc(w.firstLook, w.look)
+	w.firstDelay = min(max(limit/100, earliestSample), latestFirstSample)
+	w.timer = time.AfterFunc(w.firstDelay, w.tick)
 	return w
 }
 
@@ -70,90 +87,99 @@ func (w *stopwatch) stop() (time.Duration, bool) {
 	defer w.mu.Unlock()
 	w.stopped = true
 	w.timer.Stop()
-	return w.charged(), w.expired
+	return w.charged(time.Now()), w.expired
 }
 
-func (w *stopwatch) charged() time.Duration {
-	wall := time.Since(w.began)
-	return max(wall-w.total.waited-w.pending, min(w.total.ran, wall), wall/starvation)
+func (w *stopwatch) charged(now time.Time) time.Duration {
+	wall := now.Sub(w.began)
+	waited := max(w.waited, w.runnable-w.cpu-w.helperCPU)
+	return max(wall-waited, min(w.cpu, wall), wall/maxStretch)
 }
 
-func (w *stopwatch) look() {
+func (w *stopwatch) tick() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.stopped {
 		return
 	}
-	w.sample()
-	left := w.limit - w.charged()
+	w.add(takeSample(w.machine))
+	charged := w.charged(w.last.at)
 	switch {
-	case left > 0:
-		// Look sooner while young: the figures of a thread that has exited are lost.
-		w.timer.Reset(max(min(left, time.Since(w.began)/4, slowestLook), fastestLook))
+	case charged < w.limit:
+		w.timer.Reset(max(min(w.limit-charged, w.limit/minSamples, time.Since(w.began)/4, longestInterval), shortestInterval))
 	case !w.expired:
-		w.expired = true
-		w.limit = w.charged() + stopPatience
+		w.expired, w.limit = true, charged+stopPatience
 		go w.expire()
-		w.timer.Reset(slowestLook)
+		w.timer.Reset(longestInterval)
 	default:
 		go w.abandon()
 	}
 }
 
-// sample adds what each thread's figures have gained since the last look.
-func (w *stopwatch) sample() {
-	now, first := time.Now(), w.threads == nil
-	processes := w.machine.Processes()
-	if queued := len(processes) == 0; (queued && first || w.queued) && now.Sub(w.began) < maxQueue {
-		w.total.waited, w.queued, first = now.Sub(w.began), queued, true
+// add accounts for the time since the last sample.
+func (w *stopwatch) add(now sample) {
+	last, wall := w.last, now.at.Sub(w.began)
+	w.last = now
+	if last.threads == nil || w.queued {
+		w.addFirst(now, wall)
+		return
 	}
-	threads := map[string]thread{}
-	var gained schedule
-	w.pending = 0
-	for _, process := range processes {
-		helper, ok := w.machine.(interface{ Overhead(process string) bool })
-		overhead := ok && helper.Overhead(process)
-		tasks, _ := os.ReadDir(filepath.Join(process, "task"))
-		for _, task := range tasks {
-			dir := filepath.Join(process, "task", task.Name())
-			figures, runnable, ok := readSchedule(dir)
-			if !ok {
-				continue
-			}
-			old := w.threads[dir]
-			ran, waited := max(0, figures.ran-old.ran), max(0, figures.waited-old.waited)
-			if !overhead {
-				gained.ran += ran
-			}
-			if !overhead || !first { // Such a thread may have waited through many sandboxes.
-				gained.waited += waited
-			}
-			t := thread{schedule: figures}
-			if runnable { // The kernel adds a wait to the figures only when it is over.
-				t.pending = max(0, old.pending+now.Sub(w.looked)-ran-waited)
-			}
-			threads[dir] = t
-			w.pending = max(w.pending, t.pending)
+	var waited, longestWait time.Duration
+	for dir, t := range now.threads {
+		ran, wait := max(0, t.Ran-last.threads[dir].Ran), max(0, t.Waited-last.threads[dir].Waited)
+		if t.helper {
+			w.helperCPU += ran
+		} else {
+			w.threadCPU += ran
 		}
+		waited, longestWait = waited+wait, max(longestWait, wait)
 	}
-	if first { // These threads may be older than the request. If this look is late, the host is starved.
-		wall := now.Sub(w.began)
-		gained = schedule{waited: min(max(gained.waited, wall-w.firstLook), wall-w.total.waited)}
+	// Threads that wait at once lose no more than the interval. A single wait may have begun before it.
+	interval := now.at.Sub(last.at)
+	w.waited += min(waited, max(interval, longestWait))
+	w.cpu = max(w.cpu, w.threadCPU, now.cpu-w.cpuAtStart)
+	if now.runnable {
+		w.runnable += interval
 	}
-	w.threads, w.looked = threads, now
-	w.total.ran += gained.ran
-	w.total.waited += gained.waited
 }
 
-func readSchedule(dir string) (figures schedule, runnable, ok bool) {
-	var buffer [512]byte
-	fields := bytes.Fields(procfs.Read(dir+"/schedstat", buffer[:]))
-	if len(fields) < 2 {
-		return schedule{}, false, false
+// addFirst accounts for the time up to the first sample that finds the request begun. The threads
+// may be older than the request, so their counts are only a bound. If the sample itself is late,
+// the host was too busy to take it, and the delay counts as a wait.
+func (w *stopwatch) addFirst(now sample, wall time.Duration) {
+	var waited time.Duration
+	for _, t := range now.threads {
+		if !t.helper { // A helper may have waited through many sandboxes.
+			waited += t.Waited
+		}
 	}
-	ran, _ := strconv.ParseInt(string(fields[0]), 10, 64)
-	waited, _ := strconv.ParseInt(string(fields[1]), 10, 64)
-	stat := procfs.Read(dir+"/stat", buffer[:])
-	runnable = bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" R"))
-	return schedule{time.Duration(ran), time.Duration(waited)}, runnable, true
+	if w.queued || len(now.threads) == 0 {
+		waited = wall
+	}
+	w.waited = min(max(waited, wall-w.firstDelay), wall)
+	w.runnable, w.cpuAtStart, w.queued = w.waited, now.cpu, len(now.threads) == 0 && wall < maxQueue
+}
+
+func takeSample(machine Machine) sample {
+	s := sample{threads: map[string]thread{}}
+	helpers, hasHelpers := machine.(HelperOwner)
+	for _, process := range machine.Processes() {
+		helper := hasHelpers && helpers.IsHelper(process)
+		threads := procfs.Threads(process)
+		for dir, t := range threads {
+			s.threads[dir], s.runnable = thread{t, helper}, s.runnable || t.Runnable
+		}
+		// A process that has gone since it was listed was runnable a moment ago.
+		s.runnable = s.runnable || len(threads) == 0
+		own, children := procfs.CPUTime(process)
+		s.cpu += children // A helper collects the guest's orphans.
+		if !helper {
+			s.cpu += own
+		}
+	}
+	if meter, ok := machine.(CPUMeter); ok {
+		s.cpu = cmp.Or(meter.CPUTime(), s.cpu)
+	}
+	s.at = time.Now()
+	return s
 }

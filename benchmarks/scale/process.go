@@ -7,10 +7,10 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"strconv"
-	"strings"
 	"syscall"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 const (
@@ -43,7 +43,7 @@ func start(ctx context.Context, dir, phrase, program string, args ...string) (*p
 		if bytes.Contains(text, []byte(phrase)) {
 			return p, nil
 		}
-		if stat := statFields(p.cmd.Process.Pid); ctx.Err() != nil || time.Since(began) > startTimeout || len(stat) == 0 || stat[0] == "Z" {
+		if ctx.Err() != nil || time.Since(began) > startTimeout || p.exited() {
 			p.stop()
 			return nil, fmt.Errorf("%s did not start:\n%s", program, text)
 		}
@@ -55,35 +55,30 @@ func (p *process) stop() {
 	_ = p.cmd.Wait()
 }
 
-// statFields returns the fields of /proc/PID/stat from the state on.
-func statFields(pid int) []string {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	return strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))
+// exited reports whether the process has ended, without waiting for it.
+func (p *process) exited() bool {
+	proc, _ := procfs.NewProc(p.cmd.Process.Pid) // Stat fails too, if this does.
+	stat, err := proc.Stat()
+	return err != nil || stat.State == "Z"
 }
 
 // usage returns the peak memory of the process alone, and the CPU time of it and its descendants.
 // It misses descendants that ended without being waited for, so it can only overstate Temporal's share.
 func (p *process) usage() (u usage) {
 	children, times := map[int][]int{}, map[int]time.Duration{}
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, _ := strconv.Atoi(entry.Name())
-		if stat := statFields(pid); len(stat) > 14 {
-			parent, _ := strconv.Atoi(stat[1])
-			children[parent] = append(children[parent], pid)
-			for _, field := range stat[11:15] {
-				ticks, _ := strconv.Atoi(field)
-				times[pid] += time.Duration(ticks) * tick
-			}
+	procs, _ := procfs.AllProcs()
+	for _, proc := range procs {
+		stat, _ := proc.Stat() // One that has just ended counts for nothing.
+		children[stat.PPID] = append(children[stat.PPID], proc.PID)
+		times[proc.PID] = time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime) * tick
+		if proc.PID == p.cmd.Process.Pid {
+			status, _ := proc.NewStatus()
+			u.peakMiB = float64(status.VmHWM) / (1 << 20)
 		}
 	}
 	for family := []int{p.cmd.Process.Pid}; len(family) > 0; family = append(family[1:], children[family[0]]...) {
 		u.cpu += times[family[0]]
 	}
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	_, _ = fmt.Sscan(rest, &u.peakMiB)
-	u.peakMiB /= 1024
 	return u
 }
 

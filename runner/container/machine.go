@@ -7,7 +7,9 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -92,11 +94,15 @@ func (m *machine) Processes() []string {
 	if len(dirs) < 2 { // The agent is alone: it is starting, or its turn at the interpreter is to come.
 		return nil
 	}
+	slices.SortStableFunc(dirs, func(a, b string) int { return len(a) - len(b) }) // By pid, which is by age.
 	return dirs
 }
 
-// Overhead picks the agent.
-func (m *machine) Overhead(process string) bool { return filepath.Base(process) == "1" }
+// IsHelper picks the agent.
+func (m *machine) IsHelper(process string) bool { return filepath.Base(process) == "1" }
+
+// CPUTime implements runner.CPUMeter.
+func (m *machine) CPUTime() time.Duration { return m.agent.group.CPUTime() }
 
 // Stop gives the agent its next machine, as a spare, if there is room for one and it has cleared
 // this one away. Otherwise it kills the agent.

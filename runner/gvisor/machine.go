@@ -23,6 +23,7 @@ import (
 	"github.com/reprise/reprise/internal/lease"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/internal/cgroups"
+	"github.com/reprise/reprise/runner/internal/procfs"
 	"github.com/reprise/reprise/runner/internal/wire"
 	"github.com/reprise/reprise/snapshots"
 )
@@ -40,7 +41,7 @@ type machine struct {
 	dir, id string
 	group   *cgroups.Group
 	// oomKills is the group's count at the start.
-	oomKills int
+	oomKills int64
 
 	// in and out are the agent's standard input and output.
 	in, out *os.File
@@ -147,33 +148,15 @@ func (m *machine) Freeze(ctx context.Context, dir string) error {
 	return nil
 }
 
-func (m *machine) Processes() (dirs []string) {
-	for _, pid := range descendants(m.cmd.Process.Pid) {
-		dirs = append(dirs, fmt.Sprint("/proc/", pid))
-	}
-	return dirs
+func (m *machine) Processes() []string {
+	return procfs.Descendants(fmt.Sprint("/proc/", m.cmd.Process.Pid))
 }
 
-// Overhead picks gVisor's kernel and file server, which spend CPU time on waiting. The guest's own
+// IsHelper picks gVisor's kernel and file server, which spend CPU time on waiting. The guest's own
 // code runs in processes below them.
-func (m *machine) Overhead(process string) bool {
+func (m *machine) IsHelper(process string) bool {
 	commandLine, _ := os.ReadFile(process + "/cmdline")
 	return bytes.HasPrefix(commandLine, []byte("runsc-"))
-}
-
-// descendants returns them parents first.
-func descendants(pid int) (pids []int) {
-	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
-	for _, list := range lists {
-		text, _ := os.ReadFile(list)
-		for field := range strings.FieldsSeq(string(text)) {
-			var child int
-			if _, err := fmt.Sscan(field, &child); err == nil {
-				pids = append(append(pids, child), descendants(child)...)
-			}
-		}
-	}
-	return pids
 }
 
 func (m *machine) Stop() (runner.Ending, error) {

@@ -4,16 +4,17 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/runner/internal/procfs"
 )
 
 // ownerVariable holds the folder of a test binary that runs as the owner of a sandbox.
@@ -36,8 +37,10 @@ func Deaths(t *testing.T, open Open, image string, victim func(commandLine strin
 	name := t.Name()
 	t.Run("KilledFromOutside", func(t *testing.T) {
 		b := start(t, t.TempDir())
-		for pid, commandLine := range descendants(os.Getpid()) {
+		for process, commandLine := range descendants(os.Getpid()) {
 			if victim(commandLine) {
+				pid, err := strconv.Atoi(filepath.Base(process))
+				must(t, err)
 				defer time.AfterFunc(100*time.Millisecond, func() { _ = syscall.Kill(pid, syscall.SIGKILL) }).Stop()
 			}
 		}
@@ -55,8 +58,8 @@ func Deaths(t *testing.T, open Open, image string, victim func(commandLine strin
 		processes := killOwner(t, name, dir)
 		left, _ := os.ReadDir(dir)
 		equal(t, "folders that the owner left", len(left), 1)
-		for pid, commandLine := range processes {
-			for deadline := time.Now().Add(20 * time.Second); readCommandLine(pid) == commandLine; time.Sleep(10 * time.Millisecond) {
+		for process, commandLine := range processes {
+			for deadline := time.Now().Add(20 * time.Second); readCommandLine(process) == commandLine; time.Sleep(10 * time.Millisecond) {
 				if time.Now().After(deadline) {
 					t.Fatalf("%.100s outlives its owner", commandLine)
 				}
@@ -69,7 +72,7 @@ func Deaths(t *testing.T, open Open, image string, victim func(commandLine strin
 }
 
 // killOwner returns the processes that the owner had when it was killed.
-func killOwner(t *testing.T, test, dir string) map[int]string {
+func killOwner(t *testing.T, test, dir string) map[string]string {
 	owner := exec.Command(os.Args[0], "-test.run=^"+test+"$")
 	owner.Env = append(os.Environ(), ownerVariable+"="+dir)
 	out, err := owner.StdoutPipe()
@@ -85,25 +88,18 @@ func killOwner(t *testing.T, test, dir string) map[int]string {
 	return processes
 }
 
-// descendants maps pids to command lines.
-func descendants(pid int) map[int]string {
-	found := map[int]string{}
-	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
-	for _, list := range lists {
-		text, _ := os.ReadFile(list)
-		for field := range strings.FieldsSeq(string(text)) {
-			var child int
-			_, _ = fmt.Sscan(field, &child)
-			if commandLine := readCommandLine(child); commandLine != "" {
-				found[child] = commandLine
-			}
-			maps.Copy(found, descendants(child))
+// descendants maps the folders in /proc of the live processes below pid to their command lines.
+func descendants(pid int) map[string]string {
+	found := map[string]string{}
+	for _, process := range procfs.Descendants(fmt.Sprint("/proc/", pid)) {
+		if commandLine := readCommandLine(process); commandLine != "" {
+			found[process] = commandLine
 		}
 	}
 	return found
 }
 
-func readCommandLine(pid int) string {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+func readCommandLine(process string) string {
+	text, _ := os.ReadFile(process + "/cmdline")
 	return strings.ReplaceAll(string(text), "\x00", " ")
 }

@@ -2,8 +2,11 @@ package runnertest
 
 import (
 	"errors"
+	"fmt"
+	"os/exec"
 	"runtime"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -75,4 +78,47 @@ func (s suite) calibrate(t *testing.T, program, input string) time.Duration {
 	result, err := s.start(t).Python(t.Context(), runner.Program{Input: []byte(program), Stdin: []byte(input), Timeout: s.patience()})
 	must(t, err)
 	return max(result.Charged, 300*time.Millisecond)
+}
+
+// shortProcesses runs a series of programs, each too short for any sample to see whole, beside busy loops.
+func (s suite) shortProcesses(t *testing.T) {
+	const script = `import os; os.system("for i in $(seq %s); do /bin/true; done" % input())`
+	count, margin := "1500", time.Duration(2)
+	if s.Slow || s.Heavy {
+		count, margin = "15", 4
+	}
+	limit, b := margin*s.calibrate(t, script, count), s.start(t)
+	for range min(12*runtime.NumCPU(), 96) {
+		// Many hosts share their CPUs by session, so each loop has its own.
+		loop := exec.CommandContext(t.Context(), "sh", "-c", "while :; do :; done")
+		loop.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+		must(t, loop.Start())
+		t.Cleanup(func() { _ = loop.Wait() })
+	}
+	result, err := b.Python(t.Context(), runner.Program{Input: []byte(script), Stdin: []byte(count), Timeout: limit})
+	must(t, err)
+	equal(t, fmt.Sprint("timed out, charged ", result.Charged, " of ", limit), result.TimedOut, false)
+}
+
+// forking runs programs that need ten times their limit, and spread that over many processes.
+func (s suite) forking(t *testing.T) {
+	const spin = `
+import os, signal, time
+def spin(seconds):
+    if not os.fork():
+        while time.process_time() < seconds: pass
+        os._exit(0)
+`
+	programs := map[string]string{
+		"one after another":     "for _ in range(1000): spin(0.01); os.wait()",
+		"a crowd, then a sleep": "for _ in range(30): spin(0.02)\nfor _ in range(30): os.wait()\ntime.sleep(10)",
+	}
+	if !s.OneUser { // Only a cgroup counts the time of these.
+		programs["never waited for"] = "signal.signal(signal.SIGCHLD, signal.SIG_IGN)\nfor _ in range(1000):\n    r, w = os.pipe(); spin(0.01); os.close(w); os.read(r, 1); os.close(r)"
+	}
+	for name, program := range programs {
+		result, err := s.start(t).Python(t.Context(), runner.Program{Input: []byte(spin + program), Timeout: time.Second})
+		must(t, err)
+		equal(t, name+": timed out", result.TimedOut, true)
+	}
 }

@@ -62,6 +62,8 @@ func Run(t *testing.T, config Config) {
 		{"NetworkLeadsOnlyToTheHostsHandler", s.network},
 		{"BrokenLimitsAreNamed", s.limits},
 		{"WaitingForACPUIsNotCharged", s.fairClock},
+		{"WaitsOfShortProcessesAreNotCharged", s.shortProcesses},
+		{"ForkingBuysNoTime", s.forking},
 		{"CancellingStopsACommand", s.cancel},
 	} {
 		t.Run(test.name, test.run)

@@ -140,14 +140,29 @@ func (t *Tree) make(dir string, controllers []string, limits Limits) (int, error
 }
 
 // OOMKills counts the processes that were ever killed for the group's memory.
-func (g *Group) OOMKills() (kills int) {
-	for _, file := range []string{"memory.events", "memory.oom_control"} {
-		text, _ := os.ReadFile(filepath.Join(g.Paths[0], file))
-		if _, rest, found := strings.Cut(string(text), "\noom_kill "); found {
-			_, _ = fmt.Sscan(rest, &kills)
+func (g *Group) OOMKills() int64 {
+	return g.counter("memory.events", "\noom_kill ") + g.counter("memory.oom_control", "\noom_kill ")
+}
+
+// CPUTime returns the CPU time of all processes that were ever in the group. It is zero for a nil
+// Group, and on cgroup v1 without the cpuacct controller.
+func (g *Group) CPUTime() time.Duration {
+	if g == nil {
+		return 0
+	}
+	return time.Duration(g.counter("cpu.stat", "usage_usec ")*1000 + g.counter("cpuacct.usage", ""))
+}
+
+// counter returns the number that follows key in a file of the group's, or zero if there is none.
+// Each version of cgroups has its own files, so callers add up the two.
+func (g *Group) counter(file, key string) (n int64) {
+	for _, dir := range g.Paths {
+		text, _ := os.ReadFile(filepath.Join(dir, file))
+		if _, rest, found := strings.Cut(string(text), key); found {
+			_, _ = fmt.Sscan(rest, &n)
 		}
 	}
-	return kills
+	return n
 }
 
 func (g *Group) close() {

@@ -29,14 +29,17 @@ func findPlaces() (places []place, version int, err error) {
 		p, err := findUnified(filepath.Join(mountPoint, own[""]))
 		return []place{p}, 2, err
 	}
-	for _, controller := range []string{"memory", "pids", "cpu"} {
+	for _, controller := range []string{"memory", "pids", "cpu", "cpuacct"} {
 		dir := filepath.Join(mountPoint, controller, own[controller])
 		if _, err := os.Stat(dir); err != nil { // In a container, the mount is our own cgroup.
 			dir = filepath.Join(mountPoint, controller)
 		}
+		if controller == "cpuacct" && unix.Access(dir+"/cpu.shares", unix.F_OK) == nil {
+			continue // Most hosts mount it together with cpu.
+		}
 		if _, err := os.Stat(dir + "/tasks"); err == nil && unix.Access(dir, unix.W_OK) == nil {
 			places = append(places, place{dir, []string{controller}})
-		} else if controller != "cpu" {
+		} else if controller == "memory" || controller == "pids" {
 			return nil, 0, fmt.Errorf("this user cannot make a cgroup in %s", dir)
 		}
 	}

@@ -1,4 +1,5 @@
 // Package procfs reads the kernel's small files, which a busy host does thousands of times a second.
+// The parsers of prometheus/procfs cost several times as much, and would slow the guest's start.
 package procfs
 
 import "golang.org/x/sys/unix"
