@@ -8,129 +8,123 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"strings"
 	"unicode/utf8"
 )
+
+// bom is the byte order mark of UTF-8.
+const bom = "\ufeff"
 
 // maxDepth is how deeply a row's lists and objects may nest.
 const maxDepth = 200
 
-var errCutOff = errors.New("the row is cut off: its JSON object does not end")
-
-// jsonScanner finds the objects in a stream or an array of them. It only tracks brackets and strings,
-// so that it knows each row's line and refuses a huge or deep one before anything parses it.
-type jsonScanner struct {
-	r     *bufio.Reader
-	line  int
-	limit int64
-	buf   []byte
-}
-
-func (s *jsonScanner) rows(emit func(Row) error) error {
-	inArray := false
-	for {
-		c, err := s.next()
+// jsonRows emits the objects of JSON Lines or of a JSON array. It holds one of them at a time.
+func jsonRows(r *bufio.Reader, limit int64, emit func(Row) error) error {
+	text := &standardJSON{r: r, limit: limit, line: 1}
+	for decoder := json.NewDecoder(text); ; text.size = 0 {
+		var object json.RawMessage
+		err := decoder.Decode(&object)
+		line := text.line - bytes.Count(object, []byte("\n"))
+		_, malformed := errors.AsType[*json.SyntaxError](err)
 		switch {
-		case err == io.EOF && inArray:
-			return &lineError{s.line, errors.New("the file is cut off: its JSON array does not end")}
+		case err == io.EOF && text.inArray:
+			return &lineError{line, errors.New("the file is cut off: its JSON array does not end")}
 		case err == io.EOF:
 			return nil
+		case err == io.ErrUnexpectedEOF, malformed && text.depth > 0:
+			return &lineError{text.rowLine, fmt.Errorf("the row is cut off, or is not valid JSON: %w", err)}
+		case malformed:
+			return &lineError{text.rowLine, fmt.Errorf("the row is not valid JSON: %w", err)}
 		case err != nil:
+			return &lineError{line, err}
+		case object[0] != '{':
+			return &lineError{line, fmt.Errorf("expected a JSON object, found %s", excerpt(object))}
+		case !utf8.Valid(object):
+			return &lineError{line, errEncoding}
+		}
+		if err := emit(Row{Line: line, JSON: object}); err != nil {
 			return err
-		case c == '[' && !inArray, c == ']' && inArray:
-			inArray = !inArray
-		case c == ',':
-		case c == '{':
-			line := s.line
-			object, err := s.object(inArray)
-			if err != nil {
-				return &lineError{line, err}
-			}
-			if err := emit(Row{Line: line, JSON: object}); err != nil {
-				return err
-			}
-		default:
-			rest, _ := s.r.Peek(60)
-			rest, _, _ = bytes.Cut(append([]byte{c}, rest...), []byte("\n"))
-			return &lineError{s.line, fmt.Errorf("expected a JSON object, found %s", excerpt(bytes.TrimSpace(rest)))}
 		}
 	}
 }
 
-// next returns the next byte between rows that means anything.
-func (s *jsonScanner) next() (byte, error) {
-	for {
-		c, err := s.r.ReadByte()
-		if err != nil {
-			return 0, err
-		}
-		switch c {
-		case '\n':
-			s.line++
-		case ' ', '\t', '\r', 0x1a: // The last is the end-of-file mark of DOS.
-		case bom[0]: // Joined files keep their marks.
-			if rest, _ := s.r.Peek(2); string(rest) != bom[1:] {
-				return c, nil
-			}
-			_, _ = s.r.Discard(2)
-		default:
-			return c, nil
-		}
-	}
+// standardJSON rewrites a file as the stream of values that a json.Decoder can read. Python's NaN and
+// Infinity become null, and whatever only separates rows becomes space. It also enforces the limits on
+// a row's size and depth, which the decoder lacks.
+//
+// One Read never goes past the end of a line, so the decoder's latest value or error is on that line.
+type standardJSON struct {
+	r *bufio.Reader
+	// size counts the bytes that have been read since the last row.
+	size, limit int64
+	// line is that of the latest Read, and rowLine is where the latest row starts.
+	line, rowLine int
+	// depth is how many brackets of a row are open. inArray says that the rows are in an array.
+	depth                                 int
+	inArray, inString, escaped, lineEnded bool
 }
 
-// object reads the rest of an object whose opening brace has been read.
-func (s *jsonScanner) object(inArray bool) ([]byte, error) {
-	s.buf = append(s.buf[:0], '{')
-	inString, escaped := false, false
-	for depth := 1; depth > 0; {
-		c, err := s.r.ReadByte()
+func (t *standardJSON) Read(p []byte) (n int, err error) {
+	if t.size > t.limit {
+		return 0, rowTooLarge(t.limit)
+	}
+	if t.depth > maxDepth {
+		return 0, fmt.Errorf("the row nests deeper than the limit of %d", maxDepth)
+	}
+	if t.lineEnded {
+		t.line, t.lineEnded = t.line+1, false
+	}
+	for room := min(len(p), headSize) - len("null"); n <= room && !t.lineEnded && t.depth <= maxDepth; {
+		if p[n], err = t.r.ReadByte(); err != nil {
+			break
+		}
+		c := p[n]
+		t.lineEnded = c == '\n'
+		n++
 		switch {
-		case err == io.EOF:
-			return nil, errCutOff
-		case err != nil:
-			return nil, err
-		case int64(len(s.buf)) >= s.limit:
-			return nil, rowTooLarge(s.limit)
-		case c == '\n':
-			if next, _ := s.r.Peek(2); inString || !inArray && string(next) == `{"` {
-				return nil, errCutOff
+		case t.inString:
+			t.escaped, t.inString = c == '\\' && !t.escaped, c != '"' || t.escaped
+		case t.depth == 0 && t.separates(c):
+			p[n-1] = ' '
+			if n == 1 {
+				n = 0 // The decoder would keep any number of blank lines in memory.
 			}
-			s.line++
-		case escaped:
-			escaped = false
-		case inString:
-			escaped, inString = c == '\\', c != '"'
+		case c == 'N' && t.skip("aN"), c == 'I' && t.skip("nfinity"), c == '-' && t.skip("Infinity"):
+			n += copy(p[n-1:], "null") - 1
 		case c == '"':
-			inString = true
-		case c == '}' || c == ']':
-			depth--
-		case c == '{' || c == '[':
-			if depth++; depth > maxDepth {
-				return nil, fmt.Errorf("the row nests deeper than the limit of %d", maxDepth)
-			}
+			t.inString = true
+		case c == '{', c == '[':
+			t.depth++
+		case c == '}', c == ']':
+			t.depth--
 		}
-		s.buf = append(s.buf, c)
 	}
-	return validObject(s.buf)
+	t.size += int64(n)
+	return n, err
+}
+
+// separates reports whether a byte outside any row is no part of the next one. Files that were joined
+// keep their byte order marks, and DOS's end-of-file marks.
+func (t *standardJSON) separates(c byte) bool {
+	if c == '[' && !t.inArray || c == ']' && t.inArray {
+		t.inArray = !t.inArray
+		return true
+	}
+	t.rowLine = t.line
+	return strings.IndexByte(" \t\r\n,\x1a", c) >= 0 || c == bom[0] && t.skip(bom[1:])
+}
+
+// skip consumes a word if that comes next.
+func (t *standardJSON) skip(word string) bool {
+	if next, _ := t.r.Peek(len(word)); string(next) != word {
+		return false
+	}
+	_, _ = t.r.Discard(len(word))
+	return true
 }
 
 func rowTooLarge(limit int64) error {
 	return fmt.Errorf("the row is larger than the limit of %d MiB", limit>>20)
-}
-
-// validObject returns a copy of the text that is valid JSON.
-func validObject(text []byte) ([]byte, error) {
-	if !utf8.Valid(text) {
-		return nil, errEncoding
-	}
-	if json.Valid(text) {
-		return bytes.Clone(text), nil
-	}
-	text = ReplaceNonFinite(text, func(string) string { return "null" })
-	if _, err := ParseFields(text); err != nil {
-		return nil, err
-	}
-	return text, nil
 }
 
 var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?Infinity|NaN`)

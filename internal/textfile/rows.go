@@ -41,7 +41,7 @@ func rows(path string, lim limits, columns []string, each func(Row) error) error
 		head, _ := r.Peek(headSize)
 		var err error
 		if start := bytes.TrimSpace(head); len(start) == 0 || start[0] == '{' || start[0] == '[' {
-			err = (&jsonScanner{r: r, line: 1, limit: lim.row}).rows(emit)
+			err = jsonRows(r, lim.row, emit)
 		} else {
 			err = tableRows(r, lim.row, columns, emit)
 		}
