@@ -10,17 +10,21 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/textfile"
 )
 
 // Build reads a user's files and makes their plan. Every error is one of bad input.
 func Build(ctx context.Context, spec Spec, cache string) (*Plan, error) {
-	return buildWith(ctx, spec, cache, datasets.Load)
+	return buildWith(ctx, spec, cache, false)
 }
 
-// loader reads a dataset.
-type loader func(ctx context.Context, path string) (*datasets.Dataset, error)
+// loadStored reads a dataset that a run has accepted before, even if a new run would refuse it.
+func loadStored(ctx context.Context, path string) (*datasets.Dataset, error) {
+	return textfile.ReadStored(ctx, path, datasets.LoadStored)
+}
 
-func buildWith(ctx context.Context, spec Spec, cache string, load loader) (*Plan, error) {
+// buildWith is Build. stored says that the files are those of a stored run, which is being resumed.
+func buildWith(ctx context.Context, spec Spec, cache string, stored bool) (*Plan, error) {
 	if len(spec.Variants) == 0 {
 		spec.Variants = []Variant{{}}
 	}
@@ -28,9 +32,9 @@ func buildWith(ctx context.Context, spec Spec, cache string, load loader) (*Plan
 	if err := spec.check(); err != nil {
 		return nil, err
 	}
-	p := &Plan{Spec: spec}
+	p := &Plan{Spec: spec, stored: stored}
 	for i := range spec.Datasets {
-		if err := p.addDataset(ctx, &spec.Datasets[i], cache, load); err != nil {
+		if err := p.addDataset(ctx, &spec.Datasets[i], cache); err != nil {
 			return nil, err
 		}
 	}
@@ -58,7 +62,7 @@ func buildWith(ctx context.Context, spec Spec, cache string, load loader) (*Plan
 	return p, p.number(ctx)
 }
 
-func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string, load loader) error {
+func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string) error {
 	path, err := datasets.Resolve(ctx, d.Source, cache)
 	if err != nil {
 		return err
@@ -68,6 +72,10 @@ func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string, load lo
 		if d.Input, err = fileInput(ctx, path); err != nil {
 			return err
 		}
+	}
+	load := datasets.Load
+	if p.stored {
+		load = loadStored
 	}
 	set, err := load(ctx, path)
 	if err != nil {
@@ -89,7 +97,7 @@ func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string, load lo
 // Load makes the plan of a stored run, from the copies of its inputs. It keeps them in cache.
 func Load(ctx context.Context, store blob.Store, spec Spec, cache string) (*Plan, error) {
 	sweepInputs(cache)
-	p := &Plan{Spec: spec}
+	p := &Plan{Spec: spec, stored: true}
 	if err := spec.Origin.fetch(ctx, store, cache); err != nil {
 		return nil, err
 	}
@@ -100,7 +108,7 @@ func Load(ctx context.Context, store blob.Store, spec Spec, cache string) (*Plan
 		}
 		set := &datasets.Dataset{}
 		if d.Input.Size > 0 {
-			if set, err = datasets.LoadStored(ctx, path); err != nil {
+			if set, err = loadStored(ctx, path); err != nil {
 				return nil, err
 			}
 		}

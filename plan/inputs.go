@@ -260,7 +260,7 @@ func (m *Manifest) Tasks(ctx context.Context, store blob.Store, cache string) (m
 		if err != nil {
 			return nil, err
 		}
-		set, err := datasets.LoadStored(ctx, path)
+		set, err := loadStored(ctx, path)
 		if err != nil {
 			return nil, err
 		}

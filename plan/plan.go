@@ -16,6 +16,7 @@ import (
 	"github.com/reprise/reprise/datasets/samples"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/internal/textfile"
 	"github.com/reprise/reprise/runner/egress"
 )
 
@@ -38,6 +39,8 @@ type Plan struct {
 	private []string
 	// held keeps cached inputs from being swept, until the plan is garbage.
 	held []*os.File
+	// stored says that a run has accepted these inputs before, so that they have to open.
+	stored bool
 }
 
 // Combination is one dataset with one policy in one variant.
@@ -110,7 +113,11 @@ func (p *Plan) number(ctx context.Context) error {
 		spec, attempts := entry.Spec, func(string) int { return p.Spec.attempts(*entry) }
 		if path := p.samplePaths[i]; path != "" {
 			var err error
-			file, err = samples.Read(ctx, path)
+			if p.stored {
+				file, err = textfile.ReadStored(ctx, path, samples.Read)
+			} else {
+				file, err = samples.Read(ctx, path)
+			}
 			// A stored folder holds only the chosen tasks, so samples are checked against the user's own.
 			if err == nil && p.paths != nil && p.Spec.Origin == nil {
 				err = file.Check(ctx, p.datasets...)

@@ -87,6 +87,29 @@ func TestRangesActAsTheirList(t *testing.T) {
 	})
 }
 
+func TestAStoredRunOpensInAnEncodingThatANewRunRefuses(t *testing.T) {
+	wide := func(text string) string { return strings.Join(strings.Split(text, ""), "\x00") + "\x00" }
+	workspace(t, map[string]string{
+		"wide.jsonl": wide(`{"question": "1 + 1?", "answer": "2"}`), "s.jsonl": wide(`{"task_id": 0, "completion": "2"}`),
+	})
+	for _, request := range []Request{{Source: "wide.jsonl", Policies: []string{"nop"}}, {Source: "sums.jsonl", Policies: []string{"samples:s.jsonl"}}} {
+		if _, _, err := request.Plan(t.Context(), "cache", false); !strings.Contains(fmt.Sprint(err), "UTF-16 without a byte order mark") {
+			t.Errorf("a new run gives %v", err)
+		}
+	}
+	p := build(t, Request{Source: "wide.jsonl", Policies: []string{"samples:s.jsonl"}, Resumes: &Manifest{}})
+	store, err := blob.Open(t.Context(), "run")
+	must(t, err)
+	must(t, p.Upload(t.Context(), store))
+	loaded, err := Load(t.Context(), store, p.Spec, "cache")
+	must(t, err)
+	tasks, err := (&Manifest{Spec: p.Spec}).Tasks(t.Context(), store, "cache")
+	must(t, err)
+	if loaded.Episodes != 1 || tasks[[2]string{"wide", "0"}] == nil {
+		t.Errorf("%d episodes, of the tasks %v", loaded.Episodes, tasks)
+	}
+}
+
 func TestAWorkerGetsTheSamePlanFromTheStore(t *testing.T) {
 	workspace(t, map[string]string{
 		"s.jsonl":                   threeSamples,

@@ -48,11 +48,7 @@ func (r Request) Plan(ctx context.Context, cache string, elsewhere bool) (*Plan,
 }
 
 func checked(ctx context.Context, spec Spec, cache string, elsewhere bool, resumes *Manifest) (*Plan, []string, error) {
-	load := datasets.Load
-	if resumes != nil { // A resume has the same inputs.
-		load = datasets.LoadStored
-	}
-	p, err := buildWith(ctx, spec, cache, load)
+	p, err := buildWith(ctx, spec, cache, resumes != nil) // A resume has the same inputs.
 	if err != nil {
 		return nil, nil, err
 	}

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/reprise/reprise/internal/textfile"
 )
 
 const (
@@ -71,8 +73,8 @@ func closeAll(files ...*os.File) {
 	}
 }
 
-// exchange writes a line and returns the next one that is not blank, which is valid until the next
-// call. The error is io.EOF if the command has ended or closed its output.
+// exchange writes a line and returns the next one that is not blank. The error is io.EOF if the
+// command has ended or closed its output.
 func (p *process) exchange(ctx context.Context, message []byte) ([]byte, error) {
 	p.setDeadline(time.Time{})
 	done, watched := make(chan struct{}), make(chan struct{})
@@ -91,7 +93,7 @@ func (p *process) exchange(ctx context.Context, message []byte) ([]byte, error) 
 	// A command that no longer reads may still have written its next line.
 	_, _ = p.stdin.Write(append(message, '\n'))
 	for p.lines.Scan() && ctx.Err() == nil {
-		if line := bytes.TrimSpace(bytes.TrimPrefix(p.lines.Bytes(), []byte("\ufeff"))); len(line) > 0 {
+		if line := bytes.TrimSpace(textfile.Decode(p.lines.Bytes())); len(line) > 0 {
 			return line, nil
 		}
 	}

@@ -5,6 +5,7 @@ package textfile
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -12,11 +13,9 @@ import (
 	"os"
 	"unicode/utf8"
 
-	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
-	"golang.org/x/text/encoding"
+	"github.com/mholt/archives"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 	"golang.org/x/text/transform"
 )
 
@@ -31,7 +30,8 @@ var (
 	rowLimits  = limits{file: 4 << 30, row: 128 << 20, ratio: 200, grace: 256 << 20}
 	textLimits = limits{file: 16 << 20, ratio: 200, grace: 16 << 20}
 
-	errEncoding = errors.New("the text is not UTF-8 or UTF-16; save the file as UTF-8")
+	errEncoding = errors.New("the text is not UTF-8, or UTF-16 with a byte order mark; save the file as UTF-8")
+	errWideText = errors.New("the text is UTF-16 without a byte order mark, or UTF-32; save the file as UTF-8")
 )
 
 // Decode returns data as UTF-8 without its byte order mark, which may be that of UTF-8 or UTF-16. Data
@@ -81,12 +81,30 @@ type lineError struct {
 func (e *lineError) Error() string { return fmt.Sprintf("%d: %v", e.line, e.err) }
 func (e *lineError) Unwrap() error { return e.err }
 
-// decode hands the file's text to use, and puts the file's name before any error.
+// decode hands the file's text to use, decompressed and as UTF-8. Bytes that are not valid UTF-8 pass
+// through unchanged, for use to refuse with their line.
 func decode(path string, lim limits, use func(*bufio.Reader) error) error {
+	return unpack(path, lim, func(plain io.Reader) error {
+		text := bufio.NewReaderSize(transform.NewReader(plain, unicode.BOMOverride(transform.Nop)), headSize)
+		head, _ := text.Peek(32) // An error here comes back at the next read.
+		for magic, what := range otherFormats {
+			if bytes.HasPrefix(head, []byte(magic)) {
+				return errors.New("the file is " + what)
+			}
+		}
+		if bytes.IndexByte(head[:min(len(head), 2)], 0) >= 0 {
+			return errWideText
+		}
+		return use(text)
+	})
+}
+
+// unpack hands the file's decompressed bytes to use, and puts the file's name before any error.
+func unpack(path string, lim limits, use func(io.Reader) error) error {
 	f, err := os.Open(path)
 	if err == nil {
 		defer func() { _ = f.Close() }()
-		err = decodeStream(f, lim, use)
+		err = unpackStream(f, lim, use)
 	}
 	switch e := err.(type) {
 	case nil:
@@ -99,31 +117,32 @@ func decode(path string, lim limits, use func(*bufio.Reader) error) error {
 	return fmt.Errorf("%s: %w", path, err)
 }
 
-func decodeStream(file io.Reader, lim limits, use func(*bufio.Reader) error) error {
+// compressions are the formats that a text file may be packed in. archives.Identify is not used, since it
+// takes some plain text for zlib or Brotli.
+var compressions = map[string]archives.Compression{
+	"gzip": archives.Gz{},
+	"zstd": archives.Zstd{DecoderOptions: []zstd.DOption{zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(128 << 20)}},
+}
+
+// pzstdMagic starts the index that pzstd writes before its first frame, which archives does not recognise.
+const pzstdMagic = "\x50\x2a\x4d\x18"
+
+func unpackStream(file io.Reader, lim limits, use func(io.Reader) error) error {
 	stored := &counter{r: file}
 	raw := bufio.NewReader(stored)
-	plain := &expansion{counter: counter{r: raw}, stored: stored, lim: lim}
-	magic, _ := raw.Peek(4) // A fault here comes back at the next read.
-	switch {
-	case bytes.HasPrefix(magic, []byte("\x1f\x8b")):
-		z, err := gzip.NewReader(raw)
-		if err != nil {
-			return fmt.Errorf("the gzip data is damaged or cut off: %v", err)
+	head, _ := raw.Peek(len(pzstdMagic)) // An error here comes back at the next read.
+	for name, format := range compressions {
+		match, _ := format.Match(context.Background(), "", bytes.NewReader(head))
+		if match.ByStream || name == "zstd" && string(head) == pzstdMagic {
+			z, err := format.OpenReader(raw)
+			if err != nil {
+				return fmt.Errorf("the %s data is damaged or cut off: %v", name, err)
+			}
+			defer func() { _ = z.Close() }()
+			return use(&expansion{counter: counter{r: z}, stored: stored, format: name, lim: lim})
 		}
-		plain.r, plain.format = z, "gzip"
-	case string(magic) == "\x28\xb5\x2f\xfd" || string(magic) == "\x50\x2a\x4d\x18":
-		z, err := zstd.NewReader(raw, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(128<<20))
-		if err != nil {
-			return err
-		}
-		defer z.Close()
-		plain.r, plain.format = z, "zstd"
 	}
-	text, err := toUTF8(bufio.NewReaderSize(plain, headSize))
-	if err != nil {
-		return err
-	}
-	return use(text)
+	return use(&expansion{counter: counter{r: raw}, stored: stored, lim: lim})
 }
 
 // headSize is how far ahead we look to tell a file's layout.
@@ -140,39 +159,7 @@ var otherFormats = map[string]string{
 	"version https://git-lfs": "a Git LFS pointer; fetch the data with `git lfs pull`",
 }
 
-func toUTF8(r *bufio.Reader) (*bufio.Reader, error) {
-	head, _ := r.Peek(32)
-	for magic, what := range otherFormats {
-		if bytes.HasPrefix(head, []byte(magic)) {
-			return nil, errors.New("the file is " + what)
-		}
-	}
-	if enc := wideEncoding(head); enc != nil {
-		return bufio.NewReaderSize(enc.NewDecoder().Reader(r), headSize), nil
-	}
-	if bytes.HasPrefix(head, []byte(bom)) {
-		_, _ = r.Discard(len(bom))
-	}
-	return r, nil
-}
-
-const bom = "\xef\xbb\xbf"
-
-// wideEncoding tells UTF-16 and UTF-32 by their mark, or by the zero byte of a first ASCII character.
-func wideEncoding(head []byte) encoding.Encoding {
-	switch {
-	case len(head) < 2:
-		return nil
-	case bytes.HasPrefix(head, []byte("\xff\xfe\x00\x00")), bytes.HasPrefix(head, []byte("\x00\x00\xfe\xff")):
-		return utf32.UTF32(utf32.LittleEndian, utf32.ExpectBOM)
-	case head[0] == 0xff && head[1] == 0xfe, head[0] != 0 && head[1] == 0:
-		return unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
-	case head[0] == 0xfe && head[1] == 0xff, head[0] == 0 && head[1] != 0:
-		return unicode.UTF16(unicode.BigEndian, unicode.UseBOM)
-	}
-	return nil
-}
-
+// counter counts the bytes that are read through it.
 type counter struct {
 	r io.Reader
 	n int64

@@ -130,7 +130,7 @@ func tableRows(r *bufio.Reader, limit int64, columns []string, emit func(Row) er
 func headerNames(cells, columns, known []string) []string {
 	var names []string
 	for i, cell := range cells {
-		name := columnName(strings.TrimPrefix(cell, bom), columns)
+		name := columnName(string(Decode([]byte(cell))), columns)
 		if i < len(known) && name != known[i] {
 			return nil
 		}

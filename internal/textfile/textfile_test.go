@@ -2,6 +2,7 @@ package textfile
 
 import (
 	"bytes"
+	"context"
 	"encoding/csv"
 	"encoding/json"
 	"os"
@@ -12,7 +13,9 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/encoding/unicode/utf32"
 	"pgregory.net/rapid"
 )
 
@@ -42,7 +45,8 @@ var savings = []func(string) string{
 	func(s string) string { return bom + s },
 	func(s string) string { return strings.ReplaceAll(s, "\n", "\r\n") },
 	func(s string) string { return gzipped(utf16(unicode.LittleEndian, unicode.UseBOM)(s)) },
-	gzipped, zstded, utf16(unicode.BigEndian, unicode.UseBOM), utf16(unicode.LittleEndian, unicode.IgnoreBOM),
+	gzipped, zstded, utf16(unicode.BigEndian, unicode.UseBOM),
+	func(s string) string { return pzstdMagic + "\x04\x00\x00\x00size" + zstded(s) },
 }
 
 func save(dir, content string) string {
@@ -67,6 +71,9 @@ func TestEveryLayoutGivesTheSameRowsWithTheirLines(t *testing.T) {
 		"\n" + one + "\n \n" + bom + two + "\n\n":             {2, 4},
 		"[" + one + "," + two + "]":                           {1, 1},
 		"[\n" + one + ",\n{\n\"a\":\"x\",\n\"b\":\"2\"}\n]\n": {2, 3},
+		"[" + one + ",\n" + two + ",]\x1a":                    {1, 2},
+		one + ",\n" + two + ",\n":                             {1, 2},
+		"a,b\n\"é\n}\",1\n" + bom + "a,b\nx,2":                {2, 5},
 		"a,b\n\"é\n}\",1\nx,2\n":                              {2, 4},
 		"A \tb\t\n\"é\n}\"\t1\t\n\t\t\nx\t2\n":                {2, 5},
 		"Title\n\na;b\n\"é\n}\";1\na;b\nx;2":                  {4, 7},
@@ -104,6 +111,11 @@ func TestBadFilesNameTheLineAndCause(t *testing.T) {
 		{"a,b\n1,2\n1,2,3", "f:3: the row has 3 cells, but the header has 2"},
 		{"a,b\n1,2\n1", "f:3: the row has 1 cells"},
 		{"a,b\n1,\"2\n3,4", "f:2: extraneous or missing"},
+		{bom + row + "{\"a\":\"\xe9\"}", "f:2: the text is not UTF-8"},
+		{utf16(unicode.LittleEndian, unicode.IgnoreBOM)(row), "f: the text is UTF-16 without a byte order mark"},
+		{gzipped(utf16(unicode.BigEndian, unicode.IgnoreBOM)(row)), "f: the text is UTF-16 without a byte order mark"},
+		{"\xff\xfe\x00\x00a\x00\x00\x00", "or UTF-32"},
+		{"[\n" + row + ",{\n\"a\": yes\n}]", "f:3: the row is cut off, or is not valid JSON: invalid character 'y'"},
 		{"PK\x03\x04", "a zip archive"},
 		{packed[:len(packed)-4], "the gzip data is damaged or cut off"},
 		{zstded(row)[:12], "the zstd data is damaged or cut off"},
@@ -124,6 +136,31 @@ func TestPythonsNonFiniteNumbersAreNull(t *testing.T) {
 	got, _, err := read(save(t.TempDir(), `{"a":"NaN \" NaN","b":[NaN,-Infinity]}`), rowLimits)
 	if want := []map[string]any{{"a": `NaN " NaN`, "b": []any{nil, nil}}}; err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, %v", got, err)
+	}
+}
+
+func TestNonFiniteNumbersAreFoundAcrossReads(t *testing.T) {
+	const count = 40_000
+	got, _, err := read(save(t.TempDir(), `{"a":["\\"`+strings.Repeat(",NaN,-Infinity,Infinity", count)+"]}"), rowLimits)
+	want := []map[string]any{{"a": append([]any{`\`}, make([]any, 3*count)...)}}
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("the list differs: %v", err)
+	}
+}
+
+func TestAStoredFileOpensInEveryEncodingThatWasOnceRead(t *testing.T) {
+	const text = "a,b\né,1\n"
+	for _, wide := range []encoding.Encoding{
+		unicode.UTF8, unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
+		utf32.UTF32(utf32.LittleEndian, utf32.UseBOM), utf32.UTF32(utf32.BigEndian, utf32.UseBOM),
+	} {
+		content, _ := wide.NewEncoder().String(text)
+		for _, content := range []string{content, gzipped(content)} {
+			got, err := ReadStored(t.Context(), save(t.TempDir(), content), func(_ context.Context, path string) ([]byte, error) { return ReadAll(path) })
+			if string(got) != text || err != nil {
+				t.Errorf("%v: got %q, %v", wide, got, err)
+			}
+		}
 	}
 }
 
