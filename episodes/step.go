@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
@@ -205,7 +204,7 @@ func (ep *episode) solve(ctx context.Context, limit time.Duration) (runner.Resul
 	if err != nil {
 		return runner.Result{}, err
 	}
-	solution := taskfiles.Pack(os.DirFS(agent.Dir), "solution")
+	solution := taskfiles.Pack(taskfiles.Dir(agent.Dir), "solution")
 	defer func() { _ = solution.Close() }()
 	if err := inspector.Put(ctx, "/solution", solution); err != nil {
 		return runner.Result{}, err

@@ -104,7 +104,7 @@ func folderContent(tasks []*datasets.Task) content {
 			if task.Interactive == nil {
 				return fmt.Errorf("task %s has no folder; name its dataset's file", task.ID)
 			}
-			if err := taskfiles.Archive(archive, os.DirFS(task.Interactive.Dir), task.ID); err != nil {
+			if err := taskfiles.Archive(archive, taskfiles.Dir(task.Interactive.Dir), task.ID); err != nil {
 				return fmt.Errorf("%s: %w", task.Interactive.Dir, err)
 			}
 		}

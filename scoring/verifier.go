@@ -10,7 +10,6 @@ import (
 	"io"
 	"io/fs"
 	"maps"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -71,7 +70,7 @@ func (v Verifier) run(ctx context.Context, sandbox *runner.Sandbox) (cell *runne
 	if v.Dir == "" {
 		script = "chmod +x " + script + " 2>/dev/null; " + script
 	} else {
-		tests := taskfiles.Pack(os.DirFS(v.Dir), "tests")
+		tests := taskfiles.Pack(taskfiles.Dir(v.Dir), "tests")
 		defer func() { _ = tests.Close() }()
 		if err := cell.Put(ctx, runner.TestsDir, tests); err != nil {
 			return nil, result, err

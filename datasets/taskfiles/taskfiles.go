@@ -8,12 +8,29 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"os"
 	"path"
+	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/reprise/reprise/internal/textfile"
 )
+
+// Dir is the files of a task's folder on this host. Unlike os.DirFS, it opens a file whose name is not
+// valid UTF-8, which a task about such names has.
+type Dir string
+
+func (d Dir) path(name string) string { return filepath.Join(string(d), path.Clean("/"+name)) }
+
+// Open implements fs.FS.
+func (d Dir) Open(name string) (fs.File, error) { return os.Open(d.path(name)) }
+
+// ReadLink implements fs.ReadLinkFS.
+func (d Dir) ReadLink(name string) (string, error) { return os.Readlink(d.path(name)) }
+
+// Lstat implements fs.ReadLinkFS.
+func (d Dir) Lstat(name string) (fs.FileInfo, error) { return os.Lstat(d.path(name)) }
 
 // Pack streams what the folder dir of files holds as a tar, for a sandbox. Links stay links, and every
 // user may read everything. Shell scripts are made runnable: they gain the run bit, and lose a byte order
