@@ -11,20 +11,23 @@ import (
 	"github.com/reprise/reprise/episodes/approval"
 	"github.com/reprise/reprise/internal/temporal"
 	"github.com/reprise/reprise/launch/internal/embedded"
+	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/workflows"
 )
 
 // dial connects to the server of the latest launch. If that was embedded and has stopped, the
 // client is nil. server is as for Status.
 func (p *RunDir) dial(ctx context.Context, server temporal.Server, log *slog.Logger) (*workflows.Client, error) {
-	last, err := p.lastLaunch(ctx)
+	last, err := plan.LastLaunch(ctx, p.blobs)
 	switch {
 	case err != nil:
 		return nil, err
 	case last.Temporal.Address != "":
 		return workflows.Dial(ctx, reach(last, server), log)
+	case !p.locked() && p.isElsewhere(last):
+		return nil, fmt.Errorf("the run was started on %q without --temporal, so only that host can reach its server", last.Host)
 	case !p.locked():
-		return nil, p.elsewhere(last)
+		return nil, nil
 	}
 	switch server, err = embedded.Find(p.temporalDir()); {
 	case errors.Is(err, fs.ErrNotExist):
@@ -76,12 +79,12 @@ func (p *RunDir) Decide(ctx context.Context, server temporal.Server, log *slog.L
 }
 
 // showApprovals tells of the requests that workers elsewhere have made, unless their ids are in shown.
-func (l *launcher) showApprovals(ctx context.Context, shown map[string]bool) {
-	posted, _ := approval.Posted(ctx, l.blobs) // The next look may succeed.
+func (d *driver) showApprovals(ctx context.Context, shown map[string]bool) {
+	posted, _ := approval.Posted(ctx, d.blobs) // The next look may succeed.
 	for _, r := range posted {
 		if !shown[r.ID] {
 			shown[r.ID] = true
-			l.Log.Info(r.Notice(l.Out))
+			d.Log.Info(r.Notice(d.name))
 		}
 	}
 }

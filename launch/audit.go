@@ -1,8 +1,10 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 
 	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/workflows"
@@ -23,45 +25,47 @@ func (p *RunDir) openAudit(ctx context.Context, action string, parameters, contr
 	if err != nil {
 		return nil, err
 	}
-	err = log.Append(audit.Entry{Source: "user", Action: action, Parameters: parameters, Controls: controls})
-	if err = errors.Join(err, log.Commit(ctx)); err != nil {
+	entry := audit.Entry{Source: "user", Action: action, Parameters: parameters, Controls: controls}
+	if err := errors.Join(log.Append(entry), log.Commit(ctx)); err != nil {
 		return nil, errors.Join(err, log.Close(ctx))
 	}
 	return log, nil
 }
 
 // recordLaunch comes before any episode of a launch.
-func (l *launcher) recordLaunch(ctx context.Context, action string) (err error) {
-	launch := &l.launch
-	l.audit, err = l.openAudit(ctx, action, map[string]any{
-		"run_id": launch.RunID, "launch": launch.Number, "episodes": launch.Batched.Len() + launch.Single.Len(),
+func (d *driver) recordLaunch(ctx context.Context, action string) (err error) {
+	launch := &d.launch
+	d.audit, err = d.openAudit(ctx, action, map[string]any{
+		"run_id": launch.RunID, "launch": launch.Number, "episodes": d.pending(),
 		"backend": launch.Backend, "temporal": launch.Temporal.Address, "datasets": launch.Datasets, "policies": launch.Policies,
 	}, map[string]any{"settings": launch.Settings, "variants": launch.Variants})
 	return err
 }
 
-// recordOutcome closes the log, and gives the user its head.
-func (l *launcher) recordOutcome(ctx context.Context, outcome error) error {
-	if l.audit == nil {
+// recordOutcome closes the log with how the launch has ended, and returns that outcome.
+func (d *driver) recordOutcome(ctx context.Context, outcome error) error {
+	if d.audit == nil {
 		return outcome
 	}
-	entry := audit.Entry{Source: "system", Action: "run.finish", Parameters: map[string]any{"launch": l.launch.Number}}
+	entry := audit.Entry{Source: "system", Action: "run.finish", Parameters: map[string]any{"launch": d.launch.Number}}
 	switch {
-	case ctx.Err() != nil || errors.Is(outcome, workflows.ErrCancelled):
+	case d.Detach && outcome == nil, d.outside() && errors.Is(outcome, errServiceStopped):
+		entry.Action = "run.detach"
+	case ctx.Err() != nil && !d.rollout, errors.Is(outcome, workflows.ErrCancelled):
 		entry.Source, entry.Action = "user", "run.cancel"
 	case outcome != nil:
 		entry.Action, entry.Result = "run.stop", outcome.Error()
-	case l.Detach:
-		entry.Action = "run.detach"
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelGrace)
+	return cmp.Or(outcome, closeAudit(d.audit, entry, d.Log))
+}
+
+// closeAudit ends a log with a last entry, and gives the user its head.
+func closeAudit(trail *audit.Log, last audit.Entry, log *slog.Logger) error {
+	ctx, cancel := context.WithTimeout(context.Background(), cancelGrace)
 	defer cancel()
-	err := errors.Join(l.audit.Append(entry), l.audit.Close(ctx))
+	err := errors.Join(trail.Append(last), trail.Close(ctx))
 	if err == nil {
-		l.Log.Info("audit head: " + l.audit.Head())
-	}
-	if outcome != nil {
-		return outcome
+		log.Info("audit head: " + trail.Head())
 	}
 	return err
 }

@@ -21,7 +21,7 @@ type Built struct {
 // BuildSnapshots builds what the plan's tasks start from. It goes on past a task that fails.
 func BuildSnapshots(ctx context.Context, p *plan.Plan, config backends.Config) ([]Built, error) {
 	built := []Built{}
-	sandboxes, _, err := OpenBackend(ctx, config)
+	sandboxes, err := openBackend(ctx, config)
 	if err != nil {
 		return built, err
 	}

@@ -67,7 +67,7 @@ func (p *RunDir) records(ctx context.Context) iter.Seq2[episodes.Record, error] 
 // Enter calls use in a sandbox that is in the state from which a plan's first episode would go on.
 // A state that this host cannot reach is BadInput.
 func Enter(ctx context.Context, p *plan.Plan, config backends.Config, use func(cell *runner.Cell, env []string) error) error {
-	sandboxes, _, err := OpenBackend(ctx, config)
+	sandboxes, err := openBackend(ctx, config)
 	if err != nil {
 		return err
 	}

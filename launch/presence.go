@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"time"
 
@@ -14,32 +15,30 @@ import (
 )
 
 // Other hosts can see neither the lock nor the embedded server of a run in a bucket. So its process
-// leaves a sign of life there every presenceInterval, and counts as gone after presenceLife without one.
+// leaves a heartbeat there every presenceInterval, and counts as gone after presenceLife without one.
 const (
 	presenceInterval = 3 * time.Second
 	presenceLife     = 30 * time.Second
 )
 
+func hostname() string {
+	name, _ := os.Hostname()
+	return name
+}
+
+// lockID stands for this host and the folder that holds the run's lock on it.
 func (p *RunDir) lockID() string {
 	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(hostname()+" "+p.local)))
 }
 
-// hidden reports whether a launch with an embedded server has a lock that cannot be seen from here.
-func (p *RunDir) hidden(launch *plan.Launch) bool {
+// isElsewhere reports whether a launch with an embedded server has a lock that cannot be seen from here.
+func (p *RunDir) isElsewhere(launch *plan.Launch) bool {
 	return launch.Number > 0 && blob.IsBucket(p.location) && launch.Lock != p.lockID()
 }
 
-// elsewhere is an error if the launch's embedded server cannot be reached from here.
-func (p *RunDir) elsewhere(launch *plan.Launch) error {
-	if p.hidden(launch) {
-		return fmt.Errorf("the run was started on %q without --temporal, so only that host can reach its server", launch.Host)
-	}
-	return nil
-}
-
-// present reports whether a hidden launch is still going.
+// present reports whether a launch on another host is still going.
 func (p *RunDir) present(ctx context.Context, launch *plan.Launch) (bool, error) {
-	if !p.hidden(launch) {
+	if !p.isElsewhere(launch) {
 		return false, nil
 	}
 	seen, err := launch.LastSeen(ctx, p.blobs)
@@ -55,53 +54,59 @@ func (p *RunDir) checkAbsent(ctx context.Context, launch *plan.Launch) error {
 	return err
 }
 
-// cancelElsewhere asks a hidden launch to stop, and waits until it has.
-func (p *RunDir) cancelElsewhere(ctx context.Context, launch *plan.Launch) error {
-	for {
-		if present, err := p.present(ctx, launch); !present {
-			return err
+// awaitAbsence waits until no other host is running the last launch. A service that has been killed
+// and has started again elsewhere thus takes up its rollouts once their heartbeats have run out.
+func (p *RunDir) awaitAbsence(ctx context.Context) error {
+	return poll(ctx, time.Second, func() (done bool, err error) {
+		last, err := plan.LastLaunch(ctx, p.blobs)
+		if err != nil {
+			return false, err
 		}
-		if err := launch.AskToStop(ctx, p.blobs); err != nil {
+		present, err := p.present(ctx, last)
+		return !present, err
+	})
+}
+
+// poll calls check at intervals until it is done or fails, or ctx ends.
+func poll(ctx context.Context, interval time.Duration, check func() (done bool, err error)) error {
+	for {
+		if done, err := check(); done || err != nil {
 			return err
 		}
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-time.After(time.Second):
+		case <-time.After(interval):
 		}
 	}
 }
 
-// showPresence keeps the launch's sign of life fresh until the returned function is called. It
+// showPresence keeps the launch's heartbeat fresh until the returned function is called. It
 // calls fail if another host cancels the run, or has resumed it while this one was silent.
-func (l *launcher) showPresence(ctx context.Context, fail func(error)) (leave func()) {
-	if !blob.IsBucket(l.location) {
+func (d *driver) showPresence(ctx context.Context, fail func(error)) (leave func()) {
+	if !blob.IsBucket(d.location) {
 		return func() {}
 	}
 	ctx = context.WithoutCancel(ctx) // The launch is there until its tables are written.
 	showing, stop := context.WithCancel(ctx)
-	var shower sync.WaitGroup
-	shower.Go(func() {
-		for {
-			select {
-			case <-showing.Done():
-				return
-			case <-time.After(presenceInterval):
-			}
+	var heartbeats sync.WaitGroup
+	heartbeats.Go(func() {
+		_ = poll(showing, presenceInterval, func() (done bool, err error) {
 			// While the store is away, no other host can start either.
-			_ = l.launch.SetSeen(showing, l.blobs, time.Now())
-			if asked, _ := l.launch.AskedToStop(showing, l.blobs); asked {
+			_ = d.launch.SetSeen(showing, d.blobs, time.Now())
+			if asked, _ := d.launch.AskedToStop(showing, d.blobs); asked {
 				fail(workflows.ErrCancelled)
-			} else if taken, _ := l.launch.Superseded(showing, l.blobs); taken {
+			} else if taken, _ := d.launch.Superseded(showing, d.blobs); taken {
 				fail(errors.New("another host has resumed the run"))
 			}
-		}
+			return false, nil
+		})
 	})
 	return func() {
 		stop()
-		shower.Wait()
+		heartbeats.Wait()
 		ctx, cancel := context.WithTimeout(ctx, presenceLife)
 		defer cancel()
-		_ = l.launch.SetSeen(ctx, l.blobs, time.Time{}) // Otherwise it runs out.
+		_ = d.launch.SetSeen(ctx, d.blobs, time.Time{}) // If this fails, the last heartbeat runs out.
 	}
 }

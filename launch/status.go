@@ -44,7 +44,7 @@ type Status struct {
 // Status reads a run's progress. server may be empty, unless an outside one needs credentials or
 // has another address from here.
 func (p *RunDir) Status(ctx context.Context, server temporal.Server, log *slog.Logger) (Status, error) {
-	last, err := p.lastLaunch(ctx)
+	last, err := plan.LastLaunch(ctx, p.blobs)
 	if err != nil {
 		return Status{}, err
 	}
@@ -54,7 +54,7 @@ func (p *RunDir) Status(ctx context.Context, server temporal.Server, log *slog.L
 	}
 	switch {
 	case s.Temporal != "":
-		err = s.ask(ctx, reach(last, server), log)
+		err = ifRunning(ctx, reach(last, server), s.RunID, log, func(client *workflows.Client) error { return s.ask(ctx, client) })
 	case !p.locked():
 		var present bool
 		if present, err = p.present(ctx, last); present {
@@ -69,22 +69,15 @@ func (p *RunDir) Status(ctx context.Context, server temporal.Server, log *slog.L
 	if s.Counts, err = p.Store.Progress(ctx); err != nil {
 		return Status{}, err
 	}
-	if s.Done = s.Total(); s.Done >= s.Episodes && s.State != StateRunning {
+	s.Done = s.Total()
+	if s.Done >= s.Episodes && s.State != StateRunning {
 		s.State, s.Note = StateFinished, ""
 	}
 	return s, nil
 }
 
-func (s *Status) ask(ctx context.Context, server temporal.Server, log *slog.Logger) error {
-	client, err := workflows.Dial(ctx, server, log)
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	running, err := client.Running(ctx, s.RunID)
-	if err != nil || !running {
-		return err
-	}
+// ask fills in what the server knows of a run that it is driving.
+func (s *Status) ask(ctx context.Context, client *workflows.Client) error {
 	workers, err := client.Workers(ctx, s.Backend)
 	s.State, s.Workers = StateRunning, &workers
 	if trouble := client.Trouble(ctx, s.RunID); trouble != nil {
@@ -110,41 +103,25 @@ func (p *RunDir) Cancel(ctx context.Context, server temporal.Server, log *slog.L
 		return refusef("%s belongs to `reprise serve`: stop that with Ctrl-C or SIGTERM, or cancel one of its rollouts", p.name)
 	}
 	// A command that holds the lock may not have started its server or its workflow yet.
-	for {
-		last, err := p.lastLaunch(ctx)
-		if err != nil {
-			return err
-		}
+	return poll(ctx, 250*time.Millisecond, func() (stopped bool, err error) {
+		last, err := plan.LastLaunch(ctx, p.blobs)
 		switch {
+		case err != nil:
 		case last.Temporal.Address != "":
-			err = p.cancelOutside(ctx, last, reach(last, server), log)
+			err = ifRunning(ctx, reach(last, server), last.RunID, log, func(client *workflows.Client) error {
+				log.Info("cancelling, and waiting for the workers to record what has finished")
+				return errors.Join(p.cancelOn(ctx, client, last), p.recordCancel(ctx, last.Number))
+			})
 		case p.locked():
 			err = p.cancelHere(ctx, log)
 		default:
-			return p.cancelElsewhere(ctx, last)
+			if present, err := p.present(ctx, last); !present {
+				return true, err
+			}
+			return false, last.AskToStop(ctx, p.blobs)
 		}
-		if err != nil || !p.locked() {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(250 * time.Millisecond):
-		}
-	}
-}
-
-func (p *RunDir) cancelOutside(ctx context.Context, launch *plan.Launch, server temporal.Server, log *slog.Logger) error {
-	client, err := workflows.Dial(ctx, server, log)
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	if running, err := client.Running(ctx, launch.RunID); err != nil || !running {
-		return err
-	}
-	log.Info("cancelling, and waiting for the workers to record what has finished")
-	return errors.Join(p.cancelOn(ctx, client, launch), p.recordCancel(ctx, launch.Number))
+		return !p.locked(), err
+	})
 }
 
 // cancelHere asks the embedded server to cancel the run. Its only error is that the run is another
@@ -156,13 +133,8 @@ func (p *RunDir) cancelHere(ctx context.Context, log *slog.Logger) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	var client *workflows.Client
 	if err == nil {
-		client, err = workflows.Dial(ctx, server, log)
-	}
-	if err == nil {
-		defer client.Close()
-		err = client.Cancel(ctx, p.Manifest.RunID)
+		err = ifRunning(ctx, server, p.Manifest.RunID, log, func(client *workflows.Client) error { return client.Cancel(ctx, p.Manifest.RunID) })
 	}
 	if err != nil {
 		log.Debug("the run's server did not answer", "error", err)

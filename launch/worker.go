@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/reprise/reprise/episodes/capacity"
 	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/internal/temporal"
 	"github.com/reprise/reprise/launch/backends"
@@ -24,27 +25,25 @@ const (
 	selfTestBytes   = 4 << 20
 )
 
-var backendNames = []string{autoBackend, "firecracker", "gvisor", "container"}
+const autoBackend = "auto"
 
-// OpenBackend opens a backend, and logs which one "auto" chose and why. An unknown name is BadInput.
-func OpenBackend(ctx context.Context, config backends.Config) (*runner.Runner, backends.Choice, error) {
-	if !slices.Contains(backendNames, config.Name) {
-		return nil, backends.Choice{}, refusef("--backend %q is not one of %s", config.Name, strings.Join(backendNames, ", "))
+// openBackend opens a backend, and logs which one "auto" chose and why. An unknown name is BadInput.
+func openBackend(ctx context.Context, config backends.Config) (*runner.Runner, error) {
+	if config.Name != autoBackend && !slices.Contains(backends.Names, config.Name) {
+		return nil, refusef("--backend %q is not one of auto, %s", config.Name, strings.Join(backends.Names, ", "))
 	}
 	sandboxes, choice, err := backends.Open(ctx, config)
 	if err == nil && config.Name == autoBackend {
 		config.Log.Info(fmt.Sprintf("using the %s backend: %s", choice.Name, choice.Reason))
 	}
-	return sandboxes, choice, err
+	return sandboxes, err
 }
 
 // WorkerOptions describe a worker for an outside server.
 type WorkerOptions struct {
 	Backend  backends.Config
 	Temporal temporal.Server
-	// Concurrency, CPUs and Memory are as in workflows.WorkerConfig.
-	Concurrency, CPUs int
-	Memory            int64
+	Capacity capacity.Config
 	// SnapshotStore is a folder or bucket through which all runs share builds. Without one, each run's own store is used.
 	SnapshotStore string
 	// MetricsListen is the address for metrics and health checks, if they are wanted.
@@ -67,7 +66,7 @@ func Work(ctx context.Context, options WorkerOptions) error {
 		return err
 	}
 	defer observers.Close()
-	sandboxes, choice, err := OpenBackend(ctx, options.Backend)
+	sandboxes, err := openBackend(ctx, options.Backend)
 	if err != nil {
 		return err
 	}
@@ -82,15 +81,14 @@ func Work(ctx context.Context, options WorkerOptions) error {
 	}
 	defer client.Close()
 	worker, err := client.StartWorker(workflows.WorkerConfig{
-		Fleet: fleet, Backend: choice.Name, Cache: options.Backend.Cache,
-		Concurrency: options.Concurrency, CPUs: options.CPUs, Memory: options.Memory,
+		Fleet: fleet, Backend: sandboxes.Backend(), Cache: options.Backend.Cache, Capacity: capacity.New(options.Capacity),
 		Log: options.Log, Metrics: observers.Metrics, Tracer: observers.Tracer,
 	})
 	if err != nil {
 		return err
 	}
 	started.Store(worker)
-	options.Log.Info("waiting for work", "temporal", options.Temporal.Address, "backend", choice.Name)
+	options.Log.Info("waiting for work", "temporal", options.Temporal.Address, "backend", sandboxes.Backend())
 	select {
 	case <-ctx.Done():
 	case <-worker.Out():

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io/fs"
 	"iter"
 	"time"
 
@@ -106,15 +105,12 @@ func ReadLaunch(ctx context.Context, store blob.Store, number int) (*Launch, err
 	return l, readVersioned(ctx, store, launchKey(number), l)
 }
 
-// LastLaunch reads the newest launch. If there is none, the error is fs.ErrNotExist.
+// LastLaunch reads the newest launch. If there has been none, its Number is 0.
 func LastLaunch(ctx context.Context, store blob.Store) (*Launch, error) {
 	l := &Launch{}
 	entries, err := store.List(ctx, launchPrefix)
-	if err != nil {
+	if err != nil || len(entries) == 0 {
 		return l, err
-	}
-	if len(entries) == 0 {
-		return l, fs.ErrNotExist
 	}
 	return l, readVersioned(ctx, store, entries[len(entries)-1].Key, l)
 }

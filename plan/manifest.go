@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -36,6 +37,11 @@ type Manifest struct {
 	// HostImage is what the run's sandboxes see of the image "host".
 	HostImage hostfs.View       `json:"host_image,omitzero"`
 	Versions  map[string]string `json:"versions"`
+}
+
+// NewManifest returns the manifest of a run that begins now, with a new id.
+func NewManifest() Manifest {
+	return Manifest{RunID: strings.ToLower(rand.Text()[:16]), CreatedAt: time.Now().UTC()}
 }
 
 // ClientPolicy is the one policy of a service's run: the actions come with requests.
@@ -83,8 +89,10 @@ func readVersioned(ctx context.Context, store blob.Store, key string, into any) 
 	return nil
 }
 
-// Write stores the manifest. With fresh it claims the store, and fails if another run has.
+// Write stores the manifest, with this program's versions. With fresh it claims the store, and fails
+// if another run has.
 func (m *Manifest) Write(ctx context.Context, store blob.Store, fresh bool) error {
+	m.FormatVersion, m.Versions = FormatVersion, Versions()
 	data, err := json.MarshalIndent(m, "", "  ")
 	if err != nil {
 		return err

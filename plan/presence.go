@@ -11,8 +11,8 @@ import (
 	"github.com/reprise/reprise/internal/blob"
 )
 
-// sign says when the process of a launch was last alive, or with the zero time that it has ended.
-type sign struct {
+// heartbeat says when the process of a launch was last alive, or with the zero time that it has ended.
+type heartbeat struct {
 	FormatVersion int       `json:"format_version"`
 	Seen          time.Time `json:"seen"`
 }
@@ -21,18 +21,18 @@ func (l *Launch) presenceKey(suffix string) string {
 	return fmt.Sprintf("presence/%06d.%s", l.Number, suffix)
 }
 
-// SetSeen stores a sign of life. The zero time says that there will be no more.
+// SetSeen stores a heartbeat. The zero time says that there will be no more.
 func (l *Launch) SetSeen(ctx context.Context, store blob.Store, at time.Time) error {
-	data, err := json.Marshal(sign{FormatVersion, at.UTC()})
+	data, err := json.Marshal(heartbeat{FormatVersion, at.UTC()})
 	if err != nil {
 		return err
 	}
 	return store.Put(ctx, l.presenceKey("json"), data)
 }
 
-// LastSeen returns the time of the latest sign of life, of which the launch's start is the first.
+// LastSeen returns the time of the latest heartbeat, of which the launch's start is the first.
 func (l *Launch) LastSeen(ctx context.Context, store blob.Store) (time.Time, error) {
-	var s sign
+	var s heartbeat
 	err := readVersioned(ctx, store, l.presenceKey("json"), &s)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrCorrupt) {
 		return l.StartedAt, nil

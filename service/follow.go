@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/blob"
@@ -211,6 +213,7 @@ func (s *Service) follow(ctx context.Context, record rolloutRecord) (*rollout, e
 	return r, nil
 }
 
+// drive has a rollout run, collects its episodes as they are committed, and records how it ended.
 func (s *Service) drive(ctx context.Context, r *rollout) {
 	driven := make(chan error, 1)
 	go func() { driven <- s.Runs.Drive(ctx, r.store.Location(), r.cancelled) }()
@@ -225,17 +228,14 @@ func (s *Service) drive(ctx context.Context, r *rollout) {
 			}
 		}
 	}
-	for ctx.Err() == nil {
-		err := s.endRollout(ctx, r, outcome)
-		if err == nil || ctx.Err() != nil {
-			return
-		}
-		s.Log.Warn("a rollout's end cannot be recorded; will try again", "error", err)
-		select {
-		case <-ctx.Done():
-		case <-time.After(retryInterval):
-		}
+	if ctx.Err() != nil {
+		return // The service's next start goes on with it.
 	}
+	warn := func(err error, _ time.Duration) {
+		s.Log.Warn("a rollout's end cannot be recorded; will try again", "error", err)
+	}
+	_, _ = backoff.Retry(ctx, func() (any, error) { return nil, s.endRollout(ctx, r, outcome) },
+		backoff.WithBackOff(backoff.NewConstantBackOff(retryInterval)), backoff.WithMaxElapsedTime(0), backoff.WithNotify(warn))
 }
 
 // collect flushes a rollout, which gives its new episodes their lasting order, and copies them to

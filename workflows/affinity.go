@@ -28,8 +28,8 @@ func (w *Worker) holder(ctx context.Context, s *session, build string) string {
 	return path.Base(notes[rand.N(len(notes))].Key)
 }
 
-// hold makes it known that this worker has a build, or is about to.
-func (w *Worker) hold(ctx context.Context, s *session, build string) {
+// announceBuild makes it known that this worker has a build, or is about to.
+func (w *Worker) announceBuild(ctx context.Context, s *session, build string) {
 	if build == "" || w.config.Fleet == nil {
 		return
 	}
@@ -39,20 +39,20 @@ func (w *Worker) hold(ctx context.Context, s *session, build string) {
 	}
 }
 
-// noteBuilds tells a run what this worker holds for it from earlier ones.
-func (w *Worker) noteBuilds(ctx context.Context, s *session) {
+// announceEarlierBuilds tells a run which of its builds this worker holds from earlier runs.
+func (w *Worker) announceEarlierBuilds(ctx context.Context, s *session) {
 	for _, combination := range s.plan.Combinations {
 		for _, task := range combination.Tasks {
 			build := combination.BuildKey(task)
 			if _, held := w.builds.Load(build); held {
-				w.hold(ctx, s, build)
+				w.announceBuild(ctx, s, build)
 			}
 		}
 	}
 }
 
-// dropNotes tidies the store of a launch that is over.
-func (s *session) dropNotes(ctx context.Context) {
+// dropHolderNotes removes the notes once the launch is over.
+func (s *session) dropHolderNotes(ctx context.Context) {
 	notes, _ := s.blobs.List(ctx, holdersDir)
 	keys := make([]string, len(notes))
 	for i, note := range notes {

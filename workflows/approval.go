@@ -14,6 +14,7 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/approval"
+	"github.com/reprise/reprise/episodes/capacity"
 )
 
 // Each request for approval is a workflow of its own, which ends with its first signal or at its
@@ -23,33 +24,28 @@ const (
 	decisionSignal   = "decision"
 )
 
-const (
-	// maxParked bounds the episodes of one worker that wait for a person without taking up a slot.
-	// Each may hold a sandbox.
-	maxParked = 64
-	// approvalGrace is how long past its time a request waits for a server that is away.
-	approvalGrace = 10 * time.Second
-)
+// approvalGrace is how long past its time a request waits for a server that is away.
+const approvalGrace = 10 * time.Second
 
 // ErrNotWaiting says that a decision had no effect.
 var ErrNotWaiting = errors.New("no action waits under that id: it has been decided, has expired, or was never asked")
 
-// ballot is a decision as it is signalled. By its token a sender knows whether it was the first.
-type ballot struct {
+// signedDecision is a decision as it is signalled. By its token a sender knows whether it was the first.
+type signedDecision struct {
 	episodes.Decision
 	Token string `json:"token"`
 }
 
 func approvalID(runID, id string) string { return workflowID(runID) + "/approval/" + id }
 
-func awaitDecision(ctx workflow.Context) (first ballot, err error) {
+func awaitDecision(ctx workflow.Context) (first signedDecision, err error) {
 	workflow.GetSignalChannel(ctx, decisionSignal).Receive(ctx, &first)
 	return first, nil
 }
 
 // Decide answers one request for approval, or returns ErrNotWaiting.
 func (c *Client) Decide(ctx context.Context, runID, id string, decision episodes.Decision) error {
-	sent, taken := ballot{decision, rand.Text()}, ballot{}
+	sent, taken := signedDecision{decision, rand.Text()}, signedDecision{}
 	err := c.inner.SignalWorkflow(ctx, approvalID(runID, id), "", decisionSignal, sent)
 	if err == nil {
 		err = c.inner.GetWorkflow(ctx, approvalID(runID, id), "").Get(ctx, &taken)
@@ -68,47 +64,17 @@ func (c *Client) Waiting(ctx context.Context, runID, id string) (bool, error) {
 	return c.open(ctx, approvalID(runID, id))
 }
 
-// slot is an episode's place in a pool. It is used by the episode's goroutine alone.
-type slot struct {
-	pool *pool
-	held bool
-}
-
-func (s *slot) release() {
-	if s.held {
-		<-s.pool.slots
-		s.held = false
-	}
-}
-
-// lend lets another episode have the slot while wait runs, if there is room in parked.
-func (s *slot) lend(ctx context.Context, parked chan struct{}, wait func()) error {
-	select {
-	case parked <- struct{}{}:
-	default:
-		wait()
-		return nil
-	}
-	defer func() { <-parked }()
-	s.release()
-	wait()
-	select {
-	case s.pool.slots <- struct{}{}:
-		s.held = true
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (b *batchRun) approver(row *episodes.Row, options approval.Options, place *slot) episodes.Approver {
-	return func(ctx context.Context, episodeID string, step int, action string) (decision episodes.Decision, err error) {
+// approver returns the function by which an episode asks a person. That may take hours, so another
+// episode may have its slot meanwhile.
+func (b *batchRun) approver(row *episodes.Row, options approval.Options, grant *capacity.Grant) episodes.Approver {
+	return func(ctx context.Context, episodeID string, step int, action string) (episodes.Decision, error) {
 		r := approval.New(options.Wait())
 		r.Run, r.RunID, r.EpisodeID, r.TaskID, r.Policy = b.Ref.Location, b.Ref.RunID, episodeID, row.TaskID, row.Policy
 		r.Step, r.Action = step, action
-		lost := place.lend(ctx, b.worker.parked, func() { decision, err = b.ask(ctx, r, options) })
+		grant.Park()
+		decision, err := b.ask(ctx, r, options)
 		decision.ID = r.ID
-		return decision, errors.Join(err, lost)
+		return decision, err
 	}
 }
 
@@ -125,7 +91,7 @@ func (b *batchRun) ask(ctx context.Context, r approval.Request, options approval
 	if err != nil {
 		return episodes.Decision{}, err
 	}
-	var answer ballot
+	var answer signedDecision
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), approvalGrace)
 		defer cancel()
@@ -144,18 +110,8 @@ func (b *batchRun) ask(ctx context.Context, r approval.Request, options approval
 			log.Warn("the approval webhook did not take request "+r.ID, "error", err)
 		}
 	})
-	for waiting.Err() == nil {
-		err := pending.Get(waiting, &answer)
-		if err == nil {
-			return answer.Decision, nil
-		}
-		if _, ended := errors.AsType[*sdk.WorkflowExecutionError](err); ended {
-			break
-		}
-		select {
-		case <-waiting.Done():
-		case <-time.After(time.Second):
-		}
+	if err := b.worker.client.result(waiting, pending.GetID(), &answer); err == nil {
+		return answer.Decision, nil
 	}
 	return episodes.Decision{Reason: fmt.Sprintf("no one answered within %v", options.Wait())}, ctx.Err()
 }

@@ -1,6 +1,7 @@
 package workflows
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"go.temporal.io/sdk/activity"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/capacity"
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/plan"
@@ -27,20 +29,12 @@ const (
 	commitTimeout = time.Minute
 )
 
-// pool bounds the episodes under way. Batches take turns to fill it, so that each starts its
-// episodes while the last ones of the batch before are still running.
-type pool struct {
-	turn, slots chan struct{}
-}
-
-func newPool(size int) *pool { return &pool{make(chan struct{}, 1), make(chan struct{}, size)} }
-
-// batchRun is one attempt at a batch.
+// batchRun is one attempt at a batch: it starts the episodes in order as the Capacity admits them,
+// waits for them, and commits those that finished. The rest are handed back to the run.
 type batchRun struct {
 	batchInput
 	worker  *Worker
 	session *session
-	pool    *pool
 	gate    *gate
 	// indexes are the numbers of its episodes in the plan.
 	indexes []int
@@ -57,10 +51,13 @@ type batchRun struct {
 	failure error
 }
 
+// batch is the activity that runs episodes. A worker that cannot serve the run refuses the batch,
+// and an error that every worker would have stops the run.
 func (w *Worker) batch(ctx context.Context, in batchInput, gate *gate) (batchResult, error) {
-	defer w.beat(ctx)()
+	defer w.heartbeat(ctx)()
 	s, release, err := w.session(ctx, in.Ref)
-	if err = w.local(err); isUnfit(err) {
+	err = w.blameWorker(err)
+	if isWorkerFault(err) {
 		return w.refuse(ctx, in.Ref, err), nil
 	} else if err != nil {
 		return batchResult{}, w.classify(ctx, in.Ref, err)
@@ -68,14 +65,14 @@ func (w *Worker) batch(ctx context.Context, in batchInput, gate *gate) (batchRes
 	defer release()
 	b := &batchRun{batchInput: in, worker: w, session: s, gate: gate, records: make([]episodes.Record, in.Count)}
 	result, err := b.run(ctx)
-	if err != nil && ctx.Err() == nil && !passing(err) {
-		if w.atFault() { // The run waits for a sound worker, and this one is on its way out.
+	if err != nil && ctx.Err() == nil && !isTransient(err) {
+		if w.hostIsBroken() { // The run waits for a sound worker, and this one is on its way out.
 			return batchResult{}, nil
 		}
 		if errors.Is(err, policy.ErrFatal) { // Its key or its program may be this worker's own.
-			err = w.local(err)
+			err = w.blameWorker(err)
 		}
-		if isUnfit(err) {
+		if isWorkerFault(err) {
 			return w.refuse(ctx, in.Ref, s.redactor.Load().Error(err)), nil
 		}
 		s.fail(err)
@@ -109,113 +106,93 @@ func (b *batchRun) run(ctx context.Context) (batchResult, error) {
 	if b.Single {
 		pending = b.session.launch.Single
 	}
-	b.indexes, b.pool = slices.Collect(pending.Slice(b.From, b.Count)), b.worker.single
+	b.indexes = slices.Collect(pending.Slice(b.From, b.Count))
 	first, combination := b.job(0)
-	if combination.Scripted() { // If it is alone, that is only because it may wait for a person.
-		b.pool = b.worker.batched
-	}
 	if !b.Offered {
 		if holder := b.worker.holder(ctx, b.session, combination.BuildKey(first.Task)); holder != "" {
 			return batchResult{Holder: holder}, nil
 		}
 	}
-	b.worker.hold(ctx, b.session, combination.BuildKey(first.Task))
-	return b.play(ctx)
+	b.worker.announceBuild(ctx, b.session, combination.BuildKey(first.Task))
+	return b.play(ctx, !combination.Scripted())
 }
 
 // play runs as many of the episodes as it can, and commits them.
-func (b *batchRun) play(ctx context.Context) (batchResult, error) {
+func (b *batchRun) play(ctx context.Context, callsModel bool) (batchResult, error) {
 	var work context.Context
 	work, b.abort = context.WithCancelCause(ctx)
 	defer b.abort(nil)
 	defer context.AfterFunc(b.worker.running, func() { b.abort(nil) })()
 	defer context.AfterFunc(b.session.alive, func() { b.abort(nil) })()
 
-	b.dispatch(work)
+	b.dispatch(work, callsModel)
 	b.gate.add(-1)
 	defer b.gate.add(1)
 	b.running.Wait()
 
 	result, err := b.commit(ctx)
-	for _, err := range []error{b.failure, err, context.Cause(b.session.alive), ctx.Err()} {
-		if err != nil {
-			return result, err
-		}
-	}
-	return result, nil
+	return result, cmp.Or(b.failure, err, context.Cause(b.session.alive), ctx.Err())
 }
 
 // dispatch starts episodes as room comes free, until it has started all or is out of time.
-func (b *batchRun) dispatch(ctx context.Context) {
+func (b *batchRun) dispatch(ctx context.Context, callsModel bool) {
 	waiting, stop := context.WithCancel(ctx)
 	defer stop()
 	defer context.AfterFunc(b.worker.taking, stop)()
 	deadline := time.AfterFunc(maxWait, stop)
 	defer deadline.Stop()
-	acquire := func(place chan struct{}) bool {
-		if waiting.Err() != nil || b.worker.taking.Err() != nil || b.session.alive.Err() != nil {
-			return false
-		}
-		select {
-		case place <- struct{}{}:
-			return true
-		case <-waiting.Done():
-			return false
-		}
-	}
 	info := activity.GetInfo(ctx)
 	queued := time.Now().Add(info.ScheduledTime.Sub(info.StartedTime)) // Both are on the server's clock.
-	if info.TaskQueue == b.worker.queue {
-		deadline.Reset(offerTime) // An offer takes no turn, but the worker that made it may be idle.
-	} else if acquire(b.pool.turn) {
-		defer func() { <-b.pool.turn }()
-	} else {
-		return
+	offered, turn := info.TaskQueue == b.worker.queue, b.worker.scriptedTurn
+	if callsModel {
+		turn = b.worker.modelTurn
 	}
-	for place := range b.indexes {
-		if !acquire(b.pool.slots) {
+	if offered {
+		deadline.Reset(offerTime) // An offer takes no turn, but the worker that made it may be idle.
+	} else {
+		select {
+		case turn <- struct{}{}:
+			defer func() { <-turn }()
+		case <-waiting.Done():
 			return
 		}
-		taken := &slot{b.pool, true}
+	}
+	for place := range b.indexes {
+		if waiting.Err() != nil || b.worker.taking.Err() != nil || b.session.alive.Err() != nil {
+			return
+		}
 		job, combination := b.job(place)
-		room := &share{budget: b.worker.budget, resident: job.Task.Interactive != nil}
-		room.held.cpus, room.held.memory = combination.Limits(job.Task)
-		if !room.budget.take(waiting, room.held, false) {
-			taken.release()
+		var need capacity.Need
+		need.CPUs, need.Memory = combination.Limits(job.Task)
+		grant, err := b.worker.config.Capacity.AdmitEpisode(waiting, need, callsModel)
+		if err != nil {
 			return
 		}
 		if place == 0 {
 			deadline.Reset(maxDispatch)
 			b.started = time.Now()
-			b.worker.config.Log.Debug("starting a batch", "run", b.Ref.Location, "batch", b.key(), "offer", info.TaskQueue == b.worker.queue)
+			b.worker.config.Log.Debug("starting a batch", "run", b.Ref.Location, "batch", b.key(), "offer", offered)
 			b.worker.config.Metrics.Queued(time.Since(queued))
 		}
 		b.running.Go(func() {
-			defer taken.release()
-			defer room.release()
-			width := room.budget.width(room.held, cap(b.pool.slots))
-			b.equip(&job, combination, taken, room)
-			b.episode(ctx, job, combination, place, width)
+			defer grant.Release()
+			b.episode(ctx, job, combination, place, grant, b.worker.config.Capacity.Width(need))
 		})
 	}
 }
 
-func (b *batchRun) equip(job *episodes.Job, combination *plan.Combination, taken *slot, room *share) {
-	job.Row.Worker = b.worker.name
-	job.Audit, job.Redactor = b.session.audit, b.session.redactor.Load()
-	if b.Single {
-		job.Log = retryingLog{b.worker.retrier(), b.session.store.Log(job.Row.EpisodeID)}
-		job.Approver = b.approver(&job.Row, combination.Settings.Approval, taken)
-		room.yieldIn(job)
-	}
-}
-
 // episode runs a job, of which the worker has room for width at once, and keeps its record.
-func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *plan.Combination, place, width int) {
+func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *plan.Combination, place int, grant *capacity.Grant, width int) {
 	w := b.worker
+	job.Row.Worker, job.Audit, job.Redactor = w.name, b.session.audit, b.session.redactor.Load()
+	if b.Single {
+		job.Log = retryingLog{w.retrier(), b.session.store.Log(job.Row.EpisodeID)}
+		job.Approver = b.approver(&job.Row, combination.Settings.Approval, grant)
+		(&share{grant, job.Task.Interactive != nil}).yieldIn(&job)
+	}
 	w.episodes.Add(1)
 	defer w.episodes.Add(-1)
-	w.hold(ctx, b.session, combination.BuildKey(job.Task))
+	w.announceBuild(ctx, b.session, combination.BuildKey(job.Task))
 	var record episodes.Record
 	var err error
 	job.Environment, err = w.checkEnvironment(ctx, b.session, combination, job.Task)
@@ -226,12 +203,12 @@ func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *p
 	took, errored := time.Since(started), record.Episode.Verdict == episodes.Error
 	// An episode that leaves no record here is handed back.
 	switch {
-	case ctx.Err() != nil && (err != nil || errored): // The error is the cutting's doing.
+	case ctx.Err() != nil && (err != nil || errored): // The batch was cancelled under the episode, which is what caused its error.
 		return
-	case err == nil && w.pulse.spoiled(&record, started):
+	case err == nil && w.suspensions.spoiled(&record, started):
 		w.config.Metrics.Fault(telemetry.PauseFault)
 		return
-	case errored && w.atFault():
+	case errored && w.hostIsBroken():
 		b.abort(nil)
 		return
 	case err == nil && w.config.OnEpisode != nil:
@@ -273,8 +250,13 @@ func (b *batchRun) commit(ctx context.Context) (batchResult, error) {
 	if !b.Single {
 		result.effort = effort{len(finished), b.busy}
 	}
-	ctx, cancel := linger(ctx, b.worker.running)
+	// What has finished is committed even if the batch is cancelled or the worker stops.
+	batch := ctx
+	ctx, cancel := context.WithCancel(context.WithoutCancel(batch))
 	defer cancel()
+	giveUpLater := func() { time.AfterFunc(commitTimeout, cancel) }
+	defer context.AfterFunc(batch, giveUpLater)()
+	defer context.AfterFunc(b.worker.running, giveUpLater)()
 	err := b.worker.retrier().Do(ctx, func() error {
 		if err := b.session.audit.Commit(ctx); err != nil { // No result is stored without its trail.
 			return err
@@ -288,22 +270,4 @@ func (b *batchRun) commit(ctx context.Context) (batchResult, error) {
 		config.Tracer.Batch(b.Ref.trace(), b.started, finished)
 	}
 	return result, err
-}
-
-// linger returns a context that ends commitTimeout after either of two others.
-func linger(first, second context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(first))
-	go func() {
-		select {
-		case <-first.Done():
-		case <-second.Done():
-		case <-ctx.Done():
-		}
-		select {
-		case <-time.After(commitTimeout):
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
-	return ctx, cancel
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,21 +14,17 @@ import (
 	"go.temporal.io/sdk/client"
 	sdk "go.temporal.io/sdk/temporal"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/reprise/reprise/internal/temporal"
+	"github.com/reprise/reprise/plan"
 )
 
 // pollerAge is how lately a worker must have asked for work to count. An idle one asks once a minute.
 const pollerAge = 90 * time.Second
 
-var (
-	// ErrCancelled is the outcome of a run that was cancelled.
-	ErrCancelled = errors.New("the run was cancelled")
-	// ErrRunning says that the server is already driving the run.
-	ErrRunning = errors.New("the run is already under way")
-)
-
-// Server says how to reach a Temporal server.
-type Server = temporal.Server
+// ErrCancelled is the outcome of a run that was cancelled.
+var ErrCancelled = errors.New("the run was cancelled")
 
 // Client starts, follows and stops runs on one Temporal server.
 type Client struct {
@@ -35,7 +32,7 @@ type Client struct {
 }
 
 // Dial connects to a server.
-func Dial(ctx context.Context, server Server, log *slog.Logger) (*Client, error) {
+func Dial(ctx context.Context, server temporal.Server, log *slog.Logger) (*Client, error) {
 	inner, err := server.Dial(ctx, log)
 	if err != nil {
 		return nil, err
@@ -46,26 +43,19 @@ func Dial(ctx context.Context, server Server, log *slog.Logger) (*Client, error)
 // Close ends the connection. Runs go on.
 func (c *Client) Close() { c.inner.Close() }
 
-// Launch refers to a launch that is already in a run's store.
-type Launch struct {
-	// Location is the run's folder, as an absolute path, or its s3:// address.
-	Location string
-	RunID    string
-	Number   int
-	Backend  string
-	// Batched and Single count the pending episodes: scripted ones, and all others.
-	Batched, Single int
-	// BatchSize is that of the first batches, before any episode has been timed.
-	BatchSize int
-}
-
 // workflowID is the same for all launches of a run, so that a server drives one at a time.
 func workflowID(runID string) string { return "reprise-" + runID }
 
-// Start begins a launch, or returns ErrRunning.
-func (c *Client) Start(ctx context.Context, l Launch) error {
-	state := runState{Ref: launchRef{l.Location, l.RunID, l.Number, l.Backend}, BatchSize: max(l.BatchSize, 1)}
-	for _, todo := range []span{{Count: l.Batched}, {Single: true, Count: l.Single}} {
+// Start begins a launch that is already in the run's store. location is the run's folder, as an
+// absolute path, or its s3:// address.
+func (c *Client) Start(ctx context.Context, location string, l *plan.Launch) error {
+	state := runState{Ref: launchRef{location, l.RunID, l.Number, l.Backend}, BatchSize: 32}
+	// Until episodes have been timed, a scripted one of a task folder is taken to need minutes, and
+	// any other milliseconds.
+	if slices.ContainsFunc(l.Datasets, func(d plan.Dataset) bool { return d.Input.File == "" }) {
+		state.BatchSize = 2
+	}
+	for _, todo := range []span{{Count: l.Batched.Len()}, {Single: true, Count: l.Single.Len()}} {
 		if todo.Count > 0 {
 			state.Todo = append(state.Todo, todo)
 		}
@@ -76,7 +66,7 @@ func (c *Client) Start(ctx context.Context, l Launch) error {
 		WorkflowExecutionErrorWhenAlreadyStarted: true,
 	}, runWorkflow, state)
 	if _, ok := errors.AsType[*serviceerror.WorkflowExecutionAlreadyStarted](err); ok {
-		return ErrRunning
+		return errors.New("the run is already under way")
 	}
 	return err
 }
@@ -107,26 +97,25 @@ func (c *Client) Trouble(ctx context.Context, runID string) error {
 	return nil
 }
 
-// Wait returns when a run has ended: nil, ErrCancelled, or the fault that stopped it. It outlasts
-// a server that is away.
-func (c *Client) Wait(ctx context.Context, runID string) error {
-	for {
-		err := c.inner.GetWorkflow(ctx, workflowID(runID), "").Get(ctx, nil)
-		if _, ended := errors.AsType[*sdk.WorkflowExecutionError](err); ended {
-			return outcome(err)
+// result waits for a workflow to end, and decodes what it returned. It outlasts a server that is away.
+func (c *Client) result(ctx context.Context, workflow string, into any) error {
+	_, err := backoff.Retry(ctx, func() (any, error) {
+		err := c.inner.GetWorkflow(ctx, workflow, "").Get(ctx, into)
+		if errors.As(err, new(*sdk.WorkflowExecutionError)) || errors.As(err, new(*serviceerror.NotFound)) {
+			err = backoff.Permanent(err)
 		}
-		if ignoreNotFound(err) == nil {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(time.Second):
-		}
-	}
+		return nil, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(time.Second)), backoff.WithMaxElapsedTime(0))
+	return err
 }
 
-// outcome strips what Temporal wraps around the error of an activity.
+// Wait returns when a run has ended: nil, ErrCancelled, or the fault that stopped it. If ctx ends
+// first, it returns the cause.
+func (c *Client) Wait(ctx context.Context, runID string) error {
+	return outcome(c.result(ctx, workflowID(runID), nil))
+}
+
+// outcome strips what Temporal wraps around the error of a workflow.
 func outcome(err error) error {
 	if sdk.IsCanceledError(err) || sdk.IsTerminatedError(err) {
 		return ErrCancelled
@@ -149,19 +138,19 @@ func (c *Client) Terminate(ctx context.Context, runID string) error {
 
 // Workers counts the workers that have lately asked for a backend's work.
 func (c *Client) Workers(ctx context.Context, backend string) (int, error) {
-	fleet, err := c.capacity(ctx, backend)
+	fleet, err := c.fleetSize(ctx, backend)
 	return fleet.Workers, err
 }
 
-func (c *Client) capacity(ctx context.Context, backend string) (capacity, error) {
+func (c *Client) fleetSize(ctx context.Context, backend string) (fleetSize, error) {
 	queue, err := c.inner.DescribeTaskQueue(ctx, controlQueue(backend), enums.TASK_QUEUE_TYPE_ACTIVITY)
-	var fleet capacity
+	var fleet fleetSize
 	for _, poller := range queue.GetPollers() {
 		var name string
 		var batched, single int
 		_, err := fmt.Sscanf(poller.GetIdentity(), identityFormat, &name, &batched, &single)
 		if err == nil && time.Since(poller.GetLastAccessTime().AsTime()) < pollerAge {
-			fleet = capacity{fleet.Workers + 1, fleet.Batched + batched, fleet.Single + single}
+			fleet = fleetSize{fleet.Workers + 1, fleet.Batched + batched, fleet.Single + single}
 		}
 	}
 	return fleet, err

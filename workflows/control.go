@@ -8,12 +8,14 @@ import (
 	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/sdk/activity"
 	sdk "go.temporal.io/sdk/temporal"
+
+	"github.com/reprise/reprise/internal/audit"
 )
 
-// beat sends an activity's heartbeats, which are also how it learns that it is cancelled, until
+// heartbeat sends an activity's heartbeats, which are also how it learns that it is cancelled, until
 // the returned function is called. The more activities there are, the less often each one beats.
 // On a fleet each beats as seldom as is safe, since heartbeats are most of what its server does.
-func (w *Worker) beat(ctx context.Context) (stop func()) {
+func (w *Worker) heartbeat(ctx context.Context) (stop func()) {
 	w.activities.Add(1)
 	info := activity.GetInfo(ctx)
 	longest := info.HeartbeatTimeout / 4
@@ -43,15 +45,17 @@ func (w *Worker) beat(ctx context.Context) (stop func()) {
 	}
 }
 
-func (w *Worker) survey(ctx context.Context, ref launchRef) capacity {
-	fleet, err := w.client.capacity(ctx, ref.Backend)
+// survey is the activity that counts the workers of a run's backend.
+func (w *Worker) survey(ctx context.Context, ref launchRef) fleetSize {
+	fleet, err := w.client.fleetSize(ctx, ref.Backend)
 	if err != nil || fleet.Workers == 0 {
 		// The run can go on at the pace of this worker until the next survey.
-		return capacity{1, cap(w.batched.slots), cap(w.single.slots)}
+		return fleetSize{1, w.config.Capacity.Slots(false), w.config.Capacity.Slots(true)}
 	}
 	return fleet
 }
 
+// flush is the activity that moves a run's committed batches into its tables.
 func (w *Worker) flush(ctx context.Context, ref launchRef) error {
 	return w.onTables(ctx, ref, func(s *session) error {
 		_, err := s.store.Flush(ctx)
@@ -59,14 +63,17 @@ func (w *Worker) flush(ctx context.Context, ref launchRef) error {
 	})
 }
 
+// finish is the last activity of a launch, however that ends. It completes the tables.
 func (w *Worker) finish(ctx context.Context, ref launchRef) error {
 	return w.onTables(ctx, ref, func(s *session) error {
 		counts, err := s.store.Finish(ctx)
-		if err == nil {
-			err = w.recordEnd(ctx, s, counts)
+		// The command that started the launch may not be there to see it end.
+		if err == nil && w.config.Audit == nil {
+			entry := audit.Entry{Source: "system", Action: "run.end", Parameters: ref, Result: counts}
+			err = errors.Join(s.audit.Append(entry), s.audit.Commit(ctx))
 		}
 		if err == nil && w.config.Fleet != nil {
-			s.dropNotes(ctx)
+			s.dropHolderNotes(ctx)
 			w.config.Tracer.Run(ref.trace(), s.launch.StartedAt)
 			w.config.Log.Info("a run has ended", "run", ref.Location, "pass", counts.Pass, "fail", counts.Fail, "errors", counts.Error)
 		}
@@ -74,21 +81,21 @@ func (w *Worker) finish(ctx context.Context, ref launchRef) error {
 	})
 }
 
-// onTables is the frame of an activity that changes a run's tables.
+// onTables runs the body of an activity that changes a run's tables, with heartbeats and an open
+// session, and classifies its error.
 func (w *Worker) onTables(ctx context.Context, ref launchRef, change func(*session) error) error {
-	defer w.beat(ctx)()
+	defer w.heartbeat(ctx)()
 	s, release, err := w.session(ctx, ref)
 	if err != nil {
-		return w.classify(ctx, ref, w.local(err))
+		return w.classify(ctx, ref, w.blameWorker(err))
 	}
 	defer release()
-	// A folder of the same name on another host is not the run.
-	s.loading.Lock()
-	err = w.local(s.open(ctx, &w.config))
-	s.loading.Unlock()
+	// Opening checks the run's id: a folder of the same name on another host is not the run.
+	err = w.blameWorker(s.open(ctx, &w.config))
 	if err == nil {
-		if err = change(s); err != nil && !passing(err) && w.atFault() {
-			err = unfit{err}
+		err = change(s)
+		if err != nil && !isTransient(err) && w.hostIsBroken() {
+			err = workerFault{err}
 		}
 	}
 	return w.classify(ctx, ref, s.redactor.Load().Error(err))

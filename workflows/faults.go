@@ -13,6 +13,7 @@ import (
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/plan"
 )
 
 const (
@@ -24,20 +25,30 @@ const (
 	maxOffers = 20
 )
 
-// unfit is a fault that another worker may well not have, such as a missing variable or credential.
-type unfit struct{ error }
+// workerFault is an error that another worker may well not have, such as a missing environment
+// variable or credential.
+type workerFault struct{ error }
 
-func (u unfit) Unwrap() error { return u.error }
+func (f workerFault) Unwrap() error { return f.error }
 
-func isUnfit(err error) bool { return errors.As(err, new(unfit)) }
+func isWorkerFault(err error) bool { return errors.As(err, new(workerFault)) }
 
-// passing covers a store that is away, and an episode's log that another worker is also writing.
-func passing(err error) bool {
+// blameWorker marks an error in reaching a run as a workerFault, unless every worker would have it.
+func (w *Worker) blameWorker(err error) error {
+	if err == nil || w.config.Fleet == nil || isTransient(err) || errors.Is(err, plan.ErrCorrupt) {
+		return err
+	}
+	return workerFault{err}
+}
+
+// isTransient reports whether trying again may help: the store is unavailable, another worker is
+// writing the same episode's log, or the activity was cut off.
+func isTransient(err error) bool {
 	return blob.Temporary(err) || errors.Is(err, fs.ErrExist) ||
 		errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
 }
 
-// classify has Temporal retry a fault that may pass, and stop the run for any other.
+// classify has Temporal retry a transient fault, and stop the run for any other.
 func (w *Worker) classify(ctx context.Context, ref launchRef, err error) error {
 	switch {
 	case err == nil:
@@ -47,10 +58,10 @@ func (w *Worker) classify(ctx context.Context, ref launchRef, err error) error {
 	case blob.Temporary(err):
 		w.storeAway(err)
 		return errors.New(err.Error()) // Temporal would store its causes, which are not redacted.
-	case passing(err):
+	case isTransient(err):
 		w.config.Log.Warn("will try again", "run", ref.Location, "error", err)
 		return errors.New(err.Error())
-	case isUnfit(err) && activity.GetInfo(ctx).Attempt < maxOffers && w.survey(ctx, ref).Workers > 1:
+	case isWorkerFault(err) && activity.GetInfo(ctx).Attempt < maxOffers && w.survey(ctx, ref).Workers > 1:
 		return sdk.NewApplicationErrorWithOptions(err.Error(), "", sdk.ApplicationErrorOptions{NextRetryDelay: refusalPause})
 	case w.config.Fleet != nil:
 		w.config.Log.Error("stopping a run", "run", ref.Location, "error", err)
@@ -78,6 +89,7 @@ func (w *Worker) storeAway(err error) {
 	w.outages.Do(func() { w.config.Log.Warn("waiting for the store", "error", err) })
 }
 
+// retrier repeats a request for as long as the store is unavailable.
 func (w *Worker) retrier() blob.Retrier { return blob.Retrier{OnFault: w.storeAway} }
 
 // retryingLog keeps an episode, and the reply that it has just paid for, while the store is away.
@@ -86,14 +98,14 @@ type retryingLog struct {
 	log episodes.Log
 }
 
-func (p retryingLog) Read(ctx context.Context) (entries [][]byte, err error) {
-	err = p.Do(ctx, func() (err error) {
-		entries, err = p.log.Read(ctx)
+func (l retryingLog) Read(ctx context.Context) (entries [][]byte, err error) {
+	err = l.Do(ctx, func() (err error) {
+		entries, err = l.log.Read(ctx)
 		return err
 	})
 	return entries, err
 }
 
-func (p retryingLog) Append(ctx context.Context, number int, entry []byte) error {
-	return p.Do(ctx, func() error { return p.log.Append(ctx, number, entry) })
+func (l retryingLog) Append(ctx context.Context, number int, entry []byte) error {
+	return l.Do(ctx, func() error { return l.log.Append(ctx, number, entry) })
 }

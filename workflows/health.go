@@ -29,10 +29,10 @@ type health struct {
 	failed int
 }
 
-// atFault reports whether a failure that has just happened is this worker's own. An error does not
+// hostIsBroken reports whether a failure that has just happened is this worker's own. An error does not
 // say whether a task, a model's server or the host is broken, so the worker tries a sandbox that
 // depends on the host alone. Failures that come together share one test.
-func (w *Worker) atFault() bool {
+func (w *Worker) hostIsBroken() bool {
 	if w.config.Fleet == nil {
 		return false
 	}
@@ -52,7 +52,8 @@ func (w *Worker) atFault() bool {
 	}
 	w.config.Metrics.Fault(telemetry.HostFault)
 	w.config.Log.Error("the self-test failed; handing work back", "error", err)
-	if h.failed++; h.failed == maxFailedTests {
+	h.failed++
+	if h.failed == maxFailedTests {
 		w.stopTaking(fmt.Errorf("this worker has taken itself out after %d failed self-tests: %w", h.failed, err))
 	}
 	return true
@@ -86,27 +87,28 @@ func (w *Worker) addGauges() {
 		return 1
 	})
 	m.Gauge("reprise_episodes_running", "Episodes under way.", func() float64 { return float64(w.episodes.Load()) })
-	if b := w.budget; b != nil {
-		m.Gauge("reprise_worker_cpus", "CPUs that episodes may hold.", func() float64 { return float64(b.total.cpus) })
-		m.Gauge("reprise_worker_cpus_held", "CPUs that episodes hold.", func() float64 { return float64(b.inUse().cpus) })
-		m.Gauge("reprise_worker_memory_bytes", "Memory that episodes may hold.", func() float64 { return float64(b.total.memory) })
-		m.Gauge("reprise_worker_memory_held_bytes", "Memory that episodes hold.", func() float64 { return float64(b.inUse().memory) })
+	if usage := w.config.Capacity.Usage; usage().Total.CPUs > 0 {
+		m.Gauge("reprise_worker_cpus", "CPUs that episodes may hold.", func() float64 { return float64(usage().Total.CPUs) })
+		m.Gauge("reprise_worker_cpus_held", "CPUs that episodes hold.", func() float64 { return float64(usage().Held.CPUs) })
+		m.Gauge("reprise_worker_memory_bytes", "Memory that episodes may hold.", func() float64 { return float64(usage().Total.Memory) })
+		m.Gauge("reprise_worker_memory_held_bytes", "Memory that episodes hold.", func() float64 { return float64(usage().Held.Memory) })
 	}
 }
 
-// pulse notices that the process has been suspended: by a signal, a debugger or a hypervisor.
-type pulse struct {
+// suspensions notices that the process has been suspended: by a signal, a debugger or a hypervisor.
+type suspensions struct {
 	mu            sync.Mutex
 	seen, resumed time.Time
 }
 
-func (p *pulse) keep(ctx context.Context) {
+// watch looks at the clock often enough that a gap of minPause can only be a suspension.
+func (p *suspensions) watch(ctx context.Context) {
 	for ticks := time.Tick(minPause / 8); ctx.Err() == nil; <-ticks {
 		p.lastResumed()
 	}
 }
 
-func (p *pulse) lastResumed() time.Time {
+func (p *suspensions) lastResumed() time.Time {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
@@ -118,7 +120,7 @@ func (p *pulse) lastResumed() time.Time {
 }
 
 // spoiled reports whether an episode may have failed only because its clocks ran on during a pause.
-func (p *pulse) spoiled(record *episodes.Record, started time.Time) bool {
+func (p *suspensions) spoiled(record *episodes.Record, started time.Time) bool {
 	row := &record.Episode
 	return row.Verdict != episodes.Pass && p.lastResumed().After(started) &&
 		(row.StopReason != "done" || slices.ContainsFunc(record.Steps, func(s episodes.Step) bool { return s.TimedOut }))

@@ -15,7 +15,7 @@ import (
 	"github.com/reprise/reprise/episodes/telemetry"
 )
 
-// These names, and the JSON of the types in this file and the next, are in the histories of runs in
+// These names, and the JSON of the types in this file and in shard.go, are in the histories of runs in
 // flight. So is the order of a workflow's calls: change it only behind workflow.GetVersion.
 const (
 	runWorkflow    = "reprise.Run"
@@ -64,8 +64,8 @@ type span struct {
 	Count  int  `json:"count"`
 }
 
-// capacity sums up the workers that serve a backend.
-type capacity struct {
+// fleetSize sums up the workers that serve a backend.
+type fleetSize struct {
 	Workers int `json:"workers"`
 	Batched int `json:"batched"`
 	Single  int `json:"single"`
@@ -84,7 +84,7 @@ type runState struct {
 // scheduler keeps enough batches queued that no worker waits.
 type scheduler struct {
 	runState
-	fleet capacity
+	fleet fleetSize
 	// batches and shards count those that have not reported their end.
 	batches, shards int
 	// recent is a decaying sum of reports.
@@ -94,6 +94,8 @@ type scheduler struct {
 	failure error
 }
 
+// run is the workflow of one launch. It starts shards until every episode is committed, a fault
+// stops it or it is cancelled, and in each case has the tables finished.
 func run(ctx workflow.Context, state runState) error {
 	if state.StartedAt.IsZero() {
 		state.StartedAt = workflow.Now(ctx)
@@ -101,13 +103,13 @@ func run(ctx workflow.Context, state runState) error {
 	s := &scheduler{runState: state, refused: map[string]time.Time{}}
 	work, stop := workflow.WithCancel(ctx)
 	s.survey(work)
-	workflow.Go(work, s.upkeep)
+	workflow.Go(work, s.flushAndSurvey)
 	reports := workflow.GetSignalChannel(ctx, reportSignal)
 	workflow.Go(ctx, func(ctx workflow.Context) {
 		for {
 			var r report
 			reports.Receive(ctx, &r)
-			s.absorb(ctx, r)
+			s.applyReport(ctx, r)
 		}
 	})
 	s.schedule(work)
@@ -154,8 +156,8 @@ func (s *scheduler) backlog() int {
 	return 2 * (running + gateWidth*max(1, s.fleet.Workers))
 }
 
-// cut takes the next shard's batches off the list.
-func (s *scheduler) cut() []span {
+// nextBatches takes the next shard's batches off the list.
+func (s *scheduler) nextBatches() []span {
 	want := s.backlog()
 	if s.Todo[0].Single {
 		want = max(want, 64)
@@ -181,7 +183,7 @@ func (s *scheduler) cut() []span {
 }
 
 func (s *scheduler) startShard(ctx workflow.Context) {
-	batches := s.cut()
+	batches := s.nextBatches()
 	s.Shards++
 	s.shards++
 	s.batches += len(batches)
@@ -191,20 +193,22 @@ func (s *scheduler) startShard(ctx workflow.Context) {
 	}), shardWorkflow, shardInput{s.Ref, batches})
 	workflow.Go(ctx, func(inner workflow.Context) {
 		var r report
-		s.note(ctx, child.Get(inner, &r))
-		s.absorb(ctx, r)
+		s.noteFailure(ctx, child.Get(inner, &r))
+		s.applyReport(ctx, r)
 		s.shards--
 	})
 }
 
-// note keeps the first failure that is not the effect of stopping.
-func (s *scheduler) note(ctx workflow.Context, err error) {
+// noteFailure keeps the first failure that is not the effect of stopping.
+func (s *scheduler) noteFailure(ctx workflow.Context, err error) {
 	if err != nil && s.failure == nil && ctx.Err() == nil {
 		s.failure = err
 	}
 }
 
-func (s *scheduler) absorb(ctx workflow.Context, r report) {
+// applyReport puts the episodes that a shard has handed back on the list, and fits the size of
+// batches to how long episodes have lately taken.
+func (s *scheduler) applyReport(ctx workflow.Context, r report) {
 	for _, refusal := range r.Refusals {
 		s.countRefusal(ctx, refusal)
 	}
@@ -223,16 +227,16 @@ func (s *scheduler) countRefusal(ctx workflow.Context, r refusal) {
 	s.refused[r.Worker] = now
 	maps.DeleteFunc(s.refused, func(_ string, at time.Time) bool { return now.Sub(at) > refusalAge })
 	if len(s.refused) >= s.fleet.Workers {
-		s.note(ctx, sdk.NewNonRetryableApplicationError(fmt.Sprintf("no worker can serve the run; %s says: %s", r.Worker, r.Reason), "", nil))
+		s.noteFailure(ctx, sdk.NewNonRetryableApplicationError(fmt.Sprintf("no worker can serve the run; %s says: %s", r.Worker, r.Reason), "", nil))
 	}
 }
 
 func (s *scheduler) survey(ctx workflow.Context) {
-	s.note(ctx, control(ctx, surveyActivity, s.Ref).Get(ctx, &s.fleet))
+	s.noteFailure(ctx, control(ctx, surveyActivity, s.Ref).Get(ctx, &s.fleet))
 }
 
-// upkeep flushes the journal and counts the workers, less often as the run ages.
-func (s *scheduler) upkeep(ctx workflow.Context) {
+// flushAndSurvey flushes the journal and counts the workers, less often as the run ages.
+func (s *scheduler) flushAndSurvey(ctx workflow.Context) {
 	flushed := workflow.Now(ctx)
 	for {
 		interval := min(max(workflow.Now(ctx).Sub(s.StartedAt)/10, minFlushInterval), maxFlushInterval)
@@ -242,7 +246,7 @@ func (s *scheduler) upkeep(ctx workflow.Context) {
 		s.survey(ctx)
 		if now := workflow.Now(ctx); now.Sub(flushed) >= interval && ctx.Err() == nil {
 			flushed = now
-			s.note(ctx, control(ctx, flushActivity, s.Ref).Get(ctx, nil))
+			s.noteFailure(ctx, control(ctx, flushActivity, s.Ref).Get(ctx, nil))
 		}
 	}
 }

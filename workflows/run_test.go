@@ -54,7 +54,7 @@ func (r *rehearsal) play(state runState) error {
 	}
 	for name, fn := range map[string]any{
 		batchActivity:  r.runBatch,
-		surveyActivity: func(launchRef) (capacity, error) { return capacity{3, 9, 96}, nil },
+		surveyActivity: func(launchRef) (fleetSize, error) { return fleetSize{3, 9, 96}, nil },
 		flushActivity:  func(launchRef) error { return nil },
 		finishActivity: func(launchRef) error { r.finishes++; return nil },
 	} {

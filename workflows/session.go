@@ -1,9 +1,11 @@
 package workflows
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,7 +22,10 @@ import (
 // sessionIdle is how long a worker remembers a launch that gives it no work.
 const sessionIdle = 10 * time.Minute
 
-// session is what a worker holds of one launch. It comes from the run's store alone.
+// session is what a worker holds of one launch, all of which comes from the run's store. Every
+// activity of the launch shares it. It is filled in two steps, each taken once: open reads the
+// launch, which is enough for work on the tables, and Worker.load then makes the plan and the
+// engine. It is dropped, and its audit log closed, when no activity has used it for sessionIdle.
 type session struct {
 	ref   launchRef
 	store *store.Store
@@ -32,19 +37,23 @@ type session struct {
 	users  int
 	expiry *time.Timer
 
-	loading  sync.Mutex
+	// opening guards the fields below it while open sets them.
+	opening  sync.Mutex
 	launch   *plan.Launch
-	plan     *plan.Plan
-	engine   *episodes.Engine
 	blobs    blob.Store
 	audit    *audit.Log
 	redactor atomic.Pointer[redact.Redactor]
-	// refused is why the last load failed, at refusedAt, if it was unfit.
+
+	// loading guards the fields below it while Worker.load sets them.
+	loading sync.Mutex
+	plan    *plan.Plan
+	engine  *episodes.Engine
+	// refused is why the last load failed, at refusedAt, if that was a workerFault.
 	refused   error
 	refusedAt time.Time
 
-	// checked holds by their keys the digests of the environments that match the run's, and noted the
-	// keys of the builds that the run knows this worker to hold.
+	// checked maps the key of each environment that is known to match the run's to its digest.
+	// noted has the keys of the builds that this worker has announced to the run.
 	checked, noted sync.Map
 }
 
@@ -68,7 +77,7 @@ func (w *Worker) session(ctx context.Context, ref launchRef) (*session, func(), 
 			}
 			w.mu.Unlock()
 			if idle {
-				w.seal(s)
+				w.closeAudit(s)
 			}
 		})
 		w.sessions[ref] = s
@@ -82,12 +91,34 @@ func (w *Worker) session(ctx context.Context, ref launchRef) (*session, func(), 
 	}, nil
 }
 
-// local marks a fault in reaching a run as this worker's own, unless every worker would have it.
-func (w *Worker) local(err error) error {
-	if err == nil || w.config.Fleet == nil || passing(err) || errors.Is(err, plan.ErrCorrupt) {
+// open reads the launch and starts its audit log, once.
+func (s *session) open(ctx context.Context, config *WorkerConfig) error {
+	s.opening.Lock()
+	defer s.opening.Unlock()
+	if s.audit != nil {
+		return nil
+	}
+	blobs, err := blob.Open(ctx, s.ref.Location)
+	if err != nil {
 		return err
 	}
-	return unfit{err}
+	launch, err := plan.ReadLaunch(ctx, blobs, s.ref.Launch)
+	if errors.Is(err, fs.ErrNotExist) || (err == nil && launch.RunID != s.ref.RunID) {
+		return fmt.Errorf("the run is not at %s on this host; workers that share no disk need an s3:// location", s.ref.Location)
+	}
+	if err != nil {
+		return err
+	}
+	redactor, err := launch.Redactor()
+	if err != nil {
+		return err
+	}
+	s.redactor.Store(redactor)
+	s.blobs, s.launch, s.audit = blobs, launch, config.Audit
+	if s.audit == nil {
+		s.audit, err = audit.Run{Location: s.ref.Location, ID: s.ref.RunID, Cache: config.Cache}.Open(ctx, redactor)
+	}
+	return err
 }
 
 // load reads the launch and its inputs, once.
@@ -100,8 +131,8 @@ func (w *Worker) load(ctx context.Context, s *session) error {
 	if time.Since(s.refusedAt) < refusalLife {
 		return s.refused
 	}
-	err := w.local(w.loadPlan(ctx, s))
-	if isUnfit(err) {
+	err := w.blameWorker(w.loadPlan(ctx, s))
+	if isWorkerFault(err) {
 		s.refused, s.refusedAt = err, time.Now()
 	}
 	if err != nil {
@@ -110,12 +141,9 @@ func (w *Worker) load(ctx context.Context, s *session) error {
 	if fleet := w.config.Fleet; fleet == nil {
 		s.engine = w.config.Engine.WithHost(s.launch.HostImage)
 	} else {
-		shared := blob.RetryingStore{Retrier: w.retrier(), Store: fleet.Snapshots}
-		if shared.Store == nil {
-			shared.Store = s.blobs
-		}
+		shared := blob.RetryingStore{Retrier: w.retrier(), Store: cmp.Or(fleet.Snapshots, s.blobs)}
 		s.engine = episodes.NewEngine(fleet.Sandboxes.WithRemote(shared).WithHost(s.launch.HostImage))
-		w.noteBuilds(ctx, s)
+		w.announceEarlierBuilds(ctx, s)
 		w.config.Log.Info("serving a run", "run", s.ref.Location, "run_id", s.ref.RunID, "launch", s.ref.Launch)
 	}
 	return nil
@@ -165,4 +193,18 @@ func (w *Worker) checkEnvironment(ctx context.Context, s *session, combination *
 		s.checked.Store(key, digest)
 	}
 	return digest, err
+}
+
+// closeAudit closes the audit log of a session that no activity uses, or will.
+func (w *Worker) closeAudit(s *session) {
+	if s.audit == nil || s.audit == w.config.Audit {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), commitTimeout)
+	defer cancel()
+	if err := s.audit.Close(ctx); err != nil {
+		w.config.Log.Warn("closing the audit log of "+s.ref.Location, "error", err)
+		return
+	}
+	w.config.Log.Info("closed an audit log", "run", s.ref.Location, "head", s.audit.Head())
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -20,15 +19,13 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/capacity"
 	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/runner"
 )
-
-// The default concurrency of episodes that mostly wait for a model is the greater of these.
-const leastSingle, singlePerCore = 32, 4
 
 // identityFormat lets a run add up its workers' concurrency from Temporal's list of pollers.
 const identityFormat = "%s batched=%d single=%d"
@@ -40,12 +37,8 @@ type WorkerConfig struct {
 	Backend string
 	// Cache is the folder for copies of runs' inputs.
 	Cache string
-	// Concurrency is the number of episodes at once. Zero means as many as there is room for.
-	Concurrency int
-	// CPUs and Memory are what the limits of the episodes under way may add up to. Zero means this
-	// host's, but if both are zero, a Concurrency holds whatever the limits.
-	CPUs   int
-	Memory int64
+	// Capacity admits the episodes. The process may share it with other work.
+	Capacity *capacity.Capacity
 	// Fleet is nil for a worker that serves one run, alone.
 	Fleet *Fleet
 
@@ -58,8 +51,9 @@ type WorkerConfig struct {
 	OnEpisode func(*episodes.Row)
 	// OnFatal, if set, is called with a fault that stops a run.
 	OnFatal func(error)
-
-	audit *audit.Log
+	// Audit, if set, is the open log of the one run that the worker serves, and stays the caller's
+	// to close. Otherwise the worker opens and closes a log of its own for each run.
+	Audit *audit.Log
 }
 
 // Fleet describes a worker that is one of many. It shares what it builds, and leaves to the others
@@ -73,27 +67,37 @@ type Fleet struct {
 	SelfTest func(context.Context) error
 }
 
-// Worker runs workflows and episodes, for any number of runs.
+// Worker runs workflows and episodes, for any number of runs on one backend.
+//
+// It polls a control queue for workflows and for work on tables, and a queue for each kind of
+// batch. A gate on each batch queue asks for more only when the batches at hand have started all
+// their episodes, and each episode then waits for a grant from the Capacity. All that the worker
+// knows of a run is in a session, which it loads from the run's store and forgets when idle.
+//
+// A worker is first taking work. It is draining once Stop is called or its self-tests have failed:
+// no episode starts, and those under way go on. It has stopped when Stop's context ends or the last
+// episode does. Episodes that are cut off go back to their run, those that finished are committed,
+// and then the audit logs are closed. The Client, the Engine and the Capacity are the caller's, and
+// must outlive Stop.
 type Worker struct {
 	config WorkerConfig
 	client *Client
 	// queue is for the batches that are offered to this worker alone.
 	name, queue string
 
-	batched, single      *pool
-	budget               *budget
-	pollers              []worker.Worker
-	activities, episodes atomic.Int64
-	// parked counts the episodes that have lent out their slots.
-	parked chan struct{}
+	// Batches of one kind take turns to start their episodes, so that they finish one after another
+	// and not all at the end. A turn is held by sending to its channel.
+	scriptedTurn, modelTurn chan struct{}
+	pollers                 []worker.Worker
+	activities, episodes    atomic.Int64
 
 	// When taking ends no more episodes start, and when running ends those under way are cut off.
 	taking, running context.Context
 	stopTaking      context.CancelCauseFunc
 	stopRunning     context.CancelFunc
 
-	health health
-	pulse  pulse
+	health      health
+	suspensions suspensions
 	// builds holds the keys of the environments that episodes have used here.
 	builds sync.Map
 	// outages and refusals keep a lasting fault from flooding the log.
@@ -109,19 +113,13 @@ func (c *Client) StartWorker(config WorkerConfig) (*Worker, error) {
 	config.Log = cmp.Or(config.Log, slog.Default())
 	w := &Worker{
 		config: config, client: c, name: fmt.Sprintf("%s:%d", cmp.Or(host, "localhost"), os.Getpid()),
-		queue: "reprise-worker-" + strings.ToLower(rand.Text()), budget: newBudget(&config),
-		parked: make(chan struct{}, maxParked), sessions: map[launchRef]*session{},
+		queue: "reprise-worker-" + strings.ToLower(rand.Text()), sessions: map[launchRef]*session{},
+		scriptedTurn: make(chan struct{}, 1), modelTurn: make(chan struct{}, 1),
 		outages: rate.Sometimes{Interval: 30 * time.Second}, refusals: rate.Sometimes{Interval: 30 * time.Second},
-	}
-	if config.Concurrency > 0 {
-		w.batched = newPool(config.Concurrency)
-		w.single = w.batched
-	} else {
-		w.batched, w.single = newPool(w.budget.total.cpus), newPool(max(leastSingle, singlePerCore*runtime.GOMAXPROCS(0)))
 	}
 	w.running, w.stopRunning = context.WithCancel(context.Background())
 	w.taking, w.stopTaking = context.WithCancelCause(w.running)
-	go w.pulse.keep(w.running)
+	go w.suspensions.watch(w.running)
 	w.addGauges()
 	pollers, err := w.newPollers()
 	if err != nil {
@@ -143,7 +141,7 @@ func (w *Worker) newPollers() ([]worker.Worker, error) {
 	// Unless it is told one, the SDK hashes the whole executable, which takes longer than the server's start.
 	worker.SetBinaryChecksum("reprise " + plan.Versions()["reprise"]) //nolint:staticcheck // A build id does not prevent that.
 	options := worker.Options{
-		Identity: fmt.Sprintf(identityFormat, w.name, cap(w.batched.slots), cap(w.single.slots)),
+		Identity: fmt.Sprintf(identityFormat, w.name, w.config.Capacity.Slots(false), w.config.Capacity.Slots(true)),
 		// Stop cuts episodes off by itself, and then their batches must still commit.
 		WorkerStopTimeout:            maxBatchTime,
 		MaxHeartbeatThrottleInterval: time.Second / 2,
@@ -155,7 +153,7 @@ func (w *Worker) newPollers() ([]worker.Worker, error) {
 	controller := worker.New(w.client.inner, controlQueue(w.config.Backend), options)
 	registerWorkflows(controller)
 	for name, run := range map[string]any{
-		surveyActivity: func(ctx context.Context, ref launchRef) (capacity, error) { return w.survey(ctx, ref), nil },
+		surveyActivity: func(ctx context.Context, ref launchRef) (fleetSize, error) { return w.survey(ctx, ref), nil },
 		flushActivity:  w.flush, finishActivity: w.finish,
 	} {
 		controller.RegisterActivityWithOptions(run, activity.RegisterOptions{Name: name})
@@ -214,5 +212,11 @@ func (w *Worker) Stop(ctx context.Context) {
 		stopping.Go(poller.Stop)
 	}
 	stopping.Wait()
-	w.sealAll()
+	w.mu.Lock()
+	sessions := w.sessions
+	w.sessions = map[launchRef]*session{}
+	w.mu.Unlock()
+	for _, s := range sessions {
+		w.closeAudit(s)
+	}
 }

@@ -68,7 +68,7 @@ func (f *derivedFlags) outputFlags(command *cobra.Command) {
 	flags := command.Flags()
 	flags.StringVar(&f.options.Out, "out", "", "`folder` or s3://bucket/prefix for the new run (default runs/NAME-TIME)")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
-	concurrencyFlag(flags, &f.options.Concurrency)
+	concurrencyFlag(flags, &f.concurrency)
 	kFlag(flags, &f.k)
 }
 

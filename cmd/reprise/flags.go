@@ -8,6 +8,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/docker/go-units"
+
 	"github.com/reprise/reprise/internal/temporal"
 	"github.com/reprise/reprise/launch/backends"
 	"github.com/reprise/reprise/plan"
@@ -62,6 +64,29 @@ func (c count) String() string { return strconv.Itoa(*c.value) }
 func (c count) Set(text string) (err error) {
 	if *c.value, err = strconv.Atoi(text); err != nil || *c.value < 1 || *c.value > c.most {
 		return fmt.Errorf("use a whole number from 1 to %d", c.most)
+	}
+	return nil
+}
+
+// size is a flag for a number of bytes, such as 20GiB, from least to most.
+type size struct {
+	value       *int64
+	least, most int64
+}
+
+func (size) Type() string { return "size" }
+
+// String gives the default for --help, where a value below least means that there is none.
+func (s size) String() string {
+	if *s.value < s.least {
+		return ""
+	}
+	return units.BytesSize(float64(*s.value))
+}
+
+func (s size) Set(text string) (err error) {
+	if *s.value, err = units.RAMInBytes(text); err != nil || *s.value < s.least || *s.value > s.most {
+		return fmt.Errorf("use a size from %s to %s", units.BytesSize(float64(s.least)), units.BytesSize(float64(s.most)))
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/reprise/reprise/episodes/capacity"
 	"github.com/reprise/reprise/launch"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/results/report"
@@ -22,6 +23,7 @@ type runFlags struct {
 	request      plan.Request
 	options      launch.Options
 	k            []int
+	concurrency  int
 	metrics      string
 	dryRun, json bool
 }
@@ -50,7 +52,7 @@ Repeating the command with the same --out resumes the run, and retries episodes 
 	flags.Var(count{&f.request.Limit, plan.MaxEpisodes}, "limit", "run only this `number` of tasks, from the start of each dataset")
 	flags.BoolVar(&f.request.Partial, "partial", false, "score only the tasks that a samples file answers, if it leaves some out")
 	seed := flags.Int64("seed", 0, "`number` from which the episodes' seeds are derived (default: new for each run)")
-	concurrencyFlag(flags, &f.options.Concurrency)
+	concurrencyFlag(flags, &f.concurrency)
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check the input, print the plan, and run nothing")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
 	kFlag(flags, &f.k)
@@ -79,7 +81,7 @@ func (a *app) plan(ctx context.Context, f *runFlags) (*plan.Plan, error) {
 	if f.options.Detach && !outside {
 		return nil, errors.New("--detach needs --temporal: without it the run lives in this process")
 	}
-	if outside && f.options.Concurrency > 0 {
+	if outside && f.concurrency > 0 {
 		a.log.Warn("with --temporal, each worker's own --concurrency counts, and this one does not")
 	}
 	if err := checkK(f.k); err != nil {
@@ -124,10 +126,7 @@ func (a *app) execute(ctx context.Context, f *runFlags, p *plan.Plan) error {
 	}
 	defer observers.Close()
 	f.options.Metrics, f.options.Tracer = observers.Metrics, observers.Tracer
-	bar := startProgress(a.console, summary.Episodes)
-	f.options.OnProgress = bar.update
-	place, err := launch.Run(ctx, p, f.options)
-	bar.stop()
+	dir, err := a.launchRun(ctx, f, p)
 	switch _, stopped := errors.AsType[launch.Stopped](err); {
 	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
 		return fmt.Errorf("the disk is full: %w\nWhat was recorded is safe. To resume, free some space and %s", err, again)
@@ -136,17 +135,25 @@ func (a *app) execute(ctx context.Context, f *runFlags, p *plan.Plan) error {
 	case err != nil:
 		return err
 	case f.options.Detach:
-		return a.printStatus(ctx, place, f.options.Temporal, f.json)
+		return a.printStatus(ctx, dir, f.options.Temporal, f.json)
 	}
-	return printScores(ctx, place, f, summary.Notes(), again)
+	return printScores(ctx, dir, f, summary.Notes(), again)
 }
 
-func printScores(ctx context.Context, place *launch.RunDir, f *runFlags, notes []string, again string) error {
-	scores, err := report.Build(ctx, place.Store, report.Options{K: f.k})
+// launchRun runs a plan under a progress bar.
+func (a *app) launchRun(ctx context.Context, f *runFlags, p *plan.Plan) (*launch.RunDir, error) {
+	bar := startProgress(a.console, p.Episodes)
+	defer bar.stop()
+	f.options.OnProgress, f.options.Capacity = bar.update, capacity.New(capacity.Config{Episodes: f.concurrency})
+	return launch.Run(ctx, p, f.options)
+}
+
+func printScores(ctx context.Context, dir *launch.RunDir, f *runFlags, notes []string, again string) error {
+	scores, err := report.Build(ctx, dir.Store, report.Options{K: f.k})
 	if err != nil {
 		return err
 	}
-	untried, err := report.Untried(ctx, place.Store)
+	untried, err := report.Untried(ctx, dir.Store)
 	if err != nil {
 		return err
 	}
@@ -160,7 +167,7 @@ func printScores(ctx context.Context, place *launch.RunDir, f *runFlags, notes [
 	}
 	if errored > 0 {
 		return fmt.Errorf("%d of %d episodes ended in error; see the error column of %s/episodes/errors.parquet\nTo retry them, %s",
-			errored, place.Manifest.Episodes, strings.TrimRight(f.options.Out, "/"), again)
+			errored, dir.Manifest.Episodes, strings.TrimRight(f.options.Out, "/"), again)
 	}
 	return nil
 }

@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"runtime"
 	"time"
 
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/reprise/reprise/episodes/capacity"
 	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/internal/access"
 	"github.com/reprise/reprise/launch"
@@ -20,12 +22,17 @@ import (
 	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
+// servedPerCore is how many CPUs the service's sandboxes may be granted for each core. It is more
+// than a worker's, so that a few programs that sleep or never end do not keep other clients waiting.
+const servedPerCore = 4
+
 type serveFlags struct {
-	listen, tokens, certFile, keyFile, maxBody string
-	modelServers                               []string
-	limits                                     service.Limits
-	settings                                   plan.Values
-	options                                    launch.Options
+	listen, tokens, certFile, keyFile string
+	modelServers                      []string
+	concurrency                       int
+	limits                            service.Limits
+	settings                          plan.Values
+	options                           launch.Options
 }
 
 func serveCommand(a *app) *cobra.Command {
@@ -65,9 +72,9 @@ func (f *serveFlags) define(flags *pflag.FlagSet) {
 	flags.StringVar(&f.certFile, "tls-cert", "", "PEM `file` of the service's certificate")
 	flags.StringVar(&f.keyFile, "tls-key", "", "PEM `file` of that certificate's key")
 	flags.StringArrayVar(&f.modelServers, "allow-model-server", nil, "`URL` that a rollout may name as its base_url, or name a path below; it is sent no key (repeatable)")
-	flags.Var(count{&f.options.Concurrency, maxConcurrency}, "concurrency",
+	flags.Var(count{&f.concurrency, maxConcurrency}, "concurrency",
 		"`number` of samples and programs at once (default: 4 for each core), and of rollouts' episodes (default: as for run)")
-	flags.StringVar(&f.maxBody, "max-body", units.BytesSize(float64(f.limits.Body)), "`size` of a request")
+	flags.Var(size{&f.limits.Body, 1, units.GiB}, "max-body", "`size` of a request")
 	flags.Var(count{&f.limits.N, maxConcurrency}, "max-n", "largest `number` of forks in a request, or episodes in a rollout's group")
 	flags.Var(count{&f.limits.Episodes, maxConcurrency}, "max-episodes", "`number` of step-by-step episodes that may be open")
 	flags.Var(count{&f.limits.Rollouts, maxConcurrency}, "max-rollouts", "`number` of rollouts that may be under way")
@@ -77,10 +84,8 @@ func (f *serveFlags) define(flags *pflag.FlagSet) {
 // config checks all input, and returns what of the service's configuration comes from it.
 func (f *serveFlags) config(ctx context.Context, a *app, sources []string) (c service.Config, err error) {
 	c = service.Config{Limits: f.limits, Metrics: telemetry.NewMetrics(), Log: a.log}
-	if c.Limits.Body, err = units.RAMInBytes(f.maxBody); err != nil || c.Limits.Body < 1 || c.Limits.Body > 1<<30 {
-		return c, fmt.Errorf("--max-body %q is not a size of up to 1GiB", f.maxBody)
-	}
-	if c.Limits.Concurrency = f.options.Concurrency; c.Limits.Idle < time.Second {
+	c.Limits.Concurrency = f.concurrency
+	if c.Limits.Idle < time.Second {
 		return c, errors.New("--idle-timeout must be a second or more")
 	}
 	for _, address := range f.modelServers {
@@ -117,7 +122,12 @@ func (a *app) serve(ctx context.Context, f *serveFlags, sources []string) (err e
 	}
 	defer observers.Close()
 	f.options.Out, f.options.Tracer = cmp.Or(f.options.Out, launch.NewFolder("serve")), observers.Tracer
-	host, err := launch.OpenHost(ctx, config.Catalog.Spec, config.Catalog.Hide(hostfs.NewView().Hiding(f.tokens, f.keyFile)), f.options)
+	room := capacity.Config{Episodes: f.concurrency}
+	if f.concurrency == 0 {
+		room.CPUs = servedPerCore * runtime.GOMAXPROCS(0)
+	}
+	f.options.Capacity = capacity.New(room)
+	host, err := launch.OpenService(ctx, config.Catalog.Spec, config.Catalog.Hide(hostfs.NewView().Hiding(f.tokens, f.keyFile)), f.options)
 	if err != nil {
 		return err
 	}

@@ -30,22 +30,13 @@ func snapshotCommand(a *app) *cobra.Command {
 	remove := a.storeCommand(&cobra.Command{
 		Use: "rm ID|LABEL...", Short: "Remove entries, and list them", Example: "  reprise snapshot rm 3fa9c1 python:3.12-slim", Args: cobra.MinimumNArgs(1),
 	}, removeEntries)
-	var limit string
+	limit := int64(-1) // The store's own.
 	collect := a.storeCommand(&cobra.Command{
 		Use: "gc", Short: "Remove the least recently used entries down to a size, and list them",
 		Long:    "Remove the least recently used entries down to a size, and list them. Checkpoints stay: \"reprise snapshot rm RUN_ID\" removes those of a run.",
 		Example: "  reprise snapshot gc --max-size 20GiB", Args: arguments(0, 0),
-	}, func(store *snapshots.Store, _ []string) ([]snapshots.Entry, error) {
-		if limit == "" {
-			return store.GC(-1)
-		}
-		size, err := units.RAMInBytes(limit)
-		if err != nil {
-			return nil, launch.Refuse(fmt.Errorf("--max-size %q is not a size such as 20GiB", limit))
-		}
-		return store.GC(size)
-	})
-	collect.Flags().StringVar(&limit, "max-size", "", "`size` to keep at most (default $REPRISE_CACHE_LIMIT, or 50GiB)")
+	}, func(store *snapshots.Store, _ []string) ([]snapshots.Entry, error) { return store.GC(limit) })
+	collect.Flags().Var(size{&limit, 0, units.PiB}, "max-size", "`size` to keep at most (default $REPRISE_CACHE_LIMIT, or 50GiB)")
 	command.AddCommand(snapshotBuildCommand(a), list, remove, collect)
 	return command
 }

@@ -35,7 +35,7 @@ other task is named with the reason, and the exit status is then 1.`,
 	flags.StringVar(&f.options.Out, "out", "", "`folder` or s3://bucket/prefix in which to keep the run (default: it is not kept)")
 	seed := flags.Int64("seed", 0, "`number` that fixes the episodes' seeds")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
-	concurrencyFlag(flags, &f.options.Concurrency)
+	concurrencyFlag(flags, &f.concurrency)
 	temporalFlags(flags, &f.options.Temporal, "`host:port` of a Temporal server whose workers run the episodes; needs --out")
 	backend, settings := a.backendFlags(flags), settingFlags(flags)
 
@@ -69,13 +69,11 @@ func (a *app) validate(ctx context.Context, f *runFlags) error {
 		}
 		defer func() { _ = os.RemoveAll(f.options.Out) }()
 	}
-	bar := startProgress(a.console, p.Episodes)
-	f.options.OnProgress = bar.update
-	place, err := launch.Run(ctx, p, f.options)
-	if bar.stop(); err != nil {
+	dir, err := a.launchRun(ctx, f, p)
+	if err != nil {
 		return err
 	}
-	found, err := validate.Read(ctx, place.Store)
+	found, err := validate.Read(ctx, dir.Store)
 	if err == nil && f.json {
 		err = printJSON(found)
 	} else if err == nil {

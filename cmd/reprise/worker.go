@@ -31,16 +31,16 @@ A worker whose host can no longer start sandboxes does the same, and exits with 
 	var options launch.WorkerOptions
 	flags := command.Flags()
 	backend := a.backendFlags(flags)
-	concurrencyFlag(flags, &options.Concurrency)
-	flags.Var(count{&options.CPUs, maxConcurrency}, "capacity-cpus", "`number` of CPUs that the limits of running episodes may add up to (default: cores + 1)")
-	memory := flags.String("capacity-memory", "", "`size` that their memory limits may add up to (default: 90% of the host's)")
+	concurrencyFlag(flags, &options.Capacity.Episodes)
+	flags.Var(count{&options.Capacity.CPUs, maxConcurrency}, "capacity-cpus", "`number` of CPUs that the limits of running episodes may add up to (default: cores + 1)")
+	flags.Var(size{&options.Capacity.Memory, units.MiB, units.PiB}, "capacity-memory", "`size` that their memory limits may add up to (default: 90% of the host's)")
 	flags.StringVar(&options.SnapshotStore, "snapshot-store", "", "`folder` or s3://bucket/prefix through which all runs share snapshots (default: each run's own store)")
 	metricsFlag(flags, &options.MetricsListen)
 	temporalFlags(flags, &options.Temporal, "`host:port` of the Temporal server")
 	flags.DurationVar(&options.Drain, "drain", 25*time.Second, "`time` that episodes under way get to finish when the worker is stopped")
 	format := flags.String("log-format", "text", "`format` of the log: text or json")
 	_ = command.MarkFlagRequired("temporal")
-	command.RunE = func(command *cobra.Command, _ []string) (err error) {
+	command.RunE = func(command *cobra.Command, _ []string) error {
 		switch logging := (&slog.HandlerOptions{Level: a.level()}); *format {
 		case "text":
 			a.log = slog.New(slog.NewTextHandler(os.Stderr, logging))
@@ -48,11 +48,6 @@ A worker whose host can no longer start sandboxes does the same, and exits with 
 			a.log = slog.New(slog.NewJSONHandler(os.Stderr, logging))
 		default:
 			return launch.Refuse(fmt.Errorf("--log-format %q is not text or json", *format))
-		}
-		if *memory != "" {
-			if options.Memory, err = units.RAMInBytes(*memory); err != nil || options.Memory < 1<<20 {
-				return launch.Refuse(fmt.Errorf("--capacity-memory %q is not a size such as 48G", *memory))
-			}
 		}
 		options.Backend, options.Log = backend(), a.log
 		return launch.Work(command.Context(), options)

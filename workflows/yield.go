@@ -5,35 +5,23 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/capacity"
 	"github.com/reprise/reprise/episodes/policy"
 )
 
-// share is what one episode has of the budget. It is used by the episode's goroutine alone.
+// share pauses an episode's grant while it waits.
 type share struct {
-	budget *budget
-	held   need
-	// resident says that the episode has a sandbox while it waits, and so keeps its memory.
+	grant    *capacity.Grant
 	resident bool
 }
 
-// during gives back what is idle while wait runs, and returns how long it then took to get it again.
 func (s *share) during(ctx context.Context, wait func()) time.Duration {
-	idle := s.held
-	if s.resident {
-		idle.memory = 0
-	}
-	s.budget.give(idle)
-	s.held = need{0, s.held.memory - idle.memory}
+	s.grant.Pause(s.resident)
 	wait()
-	began := time.Now()
 	// Once ctx has ended the episode starts nothing more, but it may still record a reply.
-	if s.budget.take(ctx, idle, true) {
-		s.held = need{idle.cpus, s.held.memory + idle.memory}
-	}
-	return time.Since(began)
+	waited, _ := s.grant.Resume(ctx)
+	return waited
 }
-
-func (s *share) release() { s.budget.give(s.held) }
 
 // yieldIn has a job give up its share whenever it waits for a model, a program or a person.
 func (s *share) yieldIn(job *episodes.Job) {

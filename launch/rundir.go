@@ -16,6 +16,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/plan"
@@ -24,8 +26,11 @@ import (
 
 const lockFile = ".lock"
 
-// lockPatience covers the moment that the kernel takes to close the files of a killed process.
-const lockPatience = time.Second
+// lockTimeout covers the moment that the kernel takes to close the files of a killed process.
+const lockTimeout = time.Second
+
+// finishTimeout bounds the writing of the tables after a run has been stopped.
+const finishTimeout = 2 * time.Minute
 
 // BadInput marks an error that the user must mend by changing the command or its files.
 type BadInput struct{ error }
@@ -42,7 +47,9 @@ func (b BadInput) Unwrap() error { return b.error }
 
 func refusef(format string, args ...any) error { return Refuse(fmt.Errorf(format, args...)) }
 
-// RunDir is where a run is kept.
+// RunDir is where a run is kept: a folder, or a prefix in a bucket. Any number of processes may
+// open it to read, approve or cancel. Only the one that holds its lock launches the run. The lock
+// is a local file, so between hosts that share a bucket, presence.go takes its place.
 type RunDir struct {
 	Store *store.Store
 	// Manifest is nil if no run is there yet.
@@ -53,9 +60,11 @@ type RunDir struct {
 	blobs          blob.Store
 	// local holds the lock and the embedded server's files: the run's folder, or one in the cache for a bucket.
 	local, cache string
+	// held is the lock file while this process has it locked.
+	held *os.File
 }
 
-// Open returns the place of a run that exists.
+// Open returns the folder of a run that exists.
 func Open(ctx context.Context, name, cache string) (*RunDir, error) {
 	p, err := locate(ctx, name, cache)
 	if err == nil && p.Manifest == nil {
@@ -79,7 +88,7 @@ func (p *RunDir) settle(ctx context.Context) error {
 	return p.Store.Settle(ctx)
 }
 
-// Stored returns the manifest of the run at a place, or nil if none can be read. Run says why not.
+// Stored returns the manifest of the run in a folder, or nil if none can be read. Run says why not.
 func Stored(ctx context.Context, name string) *plan.Manifest {
 	if name == "" {
 		return nil
@@ -124,7 +133,7 @@ func locate(ctx context.Context, name, cache string) (p *RunDir, err error) {
 	return p, nil
 }
 
-// checkEmpty refuses a place that holds anything but what a run leaves before its run.json.
+// checkEmpty refuses a folder that holds anything but what a run leaves before its run.json.
 func (p *RunDir) checkEmpty(ctx context.Context) error {
 	var names []string
 	if blob.IsBucket(p.location) {
@@ -155,30 +164,33 @@ func (p *RunDir) checkEmpty(ctx context.Context) error {
 
 func (p *RunDir) temporalDir() string { return filepath.Join(p.local, "temporal") }
 
-// lock keeps other commands on this host from running the run until the file is closed.
-func (p *RunDir) lock() (*os.File, error) {
+// lock keeps other commands on this host from launching the run, until unlock is called.
+func (p *RunDir) lock(ctx context.Context) error {
+	if p.held != nil {
+		return nil
+	}
 	if err := os.MkdirAll(p.local, 0o777); err != nil {
-		return nil, err
+		return err
 	}
 	f, err := os.OpenFile(filepath.Join(p.local, lockFile), os.O_RDWR|os.O_CREATE, 0o666)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	for deadline := time.Now().Add(lockPatience); ; time.Sleep(20 * time.Millisecond) {
+	p.held = f
+	_, err = backoff.Retry(ctx, func() (any, error) {
 		// Unlike flock, this kind of lock can be looked at without being taken.
-		err := unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
-		if err == nil {
-			return f, nil
-		}
-		if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EACCES) {
-			return nil, errors.Join(fmt.Errorf("locking %s: %w", f.Name(), err), f.Close())
-		}
-		if time.Now().After(deadline) {
-			_ = f.Close()
-			return nil, refusef("%s is in use by another reprise run; wait for it, or stop it with: reprise cancel %[1]s", p.name)
-		}
+		return nil, unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(20*time.Millisecond)), backoff.WithMaxElapsedTime(lockTimeout))
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
+		return refusef("%s is in use by another reprise run; wait for it, or stop it with: reprise cancel %[1]s", p.name)
+	} else if err != nil {
+		return fmt.Errorf("locking %s: %w", f.Name(), err)
 	}
+	return nil
 }
+
+// unlock undoes lock, whether or not that succeeded or was called.
+func (p *RunDir) unlock() { _ = p.held.Close() }
 
 func (p *RunDir) locked() bool {
 	f, err := os.Open(filepath.Join(p.local, lockFile))
@@ -190,13 +202,27 @@ func (p *RunDir) locked() bool {
 	return unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &probe) == nil && probe.Type != unix.F_UNLCK
 }
 
-// lastLaunch returns a launch with the number 0 if there has been none.
-func (p *RunDir) lastLaunch(ctx context.Context) (*plan.Launch, error) {
-	launch, err := plan.LastLaunch(ctx, p.blobs)
-	if errors.Is(err, fs.ErrNotExist) {
-		return &plan.Launch{}, nil
+// writeManifest locks the run and writes run.json. If there was none, it fails when another host is first.
+func (p *RunDir) writeManifest(ctx context.Context, m *plan.Manifest) error {
+	if err := p.lock(ctx); err != nil {
+		return err
 	}
-	return launch, err
+	if err := p.blobs.Check(ctx); err != nil {
+		return err
+	}
+	if err := m.Write(ctx, p.blobs, p.Manifest == nil); err != nil {
+		return fmt.Errorf("%s: %w", p.name, err)
+	}
+	p.Manifest = m
+	return nil
+}
+
+// finish writes the tables of a run whose workflow will not, even if ctx has ended.
+func (p *RunDir) finish(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishTimeout)
+	defer cancel()
+	_, err := p.Store.Finish(ctx)
+	return err
 }
 
 // NewFolder returns an unused folder for a run that was given none.

@@ -1,0 +1,62 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"testing"
+
+	"github.com/reprise/reprise/episodes/modeltest"
+	"github.com/reprise/reprise/internal/blob/blobtest"
+	"github.com/reprise/reprise/internal/testenv"
+)
+
+func TestARolloutTakesItsImageToAWorkerThatLacksTheFile(t *testing.T) {
+	u := newUser(t)
+	u.writeAgentTask("touch", rewardIfDone, "touch done")
+	u.must(exec.Command("tar", "-C", testenv.Image(t), "-cf", u.path("image.tar"), ".").Run())
+	server := " --temporal " + u.temporal("default")
+	s := u.serve("tasks --image ./image.tar" + server)
+	id := s.rollout("POST /v1/rollouts", `{"task_ids": ["touch"], "n": 2, "policy": "oracle"}`).ID
+	s.until("the rollout is launched", func() bool {
+		_, err := os.Stat(u.path("served/rollouts/" + id + "/launches/000001.json"))
+		return err == nil
+	})
+	u.must(os.Remove(u.path("image.tar")))
+	u.start("worker" + server)
+	s.stream(id, 0, nil)
+	s.stop()
+	u.allPass("served", 2)
+	u.audits("served/rollouts/"+id, "run.launch", "run.finish")
+}
+
+func TestARolloutInABucketIsSeenAndCancelledFromAnotherHost(t *testing.T) {
+	u, bucket := newUser(t), blobtest.Start(t)
+	u.env = append(u.env, bucket.Env()...)
+	asked := make(chan struct{}, 1)
+	model := u.model(func(modeltest.Request) modeltest.Reply {
+		asked <- struct{}{}
+		return modeltest.Reply{Stall: true}
+	})
+	s := u.serve("--allow-model-server " + model.URL + " --out " + bucket.Location("served"))
+	id := s.rollout("POST /v1/rollouts", `{"tasks": [{"question": "2 + 2?", "answer": "4"}], "policy": "openai:m", "base_url": "`+model.URL+`"}`).ID
+	s.until("the model is asked", func() bool { return len(asked) > 0 })
+
+	// A cache of its own keeps a command from seeing the service's locks.
+	run, elsewhere := bucket.Location("served/rollouts/"+id), " --cache "+t.TempDir()
+	if got := u.status("cancel"+elsewhere, run); got.State != "stopped" {
+		t.Errorf("after cancel: %+v", got)
+	}
+	s.until("the rollout is cancelled", func() bool { return s.rollout("GET /v1/rollouts/"+id, "").State == "cancelled" })
+	s.stop()
+}
+
+func TestAStoppedServiceLeavesARolloutsTablesWritten(t *testing.T) {
+	u := newUser(t)
+	model := u.model(func(r modeltest.Request) modeltest.Reply { return modeltest.Reply{Text: "4", Stall: r.Number > 0} })
+	s := u.serve("--allow-model-server " + model.URL)
+	id := s.rollout("POST /v1/rollouts", `{"tasks": [{"question": "2 + 2?", "answer": "4"}], "n": 2, "policy": "openai:m", "base_url": "`+model.URL+`"}`).ID
+	s.untilCommitted("served/rollouts/"+id, 1)
+	s.stop()
+	u.allPass("served/rollouts/"+id, 1)
+	u.audits("served/rollouts/"+id, "run.launch", "run.stop")
+}
