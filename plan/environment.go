@@ -38,12 +38,6 @@ func (c *Combination) Environment(ctx context.Context, engine *episodes.Engine, 
 	return engine.Environment(ctx, task, c.EpisodeSettings(task))
 }
 
-// Limits returns the CPUs and memory of a task's sandbox. A task without one takes a CPU to grade.
-func (c *Combination) Limits(task *datasets.Task) (cpus int, memory int64) {
-	limits := episodes.Limits(task, c.EpisodeSettings(task))
-	return max(limits.CPUs, 1), limits.Memory
-}
-
 // BuildKey is the same for tasks that are likely to share what has to be built or pulled for them,
 // in any run. It is empty for a task that needs only the run's image.
 func (c *Combination) BuildKey(task *datasets.Task) string {

@@ -14,7 +14,6 @@ import (
 	"go.temporal.io/sdk/activity"
 
 	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/episodes/capacity"
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/plan"
@@ -162,8 +161,7 @@ func (b *batchRun) dispatch(ctx context.Context, callsModel bool) {
 			return
 		}
 		job, combination := b.job(place)
-		var need capacity.Need
-		need.CPUs, need.Memory = combination.Limits(job.Task)
+		need := b.session.engine.Need(job)
 		grant, err := b.worker.config.Capacity.AdmitEpisode(waiting, need, callsModel)
 		if err != nil {
 			return
@@ -176,19 +174,20 @@ func (b *batchRun) dispatch(ctx context.Context, callsModel bool) {
 		}
 		b.running.Go(func() {
 			defer grant.Release()
-			b.episode(ctx, job, combination, place, grant, b.worker.config.Capacity.Width(need))
+			job.Grant = grant
+			b.episode(ctx, job, combination, place, b.worker.config.Capacity.Width(need))
 		})
 	}
 }
 
 // episode runs a job, of which the worker has room for width at once, and keeps its record.
-func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *plan.Combination, place int, grant *capacity.Grant, width int) {
+func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *plan.Combination, place int, width int) {
 	w := b.worker
 	job.Row.Worker, job.Audit, job.Redactor = w.name, b.session.audit, b.session.redactor.Load()
 	if b.Single {
 		job.Log = retryingLog{w.retrier(), b.session.store.Log(job.Row.EpisodeID)}
-		job.Approver = b.approver(&job.Row, combination.Settings.Approval, grant)
-		(&share{grant, job.Task.Interactive != nil}).yieldIn(&job)
+		job.Approver = b.approver(&job.Row, combination.Settings.Approval, job.Grant)
+		(&share{job.Grant, job.Task.Interactive != nil}).yieldIn(&job)
 	}
 	w.episodes.Add(1)
 	defer w.episodes.Add(-1)

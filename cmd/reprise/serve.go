@@ -126,7 +126,8 @@ func (a *app) serve(ctx context.Context, f *serveFlags, sources []string) (err e
 	if f.concurrency == 0 {
 		room.CPUs = servedPerCore * runtime.GOMAXPROCS(0)
 	}
-	f.options.Capacity = capacity.New(room)
+	config.Capacity = capacity.New(room)
+	f.options.Capacity = config.Capacity
 	host, err := launch.OpenService(ctx, config.Catalog.Spec, config.Catalog.Hide(hostfs.NewView().Hiding(f.tokens, f.keyFile)), f.options)
 	if err != nil {
 		return err
