@@ -10,13 +10,14 @@ import (
 	"io"
 	"log/slog"
 	"maps"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/url"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/reprise/reprise/internal/redact"
 )
@@ -111,55 +112,35 @@ func newHTTPClient(connections int) *http.Client {
 // Complete returns the model's next message. It retries every fault but ErrRefused, ErrContextLimit,
 // ErrMaxTokens and a redirect. Its errors never hold the key.
 func (c *Client) Complete(ctx context.Context, req Request) (Reply, error) {
-	fields := c.dialect.fields(&req)
-	trial := c.optional.begin(fields)
 	began := time.Now()
-	var retries int
-	var spent time.Duration // since the first failure, without the time spent waiting for a slot
-	for {
-		body, err := c.encode(fields)
-		if err != nil {
-			return Reply{}, err
+	trial := c.optional.begin(c.dialect.fields(&req))
+	pauses := newRetryPauses(c.config.RetryTime)
+	reply, err := backoff.Retry(ctx, func() (Reply, error) {
+		reply, took, failure := c.send(ctx, &req, trial.fields)
+		for failure != nil && !failure.final() && trial.adapt(failure) {
+			reply, took, failure = c.send(ctx, &req, trial.fields)
 		}
-		reply, took, failure := c.send(ctx, &req, body)
-		switch {
-		case failure == nil:
+		if failure == nil {
 			trial.succeeded()
-			reply.Retries, reply.Waited = retries, time.Since(began)-took
+			reply.Retries, reply.Waited = pauses.retries, time.Since(began)-took
 			return reply, nil
-		case ctx.Err() != nil:
-			return Reply{}, ctx.Err()
-		case failure.final():
-			return Reply{}, c.explain(failure, "")
-		case trial.adapt(failure):
-			continue
 		}
-		if retries > 0 {
-			spent += took
+		pauses.failed(failure, took)
+		return Reply{}, c.explain(failure)
+	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(0), backoff.WithNotify(func(err error, _ time.Duration) {
+		if _, told := c.told.LoadOrStore(pauses.last.status, true); !told {
+			slog.Warn(fmt.Sprintf("retrying for up to %v: %v", c.config.RetryTime, err))
 		}
-		left := c.config.RetryTime - spent
-		if left <= 0 || failure.retryAfter > left {
-			return Reply{}, c.explain(failure, fmt.Sprintf(" (gave up after %d retries)", retries))
-		}
-		if _, told := c.told.LoadOrStore(failure.status, true); !told {
-			slog.Warn(fmt.Sprintf("retrying for up to %v: %v", c.config.RetryTime, c.explain(failure, "")))
-		}
-		pause := min(left, backoff(retries, failure.retryAfter))
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return Reply{}, ctx.Err()
-		}
-		spent += pause
-		retries++
+	}))
+	switch {
+	case err == nil:
+		return reply, nil
+	case ctx.Err() != nil:
+		return Reply{}, ctx.Err()
+	case pauses.last.final():
+		return Reply{}, err
 	}
-}
-
-// backoff is never less than the server asked for, and is spread so that episodes that failed
-// together do not come back together.
-func backoff(retries int, asked time.Duration) time.Duration {
-	ceiling := 250 * time.Millisecond << min(retries, 6)
-	return max(asked, ceiling/2) + rand.N(ceiling/2)
+	return Reply{}, fmt.Errorf("%v (gave up after %d retries)", err, pauses.retries)
 }
 
 func (c *Client) encode(fields map[string]any) ([]byte, error) {
@@ -172,7 +153,11 @@ func (c *Client) encode(fields map[string]any) ([]byte, error) {
 }
 
 // send makes one request as soon as a slot is free, and says how long it took from then.
-func (c *Client) send(ctx context.Context, req *Request, body []byte) (Reply, time.Duration, *fault) {
+func (c *Client) send(ctx context.Context, req *Request, fields map[string]any) (Reply, time.Duration, *fault) {
+	body, err := c.encode(fields)
+	if err != nil {
+		return Reply{}, 0, &fault{kind: errUnsendable, text: err.Error()}
+	}
 	select {
 	case c.slots <- struct{}{}:
 		defer func() { <-c.slots }()
@@ -226,7 +211,7 @@ func (c *Client) exchange(ctx context.Context, req *Request, body []byte) (Reply
 }
 
 // explain turns a fault into an error that is short and free of the key.
-func (c *Client) explain(f *fault, note string) error {
+func (c *Client) explain(f *fault) error {
 	text := redact.WithoutProviderKeys(c.redactor.String(f.text))
 	if key := c.config.Key; key != "" && len(key) < redact.MinLength {
 		text = strings.ReplaceAll(text, key, redact.Mark)
@@ -239,9 +224,9 @@ func (c *Client) explain(f *fault, note string) error {
 		text = fmt.Sprintf("status %d: %s", f.status, text)
 	}
 	if f.retryAfter > 0 {
-		note += fmt.Sprintf(" (asked to wait %v)", f.retryAfter.Round(time.Millisecond))
+		text += fmt.Sprintf(" (asked to wait %v)", f.retryAfter.Round(time.Millisecond))
 	}
-	text = fmt.Sprintf("%s at %s%s: %s%s", c.config.Model, c.endpoint.Host, redact.WithoutGenerated(c.endpoint.Path), strings.ToValidUTF8(text, ""), note)
+	text = fmt.Sprintf("%s at %s%s: %s", c.config.Model, c.endpoint.Host, redact.WithoutGenerated(c.endpoint.Path), strings.ToValidUTF8(text, ""))
 	if f.kind != nil {
 		return fmt.Errorf("%w: %s", f.kind, text)
 	}

@@ -11,9 +11,11 @@ import (
 
 var errNoMessage = errors.New("the reply holds no message")
 
+var errUnsendable = errors.New("the request cannot be written as JSON")
+
 // fault is why one request failed. Its text may hold the key: see Client.explain.
 type fault struct {
-	// kind is ErrRefused, ErrContextLimit, ErrMaxTokens or nil.
+	// kind is ErrRefused, ErrContextLimit, ErrMaxTokens, errUnsendable or nil.
 	kind error
 	// status is 0 unless the server reported the fault.
 	status     int
