@@ -3,13 +3,12 @@ package scoring
 import (
 	"regexp"
 	"strings"
+
+	"github.com/reprise/reprise/internal/fence"
 )
 
-var (
-	fence = regexp.MustCompile("^([ \t]*)(`{3,}|~{3,})([^`]*)$")
-	// startsAsCode matches a body or a program, in which a fence can only be part of a string.
-	startsAsCode = regexp.MustCompile(`\A(?:[ \t]*\r?\n)*(?:\t|  +(?:[^\sA-Z` + "`" + `]|\w+ *[=.(\[])|(?:def|class) \w+ *[(:]|import [\w., ]+\r?\n|from [\w.]+ import )`)
-)
+// startsAsCode matches a body or a program, in which a fence can only be part of a string.
+var startsAsCode = regexp.MustCompile(`\A(?:[ \t]*\r?\n)*(?:\t|  +(?:[^\sA-Z` + "`" + `]|\w+ *[=.(\[])|(?:def|class) \w+ *[(:]|import [\w., ]+\r?\n|from [\w.]+ import )`)
 
 // extractCode returns the code of a completion. From a chat answer that is the last fenced block
 // that defines the entry point, or else the first block.
@@ -18,17 +17,17 @@ func extractCode(completion, entryPoint string) string {
 	if !strings.Contains(completion, "```") && !strings.Contains(completion, "~~~") {
 		return completion
 	}
-	blocks := fencedBlocks(completion)
+	blocks := fence.Blocks(completion)
 	for i := len(blocks) - 1; i >= 0 && entryPoint != ""; i-- {
-		if defines(blocks[i], entryPoint, true) {
-			return blocks[i]
+		if defines(blocks[i].Text, entryPoint, true) {
+			return blocks[i].Text
 		}
 	}
 	if startsAsCode.MatchString(completion) {
 		return beforeStrayFence(completion)
 	}
-	if len(blocks) > 0 {
-		return blocks[0]
+	if len(blocks) > 0 && (blocks[0].Closed || blocks[0].Text != "") {
+		return blocks[0].Text
 	}
 	return completion
 }
@@ -43,38 +42,6 @@ func beforeStrayFence(code string) string {
 		end += len(line)
 	}
 	return code
-}
-
-// fencedBlocks returns the contents of Markdown's fenced blocks, less their fences' indentation.
-// The last may lack its closing fence, as when a reply was cut off.
-func fencedBlocks(text string) (blocks []string) {
-	var indent, opening string
-	var block strings.Builder
-	for line := range strings.Lines(text) {
-		trimmed := strings.TrimRight(line, " \t\r\n")
-		match := fence.FindStringSubmatch(trimmed)
-		switch {
-		case opening == "" && match != nil:
-			indent, opening = match[1], match[2]
-		case opening == "":
-			// A fence may open at the end of a line of prose.
-			if strings.HasSuffix(trimmed, "```python") {
-				indent, opening = "", "```"
-			}
-		case match != nil && match[3] == "" && strings.HasPrefix(match[2], opening) && len(match[1]) < len(indent)+4:
-			blocks, opening = append(blocks, block.String()), ""
-			block.Reset()
-		case strings.HasSuffix(trimmed, opening) && match == nil && !strings.Contains(trimmed, "#"): // It closes on a line of code.
-			blocks, opening = append(blocks, block.String()+strings.TrimPrefix(strings.TrimSuffix(trimmed, opening), indent)), ""
-			block.Reset()
-		default:
-			block.WriteString(strings.TrimPrefix(line, indent))
-		}
-	}
-	if block.Len() > 0 {
-		blocks = append(blocks, block.String())
-	}
-	return blocks
 }
 
 // defines reports whether code defines the name, at the top level unless nested is set.

@@ -3,6 +3,8 @@ package scoring
 import (
 	"regexp"
 	"strings"
+
+	"github.com/reprise/reprise/internal/fence"
 )
 
 // reasoningTag matches the tags that models put around their reasoning. The first group is set for
@@ -55,7 +57,8 @@ var tagNoun = regexp.MustCompile(`^ (?:tag|token|block|marker|delimiter)s?\b`)
 
 // inCode reports whether what follows a text is part of a program or of a fenced block.
 func inCode(before string) bool {
-	return strings.Count(before, "```")%2 == 1 || startsAsCode.MatchString(before)
+	blocks := fence.Blocks(before)
+	return len(blocks) > 0 && !blocks[len(blocks)-1].Closed || startsAsCode.MatchString(before)
 }
 
 // quoted reports whether a text's last line ends inside quotes or backticks, or is a comment.

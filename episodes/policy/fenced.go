@@ -2,10 +2,10 @@ package policy
 
 import (
 	"encoding/json"
-	"slices"
 	"strings"
 
 	"github.com/reprise/reprise/episodes/internal/models"
+	"github.com/reprise/reprise/internal/fence"
 )
 
 // commandBlock is a fenced block of shell commands in a reply.
@@ -14,44 +14,13 @@ type commandBlock struct {
 	closed  bool
 }
 
-// commandBlocks returns the blocks that are marked as shell code. Inside one, a fence that names a
-// language opens a nested block, as when a command writes a Markdown file.
-func commandBlocks(message string) []commandBlock {
-	var blocks []commandBlock
-	var body []string
-	var depth, width int
-	var indent string
-	var shell bool
-	finish := func() {
-		if shell {
-			blocks = append(blocks, commandBlock{strings.Join(body, "\n"), depth == 0})
+// commandBlocks returns the blocks of a reply that are marked as shell code, with Unix line ends.
+func commandBlocks(message string) (blocks []commandBlock) {
+	for _, block := range fence.Blocks(message) {
+		if block.IsShell() {
+			command := strings.TrimSuffix(strings.ReplaceAll(block.Text, "\r\n", "\n"), "\n")
+			blocks = append(blocks, commandBlock{command, block.Closed})
 		}
-	}
-	for line := range strings.Lines(message) {
-		line = strings.TrimRight(line, "\r\n")
-		bare := strings.TrimLeft(line, " \t")
-		info := strings.TrimLeft(bare, "`")
-		ticks := len(bare) - len(info)
-		info = strings.ToLower(strings.TrimSpace(info))
-		switch isFence := ticks >= 3 && !strings.Contains(info, "`"); {
-		case depth == 0:
-			if isFence {
-				depth, width, body, indent = 1, ticks, nil, line[:len(line)-len(bare)]
-				shell = slices.Contains([]string{"bash", "sh", "shell"}, info)
-			}
-			continue
-		case isFence && ticks >= width && info != "":
-			depth++
-		case isFence && ticks >= width:
-			if depth--; depth == 0 {
-				finish()
-				continue
-			}
-		}
-		body = append(body, strings.TrimPrefix(line, indent))
-	}
-	if depth > 0 {
-		finish()
 	}
 	return blocks
 }
@@ -88,20 +57,11 @@ func fencedMessages(turn *Turn) []models.Message {
 		var arguments struct{ Command string }
 		text := call.Tool + " " + call.Arguments
 		if call.Tool == Bash && json.Unmarshal([]byte(call.Arguments), &arguments) == nil {
-			text = fence("bash", arguments.Command)
+			text = fence.Wrap("bash", arguments.Command)
 		}
 		said.Content = strings.TrimSpace(said.Content + "\n\n" + text)
 		results = append(results, observation(call.Result))
 	}
 	seen.Content = strings.Join(results, "\n\n")
 	return []models.Message{said, seen}
-}
-
-// fence puts text in a block whose fence is longer than any in the text.
-func fence(language, text string) string {
-	ticks := "```"
-	for strings.Contains(text, ticks) {
-		ticks += "`"
-	}
-	return ticks + language + "\n" + text + "\n" + ticks
 }

@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/reprise/reprise/episodes/modeltest"
+	"github.com/reprise/reprise/internal/fence"
 )
 
 // replying returns options for a server that gives the replies in order, and the requests that it gets.
@@ -127,7 +128,7 @@ func TestCommandBlocks(t *testing.T) {
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		command := rapid.StringOf(rapid.RuneFrom([]rune("`` \nbash"))).Draw(t, "command")
-		if got := commandBlocks(fence("bash", command)); len(got) != 1 || got[0] != (commandBlock{command, true}) {
+		if got := commandBlocks(fence.Wrap("bash", command)); len(got) != 1 || got[0] != (commandBlock{command, true}) {
 			t.Fatalf("got %+v", got)
 		}
 	})

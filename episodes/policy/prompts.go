@@ -8,6 +8,7 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes/internal/models"
+	"github.com/reprise/reprise/internal/fence"
 )
 
 const (
@@ -92,7 +93,7 @@ func defaultPrompt(task *datasets.Task) string {
 	prompt := strings.Trim(task.Prompt, "\n")
 	switch {
 	case task.Function != nil && strings.TrimSpace(task.Function.Prefix) == strings.TrimSpace(prompt):
-		return "Complete this Python function." + reply + "\n\n" + fence("python", prompt)
+		return "Complete this Python function." + reply + "\n\n" + fence.Wrap("python", prompt)
 	case task.Function != nil && task.Function.EntryPoint != "":
 		return prompt + "\n\nWrite Python code that defines `" + task.Function.EntryPoint + "`." + reply
 	case task.Function != nil:
