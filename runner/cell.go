@@ -9,21 +9,34 @@ import (
 	"math/rand/v2"
 	"path"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-// Cell is a group of a sandbox's processes that have the same privileges and see the same mounts.
-// All cells share the disk, the loopback interface and the limits.
+// Cell is a group of a sandbox's processes that have the same privileges and see the same mounts. It
+// is what keeps the policy from the verifier: all cells share the disk, the loopback interface and the
+// limits, but each has folders that only it can see, and its own way out to the network.
+//
+// A Cell is safe for concurrent use. Its commands run at the same time, except that the steps of its
+// one shell take turns. The Sandbox opens each cell once and owns it, so there is nothing to close.
 type Cell struct {
 	sandbox *Sandbox
 	name    string
 	user    string
-	// env holds the variables of the cell's Network.
+
+	// shellTurn is held for the length of a step, and hasShell says that there has been one.
+	shellTurn *semaphore.Weighted
+	hasShell  atomic.Bool
+
+	mu sync.Mutex
+	// env holds the environment variables of the cell's Network, and disconnect cuts it.
 	env        []string
 	disconnect func()
-	hasShell   bool
 }
 
 const (
@@ -35,11 +48,7 @@ const (
 
 // Policy returns the cell in which a policy acts. From it no other cell's processes can be seen.
 func (s *Sandbox) Policy(ctx context.Context) (*Cell, error) {
-	cell, err := s.open(ctx, policyCell, s.from.env.policyCell())
-	if err == nil {
-		cell.user = cmp.Or(s.from.env.User, cell.user)
-	}
-	return cell, err
+	return s.open(ctx, policyCell, s.from.env.policyCell())
 }
 
 // Verifier returns a cell with an empty RewardDir of its own, and in an Interactive environment an
@@ -58,46 +67,70 @@ func (s *Sandbox) Inspector(ctx context.Context) (*Cell, error) {
 	return s.open(ctx, "inspector", wire.Cell{})
 }
 
+// open returns the cell of that name, and starts it at the first call.
 func (s *Sandbox) open(ctx context.Context, name string, config wire.Cell) (*Cell, error) {
-	if cell := s.cells[name]; cell != nil {
+	if cell := s.opened(name); cell != nil {
 		return cell, nil
 	}
 	config.Private = append(config.Private, privateDir)
+	// Two callers may both get here. The guest starts the cell only once.
 	if _, err := s.exchange(ctx, exchange{request: wire.Request{Cell: name, Open: &config}}); err != nil {
 		return nil, err
 	}
-	s.cells[name] = &Cell{sandbox: s, name: name, user: s.from.imageUser()}
+	cell := &Cell{sandbox: s, name: name, user: s.from.imageUser(), shellTurn: semaphore.NewWeighted(1), disconnect: func() {}}
+	if name == policyCell {
+		cell.user = cmp.Or(s.from.env.User, cell.user)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cells[name] = cmp.Or(s.cells[name], cell)
 	return s.cells[name], nil
 }
 
-// Exec runs a command until its first process ends. What that leaves in the background lives on,
-// unless the command timed out. A program that is missing gives exit code 127.
+// opened returns nil for a cell that is not open.
+func (s *Sandbox) opened(name string) *Cell {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.cells[name]
+}
+
+// Exec is Start and Wait in one request, with the output kept in the Result. What the command leaves
+// in the background lives on as a service, unless it timed out or the context ended while it ran. A
+// program that is missing gives exit code 127.
 func (c *Cell) Exec(ctx context.Context, command Command) (Result, error) {
+	command.Terminal = false
 	return c.sandbox.run(ctx, command.Timeout, wire.Request{Cell: c.name, Exec: c.resolve(command)})
 }
 
-// Shell runs a script in the cell's shell, with no input. The shell keeps its folder, variables
-// and background jobs from one script to the next. If it exits or times out, the next shell starts
-// in the same folder with the same exported variables. Env counts at the first call only.
+// Shell runs a script as one step of the cell's shell, with no input. The shell keeps its folder,
+// variables and background jobs from one step to the next. The time limit, or the end of the context,
+// kills the shell and what this step started, but not the jobs of earlier steps. After that, or an exit,
+// the next shell starts in the same folder with the same exported variables. env counts at the first call only.
 func (c *Cell) Shell(ctx context.Context, script string, env []string, timeout time.Duration) (Result, error) {
+	if err := c.shellTurn.Acquire(ctx, 1); err != nil {
+		return Result{}, err
+	}
+	defer c.shellTurn.Release(1)
 	command := c.resolve(Command{Env: env})
-	if state := c.sandbox.shellState; !c.hasShell && c.name == policyCell && state != "" {
+	if state := c.sandbox.shellState; !c.hasShell.Load() && c.name == policyCell && state != "" {
 		command.Script = state
 		if _, err := c.sandbox.run(ctx, time.Minute, wire.Request{Cell: c.name, Shell: command}); err != nil {
 			return Result{}, err
 		}
 	}
-	if !c.hasShell {
+	if !c.hasShell.Swap(true) {
 		command.Random = rand.Uint32()
 	}
-	command.Script, c.hasShell = script, true
+	command.Script = script
 	return c.sandbox.run(ctx, timeout, wire.Request{Cell: c.name, Shell: command})
 }
 
 func (c *Cell) resolve(command Command) *wire.Command {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	from := c.sandbox.from
 	return &wire.Command{
-		Argv: command.Argv, Stdin: command.Stdin, Split: command.Split,
+		Argv: command.Argv, Stdin: command.Stdin, Split: command.Split, Terminal: command.Terminal,
 		Env:       slices.Concat(from.spec.Image.Env, from.env.Env, c.env, command.Env),
 		Dir:       cmp.Or(command.Dir, from.env.Workdir),
 		User:      cmp.Or(command.User, c.user),

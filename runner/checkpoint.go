@@ -23,9 +23,12 @@ const (
 	describeShell = `{ export -p; echo 'cd "$PWD"'; } 2>/dev/null`
 )
 
-// Checkpoint stores the sandbox's present state under a name that is new, and lets the sandbox go
-// on. Connections through its Networks are cut. No other call may be under way. Once it is released,
-// the store may collect it.
+// Checkpoint stores the sandbox's present state under a name that is new, and lets the sandbox go on.
+// Once it is released, the store may collect it.
+//
+// A checkpoint with memory waits for the calls that are under way, and later calls wait for it. Each
+// Process carries on, but connections from Dial and through Networks are cut. If it fails, the sandbox
+// is good only for closing.
 func (s *Sandbox) Checkpoint(ctx context.Context, name string) (*Snapshot, error) {
 	key := s.from.checkpointKey(name)
 	stored, err := s.from.runner.store.Snapshot(ctx, key, "checkpoint "+name, s.save)
@@ -81,10 +84,18 @@ func (s *Sandbox) save(ctx context.Context, dir string) error {
 	if !s.from.KeepsMemory() {
 		return s.saveDisk(ctx, dir)
 	}
-	if err := s.freeze(ctx, dir); err != nil {
+	if err := s.calls.Acquire(ctx, allCalls); err != nil {
 		return err
 	}
-	return s.connect(ctx)
+	defer s.calls.Release(allCalls)
+	err := s.freeze(ctx, dir)
+	if err == nil {
+		err = s.connect(ctx)
+	}
+	if err != nil {
+		s.end() // Later calls must not blame the lost session on the sandbox's processes.
+	}
+	return err
 }
 
 // Unsaved names the state of the sandbox that a checkpoint taken now would lack, if there is any.
@@ -94,7 +105,7 @@ func (s *Sandbox) Unsaved(ctx context.Context) (string, error) {
 		return "", nil
 	case len(s.from.env.Start) > 0:
 		return "the memory of the task's services", nil
-	case s.cells[policyCell] == nil:
+	case s.opened(policyCell) == nil:
 		return "", nil
 	}
 	a, err := s.exchange(ctx, exchange{request: wire.Request{Cell: policyCell, Volatile: &wire.Volatile{}}})
@@ -120,7 +131,7 @@ func (s *Snapshot) Discard() error { return s.runner.store.Discard(s.key) }
 
 func (s *Sandbox) saveDisk(ctx context.Context, dir string) error {
 	state := s.shellState
-	if cell := s.cells[policyCell]; cell != nil && cell.hasShell {
+	if cell := s.opened(policyCell); cell != nil && cell.hasShell.Load() {
 		result, err := cell.Shell(ctx, describeShell, nil, time.Minute)
 		if err != nil {
 			return err

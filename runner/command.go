@@ -20,12 +20,14 @@ type Command struct {
 	Env       []string
 	Dir, User string
 	Stdin     []byte
-	// Timeout does not count time spent waiting for a CPU. Zero means ten minutes.
+	// Timeout does not count time spent waiting for a CPU. Zero means ten minutes for Exec, and no limit for Start.
 	Timeout time.Duration
 	// MaxOutput is how many bytes to keep of each stream: half from its start, half from its end.
 	MaxOutput int
 	// Split keeps standard error apart. Otherwise it is part of Stdout.
 	Split bool
+	// Terminal has Start run the program on a pseudo-terminal.
+	Terminal bool
 }
 
 // Program is a call of the main() of Environment.Warm, in a fork of the warm interpreter.
@@ -35,13 +37,13 @@ type Program struct {
 	Stdin []byte
 	// Tests, if set, is the Input of a second fork, which the first cannot read, trace or feed files
 	// to: it sees only the pristine image. Descriptor 4 is a socket between the two. The Result is
-	// then the judge's, with both its streams in Stdout.
+	// then the second fork's, with both its streams in Stdout.
 	Tests     []byte
 	Timeout   time.Duration
 	MaxOutput int
 }
 
-// Result is how a command ended. It holds the output so far even beside a BrokenError error.
+// Result is how a command ended. It holds the output so far even beside a BrokenError or a context's error.
 type Result struct {
 	// ExitCode is 128 plus the signal's number for a process that was killed.
 	ExitCode       int
@@ -71,8 +73,13 @@ func (o Output) Text() string {
 	return strings.ReplaceAll(text, "\x00", "\uFFFD")
 }
 
-// Python runs a program, and then kills whatever it left running.
+// Python runs a program, and then kills whatever it left running. A sandbox's programs run one at a
+// time, beside any commands.
 func (s *Sandbox) Python(ctx context.Context, program Program) (Result, error) {
+	if err := s.pythonTurn.Acquire(ctx, 1); err != nil {
+		return Result{}, err
+	}
+	defer s.pythonTurn.Release(1)
 	return s.run(ctx, program.Timeout, wire.Request{Python: &wire.Python{
 		Input: program.Input, Stdin: program.Stdin, Tests: program.Tests, MaxOutput: cmp.Or(program.MaxOutput, defaultMaxOutput),
 	}})

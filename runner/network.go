@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -43,7 +44,9 @@ func (c *Cell) Connect(ctx context.Context, network *Network) error {
 	}
 	s, port, credentials := c.sandbox, policyPort, ""
 	life, disconnect := context.WithCancel(s.life)
+	c.mu.Lock()
 	c.disconnect = disconnect
+	c.mu.Unlock()
 	serve := func(conn net.Conn) {
 		if life.Err() == nil {
 			network.Serve(life, conn)
@@ -54,43 +57,61 @@ func (c *Cell) Connect(ctx context.Context, network *Network) error {
 		port, credentials, serve = verifierPort, secret+"@", requirePassword(secret, serve)
 	}
 	s.mu.Lock()
-	if s.networks == nil {
-		s.networks = map[int]func(net.Conn){}
-	}
 	s.networks[port] = serve
 	s.mu.Unlock()
-	if _, err := s.exchange(ctx, exchange{request: wire.Request{Listen: &wire.Listen{Port: port}}}); err != nil {
+	if _, err := s.exchange(ctx, exchange{request: wire.Request{Listen: &wire.Port{Port: port}}}); err != nil {
 		return err
 	}
 	proxy, direct := fmt.Sprintf("http://%s127.0.0.1:%d", credentials, port), "localhost,127.0.0.1,::1"
-	c.env = append([]string{
+	env := append([]string{
 		"http_proxy=" + proxy, "https_proxy=" + proxy, "HTTP_PROXY=" + proxy, "HTTPS_PROXY=" + proxy,
 		"no_proxy=" + direct, "NO_PROXY=" + direct,
 	}, network.Env...)
-	if network.CA == nil {
-		return nil
-	}
-	return c.trust(ctx, network.CA)
+	trusting, err := c.trust(ctx, network.CA)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.env = append(env, trusting...)
+	return err
 }
 
 // Disconnect cuts the connections of the cell's network, and refuses new ones.
 func (c *Cell) Disconnect() {
-	if c.disconnect != nil {
-		c.disconnect()
-	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.disconnect()
 }
 
-func (c *Cell) trust(ctx context.Context, ca []byte) error {
+// trust adds a certificate, if there is one, to a copy of the image's bundle. It returns the environment
+// variables that point to the copy.
+func (c *Cell) trust(ctx context.Context, ca []byte) (env []string, err error) {
+	if ca == nil {
+		return nil, nil
+	}
 	const bundle = privateDir + "/ca.pem"
 	join := `{ cat /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt 2>/dev/null; cat; } >` + bundle
 	if err := c.mustExec(ctx, Command{Argv: []string{"/bin/sh", "-c", join}, Dir: "/", User: "root", Stdin: ca}); err != nil {
-		return fmt.Errorf("installing the proxy's certificate: %w", err)
+		return nil, fmt.Errorf("installing the proxy's certificate: %w", err)
 	}
 	for _, name := range []string{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"} {
-		c.env = append(c.env, name+"="+bundle)
+		env = append(env, name+"="+bundle)
 	}
-	return nil
+	return env, nil
 }
+
+// Dial connects to a TCP port of 127.0.0.1 in the sandbox. The context bounds only the connecting. The
+// caller closes the connection.
+func (s *Sandbox) Dial(ctx context.Context, port int) (net.Conn, error) {
+	a, err := s.exchange(ctx, exchange{request: wire.Request{Dial: &wire.Port{Port: port}}})
+	if err != nil {
+		return nil, err
+	}
+	return dialed{a.conn}, nil
+}
+
+// dialed is a stream whose Close also ends a Read, as a net.Conn's must.
+type dialed struct{ net.Conn }
+
+func (d dialed) Close() error { return errors.Join(d.SetDeadline(time.Now()), d.Conn.Close()) }
 
 // relay hands the streams that the guest opens to their networks, until the session ends.
 func (s *Sandbox) relay(session *yamux.Session) {
@@ -109,7 +130,7 @@ func (s *Sandbox) relay(session *yamux.Session) {
 		s.relays.Go(func() {
 			defer func() { <-slots }()
 			defer func() { _ = stream.Close() }()
-			var origin wire.Listen
+			var origin wire.Port
 			if wire.Receive(stream, &origin, 100) != nil {
 				return
 			}

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/yamux"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/reprise/reprise/runner/internal/wire"
 )
@@ -55,12 +55,20 @@ func (w BrokenError) Error() string {
 	return "the sandbox was stopped: " + strings.ReplaceAll(string(w), "_", " ")
 }
 
-// Sandbox is a running guest, the same on every backend. Its methods are for one goroutine at a
-// time, except Close. After ErrKilled or a BrokenError, it is good only for closing.
+// Sandbox is a running machine and the session with its guest, the same on every backend. It runs
+// commands and copies files through its Cells, runs Python, dials ports, and holds the services that
+// its environment started.
+//
+// It is safe for concurrent use. A call whose context ends, or that reaches its time limit, kills only
+// the processes that it started, and the sandbox goes on. All processes share the sandbox's Limits,
+// though: once one is broken, or the machine is killed from outside, every call returns a BrokenError
+// or ErrKilled, and the sandbox is good only for closing.
+//
+// Whoever restores a Sandbox closes it. Close stops the machine, which ends every Cell, Process and
+// connection and fails the calls that are under way, and then waits for the Networks' handlers.
 type Sandbox struct {
 	from    *Snapshot
 	machine Machine
-	cells   map[string]*Cell
 	// shellState is a checkpoint's script, for the policy's shell to begin with.
 	shellState string
 
@@ -69,16 +77,27 @@ type Sandbox struct {
 	end    context.CancelFunc
 	relays sync.WaitGroup
 
+	// Each request holds one of calls. A checkpoint holds allCalls while it replaces the session.
+	calls *semaphore.Weighted
+	// pythonTurn is held while a Program runs.
+	pythonTurn *semaphore.Weighted
+
 	mu       sync.Mutex
 	session  *yamux.Session
+	cells    map[string]*Cell
 	networks map[int]func(net.Conn)
-	// idle is a stream that can take another request.
-	idle net.Conn
+	// idle holds the streams that can take another request.
+	idle []net.Conn
 }
+
+const allCalls = 1 << 30
 
 // attach takes over a machine, and stops it on failure.
 func (s *Snapshot) attach(ctx context.Context, machine Machine) (*Sandbox, error) {
-	sandbox := &Sandbox{from: s, machine: machine, cells: map[string]*Cell{}}
+	sandbox := &Sandbox{
+		from: s, machine: machine, calls: semaphore.NewWeighted(allCalls), pythonTurn: semaphore.NewWeighted(1),
+		cells: map[string]*Cell{}, networks: map[int]func(net.Conn){},
+	}
 	sandbox.life, sandbox.end = context.WithCancel(context.Background())
 	err := sandbox.connect(ctx)
 	if err == nil {
@@ -110,17 +129,20 @@ func (s *Sandbox) connect(ctx context.Context) error {
 	s.relays.Go(func() { s.relay(session) })
 	hello := wire.Hello{Version: wire.Version, UnixNano: time.Now().UnixNano(), Entropy: make([]byte, 32)}
 	_, _ = rand.Read(hello.Entropy) // It never fails.
-	_, err = s.exchange(ctx, exchange{request: wire.Request{Hello: &hello}, limit: startPatience})
+	_, err = s.roundTrip(ctx, exchange{request: wire.Request{Hello: &hello}, limit: startPatience})
 	return err
 }
 
 func (s *Sandbox) disconnect() {
-	s.mu.Lock()
-	session := s.session
-	s.mu.Unlock()
-	if session != nil {
+	if session := s.currentSession(); session != nil {
 		_ = session.Close()
 	}
+}
+
+func (s *Sandbox) currentSession() *yamux.Session {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.session
 }
 
 // Close ends the sandbox and every process in it. It may be called more than once.
@@ -129,179 +151,6 @@ func (s *Sandbox) Close() error {
 	_, err := s.machine.Stop()
 	s.disconnect()
 	s.relays.Wait()
-	return err
-}
-
-// exchange is one request and its answer.
-type exchange struct {
-	request wire.Request
-	// limit is on the guest's own clock: see stopwatch.
-	limit time.Duration
-	// upload follows the request, and download takes what follows the response.
-	upload   io.Reader
-	download io.Writer
-	// meanwhile, if set, writes to the stream while the answer is read.
-	meanwhile func(io.Writer)
-}
-
-type answer struct {
-	wire.Response
-	timedOut bool
-	took     time.Duration
-}
-
-func (a answer) paths() (paths []string) {
-	for _, change := range a.Changes {
-		paths = append(paths, change.Path)
-	}
-	return paths
-}
-
-// exchange sends a request and waits. At the limit it asks the guest to stop the command, and a
-// guest that does not answer even then has been broken.
-func (s *Sandbox) exchange(ctx context.Context, x exchange) (answer, error) {
-	if x.limit <= 0 {
-		x.limit = requestPatience
-	}
-	stream, err := s.stream()
-	if err != nil {
-		return answer{}, s.broken(ctx)
-	}
-	abandon := func() { _, _ = s.machine.Stop() }
-	defer context.AfterFunc(ctx, abandon)()
-	watch := startStopwatch(s.machine, x.limit, func() { _ = stream.Close() }, abandon)
-	var a answer
-	err = x.talk(stream, &a.Response)
-	if errors.Is(err, errCutShort) {
-		if _, silent := s.session.Ping(); silent == nil { // The guest is sound, and only the packing failed.
-			err = localError{err}
-		}
-	}
-	a.took, a.timedOut = watch.stop()
-	if err == nil && !a.timedOut && x.request.Plain() {
-		s.keep(stream)
-	} else {
-		_ = stream.Close()
-	}
-	if local, ok := errors.AsType[localError](err); ok {
-		return a, local.error
-	}
-	switch {
-	case err != nil || ctx.Err() != nil:
-		return a, s.broken(ctx)
-	case a.Broken == wire.HostDiskFull:
-		return a, errHostDiskFull
-	case a.Broken != "":
-		return a, brokenBy(a.Broken)
-	case a.Missing:
-		return a, guestError{fmt.Errorf("%s: %w", a.Error, fs.ErrNotExist)}
-	case a.Error != "":
-		return a, guestError{errors.New(a.Error)}
-	}
-	return a, nil
-}
-
-// stream spares most requests the opening and closing of one, which wake the guest four more times.
-func (s *Sandbox) stream() (net.Conn, error) {
-	s.mu.Lock()
-	stream, session := s.idle, s.session
-	s.idle = nil
-	s.mu.Unlock()
-	if stream != nil {
-		return stream, nil
-	}
-	return session.Open()
-}
-
-func (s *Sandbox) keep(stream net.Conn) {
-	s.mu.Lock()
-	stream, s.idle = s.idle, stream
-	s.mu.Unlock()
-	if stream != nil {
-		_ = stream.Close()
-	}
-}
-
-func brokenBy(reason string) BrokenError {
-	switch reason {
-	case wire.OutOfMemory, wire.ProcessLimit, wire.DiskFull:
-		return BrokenError(reason)
-	}
-	return wire.Crashed
-}
-
-// localError is a failure of the host's own reader or writer, and no sign of the guest's state.
-type localError struct{ error }
-
-type localReader struct{ io.Reader }
-
-func (l localReader) Read(p []byte) (int, error) {
-	n, err := l.Reader.Read(p)
-	if err != nil && err != io.EOF {
-		err = localError{err}
-	}
-	return n, err
-}
-
-type localWriter struct{ io.Writer }
-
-func (l localWriter) Write(p []byte) (int, error) {
-	n, err := l.Writer.Write(p)
-	if err != nil {
-		err = localError{err}
-	}
-	return n, err
-}
-
-func (x exchange) talk(stream io.ReadWriter, response *wire.Response) error {
-	if err := wire.Send(stream, x.request); errors.Is(err, wire.ErrTooLarge) {
-		return localError{err}
-	} else if err != nil {
-		return err
-	}
-	if x.meanwhile != nil {
-		go x.meanwhile(stream)
-	}
-	if x.upload != nil {
-		err := wire.SendChunks(stream, func(w io.Writer) error {
-			_, err := io.Copy(w, localReader{x.upload})
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	if err := wire.Receive(stream, response, wire.MaxMessage); err != nil {
-		return err
-	}
-	if x.download == nil || response.Error != "" || response.Broken != "" {
-		return nil
-	}
-	_, err := io.Copy(localWriter{x.download}, wire.Chunks(stream))
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		return errCutShort
-	}
-	return err
-}
-
-// broken stops a machine whose agent no longer answers, and says who is to blame.
-func (s *Sandbox) broken(ctx context.Context) error {
-	ending, _ := s.machine.Stop() // Close reports a failure to clean up.
-	switch {
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case s.life.Err() != nil:
-		return errors.New("the sandbox is closed")
-	case ending.OutOfMemory:
-		return BrokenError(wire.OutOfMemory)
-	case ending.Killed:
-		return ErrKilled
-	}
-	return BrokenError(wire.Crashed)
-}
-
-func (s *Sandbox) download(ctx context.Context, request wire.Request, w io.Writer) error {
-	_, err := s.exchange(ctx, exchange{request: request, download: w})
 	return err
 }
 

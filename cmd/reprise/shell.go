@@ -45,6 +45,7 @@ done there is kept or recorded. If standard input is not a terminal, it is run a
 	return command
 }
 
+// interact joins this process's terminal to a shell in the cell, until that exits.
 func interact(ctx context.Context, cell *runner.Cell, env []string) error {
 	keyboard := int(os.Stdin.Fd())
 	before, err := term.MakeRaw(keyboard)
@@ -54,27 +55,36 @@ func interact(ctx context.Context, cell *runner.Cell, env []string) error {
 	defer func() { _ = term.Restore(keyboard, before) }()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	resized, sizes := make(chan os.Signal, 1), make(chan [2]uint16)
+	shell, err := cell.StartTerminal(ctx, env, cmp.Or(os.Getenv("TERM"), "xterm"))
+	if err != nil {
+		return err
+	}
+	resized := make(chan os.Signal, 1)
 	resized <- syscall.SIGWINCH
 	signal.Notify(resized, syscall.SIGWINCH)
 	defer signal.Stop(resized)
+	// A failure to type or to resize shows on the side that reads.
+	go func() { _, _ = io.Copy(shell.Stdin, os.Stdin) }()
 	go func() {
-		var size [2]uint16
-		for send := chan [2]uint16(nil); ; {
+		for {
 			select {
 			case <-resized:
-				columns, rows, _ := term.GetSize(keyboard) // A size of 0 is ignored.
-				size, send = [2]uint16{uint16(rows), uint16(columns)}, sizes
-			case send <- size:
-				send = nil
+				columns, rows, _ := term.GetSize(keyboard)
+				_ = shell.Resize(rows, columns)
 			case <-ctx.Done():
 				return
 			}
 		}
 	}()
-	return cell.Interact(ctx, env, runner.Terminal{Kind: cmp.Or(os.Getenv("TERM"), "xterm"), Keyboard: os.Stdin, Screen: os.Stdout, Sizes: sizes})
+	go func() {
+		_, _ = shell.Wait()
+		_ = shell.Signal(syscall.SIGKILL) // A job that went on printing would keep the terminal open.
+	}()
+	_, err = io.Copy(os.Stdout, shell.Stdout)
+	return cmp.Or(ctx.Err(), err)
 }
 
+// runInput runs standard input as one step.
 func runInput(ctx context.Context, cell *runner.Cell, env []string) error {
 	script, err := io.ReadAll(io.LimitReader(os.Stdin, maxScript+1))
 	if err != nil {

@@ -24,6 +24,8 @@ type agent struct {
 	children         *reaper
 	watch            *watchdog
 	session          atomic.Pointer[yamux.Session]
+	// commands counts the commands that have gone to cells, and so gives each its serial number.
+	commands atomic.Int64
 
 	// These are for a series. errands go to the thread that is inside the sandbox, until over closes.
 	errands chan func()
@@ -140,6 +142,8 @@ func (a *agent) handle(stream *stream, request wire.Request) {
 		reply(stream, a.changes(request.Changes.Max), nil)
 	case request.Listen != nil:
 		reply(stream, wire.Response{}, a.listen(*request.Listen))
+	case request.Dial != nil:
+		a.dial(stream, *request.Dial)
 	default:
 		a.forward(stream, request)
 	}

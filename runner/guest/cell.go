@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"unsafe"
 
@@ -138,6 +139,10 @@ func within(path string, folders []string) bool {
 type cell struct {
 	children reaper
 	shell    shell
+	// starting is held from marking this process until the child that inherits the mark exists.
+	starting sync.Mutex
+	// controlled maps a serial number to the *process that a Start made.
+	controlled sync.Map
 }
 
 func runCell() error {
@@ -160,13 +165,16 @@ func runCell() error {
 func (c *cell) handle(stream *stream, request wire.Request) {
 	switch {
 	case request.Exec != nil:
-		response, err := c.exec(request.Exec, stream.hangup())
+		response, err := c.exec(request.Exec, request.Serial, stream.hangup())
 		reply(stream, response, err)
 	case request.Shell != nil:
-		response, err := c.shell.run(c, request.Shell, stream.hangup())
+		response, err := c.shell.run(c, request.Shell, request.Serial, stream.hangup())
 		reply(stream, response, err)
-	case request.Terminal != nil:
-		c.terminal(request.Terminal, stream)
+	case request.Start != nil:
+		reply(stream, wire.Response{Serial: request.Serial}, c.startControlled(request.Start, request.Serial))
+	case request.Control != nil:
+		response, err := c.control(request.Control)
+		reply(stream, response, err)
 	case request.Put != nil:
 		body := wire.Chunks(stream)
 		heldBack, err := unpack(body, request.Put)

@@ -94,6 +94,8 @@ func (a *agent) forward(stream *stream, request wire.Request) {
 	}
 	if request.Unlink != nil {
 		request.Unlink.Links = a.links()
+	} else if request.Stoppable() || request.Start != nil {
+		request.Serial = int(a.commands.Add(1))
 	}
 	done := a.watch.begin()
 	inner, response, err := ask(cell, request, stream)
@@ -102,7 +104,7 @@ func (a *agent) forward(stream *stream, request wire.Request) {
 	}
 	done(&response)
 	reply(stream, response, nil)
-	if err == nil && (request.Get != nil || request.Terminal != nil) {
+	if err == nil && request.Get != nil {
 		_, _ = io.Copy(stream, inner) // The host sees a failure as a cut stream.
 	}
 }
@@ -121,12 +123,12 @@ func ask(cell *yamux.Session, request wire.Request, outer *stream) (inner net.Co
 	if err := wire.Send(inner, request); err != nil {
 		return nil, response, err
 	}
-	if request.Put != nil || request.Terminal != nil {
+	if request.Put != nil {
 		go func() {
 			_, _ = io.Copy(inner, outer.Conn)
 			_ = inner.Close()
 		}()
-	} else {
+	} else if request.Stoppable() {
 		outer.onHangup(func() { _ = inner.Close() })
 	}
 	err = wire.Receive(inner, &response, wire.MaxMessage)

@@ -106,11 +106,13 @@ func processBackstop(boot wire.Boot) int {
 	return 2*boot.Processes + 64
 }
 
+func ownLimit(resource int) (limit unix.Rlimit) {
+	_ = unix.Getrlimit(resource, &limit) // It fails only for a resource that does not exist.
+	return limit
+}
+
+// lowerLimit sets the hard limit as well as the soft one, so that no task can raise it again.
 func lowerLimit(resource int, value uint64) error {
-	var limit unix.Rlimit
-	if err := unix.Getrlimit(resource, &limit); err != nil {
-		return os.NewSyscallError("getrlimit", err)
-	}
-	value = min(value, limit.Max)
+	value = min(value, ownLimit(resource).Max)
 	return os.NewSyscallError("setrlimit", unix.Setrlimit(resource, &unix.Rlimit{Cur: value, Max: value}))
 }

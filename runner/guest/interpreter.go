@@ -85,7 +85,7 @@ func execInterpreter(config warmConfig) (err error) {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return os.NewSyscallError("prctl", err)
 	}
-	if err := thisThread.confine(boot, capabilities); err != nil {
+	if err := errors.Join(lowerLimit(unix.RLIMIT_RSS, pythonMark<<10), thisThread.confine(boot, capabilities)); err != nil {
 		return err
 	}
 	setSlack(usualSlack)

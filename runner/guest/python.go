@@ -31,7 +31,7 @@ func (a *agent) python(request *wire.Python, stop <-chan struct{}) (wire.Respons
 		return wire.Response{}, errors.New("this sandbox has no warm interpreter")
 	}
 	before := listPIDs()
-	kill := func() { killSince(before, a.warm.pid, a.candidates.pid) }
+	kill := func() { killForks(before) }
 	main, err := a.forkAll(request)
 	if err != nil {
 		kill()

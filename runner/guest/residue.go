@@ -17,7 +17,7 @@ type rlimits [unix.RLIMIT_RTTIME + 1]unix.Rlimit
 
 func ownLimits() (limits rlimits) {
 	for resource := range limits {
-		_ = unix.Getrlimit(resource, &limits[resource]) // It fails only for a resource that does not exist.
+		limits[resource] = ownLimit(resource)
 	}
 	return limits
 }

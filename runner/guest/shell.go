@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -35,8 +34,7 @@ type shell struct {
 }
 
 type shellProcess struct {
-	pid      int
-	exited   <-chan syscall.WaitStatus
+	*process
 	scripts  *os.File
 	status   *os.File
 	reports  chan shellReport
@@ -55,32 +53,49 @@ func (r shellReport) script() string {
 	return fmt.Sprintf("{ cd %s; command eval %s; } 2>/dev/null\n", quote(r.dir), quote(r.exports))
 }
 
-func (s *shell) run(c *cell, command *wire.Command, stop <-chan struct{}) (wire.Response, error) {
+// interactive returns the command line of an interactive shell that begins in this one's state.
+func (s *shell) interactive(command *wire.Command) []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	shell := "bash"
+	if _, err := findProgram(shell, command.Env); err != nil {
+		shell = "sh"
+	}
+	return []string{shell, "-c", s.last.script() + "TERM=$0 exec " + shell + " -i", command.Script}
+}
+
+// run runs one step. The shell takes the step's mark, so stopping the step kills the shell and what
+// the step started, and leaves the jobs of earlier steps.
+func (s *shell) run(c *cell, command *wire.Command, serial int, stop <-chan struct{}) (wire.Response, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.process != nil && len(s.process.exited) > 0 {
 		s.ended()
 	}
 	if s.process == nil {
-		if err := s.start(c, command); err != nil {
+		if err := s.start(c, command, serial); err != nil {
 			return asResponse(err)
 		}
 	}
 	p := s.process
-	before := listPIDs()
+	// An earlier job that has lost its mark, as su makes it do, is still a child of the shell.
+	earlier := listPIDs()
+	delete(earlier, p.pid)
+	p.mark = commandMark(serial)
+	prefix := markScript(p.mark)
+	if command.Random != 0 {
+		prefix = fmt.Sprintf("RANDOM=%d\n%s", command.Random, prefix)
+	}
 	s.output.take(command.MaxOutput)
 	// The write waits for the shell to read, which a broken one never does.
 	go func() {
-		if command.Random != 0 {
-			_, _ = fmt.Fprintf(p.scripts, "RANDOM=%d\n", command.Random)
-		}
-		_, _ = fmt.Fprintf(p.scripts, "eval %s </dev/null >&%d 2>&1; { __reprise_report $?; } 2>/dev/null\n", quote(command.Script), p.outputFD)
+		_, _ = fmt.Fprintf(p.scripts, "%seval %s </dev/null >&%d 2>&1; { __reprise_report $?; } 2>/dev/null\n", prefix, quote(command.Script), p.outputFD)
 	}()
-	code := s.wait(stop, before)
+	code := s.wait(stop, earlier)
 	return wire.Response{ExitCode: code, Stdout: s.output.take(0)}, nil
 }
 
-func (s *shell) wait(stop <-chan struct{}, before pidSet) int {
+func (s *shell) wait(stop <-chan struct{}, earlier pidSet) int {
 	p := s.process
 	reports := p.reports
 	for {
@@ -98,8 +113,7 @@ func (s *shell) wait(stop <-chan struct{}, before pidSet) int {
 			s.ended()
 			return exitCode(status)
 		case <-stop:
-			_ = unix.Kill(p.pid, unix.SIGKILL)
-			killSince(before, p.pid)
+			p.signal(unix.SIGKILL, earlier)
 			stop = nil
 		}
 	}
@@ -120,7 +134,7 @@ func (s *shell) ended() {
 	s.process = nil
 }
 
-func (s *shell) start(c *cell, command *wire.Command) (err error) {
+func (s *shell) start(c *cell, command *wire.Command, serial int) (err error) {
 	if s.output == nil {
 		if s.output, s.outputFD, err = newTap(0); err != nil {
 			return err
@@ -141,7 +155,7 @@ func (s *shell) start(c *cell, command *wire.Command) (err error) {
 		closeFDs(scripts[1])
 		return os.NewSyscallError("pipe", err)
 	}
-	if p.pid, p.exited, err = c.start(&start, []int{scripts[0], s.outputFD, s.outputFD, status[1]}); err != nil {
+	if p.process, err = c.start(&start, serial, []int{scripts[0], s.outputFD, s.outputFD, status[1]}); err != nil {
 		closeFDs(scripts[1], status[0], status[1])
 		return err
 	}

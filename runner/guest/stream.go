@@ -50,7 +50,11 @@ func (s *stream) serve(handle func(*stream, wire.Request)) {
 		if wire.Receive(s, &request, wire.MaxMessage) != nil {
 			return
 		}
-		if handle(s, request); !request.Plain() {
+		if request.Get != nil || request.Layer != nil { // Closing this side too ends a write that waits for the host to read.
+			s.onHangup(func() { _ = s.Close() })
+		}
+		handle(s, request)
+		if !request.Plain() {
 			return
 		}
 	}

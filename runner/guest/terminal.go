@@ -1,82 +1,33 @@
 package guest
 
 import (
+	"errors"
 	"fmt"
-	"io"
 	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-// terminal runs an interactive shell until it exits or the host hangs up.
-func (c *cell) terminal(command *wire.Command, stream io.ReadWriter) {
-	screen, device, err := openTerminal()
-	if err != nil {
-		reply(stream, wire.Response{}, fmt.Errorf("opening a terminal: %w", err))
-		return
-	}
-	defer func() { _ = screen.Close() }()
-	shell := "bash"
-	if _, err := findProgram(shell, command.Env); err != nil {
-		shell = "sh"
-	}
-	c.shell.mu.Lock()
-	command.Argv = []string{shell, "-c", c.shell.last.script() + `TERM=$0 exec ` + shell + " -i", command.Script}
-	c.shell.mu.Unlock()
-	_, exited, err := c.start(command, []int{device, device, device})
-	closeFDs(device)
-	if reply(stream, wire.Response{}, err); err != nil {
-		return
-	}
-	go func() {
-		<-exited // Background jobs may keep the terminal open.
-		_ = screen.SetReadDeadline(time.Now().Add(200 * time.Millisecond))
-	}()
-	go typeKeys(stream, screen)
-	_ = wire.StreamChunks(stream, screen) // The host sees a failure as a cut stream.
-}
-
-func typeKeys(stream io.Reader, screen *os.File) {
-	defer func() { _ = screen.Close() }()
-	raw, _ := screen.SyscallConn() // It fails only for a nil file.
-	for {
-		var keys wire.Keys
-		if wire.Receive(stream, &keys, 1<<20) != nil {
-			return
-		}
-		if keys.Rows > 0 {
-			_ = raw.Control(func(fd uintptr) {
-				_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: keys.Rows, Col: keys.Columns})
-			})
-		}
-		_, _ = screen.Write(keys.Typed) // The shell may have gone.
-	}
-}
-
-// openTerminal returns the two sides of a new pseudo-terminal.
-func openTerminal() (screen *os.File, device int, err error) {
+// openTerminal returns the two sides of a new pseudo-terminal, whose output cannot be split.
+func openTerminal(bool) (ours, theirs stdio, err error) {
 	fd, err := unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, 0, err
+		return ours, theirs, fmt.Errorf("opening a terminal: %w", err)
 	}
-	var number uint32
-	if err = unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0); err == nil {
-		number, err = unix.IoctlGetUint32(fd, unix.TIOCGPTN)
-	}
-	if err == nil {
-		device, err = unix.Open(fmt.Sprint("/dev/pts/", number), unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
-	}
-	if err != nil {
-		closeFDs(fd)
-		return nil, 0, err
-	}
-	return pollable(fd), device, nil
+	unlockErr := unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0)
+	number, numberErr := unix.IoctlGetUint32(fd, unix.TIOCGPTN)
+	screen := pollable(fd)
+	device, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), unix.O_RDWR|unix.O_NOCTTY, 0)
+	return stdio{screen, screen}, stdio{device, device, device}, errors.Join(unlockErr, numberErr, err)
 }
 
-func isTerminal(fd int) bool {
-	_, err := unix.IoctlGetTermios(fd, unix.TCGETS)
-	return err == nil
+func resizeTerminal(screen *os.File, rows, columns uint16) error {
+	raw, err := screen.SyscallConn()
+	if err != nil {
+		return err
+	}
+	closed := raw.Control(func(fd uintptr) {
+		err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: columns})
+	})
+	return errors.Join(closed, err)
 }

@@ -8,15 +8,14 @@ import (
 
 // volatile names what a nested cell holds that a copy of the disk would lack, or returns "".
 func (c *cell) volatile() string {
-	pids := listPIDs()
-	delete(pids, os.Getpid())
+	own := pidSet{os.Getpid(): true}
 	c.shell.mu.Lock()
 	if p := c.shell.process; p != nil {
-		delete(pids, p.pid)
+		own[p.pid] = true
 	}
 	c.shell.mu.Unlock()
-	for pid := range pids {
-		if stat := readStat(pid); stat.resident > 0 || stat.threads > 1 { // A zombie has neither.
+	for _, stat := range listProcesses(own) {
+		if stat.resident > 0 || stat.threads > 1 { // A zombie has neither.
 			return "the processes that the policy left running"
 		}
 	}

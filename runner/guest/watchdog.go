@@ -118,7 +118,7 @@ func (w *watchdog) check() {
 		w.reason = w.broken()
 	}
 	if w.reason != "" {
-		killAll(func(pid int) bool { return !w.spared[pid] })
+		signalAll(unix.SIGKILL, w.spared, func(processTable, int) bool { return true })
 	}
 }
 
@@ -136,30 +136,18 @@ func (w *watchdog) broken() string {
 	}
 	var memory int64
 	var threads int
-	for pid := range listPIDs() {
-		if !w.spared[pid] {
-			stat := readStat(pid)
-			memory += stat.resident
-			threads += stat.threads
-		}
+	processes := listProcesses(w.spared)
+	for _, stat := range processes {
+		memory += stat.resident
+		threads += stat.threads
 	}
 	switch {
 	case threads > w.boot.Processes:
 		return wire.ProcessLimit
-	case memory > w.boot.Memory && w.proportionalMemory() > w.boot.Memory:
+	case memory > w.boot.Memory && processes.proportionalMemory() > w.boot.Memory:
 		return wire.OutOfMemory
 	}
 	return ""
-}
-
-// proportionalMemory counts a page that forks share once. It is dearer than summing resident sizes.
-func (w *watchdog) proportionalMemory() (total int64) {
-	for pid := range listPIDs() {
-		if !w.spared[pid] {
-			total += proportionalSize(pid)
-		}
-	}
-	return total
 }
 
 func (w *watchdog) checkDisk() string {

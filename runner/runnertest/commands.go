@@ -30,7 +30,7 @@ func (s suite) shellSteps(t *testing.T) {
 	b.says(`kill 1; echo $A`, "1")
 }
 
-func (s suite) timeout(t *testing.T) {
+func (s suite) stepTimeout(t *testing.T) {
 	b := s.start(t)
 	b.says(`cd /tmp; sleep 600 & export EARLIER=$!`, "")
 	for _, script := range []string{`echo a; setsid sleep 999 & sleep 999`, `echo a; while :; do :; done`} {
@@ -110,4 +110,5 @@ func (s suite) cancel(t *testing.T) {
 	if _, err := b.policy.Shell(ctx, "sleep 600", nil, time.Hour); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("got %v, want the context's error", err)
 	}
+	b.says(`echo sound`, "sound")
 }

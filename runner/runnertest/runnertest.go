@@ -46,7 +46,7 @@ func Run(t *testing.T, config Config) {
 		{"CheckpointKeepsTheStateAndGoesOn", s.checkpoint},
 		{"DockerfileIsBuiltInSandboxes", s.dockerfile},
 		{"ShellSteps", s.shellSteps},
-		{"TimeoutKeepsOutputAndEarlierJobs", s.timeout},
+		{"TimeoutKeepsOutputAndEarlierJobs", s.stepTimeout},
 		{"OutputIsClipped", s.clipping},
 		{"ExecTakesInputAndUser", s.exec},
 		{"WarmForksAreFreshAndConfined", s.python},
@@ -65,6 +65,13 @@ func Run(t *testing.T, config Config) {
 		{"WaitsOfShortProcessesAreNotCharged", s.shortProcesses},
 		{"ForkingBuysNoTime", s.forking},
 		{"CancellingStopsACommand", s.cancel},
+		{"ProcessThatIsCancelledLeavesTheOthers", s.cancelOne},
+		{"ProcessThatTimesOutLeavesTheOthers", s.timeoutOfOne},
+		{"ProcessOfAPythonProgramEndsWithIt", s.pythonLeavesNothing},
+		{"ProcessHasStreamsAndSignals", s.streams},
+		{"ProcessOnATerminal", s.terminal},
+		{"DialReachesAService", s.dial},
+		{"CallsMayBeConcurrent", s.concurrentCalls},
 	} {
 		t.Run(test.name, test.run)
 	}

@@ -2,7 +2,8 @@
 package wire
 
 // Version is raised by every change to the protocol that an older agent would misread.
-const Version = 2
+// Snapshots that hold a guest's memory are keyed by its binary, so none brings back an older one.
+const Version = 3
 
 // Ways in which the agent reaches the host.
 const (

@@ -43,24 +43,6 @@ func (g *gatherer) flush(last bool) error {
 	return err
 }
 
-// StreamChunks frames what it reads as soon as it has it, and takes any failure to read for the end.
-func StreamChunks(w io.Writer, r io.Reader) error {
-	_, _ = io.Copy(chunkWriter{w}, r) // A failure to write comes again below.
-	return writeChunk(w, nil)
-}
-
-type chunkWriter struct{ w io.Writer }
-
-func (c chunkWriter) Write(p []byte) (int, error) {
-	if len(p) == 0 {
-		return 0, nil
-	}
-	if err := writeChunk(c.w, p); err != nil {
-		return 0, err
-	}
-	return len(p), nil
-}
-
 func writeChunk(w io.Writer, p []byte) error {
 	frame := binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(p)), uint32(len(p)))
 	_, err := w.Write(append(frame, p...))
@@ -116,7 +98,13 @@ func (p *pipe) Write(b []byte) (int, error) {
 	if p.closed {
 		return 0, io.ErrClosedPipe
 	}
-	return chunkWriter{p.w}.Write(b)
+	if len(b) == 0 { // An empty chunk would be the end mark.
+		return 0, nil
+	}
+	if err := writeChunk(p.w, b); err != nil {
+		return 0, err
+	}
+	return len(b), nil
 }
 
 func (p *pipe) Close() error {

@@ -1,30 +1,41 @@
 package wire
 
-// Request is the first message of a stream, or follows the Response to a Plain one. Exactly one of its pointers is set. The agent answers
-// with a Response. The host stops a running command by closing its side of the stream.
+// Request is the first message of a stream, or follows the Response to a Plain one. Exactly one of its
+// pointers is set, and the guest answers with a Response. Streams are served concurrently. The host
+// stops a Stoppable request, or a download, by closing its side of the stream.
 type Request struct {
-	// Cell names the cell that carries out Open, Exec, Shell, Terminal, Put, Get, Unlink and Volatile.
+	// Cell names the cell that carries out Open, Exec, Shell, Start, Control, Put, Get, Unlink and Volatile.
 	Cell string `json:"cell,omitempty"`
+	// Serial numbers a sandbox's commands, from 1. The guest fills it in on the way to the cell.
+	Serial int `json:"serial,omitempty"`
 
 	Hello    *Hello    `json:"hello,omitempty"`
 	Python   *Python   `json:"python,omitempty"`
 	Open     *Cell     `json:"open,omitempty"`
 	Exec     *Command  `json:"exec,omitempty"`
 	Shell    *Command  `json:"shell,omitempty"`
-	Terminal *Command  `json:"terminal,omitempty"`
+	Start    *Command  `json:"start,omitempty"`
+	Control  *Control  `json:"control,omitempty"`
 	Put      *Put      `json:"put,omitempty"`
 	Get      *Get      `json:"get,omitempty"`
 	Unlink   *Unlink   `json:"unlink,omitempty"`
 	Volatile *Volatile `json:"volatile,omitempty"`
 	Layer    *Layer    `json:"layer,omitempty"`
 	Changes  *Changes  `json:"changes,omitempty"`
-	Listen   *Listen   `json:"listen,omitempty"`
+	// Listen opens the port. Each connection to it becomes a stream to the host that starts with the same Port.
+	Listen *Port `json:"listen,omitempty"`
+	// Dial connects to the port. After the Response, the stream carries the connection.
+	Dial *Port `json:"dial,omitempty"`
 }
 
 // Plain reports whether nothing follows the request or its Response.
 func (r *Request) Plain() bool {
-	return r.Terminal == nil && r.Put == nil && r.Get == nil && r.Layer == nil
+	return r.Dial == nil && r.Put == nil && r.Get == nil && r.Layer == nil
 }
+
+// Stoppable reports whether the request runs a command to its end. If the host closes the stream
+// before then, the guest kills the command and still answers.
+func (r *Request) Stoppable() bool { return r.Exec != nil || r.Shell != nil || r.Python != nil }
 
 // Hello opens a session. An agent on its own kernel sets the clock and reseeds from it.
 type Hello struct {
@@ -39,7 +50,7 @@ type Python struct {
 	Input []byte `json:"input"`
 	Stdin []byte `json:"stdin,omitempty"`
 	// Tests, if set, is the Input of a second fork that sees only the pristine image and is out of
-	// the first one's reach. Descriptor 4 joins the two, and the Response is the judge's.
+	// the first one's reach. Descriptor 4 joins the two, and the Response is the second's.
 	Tests     []byte `json:"judge,omitempty"`
 	MaxOutput int    `json:"max_output"`
 }
@@ -58,8 +69,7 @@ type Cell struct {
 	Locked []string `json:"locked,omitempty"`
 }
 
-// Command is a program for Exec, or a Script for Shell; for Terminal, Script is the value of TERM.
-// Env, Dir and User matter to Shell only
+// Command is a program for Exec or Start, or a Script for Shell. Env, Dir and User matter to Shell only
 // when the shell first starts.
 type Command struct {
 	Argv   []string `json:"argv,omitempty"`
@@ -73,16 +83,38 @@ type Command struct {
 	// Split keeps standard error apart from standard output.
 	Split     bool `json:"split,omitempty"`
 	MaxOutput int  `json:"max_output"`
+	// Terminal gives Start a pseudo-terminal in place of pipes. With no Argv it runs an interactive
+	// shell in the folder, and with the exported variables, of the cell's own. Script is then its TERM.
+	Terminal bool `json:"terminal,omitempty"`
 }
 
-// Keys are what follows a Terminal request, one message after another: typing, or a new size.
-// What the terminal shows follows the Response, in chunks. It runs an interactive shell in the
-// folder, and with the exported variables, of the cell's own.
-type Keys struct {
-	Typed   []byte `json:"typed,omitempty"`
+// Control is one operation on the process that Start answered with Serial. None waits for more than a
+// moment: the host asks again for as long as a Response has no Data and is not Done.
+type Control struct {
+	Serial int `json:"serial"`
+	Op     Op  `json:"op"`
+	// FD is 0, 1 or 2, as the process sees it.
+	FD      int    `json:"fd,omitempty"`
+	Data    []byte `json:"data,omitempty"`
+	Count   int    `json:"count,omitempty"`
+	Signal  int    `json:"signal,omitempty"`
 	Rows    uint16 `json:"rows,omitempty"`
 	Columns uint16 `json:"columns,omitempty"`
 }
+
+// Op is what a Control does.
+type Op int
+
+// The values of Op.
+const (
+	OpRead    Op = iota // Answer with up to Count bytes of FD as Data, or with Done at its end.
+	OpWrite             // Write Data to FD, and answer with the Count that fitted.
+	OpClose             // Close FD.
+	OpResize            // Give the terminal Rows and Columns.
+	OpSignal            // Send Signal to the process and all that it started.
+	OpWait              // Answer with Done and ExitCode, once, if the process has ended.
+	OpRelease           // Close all the descriptors, and forget the process.
+)
 
 // Put unpacks the tar that follows the Request, in chunks, into Dir.
 type Put struct {
@@ -120,9 +152,8 @@ type Changes struct {
 	Max int `json:"max"`
 }
 
-// Listen opens a loopback port. Each connection to it becomes a stream to the host that starts
-// with this same message.
-type Listen struct {
+// Port is a TCP port on the guest's loopback.
+type Port struct {
 	Port int `json:"port"`
 }
 
@@ -139,6 +170,12 @@ type Response struct {
 	ExitCode int    `json:"exit_code,omitempty"`
 	Stdout   Output `json:"stdout,omitzero"`
 	Stderr   Output `json:"stderr,omitzero"`
+
+	// Serial answers Start, and the other three answer a Control.
+	Serial int    `json:"serial,omitempty"`
+	Data   []byte `json:"data,omitempty"`
+	Count  int    `json:"count,omitempty"`
+	Done   bool   `json:"done,omitempty"`
 
 	Changes []Change `json:"changes,omitempty"`
 	// More counts the changes beyond Changes.Max.

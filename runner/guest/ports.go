@@ -2,6 +2,7 @@ package guest
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"time"
@@ -13,7 +14,7 @@ import (
 const maxRelays = 64
 
 // listen relays the connections to a loopback port to the host, which decides what they reach.
-func (a *agent) listen(request wire.Listen) error {
+func (a *agent) listen(request wire.Port) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.listeners[request.Port] != nil {
@@ -48,16 +49,35 @@ func (a *agent) listen(request wire.Listen) error {
 	return nil
 }
 
-func (a *agent) relay(conn *net.TCPConn, request wire.Listen) {
+func (a *agent) relay(conn *net.TCPConn, request wire.Port) {
 	defer func() { _ = conn.Close() }()
 	stream, err := a.session.Load().Open()
 	if err != nil {
 		return
 	}
 	defer func() { _ = stream.Close() }()
-	if wire.Send(stream, request) != nil {
-		return
+	if wire.Send(stream, request) == nil {
+		splice(conn, stream)
 	}
+}
+
+// dial connects a stream of the host's to a loopback port.
+func (a *agent) dial(stream *stream, request wire.Port) {
+	var conn net.Conn
+	err := a.inside(func() (err error) {
+		// Only a server whose backlog is full makes this wait.
+		conn, err = net.DialTimeout("tcp4", fmt.Sprint("127.0.0.1:", request.Port), 10*time.Second)
+		return err
+	})
+	reply(stream, wire.Response{}, err)
+	if err == nil {
+		splice(conn, stream)
+		_ = conn.Close()
+	}
+}
+
+// splice copies in both directions until the host closes the stream, or the connection fails.
+func splice(conn, stream net.Conn) {
 	go func() {
 		_, _ = io.Copy(stream, conn)
 		_ = stream.Close()

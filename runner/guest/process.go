@@ -27,56 +27,69 @@ func asResponse(err error) (wire.Response, error) {
 	return wire.Response{}, err
 }
 
-// exec returns when the command's first process ends. What that leaves in the background lives on.
-func (c *cell) exec(command *wire.Command, stop <-chan struct{}) (wire.Response, error) {
+// process is a command that a cell has started: for Exec, for Start, or as its shell.
+type process struct {
+	pid    int
+	mark   uint64
+	exited <-chan syscall.WaitStatus
+	// files are the cell's ends of the standard descriptors, if the host controls the process.
+	files stdio
+}
+
+// exec starts a process and waits for it, in one request. What it leaves in the background lives on.
+func (c *cell) exec(command *wire.Command, serial int, stop <-chan struct{}) (wire.Response, error) {
 	streams, err := openStreams(command.Stdin, command.MaxOutput, command.Split)
 	if err != nil {
 		return wire.Response{}, err
 	}
-	before := listPIDs()
-	_, exited, err := c.start(command, streams.fds[:])
+	p, err := c.start(command, serial, streams.fds[:])
 	streams.release()
 	if err != nil {
 		return asResponse(err)
 	}
 	select {
-	case status := <-exited:
+	case status := <-p.exited:
 		return streams.response(exitCode(status)), nil
 	case <-stop:
-		killSince(before)
-		return streams.response(exitCode(<-exited)), nil
+		p.signal(unix.SIGKILL, nil)
+		return streams.response(exitCode(<-p.exited)), nil
 	}
 }
 
-func (c *cell) start(command *wire.Command, fds []int) (int, <-chan syscall.WaitStatus, error) {
+// start starts a command in a session of its own, with fds as its first descriptors.
+func (c *cell) start(command *wire.Command, serial int, fds []int) (*process, error) {
 	if len(command.Argv) == 0 {
-		return 0, nil, errors.New("the command is empty")
+		return nil, errors.New("the command is empty")
 	}
 	user, err := lookUpUser(command.User)
 	if err != nil {
-		return 0, nil, cannotRun{err}
+		return nil, cannotRun{err}
 	}
 	env := user.environment(command.Env)
 	program, err := findProgram(command.Argv[0], env)
 	if err != nil {
-		return 0, nil, cannotRun{err}
+		return nil, cannotRun{err}
 	}
 	if _, err := os.Stat(command.Dir); command.Dir != "" && err != nil {
 		if err := os.MkdirAll(command.Dir, 0o755); err != nil {
-			return 0, nil, cannotRun{err}
+			return nil, cannotRun{err}
 		}
 		_ = os.Chown(command.Dir, int(user.uid), int(user.gid)) // If this fails, so does the start.
 	}
-	pid, exited, err := c.children.start(program, command.Argv, &syscall.ProcAttr{
+	c.starting.Lock()
+	defer c.starting.Unlock()
+	p := &process{mark: commandMark(serial)}
+	markChildren(p.mark)
+	p.pid, p.exited, err = c.children.start(program, command.Argv, &syscall.ProcAttr{
 		Dir: command.Dir, Env: env, Files: descriptors(fds...),
-		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: isTerminal(fds[0]), Credential: user.credential()},
+		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: command.Terminal, Credential: user.credential()},
 	})
 	if user.credential() != nil && (err == unix.EINVAL || err == unix.EPERM) {
-		return 0, nil, fmt.Errorf("cannot become user %q: without root, the container backend has only one user; "+
+		return nil, fmt.Errorf("cannot become user %q: without root, the container backend has only one user; "+
 			"run as root, or use another backend", command.User)
 	}
 	if err != nil {
-		return 0, nil, cannotRun{fmt.Errorf("%s: %w", command.Argv[0], err)}
+		return nil, cannotRun{fmt.Errorf("%s: %w", command.Argv[0], err)}
 	}
-	return pid, exited, nil
+	return p, nil
 }

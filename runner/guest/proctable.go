@@ -1,0 +1,113 @@
+package guest
+
+import (
+	"bytes"
+	"maps"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/runner/internal/procfs"
+)
+
+type pidSet map[int]bool
+
+// listPIDs is the one walk of /proc. It is on the path of every Python request, so it avoids os.ReadDir.
+func listPIDs() pidSet {
+	pids := pidSet{}
+	dir, err := unix.Open("/proc", unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return pids
+	}
+	defer closeFDs(dir)
+	var entries [4096]byte
+	for {
+		n, err := unix.Getdents(dir, entries[:])
+		if err == unix.EINTR {
+			continue
+		} else if n <= 0 {
+			return pids
+		}
+		_, _, names := unix.ParseDirent(entries[:n], -1, nil)
+		for _, name := range names {
+			if name[0] <= '9' {
+				pid, _ := strconv.Atoi(name)
+				pids[pid] = true
+			}
+		}
+	}
+}
+
+type processStat struct {
+	parent, threads int
+	resident        int64
+	// mark says whose process it is: see owner.go.
+	mark uint64
+}
+
+// readStat returns zeros for a process that is gone.
+func readStat(pid int) processStat {
+	var buffer [1024]byte
+	text := procfs.Read("/proc/"+strconv.Itoa(pid)+"/stat", buffer[:])
+	fields := bytes.Fields(text[bytes.LastIndexByte(text, ')')+1:])
+	if len(fields) < 23 {
+		return processStat{}
+	}
+	number := func(i int) uint64 {
+		n, _ := strconv.ParseUint(string(fields[i]), 10, 64)
+		return n
+	}
+	return processStat{
+		parent: int(number(1)), threads: int(number(17)), resident: int64(number(21)) * int64(os.Getpagesize()), mark: number(22) >> 10,
+	}
+}
+
+// processTable holds what /proc said of each process when it was first listed.
+type processTable map[int]processStat
+
+// update adds the processes that are neither in the table nor in skip, and returns them.
+func (t processTable) update(skip pidSet) processTable {
+	added := processTable{}
+	for pid := range listPIDs() {
+		if _, known := t[pid]; !known && !skip[pid] {
+			added[pid] = readStat(pid)
+		}
+	}
+	maps.Copy(t, added)
+	return added
+}
+
+// listProcesses describes all processes but those in skip.
+func listProcesses(skip pidSet) processTable { return processTable{}.update(skip) }
+
+// proportionalMemory counts a page that forks share once, where the kernel tells. It is more expensive
+// than summing resident sizes.
+func (t processTable) proportionalMemory() (total int64) {
+	for pid := range t {
+		text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/smaps_rollup")
+		_, rest, _ := bytes.Cut(text, []byte("\nPss:"))
+		if fields := bytes.Fields(rest); len(fields) > 0 {
+			kib, _ := strconv.ParseInt(string(fields[0]), 10, 64)
+			total += kib << 10
+		} else {
+			total += readStat(pid).resident // This is 0 if it has ended since.
+		}
+	}
+	return total
+}
+
+// signalAll signals the processes that are not in skip and that pick chooses. For SIGKILL it looks
+// again until it finds no new one, since a process may fork between the look and the signal.
+func signalAll(signal unix.Signal, skip pidSet, pick func(table processTable, pid int) bool) {
+	table := processTable{}
+	for again, rounds := true, 0; again && rounds < 1000; rounds++ {
+		again = false
+		for pid := range table.update(skip) {
+			if pick(table, pid) {
+				_ = unix.Kill(pid, signal)
+				again = signal == unix.SIGKILL
+			}
+		}
+	}
+}
