@@ -116,6 +116,15 @@ func (c *Catalog) dataset(name string) (*dataset, error) {
 	return nil, notFound("no dataset is served as %.100q; those served are %q", name, c.names())
 }
 
+// Pick returns the task of a served dataset that a seed chooses.
+func (c *Catalog) Pick(dataset string, seed int64) (TaskID, error) {
+	set, err := c.dataset(dataset)
+	if err != nil {
+		return "", err
+	}
+	return TaskID(set.tasks[uint64(seed)%uint64(len(set.tasks))].ID), nil
+}
+
 // TaskID is a task's id, which JSON may give as a string or as a whole number.
 type TaskID string
 

@@ -81,8 +81,8 @@ func (a *Access) Listen(address, certFile, keyFile string) (net.Listener, error)
 	return tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}), nil
 }
 
-// admit decides on a request from its head alone.
-func (s *Service) admit(r *http.Request) huma.StatusError {
+// checkHead refuses what can be refused without reading a request's body.
+func (s *Service) checkHead(r *http.Request) huma.StatusError {
 	// Under DNS rebinding a page's origin is the Host, but that is the page's name and none of ours.
 	if s.Access.Tokens == nil && !isLoopback(r.Host) {
 		return huma.Error403Forbidden("without --tokens the service answers only to localhost and loopback addresses")

@@ -119,7 +119,7 @@ func (r *recorder) loop() {
 		if due {
 			flushed = time.Now()
 		}
-		err := r.round(due)
+		err := CatchPanic(r.config.Log, func() error { return r.round(due) })
 		if err != nil && r.health() == nil {
 			r.config.Log.Error("episodes cannot be recorded; will try again", "error", err)
 		}

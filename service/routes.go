@@ -67,6 +67,19 @@ func explain(_ huma.Context, _ string, answer any) (any, error) {
 	return answer, nil
 }
 
+// A Protocol adds the routes of another product's API to a Service: to api if they belong in the
+// OpenAPI document, and otherwise to mux. Its requests pass the same checks of access, size and
+// structure as all others. It does its work through the Service's exported methods, whose errors
+// are huma.StatusErrors.
+type Protocol func(s *Service, api huma.API, mux *http.ServeMux)
+
+// Operation describes a route such as "POST /v1/score". It turns off huma's limits on the body,
+// since checkBody has applied the service's.
+func Operation(route, id, summary string) huma.Operation {
+	method, path, _ := strings.Cut(route, " ")
+	return huma.Operation{Method: method, Path: path, OperationID: id, Summary: summary, MaxBodyBytes: -1, BodyReadTimeout: -1}
+}
+
 func (s *Service) routes() http.Handler {
 	config := huma.DefaultConfig("Reprise", "1")
 	config.Info.Description = "Rewards, rollouts and sandboxes for trainers. GET /ws speaks OpenEnv, and GET /metrics serves Prometheus."
@@ -76,39 +89,34 @@ func (s *Service) routes() http.Handler {
 	config.Security = []map[string][]string{{}, {"token": {}}}
 	mux := http.NewServeMux()
 	api := humago.New(mux, config)
-	op := func(route, id, summary string) huma.Operation {
-		method, path, _ := strings.Cut(route, " ")
-		// checkBody has applied the limits on size and time already.
-		return huma.Operation{Method: method, Path: path, OperationID: id, Summary: summary, MaxBodyBytes: -1, BodyReadTimeout: -1}
+	huma.Register(api, Operation("GET /healthz", "health", "Say whether episodes are being recorded"), s.health)
+	huma.Register(api, Operation("GET /v1/datasets", "listDatasets", "List the served datasets"), s.listDatasets)
+	huma.Register(api, Operation("GET /v1/datasets/{name}/tasks", "listTasks", "List a dataset's tasks"), s.listTasks)
+	huma.Register(api, Operation("POST /v1/score", "score", "Score completions"), s.score)
+	huma.Register(api, Operation("POST /v1/rollouts", "startRollout", "Run n episodes of each task with a policy"), s.startRollout)
+	huma.Register(api, Operation("GET /v1/rollouts/{id}", "getRollout", "Say how far a rollout has come"), s.getRollout)
+	huma.Register(api, Operation("DELETE /v1/rollouts/{id}", "cancelRollout", "Cancel a rollout, and wait until it has stopped"), s.cancelRollout)
+	huma.Register(api, describeStream(api, Operation("GET /v1/rollouts/{id}/episodes", "streamRollout", "Stream a rollout's episodes as they finish")), s.streamRollout)
+	huma.Register(api, Operation("POST /v1/episodes", "openEpisode", "Open a step-by-step episode"), s.postEpisode)
+	huma.Register(api, Operation("POST /v1/episodes/{id}/steps", "step", "Take a step, at most once"), s.postStep)
+	huma.Register(api, Operation("POST /v1/episodes/{id}/fork", "fork", "Make n episodes in this one's state"), s.postFork)
+	huma.Register(api, Operation("POST /v1/episodes/{id}/grade", "grade", "Grade a throwaway fork, or grade in place and close"), s.postGrade)
+	huma.Register(api, Operation("DELETE /v1/episodes/{id}", "closeEpisode", "Close an episode"), s.deleteEpisode)
+	huma.Register(api, Operation("POST /run_code", "runCode", "Run a program, as SandboxFusion does"), s.runCode)
+	for _, register := range s.Protocols {
+		register(s, api, mux)
 	}
-	huma.Register(api, op("GET /healthz", "health", "Say whether episodes are being recorded"), s.health)
-	huma.Register(api, op("GET /v1/datasets", "listDatasets", "List the served datasets"), s.listDatasets)
-	huma.Register(api, op("GET /v1/datasets/{name}/tasks", "listTasks", "List a dataset's tasks"), s.listTasks)
-	huma.Register(api, op("POST /v1/score", "score", "Score completions"), s.score)
-	huma.Register(api, op("POST /v1/rollouts", "startRollout", "Run n episodes of each task with a policy"), s.startRollout)
-	huma.Register(api, op("GET /v1/rollouts/{id}", "getRollout", "Say how far a rollout has come"), s.getRollout)
-	huma.Register(api, op("DELETE /v1/rollouts/{id}", "cancelRollout", "Cancel a rollout, and wait until it has stopped"), s.cancelRollout)
-	huma.Register(api, describeStream(api, op("GET /v1/rollouts/{id}/episodes", "streamRollout", "Stream a rollout's episodes as they finish")), s.streamRollout)
-	huma.Register(api, op("POST /v1/episodes", "openEpisode", "Open a step-by-step episode"), s.openEpisode)
-	huma.Register(api, op("POST /v1/episodes/{id}/steps", "step", "Take a step, at most once"), s.stepEpisode)
-	huma.Register(api, op("POST /v1/episodes/{id}/fork", "fork", "Make n episodes in this one's state"), s.forkEpisode)
-	huma.Register(api, op("POST /v1/episodes/{id}/grade", "grade", "Grade a throwaway fork, or grade in place and close"), s.gradeEpisode)
-	huma.Register(api, op("DELETE /v1/episodes/{id}", "closeEpisode", "Close an episode"), s.closeEpisode)
-	huma.Register(api, op("POST /run_code", "runCode", "Run a program, as SandboxFusion does"), s.runCode)
-	mux.HandleFunc("GET /ws", s.openEnv)
 	mux.Handle("GET /metrics", s.Metrics.Handler())
 
 	return s.measure(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		if problem := s.admit(r); problem != nil {
-			writeProblem(w, problem)
-			return
+		problem := s.checkHead(r)
+		if _, pattern := mux.Handler(r); problem == nil && pattern == "" {
+			problem = noRoute(mux, w.Header(), r)
+		} else if problem == nil {
+			problem = s.checkBody(w, r)
 		}
-		if _, pattern := mux.Handler(r); pattern == "" {
-			writeProblem(w, noRoute(mux, w.Header(), r))
-			return
-		}
-		if problem := s.checkBody(w, r); problem != nil {
+		if problem != nil {
 			writeProblem(w, problem)
 			return
 		}
@@ -130,8 +138,8 @@ func noRoute(mux *http.ServeMux, header http.Header, r *http.Request) huma.Statu
 }
 
 func (s *Service) measure(next http.Handler) http.Handler {
-	s.Metrics.Gauge("reprise_serve_queued", "Samples and programs that wait for a slot.", func() float64 { return float64(s.queued.Load()) })
-	s.Metrics.Gauge("reprise_serve_open_episodes", "Step-by-step episodes that are open.", func() float64 { return float64(s.sessions.count()) })
+	s.Metrics.Gauge("reprise_serve_queued", "Samples, programs and episodes that wait for room on the host.", func() float64 { return float64(s.Capacity.Usage().Waiting) })
+	s.Metrics.Gauge("reprise_serve_open_episodes", "Step-by-step episodes that are open.", func() float64 { return float64(s.reservations.open.Load()) })
 	s.Metrics.Gauge("reprise_serve_open_rollouts", "Rollouts that have not ended.", func() float64 { return float64(s.rollouts.count()) })
 	requests := prometheus.NewCounterVec(prometheus.CounterOpts{Name: "reprise_serve_requests_total", Help: "Requests answered."}, []string{"method", "code"})
 	s.Metrics.Registry.MustRegister(requests)

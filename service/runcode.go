@@ -12,6 +12,7 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/capacity"
 	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/service/internal/program"
@@ -88,14 +89,16 @@ func (s *Service) runCode(ctx context.Context, in *body[RunCodeRequest]) (*body[
 	if err != nil {
 		return nil, err
 	}
-	release, err := s.queue(ctx)
+	grant, err := s.Capacity.Admit(ctx, capacity.Need{CPUs: 1, Memory: cmp.Or(s.Catalog.combination.Settings.Episode.Memory, 1<<30)})
 	if err != nil {
-		return nil, err
+		return nil, unavailable(context.Cause(ctx))
 	}
+	defer grant.Release()
 	row := s.newJob(runCodeName, &datasets.Task{ID: request.Language}, "").Row
 	row.Backend, row.Grading, row.StartedAt = s.Sandboxes.Backend(), "exit_code", time.Now().UTC()
 	ran, err := s.runProgram(ctx, &row, request)
-	if release(); ctx.Err() != nil {
+	grant.Release()
+	if ctx.Err() != nil {
 		return nil, unavailable(context.Cause(ctx))
 	}
 	answer := RunCodeResponse{Status: "Success", Message: ran.Note, CompileResult: commandResult(ran.Compile), RunResult: commandResult(ran.Run), Files: ran.Files}

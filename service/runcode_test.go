@@ -6,6 +6,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/reprise/reprise/episodes/capacity"
 	"github.com/reprise/reprise/internal/testenv"
 	"github.com/reprise/reprise/plan"
 )
@@ -81,10 +82,10 @@ func TestAMemoryHogFailsAndIsNoSandboxError(t *testing.T) {
 }
 
 func TestOverloadQueuesAndTheWaitIsNotTheCodes(t *testing.T) {
-	f := start(t, options{limits: Limits{Concurrency: 1}})
+	f := start(t, options{capacity: capacity.Config{Episodes: 1}})
 	var clients sync.WaitGroup
 	clients.Go(func() { call[RunCodeResponse](f, "POST /run_code", object{"language": "bash", "code": "sleep 3"}) })
-	f.eventually("the only slot is taken", func() bool { return len(f.slots) == 1 })
+	f.eventually("the only slot is taken", func() bool { return f.Capacity.Usage().Working == 1 })
 	for i := range 256 {
 		clients.Go(func() {
 			got := call[RunCodeResponse](f, "POST /run_code", object{"language": "python", "code": fmt.Sprintf("print(%d)", i), "run_timeout": 2})

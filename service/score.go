@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"sync"
 
 	"github.com/danielgtaylor/huma/v2"
 	"golang.org/x/sync/errgroup"
@@ -85,18 +84,12 @@ func (s *Service) score(ctx context.Context, in *body[ScoreRequest]) (*body[Scor
 	running, work := errgroup.WithContext(ctx)
 	// A batch holds one place in the queue at a time, so that a large one does not shut others out.
 	for i, job := range jobs {
-		release, err := s.queue(work)
-		if err != nil {
+		if s.admit(work, &job) != nil {
 			break
 		}
 		running.Go(func() error {
-			release = sync.OnceFunc(release)
-			defer release()
-			record, err := s.Engine.Run(work, job)
-			if release(); err == nil {
-				results[i] = outcome(&record.Episode)
-				s.recorder.add(record)
-			}
+			record, err := s.run(work, job)
+			results[i] = outcome(&record.Episode)
 			return err
 		})
 	}
@@ -108,6 +101,18 @@ func (s *Service) score(ctx context.Context, in *body[ScoreRequest]) (*body[Scor
 		return nil, s.fault(ctx, err)
 	}
 	return &body[ScoreResults]{ScoreResults{results}}, nil
+}
+
+// run plays a job that has been admitted, releases its grant, and hands its record to the recorder.
+func (s *Service) run(ctx context.Context, job episodes.Job) (record episodes.Record, err error) {
+	defer job.Grant.Release()
+	err = CatchPanic(s.Log, func() error {
+		if record, err = s.Engine.Run(ctx, job); err == nil {
+			s.recorder.add(record)
+		}
+		return err
+	})
+	return record, err
 }
 
 // scoreJobs checks every sample before any runs. Those of one task make a group.

@@ -1,5 +1,6 @@
-// Package service is the HTTP service for trainers: scoring, rollouts, step-by-step episodes, and
-// the protocols of SandboxFusion and OpenEnv. All that it serves goes into one run's tables.
+// Package service is the HTTP service for trainers: scoring, rollouts and step-by-step episodes. All
+// that it serves goes into one run's tables. The packages beneath it each add another product's
+// API, as a Protocol.
 package service
 
 import (
@@ -12,10 +13,9 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"runtime"
+	"runtime/debug"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/reprise/reprise/episodes"
@@ -40,21 +40,19 @@ type Limits struct {
 	N int
 	// Episodes and Rollouts count those that are open at once.
 	Episodes, Rollouts int
-	// Concurrency counts the samples and programs that run at once. The rest wait.
-	Concurrency int
 	// Idle is how long an open episode lasts without a request.
 	Idle time.Duration
 }
 
-// DefaultLimits run more at once than there are cores, since programs also sleep, and their time
-// limits do not count the wait for a core.
-var DefaultLimits = Limits{Body: 32 << 20, N: 64, Episodes: 256, Rollouts: 64, Concurrency: 4 * runtime.GOMAXPROCS(0), Idle: 10 * time.Minute}
+// DefaultLimits are those of `reprise serve`.
+var DefaultLimits = Limits{Body: 32 << 20, N: 64, Episodes: 256, Rollouts: 64, Idle: 10 * time.Minute}
 
 // Config describes a Service.
 type Config struct {
-	Catalog *Catalog
-	Access  Access
-	Limits  Limits
+	Catalog   *Catalog
+	Access    Access
+	Limits    Limits
+	Protocols []Protocol
 
 	// Store, RunID and Audit are those of the run that records what is served.
 	Store *store.Store
@@ -70,7 +68,18 @@ type Config struct {
 	Log      *slog.Logger
 }
 
-// Service answers requests. It is an http.Handler, which Serve puts on a listener.
+// Service answers requests. It is an http.Handler, which Serve puts on a listener, and it is safe
+// for concurrent use.
+//
+// Every route that runs something makes an episodes.Job, has the Capacity admit it, and gives it
+// to the Engine. No outcome is answered before the recorder has made it durable. A rollout is a run
+// of its own, which Runs carries out and the service follows.
+//
+// A Service is serving, draining or closed. It drains once Serve's context ends: new requests get
+// 503, streams and rollouts stop, and the other requests have a grace period to finish. Close then
+// cancels all work, waits for every request and follower to return, records the open episodes as
+// errors, and writes the tables, in that order. The Service owns its sessions, its recorder and
+// the goroutines that follow rollouts. All that is in its Config is the caller's, to close after it.
 type Service struct {
 	Config
 	handler  http.Handler
@@ -84,20 +93,15 @@ type Service struct {
 	// working is held for reading by each request and each rollout's follower.
 	working sync.RWMutex
 
-	slots  chan struct{}
-	queued atomic.Int64
-
-	sessions sessions
-	rollouts rollouts
+	reservations *reservations
+	sessions     sessions
+	rollouts     rollouts
 }
 
 // New starts a Service, and takes up the rollouts that an earlier one left. The caller closes it.
 func New(ctx context.Context, config Config) (s *Service, err error) {
 	l, d := config.Limits, DefaultLimits
-	config.Limits = Limits{
-		cmp.Or(l.Body, d.Body), cmp.Or(l.N, d.N), cmp.Or(l.Episodes, d.Episodes), cmp.Or(l.Rollouts, d.Rollouts),
-		cmp.Or(l.Concurrency, d.Concurrency), cmp.Or(l.Idle, d.Idle),
-	}
+	config.Limits = Limits{cmp.Or(l.Body, d.Body), cmp.Or(l.N, d.N), cmp.Or(l.Episodes, d.Episodes), cmp.Or(l.Rollouts, d.Rollouts), cmp.Or(l.Idle, d.Idle)}
 	config.Catalog.limits = config.Limits
 	config.Log = cmp.Or(config.Log, slog.Default())
 	if config.Metrics == nil {
@@ -106,9 +110,9 @@ func New(ctx context.Context, config Config) (s *Service, err error) {
 	host, _ := os.Hostname()
 	s = &Service{
 		Config: config, worker: fmt.Sprintf("%s:%d", cmp.Or(host, "localhost"), os.Getpid()),
-		slots:    make(chan struct{}, config.Limits.Concurrency),
-		sessions: sessions{open: map[string]*session{}, closed: map[string]Outcome{}},
-		rollouts: rollouts{open: map[string]*rollout{}},
+		reservations: newReservations(&config),
+		sessions:     sessions{open: map[string]*session{}, closed: map[string]Outcome{}},
+		rollouts:     rollouts{open: map[string]*rollout{}},
 	}
 	if s.blobs, err = blob.Open(ctx, s.Store.Location()); err != nil {
 		return nil, err
@@ -170,18 +174,16 @@ func (s *Service) Close() error {
 	return s.recorder.close()
 }
 
-// queue waits for a free slot, in order of arrival, and returns the function that gives it up.
-func (s *Service) queue(ctx context.Context) (release func(), err error) {
-	s.queued.Add(1)
-	defer s.queued.Add(-1)
-	began := time.Now()
-	select {
-	case s.slots <- struct{}{}:
-		s.Metrics.Queued(time.Since(began))
-		return func() { <-s.slots }, nil
-	case <-ctx.Done():
-		return nil, unavailable(context.Cause(ctx))
-	}
+// CatchPanic calls do, and logs and returns its panic as an error. Only a request's own goroutine
+// is guarded by net/http: a panic in any other would end the process, and every client's work.
+func CatchPanic(log *slog.Logger, do func() error) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = fmt.Errorf("a bug in reprise: panic: %v", value)
+			log.Error(err.Error(), "stack", string(debug.Stack()))
+		}
+	}()
+	return do()
 }
 
 func newID() string { return strings.ToLower(rand.Text()[:20]) }

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/capacity"
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/internal/testenv"
@@ -38,9 +39,13 @@ type fixture struct {
 type options struct {
 	backend  string
 	limits   Limits
+	capacity capacity.Config
 	access   Access
 	settings plan.Values
 }
+
+// ProtocolsUnderTest is set by protocols_test.go.
+var ProtocolsUnderTest []Protocol
 
 func must(t testing.TB, err error) {
 	t.Helper()
@@ -79,6 +84,7 @@ func start(t *testing.T, o options) *fixture {
 	t.Setenv("REPRISE_GUEST", testenv.Guest(t))
 	ctx, f := t.Context(), &fixture{T: t, dir: t.TempDir()}
 	config := Config{Access: o.access, Limits: o.limits, RunID: "served", Log: slog.New(slog.NewTextHandler(t.Output(), nil))}
+	config.Capacity, config.Protocols = capacity.New(o.capacity), ProtocolsUnderTest
 	var err error
 	config.Catalog, _, err = LoadCatalog(ctx, writeDatasets(t, f.dir), o.settings, testenv.Cache(t))
 	must(t, err)
@@ -159,7 +165,7 @@ func (f *fixture) recorded(id string) (record episodes.Record) {
 }
 
 func TestScoresComeInOrderAndAreRecorded(t *testing.T) {
-	f := start(t, options{limits: Limits{Concurrency: 3}})
+	f := start(t, options{capacity: capacity.Config{Episodes: 3}})
 	var samples []object
 	for i := range 12 {
 		samples = append(samples, object{"task_id": i % 3, "completion": fmt.Sprintf("    return x + %d", i%2), "note": "ignored"})

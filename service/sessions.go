@@ -10,62 +10,68 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/danielgtaylor/huma/v2"
-
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/blob"
+)
+
+// The stop reasons of an episode that could have taken more steps.
+const (
+	reasonGraded  = "done"
+	reasonClosed  = "closed"
+	reasonExpired = "expired"
 )
 
 var (
 	errClosedInStep = errors.New("the client closed the episode while a step was running")
 	errDiedOpen     = errors.New("the service died while the episode was open")
+	errNeverActed   = errors.New("the client took no step, so the episode is not recorded")
 )
 
-// sessions are the step-by-step episodes.
-type sessions struct {
-	mu sync.Mutex
-	// places counts the open episodes, and those that are being opened.
-	places int
-	open   map[string]*session
-	// closed keeps outcomes for a while, so that a request to close can be repeated.
-	closed map[string]Outcome
-}
-
-// session is one open episode.
+// session is an open step-by-step episode: one whose client sends each turn in a request.
+//
+// A session is idle, in use or closed. It is in use while a request holds its lock, so its
+// episodes.Episode sees one call at a time. Its grant is paused unless such a call is running.
+// Work on the episode runs under the session's own context, not the request's: a step goes on when
+// its connection breaks, and the client gets its result by sending the step again. Each step is in
+// the store before it is answered, so a killed service loses none that a client has seen.
+//
+// The session owns its episode, its grant and its reservation. Only finish gives them up, when the
+// client asks for a final grade or closes the episode, when the idle timer fires, or when the
+// service stops. It closes the sandbox, releases the grant, records the row, deletes the saved
+// steps, and last gives back the reservation. The row depends on what the client did:
+//
+//   - If it took a step, or asked for a final grade, the episode is scored as it stands.
+//   - If it did neither, there is no row, since no policy has earned a verdict. The steps that a
+//     fork inherits are its parent's.
+//   - If a step was cut off, or the service is stopping, the row is an error.
 type session struct {
 	job episodes.Job
-	// ctx is that of the episode's work, which goes on when a client's connection breaks.
+	// memory is the size of the session's reservation.
+	memory    int64
 	ctx       context.Context
 	interrupt context.CancelCauseFunc
 	stepping  atomic.Bool
 
-	// turn is held by one request at a time, and guards the rest.
-	turn chan struct{}
-	// live is nil once the episode is closed.
-	live *episodes.Episode
-	// actions holds what was asked at each step.
+	// lock guards the rest. It is a channel so that a request can give up waiting for it.
+	lock chan struct{}
+	// episode is nil once the session is closed.
+	episode *episodes.Episode
+	// actions holds what was asked at each step, inherited ones included.
 	actions []Action
+	acted   bool
 	// saved counts the records that the store has of the open episode, and the steps and events in them.
-	saved struct{ records, steps, events int }
-	idle  *time.Timer
-	used  time.Time
+	saved    struct{ records, steps, events int }
+	idle     *time.Timer
+	lastUsed time.Time
 }
 
-func (all *sessions) count() int {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	return all.places
-}
-
-// reserve takes n places, or with a negative n gives them back.
-func (all *sessions) reserve(n, limit int) error {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if all.places+n > limit {
-		return huma.Error429TooManyRequests(fmt.Sprintf("%d episodes are open, and the limit is %d (--max-episodes): close some", all.places, limit))
-	}
-	all.places += n
-	return nil
+// sessions finds episodes by their ids.
+type sessions struct {
+	mu   sync.Mutex
+	open map[string]*session
+	// closed keeps outcomes for a while, so that a request to close can be repeated. That of an
+	// episode that left no row has no verdict.
+	closed map[string]Outcome
 }
 
 // find returns an episode if it is open, or its outcome if it was closed lately.
@@ -78,28 +84,32 @@ func (all *sessions) find(id string) (*session, *Outcome) {
 	return all.open[id], nil
 }
 
-// adopt makes a session of an episode that has a place.
-func (s *Service) adopt(job episodes.Job, live *episodes.Episode, actions []Action) {
-	e := &session{job: job, live: live, actions: slices.Clone(actions), turn: make(chan struct{}, 1)}
+// register makes an idle session, which takes over an episode, its job's grant and its reservation.
+// If ctx has ended, no client will learn the episode's id, so the session is closed at once.
+func (s *Service) register(ctx context.Context, job episodes.Job, episode *episodes.Episode, actions []Action) {
+	e := &session{job: job, memory: s.idleMemory(job), episode: episode, actions: slices.Clone(actions), lock: make(chan struct{}, 1)}
 	e.ctx, e.interrupt = context.WithCancelCause(s.life)
-	e.turn <- struct{}{}
+	e.lock <- struct{}{}
+	defer s.unlock(e)
 	e.idle = time.AfterFunc(s.Limits.Idle, func() { s.expire(e) })
 	s.sessions.mu.Lock()
 	s.sessions.open[job.Row.EpisodeID] = e
 	s.sessions.mu.Unlock()
-	s.rest(e)
+	if ctx.Err() != nil {
+		_ = s.finish(e, reasonClosed) // It logs its own failure.
+	}
 }
 
-// use waits for an open episode's turn, and calls do.
+// use calls do with an open episode's session, locked. do resumes the grant if it needs the host.
 func (s *Service) use(ctx context.Context, id string, do func(*session) error) error {
 	if e, _ := s.sessions.find(id); e != nil {
 		select {
-		case e.turn <- struct{}{}:
+		case e.lock <- struct{}{}:
 		case <-ctx.Done():
 			return unavailable(context.Cause(ctx))
 		}
-		defer s.rest(e)
-		if e.live != nil {
+		defer s.unlock(e)
+		if e.episode != nil {
 			return do(e)
 		}
 	}
@@ -109,11 +119,30 @@ func (s *Service) use(ctx context.Context, id string, do func(*session) error) e
 	return notFound("no episode %.100q is open", id)
 }
 
+// unlock makes a session idle. Its reservation, and not its grant, stands for its memory meanwhile.
+func (s *Service) unlock(e *session) {
+	e.job.Grant.Pause(false)
+	e.lastUsed = time.Now()
+	if e.episode != nil {
+		e.idle.Reset(s.Limits.Idle)
+	}
+	<-e.lock
+}
+
+// resume waits until the host has room for the episode to work.
+func (e *session) resume(ctx context.Context) error {
+	if _, err := e.job.Grant.Resume(ctx); err != nil {
+		return unavailable(context.Cause(ctx))
+	}
+	return nil
+}
+
 // save makes what has happened in an open episode durable, as it must be before it is answered.
-// The caller has its turn.
+// The caller holds the lock.
 func (s *Service) save(e *session) error {
-	record, steps, events := e.live.Unfinished(errDiedOpen, e.saved.steps, e.saved.events)
-	if steps == e.saved.steps && events == e.saved.events {
+	e.job.Grant.Pause(false)
+	record, steps, events := e.episode.Unfinished(errDiedOpen, e.saved.steps, e.saved.events)
+	if !e.acted || steps == e.saved.steps && events == e.saved.events {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(s.life, storeTimeout)
@@ -125,50 +154,31 @@ func (s *Service) save(e *session) error {
 	return nil
 }
 
-// rest gives up an episode's turn, and starts its idle time.
-func (s *Service) rest(e *session) {
-	if e.used = time.Now(); e.live != nil {
-		e.idle.Reset(s.Limits.Idle)
-	}
-	<-e.turn
-}
-
 func (s *Service) expire(e *session) {
-	e.turn <- struct{}{}
-	defer func() { <-e.turn }()
-	if e.live != nil && time.Since(e.used) >= s.Limits.Idle {
-		if err := s.finish(e, "expired"); err != nil {
-			s.Log.Warn("an idle episode could not be recorded", "error", err)
-		}
+	e.lock <- struct{}{}
+	defer func() { <-e.lock }()
+	// A request may have used the session since the timer fired.
+	if e.episode != nil && time.Since(e.lastUsed) >= s.Limits.Idle {
+		_ = s.finish(e, reasonExpired) // It logs its own failure.
 	}
 }
 
-// finish grades an episode in place, records it and forgets it. The caller has its turn.
-func (s *Service) finish(e *session, reason string) (err error) {
-	var record episodes.Record
-	if e.ctx.Err() != nil {
-		record, err = e.live.Abandon(context.Cause(e.ctx))
-	} else {
-		record, err = e.live.Finish(e.ctx, reason)
-	}
-	e.live = nil
+// finish closes a session, and keeps its outcome for a while. The caller holds the lock.
+func (s *Service) finish(e *session, reason string) error {
+	all, id := &s.sessions, e.job.Row.EpisodeID
+	result := Outcome{EpisodeID: id, StopReason: reason}
+	err := CatchPanic(s.Log, func() error { return s.record(e, &result) })
+	e.episode = nil
 	e.idle.Stop()
 	e.interrupt(nil)
-	all, id := &s.sessions, e.job.Row.EpisodeID
-	if err == nil {
-		s.recorder.add(record)
-		ctx := context.WithoutCancel(s.life) // Episodes that are open as the service stops are recorded too.
-		if err = s.recorder.sync(ctx); err == nil {
-			_ = s.Store.ForgetOpen(ctx, id, e.saved.records) // Otherwise the next start does.
-		}
-	}
+	s.reservations.release(1, e.memory)
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	all.places--
-	if delete(all.open, id); err != nil {
-		return err
+	delete(all.open, id)
+	if err != nil {
+		return s.fault(s.life, err)
 	}
-	all.closed[id] = outcome(&record.Episode)
+	all.closed[id] = result
 	time.AfterFunc(max(s.Limits.Idle, time.Minute), func() {
 		all.mu.Lock()
 		defer all.mu.Unlock()
@@ -177,41 +187,70 @@ func (s *Service) finish(e *session, reason string) (err error) {
 	return nil
 }
 
+// record ends a session's episode for the reason in result. If that leaves a row, it makes the row
+// durable and puts its outcome into result.
+func (s *Service) record(e *session, result *Outcome) (err error) {
+	defer e.job.Grant.Release()
+	var record episodes.Record
+	switch {
+	case e.ctx.Err() == nil && !e.acted && result.StopReason != reasonGraded:
+		_, err = e.episode.Abandon(errNeverActed)
+		return err
+	case e.ctx.Err() == nil && e.resume(e.ctx) == nil:
+		record, err = e.episode.Finish(e.ctx, result.StopReason)
+	default:
+		record, err = e.episode.Abandon(context.Cause(e.ctx))
+	}
+	if err != nil {
+		return err
+	}
+	e.job.Grant.Release() // The wait for the store needs none of the host.
+	s.recorder.add(record)
+	ctx := context.WithoutCancel(s.life) // Episodes that are open as the service stops are recorded too.
+	if err := s.recorder.sync(ctx); err != nil {
+		return err
+	}
+	*result = outcome(&record.Episode)
+	_ = s.Store.ForgetOpen(ctx, result.EpisodeID, e.saved.records) // Otherwise the next start does.
+	return nil
+}
+
 // end closes an episode, unless it is closed already, and returns its outcome.
 func (s *Service) end(ctx context.Context, id, reason string) (Outcome, error) {
-	err := s.use(ctx, id, func(e *session) error {
-		if err := s.finish(e, reason); err != nil {
-			return s.fault(ctx, err)
-		}
-		return nil
-	})
-	if _, closed := s.sessions.find(id); closed != nil {
+	err := s.use(ctx, id, func(e *session) error { return s.finish(e, reason) })
+	if _, closed := s.sessions.find(id); closed != nil && (closed.Verdict != "" || reason != reasonGraded) {
 		return *closed, nil
 	}
 	return Outcome{}, err
 }
 
-// drop is end for a client that has lost interest, and so does not wait for a step.
-func (s *Service) drop(id string) error {
-	s.cutStep(id)
-	_, err := s.end(s.life, id, "closed")
+// FinishEpisode grades an open episode in place, and closes it. Asking again gives the same outcome.
+func (s *Service) FinishEpisode(ctx context.Context, id string) (Outcome, error) {
+	return s.end(ctx, id, reasonGraded)
+}
+
+// CloseEpisode closes an episode for a client that has lost interest, and so does not wait for a step.
+func (s *Service) CloseEpisode(id string) error {
+	s.CancelStep(id)
+	_, err := s.end(s.life, id, reasonClosed)
 	return err
 }
 
-func (s *Service) cutStep(id string) {
+// CancelStep cuts off the episode's running step, if it has one. The episode then ends as an error.
+func (s *Service) CancelStep(id string) {
 	if e, _ := s.sessions.find(id); e != nil && e.stepping.Load() {
 		e.interrupt(errClosedInStep)
 	}
 }
 
-// closeSessions comes after the end of the service's life, so it grades nothing.
+// closeSessions is called once all work has been cut off, so it grades nothing.
 func (s *Service) closeSessions() {
 	s.sessions.mu.Lock()
 	ids := slices.Collect(maps.Keys(s.sessions.open))
 	s.sessions.mu.Unlock()
 	var closing sync.WaitGroup
 	for _, id := range ids {
-		closing.Go(func() { _, _ = s.end(context.Background(), id, "") }) // A fault has been logged.
+		closing.Go(func() { _, _ = s.end(context.Background(), id, reasonClosed) }) // A failure has been logged.
 	}
 	closing.Wait()
 }

@@ -3,6 +3,9 @@ package service
 import (
 	"context"
 	"errors"
+	"slices"
+
+	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
@@ -23,16 +26,14 @@ type Opened struct {
 	TaskInfo
 }
 
-func (s *Service) openEpisode(_ context.Context, in *body[OpenRequest]) (*body[Opened], error) {
-	opened, err := s.open(&in.Body)
+func (s *Service) postEpisode(ctx context.Context, in *body[OpenRequest]) (*body[Opened], error) {
+	opened, err := s.OpenEpisode(ctx, &in.Body)
 	return &body[Opened]{opened}, err
 }
 
-func (s *Service) open(request *OpenRequest) (Opened, error) {
+// OpenEpisode starts a step-by-step episode. It waits for room on the host until ctx ends.
+func (s *Service) OpenEpisode(ctx context.Context, request *OpenRequest) (Opened, error) {
 	task, name, err := s.Catalog.find(request.Dataset, request.TaskChoice)
-	if err == nil {
-		err = s.sessions.reserve(1, s.Limits.Episodes)
-	}
 	if err != nil {
 		return Opened{}, err
 	}
@@ -40,12 +41,21 @@ func (s *Service) open(request *OpenRequest) (Opened, error) {
 	if request.Seed != nil {
 		job.Row.Seed = *request.Seed
 	}
-	live, err := s.Engine.Open(s.life, job)
-	if err != nil {
-		_ = s.sessions.reserve(-1, s.Limits.Episodes)
-		return Opened{}, s.fault(s.life, err)
+	memory := s.idleMemory(job)
+	if err := s.reservations.reserve(ctx, 1, memory); err != nil {
+		return Opened{}, err
 	}
-	s.adopt(job, live, nil)
+	var episode *episodes.Episode
+	if err = s.admit(ctx, &job); err == nil {
+		// The build goes on when the client gives up, so that its next try does not start it again.
+		episode, err = s.Engine.Open(s.life, job)
+	}
+	if err != nil {
+		job.Grant.Release()
+		s.reservations.release(1, memory)
+		return Opened{}, s.fault(ctx, err)
+	}
+	s.register(ctx, job, episode, nil)
 	return Opened{job.Row.EpisodeID, name, describe(task)}, nil
 }
 
@@ -85,30 +95,32 @@ type idInput struct {
 	ID string `path:"id"`
 }
 
-func (s *Service) stepEpisode(ctx context.Context, in *episodeInput[StepRequest]) (*body[Observation], error) {
-	seen, err := s.step(ctx, in.ID, in.Body)
+func (s *Service) postStep(ctx context.Context, in *episodeInput[StepRequest]) (*body[Observation], error) {
+	seen, err := s.Step(ctx, in.ID, in.Body)
 	return &body[Observation]{seen}, err
 }
 
-func (s *Service) step(ctx context.Context, id string, request StepRequest) (seen Observation, err error) {
+// Step takes an open episode's next step. For a step that was taken already with the same action,
+// it returns the same observation.
+func (s *Service) Step(ctx context.Context, id string, request StepRequest) (seen Observation, err error) {
 	if (request.Command == nil) == (request.Completion == nil) {
 		return seen, invalid("give either command or completion")
 	}
 	err = s.use(ctx, id, func(e *session) error {
-		switch next := len(e.live.Steps()); {
+		switch next := len(e.episode.Steps()); {
 		case request.Step > next:
 			return conflict("step %d is out of order: the next is %d", request.Step, next)
 		case request.Step == next:
-			if err := s.take(e, request.Action); err != nil {
+			if err := s.take(ctx, e, request.Action); err != nil {
 				return err
 			}
 		case !e.actions[request.Step].equals(request.Action):
 			return conflict("step %d was taken with another action: the next is %d", request.Step, next)
 		}
-		steps := e.live.Steps()
+		steps := e.episode.Steps()
 		step := &steps[request.Step]
 		seen = Observation{Output: step.Output, ExitCode: step.ExitCode, TimedOut: step.TimedOut, Truncated: step.Truncated}
-		if reason := e.live.StopReason(); request.Step == len(steps)-1 && reason != "" && reason != episodes.Error {
+		if reason := e.episode.StopReason(); request.Step == len(steps)-1 && reason != "" && reason != episodes.Error {
 			seen.Done, seen.StopReason = true, reason
 		}
 		return s.save(e)
@@ -116,7 +128,7 @@ func (s *Service) step(ctx context.Context, id string, request StepRequest) (see
 	return seen, err
 }
 
-func (s *Service) take(e *session, action Action) error {
+func (s *Service) take(ctx context.Context, e *session, action Action) error {
 	var turn policy.Turn
 	switch {
 	case action.Completion != nil:
@@ -127,19 +139,24 @@ func (s *Service) take(e *session, action Action) error {
 		turn = commandTurn(len(e.actions), *action.Command)
 	}
 	stamp(&turn, &e.job, len(e.actions))
+	if err := e.resume(ctx); err != nil {
+		return err
+	}
+	e.acted = true
 	e.stepping.Store(true)
-	err := e.live.Take(e.ctx, turn)
+	err := e.episode.Take(e.ctx, turn)
 	e.stepping.Store(false)
-	if len(e.live.Steps()) > len(e.actions) {
+	if len(e.episode.Steps()) > len(e.actions) {
 		e.actions = append(e.actions, action)
 	}
-	return s.liveFault(e, err)
+	return s.episodeFault(e, err)
 }
 
-func (s *Service) liveFault(e *session, err error) error {
+// episodeFault turns an error of an episode's method into the answer for its client.
+func (s *Service) episodeFault(e *session, err error) error {
 	switch {
-	case err == nil:
-		return nil
+	case err == nil || errors.As(err, new(huma.StatusError)):
+		return err
 	case errors.Is(err, episodes.ErrOver):
 		return conflict("%v: grade it or close it", err)
 	case errors.Is(err, episodes.ErrNotForkable):
@@ -162,33 +179,47 @@ type Forks struct {
 	KeepsMemory bool     `json:"keeps_memory" doc:"False if the forks have their parent's disk, but not its processes or its shell."`
 }
 
-func (s *Service) forkEpisode(ctx context.Context, in *episodeInput[ForkRequest]) (*body[Forks], error) {
+func (s *Service) postFork(ctx context.Context, in *episodeInput[ForkRequest]) (*body[Forks], error) {
 	n := in.Body.N
 	if err := s.checkN(n); err != nil {
 		return nil, err
 	}
 	var forks Forks
-	err := s.use(ctx, in.ID, func(e *session) error {
-		if err := s.sessions.reserve(n, s.Limits.Episodes); err != nil {
+	err := s.use(ctx, in.ID, func(e *session) (err error) {
+		if err := s.reserveForks(ctx, e, n); err != nil {
 			return err
 		}
-		for range n {
-			forks.EpisodeIDs = append(forks.EpisodeIDs, newID())
+		if forks.EpisodeIDs, err = s.fork(ctx, e, n); err != nil {
+			s.reservations.release(n, e.memory)
+			return s.episodeFault(e, err)
 		}
-		made, err := e.live.Fork(s.life, forks.EpisodeIDs...)
-		if err != nil {
-			_ = s.sessions.reserve(-n, s.Limits.Episodes)
-			return s.liveFault(e, err)
-		}
-		for i, live := range made {
-			job := e.job
-			job.Row.EpisodeID = forks.EpisodeIDs[i]
-			s.adopt(job, live, e.actions)
-		}
-		forks.NextStep, forks.KeepsMemory = len(e.actions), e.live.KeepsMemory()
+		forks.NextStep, forks.KeepsMemory = len(e.actions), e.episode.KeepsMemory()
 		return nil
 	})
 	return &body[Forks]{forks}, err
+}
+
+// fork makes n sessions in the state of the parent, or none. The parent's grant pays for the work.
+// A fork's is paused as soon as it is given, so that the request holds nothing while it waits for
+// the next. A paused grant needs no release if the forks fail.
+func (s *Service) fork(ctx context.Context, parent *session, n int) (ids []string, err error) {
+	jobs := slices.Repeat([]episodes.Job{parent.job}, n)
+	for i := range jobs {
+		if err := s.admit(ctx, &jobs[i]); err != nil {
+			return nil, err
+		}
+		jobs[i].Grant.Pause(false)
+		jobs[i].Row.EpisodeID = newID()
+		ids = append(ids, jobs[i].Row.EpisodeID)
+	}
+	if err := parent.resume(ctx); err != nil {
+		return nil, err
+	}
+	forks, err := parent.episode.Fork(s.life, ids...)
+	for i, fork := range forks {
+		s.register(ctx, jobs[i], fork, parent.actions)
+	}
+	return ids, err
 }
 
 func (s *Service) checkN(n int) error {
@@ -203,22 +234,25 @@ type GradeRequest struct {
 	Final bool `json:"final,omitempty" doc:"Grade in place, and close the episode."`
 }
 
-func (s *Service) gradeEpisode(ctx context.Context, in *episodeInput[*GradeRequest]) (graded *body[Outcome], err error) {
+func (s *Service) postGrade(ctx context.Context, in *episodeInput[*GradeRequest]) (graded *body[Outcome], err error) {
 	graded = &body[Outcome]{}
 	if in.Body != nil && in.Body.Final {
-		graded.Body, err = s.end(ctx, in.ID, "done")
+		graded.Body, err = s.FinishEpisode(ctx, in.ID)
 		return graded, err
 	}
 	return graded, s.use(ctx, in.ID, func(e *session) error {
-		row, err := e.live.Grade(e.ctx)
+		if err := e.resume(ctx); err != nil {
+			return err
+		}
+		row, err := e.episode.Grade(e.ctx)
 		graded.Body = outcome(&row)
 		if err != nil {
-			return s.liveFault(e, err)
+			return s.episodeFault(e, err)
 		}
 		return s.save(e)
 	})
 }
 
-func (s *Service) closeEpisode(_ context.Context, in *idInput) (*struct{}, error) {
-	return nil, s.drop(in.ID)
+func (s *Service) deleteEpisode(_ context.Context, in *idInput) (*struct{}, error) {
+	return nil, s.CloseEpisode(in.ID)
 }

@@ -3,7 +3,9 @@ package service
 import (
 	"context"
 	"fmt"
-	"net/http"
+	"maps"
+	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +17,9 @@ import (
 	"github.com/reprise/reprise/internal/testenv"
 	"github.com/reprise/reprise/plan"
 )
+
+// smallSandboxes lets many episodes be open on a host of any size.
+var smallSandboxes = plan.Values{"memory": []byte("268435456")}
 
 func (f *fixture) openNote() string {
 	f.Helper()
@@ -48,15 +53,8 @@ func TestAStepRunsOnce(t *testing.T) {
 	const count = "sleep 1; echo x >> count; wc -l < count"
 
 	// The first client gives up while the step runs.
-	ctx, giveUp := context.WithCancel(t.Context())
-	request, _ := http.NewRequestWithContext(ctx, "POST", f.url+"/v1/episodes/"+id+"/steps", strings.NewReader(`{"step": 0, "command": "`+count+`"}`))
-	request.Header.Set("Content-Type", "application/json")
+	giveUp := f.sendAndLeave(post(id, "steps"), `{"step": 0, "command": "`+count+`"}`)
 	var clients sync.WaitGroup
-	clients.Go(func() {
-		if response, err := http.DefaultClient.Do(request); err == nil {
-			_ = response.Body.Close()
-		}
-	})
 	f.untilStepping(id)
 	giveUp()
 	for range 4 {
@@ -97,7 +95,7 @@ func TestEightForksStartAlikeAndDiverge(t *testing.T) {
 				testenv.Tool(t, "runsc")
 				memory = "42 running"
 			}
-			f := start(t, options{backend: backend})
+			f := start(t, options{backend: backend, settings: smallSandboxes})
 			parent := f.openNote()
 			const look = `echo $(cat note) ${secret:-unset} $(kill -0 $job 2>/dev/null && echo running || echo gone)`
 			f.says(parent, 0, "echo start > note; secret=42; sleep 999 & job=$!", "")
@@ -129,7 +127,7 @@ func TestEightForksStartAlikeAndDiverge(t *testing.T) {
 }
 
 func TestForksOfOneStateAreGradedAtOnce(t *testing.T) {
-	f := start(t, options{})
+	f := start(t, options{settings: smallSandboxes})
 	parent := f.openNote()
 	f.says(parent, 0, "echo yes > note", "")
 	var grading sync.WaitGroup
@@ -194,6 +192,81 @@ func TestEveryWayOfEndingIsRecorded(t *testing.T) {
 	}
 }
 
+// rows stops the service, and returns the verdict and stop reason of each row by its episode's id.
+func (f *fixture) rows() map[string]string {
+	f.stop()
+	must(f.T, f.Store.RecoverOpen(f.Context())) // As the next start would.
+	_, err := f.Store.Finish(f.Context())
+	must(f.T, err)
+	rows := map[string]string{}
+	for row, err := range f.Store.Episodes(f.Context()) {
+		must(f.T, err)
+		rows[row.EpisodeID] = row.Verdict + " " + row.StopReason
+	}
+	return rows
+}
+
+func TestOnlyAnEpisodeWithAStepOrAFinalGradeLeavesARow(t *testing.T) {
+	f := start(t, options{settings: smallSandboxes})
+	deleted, probed, asked, parent := f.openNote(), f.openNote(), f.openNote(), f.openNote()
+	single := call[Opened](f, "POST /v1/episodes", object{"dataset": "sums", "task_id": 0}).EpisodeID
+	f.graded(probed, nil, "fail done")
+	f.graded(asked, object{"final": true}, "fail done")
+	f.expect(409, "out of order", post(deleted, "steps"), object{"step": 1, "command": "true"})
+	f.says(parent, 0, "true", "")
+	forks := call[Forks](f, post(parent, "fork"), object{"n": 3}).EpisodeIDs
+	f.says(forks[0], 1, "true", "")
+	f.says(forks[1], 0, "true", "") // It only repeats the parent's step.
+	f.graded(forks[2], object{"final": true}, "fail done")
+	for _, id := range []string{deleted, deleted, probed, single, parent, forks[0], forks[1]} {
+		f.expect(204, "", "DELETE /v1/episodes/"+id, nil)
+	}
+	f.expect(404, "is closed", post(deleted, "grade"), object{"final": true})
+
+	conn := f.dial()
+	for range 2 {
+		conn.ask("reset", object{"dataset": "shell"}, "Write yes")
+	}
+	must(t, conn.CloseNow())
+	f.untilOpen(0)
+
+	want := map[string]string{asked: "fail done", parent: "fail closed", forks[0]: "fail closed", forks[2]: "fail done"}
+	if got := f.rows(); !maps.Equal(got, want) {
+		t.Errorf("recorded %v, want %v", got, want)
+	}
+}
+
+func TestAnEpisodeThatExpiresUntouchedLeavesNoRow(t *testing.T) {
+	f := start(t, options{limits: Limits{Idle: time.Second}})
+	id := f.openNote()
+	f.untilOpen(0)
+	f.expect(404, "expired", post(id, "grade"), object{"final": true})
+	if rows := f.rows(); len(rows) > 0 {
+		t.Errorf("recorded %v", rows)
+	}
+}
+
+func TestAnEpisodeWhoseClientLeftWhileItOpenedIsClosedAtOnce(t *testing.T) {
+	f := start(t, options{limits: Limits{Idle: time.Hour}})
+	gone, leave := context.WithCancel(t.Context())
+	defer leave()
+	// The client leaves once the episode has been admitted, and so is being opened.
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		for gone.Err() == nil && f.Capacity.Usage().Working == 0 {
+			runtime.Gosched()
+		}
+		leave()
+	})
+	_, err := f.OpenEpisode(gone, &OpenRequest{Dataset: "shell", TaskChoice: TaskChoice{TaskID: "note"}})
+	leave()
+	watcher.Wait()
+	must(t, err)
+	if open, rows := f.reservations.open.Load(), f.rows(); open > 0 || len(rows) > 0 {
+		t.Errorf("%d episodes are open, and %v were recorded", open, rows)
+	}
+}
+
 // socketClient is a client of OpenEnv.
 type socketClient struct {
 	*websocket.Conn
@@ -235,9 +308,12 @@ func TestOpenEnvHasOneEpisodeAtATime(t *testing.T) {
 	ask("step", object{"command": "echo hello"}, `"output":"hello\n"`)
 	ask("state", nil, `"step_count":1`)
 	ask("reset", object{"dataset": "shell"}, "Write yes")
-	if open := f.sessions.count(); open != 1 {
+	if open := f.reservations.open.Load(); open != 1 {
 		t.Errorf("%d episodes are open", open)
 	}
 	must(t, conn.CloseNow())
-	f.eventually("the socket's episode is closed", func() bool { return f.sessions.count() == 0 })
+	f.untilOpen(0)
+	if got := slices.Sorted(maps.Values(f.rows())); fmt.Sprint(got) != "[fail closed pass done]" {
+		t.Errorf("recorded %v", got)
+	}
 }

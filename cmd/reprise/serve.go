@@ -19,6 +19,7 @@ import (
 	"github.com/reprise/reprise/launch"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/service"
+	"github.com/reprise/reprise/service/openenv"
 	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
@@ -34,6 +35,9 @@ type serveFlags struct {
 	settings                          plan.Values
 	options                           launch.Options
 }
+
+// protocols are the other products' APIs that the service speaks.
+var protocols = []service.Protocol{openenv.Register}
 
 func serveCommand(a *app) *cobra.Command {
 	command := &cobra.Command{
@@ -83,8 +87,7 @@ func (f *serveFlags) define(flags *pflag.FlagSet) {
 
 // config checks all input, and returns what of the service's configuration comes from it.
 func (f *serveFlags) config(ctx context.Context, a *app, sources []string) (c service.Config, err error) {
-	c = service.Config{Limits: f.limits, Metrics: telemetry.NewMetrics(), Log: a.log}
-	c.Limits.Concurrency = f.concurrency
+	c = service.Config{Limits: f.limits, Protocols: protocols, Metrics: telemetry.NewMetrics(), Log: a.log}
 	if c.Limits.Idle < time.Second {
 		return c, errors.New("--idle-timeout must be a second or more")
 	}

@@ -1,0 +1,9 @@
+package service_test
+
+import (
+	"github.com/reprise/reprise/service"
+	"github.com/reprise/reprise/service/openenv"
+)
+
+// The protocols import the service, so its own tests cannot import them.
+func init() { service.ProtocolsUnderTest = []service.Protocol{openenv.Register} }
