@@ -6,38 +6,46 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"path"
 	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/reprise/reprise/internal/memo"
 	"github.com/reprise/reprise/runner/internal/wire"
 	"github.com/reprise/reprise/snapshots"
 	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
-// failureLife is how long a failed build is remembered, so that each attempt does not repeat it.
-const failureLife = time.Minute
+const (
+	// failureLife is how long a failed build is remembered, so that each attempt does not repeat it.
+	failureLife = time.Minute
+	// buildTries is how often a snapshot is made while the files beneath it keep changing.
+	buildTries = 5
+	// deletionTime is how long a deletion of the cache is taken to go on after it was noticed.
+	deletionTime = 30 * time.Second
+)
 
-// hostTries is how often a snapshot is made while the host's folders keep changing beneath it.
-const hostTries = 5
-
-// Runner makes snapshots of environments on one backend. It is safe for concurrent use.
+// Runner makes snapshots of environments on one backend. It remembers each snapshot for as long as
+// its files last, so Prepare is cheap enough to call for every episode. It owns the backend and the
+// store, and is safe for concurrent use.
 type Runner struct {
-	backend Backend
-	store   *snapshots.Store
-
-	mu       sync.Mutex
-	prepared map[preparedKey]*preparation
+	backend  Backend
+	store    *snapshots.Store
+	prepared memo.Map[preparedKey, preparation]
+	// deletedAt is the Unix time at which a snapshot's files were last found to have gone.
+	deletedAt atomic.Int64
 }
 
 // preparedKey tells environments apart. The warm source is too long to digest for each episode.
 type preparedKey struct{ digest, warm string }
 
-// preparation is a snapshot that one goroutine makes while others wait for done.
+// preparation is a snapshot, or else the failure to make one, which stands until it expires.
 type preparation struct {
-	done     chan struct{}
 	snapshot *Snapshot
 	err      error
 	expires  time.Time
@@ -45,7 +53,7 @@ type preparation struct {
 
 // New returns a Runner that owns the backend and the store.
 func New(backend Backend, store *snapshots.Store) *Runner {
-	return &Runner{backend: backend, store: store, prepared: map[preparedKey]*preparation{}}
+	return &Runner{backend: backend, store: store}
 }
 
 // WithRemote returns a Runner on the same backend that shares what it builds with other hosts.
@@ -85,61 +93,56 @@ func (r *Runner) Overhead() int64 {
 func (r *Runner) Close() error { return errors.Join(r.backend.Close(), r.store.Close()) }
 
 // Prepare returns the environment's snapshot, and builds it if the store does not have it. Once the
-// host's folders beneath it have changed, it returns another.
-func (r *Runner) Prepare(ctx context.Context, env Environment) (snapshot *Snapshot, err error) {
-	for range hostTries {
-		if snapshot, err = r.prepareOnce(ctx, env); err == nil {
-			err = snapshot.CheckHost(ctx)
-		}
-		if !errors.Is(err, snapshots.ErrHostChanged) {
-			break
-		}
-	}
-	return snapshot, err
-}
-
-// prepareOnce shares one preparation of an environment among its callers.
-func (r *Runner) prepareOnce(ctx context.Context, env Environment) (*Snapshot, error) {
+// host's folders beneath it have changed, or its files have been deleted, it builds another.
+func (r *Runner) Prepare(ctx context.Context, env Environment) (*Snapshot, error) {
 	env = env.withDefaults()
-	key := preparedKey{digest(env, env.Image, env.Named, env.Dockerfile), env.Warm}
-	for {
-		r.mu.Lock()
-		p, found := r.prepared[key]
-		if !found || p.stale() {
-			p, found = &preparation{done: make(chan struct{})}, false
-			r.prepared[key] = p
+	valid := func(p preparation) bool {
+		if p.err != nil {
+			return time.Now().Before(p.expires)
 		}
-		r.mu.Unlock()
-		if !found {
-			if p.snapshot, p.err = r.prepare(ctx, env); ctx.Err() == nil && !errors.Is(p.err, snapshots.ErrHostChanged) {
-				p.expires = time.Now().Add(failureLife)
-			}
-			close(p.done)
-			return p.snapshot, p.err
+		if !p.snapshot.files.Intact() {
+			r.deletedAt.Store(time.Now().Unix())
+			return false
 		}
-		select {
-		case <-p.done:
-			if !p.stale() {
-				return p.snapshot, p.err
-			}
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
+		return !p.snapshot.discarded.Load() && p.snapshot.CheckHost(ctx) == nil
 	}
+	p, err := r.prepared.Get(ctx, preparedKey{digest(env, env.Image, env.Named, env.Dockerfile), env.Warm}, valid, func() (preparation, error) {
+		snapshot, err := retryBuild(ctx, r, func() (*Snapshot, error) { return r.prepare(ctx, env) })
+		if err != nil && (ctx.Err() != nil || r.isTransient(err)) {
+			return preparation{}, err // It is not remembered.
+		}
+		return preparation{snapshot, err, time.Now().Add(failureLife)}, nil
+	})
+	return p.snapshot, cmp.Or(err, p.err)
 }
 
-func (p *preparation) stale() bool {
-	select {
-	case <-p.done:
-		return p.err != nil && time.Now().After(p.expires) || p.err == nil && p.snapshot.discarded.Load()
-	default:
-		return false
-	}
+// isTransient reports whether a build may have failed through no fault of its environment. Deleting
+// a large cache takes a while, and can meanwhile break a build in any way.
+func (r *Runner) isTransient(err error) bool {
+	return errors.Is(err, snapshots.ErrHostChanged) || errors.Is(err, ErrCacheDeleted) || errors.Is(err, ErrKilled) ||
+		time.Since(time.Unix(r.deletedAt.Load(), 0)) < deletionTime
+}
+
+// retryBuild calls build again after a transient failure, or if a file was missing. That may be a
+// file of the cache or the user's mistake, so the pauses are short.
+func retryBuild[T any](ctx context.Context, r *Runner, build func() (T, error)) (T, error) {
+	return backoff.Retry(ctx, func() (T, error) {
+		result, err := build()
+		if r.isTransient(err) || errors.Is(err, fs.ErrNotExist) {
+			return result, err
+		}
+		return result, backoff.Permanent(err)
+	}, backoff.WithMaxTries(buildTries), backoff.WithMaxElapsedTime(0),
+		backoff.WithBackOff(&backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, Multiplier: 2, MaxInterval: time.Second}))
 }
 
 // Digest identifies the environment's recipe. It is the same on every backend and after a rebuild.
 // It pulls base images, but builds nothing.
 func (r *Runner) Digest(ctx context.Context, env Environment) (string, error) {
+	return retryBuild(ctx, r, func() (string, error) { return r.recipe(ctx, env) })
+}
+
+func (r *Runner) recipe(ctx context.Context, env Environment) (string, error) {
 	if r.followsHost() {
 		if err := r.store.RefreshHost(ctx); err != nil {
 			return "", err
@@ -168,7 +171,7 @@ func (r *Runner) base(ctx context.Context, env Environment) (*snapshots.Image, e
 }
 
 func (r *Runner) prepare(ctx context.Context, env Environment) (*Snapshot, error) {
-	recipe, err := r.Digest(ctx, env)
+	recipe, err := r.recipe(ctx, env)
 	if err != nil {
 		return nil, err
 	}
@@ -176,32 +179,39 @@ func (r *Runner) prepare(ctx context.Context, env Environment) (*Snapshot, error
 	if err != nil {
 		return nil, err
 	}
-	if again, err := r.Digest(ctx, env); err != nil || again != recipe { // The image may be of either.
+	if again, err := r.recipe(ctx, env); err != nil || again != recipe { // The image may be of either.
 		return nil, cmp.Or(err, snapshots.ErrHostChanged)
 	}
-	s := r.blank(env, image)
-	s.Environment = recipe
-	if _, keepsMemory := r.backend.(Restorer); keepsMemory {
-		return s, s.freezeStart(ctx)
-	}
-	s.ID = digest(image.Digest, s.startKey())
-	// Have the backend get ready outside any episode's clock, and find out now if services fail.
-	sandbox, err := s.Restore(ctx)
+	s, err := r.blank(ctx, env, image)
 	if err != nil {
 		return nil, err
 	}
-	return s, sandbox.Close()
+	s.Environment = recipe
+	if s.KeepsMemory() {
+		err = s.freezeStart(ctx)
+	} else {
+		err = s.tryStart(ctx)
+	}
+	return s, cmp.Or(s.CheckHost(ctx), err)
 }
 
-// blank returns a snapshot of an image that has yet to boot.
-func (r *Runner) blank(env Environment, image *snapshots.Image) *Snapshot {
+// blank returns a snapshot of an image that has yet to boot. It unpacks the image for the backend.
+func (r *Runner) blank(ctx context.Context, env Environment, image *snapshots.Image) (*Snapshot, error) {
 	env.Workdir, env.Locked = workdir(env, image), slices.Clone(env.Locked)
 	for i, name := range env.Locked {
 		if !path.IsAbs(name) {
 			env.Locked[i] = path.Join(cmp.Or(env.Workspace, env.Workdir), name)
 		}
 	}
-	return &Snapshot{runner: r, env: env, spec: Spec{Image: image, Limits: env.Limits, Warm: env.Warm}}
+	s := &Snapshot{runner: r, env: env, spec: Spec{Image: image, Limits: env.Limits, Warm: env.Warm}}
+	if r.followsHost() {
+		tree, err := r.store.Tree(ctx, image)
+		s.files = tree.Witness
+		return s, err
+	}
+	disks, err := r.store.Disks(ctx, image)
+	s.files = disks.Witness
+	return s, err
 }
 
 func workdir(env Environment, image *snapshots.Image) string {
@@ -241,7 +251,13 @@ func Script(text string) []string {
 func (r *Runner) runStep(ctx context.Context, env Environment, step snapshots.Step, layer io.Writer) (err error) {
 	limits := env.Limits
 	limits.Memory, limits.Disk = max(limits.Memory, 1<<30), max(limits.Disk, 10<<30)
-	sandbox, err := r.blank(Environment{Limits: limits}, step.Image).boot(ctx)
+	start, err := r.blank(ctx, Environment{Limits: limits}, step.Image)
+	if err != nil {
+		return err
+	}
+	// A step that ran on files that changed has no result, whether or not it failed.
+	defer func() { err = cmp.Or(start.CheckHost(ctx), err) }()
+	sandbox, err := start.boot(ctx)
 	if err != nil {
 		return err
 	}
@@ -256,7 +272,7 @@ func (r *Runner) runStep(ctx context.Context, env Environment, step snapshots.St
 	err = cell.mustExec(ctx, Command{
 		Argv: step.Argv, Env: step.Env, Dir: cmp.Or(step.Workdir, "/"), User: cmp.Or(step.User, "root"), Timeout: env.BuildTimeout,
 	})
-	if err := cmp.Or(sandbox.from.CheckHost(ctx), err); err != nil {
+	if err != nil {
 		return err
 	}
 	return sandbox.download(ctx, wire.Request{Layer: &wire.Layer{}}, layer)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"sync/atomic"
 	"time"
 
@@ -12,7 +11,13 @@ import (
 	"github.com/reprise/reprise/snapshots"
 )
 
-// Snapshot is a state from which any number of sandboxes start. It is safe for concurrent use.
+// ErrCacheDeleted says that a snapshot's files were deleted while it was in use. It is no fault of
+// the code in a sandbox, and the next Prepare builds the snapshot again.
+var ErrCacheDeleted = errors.New("the snapshot's files were deleted from the cache")
+
+// Snapshot is a state from which any number of sandboxes start: an environment's start, made by
+// Runner.Prepare, or a checkpoint of a sandbox. It never changes, and is safe for concurrent use.
+// Its files belong to the Runner's store. A start needs no closing, and a checkpoint is released.
 type Snapshot struct {
 	// ID identifies the snapshot's bytes, and Environment the recipe that they were made from.
 	ID, Environment string
@@ -25,7 +30,11 @@ type Snapshot struct {
 	key, dir string
 	// disks is what the backend's Disks returned.
 	disks string
+	// files covers the image's tree or disks, and dir. It is empty for a checkpoint, which cannot be built again.
+	files snapshots.Witness
 
+	// worked is set once a restore has succeeded, and discarded if the snapshot was dropped from the
+	// store because none would.
 	worked, discarded atomic.Bool
 }
 
@@ -38,17 +47,17 @@ func (s *Snapshot) KeepsMemory() bool {
 	return keeps
 }
 
-// CheckHost returns snapshots.ErrHostChanged if the host's folders that the snapshot's sandboxes
-// read have changed since it was prepared. The next Prepare then makes another.
+// CheckHost returns an error if the files on the host that the snapshot's sandboxes read have changed
+// since it was prepared: ErrCacheDeleted, or snapshots.ErrHostChanged for the system folders. What
+// those sandboxes did then says nothing of the code in them, and the next Prepare makes another snapshot.
 func (s *Snapshot) CheckHost(ctx context.Context) error {
-	if !s.runner.followsHost() {
+	switch {
+	case !s.runner.followsHost(): // Its machines hold their disks open.
 		return nil
+	case !s.files.Intact():
+		return ErrCacheDeleted
 	}
-	err := s.runner.store.CheckHost(ctx, s.spec.Image)
-	if errors.Is(err, snapshots.ErrHostChanged) {
-		s.discarded.Store(true)
-	}
-	return err
+	return s.runner.store.CheckHost(ctx, s.spec.Image)
 }
 
 // startKey covers all that shapes a machine at its start, and no more, so that tasks share it.
@@ -93,14 +102,28 @@ func (s *Snapshot) freezeStart(ctx context.Context) (err error) {
 		return s.CheckHost(ctx)
 	})
 	if err == nil {
-		s.ID, s.dir = stored.ID, stored.Dir
+		s.ID, s.dir, s.files = stored.ID, stored.Dir, s.files+stored.Witness
 	}
 	return err
+}
+
+// tryStart is freezeStart for a backend that keeps no memory. It boots the environment once, so that
+// the backend gets ready outside any episode's clock, and services that fail do so now.
+func (s *Snapshot) tryStart(ctx context.Context) error {
+	s.ID = digest(s.spec.Image.Digest, s.startKey())
+	sandbox, err := s.Restore(ctx)
+	if err != nil {
+		return err
+	}
+	return sandbox.Close()
 }
 
 // Restore starts a sandbox, which the caller closes. If the stored files have gone, or have never
 // restored here and fail to twice, the next Prepare builds the snapshot again.
 func (s *Snapshot) Restore(ctx context.Context) (*Sandbox, error) {
+	if !s.files.Intact() {
+		return nil, ErrCacheDeleted
+	}
 	restorer, keepsMemory := s.runner.backend.(Restorer)
 	if !keepsMemory {
 		return s.rebuild(ctx)
@@ -113,9 +136,10 @@ func (s *Snapshot) Restore(ctx context.Context) (*Sandbox, error) {
 		s.worked.Store(true)
 		return sandbox, nil
 	}
-	if _, gone := os.Stat(s.dir); gone != nil && !s.discarded.Swap(true) { // Another process dropped it.
-		s.runner.store.Release(s.key)
-	} else if ctx.Err() == nil && !s.worked.Load() && !s.discarded.Swap(true) {
+	if !s.files.Intact() {
+		return nil, ErrCacheDeleted
+	}
+	if ctx.Err() == nil && !s.worked.Load() && !s.discarded.Swap(true) {
 		err = errors.Join(err, s.runner.store.Discard(s.key))
 	}
 	return nil, err

@@ -61,7 +61,7 @@ func (s *Store) namedImage(ctx context.Context, name string) (*Image, error) {
 }
 
 func (s *Store) loadOnce(ctx context.Context, space, ref string, load func(context.Context, string) (*Image, error)) (*Image, error) {
-	return s.images.get(ctx, space+" "+ref, s.hasLayers, func() (*Image, error) {
+	return s.images.Get(ctx, space+" "+ref, s.hasLayers, func() (*Image, error) {
 		img, err := load(ctx, ref)
 		if err != nil {
 			return nil, fmt.Errorf("image %s: %w", ref, err)

@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"regexp"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 const (
@@ -84,19 +86,13 @@ func (l *ledger) refresh(ctx context.Context) error {
 
 // await returns the state once no other host holds the lease.
 func (l *ledger) await(ctx context.Context) (record, error) {
-	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
-		if err := l.refresh(ctx); err != nil {
-			return record{}, err
+	return backoff.Retry(ctx, func() (record, error) {
+		err := l.refresh(ctx)
+		if err == nil && l.last.State == stateBuilding && l.last.Owner != l.owner && time.Now().Before(l.expires) {
+			return record{}, errors.New("another host is building it")
 		}
-		if l.last.State != stateBuilding || l.last.Owner == l.owner || time.Now().After(l.expires) {
-			return l.last, nil
-		}
-		select {
-		case <-ctx.Done():
-			return record{}, context.Cause(ctx)
-		case <-time.After(pause):
-		}
-	}
+		return l.last, backoff.Permanent(err)
+	}, backoff.WithMaxElapsedTime(0), backoff.WithBackOff(&backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, Multiplier: 2, MaxInterval: 2 * time.Second}))
 }
 
 // append returns fs.ErrExist if another record was added since the last refresh.

@@ -14,8 +14,9 @@ const digestPrefix = "sha256:"
 // Snapshot is a folder of read-only files from which a backend restores sandboxes.
 type Snapshot struct {
 	// ID is the digest of the files' names and bytes.
-	ID  string
-	Dir string
+	ID      string
+	Dir     string
+	Witness Witness
 }
 
 // Snapshot returns the snapshot stored under key. If there is none, or it is damaged, build is
@@ -38,7 +39,7 @@ func (s *Store) hold(ctx context.Context, o object) (*Snapshot, error) {
 		return nil, cmp.Or(err, fmt.Errorf("snapshot %s was removed as it was opened", o.label))
 	}
 	s.holds[hold{o.key, ref}] = true
-	return &Snapshot{ID: digestPrefix + ref.Name, Dir: s.cache.Path(ref)}, nil
+	return &Snapshot{ID: digestPrefix + ref.Name, Dir: s.cache.Path(ref), Witness: witness(s.cache.Path(ref))}, nil
 }
 
 // hold is a snapshot that was returned for a key.
@@ -51,8 +52,8 @@ type hold struct {
 // before the Store is closed. Until it is, Snapshot still finds it.
 func (s *Store) Release(key string) {
 	key = sum(key)
-	s.objects.forget(kindSnapshot + key)
-	s.objects.forget(kindCheckpoint + key)
+	s.objects.Forget(kindSnapshot + key)
+	s.objects.Forget(kindCheckpoint + key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	idle := map[cache.Ref]bool{}
@@ -99,7 +100,7 @@ type object struct {
 }
 
 func (s *Store) object(ctx context.Context, o object) (cache.Ref, error) {
-	return s.objects.get(ctx, o.kind+o.key, s.usable, func() (cache.Ref, error) {
+	return s.objects.Get(ctx, o.kind+o.key, s.usable, func() (cache.Ref, error) {
 		unlock, err := s.cache.Lock(ctx, o.kind+"-"+o.key)
 		if err != nil {
 			return cache.Ref{}, err
@@ -120,7 +121,7 @@ func (s *Store) object(ctx context.Context, o object) (cache.Ref, error) {
 
 // usable reports whether an entry that was verified is still in place.
 func (l *local) usable(ref cache.Ref) bool {
-	if _, ok := l.verified.Load(ref); !ok {
+	if w, ok := l.verified.Load(ref); !ok || !w.(Witness).Intact() {
 		return false
 	}
 	ok, err := l.cache.Hold(ref)
@@ -153,7 +154,7 @@ func (l *local) intact(ctx context.Context, ref cache.Ref) (bool, error) {
 			return false, l.cache.Evict(ref)
 		}
 	}
-	l.verified.Store(ref, true)
+	l.verified.Store(ref, witness(l.cache.Path(ref)))
 	return true, nil
 }
 
@@ -180,7 +181,7 @@ func (l *local) add(ctx context.Context, o object, want string) (cache.Ref, erro
 	if err := draft.Publish(ref, o.label); err != nil {
 		return ref, err
 	}
-	l.verified.Store(ref, true)
+	l.verified.Store(ref, witness(l.cache.Path(ref)))
 	if o.kind != kindCheckpoint { // These do not count against the limit.
 		l.trim()
 	}

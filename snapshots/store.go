@@ -15,6 +15,7 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/reprise/reprise/internal/memo"
 	"github.com/reprise/reprise/snapshots/hostfs"
 	"github.com/reprise/reprise/snapshots/internal/cache"
 )
@@ -34,12 +35,13 @@ const (
 
 // Store is a cache of images and snapshots on this host. Many goroutines and processes may use one
 // folder at once. What a Store has returned stays in place until it is released or the Store closed.
+// If someone deletes the folder all the same, the Store builds again what it is next asked for.
 type Store struct {
 	*local
 	remote atomic.Pointer[Remote]
 	// What a key or a reference comes to depends on the remote, so each view remembers its own.
-	objects memo[cache.Ref]
-	images  memo[*Image]
+	objects memo.Map[string, cache.Ref]
+	images  memo.Map[string, *Image]
 	host    *hostView
 }
 
@@ -53,9 +55,9 @@ type local struct {
 	scanner   *hostfs.Scanner
 	ownHidden []string
 
-	trees memo[Tree]
-	disks memo[Disks]
-	// verified holds each cache.Ref whose digest this process has checked.
+	trees memo.Map[string, Tree]
+	disks memo.Map[string, Disks]
+	// verified maps each cache.Ref whose digest this process has checked to its Witness.
 	verified sync.Map
 	// discarded maps a key's digest to the ID of a snapshot that a remote must not supply again.
 	discarded sync.Map

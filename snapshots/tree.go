@@ -20,12 +20,14 @@ type Tree struct {
 	// Under maps a top-level folder of Top, such as "usr", to the folders that show through it,
 	// uppermost first. It is empty unless the image is based on "host".
 	Under map[string][]string
+	// Witness covers those of the folders that are in the store.
+	Witness Witness
 }
 
 // Tree returns the image unpacked.
 func (s *Store) Tree(ctx context.Context, img *Image) (Tree, error) {
 	id := img.files(len(img.layers))
-	return s.trees.get(ctx, id, func(t Tree) bool { return exists(t.Top) }, func() (tree Tree, err error) {
+	return s.trees.Get(ctx, id, func(t Tree) bool { return t.Witness.Intact() }, func() (tree Tree, err error) {
 		tree.Top, err = s.derived(ctx, cache.Ref{Kind: kindTree, Name: id}, img.name, func(dir string) error {
 			fs, err := s.index(img)
 			if err != nil {
@@ -33,8 +35,9 @@ func (s *Store) Tree(ctx context.Context, img *Image) (Tree, error) {
 			}
 			return unpack(ctx, fs, dir, s.donor(img))
 		})
+		tree.Witness = witness(tree.Top)
 		if err == nil && img.host != nil {
-			tree.Under, err = s.under(ctx, img)
+			err = s.addHostFolders(ctx, &tree, img)
 		}
 		if err != nil {
 			return Tree{}, fmt.Errorf("unpacking image %s: %w", img.name, err)
@@ -84,36 +87,40 @@ func (l *local) shown(img *Image) ([]string, error) {
 	return fs.Shown(), nil
 }
 
-func (l *local) under(ctx context.Context, img *Image) (map[string][]string, error) {
+// addHostFolders fills in tree.Under for an image that lies above the host's folders.
+func (l *local) addHostFolders(ctx context.Context, tree *Tree, img *Image) error {
 	names, err := l.shown(img)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	mask, err := l.hostLayer(ctx, "host's hidden paths", img.host, img.host.mask)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	under := map[string][]string{}
+	under, own := map[string][]string{}, ""
+	tree.Under, tree.Witness = under, tree.Witness+witness(mask)
 	for _, name := range names {
 		dir := filepath.Join(img.host.root, name)
 		var st syscall.Stat_t
 		if err := syscall.Stat(dir, &st); err != nil {
-			return nil, fmt.Errorf("%s: %w", dir, err)
+			return fmt.Errorf("%s: %w", dir, err)
 		}
 		// The mask is a layer of its own, so that a folder of the image cannot merge with a hidden one.
 		if exists(filepath.Join(mask, name)) {
 			under[name] = append(under[name], filepath.Join(mask, name))
 		}
 		if int(st.Uid) != os.Geteuid() {
-			own, err := l.hostLayer(ctx, "host's folders", img.host, img.host.emptyFolders)
-			if err != nil {
-				return nil, err
+			if own, err = l.hostLayer(ctx, "host's folders", img.host, img.host.emptyFolders); err != nil {
+				return err
 			}
 			under[name] = append(under[name], filepath.Join(own, name))
 		}
 		under[name] = append(under[name], dir)
 	}
-	return under, nil
+	if own != "" {
+		tree.Witness += witness(own)
+	}
+	return nil
 }
 
 // hostLayer returns the folder of a layer that is made from the host's.

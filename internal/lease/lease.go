@@ -8,48 +8,70 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 )
 
 // Dir is a folder that is in use for as long as this process holds its lock.
 type Dir struct {
 	Path   string
-	lock   *os.File
+	mode   fs.FileMode
 	remove func(path string) error
+
+	mu   sync.Mutex
+	lock *os.File
+	// made counts the times that the folder was made.
+	made int
 }
 
 // New calls remove on each folder in parent that has the prefix and whose owner has died, and then
 // makes one for this process.
 func New(parent, prefix string, mode fs.FileMode, remove func(path string) error) (*Dir, error) {
-	if err := os.MkdirAll(parent, mode); err != nil {
-		return nil, err
-	}
-	// The parent's lock keeps a folder from being swept between its making and its locking.
-	guard, err := lock(parent, syscall.LOCK_EX)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = guard.Close() }()
-	entries, err := os.ReadDir(parent)
-	if err != nil {
-		return nil, err
-	}
-	for _, entry := range entries {
-		if path := filepath.Join(parent, entry.Name()); entry.IsDir() && strings.HasPrefix(entry.Name(), prefix) {
-			if dead, err := lock(path, syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
-				_ = remove(path) // What cannot go now is tried again at the next start.
-				_ = dead.Close()
+	if guard, err := lock(parent, syscall.LOCK_EX); err == nil { // Else there is nothing to sweep.
+		entries, _ := guard.ReadDir(0)
+		for _, entry := range entries {
+			if path := filepath.Join(parent, entry.Name()); entry.IsDir() && strings.HasPrefix(entry.Name(), prefix) {
+				if dead, err := lock(path, syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
+					_ = remove(path) // What cannot go now is tried again at the next start.
+					_ = dead.Close()
+				}
 			}
 		}
+		_ = guard.Close()
 	}
-	d := &Dir{Path: filepath.Join(parent, prefix+strings.ToLower(rand.Text()[:8])), remove: remove}
-	if err := os.Mkdir(d.Path, mode); err != nil {
+	d := &Dir{Path: filepath.Join(parent, prefix+strings.ToLower(rand.Text()[:8])), mode: mode, remove: remove}
+	if _, err := d.Renew(); err != nil {
 		return nil, err
 	}
-	if d.lock, err = lock(d.Path, syscall.LOCK_EX); err != nil {
-		return nil, errors.Join(err, os.Remove(d.Path))
-	}
 	return d, nil
+}
+
+// Renew makes the folder again if someone has deleted it. The number that it returns changes each
+// time that it does.
+func (d *Dir) Renew() (generation int, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if syscall.Access(d.Path, 0) == nil {
+		return d.made, nil
+	}
+	if err := os.MkdirAll(filepath.Dir(d.Path), d.mode); err != nil {
+		return 0, err
+	}
+	// The parent's lock keeps a folder from being swept between its making and its locking.
+	guard, err := lock(filepath.Dir(d.Path), syscall.LOCK_EX)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = guard.Close() }()
+	if err := os.Mkdir(d.Path, d.mode); err != nil {
+		return 0, err
+	}
+	_ = d.lock.Close() // There is none the first time.
+	if d.lock, err = lock(d.Path, syscall.LOCK_EX); err != nil {
+		return 0, errors.Join(err, os.Remove(d.Path))
+	}
+	d.made++
+	return d.made, nil
 }
 
 func lock(path string, how int) (*os.File, error) {

@@ -50,9 +50,13 @@ type Backend struct {
 	uses      int
 }
 
+// templateKey tells templates apart. A template keeps the folders that it has mounted, so a new one
+// is needed when the image's tree or the backend's own folder has been deleted and made again.
 type templateKey struct {
-	image, warm string
-	limits      runner.Limits
+	image, warm    string
+	limits         runner.Limits
+	tree           snapshots.Witness
+	workGeneration int
 }
 
 // New returns a backend, after removing what dead processes left in config.Dir.
@@ -149,7 +153,11 @@ func (b *Backend) acquire(ctx context.Context, spec runner.Spec) (*template, err
 	if err != nil {
 		return nil, err
 	}
-	key := templateKey{spec.Image.Digest, spec.Warm, spec.Limits}
+	generation, err := b.work.Renew()
+	if err != nil {
+		return nil, err
+	}
+	key := templateKey{spec.Image.Digest, spec.Warm, spec.Limits, tree.Witness, generation}
 	b.mu.Lock()
 	t := b.templates[key]
 	if t == nil || t.dead.Load() {

@@ -18,6 +18,10 @@ import (
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
+// markerFile is in each disk that is a folder on the host. A deletion of the cache takes it, even if
+// the folder survives because the sandbox is writing there.
+const markerFile = "in-use"
+
 // machine is one sandbox of an agent's.
 type machine struct {
 	agent *agent
@@ -58,6 +62,9 @@ func (m *machine) order() (err error) {
 		if m.scratch, err = os.MkdirTemp(m.agent.backend.work.Path, ""); err != nil {
 			return err
 		}
+		if err := os.WriteFile(filepath.Join(m.scratch, markerFile), nil, 0o600); err != nil {
+			return err
+		}
 		order.Scratch = filepath.Base(m.scratch)
 	}
 	var link *os.File
@@ -72,9 +79,29 @@ func (m *machine) order() (err error) {
 
 // Connect hands out the link, which only Stop closes: whether it was still open then tells a
 // death from a stop.
-func (m *machine) Connect(context.Context) (io.ReadWriteCloser, error) { return session{m.link}, nil }
+func (m *machine) Connect(context.Context) (io.ReadWriteCloser, error) {
+	return session{m.link, m}, nil
+}
 
-type session struct{ *net.UnixConn }
+type session struct {
+	*net.UnixConn
+	machine *machine
+}
+
+// Read withholds what a guest says once its disk has been deleted, since its commands then fail
+// through no fault of their own.
+func (s session) Read(p []byte) (int, error) {
+	n, err := s.UnixConn.Read(p)
+	if s.machine.lostDisk() {
+		return 0, runner.ErrKilled
+	}
+	return n, err
+}
+
+// lostDisk reports whether the sandbox's disk is a folder on the host that has been deleted.
+func (m *machine) lostDisk() bool {
+	return m.scratch != "" && unix.Access(filepath.Join(m.scratch, markerFile), unix.F_OK) != nil
+}
 
 func (s session) Close() error { return s.CloseRead() }
 
@@ -118,7 +145,8 @@ func (m *machine) Stop() (runner.Ending, error) {
 	if m.link != nil {
 		_ = m.link.Close()
 	}
-	keep := m.inUse && !wasDead && t.spares.reserve()
+	lostDisk := m.lostDisk()
+	keep := m.inUse && !wasDead && !lostDisk && t.spares.reserve()
 	if keep && a.cleared() {
 		t.spares.add(a.newMachine())
 	} else {
@@ -128,7 +156,7 @@ func (m *machine) Stop() (runner.Ending, error) {
 		// Nothing inside can send its PID 1 a signal that kills, so an agent that was found dead of
 		// one was killed from outside.
 		death := a.kill()
-		m.ending = runner.Ending{Killed: wasDead && death.signaled || death.orphaned, Console: death.console}
+		m.ending = runner.Ending{Killed: wasDead && death.signaled || death.orphaned || lostDisk, Console: death.console}
 	}
 	if m.scratch != "" {
 		m.err = lease.RemoveAll(m.scratch)

@@ -29,7 +29,7 @@ func (t *template) takeSpare(b *Backend) (m *machine) {
 		s.starting.Go(func() { s.add(startMachine(b, t)) })
 	}
 	s.mu.Unlock()
-	if m != nil && hungUp(m.link) {
+	if m != nil && (hungUp(m.link) || m.lostDisk()) {
 		_, _ = m.Stop() // It held nothing of an episode's.
 		return nil
 	}

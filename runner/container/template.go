@@ -47,7 +47,7 @@ func (t *template) start(b *Backend, spec runner.Spec, tree snapshots.Tree) erro
 	config, err := json.Marshal(wire.Template{
 		Interpreters: 1 + (runtime.GOMAXPROCS(0)-1)/coresPerInterpreter,
 		Boot: wire.Boot{
-			Link: wire.LinkSocket, Kernel: wire.KernelHost, Root: wire.Root(tree),
+			Link: wire.LinkSocket, Kernel: wire.KernelHost, Root: wire.Root{Top: tree.Top, Under: tree.Under},
 			// The template mounts over Stage before it binds Scratch, so Stage must not hold it.
 			Stage: b.work.Path + "/stage", Scratch: b.work.Path,
 			Memory: spec.Limits.Memory, Disk: spec.Limits.Disk, Processes: spec.Limits.Processes,

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/reprise/reprise/internal/lease"
 	"github.com/reprise/reprise/runner"
@@ -52,7 +53,9 @@ type Backend struct {
 	work    *lease.Dir
 	// libraries are the files that each jail needs for a firecracker that is linked dynamically.
 	libraries []string
-	spares    pool
+	// copyMu is held while they are copied into work.
+	copyMu sync.Mutex
+	spares pool
 }
 
 // Check says what this host lacks for the backend, and how to get it. It is quick, and starts no

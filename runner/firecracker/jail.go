@@ -24,8 +24,7 @@ const (
 	programCopy  = librariesDir + "/" + monitorsDir
 )
 
-// prepareJails copies what jails need to where they can link to it. The copies also keep an upgrade
-// of the installed files away from a backend that is running.
+// prepareJails checks that jails can be made, and finds what they need.
 func (b *Backend) prepareJails() error {
 	var stat unix.Statfs_t
 	if unix.Statfs(b.work.Path, &stat) == nil && stat.Flags&(unix.ST_NODEV|unix.ST_NOEXEC) != 0 {
@@ -36,7 +35,15 @@ func (b *Backend) prepareJails() error {
 	if b.libraries, err = sharedLibraries(b.firecracker); err != nil {
 		return err
 	}
-	err = copyProgram(b.firecracker, filepath.Join(b.work.Path, programCopy))
+	return b.copyPrograms()
+}
+
+// copyPrograms copies what jails need to where they can link to it, unless it is there. The copies
+// also keep an upgrade of the installed files away from a backend that is running.
+func (b *Backend) copyPrograms() error {
+	b.copyMu.Lock()
+	defer b.copyMu.Unlock()
+	err := copyProgram(b.firecracker, filepath.Join(b.work.Path, programCopy))
 	for _, path := range b.libraries {
 		err = errors.Join(err, copyProgram(path, filepath.Join(b.work.Path, librariesDir, path)))
 	}
@@ -64,6 +71,9 @@ func sharedLibraries(program string) (paths []string, err error) {
 }
 
 func copyProgram(from, to string) error {
+	if _, err := os.Stat(to); err == nil {
+		return nil
+	}
 	data, err := os.ReadFile(from)
 	if err != nil {
 		return err
@@ -73,6 +83,9 @@ func copyProgram(from, to string) error {
 
 // jail gives v a user and its libraries, and returns the command line that precedes Firecracker's own.
 func (b *Backend) jail(v *vmm) ([]string, error) {
+	if err := b.copyPrograms(); err != nil { // The cache may have been deleted.
+		return nil, err
+	}
 	v.user = firstJailUser + rand.IntN(jailUsers)
 	for _, path := range b.libraries {
 		err := os.MkdirAll(v.path(filepath.Dir(path)), 0o755)

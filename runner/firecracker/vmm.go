@@ -65,6 +65,9 @@ func (v *vmm) path(name string) string { return filepath.Join(v.dir, rootDir, na
 
 // startVMM returns a monitor that answers on its API, with a copy of the snapshot's disk if one is named.
 func (b *Backend) startVMM(ctx context.Context, snapshot string) (*vmm, error) {
+	if _, err := b.work.Renew(); err != nil {
+		return nil, err
+	}
 	monitors := filepath.Join(b.work.Path, monitorsDir)
 	if err := os.MkdirAll(monitors, 0o700); err != nil {
 		return nil, err

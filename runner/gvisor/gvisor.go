@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/reprise/reprise/internal/lease"
@@ -41,9 +42,12 @@ type Backend struct {
 	runsc       string
 	version     string
 	fingerprint string
+	agent       []byte
 	work        *lease.Dir
 	// cgroups is nil where there can be none. The agent's watchdog holds the limits either way.
 	cgroups *cgroups.Tree
+	// rootMu is held while the root is made.
+	rootMu sync.Mutex
 }
 
 // New returns a backend, after removing what dead processes left in config.Dir.
@@ -67,14 +71,11 @@ func New(config Config) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{store: config.Store, runsc: runsc}
+	b := &Backend{store: config.Store, runsc: runsc, agent: agent.Bytes}
 	b.version, _, _ = strings.Cut(string(version), "\n")
 	b.fingerprint = fmt.Sprintf("gvisor %x", sha256.Sum256(fmt.Append(nil, string(version), agent.Digest, cpuFeatures(), os.Geteuid() == 0)))
 	if b.work, err = lease.New(dir, "gvisor-", 0o700, lease.RemoveAll); err != nil {
 		return nil, err
-	}
-	if err := makeRoot(b.root(), agent.Bytes); err != nil {
-		return nil, errors.Join(err, b.work.Close())
 	}
 	b.cgroups, _ = cgroups.Open()
 	return b, nil
@@ -94,13 +95,23 @@ func cpuFeatures() string {
 // root is the folder in which the agent starts, before it makes the sandbox's own root.
 func (b *Backend) root() string { return filepath.Join(b.work.Path, "root") }
 
-func makeRoot(dir string, agent []byte) (err error) {
+// makeRoot makes whatever the root lacks: all of it at first, and again if the cache is deleted.
+func (b *Backend) makeRoot() error {
+	b.rootMu.Lock()
+	defer b.rootMu.Unlock()
+	if _, err := b.work.Renew(); err != nil {
+		return err
+	}
+	var err error
 	for _, name := range []string{"proc", "dev", "sys", "tmp", "stage"} {
-		err = errors.Join(err, os.MkdirAll(filepath.Join(dir, name), 0o755))
+		err = errors.Join(err, os.MkdirAll(filepath.Join(b.root(), name), 0o755))
 	}
 	// A restore checks that the files in use have the times that they had.
-	path, fixed := filepath.Join(dir, "reprise-guest"), time.Unix(1, 0)
-	return errors.Join(err, os.WriteFile(path, agent, 0o555), os.Chtimes(path, fixed, fixed))
+	path, fixed := filepath.Join(b.root(), "reprise-guest"), time.Unix(1, 0)
+	if info, missing := os.Stat(path); missing == nil && info.ModTime().Equal(fixed) {
+		return err
+	}
+	return errors.Join(err, os.WriteFile(path, b.agent, 0o555), os.Chtimes(path, fixed, fixed))
 }
 
 // Name implements runner.Backend.
@@ -134,6 +145,9 @@ func (b *Backend) Restore(ctx context.Context, spec runner.Spec, dir string) (ru
 
 func (b *Backend) start(ctx context.Context, spec runner.Spec, verb ...string) (runner.Machine, error) {
 	tree, err := b.store.Tree(ctx, spec.Image)
+	if err == nil {
+		err = b.makeRoot()
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -18,6 +18,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 const (
@@ -68,15 +70,17 @@ func Open(dir string) (*Cache, error) {
 	}
 	// The cache has a folder to itself, so that collection cannot reach what else is kept in dir.
 	c := &Cache{dir: filepath.Join(dir, "store"), held: map[Ref]*os.File{}}
-	for _, sub := range []string{"entries", "keys", "locks", "tmp"} {
-		if err := os.MkdirAll(filepath.Join(c.dir, sub), 0o700); err != nil {
-			return nil, err
-		}
-	}
-	return c, c.checkVersion()
+	return c, c.makeFolders()
 }
 
-func (c *Cache) checkVersion() error {
+// makeFolders lays the cache out, unless that is done. Every change to the cache starts with Lock,
+// which calls it, so a cache that was deleted under a running process is laid out again.
+func (c *Cache) makeFolders() error {
+	for _, sub := range []string{"entries", "keys", "locks", "tmp"} {
+		if err := os.MkdirAll(filepath.Join(c.dir, sub), 0o700); err != nil {
+			return err
+		}
+	}
 	path := filepath.Join(c.dir, "version")
 	text, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -121,10 +125,8 @@ func (c *Cache) Hold(ref Ref) (bool, error) {
 	}
 	c.release(ref)
 	f, err := lock(c.folder(ref), os.O_RDONLY, syscall.LOCK_SH)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	} else if err != nil {
-		return false, err
+	if err != nil {
+		return false, ignoreMissing(err)
 	}
 	c.held[ref] = f
 	now := time.Now()
@@ -182,19 +184,16 @@ func stamp(dir string) string {
 // Lock waits until no other goroutine or process has the lock of this name.
 func (c *Cache) Lock(ctx context.Context, name string) (release func(), err error) {
 	path := filepath.Join(c.dir, "locks", name)
-	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+	return backoff.Retry(ctx, func() (func(), error) {
+		if err := c.makeFolders(); err != nil {
+			return nil, backoff.Permanent(err)
+		}
 		f, err := lock(path, os.O_RDWR|os.O_CREATE, syscall.LOCK_EX|syscall.LOCK_NB)
-		if err == nil {
-			return func() { _ = os.Remove(path); _ = unlock(f) }, nil
-		} else if !errors.Is(err, syscall.EWOULDBLOCK) {
+		if errors.Is(err, syscall.EWOULDBLOCK) {
 			return nil, err
 		}
-		select {
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-time.After(pause):
-		}
-	}
+		return func() { _ = os.Remove(path); _ = unlock(f) }, backoff.Permanent(err)
+	}, backoff.WithMaxElapsedTime(0), backoff.WithBackOff(&backoff.ExponentialBackOff{InitialInterval: time.Millisecond, Multiplier: 2, MaxInterval: 100 * time.Millisecond}))
 }
 
 // Lookup returns the entry name that Point gave a key, or "".

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/reprise/reprise/internal/lease"
 )
 
 // ErrInUse is returned for an entry that a live process holds.
@@ -70,7 +72,7 @@ func (c *Cache) removeIdle(dir string) error {
 	if err := os.Rename(dir, trash); err != nil {
 		return ignoreMissing(err)
 	}
-	return removeAll(trash)
+	return lease.RemoveAll(trash)
 }
 
 // Evict takes a bad entry out at once, even if it is held. Its space is freed when it no longer is.

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/reprise/reprise/internal/lease"
 )
 
 // Draft is an entry in the making. One whose process dies is swept by the next collection.
@@ -32,7 +34,7 @@ func (c *Cache) Draft() (*Draft, error) {
 			return nil, err
 		}
 		d := &Draft{Dir: filepath.Join(dir, "data"), cache: c, lock: f}
-		if err := os.Mkdir(d.Dir, 0o755); err != nil {
+		if err := errors.Join(os.WriteFile(filepath.Join(dir, noteFile), nil, 0o600), os.Mkdir(d.Dir, 0o755)); err != nil {
 			d.Close()
 			return nil, err
 		}
@@ -47,6 +49,10 @@ func (d *Draft) Publish(ref Ref, label string) error {
 	dir, target := filepath.Dir(d.Dir), d.cache.folder(ref)
 	note, err := json.Marshal(Note{Label: label, Size: diskUse(d.Dir), Stamp: stamp(d.Dir)})
 	if err != nil {
+		return err
+	}
+	// The note has been there, empty, since the draft began. If it has gone, other files may have too.
+	if _, err := os.Stat(filepath.Join(dir, noteFile)); err != nil {
 		return err
 	}
 	if err := os.WriteFile(filepath.Join(dir, noteFile), note, 0o600); err != nil {
@@ -68,7 +74,7 @@ func (d *Draft) Publish(ref Ref, label string) error {
 
 // Close removes the draft, unless it was published.
 func (d *Draft) Close() {
-	_ = removeAll(filepath.Dir(d.Dir))
+	_ = lease.RemoveAll(filepath.Dir(d.Dir))
 	_ = unlock(d.lock)
 }
 
@@ -89,18 +95,4 @@ func diskUse(dir string) (total int64) {
 		return nil
 	})
 	return total
-}
-
-// removeAll also removes folders that their owner may not write to.
-func removeAll(dir string) error {
-	if os.RemoveAll(dir) == nil {
-		return nil
-	}
-	_ = filepath.WalkDir(dir, func(path string, e fs.DirEntry, err error) error {
-		if err == nil && e.IsDir() {
-			_ = os.Chmod(path, 0o700)
-		}
-		return nil
-	})
-	return os.RemoveAll(dir)
 }
