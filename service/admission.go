@@ -56,7 +56,7 @@ func (r *reservations) reserve(ctx context.Context, n int, memory int64) error {
 	}
 	if memory > 0 && r.memory.Acquire(ctx, int64(n)*memory) != nil {
 		r.release(n, 0)
-		return huma.Error429TooManyRequests("the open episodes leave too little of the host's memory: close some, or lower --memory")
+		return unavailable(context.Cause(ctx))
 	}
 	return nil
 }
@@ -81,7 +81,8 @@ func (s *Service) reserveForks(ctx context.Context, parent *session, n int) erro
 		return invalid("the episode and %d forks, of %s each, can never fit in the %s of memory that this host has for them: ask for fewer, or lower --memory",
 			n, units.BytesSize(float64(parent.memory)), units.BytesSize(float64(total)))
 	}
-	ctx, cancel := context.WithTimeout(ctx, min(maxForkWait, s.Limits.Idle))
+	ctx, cancel := context.WithTimeoutCause(ctx, min(maxForkWait, s.Limits.Idle),
+		huma.Error429TooManyRequests("the open episodes leave too little of the host's memory for the forks: close some, or lower --memory"))
 	defer cancel()
 	return s.reservations.reserve(ctx, n, parent.memory)
 }

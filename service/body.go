@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -25,6 +26,9 @@ const (
 
 	bodyTimeout = 2 * time.Minute
 )
+
+// embeddedJSON matches a JSON string whose text starts with a bracket, or with an escape that may stand for one.
+var embeddedJSON = regexp.MustCompile(`^"(\pZ|\\[nrtf])*([[{]|\\u00)`)
 
 // structure counts the parts of the JSON text that is written to it, without decoding any. Write
 // fails as soon as a limit is passed. Text that is not JSON is left for the decoder to refuse.
@@ -107,11 +111,10 @@ func (l *Limits) checkEmbedded(row []byte) error {
 		return err
 	}
 	for name, value := range fields {
-		text := fields.Unwrapped(name)
-		if value[0] != '"' || len(text) == 0 || text[0] != '[' && text[0] != '{' {
+		if !embeddedJSON.Match(value) {
 			continue
 		}
-		if _, err := l.newStructure().Write(text); err != nil {
+		if _, err := l.newStructure().Write(fields.Unwrapped(name)); err != nil {
 			return fmt.Errorf("%.100q: %w", name, err)
 		}
 	}

@@ -26,7 +26,8 @@ import (
 // inlineName is the dataset of the tasks that come with a request.
 const inlineName = "inline"
 
-// Catalog is what an operator offers: datasets, and the settings of every episode.
+// Catalog is what an operator offers: datasets, and the settings of every episode. It is read once,
+// and does not change while it is served. A request can only choose from it, or bring an inline task.
 type Catalog struct {
 	// Spec describes them for run.json.
 	Spec plan.Spec
@@ -57,13 +58,13 @@ func LoadCatalog(ctx context.Context, sources []string, settings plan.Values, ca
 	}
 	if len(sources) == 0 { // The settings are then resolved as those of a run of one trivial task.
 		trivial := &datasets.Task{ID: "0", Row: []byte(`{"question": "0?", "answer": "0"}`)}
-		return c, nil, c.planRows(ctx, request, inlineName, []*datasets.Task{trivial}, c.adopt)
+		return c, nil, c.planRows(ctx, request, inlineName, []*datasets.Task{trivial}, c.useSettings)
 	}
 	request.Source, request.More = sources[0], sources[1:]
 	if c.plan, warnings, err = request.Plan(ctx, cache, false); err != nil {
 		return nil, nil, err
 	}
-	err = c.adopt(c.plan)
+	err = c.useSettings(c.plan)
 	for _, combination := range c.plan.Combinations {
 		set := &dataset{name: combination.Dataset.Name, source: combination.Dataset.Source, tasks: combination.Tasks, byID: map[string]*datasets.Task{}}
 		for _, task := range set.tasks {
@@ -74,8 +75,8 @@ func LoadCatalog(ctx context.Context, sources []string, settings plan.Values, ca
 	return c, warnings, err
 }
 
-// adopt takes a plan's settings for those of every episode.
-func (c *Catalog) adopt(p *plan.Plan) (err error) {
+// useSettings takes a plan's settings for those of every episode.
+func (c *Catalog) useSettings(p *plan.Plan) (err error) {
 	c.Spec = plan.Spec{
 		Datasets: []plan.Dataset{}, Policies: []plan.Policy{{Name: plan.ClientPolicy, Spec: plan.ClientPolicy}},
 		Variants: p.Spec.Variants, Settings: p.Spec.Settings, KeepChecks: p.Spec.KeepChecks,
@@ -232,11 +233,11 @@ func (c *Catalog) planRows(ctx context.Context, request plan.Request, name strin
 	}
 	p, _, err := request.Plan(ctx, c.cache, false)
 	if err != nil {
-		return unplannable{errors.New(strings.ReplaceAll(err.Error(), request.Source, name))}
+		return inputError{errors.New(strings.ReplaceAll(err.Error(), request.Source, name))}
 	}
 	p.Spec.Datasets[0].Source = name
 	return use(p)
 }
 
-// unplannable is a fault of the input, and not of the host.
-type unplannable struct{ error }
+// inputError marks a plan that failed because of the request, and not because of the host.
+type inputError struct{ error }

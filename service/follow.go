@@ -200,15 +200,15 @@ func (s *Service) follow(ctx context.Context, record rolloutRecord) (*rollout, e
 	if record.State == stateCancelling {
 		close(r.cancelled)
 	}
-	if !s.working.TryRLock() {
+	if !s.inFlight.TryRLock() {
 		return nil, unavailable(errStopping)
 	}
 	s.rollouts.mu.Lock()
 	defer s.rollouts.mu.Unlock()
 	s.rollouts.open[record.ID] = r
 	go func() {
-		defer s.working.RUnlock()
-		s.drive(s.taking, r)
+		defer s.inFlight.RUnlock()
+		s.drive(s.serving, r)
 	}()
 	return r, nil
 }

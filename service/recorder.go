@@ -23,6 +23,10 @@ const (
 
 // recorder makes episodes durable before they are answered, and moves them into the tables in the
 // background. Requests that end together share one commit.
+//
+// A record is first in the backlog, in memory. A commit writes the whole backlog to the store's
+// journal, after the audit log, so that no row outlives its audit records. A flush later moves the
+// journal into Parquet. A step that fails loses nothing, and the loop tries it again.
 type recorder struct {
 	config     *Config
 	stop, done chan struct{}
@@ -35,7 +39,7 @@ type recorder struct {
 	committed int
 	// unflushed and errored say what has been committed since the last flush.
 	unflushed, errored bool
-	// fault is why the last round failed.
+	// fault is why the loop's last commit or flush failed.
 	fault error
 }
 
@@ -52,7 +56,7 @@ func startRecorder(ctx context.Context, config *Config) (*recorder, error) {
 	return r, nil
 }
 
-// add takes a record, which must not be answered before a sync.
+// add puts a record in the backlog. The caller must call sync before it tells a client the outcome.
 func (r *recorder) add(record episodes.Record) {
 	r.config.Metrics.Episode(&record)
 	r.mu.Lock()
@@ -74,7 +78,7 @@ func (r *recorder) sync(ctx context.Context) error {
 	return nil
 }
 
-// commitBacklog commits the audit log and the backlog, unless so many records have been committed already.
+// commitBacklog commits the audit log and the backlog, unless the first wanted records have been committed already.
 func (r *recorder) commitBacklog(ctx context.Context, wanted int) error {
 	select {
 	case r.committing <- struct{}{}:
@@ -119,7 +123,7 @@ func (r *recorder) loop() {
 		if due {
 			flushed = time.Now()
 		}
-		err := CatchPanic(r.config.Log, func() error { return r.round(due) })
+		err := CatchPanic(r.config.Log, func() error { return r.commitAndFlush(due) })
 		if err != nil && r.health() == nil {
 			r.config.Log.Error("episodes cannot be recorded; will try again", "error", err)
 		}
@@ -129,7 +133,8 @@ func (r *recorder) loop() {
 	}
 }
 
-func (r *recorder) round(flush bool) error {
+// commitAndFlush commits the backlog and, if flush is set, moves what is new into the tables.
+func (r *recorder) commitAndFlush(flush bool) error {
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
 	if err := r.commitBacklog(ctx, math.MaxInt); err != nil {
@@ -148,7 +153,7 @@ func (r *recorder) round(flush bool) error {
 		_, err = r.config.Store.Flush(ctx)
 	}
 	if err != nil {
-		r.note(errored)
+		r.markUnflushed(errored)
 	}
 	return err
 }
@@ -159,11 +164,11 @@ func (r *recorder) commit(ctx context.Context, records []episodes.Record) error 
 		return nil
 	}
 	err := r.config.Store.Commit(ctx, newID(), records)
-	r.note(slices.ContainsFunc(records, func(record episodes.Record) bool { return record.Episode.Verdict == episodes.Error }))
+	r.markUnflushed(slices.ContainsFunc(records, func(record episodes.Record) bool { return record.Episode.Verdict == episodes.Error }))
 	return err
 }
 
-func (r *recorder) note(errored bool) {
+func (r *recorder) markUnflushed(errored bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.unflushed, r.errored = true, r.errored || errored
@@ -172,7 +177,7 @@ func (r *recorder) note(errored bool) {
 func (r *recorder) close() error {
 	close(r.stop)
 	<-r.done
-	if err := r.round(true); err != nil {
+	if err := r.commitAndFlush(true); err != nil {
 		return errors.Join(errors.New("the last episodes may be missing from the tables"), err)
 	}
 	return nil

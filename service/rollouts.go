@@ -73,7 +73,7 @@ func (s *Service) startRollout(ctx context.Context, in *rolloutInput) (*body[Rol
 	if errors.Is(err, fs.ErrNotExist) {
 		r, err = s.createRollout(ctx, &request, record)
 	}
-	if bad, ok := errors.AsType[unplannable](err); ok {
+	if bad, ok := errors.AsType[inputError](err); ok {
 		return nil, invalid("%v", bad)
 	} else if problem, ok := errors.AsType[huma.StatusError](err); ok {
 		return nil, problem
@@ -94,7 +94,7 @@ func (s *Service) createRollout(ctx context.Context, request *RolloutRequest, re
 	// Once this has begun to write, a broken connection must not leave it half done.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*storeTimeout)
 	defer cancel()
-	defer context.AfterFunc(s.taking, cancel)()
+	defer context.AfterFunc(s.serving, cancel)()
 	err := s.planRollout(ctx, request, func(p *plan.Plan) error {
 		record.Episodes = p.Episodes
 		return s.Runs.Create(ctx, s.rolloutLocation(record.ID), record.ID, p)
@@ -141,7 +141,7 @@ func (s *Service) planRollout(ctx context.Context, request *RolloutRequest, use 
 	}
 	p, _, err := run.Plan(ctx, s.Catalog.cache, false)
 	if err != nil {
-		return unplannable{err}
+		return inputError{err}
 	}
 	return use(p)
 }
@@ -265,7 +265,7 @@ func (s *Service) await(ctx context.Context, changed <-chan struct{}) error {
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
-	case <-s.taking.Done():
+	case <-s.serving.Done():
 		return errStopping
 	}
 }

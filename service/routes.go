@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -14,8 +15,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-// maxComplaints is how many of a body's faults an answer lists.
-const maxComplaints = 10
+// maxListedErrors is how many of a body's faults an answer lists.
+const maxListedErrors = 10
 
 // body is a request or an answer that is all JSON.
 type body[T any] struct{ Body T }
@@ -32,9 +33,13 @@ func conflict(format string, args ...any) huma.StatusError {
 	return huma.Error409Conflict(fmt.Sprintf(format, args...))
 }
 
-func unavailable(cause error) huma.StatusError { return huma.Error503ServiceUnavailable(cause.Error()) }
+// unavailable is the answer to a wait that was cut off: 503, unless the cause has a status of its own.
+func unavailable(cause error) huma.StatusError {
+	problem, _ := errors.AsType[huma.StatusError](cause)
+	return cmp.Or(problem, huma.Error503ServiceUnavailable(cause.Error()))
+}
 
-// fault is the answer to a failure of the harness.
+// fault logs a failure of the harness, and returns its answer: 500, or 503 if ctx has ended.
 func (s *Service) fault(ctx context.Context, err error) huma.StatusError {
 	if ctx.Err() != nil {
 		return unavailable(context.Cause(ctx))
@@ -53,16 +58,16 @@ func writeProblem(w http.ResponseWriter, problem huma.StatusError) {
 	_ = json.NewEncoder(w).Encode(problem)
 }
 
-// explain puts a body's faults into the problem's detail, and leaves out the copy of the body.
-func explain(_ huma.Context, _ string, answer any) (any, error) {
+// summarizeErrors puts a body's faults into the problem's detail, and leaves out the copy of the body.
+func summarizeErrors(_ huma.Context, _ string, answer any) (any, error) {
 	if problem, ok := answer.(*huma.ErrorModel); ok && len(problem.Errors) > 0 {
-		problem.Errors = problem.Errors[:min(len(problem.Errors), maxComplaints)]
-		var complaints []string
+		problem.Errors = problem.Errors[:min(len(problem.Errors), maxListedErrors)]
+		var details []string
 		for _, e := range problem.Errors {
 			e.Value, e.Location, e.Message = nil, fmt.Sprintf("%.200s", e.Location), fmt.Sprintf("%.500s", e.Message)
-			complaints = append(complaints, cmp.Or(e.Location, "body")+": "+e.Message)
+			details = append(details, cmp.Or(e.Location, "body")+": "+e.Message)
 		}
-		problem.Detail = strings.Join(complaints, "; ")
+		problem.Detail = strings.Join(details, "; ")
 	}
 	return answer, nil
 }
@@ -84,7 +89,7 @@ func (s *Service) routes() http.Handler {
 	config := huma.DefaultConfig("Reprise", "1")
 	config.Info.Description = "Rewards, rollouts and sandboxes for trainers. GET /ws speaks OpenEnv, and GET /metrics serves Prometheus."
 	config.DocsPath, config.SchemasPath, config.CreateHooks = "", "", nil
-	config.Transformers = []huma.Transformer{explain}
+	config.Transformers = []huma.Transformer{summarizeErrors}
 	config.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}}
 	config.Security = []map[string][]string{{}, {"token": {}}}
 	mux := http.NewServeMux()
@@ -108,7 +113,7 @@ func (s *Service) routes() http.Handler {
 	}
 	mux.Handle("GET /metrics", s.Metrics.Handler())
 
-	return s.measure(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return s.withMetrics(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		problem := s.checkHead(r)
 		if _, pattern := mux.Handler(r); problem == nil && pattern == "" {
@@ -124,7 +129,7 @@ func (s *Service) routes() http.Handler {
 	}))
 }
 
-// noRoute gives the refusals of the mux, which are plain text, the form of all other errors.
+// noRoute returns the 404 or 405 that the mux would send as plain text, in the form of all other errors.
 func noRoute(mux *http.ServeMux, header http.Header, r *http.Request) huma.StatusError {
 	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodDelete} {
 		if _, pattern := mux.Handler(&http.Request{Method: method, URL: r.URL}); pattern != "" {
@@ -137,7 +142,7 @@ func noRoute(mux *http.ServeMux, header http.Header, r *http.Request) huma.Statu
 	return huma.Error404NotFound("there is no such route; GET /openapi.json lists them")
 }
 
-func (s *Service) measure(next http.Handler) http.Handler {
+func (s *Service) withMetrics(next http.Handler) http.Handler {
 	s.Metrics.Gauge("reprise_serve_queued", "Samples, programs and episodes that wait for room on the host.", func() float64 { return float64(s.Capacity.Usage().Waiting) })
 	s.Metrics.Gauge("reprise_serve_open_episodes", "Step-by-step episodes that are open.", func() float64 { return float64(s.reservations.open.Load()) })
 	s.Metrics.Gauge("reprise_serve_open_rollouts", "Rollouts that have not ended.", func() float64 { return float64(s.rollouts.count()) })
@@ -179,7 +184,7 @@ type TaskInfo struct {
 	Interactive bool   `json:"interactive" doc:"Whether the task takes commands. Any other takes one completion."`
 }
 
-// TaskList is a stretch of a dataset's tasks.
+// TaskList is one page of a dataset's tasks.
 type TaskList struct {
 	Tasks []TaskInfo `json:"tasks"`
 }

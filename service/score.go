@@ -115,15 +115,15 @@ func (s *Service) run(ctx context.Context, job episodes.Job) (record episodes.Re
 	return record, err
 }
 
-// scoreJobs checks every sample before any runs. Those of one task make a group.
+// scoreJobs returns a job for each sample, or the first sample's fault. The samples of one task share a group.
 func (s *Service) scoreJobs(request *ScoreRequest) ([]episodes.Job, error) {
 	jobs := make([]episodes.Job, len(request.Samples))
 	latest := map[[2]string]*episodes.Row{}
 	for i, sample := range request.Samples {
 		task, name, err := s.Catalog.find(request.Dataset, sample.TaskChoice)
-		var turns *recorded
+		var player *samplePolicy
 		if err == nil {
-			turns, err = sample.turns(task)
+			player, err = sample.newPolicy(task)
 		}
 		if problem, ok := errors.AsType[huma.StatusError](err); ok {
 			return nil, huma.NewError(problem.GetStatus(), fmt.Sprintf("samples[%d]: %v", i, err))
@@ -133,13 +133,14 @@ func (s *Service) scoreJobs(request *ScoreRequest) ([]episodes.Job, error) {
 		if before := latest[key]; before != nil {
 			row.GroupID, row.Attempt = before.GroupID, before.Attempt+1
 		}
-		turns.job = &jobs[i]
-		latest[key], jobs[i].Policy = row, turns
+		player.job = &jobs[i]
+		latest[key], jobs[i].Policy = row, player
 	}
 	return jobs, nil
 }
 
-func (sample *Sample) turns(task *datasets.Task) (*recorded, error) {
+// newPolicy returns the policy that plays the sample, if the sample has what the task takes.
+func (sample *Sample) newPolicy(task *datasets.Task) (*samplePolicy, error) {
 	if !sample.reply.Empty() {
 		text, err := sample.reply.Choose(task)
 		if err != nil {
@@ -153,7 +154,7 @@ func (sample *Sample) turns(task *datasets.Task) (*recorded, error) {
 	case task.Interactive != nil && (sample.Actions == nil || slices.Contains(sample.Actions, nil)):
 		return nil, invalid("task %q is interactive: give actions, a list of shell commands", task.ID)
 	}
-	return &recorded{sample: sample}, nil
+	return &samplePolicy{sample: sample}, nil
 }
 
 // newJob returns an episode, in a group of its own, whose turns a client brings.
@@ -172,8 +173,8 @@ func commandTurn(number int, command string) policy.Turn {
 	return policy.Turn{Calls: []policy.Call{{ID: fmt.Sprintf("s%08d", number), Tool: policy.Bash, Arguments: string(arguments)}}}
 }
 
-// stamp adds what the tables need to a client's turn. An inline task is kept nowhere but in its prompt.
-func stamp(turn *policy.Turn, job *episodes.Job, number int) {
+// labelTurn adds what the tables need to a client's turn. An inline task is kept nowhere but in its prompt.
+func labelTurn(turn *policy.Turn, job *episodes.Job, number int) {
 	turn.Version = job.Row.PolicyVersion
 	if number == 0 && job.Row.Dataset == inlineName {
 		turn.Prompt, _ = json.Marshal([]map[string]string{{"role": "user", "content": job.Task.Prompt}})
@@ -184,24 +185,24 @@ func describe(task *datasets.Task) TaskInfo {
 	return TaskInfo{task.ID, task.Prompt, task.Interactive != nil}
 }
 
-// recorded is the policy that plays a sample: its commands, and then its completion if it has one.
+// samplePolicy plays a sample: its commands, and then its completion if it has one.
 // It makes each turn when it is asked, as a sample may have far more commands than an episode has steps.
-type recorded struct {
+type samplePolicy struct {
 	sample *Sample
 	job    *episodes.Job
 }
 
-func (r *recorded) Start(context.Context, policy.Brief) (policy.Actor, error) { return r, nil }
-func (r *recorded) Close() error                                              { return nil }
+func (p *samplePolicy) Start(context.Context, policy.Brief) (policy.Actor, error) { return p, nil }
+func (p *samplePolicy) Close() error                                              { return nil }
 
-func (r *recorded) Next(_ context.Context, past []policy.Turn) (turn policy.Turn, err error) {
-	sample, number := r.sample, len(past)
+func (p *samplePolicy) Next(_ context.Context, past []policy.Turn) (turn policy.Turn, err error) {
+	sample, number := p.sample, len(past)
 	if number < len(sample.Actions) {
 		turn = commandTurn(number, string(*sample.Actions[number]))
 		turn.Last = number == len(sample.Actions)-1 && sample.Completion == nil
 	} else if sample.Completion != nil {
 		turn = policy.Turn{Message: *sample.Completion, FinishReason: sample.reply.FinishReason}
 	}
-	stamp(&turn, r.job, number)
+	labelTurn(&turn, p.job, number)
 	return turn, nil
 }

@@ -27,8 +27,8 @@ import (
 	"github.com/reprise/reprise/runner"
 )
 
-// grace is how long the requests under way may go on once the service is told to stop.
-const grace = 10 * time.Second
+// shutdownGrace is how long the requests under way may go on once the service is told to stop.
+const shutdownGrace = 10 * time.Second
 
 var errStopping = errors.New("the service stopped")
 
@@ -87,18 +87,18 @@ type Service struct {
 	recorder *recorder
 	worker   string
 
-	// When taking ends, streams and rollouts stop. When life does, all work is cut off.
-	taking, life    context.Context
-	stopTaking, die context.CancelCauseFunc
-	// working is held for reading by each request and each rollout's follower.
-	working sync.RWMutex
+	// serving ends when the service starts to drain, and lifetime when it is closed.
+	serving, lifetime context.Context
+	drain, cancelAll  context.CancelCauseFunc
+	// inFlight is held for reading by each request and each rollout's follower, so that Close can wait for them.
+	inFlight sync.RWMutex
 
 	reservations *reservations
 	sessions     sessions
 	rollouts     rollouts
 }
 
-// New starts a Service, and takes up the rollouts that an earlier one left. The caller closes it.
+// New starts a Service, and resumes the rollouts that an earlier one left unfinished. The caller closes it.
 func New(ctx context.Context, config Config) (s *Service, err error) {
 	l, d := config.Limits, DefaultLimits
 	config.Limits = Limits{cmp.Or(l.Body, d.Body), cmp.Or(l.N, d.N), cmp.Or(l.Episodes, d.Episodes), cmp.Or(l.Rollouts, d.Rollouts), cmp.Or(l.Idle, d.Idle)}
@@ -123,8 +123,8 @@ func New(ctx context.Context, config Config) (s *Service, err error) {
 	if s.recorder, err = startRecorder(ctx, &s.Config); err != nil {
 		return nil, err
 	}
-	s.life, s.die = context.WithCancelCause(context.WithoutCancel(ctx))
-	s.taking, s.stopTaking = context.WithCancelCause(s.life)
+	s.lifetime, s.cancelAll = context.WithCancelCause(context.WithoutCancel(ctx))
+	s.serving, s.drain = context.WithCancelCause(s.lifetime)
 	s.handler = s.routes()
 	if err := s.resumeRollouts(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -133,14 +133,14 @@ func New(ctx context.Context, config Config) (s *Service, err error) {
 }
 
 func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if s.taking.Err() != nil || !s.working.TryRLock() {
+	if s.serving.Err() != nil || !s.inFlight.TryRLock() {
 		writeProblem(w, unavailable(errStopping))
 		return
 	}
-	defer s.working.RUnlock()
+	defer s.inFlight.RUnlock()
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)
-	defer context.AfterFunc(s.life, func() { cancel(errStopping) })()
+	defer context.AfterFunc(s.lifetime, func() { cancel(errStopping) })()
 	s.handler.ServeHTTP(w, r.WithContext(ctx))
 }
 
@@ -157,8 +157,8 @@ func (s *Service) Serve(ctx context.Context, listener net.Listener) error {
 		return err
 	case <-ctx.Done():
 	}
-	s.stopTaking(errStopping)
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
+	s.drain(errStopping)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
 	defer cancel()
 	_ = server.Shutdown(ctx) // What has not finished by now is cut off.
 	return server.Close()
@@ -167,9 +167,9 @@ func (s *Service) Serve(ctx context.Context, listener net.Listener) error {
 // Close cuts off all work, records the open episodes as errors, and writes the tables. Rollouts
 // that have not ended go on when a Service starts on the same run.
 func (s *Service) Close() error {
-	s.die(errStopping)
-	s.working.Lock()
-	defer s.working.Unlock()
+	s.cancelAll(errStopping)
+	s.inFlight.Lock()
+	defer s.inFlight.Unlock()
 	s.closeSessions()
 	return s.recorder.close()
 }

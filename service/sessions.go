@@ -88,7 +88,7 @@ func (all *sessions) find(id string) (*session, *Outcome) {
 // If ctx has ended, no client will learn the episode's id, so the session is closed at once.
 func (s *Service) register(ctx context.Context, job episodes.Job, episode *episodes.Episode, actions []Action) {
 	e := &session{job: job, memory: s.idleMemory(job), episode: episode, actions: slices.Clone(actions), lock: make(chan struct{}, 1)}
-	e.ctx, e.interrupt = context.WithCancelCause(s.life)
+	e.ctx, e.interrupt = context.WithCancelCause(s.lifetime)
 	e.lock <- struct{}{}
 	defer s.unlock(e)
 	e.idle = time.AfterFunc(s.Limits.Idle, func() { s.expire(e) })
@@ -145,10 +145,10 @@ func (s *Service) save(e *session) error {
 	if !e.acted || steps == e.saved.steps && events == e.saved.events {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(s.life, storeTimeout)
+	ctx, cancel := context.WithTimeout(s.lifetime, storeTimeout)
 	defer cancel()
 	if err := (blob.Retrier{}).Do(ctx, func() error { return s.Store.SaveOpen(ctx, e.saved.records, record) }); err != nil {
-		return s.fault(s.life, fmt.Errorf("the step cannot be recorded: %w", err))
+		return s.fault(s.lifetime, fmt.Errorf("the step cannot be recorded: %w", err))
 	}
 	e.saved.records, e.saved.steps, e.saved.events = e.saved.records+1, steps, events
 	return nil
@@ -176,7 +176,7 @@ func (s *Service) finish(e *session, reason string) error {
 	defer all.mu.Unlock()
 	delete(all.open, id)
 	if err != nil {
-		return s.fault(s.life, err)
+		return s.fault(s.lifetime, err)
 	}
 	all.closed[id] = result
 	time.AfterFunc(max(s.Limits.Idle, time.Minute), func() {
@@ -206,7 +206,7 @@ func (s *Service) record(e *session, result *Outcome) (err error) {
 	}
 	e.job.Grant.Release() // The wait for the store needs none of the host.
 	s.recorder.add(record)
-	ctx := context.WithoutCancel(s.life) // Episodes that are open as the service stops are recorded too.
+	ctx := context.WithoutCancel(s.lifetime) // Episodes that are open as the service stops are recorded too.
 	if err := s.recorder.sync(ctx); err != nil {
 		return err
 	}
@@ -232,7 +232,7 @@ func (s *Service) FinishEpisode(ctx context.Context, id string) (Outcome, error)
 // CloseEpisode closes an episode for a client that has lost interest, and so does not wait for a step.
 func (s *Service) CloseEpisode(id string) error {
 	s.CancelStep(id)
-	_, err := s.end(s.life, id, reasonClosed)
+	_, err := s.end(s.lifetime, id, reasonClosed)
 	return err
 }
 

@@ -48,7 +48,7 @@ func (s *Service) OpenEpisode(ctx context.Context, request *OpenRequest) (Opened
 	var episode *episodes.Episode
 	if err = s.admit(ctx, &job); err == nil {
 		// The build goes on when the client gives up, so that its next try does not start it again.
-		episode, err = s.Engine.Open(s.life, job)
+		episode, err = s.Engine.Open(s.lifetime, job)
 	}
 	if err != nil {
 		job.Grant.Release()
@@ -138,7 +138,7 @@ func (s *Service) take(ctx context.Context, e *session, action Action) error {
 	default:
 		turn = commandTurn(len(e.actions), *action.Command)
 	}
-	stamp(&turn, &e.job, len(e.actions))
+	labelTurn(&turn, &e.job, len(e.actions))
 	if err := e.resume(ctx); err != nil {
 		return err
 	}
@@ -215,7 +215,7 @@ func (s *Service) fork(ctx context.Context, parent *session, n int) (ids []strin
 	if err := parent.resume(ctx); err != nil {
 		return nil, err
 	}
-	forks, err := parent.episode.Fork(s.life, ids...)
+	forks, err := parent.episode.Fork(s.lifetime, ids...)
 	for i, fork := range forks {
 		s.register(ctx, jobs[i], fork, parent.actions)
 	}
