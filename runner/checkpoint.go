@@ -57,7 +57,7 @@ func (s *Snapshot) kept(ctx context.Context, runID, name string, build func(cont
 	return s.at(key, stored), err
 }
 
-// checkpointKey leaves the guest agent out of the key of a checkpoint without memory, which is
+// checkpointKey leaves the guest out of the key of a checkpoint without memory, which is
 // only files, and so outlasts an upgrade.
 func (s *Snapshot) checkpointKey(name string) string {
 	if s.KeepsMemory() {

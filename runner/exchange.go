@@ -58,14 +58,14 @@ func (s *Sandbox) roundTrip(ctx context.Context, x exchange) (a answer, err erro
 	finished := make(chan struct{})
 	defer close(finished)
 	unwatch := context.AfterFunc(ctx, func() {
-		defer startStopwatch(s.machine, stopPatience, abandon, abandon).stop()
+		defer startStopwatch(s.machine, stopTimeout, abandon, abandon).stop()
 		if !x.request.Stoppable() { // No process is to be killed, so the answer is not worth waiting for.
 			_ = stream.SetDeadline(time.Now())
 		}
 		hangUp()
 		<-finished
 	})
-	watch := startStopwatch(s.machine, cmp.Or(max(x.limit, 0), requestPatience), hangUp, abandon)
+	watch := startStopwatch(s.machine, cmp.Or(max(x.limit, 0), requestTimeout), hangUp, abandon)
 	err = x.talk(stream, &a.Response)
 	if errors.Is(err, errCutShort) && ctx.Err() == nil {
 		if _, silent := s.currentSession().Ping(); silent == nil { // The guest is sound, and only the packing failed.
@@ -181,7 +181,7 @@ func (x exchange) talk(stream io.ReadWriter, response *wire.Response) error {
 	return err
 }
 
-// broken stops a machine whose agent no longer answers, and says who is to blame.
+// broken stops a machine whose guest no longer answers, and says who is to blame.
 func (s *Sandbox) broken() error {
 	ending, _ := s.machine.Stop() // Close reports a failure to clean up.
 	switch {

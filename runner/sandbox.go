@@ -19,12 +19,12 @@ import (
 )
 
 const (
-	// startPatience is how long a guest may take to answer its first request.
-	startPatience = 2 * time.Minute
-	// stopPatience is how long it may take to stop a command that has run out of time.
-	stopPatience = 15 * time.Second
-	// requestPatience limits a request that has no limit of its own.
-	requestPatience = 10 * time.Minute
+	// startTimeout is how long a guest may take to answer its first request.
+	startTimeout = 2 * time.Minute
+	// stopTimeout is how long it may take to stop a command that has run out of time.
+	stopTimeout = 15 * time.Second
+	// requestTimeout limits a request that has no limit of its own.
+	requestTimeout = 10 * time.Minute
 )
 
 // ErrKilled says that something outside ended the sandbox. It is no fault of the code inside.
@@ -105,7 +105,7 @@ func (s *Snapshot) attach(ctx context.Context, machine Machine) (*Sandbox, error
 	}
 	ending, _ := machine.Stop()
 	if _, broken := errors.AsType[BrokenError](err); broken { // No policy has run yet.
-		err = errors.New("the guest agent did not answer")
+		err = errors.New("the guest did not answer")
 	}
 	if said := strings.TrimSpace(ending.Console); said != "" {
 		err = fmt.Errorf("%w: %s", err, said)
@@ -129,7 +129,7 @@ func (s *Sandbox) connect(ctx context.Context) error {
 	s.relays.Go(func() { s.relay(session) })
 	hello := wire.Hello{Version: wire.Version, UnixNano: time.Now().UnixNano(), Entropy: make([]byte, 32)}
 	_, _ = rand.Read(hello.Entropy) // It never fails.
-	_, err = s.roundTrip(ctx, exchange{request: wire.Request{Hello: &hello}, limit: startPatience})
+	_, err = s.roundTrip(ctx, exchange{request: wire.Request{Hello: &hello}, limit: startTimeout})
 	return err
 }
 

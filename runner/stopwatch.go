@@ -108,7 +108,7 @@ func (w *stopwatch) tick() {
 	case charged < w.limit:
 		w.timer.Reset(max(min(w.limit-charged, w.limit/minSamples, time.Since(w.began)/4, longestInterval), shortestInterval))
 	case !w.expired:
-		w.expired, w.limit = true, charged+stopPatience
+		w.expired, w.limit = true, charged+stopTimeout
 		go w.expire()
 		w.timer.Reset(longestInterval)
 	default:

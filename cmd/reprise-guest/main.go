@@ -1,4 +1,4 @@
-// Command reprise-guest is the agent inside every sandbox. Reprise starts it; people do not.
+// Command reprise-guest is PID 1 of every sandbox. Reprise starts it; people do not.
 //
 //go:debug decoratemappings=0
 package main

@@ -1,6 +1,6 @@
 package main
 
-// A plain "go install" turns cgo on where there is a C compiler, and the agent must still run in
+// A plain "go install" turns cgo on where there is a C compiler, and the guest must still run in
 // images that have another libc, or none. It looks up no names, so it replaces the functions for
 // that, which would load the image's libraries and which the linker warns of.
 

@@ -22,7 +22,7 @@ import (
 
 // becomeCell confines this process. Confinement is by thread, and the Go runtime has several by now.
 // On the host's kernel each of them is changed, through a signal that must not be lost. Elsewhere
-// that is dearer than an exec, which ends them.
+// that costs more than an exec, which ends them.
 func becomeCell(config cellConfig) error {
 	which := threads(config.Boot.Kernel == wire.KernelHost && !withCgo && !signalsCrowded())
 	err := confineCell(config, which)
@@ -45,12 +45,12 @@ func confineCell(config cellConfig, which threads) error {
 	if err := mountCell(config.Boot, config.Cell); err != nil {
 		return err
 	}
-	for door := wire.SocketFD + 1; door <= wire.SocketFD+config.Doors; door++ {
+	for fd := wire.SocketFD + 1; fd <= wire.SocketFD+config.CgroupFDs; fd++ {
 		writer := byte('0')
-		if err := which.call(unix.SYS_WRITE, uintptr(door), uintptr(unsafe.Pointer(&writer)), 1); err != nil {
+		if err := which.call(unix.SYS_WRITE, uintptr(fd), uintptr(unsafe.Pointer(&writer)), 1); err != nil {
 			return fmt.Errorf("joining the cgroup: %w", err)
 		}
-		closeFDs(door)
+		closeFDs(fd)
 	}
 	if limit := processBackstop(config.Boot); limit > 0 {
 		if err := lowerLimit(unix.RLIMIT_NPROC, uint64(limit)); err != nil {
@@ -135,7 +135,8 @@ func within(path string, folders []string) bool {
 	})
 }
 
-// cell runs commands and moves files with no more privilege than the task has.
+// cell is a confined copy of the guest, which runs commands and moves files with no more privilege than
+// the task has. It is the parent of every command that it runs, and in a nested cell adopts their orphans.
 type cell struct {
 	children reaper
 	shell    shell

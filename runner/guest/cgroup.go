@@ -16,7 +16,7 @@ import (
 const ownCgroups = "/cgroup"
 
 // cgroup holds a task's processes to their limits: one open folder on cgroup v2, one for each
-// controller on v1, or none. The agent itself stays outside, so that it survives to report.
+// controller on v1, or none. The guest itself stays outside, so that it survives to report.
 type cgroup []int
 
 func openCgroup(boot wire.Boot) (cgroup, error) {
@@ -49,22 +49,22 @@ func makeCgroup(boot wire.Boot) (cgroup, error) {
 	return cgroup{fd}, os.NewSyscallError("open "+dir, err)
 }
 
-// doors opens the files into which each thread of a process writes "0" to join. On v1 that is
+// openForJoining opens the files into which each thread of a process writes "0" to join. On v1 that is
 // "tasks", which spares the kernel a global lock.
-func (c cgroup) doors() ([]int, error) {
-	var doors []int
+func (c cgroup) openForJoining() ([]int, error) {
+	var cgroupFDs []int
 	for _, dir := range c {
 		fd, err := unix.Openat(dir, "tasks", unix.O_WRONLY|unix.O_CLOEXEC, 0)
 		if err == unix.ENOENT {
 			fd, err = unix.Openat(dir, "cgroup.procs", unix.O_WRONLY|unix.O_CLOEXEC, 0)
 		}
 		if err != nil {
-			closeFDs(doors...)
+			closeFDs(cgroupFDs...)
 			return nil, fmt.Errorf("opening the cgroup: %w", err)
 		}
-		doors = append(doors, fd)
+		cgroupFDs = append(cgroupFDs, fd)
 	}
-	return doors, nil
+	return cgroupFDs, nil
 }
 
 // counter is a number in a cgroup file that rises each time a limit is hit. Cgroups are reused, so

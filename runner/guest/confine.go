@@ -17,9 +17,9 @@ const taskCapabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.
 	1<<unix.CAP_KILL | 1<<unix.CAP_SETGID | 1<<unix.CAP_SETUID | 1<<unix.CAP_SETPCAP |
 	1<<unix.CAP_NET_BIND_SERVICE | 1<<unix.CAP_SYS_CHROOT
 
-// shield puts a PID 1 out of reach of other processes of the same user. The kernel drops the signals
+// protectInit puts a PID 1 out of reach of other processes of the same user. The kernel drops the signals
 // that it has no handlers for.
-func shield() error {
+func protectInit() error {
 	var byDefault [4]uint64 // A struct sigaction that says SIG_DFL.
 	for _, signal := range []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT} {
 		_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(&byDefault)), 0, 8, 0, 0)

@@ -14,7 +14,7 @@ import (
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-// startKernel makes a kernel that is the sandbox's own ready for the agent. The kernel's init does
+// startKernel makes a kernel that is the sandbox's own ready for the guest. The kernel's init does
 // the early work, and then runs itself again as PID 1 of a new namespace, in which the sandbox sees
 // none of the kernel's threads. Only that second one returns without an error.
 func startKernel(boot wire.Boot) error {
@@ -24,14 +24,14 @@ func startKernel(boot wire.Boot) error {
 	if err := prepareKernel(boot); err != nil {
 		return err
 	}
-	agent, err := os.StartProcess("/init", []string{"reprise-guest"}, &os.ProcAttr{
+	child, err := os.StartProcess("/init", []string{"reprise-guest"}, &os.ProcAttr{
 		Env: selfEnv, Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}, Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID},
 	})
 	if err != nil {
 		return err
 	}
-	state, err := agent.Wait()
-	return errors.Join(fmt.Errorf("the agent ended: %v", state), err)
+	state, err := child.Wait()
+	return errors.Join(fmt.Errorf("the guest ended: %v", state), err)
 }
 
 func prepareKernel(boot wire.Boot) error {

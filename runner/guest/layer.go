@@ -118,16 +118,16 @@ type stamp struct {
 }
 
 // stamps describes every path that may differ from the image, leaving out what is too deep to walk.
-func (a *agent) stamps() map[string]stamp {
+func (g *guest) stamps() map[string]stamp {
 	stamps := map[string]stamp{}
-	_ = walkLayers(a.layers, func(l layer, e entry) error {
+	_ = walkLayers(g.layers, func(l layer, e entry) error {
 		name, s := path.Join("/", l.at, e.path), stamp{gone: isWhiteout(e), inImage: l.inImage(e.path), mode: e.Mode()}
 		if s.inImage && l.sameAsImage(e) {
 			return nil
 		}
 		if !e.IsDir() {
 			s.size, s.changed = e.Size(), e.Sys().(*syscall.Stat_t).Ctim
-		} else if s.inImage && l.isOpaque(e, a.boot.Kernel) {
+		} else if s.inImage && l.isOpaque(e, g.boot.Kernel) {
 			for _, lower := range l.lowers { // Those that were made again are visited next.
 				children, _ := fs.ReadDir(lower.FS(), e.path)
 				for _, child := range children {
@@ -142,13 +142,13 @@ func (a *agent) stamps() map[string]stamp {
 }
 
 // changes lists up to limit of the paths that changed since it was last called.
-func (a *agent) changes(limit int) wire.Response {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	now := a.stamps()
+func (g *guest) changes(limit int) wire.Response {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now := g.stamps()
 	kinds := map[string]string{}
 	for name, s := range now {
-		old, marked := a.mark[name]
+		old, marked := g.mark[name]
 		existed := marked && !old.gone || !marked && s.inImage
 		switch {
 		case s.gone && existed:
@@ -160,12 +160,12 @@ func (a *agent) changes(limit int) wire.Response {
 			kinds[name] = "changed"
 		}
 	}
-	for name, old := range a.mark {
+	for name, old := range g.mark {
 		if _, still := now[name]; !still && !old.gone {
 			kinds[name] = "deleted"
 		}
 	}
-	a.mark = now
+	g.mark = now
 	response := wire.Response{More: max(0, len(kinds)-limit)}
 	for _, name := range slices.Sorted(maps.Keys(kinds))[:len(kinds)-response.More] {
 		response.Changes = append(response.Changes, wire.Change{Path: name, Kind: kinds[name]})

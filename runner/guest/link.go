@@ -13,50 +13,50 @@ import (
 )
 
 // serveLink serves the host until it is gone for good.
-func (a *agent) serveLink() error {
-	switch a.boot.Link {
+func (g *guest) serveLink() error {
+	switch g.boot.Link {
 	case wire.LinkStdio:
-		return a.serveStdio()
+		return g.serveStdio()
 	case wire.LinkVsock:
-		return a.serveVsock()
+		return g.serveVsock()
 	}
-	return fmt.Errorf("unknown link %q", a.boot.Link)
+	return fmt.Errorf("unknown link %q", g.boot.Link)
 }
 
-func (a *agent) serve(conn io.ReadWriteCloser) error {
-	session, err := a.attach(conn)
+func (g *guest) serve(conn io.ReadWriteCloser) error {
+	session, err := g.attach(conn)
 	if err != nil {
 		return err
 	}
-	serveSession(session, &a.requests, a.handle)
+	serveSession(session, &g.requests, g.handle)
 	return nil
 }
 
 // attach makes conn the one session, ending the one before.
-func (a *agent) attach(conn io.ReadWriteCloser) (*yamux.Session, error) {
+func (g *guest) attach(conn io.ReadWriteCloser) (*yamux.Session, error) {
 	session, err := wire.Server(conn)
 	if err != nil {
 		return nil, err
 	}
-	if old := a.session.Swap(session); old != nil {
+	if old := g.session.Swap(session); old != nil {
 		_ = old.Close()
 	}
 	return session, nil
 }
 
-func (a *agent) serveStdio() error {
+func (g *guest) serveStdio() error {
 	in := bufio.NewReader(os.Stdin)
 	for {
 		if _, err := in.Peek(1); err != nil {
 			return nil
 		}
-		if err := a.serve(wire.Pipe(in, os.Stdout)); err != nil {
+		if err := g.serve(wire.Pipe(in, os.Stdout)); err != nil {
 			return err
 		}
 	}
 }
 
-func (a *agent) serveVsock() error {
+func (g *guest) serveVsock() error {
 	listener, err := unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return fmt.Errorf("the guest kernel has no vsock: %w", err)
@@ -86,11 +86,11 @@ func (a *agent) serveVsock() error {
 		if err != nil {
 			return os.NewSyscallError("accept on vsock", err)
 		}
-		session, err := a.attach(pollable(fd))
+		session, err := g.attach(pollable(fd))
 		if err != nil {
 			return err
 		}
-		go serveSession(session, &a.requests, a.handle)
+		go serveSession(session, &g.requests, g.handle)
 	}
 }
 

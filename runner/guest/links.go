@@ -13,8 +13,8 @@ import (
 
 // links lists the symbolic links that were made in the sandbox. A link whose own path is too long to
 // open is left out, since it matters only through one that is not.
-func (a *agent) links() (links []string) {
-	_ = walkLayers(a.layers, func(l layer, e entry) error {
+func (g *guest) links() (links []string) {
+	_ = walkLayers(g.layers, func(l layer, e entry) error {
 		if name := path.Join("/", l.at, e.path); e.Mode()&fs.ModeSymlink != 0 && len(name) < unix.PathMax {
 			links = append(links, name)
 		}

@@ -25,14 +25,14 @@ func pack(w io.Writer, target string) error {
 }
 
 // packLayer writes how the sandbox differs from its image, as an OCI layer.
-func (a *agent) packLayer(w io.Writer) error {
+func (g *guest) packLayer(w io.Writer) error {
 	archive := tar.NewWriter(w)
-	err := walkLayers(a.layers, func(l layer, e entry) error {
+	err := walkLayers(g.layers, func(l layer, e entry) error {
 		name := path.Join(l.at, e.path)
 		if isWhiteout(e) {
 			return archive.WriteHeader(&tar.Header{Name: path.Join(path.Dir(name), whiteoutPrefix+e.Name())})
 		}
-		if err := writeEntry(archive, e, name); err != nil || !l.isOpaque(e, a.boot.Kernel) {
+		if err := writeEntry(archive, e, name); err != nil || !l.isOpaque(e, g.boot.Kernel) {
 			return err
 		}
 		return archive.WriteHeader(&tar.Header{Name: path.Join(name, opaqueMarker)})

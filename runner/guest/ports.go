@@ -14,20 +14,20 @@ import (
 const maxRelays = 64
 
 // listen relays the connections to a loopback port to the host, which decides what they reach.
-func (a *agent) listen(request wire.Port) error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.listeners[request.Port] != nil {
+func (g *guest) listen(request wire.Port) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.listeners[request.Port] != nil {
 		return nil
 	}
 	var listener *net.TCPListener
-	if err := a.inside(func() (err error) {
+	if err := g.inside(func() (err error) {
 		listener, err = net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: request.Port})
 		return err
 	}); err != nil {
 		return err
 	}
-	a.listeners[request.Port] = listener
+	g.listeners[request.Port] = listener
 	go func() {
 		slots := make(chan struct{}, maxRelays)
 		for {
@@ -42,16 +42,16 @@ func (a *agent) listen(request wire.Port) error {
 					time.Sleep(time.Second)
 					return
 				}
-				a.relay(conn, request)
+				g.relay(conn, request)
 			}()
 		}
 	}()
 	return nil
 }
 
-func (a *agent) relay(conn *net.TCPConn, request wire.Port) {
+func (g *guest) relay(conn *net.TCPConn, request wire.Port) {
 	defer func() { _ = conn.Close() }()
-	stream, err := a.session.Load().Open()
+	stream, err := g.session.Load().Open()
 	if err != nil {
 		return
 	}
@@ -62,9 +62,9 @@ func (a *agent) relay(conn *net.TCPConn, request wire.Port) {
 }
 
 // dial connects a stream of the host's to a loopback port.
-func (a *agent) dial(stream *stream, request wire.Port) {
+func (g *guest) dial(stream *stream, request wire.Port) {
 	var conn net.Conn
-	err := a.inside(func() (err error) {
+	err := g.inside(func() (err error) {
 		// Only a server whose backlog is full makes this wait.
 		conn, err = net.DialTimeout("tcp4", fmt.Sprint("127.0.0.1:", request.Port), 10*time.Second)
 		return err

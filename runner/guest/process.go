@@ -12,19 +12,16 @@ import (
 )
 
 // cannotRun is a command that failed to start because of the state of the sandbox, as when its
-// program was deleted. It is reported as a shell would report it, and not as the agent's error.
+// program was deleted. It is reported as a shell would report it, and not as the guest's error.
 type cannotRun struct{ error }
 
-func (c cannotRun) response() wire.Response {
-	text := []byte(c.Error() + "\n")
-	return wire.Response{ExitCode: 127, Stdout: wire.Output{Head: text, Bytes: int64(len(text))}}
-}
-
+// asResponse turns a cannotRun into exit code 127, and passes any other error on.
 func asResponse(err error) (wire.Response, error) {
-	if failure, ok := errors.AsType[cannotRun](err); ok {
-		return failure.response(), nil
+	if !errors.As(err, new(cannotRun)) {
+		return wire.Response{}, err
 	}
-	return wire.Response{}, err
+	text := []byte(err.Error() + "\n")
+	return wire.Response{ExitCode: 127, Stdout: wire.Output{Head: text, Bytes: int64(len(text))}}, nil
 }
 
 // process is a command that a cell has started: for Exec, for Start, or as its shell.

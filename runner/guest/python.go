@@ -21,18 +21,18 @@ var errInterpreterGone = errors.New("the warm interpreter has died")
 type fork struct {
 	streams
 	answer *os.File
-	// peer is the candidate of a judge.
+	// peer is the candidate, if this fork runs its tests.
 	peer *fork
 }
 
 // python carries out one request. The host sends them one at a time.
-func (a *agent) python(request *wire.Python, stop <-chan struct{}) (wire.Response, error) {
-	if a.warm == nil {
+func (g *guest) python(request *wire.Python, stop <-chan struct{}) (wire.Response, error) {
+	if g.warm == nil {
 		return wire.Response{}, errors.New("this sandbox has no warm interpreter")
 	}
 	before := listPIDs()
 	kill := func() { killForks(before) }
-	main, err := a.forkAll(request)
+	main, err := g.forkAll(request)
 	if err != nil {
 		kill()
 		return wire.Response{}, err
@@ -57,50 +57,50 @@ func (a *agent) python(request *wire.Python, stop <-chan struct{}) (wire.Respons
 		}
 	})
 	status, err := main.wait(kill)
-	if errors.Is(err, errInterpreterGone) && !a.boot.SharedWarm {
+	if errors.Is(err, errInterpreterGone) && !g.boot.SharedWarm {
 		return wire.Response{Broken: wire.Crashed}, nil // Only the task's code can reach it.
 	}
 	return main.response(exitCode(status)), err
 }
 
 // forkAll starts the request's processes, and returns the one whose end is the request's.
-func (a *agent) forkAll(request *wire.Python) (*fork, error) {
+func (g *guest) forkAll(request *wire.Python) (*fork, error) {
 	link, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, os.NewSyscallError("socketpair", err)
 	}
 	defer closeFDs(link[:]...)
 	if request.Tests == nil {
-		return a.fork(request, request.Input, link[0], false)
+		return g.fork(request, request.Input, link[0], false)
 	}
-	candidate, err := a.fork(&wire.Python{Stdin: request.Stdin}, request.Input, link[0], false)
+	candidate, err := g.fork(&wire.Python{Stdin: request.Stdin}, request.Input, link[0], false)
 	if err != nil {
 		return nil, err
 	}
-	judge, err := a.fork(&wire.Python{MaxOutput: request.MaxOutput}, request.Tests, link[1], true)
+	tests, err := g.fork(&wire.Python{MaxOutput: request.MaxOutput}, request.Tests, link[1], true)
 	if err != nil {
 		return nil, errors.Join(err, candidate.answer.Close())
 	}
-	judge.peer = candidate
-	return judge, nil
+	tests.peer = candidate
+	return tests, nil
 }
 
 // fork sends the interpreter the numbers of process namespaces and of other namespaces to
 // join, and an RLIMIT_NPROC, with these descriptors: the answer's pipe, the process namespace, the
 // fork's first five, the other namespaces, the cgroups. A pristine fork keeps the interpreter's root.
-func (a *agent) fork(request *wire.Python, input []byte, link int, pristine bool) (*fork, error) {
+func (g *guest) fork(request *wire.Python, input []byte, link int, pristine bool) (*fork, error) {
 	var pids, others []string
-	if a.boot.SharedWarm {
+	if g.boot.SharedWarm {
 		pids = []string{"pid"}
 	}
-	from := a.candidates
+	from := g.candidates
 	switch {
 	case pristine:
-		from = a.warm
-	case from != a.warm: // It is in the sandbox's root already.
-	case a.boot.OwnUser:
+		from = g.warm
+	case from != g.warm: // It is in the sandbox's root already.
+	case g.boot.OwnUser:
 		others = []string{"mnt", "net", "ipc", "user"}
-	case a.boot.SharedWarm:
+	case g.boot.SharedWarm:
 		others = []string{"mnt", "net", "ipc"}
 	default:
 		others = []string{"mnt"}
@@ -114,11 +114,11 @@ func (a *agent) fork(request *wire.Python, input []byte, link int, pristine bool
 		}
 		owned = append(owned, fd)
 	}
-	doors, err := a.cgroup.doors()
+	cgroupFDs, err := g.cgroup.openForJoining()
 	if err != nil {
 		return nil, err
 	}
-	owned = append(owned, doors...)
+	owned = append(owned, cgroupFDs...)
 	joined := owned[len(pids):]
 	inputFD, err := memoryFile(input)
 	if err != nil {
@@ -140,7 +140,7 @@ func (a *agent) fork(request *wire.Python, input []byte, link int, pristine bool
 	fds = append(append(fds, f.fds[0], f.fds[1], f.fds[2], inputFD, link), joined...)
 	backstop := 0
 	if !pristine {
-		backstop = processBackstop(a.boot)
+		backstop = processBackstop(g.boot)
 	}
 	message := fmt.Appendf(nil, "%d %d %d", len(pids), len(others), backstop)
 	if _, _, err := from.requests.WriteMsgUnix(message, unix.UnixRights(fds...), nil); err != nil {
@@ -153,7 +153,7 @@ func (a *agent) fork(request *wire.Python, input []byte, link int, pristine bool
 func (f *fork) wait(kill func()) (syscall.WaitStatus, error) {
 	status, err := readAnswer(f.answer)
 	if kill(); f.peer != nil {
-		// A peer that fails to start says so before it closes the link, and so before the judge ends.
+		// A peer that fails to start says so before it closes the link, and so before the tests end.
 		// Waiting a little for the end of one that did start spares a series polling for it.
 		if text := readWithin(f.peer.answer, 20*time.Millisecond); len(text) > 0 && (text[0] < '0' || text[0] > '9') {
 			err = fmt.Errorf("forking the warm interpreter: %s", text)
@@ -178,13 +178,13 @@ func readAnswer(answer *os.File) (syscall.WaitStatus, error) {
 }
 
 // readWithin returns what a pipe holds, and waits only so long if that is nothing.
-func readWithin(pipe *os.File, patience time.Duration) []byte {
+func readWithin(pipe *os.File, timeout time.Duration) []byte {
 	var text [256]byte
 	var n int
 	if raw, err := pipe.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), text[:]) })
 	}
-	if n < 0 && pipe.SetReadDeadline(time.Now().Add(patience)) == nil {
+	if n < 0 && pipe.SetReadDeadline(time.Now().Add(timeout)) == nil {
 		n, _ = pipe.Read(text[:])
 	}
 	return text[:max(n, 0)]

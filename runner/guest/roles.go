@@ -1,7 +1,7 @@
-// Package guest is the agent inside a sandbox.
+// Package guest is the program that serves the host's requests inside a sandbox.
 //
-// The agent is PID 1 and keeps its privileges. It runs nothing of a task's itself: commands go to
-// cells, which are confined copies of the agent, and Python goes to forks of a warm interpreter.
+// The guest is PID 1 and keeps its privileges. It runs nothing of a task's itself: commands go to
+// cells, which are confined copies of the guest, and Python goes to forks of a warm interpreter.
 // One binary plays every role, chosen by its first argument.
 package guest
 
@@ -47,24 +47,25 @@ func Main(args []string) error {
 	}
 	switch args[0] {
 	case roleInit:
-		return play(runAgent, args[1])
+		return withConfig(runGuest, args[1])
 	case roleGuard:
-		return play(runGuard, args[1])
+		return withConfig(runGuard, args[1])
 	case roleTemplate:
-		return play(runTemplate, args[1])
+		return withConfig(runTemplate, args[1])
 	case roleCell:
 		return runCell()
 	case roleWarm:
 		runtime.LockOSThread() // Confinement is by thread, and this one goes on to exec.
-		return play(execInterpreter, args[1])
+		return withConfig(execInterpreter, args[1])
 	case roleConfine:
 		runtime.LockOSThread()
-		return play(becomeCell, os.Getenv(cellVariable))
+		return withConfig(becomeCell, os.Getenv(cellVariable))
 	}
 	return errors.New("unknown role " + args[0] + "; are reprise and reprise-guest of the same release?")
 }
 
-func play[T any](role func(T) error, argument string) error {
+// withConfig calls a role with its argument, decoded from JSON.
+func withConfig[T any](role func(T) error, argument string) error {
 	var config T
 	if err := json.Unmarshal([]byte(argument), &config); err != nil {
 		return err
@@ -72,7 +73,7 @@ func play[T any](role func(T) error, argument string) error {
 	return role(config)
 }
 
-// roleArgs is the command line that Main takes to play a role.
+// roleArgs is the command line on which Main takes a role.
 func roleArgs(role string, config any) []string {
 	return []string{"reprise-guest", role, encode(config)}
 }

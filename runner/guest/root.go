@@ -16,7 +16,7 @@ import (
 
 const hostname = "sandbox"
 
-// layer is one overlay of the root. Its folders stay open after the agent has left the old root.
+// layer is one overlay of the root. Its folders stay open after the guest has left the old root.
 type layer struct {
 	// at is where the overlay is mounted, relative to the root: "." or a name such as "usr".
 	at     string

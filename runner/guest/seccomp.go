@@ -35,7 +35,7 @@ const (
 )
 
 // installFilter confines the threads. The filter is assembled here, because a library's tables of
-// system calls would be built at each start of the agent, and each cell is one.
+// system calls would be built at each start of the guest, and each cell is one.
 func installFilter(which threads) error {
 	load := func(offset uint32) unix.SockFilter {
 		return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}

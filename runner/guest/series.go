@@ -13,12 +13,12 @@ import (
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-// clearPatience is how long the processes of a sandbox get to die before the agent ends with them.
-const clearPatience = 500 * time.Millisecond
+// clearTimeout is how long the processes of a sandbox get to die before the guest ends with them.
+const clearTimeout = 500 * time.Millisecond
 
-// series is an agent on the host's kernel. Starting one costs more than a short episode does, so it
+// series is a guest on the host's kernel. Starting one costs more than a short episode does, so it
 // serves one sandbox after another, each in new mount and IPC namespaces and on a new overlay.
-// Only the main thread enters them. Whenever it is in doubt about what a sandbox left, the agent
+// Only the main thread enters them. Whenever it is in doubt about what a sandbox left, the guest
 // exits, and the kernel removes it all.
 type series struct {
 	boot     wire.Boot
@@ -46,12 +46,12 @@ func runSeries(boot wire.Boot) error {
 		} else if err != nil {
 			return err
 		}
-		a, err := s.enter(order)
+		g, err := s.enter(order)
 		if err != nil {
 			return err
 		}
-		a.attend(pollable(fds[0]))
-		if !s.clear(a) {
+		g.serveOnMainThread(pollable(fds[0]))
+		if !s.clear(g) {
 			return nil
 		}
 		if err := wire.SendPacket(s.orders, wire.Cleared{}); err != nil {
@@ -61,7 +61,7 @@ func runSeries(boot wire.Boot) error {
 }
 
 func (s *series) start() (err error) {
-	if err := shield(); err != nil {
+	if err := protectInit(); err != nil {
 		return err
 	}
 	setSlack(usualSlack)
@@ -90,12 +90,12 @@ func (s *series) start() (err error) {
 }
 
 // enter makes a sandbox. It keeps the last one's network namespace only if nothing used it.
-func (s *series) enter(order wire.Order) (*agent, error) {
-	a := newAgent(s.boot, &s.children)
-	a.cgroup, a.warm, a.candidates = s.cgroup, s.warm, s.warm
-	a.errands, a.over = make(chan func()), make(chan struct{})
-	if a.boot.Scratch = ""; order.Scratch != "" {
-		a.boot.Scratch = s.boot.Scratch + "/" + order.Scratch
+func (s *series) enter(order wire.Order) (*guest, error) {
+	g := newGuest(s.boot, &s.children)
+	g.cgroup, g.warm, g.candidates = s.cgroup, s.warm, s.warm
+	g.mainThread, g.ended = make(chan func()), make(chan struct{})
+	if g.boot.Scratch = ""; order.Scratch != "" {
+		g.boot.Scratch = s.boot.Scratch + "/" + order.Scratch
 	}
 	if s.quiet == "" || networkUse() != s.quiet {
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
@@ -109,20 +109,20 @@ func (s *series) enter(order wire.Order) (*agent, error) {
 	if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWIPC); err != nil {
 		return nil, os.NewSyscallError("making mount and IPC namespaces", err)
 	}
-	return a, a.makeRoot()
+	return g, g.makeRoot()
 }
 
-// clear ends a sandbox's processes and lets go of its mounts. It reports whether the agent is now as
+// clear ends a sandbox's processes and lets go of its mounts. It reports whether the guest is now as
 // it was at its start.
-func (s *series) clear(a *agent) bool {
-	a.watch.stop()
+func (s *series) clear(g *guest) bool {
+	g.watch.stop()
 	for began := time.Now(); ; {
 		// Look in this order: a request that is under way may still start a process.
-		idle := a.requests.Load() == 0
+		idle := g.requests.Load() == 0
 		if unix.Kill(-1, unix.SIGKILL) == unix.ESRCH && idle {
 			break
 		}
-		if time.Since(began) > clearPatience {
+		if time.Since(began) > clearTimeout {
 			return false
 		}
 		// A timer would be late by ownSlack.
@@ -130,9 +130,9 @@ func (s *series) clear(a *agent) bool {
 		_ = unix.Nanosleep(&unix.Timespec{Nsec: 200_000}, nil)
 		s.children.collect()
 	}
-	a.release()
+	g.release()
 	freeSharedMemory()
-	return !a.spoiled.Load() && a.watch.verdict() == "" && ownLimits() == s.limits &&
+	return !g.dirty.Load() && g.watch.brokenLimit() == "" && ownLimits() == s.limits &&
 		unix.Setns(s.home, unix.CLONE_NEWNS) == nil && !signalsCrowded() && restartPIDs() == nil
 }
 
@@ -147,47 +147,47 @@ func restartPIDs() error {
 	return err
 }
 
-// attend serves one session, and meanwhile does on this thread what must be done inside the sandbox.
-func (a *agent) attend(link io.ReadWriteCloser) {
+// serveOnMainThread serves one session, and meanwhile does on this thread what must be done inside the sandbox.
+func (g *guest) serveOnMainThread(link io.ReadWriteCloser) {
 	go func() {
-		defer close(a.over)
-		if a.serve(link) != nil {
-			a.spoiled.Store(true)
+		defer close(g.ended)
+		if g.serve(link) != nil {
+			g.dirty.Store(true)
 		}
 	}()
 	for {
 		select {
-		case errand := <-a.errands:
-			errand()
-		case <-a.over:
+		case call := <-g.mainThread:
+			call()
+		case <-g.ended:
 			return
 		}
 	}
 }
 
 // inside calls do on a thread that is in the sandbox's namespaces.
-func (a *agent) inside(do func() error) error {
-	if a.errands == nil {
+func (g *guest) inside(do func() error) error {
+	if g.mainThread == nil {
 		return do()
 	}
 	result := make(chan error, 1)
 	select {
-	case a.errands <- func() { result <- do() }:
+	case g.mainThread <- func() { result <- do() }:
 		return <-result
-	case <-a.over:
+	case <-g.ended:
 		return errors.New("the sandbox has ended")
 	}
 }
 
-// release closes all that the agent holds of a sandbox whose requests have ended.
-func (a *agent) release() {
-	for _, cell := range a.cells {
+// release closes all that the guest holds of a sandbox whose requests have ended.
+func (g *guest) release() {
+	for _, cell := range g.cells {
 		_ = cell.Close()
 	}
-	for _, listener := range a.listeners {
+	for _, listener := range g.listeners {
 		_ = listener.Close()
 	}
-	for _, l := range a.layers {
+	for _, l := range g.layers {
 		for _, folder := range append(l.lowers, l.upper) {
 			_ = folder.Close()
 		}

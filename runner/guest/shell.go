@@ -2,6 +2,7 @@ package guest
 
 import (
 	"bufio"
+	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -27,7 +28,7 @@ type shell struct {
 	mu sync.Mutex
 	// first is the command that started the first process; all later ones start as it did.
 	first    wire.Command
-	output   *tap
+	output   *capture
 	outputFD int
 	last     shellReport
 	process  *shellProcess
@@ -136,7 +137,7 @@ func (s *shell) ended() {
 
 func (s *shell) start(c *cell, command *wire.Command, serial int) (err error) {
 	if s.output == nil {
-		if s.output, s.outputFD, err = newTap(0); err != nil {
+		if s.output, s.outputFD, err = newCapture(0); err != nil {
 			return err
 		}
 		s.first = *command
@@ -173,10 +174,8 @@ func readReports(status io.ReadCloser, reports chan<- shellReport) {
 	scanner := bufio.NewScanner(status)
 	scanner.Buffer(nil, 4<<20)
 	scanner.Split(func(data []byte, _ bool) (int, []byte, error) {
-		for i, b := range data {
-			if b == 0 {
-				return i + 1, data[:i], nil
-			}
+		if field, _, found := bytes.Cut(data, []byte{0}); found {
+			return len(field) + 1, field, nil
 		}
 		return 0, nil, nil
 	})

@@ -120,7 +120,7 @@ func (t *template) shrinkRoot() error {
 	return pivot(root)
 }
 
-// spawn starts an agent from its orders, console and cgroup folders, and reports on it until it exits.
+// spawn starts a guest from its orders, console and cgroup folders, and reports on it until it exits.
 func (t *template) spawn(control *net.UnixConn, fds []int, turn int) {
 	defer func() { _ = control.Close() }()
 	orders, console, cgroups := fds[0], fds[1], fds[2:]

@@ -59,14 +59,14 @@ func (w *watchdog) stop() {
 	_ = w.scratch.Close()
 }
 
-// verdict names the limit that was broken, if any.
-func (w *watchdog) verdict() string {
+// brokenLimit names the limit that was broken, if any.
+func (w *watchdog) brokenLimit() string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.reason
 }
 
-// spare exempts one of the agent's own helpers.
+// spare exempts one of the guest's own helpers.
 func (w *watchdog) spare(pid int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -103,7 +103,7 @@ func (w *watchdog) tick() {
 	}
 	began := time.Now()
 	w.check()
-	if w.busy > 0 { // Where a look is dear, or the host is starved, it takes at most a tenth of the time.
+	if w.busy > 0 { // Where a check is expensive, or the host is starved, it takes at most a tenth of the time.
 		w.timer.Reset(min(max(busyInterval, 10*time.Since(began)), idleInterval))
 	} else {
 		w.timer.Reset(idleInterval)

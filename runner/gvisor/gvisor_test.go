@@ -42,7 +42,7 @@ func TestConformance(t *testing.T) {
 
 func TestAsAnOrdinaryUser(t *testing.T) {
 	testenv.Tool(t, "runsc")
-	testenv.AsOrdinaryUser(t, "^TestConformance$/(Checkpoint|Judge)")
+	testenv.AsOrdinaryUser(t, "^TestConformance$/(Checkpoint|Candidate)")
 }
 
 func TestDeaths(t *testing.T) {

@@ -44,13 +44,13 @@ func Deaths(t *testing.T, open Open, image string, victim func(commandLine strin
 				defer time.AfterFunc(100*time.Millisecond, func() { _ = syscall.Kill(pid, syscall.SIGKILL) }).Stop()
 			}
 		}
-		if _, err := b.policy.Shell(t.Context(), "sleep 30", nil, b.patience); !errors.Is(err, runner.ErrKilled) {
+		if _, err := b.policy.Shell(t.Context(), "sleep 30", nil, b.timeout); !errors.Is(err, runner.ErrKilled) {
 			t.Errorf("got %v, want ErrKilled", err)
 		}
 	})
 	t.Run("CrashedFromInside", func(t *testing.T) {
 		b := start(t, t.TempDir())
-		_, err := b.policy.Shell(t.Context(), "for s in SEGV BUS ILL SYS; do kill -$s 1; done; sleep 30", nil, b.patience)
+		_, err := b.policy.Shell(t.Context(), "for s in SEGV BUS ILL SYS; do kill -$s 1; done; sleep 30", nil, b.timeout)
 		equal(t, "error", err, error(runner.BrokenError("crashed")))
 	})
 	t.Run("OwnerKilled", func(t *testing.T) {

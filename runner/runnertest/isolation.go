@@ -47,7 +47,7 @@ except OSError:
     print("no vsock", ctypes.CDLL(None).unshare(0x10000000))`)}), "no vsock -1")
 }
 
-func (s suite) judge(t *testing.T) {
+func (s suite) testsFork(t *testing.T) {
 	const candidate = `
 import os
 os.read(4, 1)
@@ -65,13 +65,13 @@ library = os.path.dirname(os.__file__) + "/colorsys.py"
 os.remove(library)
 open(library, "w").write("forged = True")
 os.write(4, repr(reached).encode())`
-	const judge = `
+	const tests = `
 import os
 os.write(4, b"!")
 reached = os.read(4, 100).decode()
 import colorsys
 print(reached, hasattr(colorsys, "forged"), os.access("/tmp", os.W_OK))`
-	equal(t, "the judge's findings", s.start(t).python(runner.Program{Input: []byte(candidate), Tests: []byte(judge)}), "[] False False")
+	equal(t, "the tests' findings", s.start(t).python(runner.Program{Input: []byte(candidate), Tests: []byte(tests)}), "[] False False")
 }
 
 func (s suite) verifier(t *testing.T) {

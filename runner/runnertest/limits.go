@@ -31,9 +31,9 @@ func (s suite) limits(t *testing.T) {
 			var result runner.Result
 			var err error
 			if test.python != "" {
-				result, err = b.Python(t.Context(), runner.Program{Input: []byte(test.python), Timeout: b.patience})
+				result, err = b.Python(t.Context(), runner.Program{Input: []byte(test.python), Timeout: b.timeout})
 			} else {
-				result, err = b.policy.Shell(t.Context(), test.script, nil, b.patience)
+				result, err = b.policy.Shell(t.Context(), test.script, nil, b.timeout)
 			}
 			if !errors.Is(err, test.want) || result.TimedOut {
 				t.Errorf("got %v (timed out: %v; output %.300q), want %v", err, result.TimedOut, result.Stdout.Text(), test.want)
@@ -75,7 +75,7 @@ for _ in range(int(input())):
 
 // calibrate returns how long a program takes by itself.
 func (s suite) calibrate(t *testing.T, program, input string) time.Duration {
-	result, err := s.start(t).Python(t.Context(), runner.Program{Input: []byte(program), Stdin: []byte(input), Timeout: s.patience()})
+	result, err := s.start(t).Python(t.Context(), runner.Program{Input: []byte(program), Stdin: []byte(input), Timeout: s.timeout()})
 	must(t, err)
 	return max(result.Charged, 300*time.Millisecond)
 }

@@ -26,7 +26,7 @@ func family(seconds int) string {
 // awaitSleepers waits until the sandbox has just so many processes that sleep for that many seconds.
 func (b box) awaitSleepers(seconds, count int) {
 	b.t.Helper()
-	result, err := b.policy.Exec(b.t.Context(), runner.Command{Timeout: b.patience, Argv: runner.Script(fmt.Sprintf(
+	result, err := b.policy.Exec(b.t.Context(), runner.Command{Timeout: b.timeout, Argv: runner.Script(fmt.Sprintf(
 		`until [ "$(grep -lsa '^sleep.%d.$' /proc/[0-9]*/cmdline | wc -l)" = %d ]; do sleep 0.05; done`, seconds, count))})
 	if err != nil || result.TimedOut {
 		b.t.Fatalf("there were never %d processes that sleep for %d s: %v", count, seconds, err)

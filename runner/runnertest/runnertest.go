@@ -17,7 +17,7 @@ type Config struct {
 	Image string
 	// Slow is for an emulated host: it stretches time limits, and shrinks sizes and counts.
 	Slow bool
-	// Heavy is for sandboxes that are dear to start and to call: it shrinks sizes and counts a little.
+	// Heavy is for sandboxes that are expensive to start and to call: it shrinks sizes and counts a little.
 	Heavy bool
 	// OneUser is set if sandboxes have no user but root.
 	OneUser bool
@@ -50,7 +50,7 @@ func Run(t *testing.T, config Config) {
 		{"OutputIsClipped", s.clipping},
 		{"ExecTakesInputAndUser", s.exec},
 		{"WarmForksAreFreshAndConfined", s.python},
-		{"JudgeIsOutOfTheCandidatesReach", s.judge},
+		{"TestsAreOutOfTheCandidatesReach", s.testsFork},
 		{"NothingGetsOut", s.isolation},
 		{"VerifierIsOutOfThePolicysReach", s.verifier},
 		{"RestrictedFilesStayAsTheyAre", s.restrictions},
@@ -89,8 +89,8 @@ func (s suite) environment() runner.Environment {
 	}
 }
 
-// patience is a time limit that a sound command never reaches.
-func (s suite) patience() time.Duration { return s.scale(time.Minute) }
+// timeout is a time limit that a sound command never reaches.
+func (s suite) timeout() time.Duration { return s.scale(time.Minute) }
 
 func (s suite) scale(d time.Duration) time.Duration {
 	if s.Slow {
@@ -109,9 +109,9 @@ func (s suite) prepare(t *testing.T, env runner.Environment) *runner.Snapshot {
 // box is a sandbox that closes with its test.
 type box struct {
 	*runner.Sandbox
-	t        *testing.T
-	policy   *runner.Cell
-	patience time.Duration
+	t       *testing.T
+	policy  *runner.Cell
+	timeout time.Duration
 }
 
 func (s suite) restore(t *testing.T, snapshot *runner.Snapshot) box {
@@ -121,7 +121,7 @@ func (s suite) restore(t *testing.T, snapshot *runner.Snapshot) box {
 	t.Cleanup(func() { must(t, sandbox.Close()) })
 	policy, err := sandbox.Policy(t.Context())
 	must(t, err)
-	return box{sandbox, t, policy, s.patience()}
+	return box{sandbox, t, policy, s.timeout()}
 }
 
 func (s suite) start(t *testing.T) box {
@@ -131,7 +131,7 @@ func (s suite) start(t *testing.T) box {
 
 func (b box) step(script string) runner.Result {
 	b.t.Helper()
-	result, err := b.policy.Shell(b.t.Context(), script, nil, b.patience)
+	result, err := b.policy.Shell(b.t.Context(), script, nil, b.timeout)
 	if err != nil || result.TimedOut {
 		b.t.Fatalf("%s: error %v, timed out %v, output %q", script, err, result.TimedOut, result.Stdout.Text())
 	}
@@ -157,7 +157,7 @@ func (b box) refuses(scripts ...string) {
 
 func (b box) python(program runner.Program) string {
 	b.t.Helper()
-	program.Timeout = b.patience
+	program.Timeout = b.timeout
 	result, err := b.Python(b.t.Context(), program)
 	if err != nil || result.ExitCode != 0 {
 		b.t.Fatalf("error %v, exit code %d, output %q %q", err, result.ExitCode, result.Stdout.Text(), result.Stderr.Text())

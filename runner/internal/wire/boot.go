@@ -1,11 +1,11 @@
-// Package wire is the protocol between the host and the guest agent.
+// Package wire is the protocol between the host and the guest.
 package wire
 
-// Version is raised by every change to the protocol that an older agent would misread.
+// Version is raised by every change to the protocol that an older guest would misread.
 // Snapshots that hold a guest's memory are keyed by its binary, so none brings back an older one.
 const Version = 3
 
-// Ways in which the agent reaches the host.
+// Ways in which the guest reaches the host.
 const (
 	// LinkSocket is a Unix socket that comes with each Order on SocketFD. It carries one session.
 	LinkSocket = "socket"
@@ -15,14 +15,14 @@ const (
 	LinkVsock = "vsock"
 )
 
-// VsockPort is where the agent listens in a virtual machine.
+// VsockPort is where the guest listens in a virtual machine.
 const VsockPort = 52
 
-// BootFile is where an agent that the kernel started as /init finds its Boot, as JSON.
+// BootFile is where a guest that the kernel started as /init finds its Boot, as JSON.
 // Elsewhere it is run as "reprise-guest init JSON".
 const BootFile = "/boot.json"
 
-// Boot tells the agent how to make the sandbox that it is PID 1 of.
+// Boot tells the guest how to make the sandbox that it is PID 1 of.
 type Boot struct {
 	Link string `json:"link"`
 	// Modules are the files of kernel modules to load first, in order.
@@ -30,18 +30,18 @@ type Boot struct {
 	// Disks are mounted next.
 	Disks []Disk `json:"disks,omitempty"`
 	Root  Root   `json:"root"`
-	// Stage is an existing folder that the agent may mount over while it assembles the root.
+	// Stage is an existing folder that the guest may mount over while it assembles the root.
 	Stage string `json:"stage"`
 	// Scratch is an empty folder for the sandbox's writes. If unset they go to a tmpfs of Disk bytes.
 	Scratch string `json:"scratch,omitempty"`
-	// Kernel says whose kernel the agent runs on.
+	// Kernel says whose kernel the guest runs on.
 	Kernel string `json:"kernel"`
 
 	Memory    int64 `json:"memory"`
 	Disk      int64 `json:"disk"`
 	Processes int   `json:"processes"`
 
-	// Warm is Python source for the agent to load into a warm interpreter.
+	// Warm is Python source for the guest to load into a warm interpreter.
 	Warm string `json:"warm,omitempty"`
 	// Env is the image's environment, in which the warm interpreter starts.
 	Env []string `json:"env,omitempty"`
@@ -55,21 +55,21 @@ type Boot struct {
 	HostRoot   bool `json:"host_root,omitempty"`
 }
 
-// The descriptors that an agent under namespaces starts with.
+// The descriptors that a guest under namespaces starts with.
 const (
 	SocketFD = 3
 	WarmFD   = 4
 	CgroupFD = 5
 )
 
-// AgentEnded is the exit code of "reprise-guest guard JSON", which runs the agent in a process
+// AgentEnded is the exit code of "reprise-guest guard JSON", which runs the guest in a process
 // namespace below its own. Nothing in the sandbox can reach the guard, so any other end of it came
 // from outside.
 const AgentEnded = 99
 
 // Values of Boot.Kernel.
 const (
-	// KernelOwn is a virtual machine's: the agent mounts /dev, /sys and a cgroup, and sets the clock.
+	// KernelOwn is a virtual machine's: the guest mounts /dev, /sys and a cgroup, and sets the clock.
 	KernelOwn = "own"
 	// KernelGVisor has no cgroups, and keeps its own clock and entropy right.
 	KernelGVisor = "gvisor"

@@ -37,7 +37,7 @@ func (r *Request) Plain() bool {
 // before then, the guest kills the command and still answers.
 func (r *Request) Stoppable() bool { return r.Exec != nil || r.Shell != nil || r.Python != nil }
 
-// Hello opens a session. An agent on its own kernel sets the clock and reseeds from it.
+// Hello opens a session. A guest on its own kernel sets the clock and reseeds from it.
 type Hello struct {
 	Version  int    `json:"version"`
 	UnixNano int64  `json:"unix_nano"`
@@ -135,7 +135,7 @@ type Get struct {
 }
 
 // Unlink removes the symbolic links that are not the image's and that lead, as the cell sees it,
-// into one of Folders. They come back as Changes. The agent fills in Links.
+// into one of Folders. They come back as Changes. The guest fills in Links.
 type Unlink struct {
 	Folders []string `json:"folders"`
 	Links   []string `json:"links,omitempty"`

@@ -11,10 +11,10 @@ import (
 )
 
 // Template is the argument of "reprise-guest template JSON": a process that holds one image's
-// namespaces and warm interpreters, and starts an agent for each Spawn that arrives on SocketFD.
+// namespaces and warm interpreters, and starts a guest for each Spawn that arrives on SocketFD.
 // It first sends a TemplateReady there, and it exits, ending every sandbox, when the socket closes.
 type Template struct {
-	// Boot is what all agents have in common. Its paths are the host's.
+	// Boot is what all guests have in common. Its paths are the host's.
 	Boot Boot `json:"boot"`
 	// Interpreters is the number of warm interpreters that share the forking.
 	Interpreters int `json:"interpreters"`
@@ -27,18 +27,18 @@ type TemplateReady struct {
 	TmpfsXattrs bool `json:"tmpfs_xattrs"`
 }
 
-// Spawn asks a template for an agent. It carries a control socket, the agent's socket for orders, its
+// Spawn asks a template for a guest. It carries a control socket, the guest's socket for orders, its
 // console and its cgroup folders. On the control socket come a Spawned with a pidfd, then an Exited.
 type Spawn struct{}
 
-// Order asks an agent for a sandbox, and carries its link. When the host closes the link, the agent
+// Order asks a guest for a sandbox, and carries its link. When the host closes the link, the guest
 // removes the sandbox and sends a Cleared, or else exits.
 type Order struct {
 	// Scratch names a folder in the template's Boot.Scratch; empty for a tmpfs.
 	Scratch string `json:"scratch,omitempty"`
 }
 
-// Cleared says that nothing is left of an agent's sandbox, and that it takes another Order.
+// Cleared says that nothing is left of a guest's sandbox, and that it takes another Order.
 type Cleared struct{}
 
 // Spawned answers a Spawn.
@@ -46,7 +46,7 @@ type Spawned struct {
 	Error string `json:"error,omitempty"`
 }
 
-// Exited says that an agent, and so every process of its sandbox, is gone.
+// Exited says that a guest, and so every process of its sandbox, is gone.
 type Exited struct {
 	Signaled bool `json:"signaled"`
 }

@@ -33,7 +33,7 @@ const (
 	benchmarks = "-test.bench=."
 	// containerTests are those that depend on what the emulated host has and this machine may lack:
 	// cgroup v2, and another kernel. The rest run with the ordinary tests.
-	containerTests = "TestConformance/(Limits|NothingGetsOut|Judge|Verifier|WarmForks|Clones)"
+	containerTests = "TestConformance/(Limits|NothingGetsOut|Candidate|Verifier|WarmForks|Clones)"
 )
 
 func main() {

@@ -17,35 +17,36 @@ import (
 // cellVariable holds a new cell's cellConfig. On its command line, a task's "pkill -f" could match it.
 const cellVariable = "CELL"
 
-// cellConfig is what a new cell needs to confine itself. Its cgroup's doors follow its socket.
+// cellConfig is what a new cell needs to confine itself. Its socket is followed by CgroupFDs
+// descriptors, through which it joins the cgroup.
 type cellConfig struct {
-	Boot  wire.Boot
-	Cell  wire.Cell
-	Doors int
+	Boot      wire.Boot
+	Cell      wire.Cell
+	CgroupFDs int
 }
 
 // openCell starts the named cell, unless it is running already.
-func (a *agent) openCell(name string, cell wire.Cell) error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.cells[name] != nil {
+func (g *guest) openCell(name string, cell wire.Cell) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.cells[name] != nil {
 		return nil
 	}
-	doors, err := a.cgroup.doors()
+	cgroupFDs, err := g.cgroup.openForJoining()
 	if err != nil {
 		return err
 	}
-	defer closeFDs(doors...)
+	defer closeFDs(cgroupFDs...)
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return os.NewSyscallError("socketpair", err)
 	}
 	conn := pollable(ends[0])
-	config := cellConfig{Boot: a.boot, Cell: cell, Doors: len(doors)}
+	config := cellConfig{Boot: g.boot, Cell: cell, CgroupFDs: len(cgroupFDs)}
 	config.Boot.Warm, config.Boot.Env = "", nil
 	var pid int
-	err = a.inside(func() (err error) {
-		pid, err = a.startCell(config, ends[1], doors)
+	err = g.inside(func() (err error) {
+		pid, err = g.startCell(config, ends[1], cgroupFDs)
 		return err
 	})
 	closeFDs(ends[1])
@@ -59,12 +60,12 @@ func (a *agent) openCell(name string, cell wire.Cell) error {
 	if err != nil {
 		return errors.Join(fmt.Errorf("opening the %s cell: %w", name, err), conn.Close())
 	}
-	a.watch.spare(pid)
-	a.cells[name], err = wire.Client(conn)
+	g.watch.spare(pid)
+	g.cells[name], err = wire.Client(conn)
 	return err
 }
 
-func (a *agent) startCell(config cellConfig, socket int, doors []int) (int, error) {
+func (g *guest) startCell(config cellConfig, socket int, cgroupFDs []int) (int, error) {
 	null, err := unix.Open("/dev/null", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return 0, os.NewSyscallError("open /dev/null", err)
@@ -72,32 +73,32 @@ func (a *agent) startCell(config cellConfig, socket int, doors []int) (int, erro
 	defer closeFDs(null)
 	attr := &syscall.ProcAttr{
 		Env:   append([]string{cellVariable + "=" + encode(config)}, selfEnv...),
-		Files: descriptors(append([]int{null, null, null, socket}, doors...)...),
+		Files: descriptors(append([]int{null, null, null, socket}, cgroupFDs...)...),
 		Sys:   &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS, Setsid: true},
 	}
 	if config.Cell.Nested {
 		attr.Sys.Cloneflags |= unix.CLONE_NEWPID
 	}
-	pid, _, err := a.children.start(self, roleArgs(roleConfine, nil), attr)
+	pid, _, err := g.children.start(self, roleArgs(roleConfine, nil), attr)
 	return pid, err
 }
 
 // forward passes a request to its cell, and the answer back. A cell that fails to answer was
 // brought down by the processes that it ran.
-func (a *agent) forward(stream *stream, request wire.Request) {
-	a.mu.Lock()
-	cell := a.cells[request.Cell]
-	a.mu.Unlock()
+func (g *guest) forward(stream *stream, request wire.Request) {
+	g.mu.Lock()
+	cell := g.cells[request.Cell]
+	g.mu.Unlock()
 	if cell == nil {
 		reply(stream, wire.Response{}, fmt.Errorf("no cell %q is open", request.Cell))
 		return
 	}
 	if request.Unlink != nil {
-		request.Unlink.Links = a.links()
+		request.Unlink.Links = g.links()
 	} else if request.Stoppable() || request.Start != nil {
-		request.Serial = int(a.commands.Add(1))
+		request.Serial = int(g.commands.Add(1))
 	}
-	done := a.watch.begin()
+	done := g.watch.begin()
 	inner, response, err := ask(cell, request, stream)
 	if err != nil {
 		response = wire.Response{Broken: wire.Crashed}

@@ -10,9 +10,9 @@ import (
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-// tap reads a pipe for as long as anyone can write to it, so that a background process neither
+// capture reads a pipe for as long as anyone can write to it, so that a background process neither
 // blocks nor dies of SIGPIPE. It keeps the beginning and the end of what came since the last take.
-type tap struct {
+type capture struct {
 	raw syscall.RawConn
 
 	mu     sync.Mutex
@@ -21,8 +21,8 @@ type tap struct {
 	output wire.Output
 }
 
-// newTap returns a tap and the writing end of its pipe, which the caller closes.
-func newTap(limit int) (*tap, int, error) {
+// newCapture returns a capture and the writing end of its pipe, which the caller closes.
+func newCapture(limit int) (*capture, int, error) {
 	var ends [2]int
 	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
 		return nil, 0, os.NewSyscallError("pipe", err)
@@ -33,58 +33,58 @@ func newTap(limit int) (*tap, int, error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	t := &tap{raw: raw, limit: limit}
+	c := &capture{raw: raw, limit: limit}
 	go func() {
 		defer func() { _ = file.Close() }()
 		_ = raw.Read(func(fd uintptr) bool {
 			for {
-				t.mu.Lock()
-				n, err := t.read(int(fd))
-				t.mu.Unlock()
+				c.mu.Lock()
+				n, err := c.read(int(fd))
+				c.mu.Unlock()
 				if n <= 0 && err != unix.EINTR {
 					return err != unix.EAGAIN
 				}
 			}
 		})
 	}()
-	return t, ends[1], nil
+	return c, ends[1], nil
 }
 
-func (t *tap) read(fd int) (int, error) {
-	if size := min(512+int(t.output.Bytes)*4, 64<<10); len(t.buffer) < size {
-		t.buffer = make([]byte, size)
+func (c *capture) read(fd int) (int, error) {
+	if size := min(512+int(c.output.Bytes)*4, 64<<10); len(c.buffer) < size {
+		c.buffer = make([]byte, size)
 	}
-	n, err := unix.Read(fd, t.buffer)
+	n, err := unix.Read(fd, c.buffer)
 	if n > 0 {
-		t.keep(t.buffer[:n])
+		c.keep(c.buffer[:n])
 	}
 	return n, err
 }
 
-func (t *tap) keep(data []byte) {
-	out := &t.output
+func (c *capture) keep(data []byte) {
+	out := &c.output
 	out.Bytes += int64(len(data))
-	room := min(len(data), t.limit-t.limit/2-len(out.Head))
+	room := min(len(data), c.limit-c.limit/2-len(out.Head))
 	out.Head = append(out.Head, data[:room]...)
 	out.Tail = append(out.Tail, data[room:]...)
-	if size := t.limit / 2; len(out.Tail) > 2*size {
+	if size := c.limit / 2; len(out.Tail) > 2*size {
 		out.Tail = out.Tail[:copy(out.Tail, out.Tail[len(out.Tail)-size:])]
 	}
 }
 
 // take returns all that was written before the call, and keeps up to limit bytes from now on.
-func (t *tap) take(limit int) wire.Output {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	_ = t.raw.Control(func(fd uintptr) { // It fails once the pipe has been read to its end.
+func (c *capture) take(limit int) wire.Output {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_ = c.raw.Control(func(fd uintptr) { // It fails once the pipe has been read to its end.
 		pending, _ := unix.IoctlGetInt(int(fd), unix.TIOCINQ)
 		for n := 1; pending > 0 && n > 0; pending -= n {
-			n, _ = t.read(int(fd))
+			n, _ = c.read(int(fd))
 		}
 	})
-	out := t.output
-	out.Tail = out.Tail[max(0, len(out.Tail)-t.limit/2):]
-	t.output, t.limit = wire.Output{}, limit
+	out := c.output
+	out.Tail = out.Tail[max(0, len(out.Tail)-c.limit/2):]
+	c.output, c.limit = wire.Output{}, limit
 	return out
 }
 
@@ -105,10 +105,10 @@ func memoryFile(data []byte) (int, error) {
 	return fd, nil
 }
 
-// streams are the standard descriptors of one process, and the taps on its output.
+// streams are the standard descriptors of one process, and the captures on its output.
 type streams struct {
 	fds            [3]int
-	stdout, stderr *tap
+	stdout, stderr *capture
 }
 
 // openStreams gives standard output and error one pipe, unless they are split.
@@ -117,13 +117,13 @@ func openStreams(stdin []byte, limit int, split bool) (s streams, err error) {
 	if s.fds[0], err = memoryFile(stdin); err != nil {
 		return streams{}, err
 	}
-	if s.stdout, s.fds[1], err = newTap(limit); err != nil {
+	if s.stdout, s.fds[1], err = newCapture(limit); err != nil {
 		closeFDs(s.fds[0])
 		return streams{}, err
 	}
 	if !split {
 		s.fds[2] = s.fds[1]
-	} else if s.stderr, s.fds[2], err = newTap(limit); err != nil {
+	} else if s.stderr, s.fds[2], err = newCapture(limit); err != nil {
 		closeFDs(s.fds[:2]...)
 		return streams{}, err
 	}

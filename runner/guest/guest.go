@@ -1,0 +1,170 @@
+package guest
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hashicorp/yamux"
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/runner/internal/wire"
+)
+
+// guest is PID 1 of one sandbox. It makes the root, opens cells, and serves each of the host's streams
+// in a goroutine of its own. It answers requests about the whole sandbox itself, and forwards those that
+// name a cell. All its state outlives a session, and so a snapshot. Nothing is torn down one by one
+// unless the guest is part of a series: otherwise the sandbox ends with the machine.
+type guest struct {
+	boot   wire.Boot
+	layers []layer
+	cgroup cgroup
+	// warm forks a program's tests, and candidates forks all else. They are the same except on gVisor.
+	warm, candidates *interpreter
+	children         *reaper
+	watch            *watchdog
+	session          atomic.Pointer[yamux.Session]
+	// commands counts the commands that have gone to cells, and so gives each its serial number.
+	commands atomic.Int64
+
+	// These are for a series. mainThread takes calls to the thread that is inside the sandbox, until ended closes.
+	mainThread chan func()
+	ended      chan struct{}
+	// requests counts the streams that are being served, and dirty says that a process may yet appear.
+	requests atomic.Int32
+	dirty    atomic.Bool
+
+	mu        sync.Mutex
+	cells     map[string]*yamux.Session
+	listeners map[int]*net.TCPListener
+	mark      map[string]stamp
+}
+
+func newGuest(boot wire.Boot, children *reaper) *guest {
+	return &guest{boot: boot, children: children, cells: map[string]*yamux.Session{}, listeners: map[int]*net.TCPListener{}}
+}
+
+func runGuest(boot wire.Boot) error {
+	if boot.Link == wire.LinkSocket {
+		return runSeries(boot)
+	}
+	runtime.UnlockOSThread()
+	g := newGuest(boot, new(reaper))
+	if err := g.start(); err != nil {
+		return err
+	}
+	return g.serveLink()
+}
+
+func (g *guest) start() (err error) {
+	if err := protectInit(); err != nil {
+		return err
+	}
+	if g.boot.Kernel == wire.KernelOwn {
+		if err := startKernel(g.boot); err != nil {
+			return err
+		}
+	}
+	if g.cgroup, err = openCgroup(g.boot); err != nil {
+		return err
+	}
+	if g.boot.Warm != "" {
+		if g.warm, _, err = startInterpreter(warmConfig{Boot: g.boot}, g.children); err != nil {
+			return err
+		}
+	}
+	if err := g.makeRoot(); err != nil {
+		return err
+	}
+	if g.boot.Kernel != wire.KernelGVisor {
+		if err := raiseLoopback(); err != nil {
+			return err
+		}
+	}
+	if g.warm == nil {
+		return nil
+	}
+	// gVisor lets root open any descriptor that it can see in /proc. So there a candidate comes from
+	// a second interpreter, in a process namespace that hides the guest and the tests.
+	if g.candidates = g.warm; g.boot.Kernel == wire.KernelGVisor {
+		if g.candidates, _, err = startInterpreter(warmConfig{Boot: g.boot, Nested: true}, g.children); err != nil {
+			return err
+		}
+	}
+	g.watch.spare(g.warm.pid)
+	g.watch.spare(g.candidates.pid)
+	return nil
+}
+
+func (g *guest) makeRoot() (err error) {
+	if g.layers, err = enterRoot(g.boot, false); err == nil {
+		g.watch = newWatchdog(g.boot, g.cgroup, g.layers)
+	}
+	return err
+}
+
+func raiseLoopback() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer closeFDs(fd)
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	return os.NewSyscallError("raising loopback", unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request))
+}
+
+func (g *guest) handle(stream *stream, request wire.Request) {
+	switch {
+	case request.Hello != nil:
+		reply(stream, wire.Response{}, g.hello(request.Hello))
+	case request.Python != nil:
+		done := g.watch.begin()
+		response, err := g.python(request.Python, stream.hangup())
+		done(&response)
+		if err != nil {
+			g.dirty.Store(true)
+		}
+		reply(stream, response, err)
+	case request.Open != nil:
+		var response wire.Response
+		done := g.watch.begin()
+		err := g.openCell(request.Cell, *request.Open)
+		done(&response)
+		reply(stream, response, err)
+	case request.Layer != nil:
+		reply(stream, wire.Response{}, nil)
+		_ = wire.SendChunks(stream, g.packLayer) // The host sees a failure as a cut stream.
+	case request.Changes != nil:
+		reply(stream, g.changes(request.Changes.Max), nil)
+	case request.Listen != nil:
+		reply(stream, wire.Response{}, g.listen(*request.Listen))
+	case request.Dial != nil:
+		g.dial(stream, *request.Dial)
+	default:
+		g.forward(stream, request)
+	}
+}
+
+func (g *guest) hello(hello *wire.Hello) error {
+	if hello.Version != wire.Version {
+		return fmt.Errorf("reprise speaks protocol %d and reprise-guest speaks %d: install them together",
+			hello.Version, wire.Version)
+	}
+	if g.boot.Kernel == wire.KernelOwn {
+		return refreshKernel(hello)
+	}
+	return nil
+}
+
+func closeFDs(fds ...int) {
+	for _, fd := range fds {
+		_ = unix.Close(fd)
+	}
+}
