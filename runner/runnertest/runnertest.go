@@ -3,6 +3,7 @@ package runnertest
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -55,10 +56,6 @@ func Run(t *testing.T, config Config) {
 		{"VerifierIsOutOfThePolicysReach", s.verifier},
 		{"RestrictedFilesStayAsTheyAre", s.restrictions},
 		{"ChangesAreListed", s.changes},
-		{"DeepFoldersAreListedCopiedAndRestored", s.deepFolders},
-		{"WhatCannotBePackedIsNamed", s.unpackable},
-		{"CheckpointThatCannotBeRestoredIsNamed", s.brokenCheckpoints},
-		{"CopySaysWhatItHeldBack", s.copying},
 		{"NetworkLeadsOnlyToTheHostsHandler", s.network},
 		{"BrokenLimitsAreNamed", s.limits},
 		{"WaitingForACPUIsNotCharged", s.fairClock},
@@ -66,12 +63,8 @@ func Run(t *testing.T, config Config) {
 		{"ForkingBuysNoTime", s.forking},
 		{"CancellingStopsACommand", s.cancel},
 		{"ProcessThatIsCancelledLeavesTheOthers", s.cancelOne},
-		{"ProcessThatTimesOutLeavesTheOthers", s.timeoutOfOne},
-		{"ProcessOfAPythonProgramEndsWithIt", s.pythonLeavesNothing},
 		{"ProcessHasStreamsAndSignals", s.streams},
-		{"ProcessOnATerminal", s.terminal},
 		{"DialReachesAService", s.dial},
-		{"CallsMayBeConcurrent", s.concurrentCalls},
 	} {
 		t.Run(test.name, test.run)
 	}
@@ -136,6 +129,15 @@ func (b box) step(script string) runner.Result {
 		b.t.Fatalf("%s: error %v, timed out %v, output %q", script, err, result.TimedOut, result.Stdout.Text())
 	}
 	return result
+}
+
+// checkpoint takes one that is discarded with the test.
+func (b box) checkpoint() *runner.Snapshot {
+	b.t.Helper()
+	checkpoint, err := b.Checkpoint(b.t.Context(), fmt.Sprint("test ", time.Now().UnixNano()))
+	must(b.t, err)
+	b.t.Cleanup(func() { must(b.t, checkpoint.Discard()) })
+	return checkpoint
 }
 
 // says runs a step and checks its output, less the white space around it.

@@ -22,14 +22,6 @@ for _ in range(%d):
 %s'`, count, name, statement)
 }
 
-func (b box) checkpoint() *runner.Snapshot {
-	b.t.Helper()
-	checkpoint, err := b.Checkpoint(b.t.Context(), fmt.Sprint("test ", time.Now().UnixNano()))
-	must(b.t, err)
-	b.t.Cleanup(func() { must(b.t, checkpoint.Discard()) })
-	return checkpoint
-}
-
 func (s suite) deepFolders(t *testing.T) {
 	trees := map[string]int{"d": 2100, strings.Repeat("w", 250): 200}
 	if s.Slow || s.Heavy {
