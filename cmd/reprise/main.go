@@ -33,7 +33,7 @@ var errInterrupted = errors.New("interrupted")
 var commands = []func(*app) *cobra.Command{
 	doctorCommand, snapshotCommand, branchCommand, shellCommand, regradeCommand,
 	runCommand, validateCommand, reportCommand, compareCommand, viewCommand, exportCommand,
-	statusCommand, cancelCommand,
+	statusCommand, cancelCommand, repairCommand,
 	approvalsCommand, approveCommand, denyCommand, auditCommand, serveCommand, workerCommand, versionCommand,
 }
 

@@ -55,41 +55,66 @@ func (s *Store) countErrors(ctx context.Context, recorded func(digest) bool) (co
 	return count, err
 }
 
-// Unpublished returns the episodes that ended in error and are in no table yet, as while their run
-// is going or after it was killed. A score that left them out would be too high.
-func (s *Store) Unpublished(ctx context.Context) ([]episodes.Record, error) {
-	keys, ids, err := s.readAside(ctx)
-	if err != nil || len(ids) == 0 {
-		return nil, err
-	}
-	published, err := episodesTable.read(ctx, s, errorsName, []string{"episode_id"})
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	for i := range published {
-		delete(ids, digestOf(published[i].EpisodeID))
+// walkErrors visits the latest error of each episode that is in no part and not among the rows of
+// except. It hands over about a part's worth at a time.
+func (s *Store) walkErrors(ctx context.Context, except []episodes.Row, visit func([]episodes.Record) error) error {
+	keys, wanted, err := s.readAside(ctx)
+	if err != nil || len(wanted) == 0 {
+		return err
 	}
 	if err := s.readFlushed(ctx); err != nil {
-		return nil, err
+		return err
 	}
-	maps.DeleteFunc(ids, func(id digest, _ bool) bool { return s.flushed.has(id) })
-	var records []episodes.Record
+	maps.DeleteFunc(wanted, func(id digest, _ bool) bool { return s.flushed.has(id) })
+	for i := range except {
+		delete(wanted, digestOf(except[i].EpisodeID))
+	}
 	slices.Reverse(keys)
-	for len(keys) > 0 && len(ids) > 0 {
+	for len(keys) > 0 && len(wanted) > 0 {
 		var batches []batch
 		if batches, keys, err = s.readBatches(ctx, keys, s.partBytes); err != nil {
-			return nil, err
+			return err
 		}
+		var records []episodes.Record
 		for _, b := range slices.Backward(batches) {
 			for _, record := range b.Records {
-				if id := digestOf(record.Episode.EpisodeID); ids[id] {
-					delete(ids, id)
+				if id := digestOf(record.Episode.EpisodeID); wanted[id] {
+					delete(wanted, id)
 					records = append(records, record)
 				}
 			}
 		}
+		if err := visit(records); err != nil {
+			return err
+		}
 	}
-	return records, nil
+	return nil
+}
+
+// openErrors returns errors.parquet, or nil if there is none, and the errors that it lacks, as while
+// the run is going or after it was killed. A score that left those out would be too high.
+func (s *Store) openErrors(ctx context.Context) (published *part, unpublished []episodes.Record, err error) {
+	published, err = s.openPart(ctx, errorsName, tableNames...)
+	if errors.Is(err, errMissing) {
+		// Without the file of episodes, the others are being written or withdrawn.
+		if found, checkErr := s.blobs.Exists(ctx, episodesTable.key(errorsName)); !found {
+			err = checkErr
+		} else { // They may have been finished meanwhile.
+			published, err = s.openPart(ctx, errorsName, tableNames...)
+		}
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	rows, err := episodesTable.read(ctx, published, "episode_id")
+	if err != nil {
+		return nil, nil, err
+	}
+	err = s.walkErrors(ctx, rows, func(records []episodes.Record) error {
+		unpublished = append(unpublished, records...)
+		return nil
+	})
+	return published, unpublished, err
 }
 
 // publishErrors writes errors.parquet, again and again while other flushers add parts under it.
@@ -102,47 +127,18 @@ func (s *Store) publishErrors(ctx context.Context) error {
 		if parts == written {
 			return nil
 		}
-		files, count, err := s.encodeErrors(ctx)
-		if err != nil {
+		var files fileSet
+		if err := s.walkErrors(ctx, nil, files.add); err != nil {
 			return err
 		}
-		if err := s.withdrawErrors(ctx); err != nil || count == 0 {
+		if err := s.withdrawErrors(ctx); err != nil || files.count == 0 {
 			return err
 		}
-		if err := files.save(errorsName, func(key string, data []byte) error { return s.blobs.Put(ctx, key, data) }); err != nil {
+		if err := files.save(ctx, errorsName, s.blobs.Put); err != nil {
 			return err
 		}
 		written = parts
 	}
-}
-
-// encodeErrors takes the latest error of each episode that is in no part.
-func (s *Store) encodeErrors(ctx context.Context) (*fileSet, int, error) {
-	keys, err := s.listBatches(ctx, asideDir)
-	if err != nil {
-		return nil, 0, err
-	}
-	slices.Reverse(keys)
-	files, taken := &fileSet{}, map[digest]bool{}
-	for len(keys) > 0 {
-		var batches []batch
-		if batches, keys, err = s.readBatches(ctx, keys, s.partBytes); err != nil {
-			return nil, 0, err
-		}
-		var records []episodes.Record
-		for _, b := range slices.Backward(batches) {
-			for _, record := range b.Records {
-				if id := digestOf(record.Episode.EpisodeID); !taken[id] && !s.flushed.has(id) {
-					taken[id] = true
-					records = append(records, record)
-				}
-			}
-		}
-		if err := files.add(records); err != nil {
-			return nil, 0, err
-		}
-	}
-	return files, len(taken), nil
 }
 
 // withdrawErrors removes errors.parquet, from episodes first so that no episode is without its steps.
@@ -171,10 +167,18 @@ func (s *Store) withdrawErrorsOf(ctx context.Context, ids map[digest]bool) (bool
 
 // Reopen prepares a stopped run for a resume. It flushes, and forgets the episodes that ended in
 // error so that they run again. Their logs stay: the retry continues from the replies that were paid for.
+// If any file of a part is damaged it changes nothing, so that Repair finds the journal as it was.
 func (s *Store) Reopen(ctx context.Context) error {
 	s.flushing.Lock()
 	defer s.flushing.Unlock()
 
+	last, err := s.lastPart(ctx)
+	for number := 1; err == nil && number <= last; number++ {
+		_, err = s.openPart(ctx, partName(number), tableNames...)
+	}
+	if err != nil {
+		return err
+	}
 	if err := s.withdrawErrors(ctx); err != nil {
 		return err
 	}

@@ -13,32 +13,28 @@ import (
 	"github.com/apache/arrow/go/v15/parquet/pqarrow"
 )
 
-// read returns every row of one of the table's files, with the named columns filled in, or all if none is named.
-func (t table[T]) read(ctx context.Context, s *Store, name string, columns []string) ([]T, error) {
+// read returns every row of the table's file in a part, with the named columns filled in, or all if
+// none is named. A nil part has no rows.
+func (t table[T]) read(ctx context.Context, p *part, columns ...string) ([]T, error) {
 	for _, column := range columns {
 		if !t.schema.HasField(column) {
 			return nil, fmt.Errorf("the table %s has no column %q", t.name, column)
 		}
 	}
-	data, err := s.blobs.ReadFile(ctx, t.key(name))
-	if err != nil {
-		return nil, err
+	if p == nil {
+		return nil, nil
 	}
-	rows, err := t.decode(ctx, data, columns)
-	return rows, s.named(t.key(name), err)
+	rows, err := t.decode(ctx, p.files[t.name], columns)
+	return rows, p.store.named(t.key(p.name), err)
 }
 
-func (t table[T]) decode(ctx context.Context, data []byte, columns []string) (rows []T, err error) {
+func (t table[T]) decode(ctx context.Context, reader *pqarrow.FileReader, columns []string) (rows []T, err error) {
 	defer func() {
 		// Arrow reports some faults of a file by panicking.
 		if fault := recover(); fault != nil {
 			rows, err = nil, corrupt("%v", fault)
 		}
 	}()
-	reader, err := openParquet(data)
-	if err != nil {
-		return nil, err
-	}
 	rows = make([]T, reader.ParquetReader().NumRows())
 	if len(rows) == 0 {
 		return nil, nil

@@ -2,9 +2,11 @@ package store
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io/fs"
 	"reflect"
 	"strconv"
 
@@ -20,9 +22,11 @@ import (
 )
 
 // The keys of a Parquet file's metadata. The checksum covers the whole file, since Parquet's own
-// leave out headers and the footer. It is computed with its own digits set to zero.
+// leave out headers and the footer. It is computed with its own digits set to zero. The origin is
+// the key that the file was written under and its fileSet's label, by which a misplaced file shows.
 const (
 	versionKey    = "reprise.format_version"
+	originKey     = "reprise.origin"
 	checksumKey   = "reprise.checksum"
 	checksumLabel = "crc32c:"
 	blankChecksum = "00000000"
@@ -31,6 +35,9 @@ const (
 // fileSet builds, in memory, one Parquet file for each table.
 type fileSet struct {
 	episodes, steps, events parquetFile
+	count                   int // Of episodes.
+	// label tells the files from those of the same name in another run.
+	label string
 }
 
 // add appends the records as a row group of each file.
@@ -50,18 +57,20 @@ func (f *fileSet) add(records []episodes.Record) error {
 			events = append(events, &record.Events[j])
 		}
 	}
+	f.count += len(records)
 	return errors.Join(episodesTable.write(&f.episodes, rows), stepsTable.write(&f.steps, steps), eventsTable.write(&f.events, events))
 }
 
-// save hands over the finished files, that of episodes last, so that no episode is seen without its steps.
-func (f *fileSet) save(name string, write func(key string, data []byte) error) error {
+// save writes the finished files, that of episodes last, so that no episode is seen without its steps.
+// If write finds a file there already, that one is kept.
+func (f *fileSet) save(ctx context.Context, name string, write func(ctx context.Context, key string, data []byte) error) error {
 	keys := []string{stepsTable.key(name), eventsTable.key(name), episodesTable.key(name)}
 	for i, file := range []*parquetFile{&f.steps, &f.events, &f.episodes} {
-		data, err := file.finish()
+		data, err := file.finish(keys[i] + " " + f.label)
 		if err != nil {
 			return fmt.Errorf("encode %s: %w", keys[i], err)
 		}
-		if err := write(keys[i], data); err != nil {
+		if err := write(ctx, keys[i], data); ignore(fs.ErrExist, err) != nil {
 			return err
 		}
 	}
@@ -123,9 +132,10 @@ func writerProperties(first arrow.Record) *parquet.WriterProperties {
 	return parquet.NewWriterProperties(options...)
 }
 
-func (f *parquetFile) finish() ([]byte, error) {
+func (f *parquetFile) finish(origin string) ([]byte, error) {
 	err := errors.Join(
 		f.writer.AppendKeyValueMetadata(versionKey, strconv.Itoa(formatVersion)),
+		f.writer.AppendKeyValueMetadata(originKey, origin),
 		f.writer.AppendKeyValueMetadata(checksumKey, checksumLabel+blankChecksum),
 		f.writer.Close(),
 	)

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +21,9 @@ type manifest struct {
 	Journal []string `json:"journal"`
 }
 
-func manifestKey(number int) string { return fmt.Sprintf("manifests/%06d.manifest", number) }
+const manifestFormat = "manifests/%06d.manifest"
+
+func manifestKey(number int) string { return fmt.Sprintf(manifestFormat, number) }
 
 // Flush moves all that was committed before the call into the tables, except errors. It returns the
 // counts of the whole run.
@@ -54,7 +57,7 @@ func (s *Store) flush(ctx context.Context) error {
 		case manifests > parts:
 			err = s.completePart(ctx, parts+1)
 		case manifests < parts:
-			err = s.named(manifestKey(manifests+1), corrupt("it is missing"))
+			err = s.named(manifestKey(manifests+1), errMissing)
 		case len(waiting) > 0:
 			waiting, err = s.startPart(ctx, parts+1, waiting)
 		default:
@@ -95,31 +98,45 @@ func (s *Store) startPart(ctx context.Context, number int, waiting []string) ([]
 	case err != nil:
 		return nil, err
 	}
-	return rest, s.writePart(ctx, number, batches)
+	return rest, s.writePart(ctx, number, batches, s.blobs.Create)
 }
 
 // completePart writes the part of a manifest whose flusher died, or is still at work.
 func (s *Store) completePart(ctx context.Context, number int) error {
+	batches, err := s.unwrittenBatches(ctx, number)
+	if err != nil {
+		return ignore(fs.ErrExist, err)
+	}
+	return s.writePart(ctx, number, batches, s.blobs.Create)
+}
+
+// unwrittenBatches returns the batches from which a part is still to be written. It fails with
+// fs.ErrNotExist if the part has no manifest, with fs.ErrExist if it is whole, and with errMissing if
+// it has been deleted. That shows by its batches being gone, as they are removed only once it is whole.
+func (s *Store) unwrittenBatches(ctx context.Context, number int) ([]batch, error) {
 	var m manifest
 	if _, err := s.readJSON(ctx, manifestKey(number), &m); err != nil {
-		return err
+		return nil, err
 	}
 	batches, _, err := s.readBatches(ctx, m.Journal, math.MaxInt)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	// Once the part is whole its journal objects go, and stale workers may put others in their place.
+	// The part is looked for last: once it is whole, stale workers may put other batches in the place of its own.
 	key := episodesTable.key(partName(number))
 	if whole, err := s.blobs.Exists(ctx, key); whole || err != nil {
-		return err
+		return nil, cmp.Or(err, fs.ErrExist)
 	}
 	if len(batches) < len(m.Journal) {
-		return s.named(key, corrupt("it is missing, and so is the journal that it is made from"))
+		return nil, s.named(key, errMissing)
 	}
-	return s.writePart(ctx, number, batches)
+	return batches, nil
 }
 
-func (s *Store) writePart(ctx context.Context, number int, batches []batch) error {
+// writePart stores with write the first copy of each episode in the batches that no earlier part has.
+// The index must cover those parts.
+func (s *Store) writePart(ctx context.Context, number int, batches []batch, write func(context.Context, string, []byte) error) error {
+	var files fileSet
 	var records []episodes.Record
 	taken := map[digest]bool{}
 	for _, b := range batches {
@@ -127,10 +144,10 @@ func (s *Store) writePart(ctx context.Context, number int, batches []batch) erro
 			if id := digestOf(record.Episode.EpisodeID); !taken[id] && !s.flushed.within(id, number-1) {
 				taken[id] = true
 				records = append(records, record)
+				files.label = record.Episode.EpisodeID
 			}
 		}
 	}
-	var files fileSet
 	if err := files.add(records); err != nil {
 		return err
 	}
@@ -139,10 +156,7 @@ func (s *Store) writePart(ctx context.Context, number int, batches []batch) erro
 	if err != nil {
 		return err
 	}
-	err = files.save(partName(number), func(key string, data []byte) error {
-		return ignoreExist(s.blobs.Create(ctx, key, data))
-	})
-	if err != nil {
+	if err := files.save(ctx, partName(number), write); err != nil {
 		return err
 	}
 	// Finish may have run in another process meanwhile.
@@ -162,7 +176,7 @@ func (s *Store) Finish(ctx context.Context) (Counts, error) {
 		return Counts{}, err
 	}
 	if parts, _ := s.flushed.state(); parts == 0 {
-		if err := ignoreExist(s.createJSON(ctx, manifestKey(1), manifest{})); err != nil {
+		if err := ignore(fs.ErrExist, s.createJSON(ctx, manifestKey(1), manifest{})); err != nil {
 			return Counts{}, err
 		}
 		if err := s.flush(ctx); err != nil {
@@ -185,7 +199,7 @@ func (s *Store) Settle(ctx context.Context) error {
 		return err
 	}
 	if len(waiting) == 0 {
-		if errored, err := s.Unpublished(ctx); err != nil || len(errored) == 0 {
+		if _, unpublished, err := s.openErrors(ctx); err != nil || len(unpublished) == 0 {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -81,7 +82,7 @@ func (x *index) catchUp(read func(number int) ([]digest, Counts, error)) error {
 }
 
 func (s *Store) readManifests(ctx context.Context) error {
-	return s.keys.catchUp(func(number int) (names []digest, _ Counts, err error) {
+	return s.claimed.catchUp(func(number int) (names []digest, _ Counts, err error) {
 		var m manifest
 		_, err = s.readJSON(ctx, manifestKey(number), &m)
 		for _, key := range m.Journal {
@@ -91,9 +92,17 @@ func (s *Store) readManifests(ctx context.Context) error {
 	})
 }
 
+// readFlushed brings the index of episodes up to date. It reads only the episodes table.
 func (s *Store) readFlushed(ctx context.Context) error {
 	return s.flushed.catchUp(func(number int) (ids []digest, counts Counts, err error) {
-		rows, err := episodesTable.read(ctx, s, partName(number), []string{"episode_id", "verdict"})
+		p, err := s.openPart(ctx, partName(number), episodesTable.name)
+		if errors.Is(err, errMissing) {
+			err = cmp.Or(s.checkNotLost(ctx, number), fs.ErrNotExist)
+		}
+		if err != nil {
+			return nil, Counts{}, err
+		}
+		rows, err := episodesTable.read(ctx, p, "episode_id", "verdict")
 		for i := range rows {
 			ids = append(ids, digestOf(rows[i].EpisodeID))
 			counts.count(rows[i].Verdict)
@@ -179,14 +188,14 @@ func (s *Store) catchUp(ctx context.Context) (parts, manifests int, err error) {
 	}
 	parts, _ = s.flushed.state()
 	err = s.readManifests(ctx)
-	manifests, _ = s.keys.state()
+	manifests, _ = s.claimed.state()
 	return parts, manifests, err
 }
 
 // splitFlushed divides journal objects into those that the first parts cover, and the rest.
 func (s *Store) splitFlushed(keys []string, parts int) (done, waiting []string) {
 	for _, key := range keys {
-		if s.keys.within(digestOf(key), parts) {
+		if s.claimed.within(digestOf(key), parts) {
 			done = append(done, key)
 		} else {
 			waiting = append(waiting, key)

@@ -57,7 +57,7 @@ func (s *Store) Commit(ctx context.Context, key string, records []episodes.Recor
 		}
 	}
 	if len(errored.Records) == 0 {
-		return ignoreExist(s.createJSON(ctx, journalKey(key), scored))
+		return ignore(fs.ErrExist, s.createJSON(ctx, journalKey(key), scored))
 	}
 	if done, err := s.Committed(ctx, key); done || err != nil {
 		return err
@@ -65,11 +65,11 @@ func (s *Store) Commit(ctx context.Context, key string, records []episodes.Recor
 	// No escaped key holds a comma, so this name claims none.
 	name := url.PathEscape(key) + "," + rand.Text() + batchSuffix
 	if len(scored.Records) > 0 {
-		if err := ignoreExist(s.createJSON(ctx, journalDir+name, scored)); err != nil {
+		if err := ignore(fs.ErrExist, s.createJSON(ctx, journalDir+name, scored)); err != nil {
 			return err
 		}
 	}
-	return ignoreExist(s.createJSON(ctx, asideDir+name, errored))
+	return ignore(fs.ErrExist, s.createJSON(ctx, asideDir+name, errored))
 }
 
 func checkEpisode(e *episodes.Row) error {
@@ -84,8 +84,9 @@ func checkEpisode(e *episodes.Row) error {
 	return nil
 }
 
-func ignoreExist(err error) error {
-	if errors.Is(err, fs.ErrExist) {
+// ignore returns nil if err is the expected error, and otherwise err.
+func ignore(expected, err error) error {
+	if errors.Is(err, expected) {
 		return nil
 	}
 	return err
@@ -94,7 +95,7 @@ func ignoreExist(err error) error {
 // Committed reports whether a batch without errors was committed under key, flushed or not.
 func (s *Store) Committed(ctx context.Context, key string) (bool, error) {
 	name := journalKey(key)
-	if s.keys.has(digestOf(name)) {
+	if s.claimed.has(digestOf(name)) {
 		return true, nil
 	}
 	// The journal comes first: an object leaves it only after a manifest names it.
@@ -102,7 +103,7 @@ func (s *Store) Committed(ctx context.Context, key string) (bool, error) {
 		return found, err
 	}
 	err := s.readManifests(ctx)
-	return s.keys.has(digestOf(name)), err
+	return s.claimed.has(digestOf(name)), err
 }
 
 // listBatches returns the keys of the batches under dir, oldest first.

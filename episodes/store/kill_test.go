@@ -116,7 +116,11 @@ func (d *disk) put(key string, data []byte) (err error) {
 }
 
 func marks[T any](t table[T], data []byte, column string, mark func(T) string) (list []string, err error) {
-	rows, err := t.decode(context.Background(), slices.Clone(data), []string{"episode_id", column})
+	file, err := openParquet(slices.Clone(data))
+	if err != nil {
+		return nil, err
+	}
+	rows, err := t.decode(context.Background(), file, []string{"episode_id", column})
 	for _, row := range rows {
 		list = append(list, mark(row))
 	}

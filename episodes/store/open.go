@@ -22,7 +22,7 @@ func openKey(episodeID string, number int) string {
 // SaveOpen durably adds to an episode that is still open. The record has the row that the episode
 // is to have if it never ends, and the steps and events since the record numbered one less.
 func (s *Store) SaveOpen(ctx context.Context, number int, record episodes.Record) error {
-	return ignoreExist(s.createJSON(ctx, openKey(record.Episode.EpisodeID, number), record))
+	return ignore(fs.ErrExist, s.createJSON(ctx, openKey(record.Episode.EpisodeID, number), record))
 }
 
 // ForgetOpen removes the first count records that SaveOpen stored of an episode, once it is committed.

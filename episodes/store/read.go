@@ -2,37 +2,12 @@ package store
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"iter"
 
 	"github.com/reprise/reprise/episodes"
 )
-
-const partFormat = "part-%06d.parquet"
-
-func partName(number int) string { return fmt.Sprintf(partFormat, number) }
-
-// lastPart returns the highest number among the parts, or 0.
-func (s *Store) lastPart(ctx context.Context) (last int, err error) {
-	entries, err := s.blobs.List(ctx, episodesTable.key("part-"))
-	for _, entry := range entries {
-		var number int
-		if _, err := fmt.Sscanf(entry.Key, episodesTable.key("part-%d.parquet"), &number); err == nil {
-			last = max(last, number)
-		}
-	}
-	return last, err
-}
-
-// required turns the absence of a file that must be there into damage.
-func required(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return corrupt("a file of the run is missing: %v", err)
-	}
-	return err
-}
 
 // Episodes yields the rows of the episodes table: those of the parts in order, and then, if the run
 // has stopped, its errors. With columns named, the other fields are left zero. A failure is yielded last.
@@ -41,8 +16,9 @@ func (s *Store) Episodes(ctx context.Context, columns ...string) iter.Seq2[episo
 		for part, err := range s.Parts(ctx, 0, columns...) {
 			if err != nil {
 				yield(episodes.Row{}, err)
+				return
 			}
-			for i := range part.Rows {
+			for i := range len(part.Rows) - part.unpublished {
 				if !yield(part.Rows[i], nil) {
 					return
 				}
@@ -51,33 +27,53 @@ func (s *Store) Episodes(ctx context.Context, columns ...string) iter.Seq2[episo
 	}
 }
 
-// Part is one file of the episodes table.
+// Part is the rows of one file of the episodes table.
 type Part struct {
-	// Number counts from 1. It is 0 for the file of errors, which alone may change or go away.
+	// Number counts from 1. It is 0 for the errors, which alone may change or go away.
 	Number int
 	Rows   []episodes.Row
+	// unpublished counts the rows at the end that are errors and are in no file yet.
+	unpublished int
 }
 
-// Parts is Episodes a file at a time, for a reader that follows a run and has the first parts already.
+// Parts yields the parts after the first few, which a reader that follows a run has already. Then it
+// yields all episodes that ended in error, whether the tables have them yet or not. It verifies each
+// part's steps and events too. With columns named, the other fields may be left zero. A failure is yielded last.
 func (s *Store) Parts(ctx context.Context, after int, columns ...string) iter.Seq2[Part, error] {
 	return func(yield func(Part, error) bool) {
-		var rows []episodes.Row
 		last, err := s.lastPart(ctx)
 		for number := after + 1; err == nil && number <= last; number++ {
-			rows, err = episodesTable.read(ctx, s, partName(number), columns)
-			if err = required(err); err == nil && !yield(Part{number, rows}, nil) {
+			var rows []episodes.Row
+			if rows, err = s.readRows(ctx, number, columns); err == nil && !yield(Part{Number: number, Rows: rows}, nil) {
 				return
 			}
 		}
-		if err == nil {
-			rows, err = episodesTable.read(ctx, s, errorsName, columns)
-		}
-		if err == nil {
-			yield(Part{0, rows}, nil)
-		} else if !errors.Is(err, fs.ErrNotExist) {
+		if err != nil {
 			yield(Part{}, err)
+			return
 		}
+		yield(s.errorRows(ctx, columns))
 	}
+}
+
+func (s *Store) readRows(ctx context.Context, number int, columns []string) ([]episodes.Row, error) {
+	p, err := s.openPart(ctx, partName(number), tableNames...)
+	if err != nil {
+		return nil, err
+	}
+	return episodesTable.read(ctx, p, columns...)
+}
+
+func (s *Store) errorRows(ctx context.Context, columns []string) (Part, error) {
+	published, unpublished, err := s.openErrors(ctx)
+	if err != nil {
+		return Part{}, err
+	}
+	rows, err := episodesTable.read(ctx, published, columns...)
+	for i := range unpublished {
+		rows = append(rows, unpublished[i].Episode)
+	}
+	return Part{Rows: rows, unpublished: len(unpublished)}, err
 }
 
 // Cursor is a place in the order of the parts, which never changes. The zero Cursor is the start.
@@ -99,7 +95,7 @@ func (s *Store) Records(ctx context.Context, from Cursor) iter.Seq2[Item, error]
 		last, err := s.lastPart(ctx)
 		for number := max(from.Part, 1); err == nil && number <= last; number++ {
 			var records []episodes.Record
-			records, err = s.readRecords(ctx, partName(number))
+			records, err = s.readRecords(ctx, number)
 			for row := range records {
 				if number == from.Part && row < from.Row {
 					continue
@@ -114,39 +110,33 @@ func (s *Store) Records(ctx context.Context, from Cursor) iter.Seq2[Item, error]
 			}
 		}
 		if err != nil {
-			yield(Item{}, required(err))
+			yield(Item{}, err)
 		}
 	}
 }
 
-// Errors returns the episodes that ended in error. There are none until Finish, nor after Reopen.
+// Errors returns the episodes that ended in error, whether the tables have them yet or not. There are none after Reopen.
 func (s *Store) Errors(ctx context.Context) ([]episodes.Record, error) {
-	records, err := s.readRecords(ctx, errorsName)
-	if !errors.Is(err, fs.ErrNotExist) {
-		return records, err
+	published, unpublished, err := s.openErrors(ctx)
+	if err != nil {
+		return nil, err
 	}
-	if found, checkErr := s.blobs.Exists(ctx, episodesTable.key(errorsName)); !found {
-		return nil, checkErr
-	}
-	return nil, required(err)
+	records, err := published.records(ctx)
+	return append(records, unpublished...), err
 }
 
-// Record returns one episode of the tables, or one that is Unpublished, with its steps and events, or fs.ErrNotExist.
+// Record returns one episode of the parts or of Errors, with its steps and events, or fs.ErrNotExist.
 // It reads the steps and events of only the part that holds the episode.
 func (s *Store) Record(ctx context.Context, episodeID string) (episodes.Record, error) {
 	var records []episodes.Record
 	err := s.readFlushed(ctx)
 	if number := s.flushed.find(digestOf(episodeID)); number > 0 {
-		records, err = s.readRecords(ctx, partName(number))
+		records, err = s.readRecords(ctx, number)
 	} else if err == nil {
-		var unpublished []episodes.Record
-		if unpublished, err = s.Unpublished(ctx); err == nil {
-			records, err = s.Errors(ctx)
-		}
-		records = append(records, unpublished...)
+		records, err = s.Errors(ctx)
 	}
 	if err != nil {
-		return episodes.Record{}, required(err)
+		return episodes.Record{}, err
 	}
 	for _, record := range records {
 		if record.Episode.EpisodeID == episodeID {
@@ -154,37 +144,4 @@ func (s *Store) Record(ctx context.Context, episodeID string) (episodes.Record, 
 		}
 	}
 	return episodes.Record{}, fmt.Errorf("%s has no episode %q: %w", s.location, episodeID, fs.ErrNotExist)
-}
-
-// readRecords joins the three files of one name.
-func (s *Store) readRecords(ctx context.Context, name string) ([]episodes.Record, error) {
-	rows, err := episodesTable.read(ctx, s, name, nil)
-	if err != nil {
-		return nil, err
-	}
-	steps, err := stepsTable.read(ctx, s, name, nil)
-	if err != nil {
-		return nil, err
-	}
-	events, err := eventsTable.read(ctx, s, name, nil)
-	if err != nil {
-		return nil, err
-	}
-	records := make([]episodes.Record, len(rows))
-	byID := make(map[string]*episodes.Record, len(rows))
-	for i, row := range rows {
-		records[i].Episode = row
-		byID[row.EpisodeID] = &records[i]
-	}
-	for _, step := range steps {
-		if record := byID[step.EpisodeID]; record != nil {
-			record.Steps = append(record.Steps, step)
-		}
-	}
-	for _, event := range events {
-		if record := byID[event.EpisodeID]; record != nil {
-			record.Events = append(record.Events, event)
-		}
-	}
-	return records, nil
 }

@@ -1,15 +1,12 @@
-// Package store keeps a run's episodes, exactly once each, in a folder or a bucket.
-//
-// Workers commit batches to a journal. A flush moves them into numbered Parquet parts of the tables
-// episodes, steps and events, which never change. Episodes that ended in error are set aside until
-// the run stops, so that a resume can try them again. Any number of processes may use one run at
-// once, and any of them may be killed at any moment.
+// Package store keeps a run's episodes, exactly once each, in a folder or a bucket, as the Parquet
+// tables episodes, steps and events.
 package store
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/reprise/reprise/internal/blob"
@@ -18,10 +15,27 @@ import (
 // formatVersion is carried by every object that this package writes.
 const formatVersion = 1
 
-// ErrCorrupt marks a stored object that is damaged, or missing from among its fellows.
+// ErrCorrupt marks a stored object that is damaged, or is missing although the run had it.
 var ErrCorrupt = errors.New("corrupt")
 
-// Store is one run's records. It is safe for concurrent use, and needs no closing.
+// Store is one run's records.
+//
+// A worker commits finished episodes as a batch, which is one object in the journal. Creating that
+// object claims the batch's key, so a second commit of the key changes nothing. A flush moves
+// batches into the next part: one Parquet file of the same number in each table. It claims the
+// number by creating the part's manifest, which lists the batches, and deletes them once the part
+// is whole. Manifests stay, to keep their keys claimed and to show that a part should be there.
+// Parts never change, except that Repair replaces a damaged one.
+//
+// An episode may be committed under several keys, and only its first copy reaches a part. To know
+// which are there, each Store keeps an index in memory, which it extends by reading new parts.
+//
+// An episode that ended in error claims nothing, since a resume tries it again. It is set aside,
+// outside the journal. Finish publishes these as errors.parquet in each table, and Reopen forgets them.
+//
+// There is no lock between processes. Every step is the creation of an object that only one of them
+// can win, or can be repeated with the same result. So any number may use a run at once, and any
+// may be killed at any moment. A Store is safe for concurrent use, and needs no closing.
 type Store struct {
 	location string
 	blobs    blob.Store
@@ -30,8 +44,8 @@ type Store struct {
 
 	flushing sync.Mutex // Held while this Store changes the tables.
 
-	keys    index // Journal objects that a manifest names.
-	flushed index // Episodes that are in a part.
+	claimed index // The manifest that names each batch's key.
+	flushed index // The part that holds each episode.
 
 	asideMu sync.Mutex
 	aside   map[string][]digest // The episodes in each object of errors that has been read.
@@ -60,12 +74,16 @@ func Open(ctx context.Context, location string) (*Store, error) {
 // Location returns what was given to Open.
 func (s *Store) Location() string { return s.location }
 
-// named says which object an error is about.
+// named says which object an error is about and, if it is damage that Repair mends, how to run that.
 func (s *Store) named(key string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%s: %w", blob.Join(s.location, key), err)
+	err = fmt.Errorf("%s: %w", blob.Join(s.location, key), err)
+	if !errors.Is(err, ErrCorrupt) || strings.HasPrefix(key, logsDir) || strings.HasPrefix(key, openDir) {
+		return err
+	}
+	return fmt.Errorf("%w; mend the run with: reprise repair %s", err, s.location)
 }
 
 func corrupt(format string, args ...any) error {

@@ -300,7 +300,7 @@ func TestEveryDamagedByteOfATableIsNoticed(t *testing.T) {
 		flipped := slices.Clone(data)
 		flipped[i] ^= 1 << (i % 8)
 		for _, damaged := range [][]byte{flipped, slices.Clone(data[:i])} {
-			if _, err := stepsTable.decode(t.Context(), damaged, nil); !errors.Is(err, ErrCorrupt) {
+			if _, err := openParquet(damaged); !errors.Is(err, ErrCorrupt) {
 				t.Fatalf("damage at byte %d gave %v", i, err)
 			}
 		}

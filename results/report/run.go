@@ -37,29 +37,15 @@ func (r *storedRun) scan(ctx context.Context, columns []string, visit func(*epis
 	if err != nil {
 		return nil, err
 	}
-	unpublished, err := r.Unpublished(ctx)
-	if err != nil {
-		return nil, err
-	}
-	errored := map[string]*episodes.Row{}
-	for i := range unpublished {
-		errored[unpublished[i].Episode.EpisodeID] = &unpublished[i].Episode
-	}
-	if len(errored) > 0 {
-		columns = append(slices.Clip(columns), "episode_id")
-	}
 	rows := 0
-	for row, err := range r.Episodes(ctx, columns...) {
+	for part, err := range r.Parts(ctx, 0, columns...) {
 		if err != nil {
 			return nil, err
 		}
-		delete(errored, row.EpisodeID) // It has reached the tables since.
-		visit(&row)
-		rows++
-	}
-	for _, row := range errored {
-		visit(row)
-		rows++
+		for i := range part.Rows {
+			visit(&part.Rows[i])
+		}
+		rows += len(part.Rows)
 	}
 	return r.shortfall(rows, committed.Total()-rows)
 }

@@ -3,7 +3,6 @@ package viewer
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"unique"
@@ -29,7 +28,8 @@ type run struct {
 	Fault error
 
 	source *export.Run
-	parts  int
+	// parts is how many have been read, since the store last counted a repair.
+	parts, repairs int
 	// rows only grows. errors is replaced, since a resume withdraws them.
 	rows, errors []*row
 	groups       map[groupKey]*group
@@ -133,37 +133,32 @@ func (r *run) refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.Planned, r.Backend = manifest.Episodes, manifest.Backend
-	// These come first, so that one which is published meanwhile is not missed.
-	unpublished, err := r.source.Store.Unpublished(ctx)
+	repairs, err := r.source.Store.Repairs(ctx)
 	if err != nil {
 		return err
 	}
-	errored := map[string]episodes.Row{}
-	for _, record := range unpublished {
-		errored[record.Episode.EpisodeID] = record.Episode
+	if r.groups == nil || repairs != r.repairs { // A repair changes parts that have been read.
+		*r = run{Name: r.Name, source: r.source, repairs: repairs, groups: map[groupKey]*group{}}
 	}
+	r.Planned, r.Backend = manifest.Episodes, manifest.Backend
 	for part, err := range r.source.Store.Parts(ctx, r.parts, listed...) {
 		if err != nil {
 			return err
 		}
 		if part.Number == 0 {
-			for _, row := range part.Rows {
-				errored[row.EpisodeID] = row
-			}
-			continue
+			r.replaceErrors(part.Rows)
+			break
 		}
 		for i := range part.Rows {
-			delete(errored, part.Rows[i].EpisodeID)
 			r.rows = append(r.rows, r.add(&part.Rows[i]))
 		}
 		r.parts = part.Number
 	}
-	r.replaceErrors(slices.SortedFunc(maps.Values(errored), func(a, b episodes.Row) int { return strings.Compare(a.EpisodeID, b.EpisodeID) }))
 	return nil
 }
 
 func (r *run) replaceErrors(now []episodes.Row) {
+	slices.SortFunc(now, func(a, b episodes.Row) int { return strings.Compare(a.EpisodeID, b.EpisodeID) })
 	if slices.EqualFunc(r.errors, now, func(a *row, b episodes.Row) bool { return a.ID == b.EpisodeID && a.MS[1] == b.ModelMS }) {
 		return
 	}
@@ -178,5 +173,5 @@ func (r *run) replaceErrors(now []episodes.Row) {
 
 // version changes whenever the run's pages would.
 func (r *run) version() string {
-	return fmt.Sprintf("%d.%d.%d.%t;", r.parts, len(r.errors), r.Planned, r.Fault == nil)
+	return fmt.Sprintf("%d.%d.%d.%d.%t;", r.repairs, r.parts, len(r.errors), r.Planned, r.Fault == nil)
 }

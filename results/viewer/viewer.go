@@ -32,7 +32,7 @@ func Open(ctx context.Context, sources ...*export.Run) (*Viewer, error) {
 		if slices.ContainsFunc(v.runs, func(r *run) bool { return r.source.Store.Location() == source.Store.Location() }) {
 			continue
 		}
-		r := &run{Name: path.Base(source.Store.Location()), source: source, groups: map[groupKey]*group{}}
+		r := &run{Name: path.Base(source.Store.Location()), source: source}
 		if err := r.refresh(ctx); err != nil {
 			return nil, err
 		}

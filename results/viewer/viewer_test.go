@@ -137,6 +137,18 @@ func TestPagesFollowARunAndReadEachPartOnce(t *testing.T) {
 	shows(t, v, "/tasks", "Cannot read further", "part-000003.parquet: corrupt", "task/0 1/2")
 }
 
+func TestPagesCountAnEpisodeOnceAfterARepair(t *testing.T) {
+	f := newFixture(t, "repaired", 2).finish(attempts("a", "PF")...)
+	v := f.view()
+	shows(t, v, "/tasks", "task/0 1/2")
+	f.ok(os.Remove(filepath.Join(f.store.Location(), "steps", "part-000001.parquet")))
+	_, err := f.store.Repair(t.Context())
+	f.ok(err)
+	shows(t, v, "/tasks", "0 of 2 episodes")
+	f.finish(attempts("a", "PP")...)
+	shows(t, v, "/tasks", "task/0 2/2")
+}
+
 func TestErrorsLeaveAScoreUnknownAndUnranked(t *testing.T) {
 	f := newFixture(t, "errors", 8)
 	var records []episodes.Record
