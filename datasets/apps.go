@@ -11,6 +11,12 @@ import (
 	"github.com/reprise/reprise/internal/textfile"
 )
 
+// appsFormat is a contest problem, with inputs and expected outputs.
+var appsFormat = Format{
+	Name: "apps", Fields: []string{"question", "starter_code", "solutions", "input_output"}, Read: readAPPS,
+	Recognizes: func(f *Row) bool { return f.has("input_output") },
+}
+
 const appsTimeout = 4 * time.Second
 
 // appsTests is a row's "input_output". Values stay raw, since integers there outgrow any float.
@@ -20,7 +26,7 @@ type appsTests struct {
 	Outputs  []json.RawMessage `json:"outputs"`
 }
 
-func readAPPS(f *fields, task *Task) {
+func readAPPS(f *Row, task *Task) {
 	question, starter := f.required("question"), f.text("starter_code")
 	if solutions := f.list("solutions"); len(solutions) > 0 {
 		task.Reference = solutions[0]

@@ -1,11 +1,8 @@
 package datasets
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -18,60 +15,14 @@ const (
 	instructionFile = "instruction.md"
 )
 
-// loadFolder reads a Harbor task, or the tasks directly in a folder. It reports every task that it
-// refuses, not only the first.
-func loadFolder(ctx context.Context, dir string) (*Dataset, error) {
-	absolute, err := filepath.Abs(dir)
-	if err != nil {
-		return nil, err
-	}
-	dirs, err := taskFolders(dir)
-	if err != nil {
-		return nil, err
-	}
-	set := &Dataset{Name: filepath.Base(absolute), Path: dir}
-	var faults []error
-	for _, dir := range dirs {
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		task, err := loadTask(dir)
-		set.Tasks, faults = append(set.Tasks, task), append(faults, err)
-	}
-	if err := errors.Join(faults...); err != nil {
-		return nil, err
-	}
-	return set, nil
-}
-
-func taskFolders(dir string) ([]string, error) {
+// harborFormat is a folder with a task.toml, in which a policy acts in a shell and a script grades it.
+var harborFormat = Format{
+	Name: "harbor", ReadFolder: readHarbor,
 	// A folder with half a task in it is reported, not passed over.
-	isTask := func(dir string) bool { return exists(dir, taskFile) || exists(dir, instructionFile) }
-	if exists(dir, taskFile) {
-		return []string{dir}, nil
-	}
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return nil, pathError(dir, err)
-	}
-	var dirs []string
-	for _, entry := range entries {
-		if sub := filepath.Join(dir, entry.Name()); !strings.HasPrefix(entry.Name(), ".") && isTask(sub) {
-			dirs = append(dirs, sub)
-		}
-	}
-	if len(dirs) == 0 {
-		return nil, fmt.Errorf("%s: no %s in this folder or directly under it; name a Harbor task, a folder of them, or a file of rows", dir, taskFile)
-	}
-	return dirs, nil
+	RecognizesFolder: func(dir string) bool { return exists(dir, taskFile) || exists(dir, instructionFile) },
 }
 
-func exists(parts ...string) bool {
-	_, err := os.Stat(filepath.Join(parts...))
-	return err == nil
-}
-
-func loadTask(dir string) (Task, error) {
+func readHarbor(dir string) (Task, error) {
 	absolute, err := filepath.Abs(dir)
 	if err != nil {
 		return Task{}, err

@@ -14,12 +14,11 @@ import (
 )
 
 var (
-	idNames       = []string{"task_id", "problem_id", "id"}
-	questionNames = []string{"question", "problem", "prompt"}
+	idNames = []string{"task_id", "problem_id", "id"}
 	// labelNames are the fields that become a task's metadata.
 	labelNames = []string{"difficulty", "level", "category", "subject", "topic", "type", "source", "split", "language"}
 	// columns are the names by which a table's header is known.
-	columns = slices.Concat(questionNames, idNames, []string{"answer"}, labelNames)
+	columns = slices.Concat(answerFormat.Fields, idNames, labelNames)
 
 	errUngradable = errors.New("cannot be graded")
 )
@@ -49,25 +48,12 @@ func parse(row []byte, defaultID string) (Task, error) {
 	if len(task.ID) > 512 || strings.ContainsFunc(task.ID, unicode.IsControl) {
 		return Task{}, errors.New("a task's id must be one line of at most 512 bytes")
 	}
-	f := &fields{Fields: values}
-	// Beside a prompt, an answer that is a list or an object is for the user's grader.
-	_, structured := f.Scalar("answer")
-	switch {
-	case f.has("entry_point") && f.has("test"):
-		readHumanEval(f, &task)
-	case f.has("test_list"):
-		readMBPP(f, &task)
-	case f.has("input_output"):
-		readAPPS(f, &task)
-	case f.has("answer") && f.First(questionNames...) != "" && (structured == nil || !f.has("prompt")):
-		readAnswer(f, &task)
-	case f.has("prompt"):
-		task.Prompt = f.prompt("prompt")
-		task.Reference, _ = f.Text(f.First("reference", "canonical_solution", "solution")) // The grader's own business.
-	default:
-		return Task{}, fmt.Errorf(`the row is of no known format: it needs a "prompt", a "question" with an "answer", `+
-			"or the fields of HumanEval, MBPP or APPS, but has %.20q", slices.Sorted(maps.Keys(values)))
+	f := &Row{Fields: values}
+	format, err := rowFormat(f)
+	if err != nil {
+		return Task{}, err
 	}
+	format.Read(f, &task)
 	if f.err != nil {
 		return task, fmt.Errorf("task %q: %w", task.ID, f.err)
 	}
@@ -96,27 +82,28 @@ func labels(row textfile.Fields) map[string]string {
 	return found
 }
 
-// fields reads a row's values, and keeps the first fault.
-type fields struct {
+// Row gives a Format the values of one dataset row. It keeps the first fault that a read meets, and
+// the row is then refused with it, so that a Format need not check each read.
+type Row struct {
 	textfile.Fields
 	err error
 }
 
-func (f *fields) has(name string) bool { return f.Fields[name] != nil }
+func (f *Row) has(name string) bool { return f.Fields[name] != nil }
 
-func (f *fields) fail(err error) {
+func (f *Row) fail(err error) {
 	if f.err == nil {
 		f.err = err
 	}
 }
 
-func (f *fields) text(name string) string {
+func (f *Row) text(name string) string {
 	s, err := f.Text(name)
 	f.fail(err)
 	return s
 }
 
-func (f *fields) required(name string) string {
+func (f *Row) required(name string) string {
 	s := f.text(name)
 	if strings.TrimSpace(s) == "" {
 		f.fail(fmt.Errorf("%q is missing or empty", name))
@@ -124,14 +111,14 @@ func (f *fields) required(name string) string {
 	return s
 }
 
-func (f *fields) list(name string) []string {
+func (f *Row) list(name string) []string {
 	list, err := f.List(name)
 	f.fail(err)
 	return list
 }
 
 // prompt reads text, or the chat form of it that RL datasets use: system and user messages, which it joins.
-func (f *fields) prompt(name string) string {
+func (f *Row) prompt(name string) string {
 	var messages []struct{ Role, Content string }
 	if json.Unmarshal(f.Fields[name], &messages) != nil || len(messages) == 0 {
 		return f.required(name)
@@ -144,22 +131,4 @@ func (f *fields) prompt(name string) string {
 		parts = append(parts, m.Content)
 	}
 	return strings.Join(parts, "\n\n")
-}
-
-// readAnswer reads a question whose answer stands alone, or after "####" at the end of a worked solution.
-func readAnswer(f *fields, task *Task) {
-	task.Prompt = f.prompt(f.First(questionNames...))
-	answer, err := f.Scalar("answer")
-	f.fail(err)
-	value := answer
-	if i := strings.LastIndex(answer, "####"); i >= 0 {
-		value, task.Reference = answer[i+len("####"):], answer
-	}
-	if value = strings.TrimSpace(value); value == "" {
-		f.fail(errors.New(`"answer" is empty`))
-	}
-	if task.Reference == "" {
-		task.Reference = "#### " + value
-	}
-	task.Answer = &Answer{Value: value}
 }

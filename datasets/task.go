@@ -3,7 +3,10 @@ package datasets
 
 import (
 	"encoding/json"
+	"io/fs"
 	"time"
+
+	"github.com/reprise/reprise/datasets/taskfiles"
 )
 
 // Dataset is an ordered set of tasks with distinct ids.
@@ -44,6 +47,30 @@ type Task struct {
 	Cases       *Cases
 	Answer      *Answer
 	Interactive *Interactive
+}
+
+// Dir returns the task's own folder, or "" for a task that is a row.
+func (t *Task) Dir() string {
+	if t.Interactive == nil {
+		return ""
+	}
+	return t.Interactive.Dir
+}
+
+// Files returns the files of the task's folder, or nil for a task that is a row.
+func (t *Task) Files() fs.FS {
+	if t.Dir() == "" {
+		return nil
+	}
+	return taskfiles.Dir(t.Dir())
+}
+
+// Rubric returns the task's own rubric, or "" if it has none.
+func (t *Task) Rubric() string {
+	if t.Interactive == nil {
+		return ""
+	}
+	return t.Interactive.Rubric
 }
 
 // Checks ranks what a task brings to be graded by.

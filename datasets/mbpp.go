@@ -2,28 +2,28 @@ package datasets
 
 import (
 	"errors"
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 )
 
+// mbppFormat is a description of a function, with a list of assertions.
+var mbppFormat = Format{
+	Name: "mbpp", Fields: []string{"text", "prompt", "code", "test_list", "test_imports", "test_setup_code"}, Read: readMBPP,
+	Recognizes: func(f *Row) bool { return f.has("test_list") },
+}
+
 const (
-	humanEvalTimeout = 3 * time.Second
 	// mbppTimeout leaves room for the slowest reference solution, that of task 123.
 	mbppTimeout = 20 * time.Second
 
 	// mbppTestsIntro stands between an MBPP task's description and its assertions.
 	mbppTestsIntro = "\nYour code should pass these tests:\n\n"
-
-	pythonName = `[\pL_][\pL\pN_]*`
 )
 
 var (
-	identifier   = regexp.MustCompile(`^` + pythonName + `$`)
-	definition   = regexp.MustCompile(`(?m)^def\s+(` + pythonName + `)`)
-	definesCheck = regexp.MustCompile(`(?m)^(?:def\s+check\s*\(|check\s*=)`)
+	definition = regexp.MustCompile(`(?m)^def\s+(` + pythonName + `)`)
 	// call matches a call of a plain name, or else a string or a method, which only get in the way.
 	call = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\.\s*` + pythonName + `|(` + pythonName + `)\s*\(`)
 
@@ -31,22 +31,7 @@ var (
 	wrappers = strings.Fields("assert not set frozenset sorted list tuple dict str int float bool len abs round all any isinstance type")
 )
 
-func readHumanEval(f *fields, task *Task) {
-	entry := strings.TrimSpace(f.required("entry_point"))
-	if !identifier.MatchString(entry) {
-		f.fail(fmt.Errorf(`"entry_point" must be the name of a Python function, not %.40q`, entry))
-	}
-	task.Prompt = f.required("prompt")
-	task.Reference = f.text("canonical_solution")
-	task.Timeout = humanEvalTimeout
-	task.Function = &Function{Prefix: task.Prompt, EntryPoint: entry, Tests: f.required("test")}
-	// Otherwise the name would be looked up in the candidate, which could then grade itself.
-	if definesCheck.MatchString(task.Function.Tests) || definesCheck.MatchString(task.Prompt) && entry != "check" {
-		task.Function.Tests += "\ncheck(" + entry + ")"
-	}
-}
-
-func readMBPP(f *fields, task *Task) {
+func readMBPP(f *Row, task *Task) {
 	asserts := f.list("test_list")
 	if len(asserts) == 0 {
 		f.fail(errors.New(`"test_list" is empty`))

@@ -1,0 +1,62 @@
+package datasets
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// loadFolder reads one task's folder, or the tasks directly in a folder. It reports every task that it
+// refuses, not only the first.
+func loadFolder(ctx context.Context, dir string) (*Dataset, error) {
+	absolute, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	dirs, err := taskFolders(dir)
+	if err != nil {
+		return nil, err
+	}
+	set := &Dataset{Name: filepath.Base(absolute), Path: dir}
+	var faults []error
+	for _, dir := range dirs {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		task, err := folderFormat(dir).ReadFolder(dir)
+		set.Tasks, faults = append(set.Tasks, task), append(faults, err)
+	}
+	if err := errors.Join(faults...); err != nil {
+		return nil, err
+	}
+	return set, nil
+}
+
+func taskFolders(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, pathError(dir, err)
+	}
+	var dirs []string
+	for _, entry := range entries {
+		if sub := filepath.Join(dir, entry.Name()); !strings.HasPrefix(entry.Name(), ".") && folderFormat(sub) != nil {
+			dirs = append(dirs, sub)
+		}
+	}
+	// Where both a folder and its subfolders look like tasks, only a task.toml makes it one itself.
+	if exists(dir, taskFile) || len(dirs) == 0 && folderFormat(dir) != nil {
+		return []string{dir}, nil
+	}
+	if len(dirs) == 0 {
+		return nil, fmt.Errorf("%s: no %s in this folder or directly under it; name a Harbor task, a folder of them, or a file of rows", dir, taskFile)
+	}
+	return dirs, nil
+}
+
+func exists(parts ...string) bool {
+	_, err := os.Stat(filepath.Join(parts...))
+	return err == nil
+}

@@ -1,0 +1,13 @@
+package datasets
+
+// promptFormat is a prompt with nothing to grade it by. It needs the user's grader or rubric, which
+// may read any of the row's fields.
+var promptFormat = Format{
+	Name: "prompt", Fields: []string{"prompt", "reference", "canonical_solution", "solution"},
+	Recognizes: func(f *Row) bool { return f.has("prompt") },
+	Read: func(f *Row, task *Task) {
+		task.Prompt = f.prompt("prompt")
+		// A reference that is not text is the grader's own business.
+		task.Reference, _ = f.Text(f.First("reference", "canonical_solution", "solution"))
+	},
+}
