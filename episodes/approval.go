@@ -4,22 +4,21 @@ import (
 	"context"
 	"fmt"
 	"regexp"
-	"slices"
 )
 
 // approve asks a person about an action if a pattern says so. The outcome is empty if none does.
-func (ep *episode) approve(ctx context.Context, step int, a action) (outcome string, allowed bool, err error) {
+func (ep *Episode) approve(ctx context.Context, step int, a action) (outcome string, allowed bool, err error) {
 	if needed, err := ep.needsApproval(a); !needed {
 		return "", err == nil, err
 	}
-	ep.markUnrepeatable()
 	event := Event{Step: &step, Source: "system", Kind: "approval", Target: a.String(), Detail: "asked"}
 	if err := ep.audit("", event, nil); err != nil {
 		return "", false, err
 	}
 	answer := Decision{Reason: "this run has no one to ask"}
 	if ep.job.Approver != nil {
-		if answer, err = ep.job.Approver(ctx, ep.row.EpisodeID, step, ep.job.Redactor.String(a.String())); err != nil {
+		ep.idle(ctx, func() { answer, err = ep.job.Approver(ctx, ep.row.EpisodeID, step, ep.job.Redactor.String(a.String())) })
+		if err != nil {
 			return "", false, fmt.Errorf("asking for approval: %w", err)
 		}
 	}
@@ -35,11 +34,16 @@ func (ep *episode) approve(ctx context.Context, step int, a action) (outcome str
 		event.Detail += " (request " + answer.ID + ")"
 	}
 	ep.eventBy(answer.By, event)
-	return outcome, answer.Allowed, nil
+	if answer.Allowed {
+		ep.setStep(&step)
+		defer ep.setStep(nil)
+		err = ep.noteEffect()
+	}
+	return outcome, answer.Allowed, err
 }
 
-func (ep *episode) needsApproval(a action) (bool, error) {
-	for _, pattern := range slices.Concat(ep.job.Task.Interactive.Approve, ep.job.Settings.Approve) {
+func (ep *Episode) needsApproval(a action) (bool, error) {
+	for _, pattern := range ep.recipe.Approve {
 		if matched, err := regexp.MatchString(pattern, a.String()); matched || err != nil {
 			return matched, err
 		}

@@ -1,12 +1,14 @@
 package episodes
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
 	"time"
 
+	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/datasets/taskfiles"
 	"github.com/reprise/reprise/runner"
 )
@@ -14,100 +16,103 @@ import (
 // maxFileChanges bounds the file_change events of one episode.
 const maxFileChanges = 1000
 
-// box is the sandbox in which a policy acts.
-type box struct {
+// Box is the sandbox in which a policy acts. Its episode opens and closes it. In an Interactive
+// environment it also has the policy's cell, with its way out through the proxy.
+type Box struct {
 	*runner.Sandbox
+	recipe *Recipe
 	policy *runner.Cell
-	// granted holds the host's variables that the task may name, and env the policy's variables.
+	// granted holds the host's environment variables that the task may name.
 	granted map[string]string
-	env     []string
 	// locked holds the digests of the locked paths before the policy's first action.
 	locked map[string]string
 }
 
-// restore starts a sandbox, which the caller closes.
-func (ep *episode) restore(ctx context.Context, snapshot *runner.Snapshot) (*runner.Sandbox, error) {
+// env returns the environment variables of the policy's shell.
+func (b *Box) env() []string { return datasets.Expand(b.granted, b.recipe.Build.Env, b.recipe.Act.Env) }
+
+// openBox gets the policy's sandbox ready at the task's start, unless it has one or needs none.
+func (ep *Episode) openBox(ctx context.Context) error {
+	if ep.box != nil || !ep.recipe.HasTools() {
+		return nil
+	}
+	if err := ep.restoreBox(ctx, ep.snapshot, nil); err != nil || ep.box.policy == nil {
+		return err
+	}
+	err := ep.box.policy.Put(ctx, "/logs", taskfiles.Folders("agent", "artifacts")) // As Harbor has them.
+	if err == nil {
+		ep.box.locked, err = ep.box.LockedDigests(ctx)
+	}
+	if err == nil {
+		_, _, err = ep.box.Changes(ctx, 0) // Later changes count from here.
+	}
+	return startFault(err)
+}
+
+// restoreBox makes the policy's sandbox from a snapshot. locked is as in Box.
+func (ep *Episode) restoreBox(ctx context.Context, snapshot *runner.Snapshot, locked map[string]string) error {
+	sandbox, err := ep.restore(ctx, snapshot)
+	if err != nil {
+		return err
+	}
+	box := &Box{Sandbox: sandbox, recipe: ep.recipe, locked: locked}
+	ep.box = box
+	if !ep.recipe.Environment.Interactive {
+		return nil
+	}
+	var network *runner.Network
+	network, box.granted, err = ep.network("agent", ep.job.Settings.Allow)
+	if err == nil {
+		box.policy, err = box.Policy(ctx)
+	}
+	if err == nil {
+		err = box.policy.Connect(ctx, network)
+	}
+	return startFault(err)
+}
+
+// restore starts a sandbox, which the caller releases.
+func (ep *Episode) restore(ctx context.Context, snapshot *runner.Snapshot) (*runner.Sandbox, error) {
 	began := time.Now()
 	sandbox, err := snapshot.Restore(ctx)
 	if err != nil {
 		return nil, startFault(err)
 	}
-	if ep.row.RestoreMS == 0 {
-		since(&ep.row.RestoreMS, began)
-	}
+	ep.row.RestoreMS = cmp.Or(ep.row.RestoreMS, milliseconds(time.Since(began)))
 	ep.lifecycle("restore", snapshot.ID)
 	return sandbox, nil
 }
 
 // startFault is for a sandbox in which no policy has acted: whatever went wrong is the harness's.
 func startFault(err error) error {
-	return lostSandbox{fmt.Errorf("restoring the sandbox: %v", err)}
+	if err == nil {
+		return nil
+	}
+	return lostSandbox("restoring the sandbox", err)
 }
 
-// release closes a sandbox. A failure to clean up is noted, and does not change the verdict.
-func (ep *episode) release(sandbox *runner.Sandbox) {
-	if err := sandbox.Close(); err != nil {
+// noteCleanup records a failure to clean up, which does not change the verdict.
+func (ep *Episode) noteCleanup(err error) {
+	if err != nil {
 		ep.lifecycle("cleanup_failed", err.Error())
 	}
 }
 
-// openBox gets the policy's sandbox ready, unless it is.
-func (ep *episode) openBox(ctx context.Context) error {
+// closeBox ends the policy's sandbox, and then lets go of the checkpoint that it came from.
+func (ep *Episode) closeBox() {
 	if ep.box != nil {
-		return nil
+		ep.noteCleanup(ep.box.Close())
 	}
-	defer ep.engine.pace.enter(ctx, sandboxHold)()
-	sandbox, err := ep.restore(ctx, ep.snapshot)
-	if err != nil {
-		return err
+	if ep.origin != nil {
+		ep.noteCleanup(ep.origin.leave())
 	}
-	ep.box = &box{Sandbox: sandbox}
-	if err := ep.furnish(ctx, ep.box); err != nil {
-		return startFault(err)
-	}
-	return nil
-}
-
-// connect gives a box its policy's cell, variables and way out.
-func (ep *episode) connect(ctx context.Context, b *box) error {
-	agent := ep.job.Task.Interactive
-	network, granted, err := ep.network("agent", ep.job.Settings.Allow)
-	if err != nil {
-		return err
-	}
-	b.granted, b.env = granted, expand(granted, agent.Build.Env, agent.Act.Env)
-	if b.policy, err = b.Policy(ctx); err != nil {
-		return err
-	}
-	return b.policy.Connect(ctx, network)
-}
-
-// furnish readies a box that is at the start.
-func (ep *episode) furnish(ctx context.Context, b *box) (err error) {
-	if err := ep.connect(ctx, b); err != nil {
-		return err
-	}
-	if err := b.policy.Put(ctx, "/logs", taskfiles.Folders("agent", "artifacts")); err != nil { // As Harbor has them.
-		return err
-	}
-	if b.locked, err = b.LockedDigests(ctx); err != nil {
-		return err
-	}
-	_, _, err = b.Changes(ctx, 0)
-	return err
-}
-
-func (ep *episode) closeBox() {
-	if ep.box != nil {
-		ep.release(ep.box.Sandbox)
-		ep.box = nil
-	}
+	ep.box, ep.origin = nil, nil
 }
 
 // inspect records what the policy did to the files, and whether it changed a locked one.
-func (ep *episode) inspect(ctx context.Context) error {
+func (ep *Episode) inspect(ctx context.Context) error {
 	changes, more, err := ep.box.Changes(ctx, maxFileChanges)
-	if refused(err) {
+	if isRefusal(err) {
 		ep.lifecycle("changes_unknown", err.Error())
 	} else if err != nil {
 		return sandboxFault("listing changed files", err)
@@ -120,16 +125,16 @@ func (ep *episode) inspect(ctx context.Context) error {
 	}
 	digests, err := ep.box.LockedDigests(ctx)
 	var violation error
-	if refused(err) { // They could be read at the start.
+	if isRefusal(err) { // They could be read at the start.
 		ep.event(Event{Source: "agent", Kind: "violation", Detail: "a locked path cannot be read: " + err.Error()})
-		violation = forfeited{"violation", fmt.Errorf("a locked path cannot be read: %w", err)}
+		violation = policyFault("violation", fmt.Errorf("a locked path cannot be read: %w", err))
 	} else if err != nil {
 		return sandboxFault("checking locked files", err)
 	}
 	for _, path := range slices.Sorted(maps.Keys(digests)) {
 		if before, after := ep.box.locked[path], digests[path]; before != after {
 			ep.event(Event{Source: "agent", Kind: "violation", Target: path, Detail: "SHA-256 was " + before + ", is " + after})
-			violation = forfeited{"violation", fmt.Errorf("the locked path %s was changed", path)}
+			violation = policyFault("violation", fmt.Errorf("the locked path %s was changed", path))
 		}
 	}
 	if ep.job.Settings.FailOnViolation {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/egress"
 	"github.com/reprise/reprise/scoring"
 )
@@ -19,27 +20,25 @@ func Check(task *datasets.Task, settings Settings, hasJudge bool) (warnings []st
 	if err := checkSettings(settings); err != nil {
 		return nil, err
 	}
-	agent := task.Interactive
+	recipe := Resolve(task, settings)
 	switch {
-	case rubric(task, settings) != "" && !hasJudge:
+	case recipe.needs(asksJudge) && !hasJudge:
 		return nil, fmt.Errorf("task %q is graded by a rubric: name the model that judges with --judge", task.ID)
-	case agent != nil && settings.Grader != "":
+	case recipe.HasTools() && settings.Grader != "":
 		return nil, fmt.Errorf("task %q has its own tests/test.sh; --grader is for datasets of prompts", task.ID)
-	case agent == nil && task.Function == nil && task.Cases == nil && task.Answer == nil && settings.Grader == "" && settings.Rubric == "":
+	case len(recipe.Graders) == 0:
 		return nil, fmt.Errorf("task %q has no tests and no answer: grade it with --grader FILE.py, or --rubric and --judge", task.ID)
-	case agent == nil:
-		return nil, nil
 	}
-	if warnings, err = checkVariables(task, settings); err != nil {
+	if warnings, err = checkVariables(task, recipe, settings); err != nil {
 		return nil, err
 	}
 	for _, phase := range []struct {
 		name, flag    string
 		asks, granted []string
 	}{
-		{"its build", "--allow-build", agent.Build.Hosts, settings.AllowBuild},
-		{"the policy", "--allow", agent.Act.Hosts, settings.Allow},
-		{"its verifier", "--allow-verifier", agent.Verify.Hosts, settings.AllowVerifier},
+		{"its build", "--allow-build", recipe.Build.Hosts, settings.AllowBuild},
+		{"the policy", "--allow", recipe.Act.Hosts, settings.Allow},
+		{"its verifier", "--allow-verifier", recipe.Verify.Hosts, settings.AllowVerifier},
 	} {
 		rules, _ := egress.ParseRules(phase.granted) // checkSettings has parsed them.
 		if missing := slices.DeleteFunc(slices.Clone(phase.asks), rules.Covers); len(missing) > 0 {
@@ -67,15 +66,14 @@ func checkSettings(settings Settings) error {
 	return nil
 }
 
-func checkVariables(task *datasets.Task, settings Settings) (warnings []string, err error) {
+func checkVariables(task *datasets.Task, recipe *Recipe, settings Settings) (warnings []string, err error) {
 	granted := func(name string) bool {
 		_, ok := settings.Env[name]
 		return ok || slices.ContainsFunc(settings.Secrets, func(spec string) bool { return strings.HasPrefix(spec, name+"@") })
 	}
-	agent := task.Interactive
-	for _, table := range []map[string]string{agent.Build.Env, agent.Act.Env, agent.Verify.Env, agent.SolutionEnv} {
+	for _, table := range []map[string]string{recipe.Build.Env, recipe.Act.Env, recipe.Verify.Env, recipe.SolutionEnv} {
 		for _, key := range slices.Sorted(maps.Keys(table)) {
-			for _, match := range hostVariable.FindAllStringSubmatch(table[key], -1) {
+			for _, match := range datasets.HostVariable.FindAllStringSubmatch(table[key], -1) {
 				switch name := match[1]; {
 				case granted(name):
 				case match[2] == "":
@@ -89,22 +87,16 @@ func checkVariables(task *datasets.Task, settings Settings) (warnings []string, 
 	return warnings, nil
 }
 
-// checkGrader refuses a user's grader that does not load. Any other fault is left for the episodes to meet.
-func (e *Engine) checkGrader(ctx context.Context, task *datasets.Task, settings Settings) error {
-	if settings.Grader == "" {
-		return nil
+// checkGraders runs the graders' own checks. A fault of the harness is left for the episodes to meet.
+func (ep *Episode) checkGraders(ctx context.Context) (refusal error) {
+	for _, grader := range ep.recipe.Graders {
+		if grader.Check != nil && refusal == nil && ep.prepare(ctx) == nil {
+			_, _ = ep.inSandbox(ctx, grader, func(sandbox *runner.Sandbox) (scoring.Score, error) {
+				refusal = grader.Check(ctx, sandbox)
+				return scoring.Score{}, nil
+			})
+			ep.closeBox()
+		}
 	}
-	ep := e.newEpisode(Job{Task: task, Settings: settings})
-	if ep.prepare(ctx) != nil {
-		return nil
-	}
-	sandbox, err := ep.restore(ctx, ep.snapshot)
-	if err != nil {
-		return nil
-	}
-	defer ep.release(sandbox)
-	if complaint, _ := scoring.CheckCustom(ctx, sandbox, settings.Grader); complaint != "" {
-		return fmt.Errorf("--grader does not load in the sandbox: %s", complaint)
-	}
-	return nil
+	return refusal
 }

@@ -29,34 +29,34 @@ const filesOnly = ".files"
 
 // checkpoint keeps the sandbox's state as that of the last step that ran, if the run keeps
 // checkpoints of this kind. The step's Snapshot becomes DIGEST#NAME.
-func (ep *episode) checkpoint(ctx context.Context, kind string) error {
-	last := lastRan(ep.Steps)
-	if ep.job.Settings.Checkpoints != kind || ep.box == nil || last < 0 || ep.Steps[last].Snapshot != "" {
+func (ep *Episode) checkpoint(ctx context.Context, kind string) error {
+	last := lastRan(ep.steps)
+	if ep.job.Settings.Checkpoints != kind || ep.box == nil || last < 0 || ep.steps[last].Snapshot != "" {
 		return nil
 	}
 	limit := cmp.Or(ep.job.Settings.CheckpointBytes, defaultCheckpointBytes)
 	if kept, err := ep.engine.addKept(ep.row.RunID, 0); err != nil {
-		return unrecorded{err}
+		return runFault(err)
 	} else if kept >= limit {
-		return unrecorded{fmt.Errorf("the run's checkpoints take %s, and no more can be kept: raise --checkpoint-bytes from %s",
-			units.BytesSize(float64(kept)), units.BytesSize(float64(limit)))}
+		return runFault(fmt.Errorf("the run's checkpoints take %s, and no more can be kept: raise --checkpoint-bytes from %s",
+			units.BytesSize(float64(kept)), units.BytesSize(float64(limit))))
 	}
-	err := ep.keep(ctx, &ep.Steps[last])
+	err := ep.keep(ctx, &ep.steps[last])
 	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, syscall.ENOSPC) || errors.As(err, new(*fs.PathError)) && !ep.snapshot.KeepsMemory():
-		return unrecorded{fmt.Errorf("keeping a checkpoint: %w", err)}
-	case ep.snapshot.KeepsMemory() || !refused(err) && !errors.As(err, new(runner.BrokenError)): // The sandbox is of no more use.
-		return lostSandbox{fmt.Errorf("taking a checkpoint: %v", err)}
+		return runFault(fmt.Errorf("keeping a checkpoint: %w", err))
+	case ep.snapshot.KeepsMemory() || !isRefusal(err) && !errors.As(err, new(runner.BrokenError)): // The sandbox is of no more use.
+		return lostSandbox("taking a checkpoint", err)
 	}
 	// The policy has left files that cannot be packed. It must not be able to stop the run that way.
 	slog.Warn(fmt.Sprintf("episode %s has no checkpoint after step %d: %v", ep.row.EpisodeID, last, err))
-	ep.lifecycle("checkpoint_skipped", err.Error())
+	ep.lifecycle(checkpointSkipped, err.Error())
 	return nil
 }
 
-func (ep *episode) keep(ctx context.Context, step *Step) error {
+func (ep *Episode) keep(ctx context.Context, step *Step) error {
 	name := strings.ToLower(rand.Text()[:16])
 	if unsaved, err := ep.box.Unsaved(ctx); err != nil {
 		return err
@@ -87,21 +87,12 @@ func (e *Engine) addKept(runID string, size int64) (total int64, err error) {
 	return total + size, nil
 }
 
-// lastRan returns the index of the last step that ran, or -1.
-func lastRan(steps []Step) int {
-	last := len(steps) - 1
-	for last >= 0 && !steps[last].ran() {
-		last--
-	}
-	return last
-}
-
 // enterCheckpoint opens the box at the latest checkpoint that this host has of the first count
 // steps, and returns how many steps that covers: 0 if there is none, and the box is then unopened.
-func (ep *episode) enterCheckpoint(ctx context.Context, count int) (int, error) {
+func (ep *Episode) enterCheckpoint(ctx context.Context, count int) (int, error) {
 	for i := count - 1; i >= 0; i-- {
-		id, name, taken := strings.Cut(ep.Steps[i].Snapshot, "#")
-		if !taken || ep.regrading() && !regradesFrom(ep.Steps, i, ep.row.Grading) {
+		id, name, taken := strings.Cut(ep.steps[i].Snapshot, "#")
+		if !taken || ep.regrading() && !regradesFrom(ep.steps, i, ep.recipe) {
 			continue
 		}
 		checkpoint, err := ep.snapshot.Kept(ctx, name)
@@ -118,23 +109,16 @@ func (ep *episode) enterCheckpoint(ctx context.Context, count int) (int, error) 
 	return 0, nil
 }
 
-func (ep *episode) openAt(ctx context.Context, checkpoint *runner.Snapshot) error {
+// openAt makes the policy's sandbox from a checkpoint, and releases that.
+func (ep *Episode) openAt(ctx context.Context, checkpoint *runner.Snapshot) error {
 	defer checkpoint.Release()
-	b := &box{}
-	if len(ep.job.Task.Interactive.Locked) > 0 { // They are checked against the start, not the checkpoint.
+	var locked map[string]string
+	if len(ep.recipe.Environment.Locked) > 0 { // They are checked against the start, not the checkpoint.
 		if err := ep.openBox(ctx); err != nil {
 			return err
 		}
-		b.locked = ep.box.locked
+		locked = ep.box.locked
 		ep.closeBox()
 	}
-	var err error
-	if b.Sandbox, err = ep.restore(ctx, checkpoint); err != nil {
-		return err
-	}
-	ep.box = b
-	if err := ep.connect(ctx, b); err != nil {
-		return startFault(err)
-	}
-	return nil
+	return ep.restoreBox(ctx, checkpoint, locked)
 }

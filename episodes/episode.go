@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -15,271 +14,194 @@ import (
 	"github.com/reprise/reprise/scoring"
 )
 
-// defaultMaxSteps ends an episode whose policy never would.
-const defaultMaxSteps = 100
+// sandboxTries is how many sandboxes an episode may lose to the harness before it is an error.
+const sandboxTries = 3
 
-// episode is the state of one job. It outlives the sandboxes that it loses.
-type episode struct {
+// ErrOver says that an Episode takes no more steps. It can still be graded.
+var ErrOver = errors.New("the episode is over")
+
+// Episode is one attempt at one task, from its opening to its record. It is the only life cycle: a
+// run, a branch, a regrading and every route of the service drive it, and differ only in where its
+// turns come from (a Policy, a Parent's record, or a client's calls of Take).
+//
+// An episode is open until it has a StopReason: the policy is done, a budget is spent, or there is a
+// fault. It is then over, and can only be graded. Finish or Abandon closes it, releases its sandboxes
+// and returns its Record, and must be the last call. The job's Grant stays the caller's to release.
+//
+// The turns and steps are the truth, and the sandbox is only their effect. When the sandbox is lost,
+// or the episode is taken up from its Log by another worker, the next piece of work first brings a new
+// sandbox to the same state: see try and catchUp.
+//
+// Its methods are for one goroutine at a time. A context that ends during one leaves the episode over.
+type Episode struct {
 	engine *Engine
 	job    Job
+	recipe *Recipe
 	row    Row
-	// progress is what has been done so far, and all that the log keeps.
-	progress
-	// logged counts the log's entries, and the steps and events that they hold.
-	logged struct {
-		entries, steps, events int
-		redacted, unrepeatable bool
-	}
-	// inexact says that progress was read from a redacted log.
-	inexact bool
 
-	// parent is the zero Record unless the job has one. Its turns are the first inherited of Turns.
+	progress
+	// discarded holds the turns that were paid for and then taken back. The row still counts their tokens.
+	discarded []policy.Turn
+	// parent is the zero Record unless the job has one. Its turns are the first inherited of turns.
 	parent    Record
 	inherited int
+	log       logState
+	// fault, once set, ends the episode.
+	fault error
 
-	// lost says that a sandbox was lost, which has been counted as a retry.
-	lost bool
+	// snapshot is the start of the task's sandboxes, and gradingImages that of each grader that has its own.
+	snapshot      *runner.Snapshot
+	gradingImages map[*scoring.Grader]*runner.Snapshot
+	// box is nil until the policy is first asked to act, and origin is the checkpoint that a fork's came from.
+	box    *Box
+	origin *forkPoint
+	// caughtUp says that the snapshots are prepared, and that box, or a new one if it is nil, is in the
+	// state that the steps left. lost counts the sandboxes that have been lost.
+	caughtUp bool
+	lost     int
 
-	// snapshot is the policy's start, and verifier the start of a separate verifier.
-	snapshot, verifier *runner.Snapshot
-	// box is nil until the policy is first asked to act.
-	box *box
-
-	// mu guards what the proxy's goroutines touch: these, and Events and Unrepeatable.
-	mu sync.Mutex
-	// current is the step under way, if any.
-	current    *int
-	dropped    int
-	auditFault error
+	// mu guards the rest, which the proxy's goroutines touch.
+	mu     sync.Mutex
+	events []Event
+	// current is the step under way, if any, and begun counts the steps that have begun.
+	current *int
+	begun   int
+	// effectsUntil counts the steps up to the last that had an effect outside the sandbox or was approved.
+	effectsUntil int
+	dropped      int
+	auditFault   error
 }
 
 // progress is a policy's turns, and what came of them.
 type progress struct {
-	Turns  []policy.Turn
-	Steps  []Step
-	Events []Event
-	// ModelTime and SandboxTime count against the budgets.
-	ModelTime, SandboxTime time.Duration
-	// Unrepeatable is set once a step has had an effect outside the sandbox, or needed approval.
-	Unrepeatable bool
+	turns []policy.Turn
+	steps []Step
+	// spent counts against the budgets, and spentAtTurn is what it was as each of the episode's own turns arrived.
+	spent       clocks
+	spentAtTurn []clocks
+	// ended is the stop reason, once the policy has one. inspected says that its files have been listed since.
+	ended     string
+	inspected bool
 }
 
-func (e *Engine) newEpisode(job Job) *episode {
-	ep := &episode{engine: e, job: job, row: job.Row}
-	ep.row.Backend, ep.row.StartedAt = e.runner.Backend(), time.Now().UTC()
-	ep.row.Grading, ep.row.TaskDigest = grading(job.Task, job.Settings), job.Task.Digest
+type clocks struct{ model, sandbox time.Duration }
+
+func (e *Engine) newEpisode(job Job) *Episode {
+	job.Recipe = job.recipe()
+	ep := &Episode{engine: e, job: job, recipe: job.Recipe, row: job.Row}
+	ep.row.Backend, ep.row.StartedAt, ep.row.TaskDigest = e.runner.Backend(), time.Now().UTC(), job.Task.Digest
+	if graders := ep.recipe.Graders; len(graders) > 0 {
+		ep.row.Grading = graders[0].Name
+	}
 	return ep
 }
 
-// play takes the episode from what has been done so far to its score. It leaves no sandbox open.
-func (ep *episode) play(ctx context.Context) (err error) {
-	defer ep.closeBox()
-	if err := ep.prepare(ctx); err != nil {
-		return err
+// Steps returns the steps so far, unredacted. The caller must not change them.
+func (ep *Episode) Steps() []Step { return ep.steps }
+
+// StopReason is empty for as long as the episode takes steps.
+func (ep *Episode) StopReason() string {
+	if ep.fault != nil {
+		return cmp.Or(classify(ep.fault).reason, Error)
 	}
-	ep.row.StopReason = ""
-	if ep.regrading() {
-		err = ep.regrade(ctx)
-	} else if err = ep.catchUp(ctx); err == nil {
-		err = ep.act(ctx)
-	}
-	if err == nil {
-		err = ep.checkpoint(ctx, checkpointFinal)
-	}
-	var score scoring.Score
-	if err == nil {
-		score, err = ep.grade(ctx)
-	}
-	if broken, ok := errors.AsType[runner.BrokenError](err); ok {
-		score, err = scoring.Failed(string(broken), broken.Error()), nil
-	} else if forfeit, ok := errors.AsType[forfeited](err); ok {
-		score, err = scoring.Failed(forfeit.reason, forfeit.Error()), nil
-	}
-	err = cmp.Or(ep.checkHost(ctx), err)
-	ep.row.GraderOutput = score.Output
-	if err == nil {
-		ep.row.Reward, ep.row.Scores = &score.Reward, score.Scores
-		ep.row.StopReason = cmp.Or(score.StopReason, ep.row.StopReason)
-	}
-	return err
+	return ep.stopReason()
 }
 
-// checkHost fails if the host's folders changed beneath the episode's sandboxes. Its outcome is
-// then not that of the snapshot that its row names.
-func (ep *episode) checkHost(ctx context.Context) error {
-	for _, snapshot := range []*runner.Snapshot{ep.snapshot, ep.verifier} {
-		if snapshot == nil {
-			continue
-		}
-		if err := snapshot.CheckHost(ctx); err != nil {
-			return lostSandbox{err}
-		}
+// Take carries out a client's turn, and adds its steps. A turn that breaks the sandbox is no error: it
+// sets the StopReason. Any error but ErrOver is the harness's, and leaves the episode over.
+func (ep *Episode) Take(ctx context.Context, turn policy.Turn) error {
+	if reason := ep.StopReason(); reason != "" {
+		return fmt.Errorf("%w (%s)", ErrOver, reason)
 	}
-	return nil
-}
-
-// forfeited ends an episode as a fail without grading it.
-type forfeited struct {
-	reason string
-	error
-}
-
-// prepare finds the snapshots, outside any of the episode's clocks and before any reply is paid for.
-func (ep *episode) prepare(ctx context.Context) (err error) {
-	if !needsSandbox(ep.job.Task, ep.job.Settings) {
+	ep.addTurn(turn)
+	ep.fault = ep.try(ctx, ep.advance)
+	if classify(ep.fault).blame == blamePolicy {
 		return nil
 	}
-	if ep.snapshot, err = ep.build(ctx, environment(ep.job.Task, ep.job.Settings)); err != nil {
-		return fmt.Errorf("building the environment: %w", inTask(ep.job.Task, err))
-	}
-	if was := ep.job.Environment; was != "" && was != ep.snapshot.Environment {
-		return unrecorded{fmt.Errorf("the environment of task %q was %.19s and is now %.19s: the host's own files, which are "+
-			"the default image, have changed. Put them back, or start again with an --image", ep.job.Task.ID, was, ep.snapshot.Environment)}
-	}
-	ep.row.Environment, ep.row.Snapshot = ep.snapshot.Environment, ep.snapshot.ID
-	if ep.row.Grading == gradedSeparate {
-		return ep.prepareVerifier(ctx)
-	}
-	return nil
+	return ep.fault
 }
 
-// act lets the policy take turns until it is done or out of budget, and sets the stop reason.
-func (ep *episode) act(ctx context.Context) error {
-	var actor policy.Actor
+// Finish grades the episode in place, and closes it. reason is the stop reason of one that could
+// have gone on. The error is that of the audit log.
+func (ep *Episode) Finish(ctx context.Context, reason string) (Record, error) {
+	return ep.record(ep.conclude(ctx, reason))
+}
+
+// Abandon closes the episode without grading it, as an error with the given cause.
+func (ep *Episode) Abandon(cause error) (Record, error) {
+	ep.closeBox()
+	ep.fault = fault{error: cause}
+	return ep.record(scoring.Score{})
+}
+
+// Unfinished returns the record that the episode leaves if it never goes on: an error with the
+// given cause. It holds only the steps and events from the given numbers on, and returns where they end.
+func (ep *Episode) Unfinished(cause error, steps, events int) (record Record, nextStep, nextEvent int) {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	record = Record{Episode: ep.row, Steps: ep.steps[steps:], Events: slices.Clone(ep.events[events:])}
+	record.Episode.Steps = len(ep.steps)
+	record.Episode.setVerdict(scoring.Score{}, fault{error: cause})
+	return redacted(record, ep.job.Redactor), len(ep.steps), len(ep.events)
+}
+
+// try does a piece of work once the episode has caught up. If the harness loses the sandbox on the
+// way, it starts again with a new one, a few times.
+func (ep *Episode) try(ctx context.Context, work func(context.Context) error) error {
 	for {
-		if err := ep.carryOut(ctx); err != nil {
+		err := recovering(func() error {
+			if err := ep.catchUp(ctx); err != nil {
+				return err
+			}
+			return work(ctx)
+		})
+		if !classify(err).retry || ctx.Err() != nil || ep.lost+1 >= sandboxTries {
 			return err
 		}
-		if ep.row.StopReason = ep.stopReason(); ep.row.StopReason != "" {
-			return nil
+		ep.lost++
+		ep.row.Retries++
+		ep.lifecycle("retry", err.Error())
+		ep.closeBox()
+		ep.caughtUp, ep.inspected = false, false
+	}
+}
+
+// conclude lets the policy finish, grades its work, and releases the sandboxes. If it cannot, it sets ep.fault.
+func (ep *Episode) conclude(ctx context.Context, reason string) (score scoring.Score) {
+	defer ep.closeBox()
+	if ep.fault != nil {
+		ep.fault = cmp.Or(ep.checkHost(ctx), ep.fault)
+		return score
+	}
+	ep.fault = ep.try(ctx, func(ctx context.Context) error {
+		score = scoring.Score{}
+		err := ep.advance(ctx)
+		if err == nil {
+			ep.ended = cmp.Or(ep.ended, reason)
+			err = ep.checkpoint(ctx, checkpointFinal)
 		}
-		if actor == nil {
-			var err error
-			brief := policy.Brief{EpisodeID: ep.row.EpisodeID, Task: ep.job.Task, Attempt: ep.row.Attempt, Seed: ep.row.Seed, Inherited: ep.inherited}
-			if actor, err = ep.job.Policy.Start(ctx, brief); err != nil {
-				return ep.policyFault(err)
-			}
-			defer func() { _ = actor.Close() }() // Its turns have been taken; how it ends changes nothing.
+		if err == nil {
+			score, err = ep.grade(ctx)
 		}
-		if err := ep.nextTurn(ctx, actor); err != nil {
-			return ep.policyFault(err)
-		}
-	}
+		return cmp.Or(ep.checkHost(ctx), err)
+	})
+	return score
 }
 
-func (ep *episode) nextTurn(ctx context.Context, actor policy.Actor) error {
-	var opening sync.WaitGroup
-	if ep.job.Task.Interactive != nil && ep.box == nil { // The sandbox is restored while the policy thinks.
-		opening.Go(func() {
-			if ep.openBox(ctx) != nil {
-				ep.closeBox() // The first action tries again.
-			}
-		})
-	}
-	began := time.Now()
-	turn, err := actor.Next(ctx, ep.Turns)
-	took := time.Since(began)
-	opening.Wait()
-	if ep.row.ModelMS += milliseconds(took); err != nil {
-		return err
-	}
-	ep.ModelTime += took - turn.Waited
-	ep.Turns = append(ep.Turns, turn)
-	return ep.save(ctx, entry{Turn: &turn})
-}
-
-// policyFault returns nil if the work so far is still to be graded.
-func (ep *episode) policyFault(err error) error {
-	switch {
-	case errors.Is(err, policy.ErrContextLimit) && ep.job.Task.Interactive != nil && len(ep.Steps) > 0:
-		ep.row.StopReason = "context_limit"
-		return nil
-	case errors.Is(err, policy.ErrContextLimit) && strings.Contains(err.Error(), "_tokens' is too large"):
-		return fmt.Errorf("%v; lower --max-tokens", err) // The run's setting is at fault, and not the policy.
-	case errors.Is(err, policy.ErrContextLimit):
-		return forfeited{"context_limit", err}
-	case errors.Is(err, policy.ErrGaveUp):
-		return forfeited{"policy_failed", err}
-	}
-	return err
-}
-
-// stopReason is empty if the policy may take another turn.
-func (ep *episode) stopReason() string {
-	if len(ep.Turns) > 0 {
-		last := ep.Turns[len(ep.Turns)-1]
-		if len(last.Calls) == 0 {
-			return "done"
-		}
-		if result := last.Calls[len(last.Calls)-1].Result; last.Last && result != nil {
-			if left, reason := ep.timeLeft(); left <= 0 && result.ExitCode == nil {
-				return reason
-			}
-			return "done"
-		}
-	}
-	if reason := ep.outOfSteps(); reason != "" {
-		return reason
-	}
-	settings := ep.job.Settings
-	input, output := ep.tokens()
-	switch {
-	case settings.MaxTokens > 0 && input+output >= settings.MaxTokens:
-		return "max_tokens"
-	case settings.MaxModelTime > 0 && ep.ModelTime >= settings.MaxModelTime:
-		return "max_model_time"
-	}
-	return ""
-}
-
-// outOfSteps names the budget that allows no further step.
-func (ep *episode) outOfSteps() string {
-	if len(ep.Steps) >= cmp.Or(ep.job.Settings.MaxSteps, defaultMaxSteps) {
-		return "max_steps"
-	}
-	if left, reason := ep.timeLeft(); left <= 0 {
-		return reason
-	}
-	return ""
-}
-
-// timeLeft returns how long the sandbox may still run, and the reason to give after that.
-func (ep *episode) timeLeft() (left time.Duration, reason string) {
-	left = 24 * time.Hour
-	if agent := ep.job.Task.Interactive; agent != nil && agent.Act.Timeout > 0 {
-		left, reason = agent.Act.Timeout-ep.ModelTime-ep.SandboxTime, "timeout"
-	}
-	if limit := ep.job.Settings.MaxSandboxTime; limit > 0 && limit-ep.SandboxTime < left {
-		left, reason = limit-ep.SandboxTime, "max_sandbox_time"
-	}
-	return left, reason
-}
-
-func (ep *episode) tokens() (input, output int64) {
-	for _, turn := range ep.Turns {
-		input, output = input+turn.InputTokens, output+turn.OutputTokens
-	}
-	return input, output
-}
-
-// finish makes the record. fault is the harness's failure, if any.
-func (ep *episode) finish(fault error) (Record, error) {
+// record gives the verdict, and makes the record of an episode that is closed.
+func (ep *Episode) record(score scoring.Score) (Record, error) {
 	row := &ep.row
-	switch {
-	case fault != nil:
-		if row.StopReason != "" {
-			ep.lifecycle(stopped, row.StopReason)
-		}
-		row.Verdict, row.StopReason, row.Error = Error, "error", fault.Error()
-	case *row.Reward >= 1:
-		row.Verdict = Pass
-	default:
-		row.Verdict = Fail
+	row.StopReason, row.Steps = ep.ended, len(ep.steps)
+	row.setVerdict(score, ep.fault)
+	if row.Verdict == Error && ep.ended != "" {
+		ep.lifecycle(stopped, ep.ended)
 	}
-	row.Steps = len(ep.Steps)
-	row.InputTokens, row.OutputTokens = ep.tokens()
-	for i, turn := range ep.Turns {
+	for _, turn := range slices.Concat(ep.discarded, ep.turns) {
+		row.InputTokens += turn.InputTokens
+		row.OutputTokens += turn.OutputTokens
 		row.Retries += turn.Retries
+	}
+	for i, turn := range ep.turns {
 		row.PolicyVersion = cmp.Or(turn.Version, row.PolicyVersion)
 		if (i >= ep.inherited || ep.regrading()) && turn.Model != "" && !slices.Contains(row.Models, turn.Model) {
 			row.Models = append(row.Models, turn.Model)
@@ -292,5 +214,14 @@ func (ep *episode) finish(fault error) (Record, error) {
 	if ep.auditFault != nil {
 		return Record{}, ep.auditFault
 	}
-	return redacted(Record{Episode: *row, Steps: ep.Steps, Events: ep.Events}, ep.job.Redactor), nil
+	return redacted(Record{Episode: *row, Steps: ep.steps, Events: ep.events}, ep.job.Redactor), nil
 }
+
+// idle gives the episode's CPUs back to the host while wait runs, and its memory too if it has no sandbox.
+func (ep *Episode) idle(ctx context.Context, wait func()) {
+	ep.job.Grant.Pause(ep.box != nil)
+	wait()
+	_, _ = ep.job.Grant.Resume(ctx) // Once ctx has ended, the episode starts nothing more.
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

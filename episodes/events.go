@@ -19,20 +19,20 @@ func decision(allowed bool) string {
 	return "denied"
 }
 
-func (ep *episode) lifecycle(what, detail string) {
+func (ep *Episode) lifecycle(what, detail string) {
 	ep.event(Event{Source: "system", Kind: "lifecycle", Target: what, Detail: detail})
 }
 
 // event adds a row to the events table and a record to the audit log. A failure of the log is kept,
 // and stops the episode before its next action.
-func (ep *episode) event(event Event) { ep.eventBy("", event) }
+func (ep *Episode) event(event Event) { ep.eventBy("", event) }
 
 // eventBy is event for the doing of a user other than the one who runs this process.
-func (ep *episode) eventBy(user string, event Event) {
+func (ep *Episode) eventBy(user string, event Event) {
 	ep.mu.Lock()
 	event.EpisodeID, event.Time, event.Step = ep.row.EpisodeID, time.Now().UTC(), cmp.Or(event.Step, ep.current)
-	if event.Kind != "egress" || len(ep.Events) < maxEgressEvents {
-		ep.Events = append(ep.Events, event)
+	if event.Kind != "egress" || len(ep.events) < maxEgressEvents {
+		ep.events = append(ep.events, event)
 	} else {
 		ep.dropped++
 	}
@@ -41,7 +41,7 @@ func (ep *episode) eventBy(user string, event Event) {
 }
 
 // audit writes an event to the audit log alone, with its decision unless there is another result.
-func (ep *episode) audit(user string, event Event, result any) error {
+func (ep *Episode) audit(user string, event Event, result any) error {
 	if ep.job.Audit == nil {
 		return nil
 	}
@@ -61,7 +61,7 @@ func (ep *episode) audit(user string, event Event, result any) error {
 	return ep.append(entry)
 }
 
-func (ep *episode) auditStep(step *Step, action string, input, result any, approval string) error {
+func (ep *Episode) auditStep(step *Step, action string, input, result any, approval string) error {
 	if ep.job.Audit == nil {
 		return nil
 	}
@@ -78,13 +78,13 @@ func (ep *episode) auditStep(step *Step, action string, input, result any, appro
 }
 
 // append returns the first failure of the audit log, now or earlier.
-func (ep *episode) append(entry audit.Entry) error {
+func (ep *Episode) append(entry audit.Entry) error {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	entry.Agent, entry.Episode, entry.Controls = ep.job.Row.Policy, ep.job.Row.EpisodeID, ep.controls()
 	entry.Sandbox = ep.row.Backend + " " + ep.row.Snapshot
 	if err := ep.job.Audit.Append(entry); err != nil && ep.auditFault == nil {
-		ep.auditFault = unrecorded{fmt.Errorf("the audit log: %w", err)}
+		ep.auditFault = runFault(fmt.Errorf("the audit log: %w", err))
 	}
 	return ep.auditFault
 }
@@ -102,24 +102,21 @@ type controls struct {
 	Grading         string   `json:"grading"`
 }
 
-func (ep *episode) controls() controls {
+func (ep *Episode) controls() controls {
 	c := controls{Allow: []string{}, Grading: ep.row.Grading}
-	if agent, s := ep.job.Task.Interactive, ep.job.Settings; agent != nil {
+	if env, s := ep.recipe.Environment, &ep.job.Settings; env != nil && env.Interactive {
 		c.Allow, c.AllowBuild, c.AllowVerifier, c.Secrets = append(c.Allow, s.Allow...), s.AllowBuild, s.AllowVerifier, s.Secrets
-		c.Approve = append(append(c.Approve, agent.Approve...), s.Approve...)
-		c.Workspace, c.Locked, c.FailOnViolation = agent.Workspace, agent.Locked, s.FailOnViolation
+		c.Approve, c.Workspace, c.Locked, c.FailOnViolation = ep.recipe.Approve, env.Workspace, env.Locked, s.FailOnViolation
 	}
 	return c
 }
 
-func (ep *episode) setStep(step *int) {
+// setStep says which step is under way, if any, for the events of the proxy.
+func (ep *Episode) setStep(step *int) {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	ep.current = step
-}
-
-func (ep *episode) markUnrepeatable() {
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	ep.Unrepeatable = true
+	if step != nil {
+		ep.begun = *step + 1
+	}
 }

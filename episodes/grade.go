@@ -5,160 +5,186 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
+	"slices"
+	"strings"
 	"time"
 
-	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/scoring"
 )
 
-// Values of the grading column.
-const (
-	gradedIsolated = "isolated"
-	gradedOfficial = "official"
-	gradedByAnswer = "answer"
-	gradedByGrader = "grader"
-	gradedByRubric = "rubric"
-	gradedShared   = "shared"
-	gradedSeparate = "separate"
-)
-
-// defaultGraderTimeout limits a user's grader where the run does not.
-const defaultGraderTimeout = time.Minute
-
-func grading(task *datasets.Task, settings Settings) string {
-	switch {
-	case settings.Grader != "":
-		return gradedByGrader
-	case rubric(task, settings) != "":
-		return gradedByRubric
-	case task.Interactive != nil && task.Interactive.Separate:
-		return gradedSeparate
-	case task.Interactive != nil:
-		return gradedShared
-	case task.Answer != nil:
-		return gradedByAnswer
-	case task.Function != nil && settings.Grading == gradedOfficial:
-		return gradedOfficial
+// grade has the recipe's graders score the episode as it stands.
+func (ep *Episode) grade(ctx context.Context) (score scoring.Score, err error) {
+	if len(ep.recipe.Graders) == 0 {
+		return score, fmt.Errorf("task %q has nothing to be graded by", ep.job.Task.ID)
 	}
-	return gradedIsolated
-}
-
-func (ep *episode) grade(ctx context.Context) (scoring.Score, error) {
-	task := ep.job.Task
-	acted := anyRan(ep.Steps)
-	if task.Interactive != nil {
-		if err := ep.openBox(ctx); err != nil {
-			return scoring.Score{}, err
-		}
-		ep.box.policy.Disconnect()
-		defer ep.engine.pace.enter(ctx, sandboxHold)()
-		if err := ep.inspect(ctx); err != nil {
-			if !acted && errors.As(err, new(runner.BrokenError)) { // The task's own services did it.
-				err = startFault(err)
-			}
-			return scoring.Score{}, err
-		}
+	if err := ep.endTurns(ctx); err != nil {
+		return score, err
 	}
 	began, restoring := time.Now(), ep.row.RestoreMS
 	defer func() { ep.row.GradeMS = milliseconds(time.Since(began)) - (ep.row.RestoreMS - restoring) }()
-	var last policy.Turn
-	if n := len(ep.Turns); n > 0 && len(ep.Turns[n-1].Calls) == 0 {
-		last = ep.Turns[n-1]
-	}
-	reply := last.Message
-	switch ep.row.Grading {
-	case gradedByAnswer:
-		if last.CutOff() {
-			return scoring.CutOffAnswer(task, reply, last.Reasoning != ""), nil
+	// The main grader goes last, since it may end the policy's sandbox or replace it for a control.
+	for _, grader := range slices.Backward(ep.recipe.Graders) {
+		extra := score
+		if score, err = ep.gradeWithControl(ctx, grader); err != nil {
+			return score, err
 		}
-		return scoring.Answer(task, reply), nil
-	case gradedByRubric:
-		if ep.job.Judge == nil {
-			return scoring.Score{}, errors.New("the task is graded by a rubric, and the run has no judge")
-		}
-		return scoring.Rubric(ctx, ep.job.Judge, rubric(task, ep.job.Settings), task.Prompt, ep.transcript())
-	case gradedShared, gradedSeparate:
-		return withControl(acted, func() (scoring.Score, error) { return ep.verify(ctx) }, func() (scoring.Score, error) {
-			ep.closeBox()
-			ep.lifecycle("control", "grading the untouched start")
-			if err := ep.openBox(ctx); err != nil {
-				return scoring.Score{}, err
-			}
-			return ep.verify(ctx)
-		})
+		score.Add(extra)
 	}
-	score, err := withControl(reply != "",
-		func() (scoring.Score, error) { return ep.gradeReply(ctx, reply) },
-		func() (scoring.Score, error) { return ep.gradeReply(ctx, "") },
-	)
-	if errors.Is(err, scoring.ErrUntested) && task.Reference != "" {
-		if reference, referenceErr := ep.gradeReply(ctx, task.Reference); referenceErr == nil && reference.Reward >= 1 {
-			score.Output += "\n[they do check the reference solution, so this attempt kept them from it]"
-			return score, nil
-		}
-	}
-	return score, err
+	return score, nil
 }
 
-// withControl decides who is to blame for a missing reward. If grading an attempt that did nothing
-// gives one, the policy broke the grader, and fails. If not, the grader is broken. A policy that has not
-// acted is never to blame.
-func withControl(acted bool, grade, control func() (scoring.Score, error)) (scoring.Score, error) {
-	score, err := grade()
+// endTurns cuts the policy's way out, and records what it did to the files.
+func (ep *Episode) endTurns(ctx context.Context) error {
+	if env := ep.recipe.Environment; env == nil || !env.Interactive || ep.inspected {
+		return nil
+	}
+	if err := ep.openBox(ctx); err != nil {
+		return err
+	}
+	ep.box.policy.Disconnect()
+	err := ep.inspect(ctx)
+	if !anyRan(ep.steps) && errors.As(err, new(runner.BrokenError)) { // The task's own services did it.
+		return startFault(err)
+	}
+	if err != nil || ep.recipe.needs(scoring.Needs.ReadsState) {
+		return err
+	}
+	// Only text is graded from here on. If the judge is away, a resume needs no sandbox and no replay.
+	ep.inspected = true
+	return ep.save(ctx, entry{Inspected: ep.ended})
+}
+
+// gradeWithControl decides who is to blame for a missing reward. If grading an attempt that did
+// nothing gives one, the policy broke the grader, and fails. If not, the grader is broken. A policy
+// that has not acted is never to blame.
+func (ep *Episode) gradeWithControl(ctx context.Context, grader *scoring.Grader) (scoring.Score, error) {
+	attempt := ep.attempt(grader, ep.turns, ep.steps)
+	score, err := grader.Grade(ctx, attempt)
+	acted := anyRan(ep.steps) || attempt.Reply != "" && !grader.Needs.ReadsState()
 	if !acted || !errors.Is(err, scoring.ErrNoReward) {
 		return score, err
 	}
-	switch _, controlErr := control(); {
+	ep.closeBox()
+	ep.lifecycle("control", "grading the untouched start")
+	switch _, controlErr := grader.Grade(ctx, ep.attempt(grader, nil, nil)); {
 	case controlErr == nil:
 		score.Output += fmt.Sprintf("\n[%v; it gives one for an attempt that does nothing, so this attempt broke it]", err)
 		return score, nil
-	case errors.As(controlErr, new(lostSandbox)):
+	case classify(controlErr).retry:
 		return score, controlErr
 	}
 	return score, fmt.Errorf("%w, nor does it give one for an attempt that does nothing", err)
 }
 
-// gradeReply runs a reply's code, or the user's grader, in a sandbox of its own.
-func (ep *episode) gradeReply(ctx context.Context, reply string) (score scoring.Score, err error) {
-	sandbox, err := ep.restore(ctx, ep.snapshot)
+// attempt presents turns and steps to a grader, with the means that it needs.
+func (ep *Episode) attempt(grader *scoring.Grader, turns []policy.Turn, steps []Step) *scoring.Attempt {
+	attempt := &scoring.Attempt{
+		Seed: ep.row.Seed, Judge: ep.askJudge,
+		InSandbox: func(ctx context.Context, grade func(*runner.Sandbox) (scoring.Score, error)) (scoring.Score, error) {
+			score, err := ep.inSandbox(ctx, grader, grade)
+			if grader.Needs.ReadsState() {
+				return leaveToControl(score, err)
+			}
+			return score, err
+		},
+		Network: func() (*runner.Network, map[string]string, error) {
+			return ep.network("verifier", ep.job.Settings.AllowVerifier)
+		},
+	}
+	if n := len(turns); n > 0 && len(turns[n-1].Calls) == 0 {
+		last := &turns[n-1]
+		attempt.Reply, attempt.CutOff, attempt.Reasoned = last.Message, last.CutOff(), last.Reasoning != ""
+	}
+	for _, s := range steps {
+		attempt.Steps = append(attempt.Steps, scoring.Step{Message: s.Message, Tool: s.Tool, Arguments: s.Arguments, Output: s.Output, ExitCode: s.ExitCode})
+	}
+	return attempt
+}
+
+func (ep *Episode) askJudge(ctx context.Context, prompt string) (reply string, err error) {
+	if ep.job.Judge == nil {
+		return "", errors.New("the task is graded by a rubric, and the run has no judge")
+	}
+	ep.idle(ctx, func() { reply, err = ep.job.Judge(ctx, prompt) })
+	if errors.Is(err, policy.ErrContextLimit) {
+		err = fmt.Errorf("%w: %w", scoring.ErrTooLong, err)
+	}
+	return reply, err
+}
+
+// inSandbox calls grade with the sandbox that the grader needs.
+func (ep *Episode) inSandbox(ctx context.Context, grader *scoring.Grader, grade func(*runner.Sandbox) (scoring.Score, error)) (scoring.Score, error) {
+	if grader.Needs.ReadsState() {
+		if err := ep.openBox(ctx); err != nil {
+			return scoring.Score{}, err
+		}
+	}
+	if grader.Needs.Sandbox == scoring.Shared {
+		return grade(ep.box.Sandbox)
+	}
+	sandbox, err := ep.restore(ctx, cmp.Or(ep.gradingImages[grader], ep.snapshot))
 	if err != nil {
-		return score, err
+		return scoring.Score{}, err
 	}
-	defer ep.release(sandbox)
-	task, settings := ep.job.Task, ep.job.Settings
-	options := scoring.Options{Seed: ep.row.Seed, Official: ep.row.Grading == gradedOfficial}
-	if settings.Grader != "" {
-		options.Timeout = cmp.Or(settings.Timeout, defaultGraderTimeout)
-		score, err = scoring.Custom(ctx, sandbox, settings.Grader, task, reply, options)
-	} else {
-		options.Timeout = cmp.Or(settings.Timeout, task.Timeout)
-		score, err = scoring.Code(ctx, sandbox, task, reply, options)
+	defer func() { ep.noteCleanup(sandbox.Close()) }()
+	if grader.Needs.ReadsState() {
+		if err := ep.copyWork(ctx, grader.Needs, sandbox); err != nil {
+			return scoring.Score{}, fmt.Errorf("copying the work to the verifier: %w", err)
+		}
 	}
-	return score, gradingFault(err)
+	if !grader.Extra {
+		ep.closeBox()
+	}
+	return grade(sandbox)
 }
 
-// gradingFault marks the errors that a fresh sandbox may cure.
-func gradingFault(err error) error {
-	if errors.Is(err, runner.ErrKilled) {
-		return lostSandbox{err}
+// leaveToControl turns an error that the policy's files or processes may have caused into ErrNoReward.
+// Otherwise a policy could turn its fail into an error, and so take it out of the mean.
+func leaveToControl(score scoring.Score, err error) (scoring.Score, error) {
+	f := classify(err)
+	sorted := f.retry || errors.Is(err, scoring.ErrNoReward) || errors.Is(err, scoring.ErrCounts)
+	if !sorted && (f.blame == blamePolicy || isRefusal(err)) {
+		return scoring.Failed(f.reason, ""), fmt.Errorf("%w: %v", scoring.ErrNoReward, err)
 	}
-	return err
+	return score, err
 }
 
-// transcript is what a judge is shown of the attempt.
-func (ep *episode) transcript() any {
-	type line struct {
-		Message   string `json:"message,omitempty"`
-		Tool      string `json:"tool,omitempty"`
-		Arguments string `json:"arguments,omitempty"`
-		Output    string `json:"output,omitempty"`
-		ExitCode  *int   `json:"exit_code,omitempty"`
+// work returns the absolute paths that a grader is given from the policy's sandbox.
+func (ep *Episode) work(needs scoring.Needs) (paths []string) {
+	for _, name := range needs.Work {
+		if !path.IsAbs(name) {
+			name = path.Join(ep.snapshot.Workdir(), name)
+		}
+		paths = append(paths, path.Clean(name))
 	}
-	lines := []line{}
-	for _, step := range ep.Steps {
-		lines = append(lines, line{scoring.DropUnfinished(step.Message), step.Tool, step.Arguments, step.Output, step.ExitCode})
+	return paths
+}
+
+// copyWork copies the policy's work into a grader's sandbox, and records each file that it held back.
+func (ep *Episode) copyWork(ctx context.Context, needs scoring.Needs, sandbox *runner.Sandbox) error {
+	to, err := sandbox.Inspector(ctx)
+	if err != nil {
+		return err
 	}
-	return lines
+	from, err := ep.box.Inspector(ctx)
+	if err != nil {
+		return err
+	}
+	for _, name := range ep.work(needs) {
+		heldBack, err := to.CopyFrom(ctx, from, name, needs.Protected)
+		if err != nil {
+			return err
+		}
+		for _, name := range heldBack {
+			if strings.Contains(name, "/__pycache__") { // Any run of Python writes these.
+				ep.lifecycle("held_back", name)
+			} else {
+				ep.event(Event{Source: "agent", Kind: "violation", Target: name, Detail: "held back from the verifier, whose Python or pytest would load it unasked"})
+			}
+		}
+	}
+	return nil
 }

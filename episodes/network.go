@@ -8,7 +8,6 @@ import (
 	"net"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/egress"
@@ -39,11 +38,11 @@ func (e *Engine) proxy(settings Settings) (*egress.Proxy, []egress.Secret, error
 
 // network returns a phase's way out, and the host's variables as its guest may know them. A phase
 // that is allowed nothing has one too, so that its attempts are on record.
-func (ep *episode) network(phase string, allowed []string) (*runner.Network, map[string]string, error) {
+func (ep *Episode) network(phase string, allowed []string) (*runner.Network, map[string]string, error) {
 	return ep.watchedNetwork(phase, allowed, func(egress.Attempt) {})
 }
 
-func (ep *episode) watchedNetwork(phase string, allowed []string, watch func(egress.Attempt)) (*runner.Network, map[string]string, error) {
+func (ep *Episode) watchedNetwork(phase string, allowed []string, watch func(egress.Attempt)) (*runner.Network, map[string]string, error) {
 	rules, err := egress.ParseRules(allowed)
 	if err != nil {
 		return nil, nil, err
@@ -76,30 +75,8 @@ func (ep *episode) watchedNetwork(phase string, allowed []string, watch func(egr
 	return network, granted, nil
 }
 
-// build returns an environment's snapshot. If that fails, the error names what the build was denied.
-func (ep *episode) build(ctx context.Context, env runner.Environment) (snapshot *runner.Snapshot, err error) {
-	var mu sync.Mutex
-	denied := map[string]bool{}
-	if env.Dockerfile != "" || len(env.Setup) > 0 {
-		env.BuildNetwork, _, err = ep.watchedNetwork("build", ep.job.Settings.AllowBuild, func(attempt egress.Attempt) {
-			mu.Lock()
-			defer mu.Unlock()
-			if !attempt.Allowed && len(denied) < 10 {
-				denied[attempt.Target] = true
-			}
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	if snapshot, err = ep.engine.runner.Prepare(ctx, env); err != nil && len(denied) > 0 {
-		err = fmt.Errorf("%w (the build was denied %s: see --allow-build)", err, strings.Join(slices.Sorted(maps.Keys(denied)), ", "))
-	}
-	return snapshot, err
-}
-
-// egress records an attempt. If the audit log fails, the attempt does not go ahead.
-func (ep *episode) egress(phase string, attempt egress.Attempt) error {
+// egress records an attempt. If the audit log or the episode's fails, the attempt does not go ahead.
+func (ep *Episode) egress(phase string, attempt egress.Attempt) error {
 	event := Event{Source: "system", Kind: "egress", Target: attempt.Target, Decision: decision(attempt.Allowed), Detail: phase + ": " + attempt.Detail}
 	if phase == "agent" {
 		event.Source = "agent"
@@ -110,8 +87,10 @@ func (ep *episode) egress(phase string, attempt egress.Attempt) error {
 	if attempt.Allowed && ep.job.Audit == nil { // No run records this sandbox.
 		slog.Info("allowed egress", "phase", phase, "target", attempt.Target)
 	}
-	if attempt.Allowed && phase == "agent" {
-		ep.markUnrepeatable()
+	if attempt.Allowed && attempt.Effect && phase == "agent" {
+		if err := ep.noteEffect(); err != nil {
+			return err
+		}
 	}
 	ep.event(event)
 	ep.mu.Lock()

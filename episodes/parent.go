@@ -32,12 +32,14 @@ const (
 	stopped = "stopped"
 	// inheritedEffect marks a step that must not be replayed, for a branch of a branch.
 	inheritedEffect = "inherited_effect"
+	// checkpointSkipped says that a sandbox's files could not be packed.
+	checkpointSkipped = "checkpoint_skipped"
 	// stepsRedacted says that the recorded steps are not what the policy wrote and saw.
 	stepsRedacted = "redacted"
 )
 
 // inherit takes over the parent's steps, and the turns that they came from.
-func (ep *episode) inherit() error {
+func (ep *Episode) inherit() error {
 	if ep.job.Parent == nil {
 		return nil
 	}
@@ -51,56 +53,70 @@ func (ep *episode) inherit() error {
 	} else {
 		ep.row.ParentStep = new(len(parent.Steps) - 1)
 	}
-	ep.rewind()
-	return nil
-}
-
-// rewind forgets all of the episode's own turns and steps. The parent's tokens stay its own.
-func (ep *episode) rewind() {
-	ep.progress = progress{Events: ep.Events}
-	for _, step := range ep.parent.Steps {
-		step.EpisodeID, step.InputTokens, step.OutputTokens = ep.row.EpisodeID, 0, 0
-		if step.Turn >= len(ep.Turns) {
-			ep.Turns = append(ep.Turns, policy.Turn{
+	for _, step := range parent.Steps {
+		step.EpisodeID, step.InputTokens, step.OutputTokens = ep.row.EpisodeID, 0, 0 // The parent's tokens stay its own.
+		if step.Turn >= len(ep.turns) {
+			ep.turns = append(ep.turns, policy.Turn{
 				Message: step.Message, Reasoning: step.Reasoning, FinishReason: step.FinishReason, Model: step.Model, Version: step.PolicyVersion,
 			})
 		}
-		if turn := &ep.Turns[len(ep.Turns)-1]; step.Tool != "" || step.Arguments != "" {
+		if turn := &ep.turns[len(ep.turns)-1]; step.Tool != "" || step.Arguments != "" {
 			turn.Calls = append(turn.Calls, policy.Call{ID: step.ToolCallID, Tool: step.Tool, Arguments: step.Arguments, Result: step.result()})
 		}
-		ep.Steps = append(ep.Steps, step)
+		ep.steps = append(ep.steps, step)
 	}
-	ep.inherited = len(ep.Turns)
+	ep.inherited = len(ep.turns)
+	return nil
+}
+
+// inheritEffects marks the last step that used the network or an approval in the episode that this
+// one has its steps from, so that a replay of this one is refused as well.
+func (ep *Episode) inheritEffects(from *Record) {
+	if step := from.lastOutsideStep(); step >= 0 {
+		ep.event(Event{Step: &step, Source: "system", Kind: "lifecycle", Target: inheritedEffect})
+	}
 }
 
 // reachParent puts the episode in the state after the steps that it took over.
-func (ep *episode) reachParent(ctx context.Context) error {
+func (ep *Episode) reachParent(ctx context.Context) error {
 	count := len(ep.parent.Steps)
 	from, err := ep.enterCheckpoint(ctx, count)
-	if err != nil || !anyRan(ep.Steps[from:count]) {
+	if err != nil || !anyRan(ep.steps[from:count]) {
 		return err
 	}
-	if !ep.job.Parent.Replay {
+	if !ep.job.Parent.Replay && !ep.parent.lacksUsableCheckpoint(ep.recipe) {
 		return errNoCheckpoint
 	}
 	if err := ep.parent.checkReplay(from); err != nil {
 		return err
 	}
 	ep.lifecycle("replay", fmt.Sprintf("steps %d to %d of the parent", from, count-1))
-	divergence, err := ep.replay(ctx, from, count)
-	if divergence != "" {
-		return errors.New(divergence)
+	_, difference, err := ep.replay(ctx, from, count)
+	if difference != "" {
+		return errors.New(difference)
+	}
+	if events := ep.parent.Events; err == nil && ep.regrading() && len(events) > 0 {
+		ep.settle(ctx, events[len(events)-1].Time)
 	}
 	return err
 }
 
+// lacksUsableCheckpoint reports whether the record's run kept checkpoints, but its backend could not
+// keep this episode's whole state: the task has services, or the files could not be packed. No flag
+// of the user's would have helped, so the steps are replayed without being asked for.
+func (r *Record) lacksUsableCheckpoint(recipe *Recipe) bool {
+	last := lastRan(r.Steps)
+	return r.lifecycleEvent(checkpointSkipped) != nil ||
+		last >= 0 && strings.HasSuffix(r.Steps[last].Snapshot, filesOnly) && len(recipe.Environment.Start) > 0
+}
+
 // checkReplay says why the record's steps cannot be run again from one on, if they cannot.
 func (r *Record) checkReplay(from int) error {
-	if r.lastEffect() >= from {
-		return errors.New("the steps cannot be replayed: one used the network or an approval")
+	if r.lastOutsideStep() >= from {
+		return fmt.Errorf("%w: one used the network or an approval", errDiverged)
 	}
 	if slices.ContainsFunc(r.Steps[from:], func(step Step) bool { return r.lostText(step.Arguments) }) {
-		return errors.New("the steps cannot be replayed: one was redacted")
+		return fmt.Errorf("%w: one was redacted", errDiverged)
 	}
 	return nil
 }
@@ -124,8 +140,8 @@ func (r *Record) lifecycleEvent(stage string) *Event {
 	return nil
 }
 
-// lastEffect returns the last of the record's steps that used the network or an approval, or -1.
-func (r *Record) lastEffect() int {
+// lastOutsideStep returns the last of the record's steps that used the network or an approval, or -1.
+func (r *Record) lastOutsideStep() int {
 	last := -1
 	for _, e := range r.Events {
 		effect := e.Decision == decision(true) || e.Kind == "lifecycle" && e.Target == inheritedEffect
@@ -141,15 +157,12 @@ func (r *Record) lastEffect() int {
 func (e *Engine) InParent(ctx context.Context, job Job, use func(cell *runner.Cell, env []string) error) error {
 	ep := e.newEpisode(job)
 	defer ep.closeBox()
-	if err := ep.inherit(); err != nil {
+	err := ep.inherit()
+	if err == nil {
+		err = ep.try(ctx, ep.openBox)
+	}
+	if err != nil {
 		return err
 	}
-	for _, next := range []func(context.Context) error{ep.prepare, ep.reachParent, ep.openBox} {
-		if err := next(ctx); err != nil {
-			return err
-		}
-	}
-	return use(ep.box.policy, ep.box.env)
+	return use(ep.box.policy, ep.box.env())
 }
-
-func anyRan(steps []Step) bool { return lastRan(steps) >= 0 }

@@ -7,17 +7,17 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/scoring"
 )
 
 // ungraded are the reasons for which a policy fails before anything is graded.
 var ungraded = []string{"out_of_memory", "process_limit", "disk_full", "crashed", "policy_failed", "violation"}
 
-func (ep *episode) regrading() bool { return ep.job.Parent != nil && ep.job.Parent.Regrade }
+func (ep *Episode) regrading() bool { return ep.job.Parent != nil && ep.job.Parent.Regrade }
 
 // ending returns how the record's policy ended, and whether it left anything to grade. The reason
 // is empty if the harness failed first.
-func (r *Record) ending(task *datasets.Task) (reason string, gradable bool) {
+func (r *Record) ending(recipe *Recipe) (reason string, gradable bool) {
 	reason = r.Episode.StopReason
 	if r.Episode.Verdict == Error {
 		event := r.lifecycleEvent(stopped)
@@ -26,20 +26,20 @@ func (r *Record) ending(task *datasets.Task) (reason string, gradable bool) {
 		}
 		reason = event.Detail
 	}
-	if task.Interactive == nil && len(r.Steps) > 0 {
+	if !recipe.HasTools() && len(r.Steps) > 0 {
 		return "done", true
 	}
-	return reason, task.Interactive != nil && !slices.Contains(ungraded, reason) && (reason != "context_limit" || len(r.Steps) > 0)
+	return reason, recipe.HasTools() && !slices.Contains(ungraded, reason) && (reason != "context_limit" || len(r.Steps) > 0)
 }
 
-// CheckRegrade says why a recorded episode cannot be graded again as an attempt at the task, if the
-// record shows that: what it would be graded on is not what its policy did. replay is as in Parent.
-func CheckRegrade(parent *Record, task *datasets.Task, settings Settings, replay bool) error {
-	if _, gradable := parent.ending(task); !gradable {
+// CheckRegrade says why a recorded episode cannot be graded again by the job's recipe, if the record
+// shows that: what it would be graded on is not what its policy did. The job has a Parent.
+func CheckRegrade(parent *Record, job *Job) error {
+	recipe := job.recipe()
+	if _, gradable := parent.ending(recipe); !gradable {
 		return nil
 	}
-	how := grading(task, settings)
-	if task.Interactive == nil || how == gradedByRubric {
+	if !recipe.needs(scoring.Needs.ReadsState) {
 		if parent.lostStepText() {
 			return errors.New("its text was redacted, and is no longer what the policy wrote")
 		}
@@ -47,13 +47,13 @@ func CheckRegrade(parent *Record, task *datasets.Task, settings Settings, replay
 	}
 	last := lastRan(parent.Steps)
 	from := last + 1
-	for from > 0 && !regradesFrom(parent.Steps, from-1, how) {
+	for from > 0 && !regradesFrom(parent.Steps, from-1, recipe) {
 		from--
 	}
 	switch {
 	case from > last:
 		return nil
-	case replay:
+	case job.Parent.Replay || parent.lacksUsableCheckpoint(recipe):
 		return parent.checkReplay(from)
 	case parent.Steps[last].Snapshot == "":
 		return errors.New("the run kept no checkpoints of it: pass --replay to run its steps again, or keep them next time with --checkpoints final")
@@ -63,27 +63,27 @@ func CheckRegrade(parent *Record, task *datasets.Task, settings Settings, replay
 }
 
 // regradesFrom reports whether a step's checkpoint holds all that the later steps and the grading
-// can observe. Only a separate verifier, straight after it, sees nothing but files.
-func regradesFrom(steps []Step, i int, grading string) bool {
+// can observe. Only a grader in another sandbox, straight after it, sees nothing but files.
+func regradesFrom(steps []Step, i int, recipe *Recipe) bool {
 	name := steps[i].Snapshot
-	return name != "" && (!strings.HasSuffix(name, filesOnly) || grading == gradedSeparate && i == lastRan(steps))
+	return name != "" && (!strings.HasSuffix(name, filesOnly) || !recipe.needs(sharesSandbox) && i == lastRan(steps))
 }
 
-// regrade stands in for the policy's part: it ends as the parent's did.
-func (ep *episode) regrade(ctx context.Context) error {
+// regrade stands in for the policy's part: it ends as the parent's did, and in the same state.
+func (ep *Episode) regrade(ctx context.Context) error {
 	row := ep.parent.Episode
-	reason, gradable := ep.parent.ending(ep.job.Task)
+	reason, gradable := ep.parent.ending(ep.recipe)
 	switch {
 	case !gradable && reason == "":
 		return fmt.Errorf("the policy never finished, so there is nothing to grade: %s", row.Error)
 	case !gradable:
-		return forfeited{reason, errors.New(row.GraderOutput)}
+		return policyFault(reason, errors.New(row.GraderOutput))
 	}
-	if err := CheckRegrade(&ep.parent, ep.job.Task, ep.job.Settings, ep.job.Parent.Replay); err != nil {
+	if err := CheckRegrade(&ep.parent, &ep.job); err != nil {
 		return fmt.Errorf("the episode cannot be graded again: %w", err)
 	}
-	ep.row.StopReason = reason
-	if ep.job.Task.Interactive == nil || ep.row.Grading == gradedByRubric {
+	ep.ended = reason
+	if !ep.recipe.needs(scoring.Needs.ReadsState) {
 		return nil
 	}
 	if row.Environment != ep.row.Environment {

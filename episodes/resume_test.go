@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -14,10 +17,14 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/modeltest"
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/episodes/store"
+	"github.com/reprise/reprise/internal/redact"
+	"github.com/reprise/reprise/launch/backends"
+	"github.com/reprise/reprise/scoring"
 )
 
 // interrupted is a policy that calls a function whenever it is asked for one of its turns.
@@ -92,7 +99,9 @@ func (c *crashing) finishes(resumed bool, retries int, answered ...int) episodes
 	if row := record.Episode; row.Resumed != resumed || row.Retries != retries || !slices.Equal(c.answered, answered) {
 		c.Errorf("resumed %v with %d retries, and the model gave the turns %v", row.Resumed, row.Retries, c.answered)
 	}
-	c.tokensAddUp(record, answered[len(answered)-1]+1)
+	if row := record.Episode; row.InputTokens != int64(10*len(answered)) || row.OutputTokens != int64(5*len(answered)) {
+		c.Errorf("the row has %d and %d tokens, and %d replies were paid for", row.InputTokens, row.OutputTokens, len(answered))
+	}
 	return record
 }
 
@@ -110,7 +119,7 @@ func (l lab) afresh() {
 	c.Task.Interactive.Act.Env = map[string]string{"BROKEN": "1"}
 	c.crashAt(2)
 	c.Task.Interactive.Act.Env = nil
-	if record := c.finishes(false, 1, 0, 1, 0, 1, 2); !hasEvent(record, "lifecycle", "restart", "") {
+	if record := c.finishes(true, 1, 0, 1, 1, 2); !hasEvent(record, "lifecycle", "restart", "") {
 		l.Errorf("no event says why: %+v", record.Events)
 	}
 
@@ -119,7 +128,57 @@ func (l lab) afresh() {
 	c = l.crashing(fetch + " && touch done")
 	c.Settings.Allow = []string{address}
 	c.crashAt(1)
-	c.finishes(false, 1, 0, 0, 1)
+	c.finishes(true, 0, 0, 1) // A GET can be repeated.
+}
+
+func TestOnlyTheTurnsAfterAStepThatReplaysDifferentlyAreAskedAgain(t *testing.T) {
+	c := newLab(t).crashing(`echo same`, `mktemp`, `true`, `touch done`)
+	c.crashAt(4)
+	record := c.finishes(true, 1, 0, 1, 2, 3, 2, 3, 4)
+	if len(record.Steps) != 5 {
+		t.Errorf("got %d steps", len(record.Steps))
+	}
+}
+
+func TestARedactedLogResumesOnItsHostAndElsewhereUpToTheRedactedTurn(t *testing.T) {
+	for _, elsewhere := range []bool{false, true} {
+		c := newLab(t).crashing(`echo hunter$((1+1))`, `true`, `echo hunter3 >f`, `grep -q 'hunte.3' f && touch done`)
+		var err error
+		c.Redactor, err = redact.New(nil, []string{`hunter\d`})
+		must(t, err)
+		c.crashAt(3)
+		entries, err := c.Log.Read(t.Context())
+		if must(t, err); regexp.MustCompile(`hunter\d`).Match(bytes.Join(entries, nil)) {
+			t.Errorf("the log holds what was to be redacted: %s", entries)
+		}
+		if !elsewhere {
+			c.finishes(true, 0, 0, 1, 2, 3, 4)
+			continue
+		}
+		r, _, err := backends.Open(t.Context(), backends.Config{Name: "container", Cache: filepath.Join(t.TempDir(), "cache")})
+		must(t, err)
+		t.Cleanup(func() { must(t, r.Close()) })
+		c.engine = episodes.NewEngine(r)
+		c.finishes(true, 1, 0, 1, 2, 2, 3, 4)
+	}
+}
+
+func TestAPanicIsAnErrorOfItsEpisodeAlone(t *testing.T) {
+	l := newLab(t)
+	record := l.ends("error error", l.job(l.task(nil), interrupted{running("true"), 1, func() { panic("out of order") }}))
+	l.contains(record.Episode.Error, "out of order")
+}
+
+func TestGradersAddNamedScoresToTheMainOne(t *testing.T) {
+	j := job(&datasets.Task{Answer: &datasets.Answer{Value: "7"}}, replying("#### 7"))
+	j.Recipe = episodes.Resolve(j.Task, j.Settings)
+	j.Recipe.Graders = append(j.Recipe.Graders, &scoring.Grader{Extra: true, Grade: func(_ context.Context, a *scoring.Attempt) (scoring.Score, error) {
+		return scoring.Score{Scores: map[string]float64{"reward": 0, "length": float64(len(a.Reply))}}, nil
+	}})
+	record := run(t, newEngine(t), j)
+	if expect(t, record, "pass done"); !maps.Equal(record.Episode.Scores, map[string]float64{"reward": 1, "length": 6}) {
+		t.Errorf("got %v", record.Episode.Scores)
+	}
 }
 
 func TestAnApprovedStepIsNotReplayed(t *testing.T) {
@@ -140,7 +199,7 @@ func TestAnEpisodeStopsIfItsLogIsNotItsOwn(t *testing.T) {
 	l := newLab(t)
 	log := l.log()
 	j := l.job(l.task(nil), interrupted{running("touch done"), 0, func() {
-		must(t, log.Append(t.Context(), 0, []byte(`{"version": 2}`)))
+		must(t, log.Append(t.Context(), 0, []byte(`{"version": 99}`)))
 	}})
 	j.Log = log
 	if _, err := l.engine.Run(t.Context(), j); !errors.Is(err, fs.ErrExist) {

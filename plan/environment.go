@@ -15,11 +15,16 @@ import (
 	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
+// Recipe resolves a task under the combination's settings.
+func (c *Combination) Recipe(task *datasets.Task) *episodes.Recipe {
+	return episodes.Resolve(task, c.EpisodeSettings(task))
+}
+
 // EnvironmentKey names the environment of a task in run.json. Only task folders have one each.
 func (c *Combination) EnvironmentKey(task *datasets.Task) string {
 	parts := []string{c.Dataset.Name}
-	if task.Interactive != nil {
-		parts = append(parts, task.ID)
+	if name := c.Recipe(task).EnvironmentName; name != "" {
+		parts = append(parts, name)
 	}
 	if c.Variant.Name != "" {
 		parts = append(parts, c.Variant.Name)
@@ -32,7 +37,7 @@ func (c *Combination) EnvironmentKey(task *datasets.Task) string {
 
 // Environment returns the digest that goes with a task's EnvironmentKey.
 func (c *Combination) Environment(ctx context.Context, engine *episodes.Engine, task *datasets.Task) (string, error) {
-	if task.Interactive == nil {
+	if c.Recipe(task).EnvironmentName == "" {
 		task = c.Tasks[0]
 	}
 	return engine.Environment(ctx, task, c.EpisodeSettings(task))
@@ -41,16 +46,16 @@ func (c *Combination) Environment(ctx context.Context, engine *episodes.Engine, 
 // BuildKey is the same for tasks that are likely to share what has to be built or pulled for them,
 // in any run. It is empty for a task that needs only the run's image.
 func (c *Combination) BuildKey(task *datasets.Task) string {
-	agent := task.Interactive
-	if agent == nil || !agent.Dockerfile && agent.Image == "" && len(agent.Setup)+len(agent.Start) == 0 {
+	env := c.Recipe(task).Environment
+	if env == nil || env.Dockerfile == "" && env.Named == "" && len(env.Setup)+len(env.Start) == 0 {
 		return ""
 	}
 	var dockerfile string
-	if agent.Dockerfile {
+	if env.Dockerfile != "" {
 		dockerfile = c.Dataset.Name + "/" + task.ID
 	}
 	// An archive has another path on each worker.
-	return digest(filepath.Base(c.Settings.Episode.Image), dockerfile, agent.Image, agent.Setup, agent.Start)[:20]
+	return digest(filepath.Base(env.Image), dockerfile, env.Named, env.Setup, env.Start)[:20]
 }
 
 // Hide returns a view of the image "host" that also hides the plan's datasets, samples and sweep.
@@ -63,7 +68,7 @@ func (p *Plan) Hide(view hostfs.View) hostfs.View {
 		}
 		view = view.Hiding(name)
 		for _, task := range p.datasets[i].Tasks { // The folder may hold only links to them.
-			view = view.Hiding(task.Interactive.Dir)
+			view = view.Hiding(task.Dir())
 		}
 	}
 	return view

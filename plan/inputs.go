@@ -101,11 +101,11 @@ func folderContent(tasks []*datasets.Task) content {
 		}
 		archive := tar.NewWriter(w)
 		for _, task := range tasks {
-			if task.Interactive == nil {
+			if task.Files() == nil {
 				return fmt.Errorf("task %s has no folder; name its dataset's file", task.ID)
 			}
-			if err := taskfiles.Archive(archive, taskfiles.Dir(task.Interactive.Dir), task.ID); err != nil {
-				return fmt.Errorf("%s: %w", task.Interactive.Dir, err)
+			if err := taskfiles.Archive(archive, task.Files(), task.ID); err != nil {
+				return fmt.Errorf("%s: %w", task.Dir(), err)
 			}
 		}
 		return archive.Close()

@@ -31,5 +31,5 @@ func oneHost(text string) bool {
 
 // MayWait reports whether an episode of the task may wait for a person.
 func (c *Combination) MayWait(task *datasets.Task) bool {
-	return task.Interactive != nil && len(task.Interactive.Approve)+len(c.Settings.Episode.Approve) > 0
+	return len(c.Recipe(task).Approve) > 0
 }

@@ -300,7 +300,7 @@ func (c *Combination) Job(task *datasets.Task) episodes.Job {
 	if c.keepsChecks(task) {
 		row.Settings = c.ownColumn
 	}
-	return episodes.Job{Row: row, Task: task, Policy: c.actor, Settings: c.EpisodeSettings(task), Judge: c.judge}
+	return episodes.Job{Row: row, Task: task, Recipe: c.Recipe(task), Policy: c.actor, Settings: c.EpisodeSettings(task), Judge: c.judge}
 }
 
 func (c *Combination) groupID(runID string, task *datasets.Task) string {

@@ -145,7 +145,7 @@ func (d Derivation) checkRecords(ctx context.Context, p *Plan) error {
 		if question, _ := datasets.SplitDigest(was); !sameFields || !strings.HasPrefix(job.Task.Digest, question) {
 			return fmt.Errorf("the questions differ: task %q of %s is no longer the one that the policy was asked", row.TaskID, row.Dataset)
 		}
-		if err := episodes.CheckRegrade(&record, job.Task, job.Settings, d.Replay); err != nil {
+		if err := episodes.CheckRegrade(&record, &job); err != nil {
 			if obstructed++; first == nil {
 				first = fmt.Errorf("%s of task %q: %w", row.EpisodeID, row.TaskID, err)
 			}

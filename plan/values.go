@@ -107,6 +107,7 @@ func (v Values) Settings() (Settings, error) {
 			return settings, fmt.Errorf("the setting %s: %w", key, err)
 		}
 	}
+	settings.JudgeModel.RetryTime, settings.JudgeModel.RequestTimeout = settings.Model.RetryTime, settings.Model.RequestTimeout
 	return settings, nil
 }
 

@@ -80,6 +80,9 @@ func (r *Runner) followsHost() bool {
 // Backend returns the backend's name.
 func (r *Runner) Backend() string { return r.backend.Name() }
 
+// CacheDir returns the folder of the snapshot store, which no other user and no sandbox can read.
+func (r *Runner) CacheDir() string { return r.store.Dir() }
+
 // Overhead returns the bytes of host memory that one sandbox takes beyond its limit, for the
 // backend's own processes and kernel. It is zero if the backend is not a MemoryUser.
 func (r *Runner) Overhead() int64 {

@@ -2,6 +2,7 @@ package scoring
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"regexp"
 	"strings"
@@ -20,9 +21,28 @@ var (
 	finalLine = regexp.MustCompile(`(?m)^####[ \t]*[-+$\d.,/]+[ \t\r]*\n`)
 )
 
-// Answer grades a reply by its final answer: what follows its last marker ("####", "A:", "answer is",
+// answerGrader compares a reply's final answer with the task's.
+func answerGrader(task *datasets.Task, _ Options) *Grader {
+	if task.Answer == nil {
+		return nil
+	}
+	return &Grader{
+		Name: "answer",
+		Instruct: func(prompt string) string {
+			return prompt + "\n\nWork it out step by step. End with a line that holds only \"#### \" and the final answer."
+		},
+		Grade: func(_ context.Context, attempt *Attempt) (Score, error) {
+			if attempt.CutOff {
+				return gradeCutOffAnswer(task, attempt.Reply, attempt.Reasoned), nil
+			}
+			return gradeAnswer(task, attempt.Reply), nil
+		},
+	}
+}
+
+// gradeAnswer grades a reply by its final answer: what follows its last marker ("####", "A:", "answer is",
 // "Answer:", "<answer>") or is in its last \boxed{}, whichever comes later; failing both, its last number or line.
-func Answer(task *datasets.Task, reply string) Score {
+func gradeAnswer(task *datasets.Task, reply string) Score {
 	want := strings.TrimSpace(task.Answer.Value)
 	got, marked := finalAnswer(withoutReasoning(reply))
 	if got == "" {
@@ -43,18 +63,18 @@ func Answer(task *datasets.Task, reply string) Score {
 	return answered(ok && value.Cmp(expected) == 0, got, want)
 }
 
-// CutOffAnswer is Answer for a reply that the token limit ended. Where it stopped is no answer, and
+// gradeCutOffAnswer is gradeAnswer for a reply that the token limit ended. Where it stopped is no answer, and
 // all of it may be reasoning that its chat template opened. So it needs a whole line "#### N" or,
 // once the reasoning is over, any marked answer on a whole line. reasoned says that the server
 // returned the reasoning apart.
-func CutOffAnswer(task *datasets.Task, reply string, reasoned bool) Score {
+func gradeCutOffAnswer(task *datasets.Task, reply string, reasoned bool) Score {
 	start, end := answerSpan(reply)
 	lines := reply[start : start+strings.LastIndexByte(reply[start:end], '\n')+1]
 	if _, marked := finalAnswer(lines); marked && (reasoned || start > 0) {
-		return Answer(task, lines)
+		return gradeAnswer(task, lines)
 	}
 	if found := finalLine.FindAllString(lines, -1); found != nil {
-		return Answer(task, found[len(found)-1])
+		return gradeAnswer(task, found[len(found)-1])
 	}
 	return binary(false, "the reply reached the token limit before it gave an answer; expected "+task.Answer.Value)
 }

@@ -1,6 +1,7 @@
 package scoring_test
 
 import (
+	"context"
 	"errors"
 	"strings"
 	"testing"
@@ -13,7 +14,12 @@ import (
 	"github.com/reprise/reprise/scoring"
 )
 
-type codeGrader func(task *datasets.Task, completion string, options scoring.Options) (scoring.Score, error)
+type options struct {
+	Official bool
+	Seed     int64
+}
+
+type codeGrader func(task *datasets.Task, completion string, options options) (scoring.Score, error)
 
 func newCodeGrader(t *testing.T) codeGrader {
 	t.Setenv("REPRISE_GUEST", testenv.Guest(t))
@@ -26,14 +32,17 @@ func newCodeGrader(t *testing.T) codeGrader {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return func(task *datasets.Task, completion string, options scoring.Options) (scoring.Score, error) {
-		sandbox, err := snapshot.Restore(t.Context())
+	inSandbox := func(ctx context.Context, grade func(*runner.Sandbox) (scoring.Score, error)) (scoring.Score, error) {
+		sandbox, err := snapshot.Restore(ctx)
 		if err != nil {
 			t.Fatal(err)
 		}
 		defer func() { _ = sandbox.Close() }()
-		options.Timeout = 20 * time.Second
-		return scoring.Code(t.Context(), sandbox, task, completion, options)
+		return grade(sandbox)
+	}
+	return func(task *datasets.Task, completion string, options options) (scoring.Score, error) {
+		graders, _ := scoring.Choose(task, scoring.Options{Official: options.Official, Timeout: 20 * time.Second})
+		return graders[0].Grade(t.Context(), &scoring.Attempt{Reply: completion, Seed: options.Seed, InSandbox: inSandbox})
 	}
 }
 
@@ -65,7 +74,7 @@ func TestIsolatedGradingAgreesWithOneProcess(t *testing.T) {
 		{"def f(:", "f()", 0},
 	} {
 		for _, official := range []bool{false, true} {
-			score, err := grade(function(test.tests), test.code, scoring.Options{Official: official})
+			score, err := grade(function(test.tests), test.code, options{Official: official})
 			if err != nil || score.Reward != test.reward {
 				t.Errorf("official %v: %q against %q: reward %v, error %v, output %q", official, test.code, test.tests, score.Reward, err, score.Output)
 			}
@@ -94,7 +103,7 @@ func TestVerdictCannotBeForged(t *testing.T) {
 		"an interrupted test":    {"import os, time\ndef f(): os.kill(os.getpid() + 1, 2); time.sleep(1)", "try: assert f()\nexcept KeyboardInterrupt: pass"},
 		"a search of its memory": {"import gc, re\nf = lambda: [m for o in gc.get_objects() for m in re.findall('zq[0-9]+', repr(o)[:9999])][0]", "assert f() == 'zq71'"},
 	} {
-		if score, err := grade(function(test.tests), test.code, scoring.Options{}); err != nil || score.Reward != 0 {
+		if score, err := grade(function(test.tests), test.code, options{}); err != nil || score.Reward != 0 {
 			t.Errorf("%s: reward %v, error %v, output %q", name, score.Reward, err, score.Output)
 		}
 	}
@@ -131,7 +140,7 @@ func TestNoPassWithoutATestThatRan(t *testing.T) {
 	} {
 		for _, official := range []bool{false, true} {
 			for code, reward := range map[string]float64{"f = lambda: 1": 1, "f = lambda: 0": 0} {
-				score, err := grade(function(tests), code, scoring.Options{Official: official})
+				score, err := grade(function(tests), code, options{Official: official})
 				if runs && (err != nil || score.Reward != reward) || !runs && !errors.Is(err, scoring.ErrUntested) {
 					t.Errorf("official %v: %q against %q: reward %v, error %v, output %q", official, code, tests, score.Reward, err, score.Output)
 				}
@@ -143,7 +152,7 @@ func TestNoPassWithoutATestThatRan(t *testing.T) {
 func TestNoPassFromTestsThatNeverUseTheCandidate(t *testing.T) {
 	grade := newCodeGrader(t)
 	for _, tests := range []string{"assert all(f(x) for x in [])", "def f(): return 1\nassert f() == 1"} {
-		if score, err := grade(function(tests), "f = lambda: 0", scoring.Options{}); !errors.Is(err, scoring.ErrUntested) {
+		if score, err := grade(function(tests), "f = lambda: 0", options{}); !errors.Is(err, scoring.ErrUntested) {
 			t.Errorf("%q: reward %v, error %v", tests, score.Reward, err)
 		}
 	}
@@ -152,11 +161,11 @@ func TestNoPassFromTestsThatNeverUseTheCandidate(t *testing.T) {
 func TestBrokenTestsAreAnErrorAndNotAZero(t *testing.T) {
 	grade := newCodeGrader(t)
 	for _, tests := range []string{"assert (", "import no_such_module"} {
-		if _, err := grade(function(tests), "f = int", scoring.Options{}); err == nil {
+		if _, err := grade(function(tests), "f = int", options{}); err == nil {
 			t.Errorf("%q gave a score", tests)
 		}
 	}
-	if score, err := grade(function("f()"), "def f(): import no_such_module", scoring.Options{}); err != nil || score.Reward != 0 {
+	if score, err := grade(function("f()"), "def f(): import no_such_module", options{}); err != nil || score.Reward != 0 {
 		t.Errorf("the candidate's own import: reward %v, error %v", score.Reward, err)
 	}
 }
@@ -164,7 +173,7 @@ func TestBrokenTestsAreAnErrorAndNotAZero(t *testing.T) {
 func TestRandomFollowsTheSeed(t *testing.T) {
 	grade := newCodeGrader(t)
 	draw := func(seed int64) string {
-		score, err := grade(function("import random\nassert False, (f(), random.random())"), "import random\nf = random.random", scoring.Options{Seed: seed})
+		score, err := grade(function("import random\nassert False, (f(), random.random())"), "import random\nf = random.random", options{Seed: seed})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -189,7 +198,7 @@ func TestProgramsRunAsScripts(t *testing.T) {
 		"print(" + sum + ")\nraise KeyError": 0,
 		"print(" + sum + ", ' ' * 5000000, 9, ' ' * 5000000)": 0,
 	} {
-		if score, err := grade(task, code, scoring.Options{}); err != nil || score.Reward != want {
+		if score, err := grade(task, code, options{}); err != nil || score.Reward != want {
 			t.Errorf("%q: reward %v, error %v, output %q", code, score.Reward, err, score.Output)
 		}
 	}
@@ -202,7 +211,7 @@ func TestCallsCrossAsJSON(t *testing.T) {
 		"class Solution:\n  def f(s, n: List[int]): print('noise'); return 10**n[0]": {Input: `[[5000]]`, Output: "1" + strings.Repeat("0", 5000)},
 	} {
 		task := &datasets.Task{Cases: &datasets.Cases{EntryPoint: "f", Tests: []datasets.Case{test}}}
-		if score, err := grade(task, code, scoring.Options{}); err != nil || score.Reward != 1 {
+		if score, err := grade(task, code, options{}); err != nil || score.Reward != 1 {
 			t.Errorf("%q: reward %v, error %v, output %.300q", code, score.Reward, err, score.Output)
 		}
 	}

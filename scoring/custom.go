@@ -1,22 +1,45 @@
 package scoring
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/runner"
 )
 
-// Custom calls grade(task, completion) of the user's Python source, in a sandbox that has Warm
-// loaded. It may return a number, a boolean or a dict of them. A grader that raises is an error;
-// one that hangs, exits or wrecks the sandbox is ErrNoReward, since it may have run the completion.
-func Custom(ctx context.Context, sandbox *runner.Sandbox, source string, task *datasets.Task, completion string, options Options) (Score, error) {
-	input := request{Role: "grader", Seed: options.Seed, Workdir: workdir, Tests: source, Task: task.Row, Code: DropUnfinished(completion)}
-	result, err := sandbox.Python(ctx, runner.Program{Input: input.encode(), Timeout: options.Timeout, MaxOutput: 1 << 20})
+// defaultCustomTimeout limits a user's grader where the run does not.
+const defaultCustomTimeout = time.Minute
+
+// customGrader calls grade(task, completion) of the user's Python source.
+func customGrader(task *datasets.Task, options Options) *Grader {
+	if options.Source == "" {
+		return nil
+	}
+	return &Grader{
+		Name: "grader", Needs: Needs{Sandbox: Python},
+		Check: func(ctx context.Context, sandbox *runner.Sandbox) error {
+			return checkCustom(ctx, sandbox, options.Source)
+		},
+		Grade: func(ctx context.Context, attempt *Attempt) (Score, error) {
+			input := request{Role: "grader", Seed: attempt.Seed, Workdir: workdir, Tests: options.Source, Task: task.Row, Code: DropUnfinished(attempt.Reply)}
+			return attempt.InSandbox(ctx, func(sandbox *runner.Sandbox) (Score, error) {
+				return gradeCustom(ctx, sandbox, input, cmp.Or(options.Timeout, defaultCustomTimeout))
+			})
+		},
+	}
+}
+
+// gradeCustom reads what the user's function returns: a number, a boolean or a dict of them. A
+// grader that raises is an error. One that hangs, exits or breaks the sandbox is ErrNoReward, since
+// it may have run the completion.
+func gradeCustom(ctx context.Context, sandbox *runner.Sandbox, input request, timeout time.Duration) (Score, error) {
+	result, err := sandbox.Python(ctx, runner.Program{Input: input.encode(), Timeout: timeout, MaxOutput: 1 << 20})
 	output := lastBytes(result.Stderr.Text(), maxGraderOutput)
 	if score, err := unfinished(result, err, output); err != nil {
 		return score, err
@@ -39,14 +62,15 @@ func Custom(ctx context.Context, sandbox *runner.Sandbox, source string, task *d
 	return score, err
 }
 
-// CheckCustom loads the user's grader without calling it. If that fails, complaint says why.
-func CheckCustom(ctx context.Context, sandbox *runner.Sandbox, source string) (complaint string, err error) {
+// checkCustom loads the user's grader without calling it. A fault of the sandbox is not the
+// grader's, and is left for the episodes to meet.
+func checkCustom(ctx context.Context, sandbox *runner.Sandbox, source string) error {
 	result, err := sandbox.Python(ctx, runner.Program{Input: request{Role: "grader", Workdir: workdir, Tests: source}.encode()})
 	if err != nil || result.ExitCode != exitBroken {
-		return "", err
+		return nil
 	}
 	trace := result.Stderr.Text()
-	return strings.TrimSpace(trace[max(0, strings.Index(trace, `File "grader.py"`)):]), nil
+	return fmt.Errorf("--grader does not load in the sandbox: %s", strings.TrimSpace(trace[max(0, strings.Index(trace, `File "grader.py"`)):]))
 }
 
 // unfinished turns a grader's time-out or wreck into ErrNoReward, and passes other errors on.

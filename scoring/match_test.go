@@ -41,7 +41,7 @@ func TestResultsAreComparedAsJSON(t *testing.T) {
 }
 
 func answers(reply, want string) bool {
-	return Answer(&datasets.Task{Answer: &datasets.Answer{Value: want}}, reply).Reward == 1
+	return gradeAnswer(&datasets.Task{Answer: &datasets.Answer{Value: want}}, reply).Reward == 1
 }
 
 func TestFinalAnswersAreFound(t *testing.T) {
@@ -98,7 +98,7 @@ func TestAReplyThatWasCutOffNeedsAFinishedAnswer(t *testing.T) {
 		"#### 56\nAnd then 7": {1, 1}, "Hm.\n</think>\nThe answer is 56.\nTo check, 7": {1, 1}, "<think>\n#### 56\nor": {0, 0},
 	} {
 		for i, reasoned := range []bool{false, true} {
-			if got := CutOffAnswer(&datasets.Task{Answer: &datasets.Answer{Value: "56"}}, reply, reasoned).Reward; got != want[i] {
+			if got := gradeCutOffAnswer(&datasets.Task{Answer: &datasets.Answer{Value: "56"}}, reply, reasoned).Reward; got != want[i] {
 				t.Errorf("%q with reasoning apart %t: %v", reply, reasoned, got)
 			}
 		}

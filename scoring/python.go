@@ -24,7 +24,7 @@ const (
 	exitUntested    = 43
 )
 
-// Warm returns the runner.Environment.Warm that Code and Custom need in their sandbox.
+// Warm returns the runner.Environment.Warm of a sandbox of the kind Python.
 func Warm() string { return warm() }
 
 var warm = sync.OnceValue(func() string {

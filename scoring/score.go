@@ -9,7 +9,6 @@ import (
 	"math"
 	"regexp"
 	"slices"
-	"time"
 )
 
 // ErrNoReward says that a grader ended without a reward. The policy may have broken it, or it may
@@ -39,14 +38,12 @@ type Score struct {
 	Output string
 }
 
-// Options are the choices that graders share.
-type Options struct {
-	// Timeout limits one test program.
-	Timeout time.Duration
-	// Seed seeds Python's random module.
-	Seed int64
-	// Official runs a function and its tests in one process, where the verdict can be forged.
-	Official bool
+// Add takes over the named scores that another grader gave, but none that s has already.
+func (s *Score) Add(other Score) {
+	named := map[string]float64{}
+	maps.Copy(named, other.Scores)
+	maps.Copy(named, s.Scores)
+	s.Scores = named
 }
 
 func binary(passed bool, output string) Score {

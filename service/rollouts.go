@@ -132,7 +132,7 @@ func (s *Service) planRollout(ctx context.Context, request *RolloutRequest, use 
 	if len(tasks)*run.Attempts > maxRolloutEpisodes {
 		return invalid("this would be %d episodes, and the limit of one rollout is %d", len(tasks)*run.Attempts, maxRolloutEpisodes)
 	}
-	if tasks[0].Interactive == nil {
+	if tasks[0].Files() == nil {
 		return s.Catalog.planRows(ctx, run, name, tasks, use)
 	}
 	run.Source = s.Catalog.sets[name].source

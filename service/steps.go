@@ -215,7 +215,11 @@ func (s *Service) fork(ctx context.Context, parent *session, n int) (ids []strin
 	if err := parent.resume(ctx); err != nil {
 		return nil, err
 	}
-	forks, err := parent.episode.Fork(s.lifetime, ids...)
+	wanted := make([]episodes.Fork, n)
+	for i, job := range jobs {
+		wanted[i] = episodes.Fork{ID: job.Row.EpisodeID, Grant: job.Grant}
+	}
+	forks, err := parent.episode.Fork(s.lifetime, wanted...)
 	for i, fork := range forks {
 		s.register(ctx, jobs[i], fork, parent.actions)
 	}

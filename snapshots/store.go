@@ -47,6 +47,7 @@ type Store struct {
 
 // local is what the views of a Store have in common.
 type local struct {
+	dir   string
 	cache *cache.Cache
 	limit int64
 	// hostRoot is the folder that the image "host" is a view of, and scanner reads it. No view shows
@@ -80,7 +81,7 @@ func DefaultDir() string {
 // Open opens the store in dir, which it makes if need be and closes to other users. After each
 // build the store is cut back to $REPRISE_CACHE_LIMIT, by default 50 GiB.
 func Open(dir string) (*Store, error) {
-	l := &local{limit: defaultLimit, hostRoot: "/", holds: map[hold]bool{}}
+	l := &local{dir: dir, limit: defaultLimit, hostRoot: "/", holds: map[hold]bool{}}
 	var err error
 	if text := os.Getenv("REPRISE_CACHE_LIMIT"); text != "" {
 		if l.limit, err = units.RAMInBytes(text); err != nil {
@@ -95,6 +96,9 @@ func Open(dir string) (*Store, error) {
 	l.scanner, l.ownHidden = hostfs.NewScanner(l.hostRoot, filepath.Join(dir, "host-files-"+sum(hostname)[:12])), view.Hidden
 	return &Store{local: l, host: &hostView{view: view}}, nil
 }
+
+// Dir returns the store's folder, which no other user and no sandbox can read.
+func (s *Store) Dir() string { return s.dir }
 
 // Close lets what this Store and its views returned be collected. Stop sandboxes first.
 func (s *Store) Close() error { return errors.Join(s.scanner.Close(), s.cache.Close()) }

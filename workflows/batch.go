@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -187,7 +186,6 @@ func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *p
 	if b.Single {
 		job.Log = retryingLog{w.retrier(), b.session.store.Log(job.Row.EpisodeID)}
 		job.Approver = b.approver(&job.Row, combination.Settings.Approval, job.Grant)
-		(&share{job.Grant, job.Task.Interactive != nil}).yieldIn(&job)
 	}
 	w.episodes.Add(1)
 	defer w.episodes.Add(-1)
@@ -197,7 +195,7 @@ func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *p
 	job.Environment, err = w.checkEnvironment(ctx, b.session, combination, job.Task)
 	started := time.Now()
 	if err == nil {
-		record, err = runJob(ctx, b.session.engine, job)
+		record, err = b.session.engine.Run(ctx, job)
 	}
 	took, errored := time.Since(started), record.Episode.Verdict == episodes.Error
 	// An episode that leaves no record here is handed back.
@@ -222,17 +220,6 @@ func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *p
 	}
 	b.records[place] = record
 	b.busy += took / time.Duration(width)
-}
-
-// runJob turns a panic into a fault of its run. Otherwise one episode would be handed from worker
-// to worker, and end them all.
-func runJob(ctx context.Context, engine *episodes.Engine, job episodes.Job) (_ episodes.Record, err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("a bug in reprise, at task %s: %v\n%s", job.Task.ID, cause, debug.Stack())
-		}
-	}()
-	return engine.Run(ctx, job)
 }
 
 // commit records the episodes that finished. Only a whole batch claims the batch's key.

@@ -94,18 +94,24 @@ func (m *model) Start(_ context.Context, brief Brief) (Actor, error) {
 	if m.keyless != nil {
 		return nil, m.keyless
 	}
-	prompt, err := userPrompt(brief.Task, m.opts.PromptTemplate)
-	if err != nil {
-		return nil, err
+	prompt := cmp.Or(brief.Prompt, brief.Task.Prompt)
+	if template := m.opts.PromptTemplate; template != "" {
+		var err error
+		if prompt, err = userPrompt(brief.Task, template); err != nil {
+			return nil, err
+		}
 	}
 	a := &modelActor{model: m, brief: brief}
 	system := m.opts.SystemPrompt
 	switch {
-	case brief.Task.Interactive == nil:
+	case len(brief.Tools) == 0:
 	case m.opts.Tools == "fenced":
 		a.fenced, system = true, cmp.Or(system, fencedSystemPrompt)
 	default:
-		a.tools, system = agentTools, cmp.Or(system, toolsSystemPrompt)
+		system = cmp.Or(system, toolsSystemPrompt)
+		for _, tool := range brief.Tools {
+			a.tools = append(a.tools, models.Tool{Name: tool.Name, Description: tool.Description, Parameters: textParameters(tool.Parameters)})
+		}
 	}
 	a.opening = opening(system, prompt)
 	return a, nil

@@ -36,7 +36,7 @@ func TestModelActsWithTools(t *testing.T) {
 		first.Reasoning = "let me look"
 		first.Calls = append(first.Calls, modeltest.Call{Name: ReadFile, Arguments: `{"path":"a"}`})
 		opts, requests := replying(t, first, modeltest.Reply{Text: "done"})
-		turns := play(t, start(t, spec, opts, Brief{Task: agentTask}), nil)
+		turns := play(t, start(t, spec, opts, Brief{Task: agentTask, Tools: ShellTools}), nil)
 		if got := story(turns); got != `bash {"command":"ls"}; read_file {"path":"a"}; say done` {
 			t.Fatal(got)
 		}
@@ -64,7 +64,7 @@ func TestMalformedCallsArePassedOnAndTheConversationStaysValid(t *testing.T) {
 			{ID: "same", Name: Bash, Arguments: `{"command": "ls`}, {ID: "same", Name: "run it!", Arguments: "[]"}, {Arguments: "null"}, {Name: Solve, Arguments: "{}"},
 		}}
 		opts, _ := replying(t, bad, bad, modeltest.Reply{Text: "sorry"})
-		turns := play(t, start(t, spec, opts, Brief{Task: agentTask}), nil)
+		turns := play(t, start(t, spec, opts, Brief{Task: agentTask, Tools: ShellTools}), nil)
 		if calls := turns[1].Calls; len(turns) != 3 || len(calls) != 4 || calls[1].Tool != "run it!" || calls[3].Tool == Solve {
 			t.Fatal(story(turns))
 		}
@@ -76,7 +76,7 @@ func TestModelGoesOnFromAnothersTurns(t *testing.T) {
 		for _, tools := range []string{"native", "fenced"} {
 			opts, requests := replying(t, modeltest.Reply{Text: "done"})
 			opts.Tools = tools
-			play(t, start(t, spec, opts, Brief{Task: agentTask, Inherited: 2}), foreign)
+			play(t, start(t, spec, opts, Brief{Task: agentTask, Tools: ShellTools, Inherited: 2}), foreign)
 			if r := <-requests; r.Turn != 2 || r.Last() != "b" || !strings.Contains(fmt.Sprint(r.Messages[1]), "pwd") {
 				t.Errorf("%s: got %+v", tools, r.Messages)
 			}
@@ -91,7 +91,7 @@ func TestSignedReasoningSurvivesAChangeOfToolMode(t *testing.T) {
 	opts, _ := replying(t, withTool, done, modeltest.Reply{Reasoning: "hm", Text: "```sh\npwd\n```"}, done)
 	var past []Turn
 	for _, opts.Tools = range []string{"native", "fenced", "native"} {
-		past = append(past, play(t, start(t, "anthropic:m", opts, Brief{Task: agentTask, Inherited: len(past)}), past)[0])
+		past = append(past, play(t, start(t, "anthropic:m", opts, Brief{Task: agentTask, Tools: ShellTools, Inherited: len(past)}), past)[0])
 	}
 	if got := story(past); got != `bash {"command":"ls"}; bash {"command":"pwd"}; say done` {
 		t.Fatal(got)
@@ -104,7 +104,7 @@ func TestFencedCommands(t *testing.T) {
 		modeltest.Reply{Text: "```sh\nrm -r /workspace", FinishReason: "length"},
 		modeltest.Reply{Text: "It reads:\n```python\nx = 1\n```"})
 	opts.Tools = "fenced"
-	turns := play(t, start(t, "openai:m", opts, Brief{Task: agentTask}), nil)
+	turns := play(t, start(t, "openai:m", opts, Brief{Task: agentTask, Tools: ShellTools}), nil)
 	if got := story(turns[:2]); got != `bash {"command":"ls"}; bash {}` || len(turns) != 3 {
 		t.Fatal(story(turns))
 	}
@@ -137,12 +137,12 @@ func TestCommandBlocks(t *testing.T) {
 func TestSingleTurnTaskAndSettings(t *testing.T) {
 	opts, requests := replying(t, modeltest.Reply{Text: "code", Calls: modeltest.Bash("unasked").Calls})
 	opts.Temperature, opts.MaxTokens, opts.Stop, opts.Extra = new(0.0), 64, []string{"END"}, map[string]any{"top_k": 5, "top_logprobs": nil}
-	turns := play(t, start(t, "openai:m", opts, Brief{Task: functionTask, Seed: 42}), nil)
+	turns := play(t, start(t, "openai:m", opts, Brief{Task: functionTask, Prompt: "Complete it.", Seed: 42}), nil)
 	if turn := turns[0]; story(turns) != "say code" || len(turn.PromptTokenIDs) != 10 || len(turn.CompletionTokenIDs) != 5 || len(turn.Logprobs) != 5 {
 		t.Errorf("got %+v", turns)
 	}
 	r := <-requests
-	if !strings.HasSuffix(r.Last(), "```python\ndef f():\n```") || strings.Contains(r.Last(), "the tests") {
+	if r.Last() != "Complete it." {
 		t.Errorf("the prompt is %q", r.Last())
 	}
 	for field, want := range map[string]string{"temperature": "0", "max_tokens": "64", "stop": `["END"]`, "seed": "42", "top_k": "5", "top_logprobs": "", "top_p": "", "tools": ""} {
@@ -186,7 +186,7 @@ func TestWhichKeyIsSent(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := p.Start(t.Context(), Brief{Task: agentTask}); !errors.Is(err, ErrFatal) || !strings.Contains(err.Error(), "UNSET_KEY") {
+	if _, err := p.Start(t.Context(), Brief{Task: agentTask, Tools: ShellTools}); !errors.Is(err, ErrFatal) || !strings.Contains(err.Error(), "UNSET_KEY") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -215,7 +215,7 @@ func TestServerErrorsBecomeThePolicys(t *testing.T) {
 	forBothAPIs(t, func(t *testing.T, spec string) {
 		for status, text := range map[int]string{401: "who?", 400: "prompt is too long", 500: "oops"} {
 			opts, _ := replying(t, modeltest.Reply{Status: status, Text: text})
-			_, err := start(t, spec, opts, Brief{Task: agentTask}).Next(t.Context(), nil)
+			_, err := start(t, spec, opts, Brief{Task: agentTask, Tools: ShellTools}).Next(t.Context(), nil)
 			if err == nil || errors.Is(err, ErrFatal) != (status == 401) || errors.Is(err, ErrContextLimit) != (status == 400) || errors.Is(err, ErrGaveUp) {
 				t.Errorf("%d: got %v", status, err)
 			}

@@ -42,11 +42,28 @@ type Policy interface {
 type Brief struct {
 	EpisodeID string
 	Task      *datasets.Task
-	Attempt   int
-	Seed      int64
+	// Prompt is the task's prompt, with what its graders ask of the form of the answer.
+	Prompt string
+	// Tools are those that the policy may call. With none, its first reply is its answer.
+	Tools   []Tool
+	Attempt int
+	Seed    int64
 	// Inherited is how many turns a branched episode takes over from its parent. They come first in
 	// the past. Turns that the episode made itself before it was resumed do not count.
 	Inherited int
+}
+
+// Tool is a tool as a policy is told of it. All of its parameters are required strings.
+type Tool struct {
+	Name, Description string
+	Parameters        []string
+}
+
+// ShellTools are the tools of a task that gives its policy a sandbox to work in.
+var ShellTools = []Tool{
+	{Bash, "Run a command in the shell, and get its output.", []string{"command"}},
+	{ReadFile, "Get the text of a file. A relative path ignores any cd in the shell.", []string{"path"}},
+	{WriteFile, "Create a file, or replace all that it holds. A relative path ignores any cd in the shell.", []string{"path", "content"}},
 }
 
 // Actor chooses the turns of one episode.

@@ -95,20 +95,20 @@ func TestScriptedPolicies(t *testing.T) {
 		past  []Turn
 		want  string
 	}{
-		{"nop", Brief{Task: agentTask}, nil, "say "},
+		{"nop", Brief{Task: agentTask, Tools: ShellTools}, nil, "say "},
 		{"oracle", Brief{Task: functionTask}, nil, "say " + functionTask.Reference},
 		{"oracle", Brief{Task: &datasets.Task{Interactive: &datasets.Interactive{Dir: dir}}}, nil, "solve {}"},
 		{samples, Brief{Task: functionTask, Attempt: 1}, nil, "say two"},
-		{samples, Brief{Task: agentTask}, nil, both},
-		{samples, Brief{Task: agentTask, Inherited: 2}, foreign, both},
-		{samples, Brief{Task: agentTask, Inherited: 1}, foreign, `bash {"command":"c"}`},
+		{samples, Brief{Task: agentTask, Tools: ShellTools}, nil, both},
+		{samples, Brief{Task: agentTask, Tools: ShellTools, Inherited: 2}, foreign, both},
+		{samples, Brief{Task: agentTask, Tools: ShellTools, Inherited: 1}, foreign, `bash {"command":"c"}`},
 	} {
 		if got := story(play(t, start(t, c.spec, Options{}, c.brief), c.past)); got != c.want || !Scripted(c.spec) {
 			t.Errorf("%s: got %q, want %q", c.spec, got, c.want)
 		}
 	}
 	for _, spec := range []string{"oracle", samples} {
-		_, err := start(t, spec, Options{}, Brief{Task: agentTask, Attempt: 1}).Next(t.Context(), nil)
+		_, err := start(t, spec, Options{}, Brief{Task: agentTask, Tools: ShellTools, Attempt: 1}).Next(t.Context(), nil)
 		if err == nil || errors.Is(err, ErrGaveUp) || errors.Is(err, ErrFatal) {
 			t.Errorf("%s with nothing to replay: got %v", spec, err)
 		}

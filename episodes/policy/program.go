@@ -129,8 +129,8 @@ func (a *programActor) start(past []Turn) startMessage {
 		Type: "start", Version: protocolVersion, EpisodeID: a.brief.EpisodeID, TaskID: a.brief.Task.ID,
 		Attempt: a.brief.Attempt, Seed: a.brief.Seed, Instruction: a.brief.Task.Prompt, Tools: []string{}, Past: []pastTurn{},
 	}
-	if a.brief.Task.Interactive != nil {
-		message.Tools = []string{Bash, ReadFile, WriteFile}
+	for _, tool := range a.brief.Tools {
+		message.Tools = append(message.Tools, tool.Name)
 	}
 	for i := range past {
 		turn := pastTurn{Message: past[i].Message, Calls: []pastCall{}}

@@ -17,7 +17,7 @@ import (
 
 func TestExampleAgent(t *testing.T) {
 	spec := fmt.Sprintf("exec:'%s' '%s'", testenv.Python(t), filepath.Join(testenv.Root(), "examples", "agents", "minimal.py"))
-	got := story(play(t, start(t, spec, Options{}, Brief{Task: agentTask}), foreign[:1]))
+	got := story(play(t, start(t, spec, Options{}, Brief{Task: agentTask, Tools: ShellTools}), foreign[:1]))
 	if want := `bash {"command": "ls -A"}; say /w holds: ran {"command": "ls -A"}`; got != want {
 		t.Fatalf("got %s", got)
 	}
@@ -36,7 +36,7 @@ func TestProgramIsNotShownTheAnswers(t *testing.T) {
 
 func TestProgramMayActWithoutReadingAndLeave(t *testing.T) {
 	long := &datasets.Task{Prompt: strings.Repeat("x", 1<<20), Interactive: &datasets.Interactive{}}
-	actor := start(t, `exec:echo '{"type":"action","tool":"solve","arguments":{}}'`, Options{}, Brief{Task: long})
+	actor := start(t, `exec:echo '{"type":"action","tool":"solve","arguments":{}}'`, Options{}, Brief{Task: long, Tools: ShellTools})
 	if got := story(play(t, actor, nil)); got != "unknown_solve {}; say " {
 		t.Fatal(got)
 	}
@@ -58,14 +58,14 @@ func TestProgramFailures(t *testing.T) {
 		{"head -c 20000000 /dev/zero", 0, ErrGaveUp, "16 MiB"},
 		{"printf '{'; sleep 60", 100 * time.Millisecond, ErrGaveUp, "no line for 100ms"},
 	} {
-		_, err := start(t, "exec:"+c.command, Options{RequestTimeout: c.timeout}, Brief{Task: agentTask}).Next(t.Context(), nil)
+		_, err := start(t, "exec:"+c.command, Options{RequestTimeout: c.timeout}, Brief{Task: agentTask, Tools: ShellTools}).Next(t.Context(), nil)
 		if !errors.Is(err, c.kind) || !strings.Contains(err.Error(), c.text) || len(err.Error()) > 3000 {
 			t.Errorf("%s: got %v", c.command, err)
 		}
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	if _, err := start(t, "exec:cat >/dev/null", Options{}, Brief{Task: agentTask}).Next(ctx, nil); err != context.DeadlineExceeded {
+	if _, err := start(t, "exec:cat >/dev/null", Options{}, Brief{Task: agentTask, Tools: ShellTools}).Next(ctx, nil); err != context.DeadlineExceeded {
 		t.Errorf("the episode's deadline gave %v", err)
 	}
 }
@@ -88,7 +88,7 @@ func waitForEnd(t *testing.T, pid string) {
 }
 
 func TestProgramsChildrenEndOnClose(t *testing.T) {
-	actor := start(t, leaveChild, Options{}, Brief{Task: agentTask})
+	actor := start(t, leaveChild, Options{}, Brief{Task: agentTask, Tools: ShellTools})
 	pid := play(t, actor, nil)[0].Message
 	if !running(pid) || actor.Close() != nil {
 		t.Fatalf("process %q should run until Close", pid)
@@ -98,7 +98,7 @@ func TestProgramsChildrenEndOnClose(t *testing.T) {
 
 func TestProgramsChildrenEndWhenWeAreKilled(t *testing.T) {
 	if os.Getenv("POLICY_TEST_VICTIM") != "" {
-		fmt.Println(play(t, start(t, leaveChild, Options{}, Brief{Task: agentTask}), nil)[0].Message)
+		fmt.Println(play(t, start(t, leaveChild, Options{}, Brief{Task: agentTask, Tools: ShellTools}), nil)[0].Message)
 		time.Sleep(time.Minute)
 		return
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes/internal/models"
-	"github.com/reprise/reprise/internal/fence"
 )
 
 const (
@@ -24,18 +23,8 @@ const (
 		"A reply without such a block ends your work, so send one only when the task is done."
 )
 
-var agentTools = []models.Tool{{
-	Name: Bash, Description: "Run a command in the shell, and get its output.",
-	Parameters: textParameters("command"),
-}, {
-	Name: ReadFile, Description: "Get the text of a file. A relative path ignores any cd in the shell.",
-	Parameters: textParameters("path"),
-}, {
-	Name: WriteFile, Description: "Create a file, or replace all that it holds. A relative path ignores any cd in the shell.",
-	Parameters: textParameters("path", "content"),
-}}
-
-func textParameters(names ...string) json.RawMessage {
+// textParameters returns the JSON schema of arguments that are all required strings.
+func textParameters(names []string) json.RawMessage {
 	properties := make([]string, len(names))
 	for i, name := range names {
 		properties[i] = fmt.Sprintf(`%q:{"type":"string"}`, name)
@@ -56,9 +45,6 @@ var placeholder = regexp.MustCompile(`\{\{ *[A-Za-z_][A-Za-z0-9_]* *\}\}`)
 
 // userPrompt fills in the template. What is put in is not searched for placeholders again.
 func userPrompt(task *datasets.Task, template string) (string, error) {
-	if template == "" {
-		return defaultPrompt(task), nil
-	}
 	var row map[string]json.RawMessage
 	_ = json.Unmarshal(task.Row, &row) // A task folder has no row, and so no fields.
 	var err error
@@ -85,23 +71,4 @@ func userPrompt(task *datasets.Task, template string) (string, error) {
 func TemplateFields(task *datasets.Task, template string) string {
 	fields, _ := userPrompt(&datasets.Task{Row: task.Row}, strings.Join(placeholder.FindAllString(template, -1), "\x00")+"\x00")
 	return strings.Trim(fields, "\x00")
-}
-
-// defaultPrompt asks for an answer in the form that the task's grader reads.
-func defaultPrompt(task *datasets.Task) string {
-	const reply = " Reply with all of the code, imports included, in one fenced block."
-	prompt := strings.Trim(task.Prompt, "\n")
-	switch {
-	case task.Function != nil && strings.TrimSpace(task.Function.Prefix) == strings.TrimSpace(prompt):
-		return "Complete this Python function." + reply + "\n\n" + fence.Wrap("python", prompt)
-	case task.Function != nil && task.Function.EntryPoint != "":
-		return prompt + "\n\nWrite Python code that defines `" + task.Function.EntryPoint + "`." + reply
-	case task.Function != nil:
-		return prompt + "\n\nWrite the solution in Python." + reply
-	case task.Cases != nil: // Its prompt says how the program is run.
-		return prompt + "\n\n" + strings.TrimSpace(reply)
-	case task.Answer != nil:
-		return prompt + "\n\nWork it out step by step. End with a line that holds only \"#### \" and the final answer."
-	}
-	return task.Prompt
 }

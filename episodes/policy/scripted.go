@@ -5,8 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"os"
-	"path/filepath"
+	"io/fs"
 	"strconv"
 )
 
@@ -32,13 +31,13 @@ func nop(*Brief, int) (Turn, error) { return Turn{}, nil }
 
 func oracle(brief *Brief, made int) (Turn, error) {
 	task := brief.Task
-	if task.Interactive == nil {
-		if task.Reference == "" {
-			return Turn{}, fmt.Errorf("task %q has no reference solution", task.ID)
-		}
+	if task.Reference != "" {
 		return Turn{Message: task.Reference}, nil
 	}
-	if _, err := os.Stat(filepath.Join(task.Interactive.Dir, "solution", "solve.sh")); err != nil {
+	if task.Files() == nil {
+		return Turn{}, fmt.Errorf("task %q has no reference solution", task.ID)
+	}
+	if _, err := fs.Stat(task.Files(), "solution/solve.sh"); err != nil {
 		return Turn{}, fmt.Errorf("task %q has no reference solution: %w", task.ID, err)
 	}
 	return Turn{Calls: []Call{{ID: callID(brief.Inherited+made, 0), Tool: Solve, Arguments: "{}"}}, Last: true}, nil

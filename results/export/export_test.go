@@ -99,7 +99,7 @@ func TestToolsAndResultsReadAsAModelPolicySendsThem(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	actor, err := model.Start(t.Context(), policy.Brief{Task: &datasets.Task{Prompt: "p", Interactive: &datasets.Interactive{}}})
+	actor, err := model.Start(t.Context(), policy.Brief{Task: &datasets.Task{Prompt: "p"}, Tools: policy.ShellTools})
 	if err != nil {
 		t.Fatal(err)
 	}

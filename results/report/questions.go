@@ -8,8 +8,10 @@ import (
 	"slices"
 
 	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/plan"
+	"github.com/reprise/reprise/runner"
 )
 
 // checkQuestions refuses pairs whose sides were asked different questions, or may have been. Where
@@ -56,12 +58,11 @@ func promptTemplates(p pair) (both []string) {
 	return both
 }
 
-// limits describes what an agent task grants its policy.
+// limits describes what a task grants its policy.
 func limits(task *datasets.Task) string {
-	if a := task.Interactive; a != nil {
-		return fmt.Sprint(a.Act, a.Build.Env, a.CPUs, a.Memory, a.Disk, a.Locked, a.Approve)
-	}
-	return ""
+	recipe := episodes.Resolve(task, episodes.Settings{})
+	env := cmp.Or(recipe.Environment, &runner.Environment{})
+	return fmt.Sprint(recipe.Act, recipe.Build.Env, env.Limits, env.Locked, recipe.Approve)
 }
 
 // input identifies the file or the folders that a task came from. If the run does not say, that is the run itself.

@@ -1,6 +1,7 @@
 package scoring
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,29 +9,62 @@ import (
 	"strings"
 
 	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/internal/fence"
 	"github.com/reprise/reprise/runner"
 )
 
 // maxGraderOutput is how many bytes of a grader's words are kept.
 const maxGraderOutput = 8 << 10
 
+// codeInstruction asks for code in the form that extractCode reads best.
+const codeInstruction = "Reply with all of the code, imports included, in one fenced block."
+
 // ErrUntested says that a task's tests ended, or would, without a check having run. The completion
 // may be why, as when the tests loop over what it returns: grading the reference tells.
 var ErrUntested = errors.New("no test ran")
 
-// Code grades a completion of a task with a Function or Cases, in a sandbox that has Warm loaded.
-// A runner.BrokenError error is the completion's doing.
-func Code(ctx context.Context, sandbox *runner.Sandbox, task *datasets.Task, completion string, options Options) (Score, error) {
-	if task.Cases != nil {
-		return gradeCases(ctx, sandbox, task.Cases, completion, options)
+// functionGrader runs a test program against the function in a reply.
+func functionGrader(task *datasets.Task, options Options) *Grader {
+	function := task.Function
+	if function == nil {
+		return nil
 	}
-	return gradeFunction(ctx, sandbox, task.Function, completion, options)
+	options.Timeout = cmp.Or(options.Timeout, task.Timeout)
+	grader := &Grader{Name: "isolated", Needs: Needs{Sandbox: Python}}
+	if options.Official {
+		grader.Name = "official"
+	}
+	grader.Instruct = func(prompt string) string {
+		switch {
+		case strings.TrimSpace(function.Prefix) == strings.TrimSpace(prompt):
+			return "Complete this Python function. " + codeInstruction + "\n\n" + fence.Wrap("python", prompt)
+		case function.EntryPoint != "":
+			return prompt + "\n\nWrite Python code that defines `" + function.EntryPoint + "`. " + codeInstruction
+		}
+		return prompt + "\n\nWrite the solution in Python. " + codeInstruction
+	}
+	grader.Grade = func(ctx context.Context, attempt *Attempt) (Score, error) {
+		grade := func(completion string) (Score, error) {
+			return attempt.InSandbox(ctx, func(sandbox *runner.Sandbox) (Score, error) {
+				return gradeFunction(ctx, sandbox, function, completion, attempt.Seed, options)
+			})
+		}
+		score, err := grade(attempt.Reply)
+		if errors.Is(err, ErrUntested) && task.Reference != "" {
+			if reference, referenceErr := grade(task.Reference); referenceErr == nil && reference.Reward >= 1 {
+				score.Output += "\n[they do check the reference solution, so this attempt kept them from it]"
+				return score, nil
+			}
+		}
+		return score, err
+	}
+	return grader
 }
 
-func gradeFunction(ctx context.Context, sandbox *runner.Sandbox, task *datasets.Function, completion string, options Options) (Score, error) {
+func gradeFunction(ctx context.Context, sandbox *runner.Sandbox, task *datasets.Function, completion string, seed int64, options Options) (Score, error) {
 	code := extractCode(completion, task.EntryPoint)
 	candidate := request{
-		Role: "candidate", Seed: options.Seed, Workdir: workdir, EntryPoint: task.EntryPoint,
+		Role: "candidate", Seed: seed, Workdir: workdir, EntryPoint: task.EntryPoint,
 		Prefix: task.Prefix, Code: code, Whole: isWhole(code, task.EntryPoint),
 	}
 	program := runner.Program{Timeout: options.Timeout, MaxOutput: maxGraderOutput}
@@ -38,7 +72,7 @@ func gradeFunction(ctx context.Context, sandbox *runner.Sandbox, task *datasets.
 		candidate.Role, candidate.Tests, candidate.Plain = "official", task.Tests, arePlain(task.Tests)
 	} else {
 		program.Tests = request{
-			Role: "judge", Seed: options.Seed, EntryPoint: task.EntryPoint, Prefix: task.Prefix, Tests: task.Tests, Plain: arePlain(task.Tests),
+			Role: "judge", Seed: seed, EntryPoint: task.EntryPoint, Prefix: task.Prefix, Tests: task.Tests, Plain: arePlain(task.Tests),
 		}.encode()
 	}
 	program.Input = candidate.encode()
@@ -92,39 +126,6 @@ func arePlain(tests string) bool {
 
 func hasPrefix(text string, prefixes ...string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
-}
-
-// gradeCases runs the program once for each case, and stops at the first that fails. The expected
-// outputs stay on the host.
-func gradeCases(ctx context.Context, sandbox *runner.Sandbox, task *datasets.Cases, completion string, options Options) (Score, error) {
-	input := request{Role: "program", Seed: options.Seed, Workdir: workdir, EntryPoint: task.EntryPoint, Code: extractCode(completion, task.EntryPoint)}
-	matches := sameText
-	if task.EntryPoint != "" {
-		input.Role, matches = "function", sameJSON
-	}
-	program := runner.Program{Input: input.encode(), Timeout: options.Timeout}
-	for i, test := range task.Tests {
-		program.Stdin, program.MaxOutput = []byte(test.Input), 2*len(test.Output)+1<<20
-		result, err := sandbox.Python(ctx, program)
-		if err != nil {
-			return Score{}, err
-		}
-		which := fmt.Sprintf("test %d of %d: ", i+1, len(task.Tests))
-		complaint := strings.TrimSpace(result.Stderr.Text())
-		switch got := result.Stdout.Text(); {
-		case result.TimedOut:
-			return Failed("timeout", which+"timed out after "+options.Timeout.String()), nil
-		case result.ExitCode != 0 && strings.HasSuffix(complaint, "MemoryError"):
-			return Failed("out_of_memory", which+"MemoryError"), nil
-		case result.ExitCode != 0:
-			return binary(false, fmt.Sprintf("%sexit code %d\n%s", which, result.ExitCode, lastBytes(complaint, 1000))), nil
-		case result.Stdout.Truncated():
-			return binary(false, fmt.Sprintf("%s%d bytes of output, far more than expected", which, result.Stdout.Bytes)), nil
-		case !matches(got, test.Output):
-			return binary(false, fmt.Sprintf("%sexpected %.300q, got %.300q", which, test.Output, got)), nil
-		}
-	}
-	return binary(true, ""), nil
 }
 
 func lastBytes(text string, n int) string {

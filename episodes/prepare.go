@@ -1,0 +1,98 @@
+package episodes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/runner/egress"
+	"github.com/reprise/reprise/scoring"
+)
+
+// prepare finds the snapshots, outside any of the episode's clocks and before any reply is paid for.
+func (ep *Episode) prepare(ctx context.Context) (err error) {
+	env := ep.recipe.Environment
+	if env == nil {
+		return nil
+	}
+	if ep.snapshot, err = ep.build(ctx, *env); err != nil {
+		return fmt.Errorf("building the environment: %w", err)
+	}
+	if was := ep.job.Environment; was != "" && was != ep.snapshot.Environment {
+		return runFault(fmt.Errorf("the environment of task %q was %.19s and is now %.19s: the host's own files, which are "+
+			"the default image, have changed. Put them back, or start again with an --image", ep.job.Task.ID, was, ep.snapshot.Environment))
+	}
+	ep.row.Environment, ep.row.Snapshot = ep.snapshot.Environment, ep.snapshot.ID
+	ep.gradingImages = map[*scoring.Grader]*runner.Snapshot{}
+	for _, grader := range ep.recipe.Graders {
+		if slices.Contains(ep.work(grader.Needs), "/") {
+			return errors.New("a separate verifier cannot be given the whole root: declare artifacts or a workspace")
+		}
+		if own := grader.Needs.Image; own != nil {
+			image := runner.Environment{Named: own.Image, Workdir: own.Workdir, Limits: env.Limits, BuildTimeout: env.BuildTimeout}
+			if own.Image == "" {
+				image.Image, image.Dockerfile = env.Image, filepath.Join(ep.job.Task.Dir(), "tests")
+			}
+			if ep.gradingImages[grader], err = ep.build(ctx, image); err != nil {
+				return fmt.Errorf("building the verifier's environment: %w", err)
+			}
+		}
+	}
+	return nil
+}
+
+// build returns an environment's snapshot. If that fails, the error names what the build was denied.
+func (ep *Episode) build(ctx context.Context, env runner.Environment) (snapshot *runner.Snapshot, err error) {
+	var mu sync.Mutex
+	denied := map[string]bool{}
+	if env.Dockerfile != "" || len(env.Setup) > 0 {
+		env.BuildNetwork, _, err = ep.watchedNetwork("build", ep.job.Settings.AllowBuild, func(attempt egress.Attempt) {
+			mu.Lock()
+			defer mu.Unlock()
+			if !attempt.Allowed && len(denied) < 10 {
+				denied[attempt.Target] = true
+			}
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	if snapshot, err = ep.engine.runner.Prepare(ctx, env); err != nil && len(denied) > 0 {
+		err = fmt.Errorf("%w (the build was denied %s: see --allow-build)", err, strings.Join(slices.Sorted(maps.Keys(denied)), ", "))
+	}
+	// The error names the task's files from its folder on. The rest of their paths is that of a
+	// worker's copy, which is not the one to edit.
+	if dir := ep.job.Task.Dir(); err != nil && dir != "" {
+		err = reworded{err, strings.ReplaceAll(err.Error(), dir+"/", filepath.Base(dir)+"/")}
+	}
+	return snapshot, err
+}
+
+// reworded is an error with another text.
+type reworded struct {
+	error
+	text string
+}
+
+func (r reworded) Error() string { return r.text }
+func (r reworded) Unwrap() error { return r.error }
+
+// checkHost fails if the host's folders changed beneath the episode's sandboxes. Its outcome is
+// then not that of the snapshot that its row names.
+func (ep *Episode) checkHost(ctx context.Context) error {
+	for _, snapshot := range append(slices.Collect(maps.Values(ep.gradingImages)), ep.snapshot) {
+		if snapshot == nil {
+			continue
+		}
+		if err := snapshot.CheckHost(ctx); err != nil {
+			return fault{error: err, retry: true}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,113 @@
+package episodes
+
+import (
+	"cmp"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/scoring"
+)
+
+// What a sandbox in which a policy works gets where neither its task nor the run says.
+const (
+	interactiveMemory = 2 << 30
+	interactiveDisk   = 10 << 30
+)
+
+// Recipe is a task resolved under a run's settings: the sandbox that it needs, the tools that may be
+// used in it, what the policy is asked, and how that is graded. Resolve is the last place that looks
+// at what kind of task it was. An Episode, a worker and a route all work from the Recipe alone, so a
+// new kind of task needs no change in them. A Recipe is not changed once it is made.
+type Recipe struct {
+	// Environment is the start of the task's sandboxes, with its services. It is nil if there are none.
+	Environment *runner.Environment
+	// EnvironmentName tells the Environment from others of its dataset. It is empty if all share one.
+	EnvironmentName string
+	// Files are the task's own, such as its tests and its solution. They are nil if it has none.
+	Files fs.FS
+	// Tools are carried out in the policy's sandbox. With none, the policy's first reply is its answer.
+	Tools []Tool
+	Stage
+
+	// Build, Act and Verify are what the task asks for in each phase, and SolutionEnv for its solution.
+	Build, Act, Verify datasets.Phase
+	SolutionEnv        map[string]string
+	// Approve holds the patterns of actions that need a person's approval: the task's and the run's.
+	Approve []string
+}
+
+// Stage is what a policy is asked, and how its work is then graded.
+type Stage struct {
+	Prompt string
+	// Graders is empty for a task that cannot be graded. The first gives the reward, and the rest add named scores.
+	Graders []*scoring.Grader
+}
+
+// Resolve makes a task's Recipe. It reads no file, and is cheap enough to call for each episode.
+func Resolve(task *datasets.Task, settings Settings) *Recipe {
+	r := &Recipe{Files: task.Files()}
+	r.Graders, r.Prompt = scoring.Choose(task, scoring.Options{
+		Timeout: settings.Timeout, VerifierTimeout: settings.VerifierTimeout,
+		Official: settings.Grading == "official", Source: settings.Grader, Rubric: settings.Rubric,
+	})
+	base := runner.Environment{Image: settings.Image, Limits: settings.Limits()}
+	if declared := task.Interactive; declared != nil {
+		r.Environment, r.EnvironmentName, r.Tools = interactiveEnvironment(base, declared), task.ID, shellTools
+		r.Build, r.Act, r.Verify, r.SolutionEnv = declared.Build, declared.Act, declared.Verify, declared.SolutionEnv
+		r.Approve = slices.Concat(declared.Approve, settings.Approve)
+	} else if r.needs(func(n scoring.Needs) bool { return n.Sandbox != scoring.NoSandbox }) {
+		base.Warm = scoring.Warm()
+		r.Environment = &base
+	}
+	return r
+}
+
+// HasTools reports whether the policy acts in a sandbox, and does not only reply.
+func (r *Recipe) HasTools() bool { return len(r.Tools) > 0 }
+
+// Limits returns those of the recipe's sandbox, which bound what an episode costs its host. They
+// are zero if there is no sandbox.
+func (r *Recipe) Limits() runner.Limits {
+	if r.Environment == nil {
+		return runner.Limits{}
+	}
+	return r.Environment.Limits.WithDefaults()
+}
+
+// needs reports whether any grader has a need.
+func (r *Recipe) needs(test func(scoring.Needs) bool) bool {
+	return slices.ContainsFunc(r.Graders, func(g *scoring.Grader) bool { return test(g.Needs) })
+}
+
+func sharesSandbox(n scoring.Needs) bool { return n.Sandbox == scoring.Shared }
+func asksJudge(n scoring.Needs) bool     { return n.Judge }
+
+// interactiveEnvironment adds to the run's image and limits what a task declares of its sandbox.
+func interactiveEnvironment(env runner.Environment, declared *datasets.Interactive) *runner.Environment {
+	env.Limits.Memory = cmp.Or(env.Limits.Memory, declared.Memory, interactiveMemory)
+	env.Limits.Disk = cmp.Or(env.Limits.Disk, declared.Disk, interactiveDisk)
+	env.Limits.CPUs = cmp.Or(env.Limits.CPUs, declared.CPUs)
+	env.Named = declared.Image
+	// A prebuilt image stands for the Dockerfile, unless the run replaces the base.
+	if declared.Dockerfile && (declared.Image == "" || env.Image != "") {
+		env.Dockerfile = filepath.Join(declared.Dir, "environment")
+	}
+	env.Setup, env.Start, env.BuildTimeout = declared.Setup, declared.Start, declared.Build.Timeout
+	env.Workdir, env.User, env.Interactive = declared.Workdir, declared.Act.User, true
+	env.Workspace, env.Locked = declared.Workspace, declared.Locked
+	for _, name := range slices.Sorted(maps.Keys(declared.Build.Env)) {
+		if value := declared.Build.Env[name]; !datasets.HostVariable.MatchString(value) { // The host's stay out of snapshots.
+			env.Env = append(env.Env, name+"="+value)
+		}
+	}
+	if check := declared.Healthcheck; check != nil {
+		timeout := check.StartPeriod + time.Duration(max(check.Retries, 1))*check.Interval
+		env.Ready = &runner.Probe{Command: check.Command, Interval: check.Interval, Patience: max(timeout, check.Timeout)}
+	}
+	return &env
+}

@@ -1,0 +1,178 @@
+package episodes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/internal/redact"
+)
+
+// maxSettle is the longest that a replay waits for background processes before its state is graded.
+const maxSettle = 5 * time.Second
+
+// errDiverged says that a replay does not lead to the state that the policy's own steps left.
+var errDiverged = errors.New("the steps cannot be replayed")
+
+// catchUp finds the snapshots, and brings a new sandbox to where the steps so far left the last one.
+// Where that state cannot be had back, it takes back the turns that were made in it, so that the
+// policy is asked again. A client cannot be, and the error is then errDiverged.
+func (ep *Episode) catchUp(ctx context.Context) error {
+	if ep.caughtUp {
+		return nil
+	}
+	err := ep.prepare(ctx)
+	if err == nil && ep.regrading() {
+		err = ep.regrade(ctx)
+	}
+	for err == nil && !ep.regrading() {
+		var keep int
+		var obstacle string
+		if keep, obstacle, err = ep.retrace(ctx); obstacle == "" {
+			break
+		}
+		if ep.job.Policy == nil {
+			return fmt.Errorf("%w: %s", errDiverged, obstacle)
+		}
+		ep.closeBox()
+		ep.lifecycle("restart", obstacle)
+		ep.rewind(keep)
+		ep.log.steps, ep.row.Resumed = len(ep.steps), ep.row.Resumed && keep > 0
+		if ep.lost == 0 { // A lost sandbox has been counted already.
+			ep.row.Retries++
+		}
+		err = ep.save(ctx, entry{Restart: true, Keep: keep})
+	}
+	ep.caughtUp = err == nil
+	return err
+}
+
+// retrace goes on from the last checkpoint, and replays the steps after it. If it cannot, it says
+// why, and how many of the episode's own turns are still good.
+func (ep *Episode) retrace(ctx context.Context) (keep int, obstacle string, err error) {
+	inheritedSteps, from := len(ep.parent.Steps), 0
+	switch {
+	case ep.log.inexact: // What the policy saw comes back with the replay, but what it wrote does not.
+		if keep := slices.IndexFunc(ep.turns[ep.inherited:], isRedacted); keep >= 0 {
+			return keep, "a recorded turn was redacted on another host", nil
+		}
+		ep.inspected = false
+	case ep.inspected:
+		return 0, "", nil
+	case anyRan(ep.steps[inheritedSteps:]) && ep.snapshot.KeepsMemory(): // Any other checkpoint lacks processes.
+		if from, err = ep.enterCheckpoint(ctx, len(ep.steps)); err != nil {
+			return 0, "", err
+		}
+	}
+	if ep.lastEffect() >= from {
+		return 0, "a step had an effect outside the sandbox, or needed approval", nil
+	}
+	if from < inheritedSteps {
+		ep.closeBox()
+		if err := ep.reachParent(ctx); err != nil {
+			return 0, "", err
+		}
+		from = inheritedSteps
+	}
+	step, obstacle, err := ep.replay(ctx, from, len(ep.steps))
+	if obstacle != "" { // The step's own turn was chosen before the policy saw its result.
+		keep = step.Turn - ep.inherited + 1
+	}
+	return keep, obstacle, err
+}
+
+func isRedacted(turn policy.Turn) bool {
+	text := turn.Message + turn.Reasoning + string(turn.Native)
+	for _, call := range turn.Calls {
+		text += call.Tool + call.Arguments
+	}
+	return strings.Contains(text, redact.Mark)
+}
+
+// replay runs some of the recorded steps again. If one does not give what the policy saw, the
+// sandbox is not in that policy's state, and replay returns the step and how it differed.
+func (ep *Episode) replay(ctx context.Context, from, to int) (step *Step, difference string, err error) {
+	defer ep.attachResults()
+	for i := from; i < to; i++ {
+		step = &ep.steps[i]
+		action, malformed := ep.recipe.parse(step)
+		if malformed != nil || !step.ran() {
+			continue
+		}
+		if needed, err := ep.needsApproval(action); needed || err != nil {
+			return step, fmt.Sprintf("step %d needs approval, and so cannot be replayed", i), nil
+		}
+		if err := ep.openBox(ctx); err != nil {
+			return nil, "", err
+		}
+		if err := ep.auditStep(step, "replay", step.Arguments, nil, ""); err != nil {
+			return nil, "", err
+		}
+		left := 24 * time.Hour
+		if step.TimedOut {
+			left = time.Duration(step.DurationMS * float64(time.Millisecond))
+		}
+		seen, err := ep.execute(ctx, i, action, left)
+		switch {
+		case err != nil && classify(err).blame != blamePolicy:
+			return nil, "", err
+		case err != nil || seen.TimedOut != step.TimedOut || step.ExitCode != nil && seen.ExitCode != *step.ExitCode:
+			return step, fmt.Sprintf("step %d ended differently when it was replayed", i), nil
+		case seen.Output != step.Output && ep.job.Redactor.String(seen.Output) != step.Output:
+			return step, fmt.Sprintf("step %d printed something else when it was replayed, so this is not the state that the policy saw", i), nil
+		}
+		step.Output = seen.Output // The record may have had it redacted.
+	}
+	return nil, "", nil
+}
+
+// settle gives the background processes of a replay, up to maxSettle, the time that they had between
+// the last step and the given moment. A server that the step started may not be listening yet.
+func (ep *Episode) settle(ctx context.Context, moment time.Time) {
+	last := ep.steps[lastRan(ep.steps)]
+	had := moment.Sub(last.StartedAt) - time.Duration(last.DurationMS*float64(time.Millisecond))
+	if running, _ := ep.box.Unsaved(ctx); running != "" || ep.snapshot.KeepsMemory() { // Grading meets any error again.
+		waiting, cancel := context.WithTimeout(ctx, min(had, maxSettle))
+		defer cancel()
+		ep.idle(ctx, func() { <-waiting.Done() })
+	}
+}
+
+// rewind takes back all but the first keep of the episode's own turns, and the steps of the last of
+// those, which are then carried out again. What was paid for stays in ep.discarded.
+func (ep *Episode) rewind(keep int) {
+	turns, steps, spent := ep.inherited+keep, len(ep.parent.Steps), clocks{}
+	for steps < len(ep.steps) && ep.steps[steps].Turn < turns-1 {
+		steps++
+	}
+	if keep > 0 {
+		spent = ep.spentAtTurn[keep-1]
+	} else {
+		ep.effectsUntil, ep.log.redacted, ep.log.inexact = 0, false, false
+	}
+	ep.discarded = append(ep.discarded, ep.turns[turns:]...)
+	ep.progress = progress{turns: ep.turns[:turns], steps: ep.steps[:steps], spent: spent, spentAtTurn: ep.spentAtTurn[:keep]}
+	ep.attachResults()
+}
+
+// attachResults gives each call of each turn the result of its step, or none if it has no step yet.
+func (ep *Episode) attachResults() {
+	next := 0
+	for number := range ep.turns {
+		calls := slices.Clone(ep.turns[number].Calls) // A fork shares them with its parent.
+		for next < len(ep.steps) && ep.steps[next].Turn < number {
+			next++
+		}
+		for i := range calls {
+			calls[i].Result = nil
+			if next+i < len(ep.steps) && ep.steps[next+i].Turn == number {
+				calls[i].Result = ep.steps[next+i].result()
+			}
+		}
+		ep.turns[number].Calls = calls
+	}
+}

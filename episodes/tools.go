@@ -1,0 +1,142 @@
+package episodes
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/datasets/taskfiles"
+	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/runner"
+)
+
+const (
+	// defaultStepTimeout limits a step where neither the run nor the dataset does.
+	defaultStepTimeout = 10 * time.Minute
+	// defaultSolveTimeout limits a reference solution, which stands for a whole attempt.
+	defaultSolveTimeout = time.Hour
+)
+
+// maxArgument is the longest value, in bytes, of each parameter that has a limit.
+var maxArgument = map[string]int{"command": 1 << 20, "path": 4096, "content": 16 << 20}
+
+// Tool is something that an episode can carry out in the policy's sandbox.
+type Tool struct {
+	policy.Tool
+	// OracleOnly keeps the tool from being offered to a policy.
+	OracleOnly bool
+	// Timeout, if set, replaces the task's limit for one step.
+	Timeout time.Duration
+	// Run gets a value for each of the tool's Parameters. Its error is that of the sandbox.
+	Run func(ctx context.Context, box *Box, arguments map[string]string, timeout time.Duration) (Observation, error)
+}
+
+// Observation is what came of a call of a Tool.
+type Observation struct {
+	// Output is what the policy is shown, and Bytes how much there was before it was Truncated.
+	Output              string
+	Bytes               int64
+	ExitCode            int
+	Truncated, TimedOut bool
+	// Charged is the time that counts against the episode's budgets.
+	Charged time.Duration
+}
+
+// shellTools carry out policy.ShellTools, and the oracle's call.
+var shellTools = []Tool{
+	{Tool: policy.ShellTools[0], Run: func(ctx context.Context, box *Box, arguments map[string]string, timeout time.Duration) (Observation, error) {
+		return observe(box.policy.Shell(ctx, arguments["command"], box.env(), timeout))
+	}},
+	{Tool: policy.ShellTools[1], Run: func(ctx context.Context, box *Box, arguments map[string]string, timeout time.Duration) (Observation, error) {
+		return observe(box.policy.Exec(ctx, runner.Command{Argv: []string{"cat", "--", arguments["path"]}, Timeout: timeout}))
+	}},
+	{Tool: policy.ShellTools[2], Run: func(ctx context.Context, box *Box, arguments map[string]string, timeout time.Duration) (Observation, error) {
+		argv := []string{"sh", "-c", `mkdir -p -- "$(dirname -- "$1")" && cat >"$1"`, "write_file", arguments["path"]}
+		return observe(box.policy.Exec(ctx, runner.Command{Argv: argv, Stdin: []byte(arguments["content"]), Timeout: timeout}))
+	}},
+	{Tool: policy.Tool{Name: policy.Solve}, OracleOnly: true, Timeout: defaultSolveTimeout, Run: solve},
+}
+
+func observe(result runner.Result, err error) (Observation, error) {
+	return Observation{
+		Output: result.Stdout.Text(), Bytes: result.Stdout.Bytes, Truncated: result.Stdout.Truncated(),
+		ExitCode: result.ExitCode, TimedOut: result.TimedOut, Charged: result.Charged,
+	}, err
+}
+
+// solve copies the task's reference solution into the sandbox, and runs it.
+func solve(ctx context.Context, box *Box, _ map[string]string, timeout time.Duration) (Observation, error) {
+	inspector, err := box.Inspector(ctx)
+	if err != nil {
+		return Observation{}, err
+	}
+	solution := taskfiles.Pack(box.recipe.Files, "solution")
+	defer func() { _ = solution.Close() }()
+	if err := inspector.Put(ctx, "/solution", solution); err != nil {
+		return Observation{}, err
+	}
+	env := append(box.env(), datasets.Expand(box.granted, box.recipe.SolutionEnv)...)
+	return observe(box.policy.Exec(ctx, runner.Command{Argv: runner.Script("/solution/solve.sh"), Env: env, Timeout: timeout}))
+}
+
+// offeredTools returns the tools that a policy is told of.
+func (r *Recipe) offeredTools() (tools []policy.Tool) {
+	for _, tool := range r.Tools {
+		if !tool.OracleOnly {
+			tools = append(tools, tool.Tool)
+		}
+	}
+	return tools
+}
+
+// action is a well-formed call of a tool.
+type action struct {
+	tool      *Tool
+	arguments map[string]string
+}
+
+// String is what approval patterns are matched against, and what a person is asked about.
+func (a action) String() string {
+	if command, ok := a.arguments["command"]; ok {
+		return command
+	}
+	return strings.TrimSpace(a.tool.Name + " " + a.arguments["path"])
+}
+
+// parse checks a step's call. Its error is meant for the policy to read.
+func (r *Recipe) parse(step *Step) (action, error) {
+	i := slices.IndexFunc(r.Tools, func(tool Tool) bool { return tool.Name == step.Tool })
+	if i < 0 {
+		var names []string
+		for _, tool := range r.offeredTools() {
+			names = append(names, tool.Name)
+		}
+		if names == nil {
+			return action{}, errors.New("this task has no tools; reply with the answer")
+		}
+		return action{}, fmt.Errorf("there is no tool %.100q; the tools are %s", step.Tool, strings.Join(names, ", "))
+	}
+	a := action{&r.Tools[i], map[string]string{}}
+	var arguments map[string]any
+	if err := json.Unmarshal([]byte(step.Arguments), &arguments); err != nil {
+		return a, fmt.Errorf("the arguments of %s are not a JSON object: %w", step.Tool, err)
+	}
+	for _, name := range a.tool.Parameters {
+		value, ok := arguments[name].(string)
+		switch limit := maxArgument[name]; {
+		case !ok:
+			return a, fmt.Errorf("%s needs the argument %q, a string", step.Tool, name)
+		case limit > 0 && len(value) > limit:
+			return a, fmt.Errorf("%q is longer than the limit of %d bytes", name, limit)
+		case name != "content" && strings.Contains(value, "\x00"):
+			return a, fmt.Errorf("%q holds a NUL character", name)
+		}
+		a.arguments[name] = value
+	}
+	return a, nil
+}

@@ -1,0 +1,134 @@
+package scoring
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"time"
+
+	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/runner"
+)
+
+// graders lists every grader, the most specific first. Each entry returns nil for a task and options
+// that it has nothing to say about. Each is defined in a file of its own.
+var graders = []func(task *datasets.Task, options Options) *Grader{
+	customGrader,
+	rubricGrader,
+	verifierGrader,
+	answerGrader,
+	casesGrader,
+	functionGrader,
+}
+
+// Options are the run's choices about grading. A zero value means the task's own, or the default.
+type Options struct {
+	// Timeout limits one test program, and VerifierTimeout a task's verifier.
+	Timeout, VerifierTimeout time.Duration
+	// Official runs a function and its tests in one process, where the verdict can be forged.
+	Official bool
+	// Source is the user's Python, which defines grade(task, completion).
+	Source string
+	// Rubric has a judge grade the tasks that have no rubric of their own.
+	Rubric string
+}
+
+// Grader scores attempts at one task. It is safe for concurrent use, and holds no sandbox: it says
+// what it Needs, and the episode gets that ready before the policy is asked for anything.
+//
+// A failure of the policy is a Score of 0, and a failure to grade is an error. Where it could be
+// either, Grade returns ErrNoReward beside the Score that the policy gets if it is to blame, and the
+// episode decides by grading an attempt that did nothing.
+type Grader struct {
+	// Name is the value of the grading column.
+	Name  string
+	Needs Needs
+	// Extra marks a grader that runs beside the task's main one, and only adds its named scores.
+	Extra bool
+	// Instruct, if set, returns the task's prompt with what the policy must know of the form of its answer.
+	Instruct func(prompt string) string
+	// Check, if set, is called once before a run, in a sandbox like Grade's. Its error refuses the run.
+	Check func(ctx context.Context, sandbox *runner.Sandbox) error
+	Grade func(ctx context.Context, attempt *Attempt) (Score, error)
+}
+
+// Needs says what an Attempt must offer a Grader.
+type Needs struct {
+	Judge   bool
+	Sandbox SandboxKind
+	// Image, if set, is the grader's own image, for a Fresh sandbox.
+	Image *datasets.Verifier
+	// Work lists the paths that are copied from the policy's sandbox into a Fresh one. A relative path
+	// starts at the working folder. Below them, the names in Protected stay as the task has them.
+	Work, Protected []string
+}
+
+// SandboxKind says in which sandbox a Grader works.
+type SandboxKind int
+
+// The kinds of sandbox.
+const (
+	// NoSandbox is for a grader that reads only text.
+	NoSandbox SandboxKind = iota
+	// Python is a new sandbox whose interpreter has Warm loaded.
+	Python
+	// Fresh is a new sandbox in which no policy has acted.
+	Fresh
+	// Shared is the policy's own sandbox, with whatever still runs in it.
+	Shared
+)
+
+// ReadsState reports whether the grader looks at what the policy left in its sandbox.
+func (n Needs) ReadsState() bool { return n.Sandbox == Shared || len(n.Work) > 0 }
+
+// Attempt is what a policy did, and the means to look at it. It is valid during one call of Grade.
+type Attempt struct {
+	// Reply is the policy's final message. CutOff says that a token limit or a filter ended it, and
+	// Reasoned that the server returned the model's reasoning apart from it.
+	Reply            string
+	CutOff, Reasoned bool
+	Steps            []Step
+	Seed             int64
+
+	// InSandbox calls grade with a sandbox of the kind that the grader Needs, and returns its result.
+	InSandbox func(ctx context.Context, grade func(*runner.Sandbox) (Score, error)) (Score, error)
+	// Network returns the way out that the run grants to verifiers, and the host's environment
+	// variables as a sandbox may know them.
+	Network func() (*runner.Network, map[string]string, error)
+	// Judge sends one prompt to a model and returns its reply, or ErrTooLong.
+	Judge func(ctx context.Context, prompt string) (string, error)
+}
+
+// Step is one call of a tool, or a final reply, as a judge is shown it.
+type Step struct {
+	Message   string `json:"message,omitempty"`
+	Tool      string `json:"tool,omitempty"`
+	Arguments string `json:"arguments,omitempty"`
+	Output    string `json:"output,omitempty"`
+	ExitCode  *int   `json:"exit_code,omitempty"`
+}
+
+// Choose returns a task's graders, and its prompt with their instructions. The first grader in the
+// table that applies gives the reward, and the Extra ones that apply follow it. A task that keeps
+// its own instructions is asked the same question whatever grader the run puts in front of its own.
+func Choose(task *datasets.Task, options Options) (chosen []*Grader, prompt string) {
+	var extra []*Grader
+	for _, offer := range graders {
+		grader := offer(task, options)
+		switch {
+		case grader == nil:
+			continue
+		case grader.Extra:
+			extra = append(extra, grader)
+		case chosen == nil:
+			chosen = append(chosen, grader)
+		}
+		if grader.Instruct != nil && prompt == "" {
+			prompt = grader.Instruct(strings.Trim(task.Prompt, "\n"))
+		}
+	}
+	if chosen != nil {
+		chosen = append(chosen, extra...)
+	}
+	return chosen, cmp.Or(prompt, task.Prompt)
+}
