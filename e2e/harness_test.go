@@ -50,6 +50,13 @@ func newUser(t *testing.T) *user {
 	}}
 }
 
+// within returns the same user, in the same folder, reporting to a subtest.
+func (u *user) within(t *testing.T) *user {
+	same := *u
+	same.T = t
+	return &same
+}
+
 func (u *user) must(err error) {
 	u.Helper()
 	if err != nil {
@@ -63,6 +70,14 @@ func (u *user) write(name, content string) {
 	u.Helper()
 	u.must(os.MkdirAll(filepath.Dir(u.path(name)), 0o755))
 	u.must(os.WriteFile(u.path(name), []byte(content), 0o644))
+}
+
+// encode returns a value as JSON, on one line.
+func (u *user) encode(value any) string {
+	u.Helper()
+	data, err := json.Marshal(value)
+	u.must(err)
+	return string(data)
 }
 
 // writeTasks writes tasks.jsonl, whose task i asks for x + i and whose reference takes pause seconds.
