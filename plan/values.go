@@ -34,7 +34,7 @@ func define[T any](name, usage string, parse func([]string) (T, error), field fu
 
 func (s Setting) list() Setting                   { s.List = true; return s }
 func (s Setting) toggle() Setting                 { s.Toggle = true; return s }
-func (s Setting) free() Setting                   { s.mayChange = true; return s }
+func (s Setting) mayChangeOnResume() Setting      { s.mayChange = true; return s }
 func (s Setting) file() Setting                   { s.isFile = true; return s }
 func (s Setting) withDefault(word string) Setting { s.fallback = word; return s }
 
