@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"iter"
 
 	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/launch/backends"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/runner"
@@ -35,7 +33,7 @@ func (p *RunDir) Branch(ctx context.Context, d plan.Derivation, episodeID string
 
 // Regrade plans the grading of all of the run's episodes again.
 func (p *RunDir) Regrade(ctx context.Context, d plan.Derivation) (*plan.Plan, []string, error) {
-	derived, warnings, err := p.source(d).Regrade(ctx, p.records(ctx))
+	derived, warnings, err := p.source(d).Regrade(ctx, p.Store.All(ctx))
 	return derived, warnings, Refuse(err)
 }
 
@@ -43,25 +41,6 @@ func (p *RunDir) Regrade(ctx context.Context, d plan.Derivation) (*plan.Plan, []
 func (p *RunDir) source(d plan.Derivation) plan.Derivation {
 	d.From, d.Store, d.Cache, d.Location = p.Manifest, p.blobs, p.cache, p.local
 	return d
-}
-
-func (p *RunDir) records(ctx context.Context) iter.Seq2[episodes.Record, error] {
-	return func(yield func(episodes.Record, error) bool) {
-		for item, err := range p.Store.Records(ctx, store.Cursor{}) {
-			if !yield(item.Record, err) || err != nil {
-				return
-			}
-		}
-		errored, err := p.Store.Errors(ctx)
-		if err != nil {
-			yield(episodes.Record{}, err)
-		}
-		for _, record := range errored {
-			if !yield(record, nil) {
-				return
-			}
-		}
-	}
 }
 
 // Enter calls use in a sandbox that is in the state from which a plan's first episode would go on.

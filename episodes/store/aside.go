@@ -91,26 +91,21 @@ func (s *Store) walkErrors(ctx context.Context, except []episodes.Row, visit fun
 	return nil
 }
 
-// openErrors returns errors.parquet, or nil if there is none, and the errors that it lacks, as while
-// the run is going or after it was killed. A score that left those out would be too high.
-func (s *Store) openErrors(ctx context.Context) (published *part, unpublished []episodes.Record, err error) {
-	published, err = s.openPart(ctx, errorsName, tableNames...)
+// openErrors returns errors.parquet, which is an empty part if there is none, and the errors that it
+// lacks, as while the run is going or after it was killed. A score that left those out would be too high.
+func (s *Store) openErrors(ctx context.Context) (published part, unpublished []episodes.Record, err error) {
+	published, err = s.openPart(ctx, errorsName, tableNames)
 	if errors.Is(err, errMissing) {
-		// Without the file of episodes, the others are being written or withdrawn.
-		if found, checkErr := s.blobs.Exists(ctx, episodesTable.key(errorsName)); !found {
-			err = checkErr
-		} else { // They may have been finished meanwhile.
-			published, err = s.openPart(ctx, errorsName, tableNames...)
+		// Without the file of episodes, the others are being written or withdrawn. With it, they may just have been finished.
+		var found bool
+		if found, err = s.blobs.Exists(ctx, episodesTable.key(errorsName)); found {
+			published, err = s.openPart(ctx, errorsName, tableNames)
 		}
 	}
 	if err != nil {
-		return nil, nil, err
+		return part{}, nil, err
 	}
-	rows, err := episodesTable.read(ctx, published, "episode_id")
-	if err != nil {
-		return nil, nil, err
-	}
-	err = s.walkErrors(ctx, rows, func(records []episodes.Record) error {
+	err = s.walkErrors(ctx, published.rows, func(records []episodes.Record) error {
 		unpublished = append(unpublished, records...)
 		return nil
 	})
@@ -174,7 +169,7 @@ func (s *Store) Reopen(ctx context.Context) error {
 
 	last, err := s.lastPart(ctx)
 	for number := 1; err == nil && number <= last; number++ {
-		_, err = s.openPart(ctx, partName(number), tableNames...)
+		_, err = s.openPart(ctx, partName(number), tableNames, "episode_id")
 	}
 	if err != nil {
 		return err

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -89,19 +88,12 @@ func appendValue(builder array.Builder, v reflect.Value) {
 		}
 	case *array.MapBuilder:
 		b.Append(true)
-		switch m := v.Interface().(type) {
-		case map[string]string:
-			appendMap(b, m, b.ItemBuilder().(*array.StringBuilder).Append)
-		case map[string]float64:
-			appendMap(b, m, b.ItemBuilder().(*array.Float64Builder).Append)
+		keys := v.MapKeys()
+		slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(a.String(), b.String()) })
+		for _, key := range keys {
+			appendValue(b.KeyBuilder(), key)
+			appendValue(b.ItemBuilder(), v.MapIndex(key))
 		}
-	}
-}
-
-func appendMap[V any](b *array.MapBuilder, m map[string]V, appendItem func(V)) {
-	for _, key := range slices.Sorted(maps.Keys(m)) {
-		b.KeyBuilder().(*array.StringBuilder).Append(key)
-		appendItem(m[key])
 	}
 }
 
@@ -134,23 +126,15 @@ func setValue(v reflect.Value, column arrow.Array, i int) {
 			setValue(v.Index(j), c.ListValues(), int(start)+j)
 		}
 	case *array.Map:
-		switch m := v.Addr().Interface().(type) {
-		case *map[string]string:
-			*m = readMap(c, i, func(j int) string { return strings.Clone(c.Items().(*array.String).Value(j)) })
-		case *map[string]float64:
-			*m = readMap(c, i, c.Items().(*array.Float64).Value)
+		start, end := c.ValueOffsets(i)
+		if start < end { // An empty map stays nil.
+			v.Set(reflect.MakeMapWithSize(v.Type(), int(end-start)))
+		}
+		key, item := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
+		for j := int(start); j < int(end); j++ {
+			setValue(key, c.Keys(), j)
+			setValue(item, c.Items(), j)
+			v.SetMapIndex(key, item)
 		}
 	}
-}
-
-func readMap[V any](c *array.Map, i int, item func(int) V) map[string]V {
-	start, end := c.ValueOffsets(i)
-	if start == end {
-		return nil
-	}
-	m := make(map[string]V, end-start)
-	for j := int(start); j < int(end); j++ {
-		m[strings.Clone(c.Keys().(*array.String).Value(j))] = item(j)
-	}
-	return m
 }

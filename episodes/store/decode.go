@@ -13,19 +13,15 @@ import (
 	"github.com/apache/arrow/go/v15/parquet/pqarrow"
 )
 
-// read returns every row of the table's file in a part, with the named columns filled in, or all if
-// none is named. A nil part has no rows.
-func (t table[T]) read(ctx context.Context, p *part, columns ...string) ([]T, error) {
+// read returns every row of the table's file in a part, with the named columns filled in, or all if none is named.
+func (t table[T]) read(ctx context.Context, s *Store, p part, columns ...string) ([]T, error) {
 	for _, column := range columns {
 		if !t.schema.HasField(column) {
 			return nil, fmt.Errorf("the table %s has no column %q", t.name, column)
 		}
 	}
-	if p == nil {
-		return nil, nil
-	}
 	rows, err := t.decode(ctx, p.files[t.name], columns)
-	return rows, p.store.named(t.key(p.name), err)
+	return rows, s.named(t.key(p.name), err)
 }
 
 func (t table[T]) decode(ctx context.Context, reader *pqarrow.FileReader, columns []string) (rows []T, err error) {

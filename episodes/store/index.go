@@ -95,17 +95,13 @@ func (s *Store) readManifests(ctx context.Context) error {
 // readFlushed brings the index of episodes up to date. It reads only the episodes table.
 func (s *Store) readFlushed(ctx context.Context) error {
 	return s.flushed.catchUp(func(number int) (ids []digest, counts Counts, err error) {
-		p, err := s.openPart(ctx, partName(number), episodesTable.name)
+		p, err := s.openPart(ctx, partName(number), []string{episodesTable.name}, "episode_id", "verdict")
 		if errors.Is(err, errMissing) {
 			err = cmp.Or(s.checkNotLost(ctx, number), fs.ErrNotExist)
 		}
-		if err != nil {
-			return nil, Counts{}, err
-		}
-		rows, err := episodesTable.read(ctx, p, "episode_id", "verdict")
-		for i := range rows {
-			ids = append(ids, digestOf(rows[i].EpisodeID))
-			counts.count(rows[i].Verdict)
+		for i := range p.rows {
+			ids = append(ids, digestOf(p.rows[i].EpisodeID))
+			counts.count(p.rows[i].Verdict)
 		}
 		return ids, counts, err
 	})

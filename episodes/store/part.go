@@ -29,52 +29,56 @@ func partKeys(name string) []string {
 // caller can take it for a run that has fewer episodes.
 var errMissing = corrupt("it is missing")
 
-// part holds the files of one name, in memory and verified but not yet decoded.
+// part is the files of one name, in memory and verified. Only its rows of episodes are decoded yet.
 type part struct {
-	store *Store
 	name  string
 	files map[string]*pqarrow.FileReader // By the name of their table.
+	rows  []episodes.Row
 }
 
-// openPart reads the file of one name from each of the tables. It fails with ErrCorrupt unless all
-// of them are there, are intact, and were written for this name and for each other.
-func (s *Store) openPart(ctx context.Context, name string, tables ...string) (*part, error) {
-	p := &part{s, name, map[string]*pqarrow.FileReader{}}
+// openPart reads the file of one name from each of the tables, and decodes the named columns of
+// episodes, or all if none is named. It fails with ErrCorrupt unless all the files are there, are
+// intact, and were written for this name and for each other.
+func (s *Store) openPart(ctx context.Context, name string, tables []string, columns ...string) (p part, err error) {
+	p = part{name: name, files: map[string]*pqarrow.FileReader{}}
 	labels := map[string]bool{}
 	for _, table := range tables {
 		key := path.Join(table, name)
 		data, err := s.blobs.ReadFile(ctx, key)
 		if errors.Is(err, fs.ErrNotExist) {
-			return nil, s.named(key, errMissing)
+			return part{}, s.named(key, errMissing)
 		} else if err != nil {
-			return nil, err
+			return part{}, err
 		}
 		if p.files[table], err = openParquet(data); err != nil {
-			return nil, s.named(key, err)
+			return part{}, s.named(key, err)
 		}
 		// Files from earlier releases do not say where they belong.
 		if origin := p.files[table].ParquetReader().MetaData().KeyValueMetadata().FindValue(originKey); origin != nil {
 			writtenAs, label, _ := strings.Cut(*origin, " ")
 			labels[label] = true
 			if writtenAs != key || len(labels) > 1 {
-				return nil, s.named(key, corrupt("it, or another table's %s, was copied from another part or run", name))
+				return part{}, s.named(key, corrupt("it, or another table's %s, was copied from another part or run", name))
 			}
 		}
 	}
-	return p, nil
+	p.rows, err = episodesTable.read(ctx, s, p, columns...)
+	return p, err
 }
 
-// records decodes the three tables and joins them.
-func (p *part) records(ctx context.Context) ([]episodes.Record, error) {
-	rows, rowsErr := episodesTable.read(ctx, p)
-	steps, stepsErr := stepsTable.read(ctx, p)
-	events, eventsErr := eventsTable.read(ctx, p)
-	if err := errors.Join(rowsErr, stepsErr, eventsErr); err != nil {
+// join gives each row of a part its steps and events.
+func (s *Store) join(ctx context.Context, p part) ([]episodes.Record, error) {
+	if len(p.rows) == 0 {
+		return nil, nil
+	}
+	steps, stepsErr := stepsTable.read(ctx, s, p)
+	events, eventsErr := eventsTable.read(ctx, s, p)
+	if err := errors.Join(stepsErr, eventsErr); err != nil {
 		return nil, err
 	}
-	records := make([]episodes.Record, len(rows))
-	byID := make(map[string]*episodes.Record, len(rows))
-	for i, row := range rows {
+	records := make([]episodes.Record, len(p.rows))
+	byID := make(map[string]*episodes.Record, len(p.rows))
+	for i, row := range p.rows {
 		records[i].Episode = row
 		byID[row.EpisodeID] = &records[i]
 	}
@@ -93,11 +97,11 @@ func (p *part) records(ctx context.Context) ([]episodes.Record, error) {
 
 // readRecords returns the episodes of a part, with their steps and events.
 func (s *Store) readRecords(ctx context.Context, number int) ([]episodes.Record, error) {
-	p, err := s.openPart(ctx, partName(number), tableNames...)
+	p, err := s.openPart(ctx, partName(number), tableNames)
 	if err != nil {
 		return nil, err
 	}
-	return p.records(ctx)
+	return s.join(ctx, p)
 }
 
 // highest returns the highest number among the objects whose keys have a format, or 0.

@@ -10,7 +10,7 @@ import (
 )
 
 // Episodes yields the rows of the episodes table: those of the parts in order, and then, if the run
-// has stopped, its errors. With columns named, the other fields are left zero. A failure is yielded last.
+// has stopped, its errors. With columns named, the other fields may be left zero. A failure is yielded last.
 func (s *Store) Episodes(ctx context.Context, columns ...string) iter.Seq2[episodes.Row, error] {
 	return func(yield func(episodes.Row, error) bool) {
 		for part, err := range s.Parts(ctx, 0, columns...) {
@@ -43,8 +43,8 @@ func (s *Store) Parts(ctx context.Context, after int, columns ...string) iter.Se
 	return func(yield func(Part, error) bool) {
 		last, err := s.lastPart(ctx)
 		for number := after + 1; err == nil && number <= last; number++ {
-			var rows []episodes.Row
-			if rows, err = s.readRows(ctx, number, columns); err == nil && !yield(Part{Number: number, Rows: rows}, nil) {
+			var p part
+			if p, err = s.openPart(ctx, partName(number), tableNames, columns...); err == nil && !yield(Part{Number: number, Rows: p.rows}, nil) {
 				return
 			}
 		}
@@ -52,28 +52,12 @@ func (s *Store) Parts(ctx context.Context, after int, columns ...string) iter.Se
 			yield(Part{}, err)
 			return
 		}
-		yield(s.errorRows(ctx, columns))
+		published, unpublished, err := s.openErrors(ctx)
+		for i := range unpublished {
+			published.rows = append(published.rows, unpublished[i].Episode)
+		}
+		yield(Part{Rows: published.rows, unpublished: len(unpublished)}, err)
 	}
-}
-
-func (s *Store) readRows(ctx context.Context, number int, columns []string) ([]episodes.Row, error) {
-	p, err := s.openPart(ctx, partName(number), tableNames...)
-	if err != nil {
-		return nil, err
-	}
-	return episodesTable.read(ctx, p, columns...)
-}
-
-func (s *Store) errorRows(ctx context.Context, columns []string) (Part, error) {
-	published, unpublished, err := s.openErrors(ctx)
-	if err != nil {
-		return Part{}, err
-	}
-	rows, err := episodesTable.read(ctx, published, columns...)
-	for i := range unpublished {
-		rows = append(rows, unpublished[i].Episode)
-	}
-	return Part{Rows: rows, unpublished: len(unpublished)}, err
 }
 
 // Cursor is a place in the order of the parts, which never changes. The zero Cursor is the start.
@@ -121,8 +105,28 @@ func (s *Store) Errors(ctx context.Context) ([]episodes.Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	records, err := published.records(ctx)
+	records, err := s.join(ctx, published)
 	return append(records, unpublished...), err
+}
+
+// All yields every episode of Records, and then those of Errors. A failure is yielded last.
+func (s *Store) All(ctx context.Context) iter.Seq2[episodes.Record, error] {
+	return func(yield func(episodes.Record, error) bool) {
+		for item, err := range s.Records(ctx, Cursor{}) {
+			if !yield(item.Record, err) || err != nil {
+				return
+			}
+		}
+		errored, err := s.Errors(ctx)
+		for _, record := range errored {
+			if !yield(record, nil) {
+				return
+			}
+		}
+		if err != nil {
+			yield(episodes.Record{}, err)
+		}
+	}
 }
 
 // Record returns one episode of the parts or of Errors, with its steps and events, or fs.ErrNotExist.

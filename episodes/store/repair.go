@@ -100,7 +100,7 @@ func (r *repair) part(ctx context.Context, number int) error {
 		remedy = "rebuilt from the journal"
 	}
 	keys := partKeys(partName(number))
-	_, fault = r.openPart(ctx, partName(number), tableNames...)
+	_, fault = r.openPart(ctx, partName(number), tableNames, "episode_id")
 	return r.mend(ctx, fault, keys, remedy, func() error {
 		// An empty file of episodes keeps the part damaged until all three files have been replaced.
 		if err := r.blobs.Put(ctx, keys[0], nil); err != nil {

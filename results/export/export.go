@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/episodes/store"
 )
 
 // ErrEmpty says that no episode was written.
@@ -81,11 +80,16 @@ func (r *Run) Export(ctx context.Context, options Options, sink Sink) (Result, e
 	x := &exporter{Options: options, sink: sink, skipped: map[string]int{}}
 	x.opening = func(record *episodes.Record) ([]Message, error) { return r.Opening(ctx, record) }
 	manifest, err := r.Manifest(ctx)
-	if err == nil {
-		err = x.all(ctx, r.Store)
-	}
 	if err != nil {
-		return x.Result, err
+		return Result{}, err
+	}
+	for record, err := range r.Store.All(ctx) {
+		if err == nil {
+			err = x.one(ctx, &record)
+		}
+		if err != nil {
+			return x.Result, err
+		}
 	}
 	for _, reason := range slices.Sorted(maps.Keys(x.skipped)) {
 		x.Notes = append(x.Notes, fmt.Sprintf("left out %d that %s", x.skipped[reason], reason))
@@ -100,22 +104,6 @@ func (r *Run) Export(ctx context.Context, options Options, sink Sink) (Result, e
 		return x.Result, fmt.Errorf("%w: %s", ErrEmpty, strings.Join(x.Notes, "; "))
 	}
 	return x.Result, nil
-}
-
-func (x *exporter) all(ctx context.Context, s *store.Store) error {
-	for item, err := range s.Records(ctx, store.Cursor{}) {
-		if err == nil {
-			err = x.one(ctx, &item.Record)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	errored, err := s.Errors(ctx)
-	for i := 0; err == nil && i < len(errored); i++ {
-		err = x.one(ctx, &errored[i])
-	}
-	return err
 }
 
 func (x *exporter) one(ctx context.Context, record *episodes.Record) error {

@@ -1,13 +1,13 @@
 package report
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode"
 
-	"golang.org/x/text/width"
+	"github.com/dustin/go-humanize"
+	"github.com/rivo/uniseg"
 )
 
 // table is rows of text under a header. Its first columns are names, and the rest are figures.
@@ -47,13 +47,13 @@ func (t *table) text() string {
 	widths := make([]int, len(rows[0]))
 	for _, row := range rows {
 		for column, cell := range row {
-			widths[column] = max(widths[column], displayWidth(cell))
+			widths[column] = max(widths[column], uniseg.StringWidth(cell))
 		}
 	}
 	var out strings.Builder
 	for _, row := range rows {
 		for column, cell := range row {
-			if padding := strings.Repeat(" ", widths[column]-displayWidth(cell)); column < names {
+			if padding := strings.Repeat(" ", widths[column]-uniseg.StringWidth(cell)); column < names {
 				row[column] = cell + padding
 			} else {
 				row[column] = padding + cell
@@ -74,19 +74,6 @@ func (t *table) markdown() string {
 	return out.String()
 }
 
-func displayWidth(text string) (cells int) {
-	for _, r := range text {
-		switch kind := width.LookupRune(r).Kind(); {
-		case unicode.Is(unicode.Mn, r):
-		case kind == width.EastAsianWide || kind == width.EastAsianFullwidth:
-			cells += 2
-		default:
-			cells++
-		}
-	}
-	return cells
-}
-
 // printable spells out every character that could steer a terminal or reorder a line.
 func printable(text string) string {
 	var out strings.Builder
@@ -105,13 +92,8 @@ var markdownEscapes = strings.NewReplacer(`\`, `\\`, "|", `\|`, "*", `\*`, "_", 
 
 func markdownText(text string) string { return markdownEscapes.Replace(printable(text)) }
 
-// count writes a number that is not negative in groups of three digits.
-func count[N int | int64](n N) string {
-	if n < 1000 {
-		return fmt.Sprint(n)
-	}
-	return fmt.Sprintf("%s,%03d", count(n/1000), n%1000)
-}
+// count writes a number in groups of three digits.
+func count[N int | int64](n N) string { return humanize.Comma(int64(n)) }
 
 // countIfAny leaves a zero blank, so that a column of them is dropped.
 func countIfAny[N int | int64](n N) string {

@@ -15,23 +15,15 @@ import (
 func (r *Report) Write(w io.Writer, format string) error {
 	switch format {
 	case "", "text":
-		return r.WriteText(w)
+		return r.writeTables(w, (*table).text, printable)
 	case "json":
-		return r.WriteJSON(w)
+		return writeJSON(w, r)
 	case "csv":
 		return r.WriteCSV(w)
 	case "markdown", "md":
-		return r.WriteMarkdown(w)
+		return r.writeTables(w, (*table).markdown, markdownText)
 	}
 	return usage("unknown format %q: choose text, json, csv or markdown", format)
-}
-
-// WriteText writes aligned tables for a terminal.
-func (r *Report) WriteText(w io.Writer) error { return r.writeTables(w, (*table).text, printable) }
-
-// WriteMarkdown writes the tables of WriteText in GitHub's Markdown.
-func (r *Report) WriteMarkdown(w io.Writer) error {
-	return r.writeTables(w, (*table).markdown, markdownText)
 }
 
 func (r *Report) writeTables(w io.Writer, render func(*table) string, escape func(string) string) error {

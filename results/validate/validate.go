@@ -76,18 +76,11 @@ type tallies map[string]*tally
 // Read judges the tasks of a run that has finished.
 func Read(ctx context.Context, run *store.Store) (*Report, error) {
 	tasks := tallies{}
-	for item, err := range run.Records(ctx, store.Cursor{}) {
+	for record, err := range run.All(ctx) {
 		if err != nil {
 			return nil, err
 		}
-		tasks.add(&item.Record)
-	}
-	errored, err := run.Errors(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for i := range errored {
-		tasks.add(&errored[i])
+		tasks.add(&record)
 	}
 	return tasks.report(), nil
 }
