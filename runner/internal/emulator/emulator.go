@@ -7,6 +7,7 @@ package emulator
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -64,8 +65,18 @@ type plan struct {
 const planFile = "/emulator.json"
 
 // Run boots the host and runs every job in turn, with their output going to out as it comes.
-// It returns the first exit status that is not 0.
-func (h Host) Run(ctx context.Context, out io.Writer, jobs ...Job) (status int, err error) {
+// It returns the first exit status that is not 0. If the host freezes, as QEMU now and then does,
+// Run says so and starts over, once, on a new one.
+func (h Host) Run(ctx context.Context, out io.Writer, jobs ...Job) (int, error) {
+	status, err := h.runOnce(ctx, out, jobs)
+	if errors.Is(err, errFrozen) {
+		_, _ = fmt.Fprintf(out, "\n%v. Trying once more, on a new one.\n", err)
+		return h.runOnce(ctx, out, jobs)
+	}
+	return status, err
+}
+
+func (h Host) runOnce(ctx context.Context, out io.Writer, jobs []Job) (status int, err error) {
 	dir, err := os.MkdirTemp("", "reprise-emulator-")
 	if err != nil {
 		return 0, err
@@ -78,6 +89,8 @@ func (h Host) Run(ctx context.Context, out io.Writer, jobs ...Job) (status int, 
 	if err := h.makeInitrd(filepath.Join(dir, "initrd"), plan{Env: append(env, h.Env...), Jobs: jobs}); err != nil {
 		return 0, err
 	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	// With a second CPU, QEMU 7.2 loses the guests of the host.
 	cmd := exec.CommandContext(ctx, QEMU, "-accel", "tcg", "-cpu", cpu, "-M", "q35", "-smp", "1", "-m", "2048",
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "stdio", "-serial", "file:status",
@@ -87,8 +100,12 @@ func (h Host) Run(ctx context.Context, out io.Writer, jobs ...Job) (status int, 
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 	runtime.LockOSThread() // The signal comes when this thread ends.
 	defer runtime.UnlockOSThread()
-	if err := cmd.Run(); err != nil {
-		return 0, errors.Join(fmt.Errorf("%s: %w", QEMU, err), ctx.Err())
+	if err = cmd.Start(); err == nil {
+		go func() { cancel(watchHeartbeat(ctx, cmd.Process.Pid, filepath.Join(dir, "status"), freezeTimeout)) }()
+		err = cmd.Wait()
+	}
+	if err != nil {
+		return 0, cmp.Or(context.Cause(ctx), fmt.Errorf("%s: %w", QEMU, err))
 	}
 	said, _ := os.ReadFile(filepath.Join(dir, "status"))
 	if status, err = strconv.Atoi(string(bytes.TrimSpace(said))); err != nil {

@@ -24,7 +24,8 @@ func Init() {
 		err = p.start()
 	}
 	if err == nil {
-		err = os.WriteFile("/dev/ttyS1", fmt.Appendln(nil, p.run()), 0)
+		go sendHeartbeats()
+		err = os.WriteFile(statusPort, fmt.Appendln(nil, p.run()), 0)
 	}
 	if err != nil {
 		fmt.Println("emulated host:", err)
