@@ -3,13 +3,13 @@ package plan
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"os"
 	"path/filepath"
 	"syscall"
 	"time"
 
 	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/lease"
 )
 
 // inputLife is how long the cache keeps a copy of an input after it was last asked for.
@@ -26,7 +26,7 @@ func (in Input) fetch(ctx context.Context, store blob.Store, cache string) (stri
 	if err := os.MkdirAll(inputsDir(cache), 0o700); err != nil {
 		return "", err
 	}
-	all, err := lockPath(inputsDir(cache), syscall.LOCK_SH)
+	all, err := lease.Lock(inputsDir(cache), syscall.LOCK_SH)
 	if err != nil {
 		return "", err
 	}
@@ -44,7 +44,7 @@ func (p *Plan) fetch(ctx context.Context, store blob.Store, in Input, cache stri
 	if err != nil {
 		return "", err
 	}
-	held, err := lockPath(in.dir(cache), syscall.LOCK_SH)
+	held, err := lease.Lock(in.dir(cache), syscall.LOCK_SH)
 	if err != nil {
 		return "", err
 	}
@@ -55,7 +55,7 @@ func (p *Plan) fetch(ctx context.Context, store blob.Store, in Input, cache stri
 // sweepInputs removes the old copies that no process uses, and what killed ones left half-made.
 // What it cannot remove now, a later sweep will.
 func sweepInputs(cache string) {
-	all, err := lockPath(inputsDir(cache), syscall.LOCK_EX|syscall.LOCK_NB)
+	all, err := lease.Lock(inputsDir(cache), syscall.LOCK_EX|syscall.LOCK_NB)
 	if err != nil {
 		return
 	}
@@ -66,20 +66,9 @@ func sweepInputs(cache string) {
 			continue
 		}
 		path, trash := filepath.Join(all.Name(), entry.Name()), filepath.Join(all.Name(), ".trash-"+rand.Text())
-		if unused, err := lockPath(path, syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
+		if unused, err := lease.Lock(path, syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
 			// A folder that was half removed under its own name would pass for whole.
 			_, _, _ = os.Rename(path, trash), os.RemoveAll(trash), unused.Close()
 		}
 	}
-}
-
-func lockPath(path string, how int) (*os.File, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	if err := syscall.Flock(int(f.Fd()), how); err != nil {
-		return nil, errors.Join(err, f.Close())
-	}
-	return f, nil
 }

@@ -120,18 +120,18 @@ func (r *Runner) Prepare(ctx context.Context, env Environment) (*Snapshot, error
 }
 
 // isTransient reports whether a build may have failed through no fault of its environment. Deleting
-// a large cache takes a while, and can meanwhile break a build in any way.
+// a large cache takes a while, and can meanwhile break a build in any way. A missing file may also
+// be the user's mistake, which is then quick to find again.
 func (r *Runner) isTransient(err error) bool {
 	return errors.Is(err, snapshots.ErrHostChanged) || errors.Is(err, ErrCacheDeleted) || errors.Is(err, ErrKilled) ||
-		time.Since(time.Unix(r.deletedAt.Load(), 0)) < deletionTime
+		errors.Is(err, fs.ErrNotExist) || time.Since(time.Unix(r.deletedAt.Load(), 0)) < deletionTime
 }
 
-// retryBuild calls build again after a transient failure, or if a file was missing. That may be a
-// file of the cache or the user's mistake, so the pauses are short.
+// retryBuild calls build again after a transient failure.
 func retryBuild[T any](ctx context.Context, r *Runner, build func() (T, error)) (T, error) {
 	return backoff.Retry(ctx, func() (T, error) {
 		result, err := build()
-		if r.isTransient(err) || errors.Is(err, fs.ErrNotExist) {
+		if r.isTransient(err) {
 			return result, err
 		}
 		return result, backoff.Permanent(err)

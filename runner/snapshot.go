@@ -1,11 +1,14 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/reprise/reprise/runner/internal/wire"
 	"github.com/reprise/reprise/snapshots"
@@ -219,24 +222,16 @@ func (s *Sandbox) runStart(ctx context.Context, cell *Cell) error {
 	if env.Ready == nil {
 		return nil
 	}
-	for began := time.Now(); ; {
-		err := run(env.Ready.Command, env.Ready.Patience)
-		if err == nil {
-			return nil
-		}
-		if ctx.Err() != nil || time.Since(began) > env.Ready.Patience {
-			return fmt.Errorf("health check %q: %w", env.Ready.Command, err)
-		}
-		time.Sleep(min(env.Ready.Interval, 200*time.Millisecond))
+	_, err := backoff.Retry(ctx, func() (any, error) { return nil, run(env.Ready.Command, env.Ready.Patience) },
+		backoff.WithBackOff(backoff.NewConstantBackOff(min(env.Ready.Interval, 200*time.Millisecond))),
+		backoff.WithMaxElapsedTime(max(env.Ready.Patience, 1))) // Zero would mean for ever.
+	if err != nil {
+		return fmt.Errorf("health check %q: %w", env.Ready.Command, err)
 	}
+	return nil
 }
 
-func (s *Snapshot) imageUser() string {
-	if s.spec.Image.User == "" {
-		return "root"
-	}
-	return s.spec.Image.User
-}
+func (s *Snapshot) imageUser() string { return cmp.Or(s.spec.Image.User, "root") }
 
 // freeze leaves the sandbox without a session.
 func (s *Sandbox) freeze(ctx context.Context, dir string) error {

@@ -27,11 +27,11 @@ type Dir struct {
 // New calls remove on each folder in parent that has the prefix and whose owner has died, and then
 // makes one for this process.
 func New(parent, prefix string, mode fs.FileMode, remove func(path string) error) (*Dir, error) {
-	if guard, err := lock(parent, syscall.LOCK_EX); err == nil { // Else there is nothing to sweep.
+	if guard, err := Lock(parent, syscall.LOCK_EX); err == nil { // Else there is nothing to sweep.
 		entries, _ := guard.ReadDir(0)
 		for _, entry := range entries {
 			if path := filepath.Join(parent, entry.Name()); entry.IsDir() && strings.HasPrefix(entry.Name(), prefix) {
-				if dead, err := lock(path, syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
+				if dead, err := Lock(path, syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
 					_ = remove(path) // What cannot go now is tried again at the next start.
 					_ = dead.Close()
 				}
@@ -58,7 +58,7 @@ func (d *Dir) Renew() (generation int, err error) {
 		return 0, err
 	}
 	// The parent's lock keeps a folder from being swept between its making and its locking.
-	guard, err := lock(filepath.Dir(d.Path), syscall.LOCK_EX)
+	guard, err := Lock(filepath.Dir(d.Path), syscall.LOCK_EX)
 	if err != nil {
 		return 0, err
 	}
@@ -67,14 +67,15 @@ func (d *Dir) Renew() (generation int, err error) {
 		return 0, err
 	}
 	_ = d.lock.Close() // There is none the first time.
-	if d.lock, err = lock(d.Path, syscall.LOCK_EX); err != nil {
+	if d.lock, err = Lock(d.Path, syscall.LOCK_EX); err != nil {
 		return 0, errors.Join(err, os.Remove(d.Path))
 	}
 	d.made++
 	return d.made, nil
 }
 
-func lock(path string, how int) (*os.File, error) {
+// Lock opens a file or folder and flocks it. Closing the file unlocks it.
+func Lock(path string, how int) (*os.File, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err

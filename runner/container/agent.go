@@ -15,8 +15,8 @@ import (
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-// clearPatience is how long an agent may take to clear a sandbox away before it is killed instead.
-const clearPatience = 2 * time.Second
+// clearTimeout is how long an agent may take to clear a sandbox away before it is killed instead.
+const clearTimeout = 2 * time.Second
 
 // agent is the host's handle on a guest agent, with its process namespace and its cgroup. It serves
 // one machine at a time.
@@ -96,7 +96,7 @@ func (a *agent) pid() string {
 
 // cleared waits for the agent to remove a sandbox whose link was closed, and reports whether it did.
 func (a *agent) cleared() bool {
-	_ = a.orders.SetReadDeadline(time.Now().Add(clearPatience))
+	_ = a.orders.SetReadDeadline(time.Now().Add(clearTimeout))
 	_, err := wire.ReceivePacket(a.orders, &wire.Cleared{})
 	return err == nil
 }

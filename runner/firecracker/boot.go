@@ -77,7 +77,7 @@ func (b *Backend) initrd(spec runner.Spec, disks snapshots.Disks) []byte {
 
 // boot gives a new monitor its files and devices, and starts the guest.
 func (b *Backend) boot(ctx context.Context, v *vmm, spec runner.Spec, disks snapshots.Disks) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	if err := b.makeDisk(ctx, v.path(diskFile), spec.Limits.Disk); err != nil {
 		return err

@@ -33,7 +33,7 @@ func (v *vmm) restore(ctx context.Context, dir string, disks snapshots.Disks) er
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	return v.api.load(ctx)
 }

@@ -12,9 +12,9 @@ import (
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-// handshakePatience limits one try at connecting to the guest, which a reset of its vsock device
+// handshakeTimeout limits one try at connecting to the guest, which a reset of its vsock device
 // can leave unanswered.
-const handshakePatience = 10 * time.Second
+const handshakeTimeout = 10 * time.Second
 
 // dial connects to a Unix socket by descriptor, since a socket's address holds only 107 bytes of
 // path. It follows no link that a jailed monitor may have put there.
@@ -37,7 +37,7 @@ func dialAgent(ctx context.Context, path string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, handshakePatience)
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	_, err = fmt.Fprintf(conn, "CONNECT %d\n", wire.VsockPort)

@@ -35,8 +35,8 @@ const (
 	vsockSocket = "vsock.sock"
 )
 
-// patience is how long a monitor may take to open its socket, and a guest to accept a connection.
-const patience = 2 * time.Minute
+// startTimeout is how long a monitor may take to open its socket, and a guest to accept a connection.
+const startTimeout = 2 * time.Minute
 
 // stopSignal is how we end a monitor. It is as fatal as SIGKILL, but no one else sends it, so the
 // exit status tells who came first.
@@ -127,11 +127,11 @@ func (v *vmm) spawn(argv []string) error {
 	return os.NewSyscallError("fcntl", err)
 }
 
-// retry calls try until it succeeds, the monitor exits, or patience runs out. The pauses grow with
+// retry calls try until it succeeds, the monitor exits, or startTimeout passes. The pauses grow with
 // the wait, so that they add little to a short one and take little from a long one.
 func (v *vmm) retry(ctx context.Context, try func(context.Context) error) error {
 	began := time.Now()
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer in %s", patience))
+	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("no answer in %s", startTimeout))
 	defer cancel()
 	for try(ctx) != nil {
 		select {

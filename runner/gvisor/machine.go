@@ -172,7 +172,7 @@ func (m *machine) Stop() (runner.Ending, error) {
 			m.backend.cgroups.Put(m.group)
 		}
 		if m.dir != "" {
-			m.ending.Console = lastWords(filepath.Join(m.dir, "console"))
+			m.ending.Console = readConsole(filepath.Join(m.dir, "console"))
 			m.err = lease.RemoveAll(m.dir)
 		}
 	})
@@ -195,7 +195,7 @@ func (m *machine) kill() {
 	m.hungUp(10 * time.Second)
 }
 
-func (m *machine) hungUp(patience time.Duration) (hup bool) {
+func (m *machine) hungUp(timeout time.Duration) (hup bool) {
 	raw, err := m.out.SyscallConn()
 	if err != nil {
 		return true
@@ -203,14 +203,14 @@ func (m *machine) hungUp(patience time.Duration) (hup bool) {
 	_ = raw.Control(func(fd uintptr) {
 		polled := []unix.PollFd{{Fd: int32(fd)}}
 		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-			_, err = unix.Poll(polled, int(patience.Milliseconds()))
+			_, err = unix.Poll(polled, int(timeout.Milliseconds()))
 		}
 		hup = polled[0].Revents&unix.POLLHUP != 0
 	})
 	return hup
 }
 
-func lastWords(path string) string {
+func readConsole(path string) string {
 	file, err := os.Open(path)
 	if err != nil {
 		return ""

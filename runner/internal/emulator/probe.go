@@ -12,8 +12,8 @@ import (
 	"github.com/reprise/reprise/snapshots"
 )
 
-// probePatience is many times what a boot takes on hardware.
-const probePatience = 15 * time.Second
+// probeTimeout is many times what a boot takes on hardware.
+const probeTimeout = 15 * time.Second
 
 // Probe boots an empty image on this machine's own KVM, with the guest agent at the given path.
 // An error says why the emulated host is needed.
@@ -45,7 +45,7 @@ func Probe(ctx context.Context, guest string) (err error) {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, probePatience)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	conn, err := machine.Connect(ctx)
 	if err == nil {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // Limits of a pack that is read.
@@ -49,12 +50,7 @@ func Unpack(r io.Reader, dir string) error {
 }
 
 func plain(name string) bool {
-	for _, c := range []byte(name) {
-		if c == 0 {
-			return false
-		}
-	}
-	return filepath.IsLocal(name) && filepath.Clean(name) == name && len(name) < 256
+	return !strings.Contains(name, "\x00") && filepath.IsLocal(name) && filepath.Clean(name) == name && len(name) < 256
 }
 
 type unpacker struct {
