@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 
@@ -13,18 +14,14 @@ import (
 	"github.com/reprise/reprise/internal/textfile"
 )
 
-// Build reads a user's files and makes their plan. Every error is one of bad input.
-func Build(ctx context.Context, spec Spec, cache string) (*Plan, error) {
-	return buildWith(ctx, spec, cache, false)
-}
-
 // loadStored reads a dataset that a run has accepted before, even if a new run would refuse it.
 func loadStored(ctx context.Context, path string) (*datasets.Dataset, error) {
 	return textfile.ReadStored(ctx, path, datasets.LoadStored)
 }
 
-// buildWith is Build. stored says that the files are those of a stored run, which is being resumed.
-func buildWith(ctx context.Context, spec Spec, cache string, stored bool) (*Plan, error) {
+// readInputs reads a user's files and makes their plan. Every error is one of bad input. stored says
+// that the files are those of a stored run, which is being resumed.
+func readInputs(ctx context.Context, spec Spec, cache string, stored bool) (*Plan, error) {
 	if len(spec.Variants) == 0 {
 		spec.Variants = []Variant{{}}
 	}
@@ -32,7 +29,7 @@ func buildWith(ctx context.Context, spec Spec, cache string, stored bool) (*Plan
 	if err := spec.check(); err != nil {
 		return nil, err
 	}
-	p := &Plan{Spec: spec, stored: stored}
+	p := &Plan{Spec: spec, stored: stored, samplePaths: make([]string, len(spec.Policies))}
 	for i := range spec.Datasets {
 		if err := p.addDataset(ctx, &spec.Datasets[i], cache); err != nil {
 			return nil, err
@@ -46,18 +43,16 @@ func buildWith(ctx context.Context, spec Spec, cache string, stored bool) (*Plan
 		}
 	}
 	for i := range spec.Policies {
-		path, ok := spec.Policies[i].samplesFile()
-		if !ok {
-			path = ""
-		} else if path == "" {
-			return nil, errors.New("the policy samples: needs a file, as in samples:FILE")
-		} else {
-			var err error
-			if spec.Policies[i].Input, err = fileInput(ctx, path); err != nil {
+		if path, ok := spec.Policies[i].samplesFile(); ok {
+			if path == "" {
+				return nil, errors.New("the policy samples: needs a file, as in samples:FILE")
+			}
+			input, err := fileInput(ctx, path)
+			if err != nil {
 				return nil, err
 			}
+			spec.Policies[i].Input, p.samplePaths[i] = input, path
 		}
-		p.samplePaths = append(p.samplePaths, path)
 	}
 	return p, p.number(ctx)
 }
@@ -82,7 +77,7 @@ func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string) error {
 		return err
 	}
 	if d.Input.Digest == "" {
-		if d.Input, err = folderInput(ctx, p.Spec.choose(set)); err != nil {
+		if d.Input, err = folderContent(p.Spec.choose(set)).copyTo(ctx, io.Discard); err != nil {
 			return err
 		}
 	}
@@ -95,11 +90,13 @@ func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string) error {
 }
 
 // Load makes the plan of a stored run, from the copies of its inputs. It keeps them in cache.
-func Load(ctx context.Context, store blob.Store, spec Spec, cache string) (*Plan, error) {
+func Load(ctx context.Context, store blob.Store, spec Spec, cache string) (_ *Plan, err error) {
 	sweepInputs(cache)
-	p := &Plan{Spec: spec, stored: true}
-	if err := spec.Origin.fetch(ctx, store, cache); err != nil {
-		return nil, err
+	p := &Plan{Spec: spec, stored: true, samplePaths: make([]string, len(spec.Policies))}
+	if origin := spec.Origin; origin != nil {
+		if origin.path, err = origin.Input.fetch(ctx, store, cache); err != nil {
+			return nil, err
+		}
 	}
 	for _, d := range spec.Datasets {
 		path, err := p.fetch(ctx, store, d.Input, cache)
@@ -114,15 +111,12 @@ func Load(ctx context.Context, store blob.Store, spec Spec, cache string) (*Plan
 		}
 		p.datasets = append(p.datasets, set)
 	}
-	for _, entry := range spec.Policies {
-		var path string
+	for i, entry := range spec.Policies {
 		if entry.Input.Digest != "" {
-			var err error
-			if path, err = p.fetch(ctx, store, entry.Input, cache); err != nil {
+			if p.samplePaths[i], err = p.fetch(ctx, store, entry.Input, cache); err != nil {
 				return nil, err
 			}
 		}
-		p.samplePaths = append(p.samplePaths, path)
 	}
 	return p, p.number(ctx)
 }

@@ -3,6 +3,8 @@ package plan
 import (
 	"context"
 	"crypto/rand"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -38,7 +40,8 @@ func (in Input) fetch(ctx context.Context, store blob.Store, cache string) (stri
 	return path, os.Chtimes(in.dir(cache), time.Now(), time.Now())
 }
 
-// fetch is that of an Input, but the copy stays for as long as the plan does.
+// fetch returns the path of a sound copy of an input under cache. It locks the copy, so that no
+// sweep of the cache removes it for as long as the plan is in use.
 func (p *Plan) fetch(ctx context.Context, store blob.Store, in Input, cache string) (string, error) {
 	path, err := in.fetch(ctx, store, cache)
 	if err != nil {
@@ -53,22 +56,14 @@ func (p *Plan) fetch(ctx context.Context, store blob.Store, in Input, cache stri
 }
 
 // sweepInputs removes the old copies that no process uses, and what killed ones left half-made.
-// What it cannot remove now, a later sweep will.
+// It does nothing while another process fetches an input.
 func sweepInputs(cache string) {
-	all, err := lease.Lock(inputsDir(cache), syscall.LOCK_EX|syscall.LOCK_NB)
-	if err != nil {
-		return
+	stale := func(entry fs.FileInfo) bool {
+		return entry.Name()[0] == '.' || time.Since(entry.ModTime()) >= inputLife
 	}
-	defer func() { _ = all.Close() }()
-	entries, _ := all.ReadDir(0)
-	for _, entry := range entries {
-		if info, err := entry.Info(); err != nil || entry.Name()[0] != '.' && time.Since(info.ModTime()) < inputLife {
-			continue
-		}
-		path, trash := filepath.Join(all.Name(), entry.Name()), filepath.Join(all.Name(), ".trash-"+rand.Text())
-		if unused, err := lease.Lock(path, syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
-			// A folder that was half removed under its own name would pass for whole.
-			_, _, _ = os.Rename(path, trash), os.RemoveAll(trash), unused.Close()
-		}
-	}
+	lease.Sweep(inputsDir(cache), syscall.LOCK_EX|syscall.LOCK_NB, stale, func(path string) error {
+		// A folder that was half removed under its own name would pass for whole.
+		trash := filepath.Join(inputsDir(cache), ".trash-"+rand.Text())
+		return errors.Join(os.Rename(path, trash), os.RemoveAll(trash))
+	})
 }

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"encoding/json"
@@ -29,7 +28,7 @@ type Derivation struct {
 	Location string
 	// Replay is as in episodes.Parent.
 	Replay bool
-	// Cache is as for Build, and Scratch is a folder that outlasts the plan.
+	// Cache is the folder for downloads and for copies of inputs, and Scratch is a folder that outlasts the plan.
 	Cache, Scratch string
 }
 
@@ -130,14 +129,13 @@ func writeRecords(path string, records iter.Seq2[episodes.Record, error]) error 
 	if err != nil {
 		return err
 	}
-	buffered := bufio.NewWriter(file)
 	for record, err := range records {
 		if err == nil {
-			err = json.NewEncoder(buffered).Encode(record)
+			err = json.NewEncoder(file).Encode(record)
 		}
 		if err != nil {
 			return errors.Join(err, file.Close())
 		}
 	}
-	return errors.Join(buffered.Flush(), file.Close())
+	return file.Close()
 }

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -87,11 +86,8 @@ type pin struct {
 // Pin records the digest of an environment that run.json lacks, and fails if it has another on record.
 func Pin(ctx context.Context, store blob.Store, key, environment, worker string) error {
 	name, first := pinPrefix+digest(key)[:32]+".json", pin{FormatVersion, key, environment, worker}
-	data, err := json.Marshal(first)
-	if err != nil {
-		return err
-	}
-	if err = store.Create(ctx, name, data); errors.Is(err, fs.ErrExist) {
+	err := writeJSON(ctx, store.Create, name, first)
+	if errors.Is(err, fs.ErrExist) {
 		err = readVersioned(ctx, store, name, &first)
 	}
 	if err == nil && first.Digest != environment {

@@ -89,10 +89,6 @@ func fileInput(ctx context.Context, name string) (Input, error) {
 	return in, err
 }
 
-func folderInput(ctx context.Context, tasks []*datasets.Task) (Input, error) {
-	return folderContent(tasks).copyTo(ctx, io.Discard)
-}
-
 // folderContent packs task folders without times or owners, so that a fresh checkout has the same digest.
 func folderContent(tasks []*datasets.Task) content {
 	return func(w io.Writer) error {
@@ -119,7 +115,7 @@ func (p *Plan) datasetContent(i int) content {
 	return fileContent(p.paths[i])
 }
 
-// Upload copies the inputs of a plan that Build made into a store, unless they are there and sound.
+// Upload copies the inputs of a plan that was made from a user's files into a store, unless they are there and sound.
 func (p *Plan) Upload(ctx context.Context, store blob.Store) error {
 	for i, d := range p.Spec.Datasets {
 		if err := d.Input.upload(ctx, store, p.datasetContent(i)); err != nil {
@@ -134,7 +130,10 @@ func (p *Plan) Upload(ctx context.Context, store blob.Store) error {
 			return fmt.Errorf("copying %s into the run: %w", name, err)
 		}
 	}
-	return p.Spec.Origin.upload(ctx, store)
+	if origin := p.Spec.Origin; origin != nil {
+		return origin.Input.upload(ctx, store, fileContent(origin.path))
+	}
+	return nil
 }
 
 func (in Input) upload(ctx context.Context, store blob.Store, write content) error {
@@ -169,7 +168,8 @@ func (in Input) download(ctx context.Context, store blob.Store, w io.Writer) err
 	return err
 }
 
-// copyInto is fetch for a caller that keeps sweeps out.
+// copyInto returns the path of a sound copy of the input under cache, and downloads it if there is
+// none. The caller must hold the lock that keeps sweeps of the cache out.
 func (in Input) copyInto(ctx context.Context, store blob.Store, cache string) (string, error) {
 	if in.File != "" && !filepath.IsLocal(in.File) {
 		return "", fmt.Errorf("the name of the run's %s: %w", in.key(), ErrCorrupt)

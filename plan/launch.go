@@ -2,9 +2,7 @@ package plan
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"iter"
 	"time"
 
 	"github.com/reprise/reprise/internal/blob"
@@ -51,19 +49,15 @@ func (r Ranges) Len() int {
 	return total
 }
 
-// Slice yields up to count numbers of the list, after skipping some.
-func (r Ranges) Slice(skip, count int) iter.Seq[int] {
-	return func(yield func(int) bool) {
-		skip, count := skip, count
-		for _, pair := range r {
-			for i := skip; i < pair[1]; i++ {
-				if count--; count < 0 || !yield(pair[0]+i) {
-					return
-				}
-			}
-			skip = max(0, skip-pair[1])
+// Slice returns up to count numbers of the list, after skipping some.
+func (r Ranges) Slice(skip, count int) (numbers []int) {
+	for _, pair := range r {
+		for i := skip; i < pair[1] && len(numbers) < count; i++ {
+			numbers = append(numbers, pair[0]+i)
 		}
+		skip = max(0, skip-pair[1])
 	}
+	return numbers
 }
 
 // Pending returns the episodes that are not recorded yet, as Launch holds them.
@@ -73,7 +67,7 @@ func (p *Plan) Pending(runID string, recorded func(episodeID string) bool) (batc
 		for t, task := range c.Tasks {
 			list := &single
 			// An episode that waits for a person would hold up the commit of its batch.
-			if c.Scripted() && !c.MayWait(task) {
+			if c.Scripted() && len(c.Recipe(task).Approve) == 0 {
 				list = &batched
 			}
 			group := c.groupID(runID, task)
@@ -92,11 +86,7 @@ func launchKey(number int) string { return fmt.Sprintf("%s%06d.json", launchPref
 
 // Write stores the launch. If its number is taken, the error is fs.ErrExist.
 func (l *Launch) Write(ctx context.Context, store blob.Store) error {
-	data, err := json.Marshal(l)
-	if err != nil {
-		return err
-	}
-	return store.Create(ctx, launchKey(l.Number), data)
+	return writeJSON(ctx, store.Create, launchKey(l.Number), l)
 }
 
 // ReadLaunch reads a launch by its number.

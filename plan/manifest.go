@@ -89,6 +89,15 @@ func readVersioned(ctx context.Context, store blob.Store, key string, into any) 
 	return nil
 }
 
+// writeJSON stores a value as JSON. write is a store's Create or Put.
+func writeJSON(ctx context.Context, write func(context.Context, string, []byte) error, key string, value any) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return write(ctx, key, data)
+}
+
 // Write stores the manifest, with this program's versions. With fresh it claims the store, and fails
 // if another run has.
 func (m *Manifest) Write(ctx context.Context, store blob.Store, fresh bool) error {

@@ -1,9 +1,6 @@
 package plan
 
 import (
-	"bufio"
-	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,7 +9,6 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/internal/blob"
 )
 
 // Origin says that a run's episodes start from those of another: it is a branch, or a regrading.
@@ -40,14 +36,7 @@ func (o *Origin) String() string {
 	return fmt.Sprintf("episodes %.12s of run %s", o.Input.Digest, o.RunID)
 }
 
-// fetch and index read the origin of a stored run. Like the rest, they do nothing for a nil Origin.
-func (o *Origin) fetch(ctx context.Context, store blob.Store, cache string) (err error) {
-	if o != nil {
-		o.path, err = o.Input.fetch(ctx, store, cache)
-	}
-	return err
-}
-
+// index finds where each record lies in the file. Like the methods below, it accepts a nil Origin.
 func (o *Origin) index() error {
 	if o == nil {
 		return nil
@@ -58,20 +47,17 @@ func (o *Origin) index() error {
 	}
 	defer func() { _ = file.Close() }()
 	o.lines = map[originKey][]line{}
-	reader := bufio.NewReader(file)
-	for offset := int64(0); ; {
-		text, err := reader.ReadBytes('\n')
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
+	for decoder := json.NewDecoder(file); ; {
 		var record struct{ Episode episodes.Row }
-		if err = errors.Join(err, json.NewDecoder(bytes.NewReader(text)).Decode(&record)); err != nil {
+		offset := decoder.InputOffset()
+		if err := decoder.Decode(&record); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
 			return fmt.Errorf("%s: %w", o.path, err)
 		}
 		row := record.Episode
 		key := o.key(row.Dataset, row.Policy, row.Variant, row.TaskID)
-		o.lines[key] = append(o.lines[key], line{offset, int64(len(text))})
-		offset += int64(len(text))
+		o.lines[key] = append(o.lines[key], line{offset, decoder.InputOffset() - offset})
 	}
 }
 
@@ -112,11 +98,4 @@ func (o *Origin) parent(c *Combination, task *datasets.Task, attempt int) *episo
 		err = json.NewDecoder(io.NewSectionReader(file, at.offset, at.size)).Decode(&record)
 		return record, err
 	}}
-}
-
-func (o *Origin) upload(ctx context.Context, store blob.Store) error {
-	if o == nil {
-		return nil
-	}
-	return o.Input.upload(ctx, store, fileContent(o.path))
 }

@@ -13,7 +13,10 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/reprise/reprise/episodes/approval"
+	"github.com/reprise/reprise/internal/redact"
 	"github.com/reprise/reprise/internal/textfile"
+	"github.com/reprise/reprise/runner/egress"
 )
 
 // maxTextFile limits a grader, a rubric and a sweep.
@@ -148,6 +151,25 @@ func address(words []string) (string, error) {
 		return "", errors.New("holds a user or password, which would be stored with the run; put the key in a variable")
 	}
 	return words[0], nil
+}
+
+func patterns(words []string) ([]string, error) {
+	_, err := redact.New(nil, words)
+	return words, err
+}
+
+func approvalWait(words []string) (span, error) {
+	wait, err := duration(words)
+	if err == nil && wait > span(approval.MaxWait) {
+		err = fmt.Errorf("%q is longer than the limit of %v", words[0], approval.MaxWait)
+	}
+	return wait, err
+}
+
+// oneHost reports whether text names a host, and not a range of them.
+func oneHost(text string) bool {
+	_, err := egress.ParseRules([]string{text})
+	return err == nil && !strings.ContainsAny(text, "*/")
 }
 
 func object(words []string) (map[string]any, error) {

@@ -23,7 +23,18 @@ import (
 // MaxEpisodes limits one run.
 const MaxEpisodes = 100_000_000
 
-// Plan numbers a run's episodes from 0: combination by combination, then task by task, then attempt by attempt.
+// Plan is a run's Spec with its inputs read and its episodes numbered from 0: combination by
+// combination, then task by task, then attempt by attempt. The numbering depends only on the Spec and
+// the inputs, so every process that plans a run agrees on it, and workflows pass only numbers around.
+//
+// A plan has one of two sources. Request.Plan and a Derivation read a user's files, refuse bad input,
+// and return a plan whose policies are ready; Upload then copies its inputs into the run's store.
+// Load makes the same plan from those copies, on any host, and NewPolicies must be called on it before
+// its jobs are run. Resume and NewPolicies change the plan, so they come before it is shared. After
+// that it is only read, and is safe for concurrent use.
+//
+// A plan needs no teardown. One that was loaded holds a lock on each of its inputs in the cache, which
+// ends when the plan is garbage collected.
 type Plan struct {
 	Spec         Spec
 	Combinations []*Combination
@@ -132,7 +143,7 @@ func (p *Plan) number(ctx context.Context) error {
 		for d := range p.datasets {
 			for v := range p.Spec.Variants {
 				combination := &Combination{Dataset: &p.Spec.Datasets[d], Policy: entry, Variant: &p.Spec.Variants[v], spec: spec, samples: file, run: &p.Spec}
-				if err := p.addCell(combination, p.Spec.choose(p.datasets[d]), attempts); err != nil {
+				if err := p.addCombination(combination, p.Spec.choose(p.datasets[d]), attempts); err != nil {
 					return err
 				}
 			}
@@ -147,7 +158,8 @@ func (p *Plan) number(ctx context.Context) error {
 	return nil
 }
 
-func (p *Plan) addCell(c *Combination, tasks []*datasets.Task, attempts func(id string) int) (err error) {
+// addCombination numbers the episodes of c after those that the plan has. attempts gives their count for a task.
+func (p *Plan) addCombination(c *Combination, tasks []*datasets.Task, attempts func(id string) int) (err error) {
 	values := merge(p.Spec.Settings, c.Policy.Settings, c.Variant.Settings)
 	if c.Settings, err = values.Settings(); err != nil {
 		return err
@@ -173,9 +185,9 @@ func (p *Plan) addCell(c *Combination, tasks []*datasets.Task, attempts func(id 
 	return nil
 }
 
-// Arm makes the policies and judges, and reads the granted variables, as Job needs. With
+// NewPolicies makes the policies and judges, and reads the granted environment variables, as Job needs. With
 // elsewhere, the episodes will run on other hosts, and a variable that this one lacks is no error.
-func (p *Plan) Arm(elsewhere bool) error {
+func (p *Plan) NewPolicies(elsewhere bool) error {
 	// Combinations that differ only in their dataset or their sandboxes share a policy and its cap on requests.
 	actors := map[string]policy.Policy{}
 	for _, c := range p.Combinations {

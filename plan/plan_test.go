@@ -3,6 +3,7 @@ package plan
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -80,7 +81,7 @@ func TestRangesActAsTheirList(t *testing.T) {
 			ranges.add(n)
 		}
 		skip, count := rapid.IntRange(0, len(list)).Draw(t, "skip"), rapid.IntRange(0, 50).Draw(t, "count")
-		got, want := slices.Collect(ranges.Slice(skip, count)), list[skip:min(skip+count, len(list))]
+		got, want := ranges.Slice(skip, count), list[skip:min(skip+count, len(list))]
 		if !slices.Equal(got, want) || ranges.Len() != len(list) {
 			t.Fatalf("%v gives %v, want %v", ranges, got, want)
 		}
@@ -133,7 +134,7 @@ func TestAWorkerGetsTheSamePlanFromTheStore(t *testing.T) {
 	if !reflect.DeepEqual(rows(loaded), rows(p)) || p.Episodes != 16 {
 		t.Errorf("loaded\n%v\nwant\n%v", rows(loaded), rows(p))
 	}
-	if copied, err := folderInput(t.Context(), loaded.Combinations[2].Tasks); err != nil || copied != p.Spec.Datasets[1].Input {
+	if copied, err := folderContent(loaded.Combinations[2].Tasks).copyTo(t.Context(), io.Discard); err != nil || copied != p.Spec.Datasets[1].Input {
 		t.Errorf("the copy of the folder differs: %v, %v", copied, err)
 	}
 
@@ -149,8 +150,8 @@ func TestAWorkerGetsTheSamePlanFromTheStore(t *testing.T) {
 func TestEverySettingOfAnEpisodeOrAModelCanBeSet(t *testing.T) {
 	var settings Settings
 	reached := map[uintptr]bool{reflect.ValueOf(&settings.Episode.Env).Pointer(): true}
-	for _, s := range Known {
-		reached[reflect.ValueOf(s.field(&settings)).Pointer()] = true
+	for _, s := range settings.table() {
+		reached[reflect.ValueOf(s.field).Pointer()] = true
 	}
 	for _, part := range []any{&settings.Episode, &settings.Model} {
 		for field, value := range reflect.ValueOf(part).Elem().Fields() {
@@ -177,7 +178,7 @@ settings:
 limit: 2
 `})
 	flags := Values{}
-	timeout, _ := lookup("timeout")
+	timeout, _ := lookup(Known, "timeout")
 	must(t, flags.Set(timeout, "1m"))
 	p := build(t, Request{Source: "in/sweep.yml", Settings: flags, Attempts: 3})
 	if len(p.Combinations) != 8 || p.Episodes != 48 {

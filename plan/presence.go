@@ -2,7 +2,6 @@ package plan
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -23,11 +22,7 @@ func (l *Launch) presenceKey(suffix string) string {
 
 // SetSeen stores a heartbeat. The zero time says that there will be no more.
 func (l *Launch) SetSeen(ctx context.Context, store blob.Store, at time.Time) error {
-	data, err := json.Marshal(heartbeat{FormatVersion, at.UTC()})
-	if err != nil {
-		return err
-	}
-	return store.Put(ctx, l.presenceKey("json"), data)
+	return writeJSON(ctx, store.Put, l.presenceKey("json"), heartbeat{FormatVersion, at.UTC()})
 }
 
 // LastSeen returns the time of the latest heartbeat, of which the launch's start is the first.

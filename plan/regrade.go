@@ -12,6 +12,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
@@ -122,7 +123,7 @@ func (d Derivation) checkLost(p *Plan) (notes []string, err error) {
 
 // checkRecords refuses to grade an answer against another question, or a state that is not the one that was graded.
 func (d Derivation) checkRecords(ctx context.Context, p *Plan) error {
-	var stored map[[2]string]*datasets.Task
+	storedTasks := sync.OnceValues(func() (map[[2]string]*datasets.Task, error) { return d.From.Tasks(ctx, d.Store, d.Cache) })
 	var first error
 	obstructed := 0
 	for index := range p.Episodes {
@@ -134,10 +135,9 @@ func (d Derivation) checkRecords(ctx context.Context, p *Plan) error {
 		row := &record.Episode
 		was, template, sameFields := row.TaskDigest, PromptTemplate(row.Settings), true
 		if was == "" || template != "" { // The row was an attempt at the run's copy of its task.
-			if stored == nil {
-				if stored, err = d.From.Tasks(ctx, d.Store, d.Cache); err != nil {
-					return err
-				}
+			stored, err := storedTasks()
+			if err != nil {
+				return err
 			}
 			task := cmp.Or(stored[[2]string{row.Dataset, row.TaskID}], job.Task)
 			was, sameFields = cmp.Or(was, task.Digest), policy.TemplateFields(task, template) == policy.TemplateFields(job.Task, template)

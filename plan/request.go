@@ -28,7 +28,7 @@ type Request struct {
 }
 
 // Plan reads and checks all of a request's input, and returns its plan and any warnings. Every
-// error is one of bad input. elsewhere is as for Plan.Arm.
+// error is one of bad input. elsewhere is as for Plan.NewPolicies.
 func (r Request) Plan(ctx context.Context, cache string, elsewhere bool) (*Plan, []string, error) {
 	spec, err := r.spec()
 	if err != nil {
@@ -47,12 +47,13 @@ func (r Request) Plan(ctx context.Context, cache string, elsewhere bool) (*Plan,
 	return p, warnings, err
 }
 
+// checked makes the plan of a spec, with its policies, and refuses it if it cannot run.
 func checked(ctx context.Context, spec Spec, cache string, elsewhere bool, resumes *Manifest) (*Plan, []string, error) {
-	p, err := buildWith(ctx, spec, cache, resumes != nil) // A resume has the same inputs.
+	p, err := readInputs(ctx, spec, cache, resumes != nil) // A resume has the same inputs.
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := p.Arm(elsewhere); err != nil {
+	if err := p.NewPolicies(elsewhere); err != nil {
 		return nil, nil, err
 	}
 	if err := p.checkSecrets(ctx, resumes); err != nil {

@@ -39,7 +39,7 @@ type Spec struct {
 	Origin *Origin `json:"origin,omitempty"`
 }
 
-// Dataset is one of a run's datasets. A user gives Source, a name or a path; Build fills in the rest.
+// Dataset is one of a run's datasets. A user gives Source, a name or a path; planning fills in the rest.
 type Dataset struct {
 	Name   string `json:"name"`
 	Source string `json:"source"`

@@ -9,12 +9,12 @@ import (
 
 // Summary is a plan as a user sees it.
 type Summary struct {
-	Episodes int           `json:"episodes"`
-	Groups   []CellSummary `json:"groups"`
+	Episodes int                  `json:"episodes"`
+	Groups   []CombinationSummary `json:"groups"`
 }
 
-// CellSummary describes one dataset with one policy in one variant.
-type CellSummary struct {
+// CombinationSummary describes one dataset with one policy in one variant.
+type CombinationSummary struct {
 	Dataset  string `json:"dataset"`
 	Policy   string `json:"policy"`
 	Variant  string `json:"variant"`
@@ -29,7 +29,7 @@ type CellSummary struct {
 func (p *Plan) Summary() Summary {
 	s := Summary{Episodes: p.Episodes}
 	for _, c := range p.Combinations {
-		s.Groups = append(s.Groups, CellSummary{
+		s.Groups = append(s.Groups, CombinationSummary{
 			c.Dataset.Name, c.Policy.Name, c.Variant.Name, len(c.Tasks), c.Episodes, c.Unsampled, json.RawMessage(c.column),
 		})
 	}

@@ -1,7 +1,7 @@
 package plan
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -85,13 +85,11 @@ func (r *sweepReader) topLevel(key, value *yaml.Node) (err error) {
 	case "tasks":
 		r.spec.Tasks, err = r.words(key, value)
 	case "attempts":
-		r.spec.Attempts, err = r.count(key, value)
+		r.spec.Attempts, err = scalar(r, key, value, count[int])
 	case "limit":
-		r.spec.Limit, err = r.count(key, value)
+		r.spec.Limit, err = scalar(r, key, value, count[int])
 	case "partial":
-		if r.spec.Partial, err = boolean([]string{value.Value}); err != nil {
-			return r.errorAt(value, "partial: %v", err)
-		}
+		r.spec.Partial, err = scalar(r, key, value, boolean)
 	case "seed":
 		seed, err := strconv.ParseInt(value.Value, 10, 64)
 		if err != nil {
@@ -125,9 +123,7 @@ func (r *sweepReader) policy(node *yaml.Node) error {
 	if p.Spec == "" {
 		return r.errorAt(node, "this entry needs a policy, such as \"policy: openai:MODEL\"")
 	}
-	if p.Name == "" {
-		p.Name = p.Spec
-	}
+	p.Name = cmp.Or(p.Name, p.Spec)
 	if file, ok := p.samplesFile(); ok {
 		p.Spec = samplesPrefix + r.beside(file)
 	}
@@ -137,7 +133,7 @@ func (r *sweepReader) policy(node *yaml.Node) error {
 
 // setting reads one shared value, or a list of values that multiplies the variants.
 func (r *sweepReader) setting(key, value *yaml.Node) error {
-	s, _ := lookup(key.Value)
+	s, _ := lookup(Known, key.Value)
 	choices := items(value)
 	if len(choices) == 0 {
 		return r.errorAt(value, "%s has no values", key.Value)
@@ -150,7 +146,7 @@ func (r *sweepReader) setting(key, value *yaml.Node) error {
 	}
 	var variants []Variant
 	for _, base := range r.spec.Variants {
-		var seen []json.RawMessage
+		seen := map[string]bool{}
 		for _, choice := range choices {
 			values := Values{}
 			maps.Copy(values, base.Settings)
@@ -158,10 +154,10 @@ func (r *sweepReader) setting(key, value *yaml.Node) error {
 				return err
 			}
 			raw := values[s.key()]
-			if slices.ContainsFunc(seen, func(other json.RawMessage) bool { return bytes.Equal(raw, other) }) {
+			if seen[string(raw)] {
 				return r.errorAt(choice, "%s has this value twice", key.Value)
 			}
-			seen = append(seen, raw)
+			seen[string(raw)] = true
 			name := base.Name + "," + s.key() + "=" + label(choice, raw)
 			variants = append(variants, Variant{Name: strings.TrimPrefix(name, ","), Settings: values})
 		}
@@ -179,7 +175,7 @@ func label(node *yaml.Node, raw json.RawMessage) string {
 }
 
 func (r *sweepReader) set(values Values, key, value *yaml.Node) error {
-	s, ok := lookup(key.Value)
+	s, ok := lookup(Known, key.Value)
 	if !ok {
 		return r.errorAt(key, "unknown key %q; the settings are those of \"reprise run --help\"", key.Value)
 	}
@@ -211,12 +207,13 @@ func (r *sweepReader) asJSON(node *yaml.Node) ([]string, error) {
 	return []string{string(data)}, nil
 }
 
-func (r *sweepReader) count(key, value *yaml.Node) (int, error) {
-	n, err := count[int]([]string{value.Value})
+// scalar reads the one plain value of a key.
+func scalar[T any](r *sweepReader, key, value *yaml.Node, parse func([]string) (T, error)) (T, error) {
+	parsed, err := parse([]string{value.Value})
 	if err != nil {
-		return 0, r.errorAt(value, "%s: %v", key.Value, err)
+		err = r.errorAt(value, "%s: %v", key.Value, err)
 	}
-	return n, nil
+	return parsed, err
 }
 
 // words reads a plain value, or a list of them.

@@ -21,15 +21,12 @@ type Setting struct {
 	isFile    bool
 	fallback  string
 	parse     func(words []string) (any, error)
-	field     func(*Settings) any
+	// field points at the setting's place in the Settings whose table it is from.
+	field any
 }
 
-func define[T any](name, usage string, parse func([]string) (T, error), field func(*Settings) *T) Setting {
-	return Setting{
-		Name: name, Usage: usage,
-		parse: func(words []string) (any, error) { return parse(words) },
-		field: func(s *Settings) any { return field(s) },
-	}
+func define[T any](field *T, name string, parse func([]string) (T, error), usage string) Setting {
+	return Setting{Name: name, Usage: usage, field: field, parse: func(words []string) (any, error) { return parse(words) }}
 }
 
 func (s Setting) list() Setting                   { s.List = true; return s }
@@ -40,9 +37,9 @@ func (s Setting) withDefault(word string) Setting { s.fallback = word; return s 
 
 func (s Setting) key() string { return strings.ReplaceAll(s.Name, "-", "_") }
 
-// lookup finds a setting by its flag's name or by its key.
-func lookup(name string) (Setting, bool) {
-	for _, s := range Known {
+// lookup finds a setting in a table by its flag's name or by its key.
+func lookup(table []Setting, name string) (Setting, bool) {
+	for _, s := range table {
 		if name == s.Name || name == s.key() {
 			return s, true
 		}
@@ -68,17 +65,11 @@ func (v Values) Set(s Setting, words ...string) error {
 
 // UnmarshalJSON undoes indentation, so that equal values are equal bytes.
 func (v *Values) UnmarshalJSON(data []byte) error {
-	if err := json.Unmarshal(data, (*map[string]json.RawMessage)(v)); err != nil {
+	var compact bytes.Buffer
+	if err := json.Compact(&compact, data); err != nil {
 		return err
 	}
-	for key, raw := range *v {
-		var compact bytes.Buffer
-		if err := json.Compact(&compact, raw); err != nil {
-			return err
-		}
-		(*v)[key] = compact.Bytes()
-	}
-	return nil
+	return json.Unmarshal(compact.Bytes(), (*map[string]json.RawMessage)(v))
 }
 
 // merge lays each set of values over the defaults and the sets before it.
@@ -98,12 +89,13 @@ func merge(layers ...Values) Values {
 // Settings turns the values, and the defaults of those not chosen, into typed settings.
 func (v Values) Settings() (Settings, error) {
 	var settings Settings
+	table := settings.table()
 	for key, raw := range merge(v) {
-		s, ok := lookup(key)
+		s, ok := lookup(table, key)
 		if !ok {
 			return settings, fmt.Errorf("the setting %q is unknown to this version of reprise; upgrade it", key)
 		}
-		if err := json.Unmarshal(raw, s.field(&settings)); err != nil {
+		if err := json.Unmarshal(raw, s.field); err != nil {
 			return settings, fmt.Errorf("the setting %s: %w", key, err)
 		}
 	}
@@ -115,7 +107,7 @@ func (v Values) Settings() (Settings, error) {
 func (v Values) column() string {
 	shown := Values{}
 	for key, raw := range v {
-		switch s, _ := lookup(key); {
+		switch s, _ := lookup(Known, key); {
 		case s.mayChange:
 		case s.isFile:
 			shown[key] = fmt.Appendf(nil, "%q", fingerprint(raw))

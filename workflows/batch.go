@@ -104,7 +104,7 @@ func (b *batchRun) run(ctx context.Context) (batchResult, error) {
 	if b.Single {
 		pending = b.session.launch.Single
 	}
-	b.indexes = slices.Collect(pending.Slice(b.From, b.Count))
+	b.indexes = pending.Slice(b.From, b.Count)
 	first, combination := b.job(0)
 	if !b.Offered {
 		if holder := b.worker.holder(ctx, b.session, combination.BuildKey(first.Task)); holder != "" {

@@ -166,7 +166,7 @@ func (w *Worker) loadPlan(ctx context.Context, s *session) error {
 		return fmt.Errorf("the run has %d episodes, but this worker finds %d; give it reprise %s",
 			s.launch.Episodes, p.Episodes, s.launch.Versions["reprise"])
 	}
-	if err := p.Arm(false); err != nil {
+	if err := p.NewPolicies(false); err != nil {
 		return err
 	}
 	s.plan = p

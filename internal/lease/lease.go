@@ -27,18 +27,7 @@ type Dir struct {
 // New calls remove on each folder in parent that has the prefix and whose owner has died, and then
 // makes one for this process.
 func New(parent, prefix string, mode fs.FileMode, remove func(path string) error) (*Dir, error) {
-	if guard, err := Lock(parent, syscall.LOCK_EX); err == nil { // Else there is nothing to sweep.
-		entries, _ := guard.ReadDir(0)
-		for _, entry := range entries {
-			if path := filepath.Join(parent, entry.Name()); entry.IsDir() && strings.HasPrefix(entry.Name(), prefix) {
-				if dead, err := Lock(path, syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
-					_ = remove(path) // What cannot go now is tried again at the next start.
-					_ = dead.Close()
-				}
-			}
-		}
-		_ = guard.Close()
-	}
+	Sweep(parent, syscall.LOCK_EX, func(entry fs.FileInfo) bool { return entry.IsDir() && strings.HasPrefix(entry.Name(), prefix) }, remove)
 	d := &Dir{Path: filepath.Join(parent, prefix+strings.ToLower(rand.Text()[:8])), mode: mode, remove: remove}
 	if _, err := d.Renew(); err != nil {
 		return nil, err
@@ -74,7 +63,26 @@ func (d *Dir) Renew() (generation int, err error) {
 	return d.made, nil
 }
 
-// Lock opens a file or folder and flocks it. Closing the file unlocks it.
+// Sweep calls remove on each entry of parent that matches and that no process has locked. It holds
+// the lock of parent meanwhile, taken as how says, and does nothing if it cannot have that lock.
+// What cannot be removed now is left for the next sweep.
+func Sweep(parent string, how int, matches func(fs.FileInfo) bool, remove func(path string) error) {
+	guard, err := Lock(parent, how)
+	if err != nil {
+		return
+	}
+	defer func() { _ = guard.Close() }()
+	entries, _ := guard.Readdir(0)
+	for _, entry := range entries {
+		if path := filepath.Join(parent, entry.Name()); matches(entry) {
+			if unused, err := Lock(path, syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
+				_, _ = remove(path), unused.Close()
+			}
+		}
+	}
+}
+
+// Lock opens a file or a folder and locks it, with how as for flock(2). Closing it ends the lock.
 func Lock(path string, how int) (*os.File, error) {
 	file, err := os.Open(path)
 	if err != nil {
