@@ -46,7 +46,7 @@ func taskFolders(dir string) ([]string, error) {
 			dirs = append(dirs, sub)
 		}
 	}
-	// Where both a folder and its subfolders look like tasks, only a task.toml makes it one itself.
+	// A folder whose subfolders are tasks is one itself only if it has a task.toml.
 	if exists(dir, taskFile) || len(dirs) == 0 && folderFormat(dir) != nil {
 		return []string{dir}, nil
 	}

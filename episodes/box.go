@@ -16,8 +16,8 @@ import (
 // maxFileChanges bounds the file_change events of one episode.
 const maxFileChanges = 1000
 
-// Box is the sandbox in which a policy acts. Its episode opens and closes it. In an Interactive
-// environment it also has the policy's cell, with its way out through the proxy.
+// Box is the sandbox in which a policy acts. Its episode opens and closes it. Where the recipe
+// asks for one, it also has the policy's cell, with its way out through the proxy.
 type Box struct {
 	*runner.Sandbox
 	recipe *Recipe
@@ -57,7 +57,7 @@ func (ep *Episode) restoreBox(ctx context.Context, snapshot *runner.Snapshot, lo
 	}
 	box := &Box{Sandbox: sandbox, recipe: ep.recipe, locked: locked}
 	ep.box = box
-	if !ep.recipe.Environment.Interactive {
+	if !ep.recipe.hasPolicyCell() {
 		return nil
 	}
 	var network *runner.Network

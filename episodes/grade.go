@@ -38,7 +38,7 @@ func (ep *Episode) grade(ctx context.Context) (score scoring.Score, err error) {
 
 // endTurns cuts the policy's way out, and records what it did to the files.
 func (ep *Episode) endTurns(ctx context.Context) error {
-	if env := ep.recipe.Environment; env == nil || !env.Interactive || ep.inspected {
+	if !ep.recipe.hasPolicyCell() || ep.inspected {
 		return nil
 	}
 	if err := ep.openBox(ctx); err != nil {

@@ -81,10 +81,14 @@ func (ep *Episode) inheritEffects(from *Record) {
 func (ep *Episode) reachParent(ctx context.Context) error {
 	count := len(ep.parent.Steps)
 	from, err := ep.enterCheckpoint(ctx, count)
+	unpackable := errors.Is(err, runner.ErrUnpackable)
+	if unpackable {
+		from, err = 0, nil
+	}
 	if err != nil || !anyRan(ep.steps[from:count]) {
 		return err
 	}
-	if !ep.job.Parent.Replay && !ep.parent.lacksUsableCheckpoint(ep.recipe) {
+	if !ep.job.Parent.Replay && !unpackable && !ep.parent.lacksUsableCheckpoint(ep.recipe) {
 		return errNoCheckpoint
 	}
 	if err := ep.parent.checkReplay(from); err != nil {

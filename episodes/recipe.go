@@ -70,6 +70,9 @@ func Resolve(task *datasets.Task, settings Settings) *Recipe {
 // HasTools reports whether the policy acts in a sandbox, and does not only reply.
 func (r *Recipe) HasTools() bool { return len(r.Tools) > 0 }
 
+// hasPolicyCell reports whether the policy's processes get a proxy, and the files that they change are listed.
+func (r *Recipe) hasPolicyCell() bool { return r.Environment != nil && r.Environment.Interactive }
+
 // Limits returns those of the recipe's sandbox, which bound what an episode costs its host. They
 // are zero if there is no sandbox.
 func (r *Recipe) Limits() runner.Limits {
@@ -107,7 +110,7 @@ func interactiveEnvironment(env runner.Environment, declared *datasets.Interacti
 	}
 	if check := declared.Healthcheck; check != nil {
 		timeout := check.StartPeriod + time.Duration(max(check.Retries, 1))*check.Interval
-		env.Ready = &runner.Probe{Command: check.Command, Interval: check.Interval, Patience: max(timeout, check.Timeout)}
+		env.Ready = &runner.Probe{Command: check.Command, Interval: check.Interval, Timeout: max(timeout, check.Timeout)}
 	}
 	return &env
 }

@@ -148,7 +148,12 @@ func (s *Sandbox) saveDisk(ctx context.Context, dir string) error {
 	return errors.Join(err, file.Close(), os.WriteFile(filepath.Join(dir, shellFile), []byte(state), 0o600))
 }
 
-func (s *Sandbox) restoreDisk(ctx context.Context, dir string) error {
+// restoreDisk puts back the files of the checkpoint that the sandbox is from, if it is from one.
+func (s *Sandbox) restoreDisk(ctx context.Context) error {
+	dir := s.from.dir
+	if dir == "" {
+		return nil
+	}
 	state, err := os.ReadFile(filepath.Join(dir, shellFile))
 	if err != nil {
 		return err

@@ -52,11 +52,11 @@ type Environment struct {
 	BuildNetwork *Network      `json:"-"`
 }
 
-// Probe is a command that is tried every Interval, for at most Patience in all.
+// Probe is a command that is tried every Interval, for at most Timeout in all.
 type Probe struct {
 	Command  string        `json:"command"`
 	Interval time.Duration `json:"interval"`
-	Patience time.Duration `json:"patience"`
+	Timeout  time.Duration `json:"patience"`
 }
 
 // WithDefaults fills in the limits that are zero.

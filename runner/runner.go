@@ -260,7 +260,7 @@ func (r *Runner) runStep(ctx context.Context, env Environment, step snapshots.St
 	}
 	// A step that ran on files that changed has no result, whether or not it failed.
 	defer func() { err = cmp.Or(start.CheckHost(ctx), err) }()
-	sandbox, err := start.boot(ctx)
+	sandbox, err := start.bootThen(ctx)
 	if err != nil {
 		return err
 	}

@@ -34,10 +34,6 @@ var ErrKilled = errors.New("the sandbox was killed from outside")
 // of what they are: nested thousands of folders deep, say, or too large once their holes are filled.
 var ErrUnpackable = errors.New("the sandbox's files cannot be copied")
 
-// ErrServiceFailed says that a Start command or the health check failed when a checkpoint without
-// memory was restored. Both had worked at the environment's start, so the checkpoint's files broke them.
-var ErrServiceFailed = errors.New("a service of the task failed to start again")
-
 var errCutShort = fmt.Errorf("%w: the guest gave up packing them, as when folders are nested too deep", ErrUnpackable)
 
 // guestError is the guest's answer to a request that it could not carry out. The sandbox is still sound.

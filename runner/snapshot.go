@@ -85,14 +85,11 @@ func (s *Snapshot) freezeStart(ctx context.Context) (err error) {
 	s.key = s.startKey()
 	label := s.runner.backend.Name() + " start of image " + s.spec.Image.Digest[:min(19, len(s.spec.Image.Digest))]
 	stored, err := s.runner.store.Snapshot(ctx, s.key, label, func(ctx context.Context, dir string) (err error) {
-		sandbox, err := s.boot(ctx)
+		sandbox, err := s.bootThen(ctx, (*Sandbox).startServices)
 		if err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, sandbox.Close()) }()
-		if err := sandbox.startServices(ctx); err != nil {
-			return err
-		}
 		if cell := sandbox.cells[policyCell]; cell != nil {
 			// Rehearse a command, so that every clone finds the shell's files in memory. There may be no shell.
 			if _, err := cell.Exec(ctx, Command{Argv: Script(":"), Dir: "/", User: "root"}); err != nil {
@@ -156,31 +153,31 @@ func (s *Snapshot) clone(ctx context.Context, restorer Restorer) (*Sandbox, erro
 	return s.attach(ctx, machine)
 }
 
-func (s *Snapshot) boot(ctx context.Context) (*Sandbox, error) {
+// rebuild restores without memory: it boots, puts a checkpoint's files back, and starts services anew.
+// The policy may have broken what they start from, which did not stop them when it did so. They are
+// then started first, on the task's own files, as they were before the checkpoint.
+func (s *Snapshot) rebuild(ctx context.Context) (*Sandbox, error) {
+	sandbox, err := s.bootThen(ctx, (*Sandbox).restoreDisk, (*Sandbox).startServices)
+	if err != nil && s.dir != "" && (len(s.env.Start) > 0 || s.env.Ready != nil) && ctx.Err() == nil {
+		return s.bootThen(ctx, (*Sandbox).startServices, (*Sandbox).restoreDisk)
+	}
+	return sandbox, err
+}
+
+// bootThen boots a sandbox and takes it through some steps, or closes it at the first that fails.
+func (s *Snapshot) bootThen(ctx context.Context, steps ...func(*Sandbox, context.Context) error) (*Sandbox, error) {
 	machine, err := s.runner.backend.Boot(ctx, s.spec)
 	if err != nil {
 		return nil, err
 	}
-	return s.attach(ctx, machine)
-}
-
-// rebuild restores without memory: it boots, puts a checkpoint's files back, and starts services anew.
-func (s *Snapshot) rebuild(ctx context.Context) (*Sandbox, error) {
-	sandbox, err := s.boot(ctx)
+	sandbox, err := s.attach(ctx, machine)
 	if err != nil {
 		return nil, err
 	}
-	if s.dir != "" {
-		err = sandbox.restoreDisk(ctx, s.dir)
-	}
-	if err == nil {
-		err = sandbox.startServices(ctx)
-		if err != nil && s.dir != "" && ctx.Err() == nil && !errors.Is(err, ErrKilled) && !errors.Is(err, errHostDiskFull) {
-			err = fmt.Errorf("%w: %w", ErrServiceFailed, err)
+	for _, step := range steps {
+		if err := step(sandbox, ctx); err != nil {
+			return nil, errors.Join(err, sandbox.Close())
 		}
-	}
-	if err != nil {
-		return nil, errors.Join(err, sandbox.Close())
 	}
 	return sandbox, nil
 }
@@ -222,9 +219,9 @@ func (s *Sandbox) runStart(ctx context.Context, cell *Cell) error {
 	if env.Ready == nil {
 		return nil
 	}
-	_, err := backoff.Retry(ctx, func() (any, error) { return nil, run(env.Ready.Command, env.Ready.Patience) },
+	_, err := backoff.Retry(ctx, func() (any, error) { return nil, run(env.Ready.Command, env.Ready.Timeout) },
 		backoff.WithBackOff(backoff.NewConstantBackOff(min(env.Ready.Interval, 200*time.Millisecond))),
-		backoff.WithMaxElapsedTime(max(env.Ready.Patience, 1))) // Zero would mean for ever.
+		backoff.WithMaxElapsedTime(max(env.Ready.Timeout, 1))) // Zero would mean for ever.
 	if err != nil {
 		return fmt.Errorf("health check %q: %w", env.Ready.Command, err)
 	}

@@ -61,7 +61,11 @@ func (k *keeper) keeps(name string, inArchive bool) bool {
 	kept := k.kept[path.Dir(name)]
 	for _, pattern := range k.patterns {
 		pattern, onlyIfNew := strings.CutPrefix(pattern, "+")
-		if matched, _ := path.Match(pattern, path.Base(name)); matched && onlyIfNew && !inArchive {
+		tail := path.Base(name)
+		if strings.Contains(pattern, "/") {
+			tail = path.Base(path.Dir(name)) + "/" + tail
+		}
+		if matched, _ := path.Match(pattern, tail); matched && onlyIfNew && !inArchive {
 			k.existed[name] = true
 		} else if matched {
 			kept = kept || !onlyIfNew || !k.existed[name]

@@ -66,21 +66,20 @@ func (s suite) unpackable(t *testing.T) {
 func (s suite) brokenCheckpoints(t *testing.T) {
 	env := s.environment()
 	env.Setup, env.Start = []string{"echo true >/service; echo true >/probe"}, []string{"sh /service"}
-	env.Ready = &runner.Probe{Command: "sh /probe", Interval: 10 * time.Millisecond, Patience: s.scale(2 * time.Second)}
+	env.Ready = &runner.Probe{Command: "sh /probe", Interval: 10 * time.Millisecond, Timeout: s.scale(2 * time.Second)}
 	snapshot := s.prepare(t, env)
 	if snapshot.KeepsMemory() {
 		t.Skip("this backend's checkpoints hold the running services")
 	}
-	for script, want := range map[string]error{
-		`echo false >/service`: runner.ErrServiceFailed,
-		`echo false >/probe`:   runner.ErrServiceFailed,
-		`truncate -s 20M a b`:  runner.ErrUnpackable, // Without their holes, they do not fit the disk.
-	} {
+	for _, name := range []string{"/service", "/probe"} { // The services start all the same, and the file is the policy's.
 		b := s.restore(t, snapshot)
-		b.says(script, "")
-		if _, err := b.checkpoint().Restore(t.Context()); !errors.Is(err, want) {
-			t.Errorf("after %s: got %v, want %v", script, err, want)
-		}
+		b.says("echo false >"+name, "")
+		s.restore(t, b.checkpoint()).says("cat "+name, "false")
+	}
+	b := s.restore(t, snapshot)
+	b.says(`truncate -s 20M a b`, "") // Without their holes, they do not fit the disk.
+	if _, err := b.checkpoint().Restore(t.Context()); !errors.Is(err, runner.ErrUnpackable) {
+		t.Errorf("got %v", err)
 	}
 }
 
