@@ -14,11 +14,15 @@ LDFLAGS := -s -w -X github.com/reprise/reprise/plan.release=$(VERSION)
 # HUMANEVAL is the dataset of the benchmark, and EVALUATOR a clone of github.com/openai/human-eval.
 HUMANEVAL ?= $(or $(wildcard ../shared/data/humaneval/HumanEval.jsonl.gz),humaneval)
 EVALUATOR ?=
+# CONCURRENT are the packages whose tests run under the race detector. Those that link the Temporal server are
+# left out, as it takes minutes to build again.
+CONCURRENT := ./episodes/... ./internal/audit/... ./internal/blob/... ./results/viewer/... ./runner/container/... \
+	./runner/egress/... ./runner/internal/wire/... ./service/... ./snapshots/... ./workflows/...
 
 environment = $(TOOLS)/$(1)/requirements.txt
 with = PATH="$(TOOLS)/$(1)/bin:$$PATH"
 
-.PHONY: build install demo test test-python test-gvisor test-firecracker test-fleet test-model test-trl lint \
+.PHONY: build install demo test test-race test-rest test-python test-gvisor test-firecracker test-fleet test-model test-trl lint \
 	bench bench-more bench-firecracker bench-scale dist clean
 
 build:
@@ -37,9 +41,17 @@ $(TOOLS)/%/requirements.txt: .ci/requirements-%.txt
 	cp $< $@
 
 # A test that lacks a tool or public data skips, and says why under -v. With REPRISE_TEST_REQUIRE=1 it fails.
-test: build
+test test-race test-rest: build
 	$(MAKE) $(call environment,test) || { test -z "$$REPRISE_TEST_REQUIRE" && echo "No Python tools: the tests that need them will skip."; }
-	$(call with,test) go test -vet=off -timeout 40m ./...
+	$(call with,test) $(GOTEST) -vet=off -timeout 40m $(PACKAGES)
+
+# test-race and test-rest share out the packages of test. The race detector needs cgo, but only in the
+# tests themselves: the programs that they build stay static.
+test test-rest: GOTEST = go test
+test-race: GOTEST = CGO_ENABLED=1 go test -race
+test: PACKAGES = ./...
+test-race: PACKAGES = $(CONCURRENT)
+test-rest: PACKAGES = $(filter-out $(shell go list $(CONCURRENT)),$(shell go list ./...))
 
 test-python: build $(call environment,clients)
 	$(call with,clients) pip install -q --disable-pip-version-check --force-reinstall --no-deps ./python
