@@ -196,7 +196,7 @@ func TestScoresComeInOrderAndAreRecorded(t *testing.T) {
 		t.Errorf("actions scored %+v", shell)
 	}
 	f.expect(200, `reprise_serve_requests_total{code="200",method="post"} 2`, "GET /metrics", nil)
-	if report, err := audit.Verify(os.DirFS(f.dir + "/out/audit")); err != nil || len(report.Problems) > 0 || report.Records < len(samples) {
+	if report, err := (audit.Run{Location: f.dir + "/out"}).Verify(t.Context()); err != nil || len(report.Problems) > 0 || report.Records < len(samples) {
 		t.Errorf("the audit log: %+v, %v", report, err)
 	}
 }

@@ -18,6 +18,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/internal/redact"
 )
 
@@ -44,10 +45,21 @@ func kill(t *testing.T, l *Log) { must(t, l.file.Close()) }
 
 func (l *Log) path() string { return filepath.Join(l.config.Dir, l.name()+logSuffix) }
 
-// outcome tells the states of the logs, sorted, and the problems.
-func outcome(t testing.TB, fsys fs.FS, digests ...string) string {
+// auditDir returns the audit folder of a new run.
+func auditDir(t testing.TB) string { return filepath.Join(t.TempDir(), folder) }
+
+// outcome is outcomeIn for a copy of the files.
+func outcome(t testing.TB, files fs.FS, digests ...string) string {
 	t.Helper()
-	report, err := Verify(fsys, digests...)
+	dir := auditDir(t)
+	must(t, os.CopyFS(dir, files))
+	return outcomeIn(t, dir, digests...)
+}
+
+// outcomeIn tells the states of the logs in an audit folder, sorted, and the problems.
+func outcomeIn(t testing.TB, dir string, digests ...string) string {
+	t.Helper()
+	report, err := Run{Location: filepath.Dir(dir)}.Verify(t.Context(), digests...)
 	must(t, err)
 	var states []string
 	for _, log := range report.Logs {
@@ -133,7 +145,11 @@ func TestTamperingIsFound(t *testing.T) {
 		"head file was removed":             remove(headPath(last.name())),
 		"renamed or copied":                 func(files fstest.MapFS) { files["copy.jsonl"] = files[file] },
 		"use a newer reprise":               func(files fstest.MapFS) { files["heads/x.json"] = &fstest.MapFile{Data: []byte(`{"version":2}`)} },
-		"there is no audit log":             func(files fstest.MapFS) { clear(files) },
+		"not a directory": func(files fstest.MapFS) {
+			remove(headPath(first.name()), headPath(last.name()))(files)
+			files[headsDir] = &fstest.MapFile{}
+		},
+		"there is no audit log": func(files fstest.MapFS) { clear(files) },
 	} {
 		files := maps.Clone(sound)
 		tamper(files)
@@ -164,62 +180,85 @@ func TestTamperingIsFound(t *testing.T) {
 }
 
 func TestKilledLogIsSealedByTheNextStartAndALiveOneIsNot(t *testing.T) {
-	config := Config{Dir: t.TempDir()}
+	config := Config{Dir: auditDir(t)}
 	live, dead := write(t, config, 1), write(t, config, 2)
 	_, err := dead.file.WriteString(`{"version":1,"seq":3,"ti`)
 	must(t, err)
 	kill(t, dead)
-	if got := outcome(t, os.DirFS(config.Dir)); got != "[open open] []" {
+	if got := outcomeIn(t, config.Dir); got != "[open open] []" {
 		t.Fatal(got)
 	}
 	must(t, write(t, config, 0).Close(t.Context()))
-	if got := outcome(t, os.DirFS(config.Dir), dead.Head()); got != "[closed open recovered] []" {
+	if got := outcomeIn(t, config.Dir, dead.Head()); got != "[closed open recovered] []" {
 		t.Fatal(got)
 	}
 	must(t, live.Close(t.Context()))
 }
 
 func TestRestartDoesNotHideACut(t *testing.T) {
-	config := Config{Dir: t.TempDir()}
+	config := Config{Dir: auditDir(t)}
 	l := write(t, config, 1)
 	size := l.position().Bytes
 	must(t, errors.Join(l.Append(Entry{Action: "evidence"}), l.Commit(t.Context())))
 	kill(t, l)
 	must(t, os.Truncate(l.path(), size))
 	must(t, write(t, config, 0).Close(t.Context()))
-	if got := outcome(t, os.DirFS(config.Dir)); !strings.HasPrefix(got, "[closed damaged]") || !strings.Contains(got, "cut off") {
+	if got := outcomeIn(t, config.Dir); !strings.HasPrefix(got, "[closed damaged]") || !strings.Contains(got, "cut off") {
+		t.Fatal(got)
+	}
+}
+
+// flakyStore refuses heads while it is failing.
+type flakyStore struct {
+	blob.Store
+	failing bool
+}
+
+func (s *flakyStore) Put(ctx context.Context, key string, data []byte) error {
+	if s.failing && strings.HasPrefix(key, headsDir) {
+		return errors.New("the bucket is away")
+	}
+	return s.Store.Put(ctx, key, data)
+}
+
+func TestALogClosedAfterItsContextEndedStillVouchesForTheOthers(t *testing.T) {
+	config := Config{Dir: auditDir(t)}
+	last, other := write(t, config, 0), write(t, config, 1)
+	must(t, other.Close(t.Context()))
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	must(t, last.Close(ended))
+	must(t, errors.Join(os.Remove(other.path()), os.Remove(filepath.Join(config.Dir, headPath(other.name())))))
+	if got := outcomeIn(t, config.Dir); !strings.Contains(got, "the log was removed") {
 		t.Fatal(got)
 	}
 }
 
 func TestSegmentsInABucketSurviveFailedUploadsAndAKill(t *testing.T) {
-	bucket, failing := fstest.MapFS{}, false
-	config := Config{Dir: t.TempDir(), Upload: func(_ context.Context, name string, data []byte) error {
-		if failing && strings.HasPrefix(name, headsDir) {
-			return errors.New("the bucket is away")
-		}
-		bucket[name] = &fstest.MapFile{Data: data}
-		return nil
-	}}
+	shared := auditDir(t)
+	store, err := blob.Open(t.Context(), shared)
+	must(t, err)
+	bucket := &flakyStore{Store: store}
+	config := Config{Dir: t.TempDir(), Bucket: bucket}
 	l := write(t, config, 2)
-	if failing = true; l.Commit(t.Context()) == nil {
+	if bucket.failing = true; l.Commit(t.Context()) == nil {
 		t.Fatal("a failed upload was not reported")
 	}
-	failing = false
+	bucket.failing = false
 	must(t, errors.Join(l.Append(Entry{Action: "a"}), l.Commit(t.Context()), l.Append(Entry{Action: "b"})))
 	kill(t, l)
 	must(t, write(t, config, 1).Close(t.Context()))
-	if got := outcome(t, bucket, l.Head()); got != "[closed recovered] []" {
+	if got := outcomeIn(t, shared, l.Head()); got != "[closed recovered] []" {
 		t.Fatal(got)
 	}
-	delete(bucket, l.name()+".000000000001.jsonl")
-	if got := outcome(t, bucket); !strings.Contains(got, "found number 4 where 1 was due") {
+	must(t, bucket.Delete(t.Context(), l.name()+".000000000001.jsonl"))
+	if got := outcomeIn(t, shared); !strings.Contains(got, "found number 4 where 1 was due") {
 		t.Fatal(got)
 	}
 }
 
 func TestVerifyWhileManyWrite(t *testing.T) {
-	config := Config{Dir: t.TempDir()}
+	config := Config{Dir: auditDir(t)}
 	shared := write(t, config, 0)
 	var writers sync.WaitGroup
 	for range 4 {
@@ -234,13 +273,13 @@ func TestVerifyWhileManyWrite(t *testing.T) {
 		})
 	}
 	for range 20 {
-		if got := outcome(t, os.DirFS(config.Dir)); !strings.HasSuffix(got, " []") {
+		if got := outcomeIn(t, config.Dir); !strings.HasSuffix(got, " []") {
 			t.Error(got)
 		}
 	}
 	writers.Wait()
 	must(t, shared.Close(t.Context()))
-	if report, err := Verify(os.DirFS(config.Dir)); err != nil || report.Records != 170 || len(report.Problems) > 0 {
+	if report, err := (Run{Location: filepath.Dir(config.Dir)}).Verify(t.Context()); err != nil || report.Records != 170 || len(report.Problems) > 0 {
 		t.Fatalf("got %+v, %v", report, err)
 	}
 }

@@ -3,10 +3,12 @@ package audit
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
+
+	"github.com/reprise/reprise/internal/blob"
 )
 
 // chain is one log, read up to its first problem.
@@ -25,10 +27,10 @@ type chain struct {
 }
 
 // readChain reads a log from its one file, or from its segments in order.
-func readChain(fsys fs.FS, name string, files []string) *chain {
+func readChain(ctx context.Context, store blob.Store, name string, files []string) *chain {
 	c := &chain{name: name, files: files}
 	for i, file := range files {
-		line, err := c.readFile(fsys, file)
+		line, err := c.readFile(ctx, store, file)
 		if err == nil && c.torn > 0 && (i < len(files)-1 || c.sealed()) {
 			err = errors.New("the line is unfinished, and not where a write could have been interrupted")
 		}
@@ -41,8 +43,8 @@ func readChain(fsys fs.FS, name string, files []string) *chain {
 }
 
 // readFile returns the number of the last line that it came to.
-func (c *chain) readFile(fsys fs.FS, name string) (int, error) {
-	file, err := fsys.Open(name)
+func (c *chain) readFile(ctx context.Context, store blob.Store, name string) (int, error) {
+	file, err := store.Get(ctx, name)
 	if err != nil {
 		return 0, err
 	}

@@ -6,11 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"strings"
+
+	"github.com/reprise/reprise/internal/blob"
 )
 
 const (
@@ -45,13 +46,13 @@ func (l *Log) Commit(ctx context.Context) error {
 	if err := l.file.Sync(); err != nil {
 		return fmt.Errorf("sync the audit log: %w", err)
 	}
-	if l.config.Upload != nil {
+	if l.config.Bucket != nil {
 		// A segment is named for its first record. After a failure it is sent again, perhaps longer.
 		segment := make([]byte, end.Bytes-l.committed.Bytes)
 		if _, err := l.file.ReadAt(segment, l.committed.Bytes); err != nil {
 			return fmt.Errorf("read the audit log back: %w", err)
 		}
-		if err := l.config.Upload(ctx, fmt.Sprintf("%s.%012d%s", end.Log, l.committed.Records, logSuffix), segment); err != nil {
+		if err := l.config.Bucket.Put(ctx, fmt.Sprintf("%s.%012d%s", end.Log, l.committed.Records, logSuffix), segment); err != nil {
 			return fmt.Errorf("upload the audit log: %w", err)
 		}
 	}
@@ -69,8 +70,8 @@ func (l *Log) publish(ctx context.Context, h head) error {
 		return err
 	}
 	data = append(data, '\n')
-	if l.config.Upload != nil {
-		if err := l.config.Upload(ctx, headPath(h.Log), data); err != nil {
+	if l.config.Bucket != nil {
+		if err := l.config.Bucket.Put(ctx, headPath(h.Log), data); err != nil {
 			return err
 		}
 	}
@@ -99,19 +100,17 @@ func syncDir(name string) error {
 }
 
 // readHeads returns the heads that can be read, and a problem for each of the others.
-func readHeads(fsys fs.FS) ([]head, []Problem) {
-	entries, err := fs.ReadDir(fsys, headsDir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+func readHeads(ctx context.Context, store blob.Store) (heads []head, problems []Problem) {
+	entries, err := store.List(ctx, headsDir+"/")
+	if err != nil {
 		return nil, []Problem{{File: headsDir, Cause: err.Error()}}
 	}
-	var heads []head
-	var problems []Problem
 	for _, entry := range entries {
-		log, found := strings.CutSuffix(entry.Name(), ".json")
-		if !found || strings.HasPrefix(log, ".") {
+		log, found := strings.CutSuffix(strings.TrimPrefix(entry.Key, headsDir+"/"), ".json")
+		if !found || strings.HasPrefix(log, ".") || strings.Contains(log, "/") {
 			continue
 		}
-		if h, err := readHead(fsys, log); err != nil {
+		if h, err := readHead(ctx, store, log); err != nil {
 			problems = append(problems, Problem{File: headPath(log), Cause: err.Error()})
 		} else {
 			heads = append(heads, h)
@@ -120,8 +119,8 @@ func readHeads(fsys fs.FS) ([]head, []Problem) {
 	return heads, problems
 }
 
-func readHead(fsys fs.FS, log string) (head, error) {
-	file, err := fsys.Open(headPath(log))
+func readHead(ctx context.Context, store blob.Store, log string) (head, error) {
+	file, err := store.Get(ctx, headPath(log))
 	if err != nil {
 		return head{}, err
 	}

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -17,28 +16,29 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/internal/redact"
 )
 
 // Config sets up a Log.
 type Config struct {
-	// Dir is the run's audit folder. With Upload it is a local folder that serves this run alone.
+	// Dir is the run's audit folder. With a Bucket it is a local folder that serves this run alone.
 	Dir string
 	// User defaults to the one who runs this process.
 	User string
 	// Controls are those in force for entries that give none.
 	Controls any
 	Redactor *redact.Redactor
-	// Upload, if set, is called by Commit with the records since the last one, and then with the head.
-	// The name is relative to the audit folder, and the data must replace what has that name.
-	Upload func(ctx context.Context, name string, data []byte) error
-	// Uploaded, if set, shows what all processes have uploaded.
-	Uploaded func(ctx context.Context) fs.FS
+	// Bucket, if set, is the audit folder that all processes share. Commit puts the records since the
+	// last one there, and then the head.
+	Bucket blob.Store
 }
 
 // Log is one process's audit log. It is safe for concurrent use, and nil records nothing.
 type Log struct {
 	config Config
+	// local reads config.Dir.
+	local blob.Store
 	// file is locked for as long as it is open, which tells others that its writer lives.
 	file *os.File
 
@@ -71,7 +71,11 @@ func Open(ctx context.Context, config Config) (*Log, error) {
 	if err := os.MkdirAll(filepath.Join(config.Dir, headsDir), 0o755); err != nil {
 		return nil, err
 	}
-	if err := recoverLogs(ctx, config); err != nil {
+	local, err := blob.Open(ctx, config.Dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := recoverLogs(ctx, config, local); err != nil {
 		return nil, fmt.Errorf("seal earlier audit logs: %w", err)
 	}
 	name := fmt.Sprintf("%s-%d-%s", time.Now().UTC().Format("20060102T150405Z"), os.Getpid(), strings.ToLower(rand.Text()[:8]))
@@ -80,7 +84,7 @@ func Open(ctx context.Context, config Config) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{config: config, file: file, end: head{Version: version, anchor: anchor{Log: name}}}
+	l := &Log{config: config, local: local, file: file, end: head{Version: version, anchor: anchor{Log: name}}}
 	l.committed = l.end
 	if err := l.start(ctx, path); err != nil {
 		_ = os.Remove(file.Name())
@@ -154,12 +158,12 @@ func (l *Log) clean(field *any) error {
 
 func (l *Log) appendOwn(ctx context.Context, action, result string, torn int64) error {
 	own := ownParameters{Log: l.name(), Torn: torn}
-	all := os.DirFS(l.config.Dir)
-	if l.config.Uploaded != nil {
-		all = l.config.Uploaded(ctx)
+	all := l.config.Bucket
+	if all == nil { // A log that is closed because its context has ended still names the others.
+		all, ctx = l.local, context.WithoutCancel(ctx)
 	}
 	// A head that cannot be read is for Verify to report, and does not stop the run.
-	heads, _ := readHeads(all)
+	heads, _ := readHeads(ctx, all)
 	for _, other := range heads {
 		if other.Log != own.Log && other.Records > 0 {
 			own.Others = append(own.Others, other.anchor)

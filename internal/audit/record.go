@@ -5,7 +5,7 @@
 // A log's first and last records name the heads of the other logs, which ties them all together.
 //
 // None of this uses a key, so whoever can write the folder can also rewrite it consistently. Only a
-// digest that is kept elsewhere shows that: see Log.Head and Verify.
+// digest that is kept elsewhere shows that: see Log.Head and Run.Verify.
 package audit
 
 import (

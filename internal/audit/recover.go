@@ -7,16 +7,18 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/reprise/reprise/internal/blob"
 )
 
 // recoverLogs seals the logs whose processes died.
-func recoverLogs(ctx context.Context, config Config) error {
-	heads, _ := readHeads(os.DirFS(config.Dir))
+func recoverLogs(ctx context.Context, config Config, local blob.Store) error {
+	heads, _ := readHeads(ctx, local)
 	for _, h := range heads {
 		if h.Sealed {
 			continue
 		}
-		if err := recoverLog(ctx, config, h.Log); err != nil {
+		if err := recoverLog(ctx, config, local, h.Log); err != nil {
 			return err
 		}
 	}
@@ -24,7 +26,7 @@ func recoverLogs(ctx context.Context, config Config) error {
 }
 
 // recoverLog leaves a log alone if it has been tampered with, so that a seal cannot hide that.
-func recoverLog(ctx context.Context, config Config, name string) error {
+func recoverLog(ctx context.Context, config Config, local blob.Store, name string) error {
 	file, err := os.OpenFile(filepath.Join(config.Dir, name+logSuffix), os.O_RDWR|os.O_APPEND|syscall.O_NOFOLLOW, 0)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
 		return nil
@@ -35,13 +37,12 @@ func recoverLog(ctx context.Context, config Config, name string) error {
 	if syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
 		return nil // Its writer lives.
 	}
-	dir := os.DirFS(config.Dir)
-	committed, unreadable := readHead(dir, name)
-	c := readChain(dir, name, []string{name + logSuffix})
+	committed, unreadable := readHead(ctx, local, name)
+	c := readChain(ctx, local, name, []string{name + logSuffix})
 	if unreadable != nil || c.problem != nil || len(c.hashes) == 0 || c.reaches(committed.anchor) != nil || committed.Bytes > c.bytes {
 		return nil
 	}
-	l := &Log{config: config, file: file, committed: committed}
+	l := &Log{config: config, local: local, file: file, committed: committed}
 	l.end = head{Version: version, anchor: anchor{name, len(c.hashes), c.head()}, Bytes: c.bytes, Sealed: c.sealed()}
 	if !c.sealed() {
 		if err := file.Truncate(c.bytes); err != nil {

@@ -1,12 +1,13 @@
 package audit
 
 import (
-	"errors"
+	"context"
 	"fmt"
-	"io/fs"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/reprise/reprise/internal/blob"
 )
 
 // Report is the outcome of Verify. The trail is sound if there are no Problems.
@@ -43,68 +44,71 @@ func (p Problem) String() string {
 	return fmt.Sprintf("%s:%d: %s", p.File, p.Line, p.Cause)
 }
 
-// Verify checks an audit folder, which may be in use. Each of digests is one that Log.Head gave,
+// Verify checks the run's trail, which may be in use. Each of digests is one that Log.Head gave,
 // and must be the hash of a sound record. The error is for a folder that cannot be listed.
-func Verify(fsys fs.FS, digests ...string) (Report, error) {
+func (r Run) Verify(ctx context.Context, digests ...string) (Report, error) {
+	store, err := blob.Open(ctx, blob.Join(r.Location, folder))
+	if err != nil {
+		return Report{}, err
+	}
 	// Heads go first: a log that is being written is never behind its head.
-	heads, problems := readHeads(fsys)
-	v := &verifier{fsys: fsys, chains: map[string]*chain{}, problems: append([]Problem{}, problems...)}
-	files, err := listLogs(fsys)
+	heads, problems := readHeads(ctx, store)
+	v := &verifier{store: store, chains: map[string]*chain{}, problems: append([]Problem{}, problems...)}
+	files, err := listLogs(ctx, store)
 	if err != nil {
 		return Report{}, err
 	}
 	names := slices.Sorted(maps.Keys(files))
 	for _, name := range names {
-		v.chains[name] = readChain(fsys, name, files[name])
+		v.chains[name] = readChain(ctx, store, name, files[name])
 	}
 	for _, h := range heads {
-		v.check(h.anchor, headPath(h.Log))
+		v.check(ctx, h.anchor, headPath(h.Log))
 	}
 	for _, name := range names {
-		if _, err := fs.Stat(fsys, headPath(name)); errors.Is(err, fs.ErrNotExist) {
+		if found, err := store.Exists(ctx, headPath(name)); err != nil {
+			v.problems = append(v.problems, Problem{File: headPath(name), Cause: err.Error()})
+		} else if !found {
 			v.problems = append(v.problems, Problem{File: headPath(name), Cause: "the log's head file was removed"})
 		}
 		for _, other := range v.chains[name].others {
-			v.check(other, name+logSuffix)
+			v.check(ctx, other, name+logSuffix)
 		}
 	}
 	for _, digest := range digests {
 		v.find(digest)
 	}
-	return v.report(), nil
+	return v.report(), ctx.Err()
 }
 
 // listLogs returns the files of each log, in order: NAME.jsonl, or NAME.NUMBER.jsonl for each segment.
-func listLogs(fsys fs.FS) (map[string][]string, error) {
-	entries, err := fs.ReadDir(fsys, ".")
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
+func listLogs(ctx context.Context, store blob.Store) (map[string][]string, error) {
+	entries, err := store.List(ctx, "")
 	files := map[string][]string{}
 	for _, entry := range entries {
-		if name, _, _ := strings.Cut(entry.Name(), "."); name != "" && strings.HasSuffix(entry.Name(), logSuffix) {
-			files[name] = append(files[name], entry.Name())
+		if name, _, _ := strings.Cut(entry.Key, "."); name != "" && strings.HasSuffix(entry.Key, logSuffix) && !strings.Contains(entry.Key, "/") {
+			files[name] = append(files[name], entry.Key)
 		}
 	}
-	return files, nil
+	return files, err
 }
 
 type verifier struct {
-	fsys     fs.FS
+	store    blob.Store
 	chains   map[string]*chain
 	problems []Problem
 }
 
 // check holds a log to what a witness says of it.
-func (v *verifier) check(a anchor, witness string) {
+func (v *verifier) check(ctx context.Context, a anchor, witness string) {
 	c := v.chains[a.Log]
 	if a.Records <= 0 || c != nil && c.problem != nil {
 		return
 	}
 	if c == nil || c.reaches(a) != nil {
 		// The log may have begun or grown since it was read.
-		files, _ := listLogs(v.fsys)
-		c = readChain(v.fsys, a.Log, files[a.Log])
+		files, _ := listLogs(ctx, v.store)
+		c = readChain(ctx, v.store, a.Log, files[a.Log])
 		v.chains[a.Log] = c
 	}
 	if err := c.reaches(a); err != nil && c.problem == nil {
