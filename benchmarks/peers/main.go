@@ -5,7 +5,6 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -14,13 +13,15 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/reprise/reprise/benchmarks/internal/bench"
 )
 
-// bench holds the flags, and the table so far.
-type bench struct {
-	reprise, humanEval, evaluator, python string
-	attempts                              int
-	long                                  bool
+// peers holds the flags, and the table so far.
+type peers struct {
+	humanEval, evaluator, python string
+	attempts                     int
+	long                         bool
 
 	dir      string
 	backends []string
@@ -28,8 +29,7 @@ type bench struct {
 }
 
 func main() {
-	b := &bench{}
-	flag.StringVar(&b.reprise, "reprise", "bin/reprise", "the binary to measure")
+	b := &peers{}
 	flag.StringVar(&b.humanEval, "humaneval", "humaneval", "HumanEval.jsonl.gz, or its name for a download")
 	flag.StringVar(&b.evaluator, "evaluator", "", "a clone of github.com/openai/human-eval")
 	flag.StringVar(&b.python, "python", "python3", "the sandboxes' Python, with the peers' packages")
@@ -37,38 +37,23 @@ func main() {
 	flag.BoolVar(&b.long, "long", false, "also run ten times the episodes, to compare memory")
 	only := flag.String("only", "humaneval,steps,model", "the parts to run")
 	backends := flag.String("backends", "", "the backends to measure (default: all that work)")
-	flag.Parse()
-	if err := b.run(context.Background(), strings.Split(*only, ","), *backends); err != nil {
-		fmt.Fprintln(os.Stderr, "peers:", err)
-		os.Exit(1)
-	}
-}
-
-func (b *bench) run(ctx context.Context, only []string, backends string) (err error) {
-	if b.dir, err = os.MkdirTemp("", "reprise-bench"); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(b.dir), b.print()) }()
-	if b.backends = strings.Split(backends, ","); backends == "" {
-		if err := b.findBackends(); err != nil {
-			return err
+	bench.Main("peers", func(ctx context.Context, dir string) {
+		defer b.print()
+		b.dir, b.backends = dir, strings.Split(*backends, ",")
+		if *backends == "" {
+			b.findBackends()
 		}
-	}
-	for _, part := range []struct {
-		name string
-		run  func(context.Context) error
-	}{{"humaneval", b.references}, {"steps", b.steps}, {"model", b.model}} {
-		if slices.Contains(only, part.name) {
-			if err := part.run(ctx); err != nil {
-				return fmt.Errorf("%s: %w", part.name, err)
+		parts := map[string]func(context.Context){"humaneval": b.references, "steps": b.steps, "model": b.model}
+		for _, name := range []string{"humaneval", "steps", "model"} {
+			if slices.Contains(strings.Split(*only, ","), name) {
+				bench.Part(name, func() { parts[name](ctx) })
 			}
 		}
-	}
-	return nil
+	})
 }
 
-func (b *bench) findBackends() error {
-	out, _ := exec.Command(b.reprise, "doctor", "--json").Output() // Its JSON says what failed.
+func (b *peers) findBackends() {
+	out, _ := exec.Command(*bench.Reprise, "doctor", "--json").Output() // Its JSON says what failed.
 	var doctor struct {
 		Backends []struct {
 			Backend string
@@ -76,7 +61,7 @@ func (b *bench) findBackends() error {
 		}
 	}
 	if err := json.Unmarshal(out, &doctor); err != nil {
-		return fmt.Errorf("%s doctor: %w", b.reprise, err)
+		bench.Failf("%s doctor: %w", *bench.Reprise, err)
 	}
 	b.backends = nil
 	for _, finding := range slices.Backward(doctor.Backends) {
@@ -86,16 +71,15 @@ func (b *bench) findBackends() error {
 			b.row("backend", finding.Backend, "not run: it does not work on this host", "")
 		}
 	}
-	return nil
 }
 
-func (b *bench) row(work, who, measured, ratio string) {
+func (b *peers) row(work, who, measured, ratio string) {
 	b.rows = append(b.rows, strings.Join([]string{work, who, measured, ratio}, "\t"))
 	fmt.Fprintln(os.Stderr, work+":", who+":", measured)
 }
 
-func (b *bench) print() error {
+func (b *peers) print() {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	_, err := fmt.Fprintf(table, "\n%d cores\nWORK\tWHO\tMEASURED\tRATIO\n%s\n", runtime.NumCPU(), strings.Join(b.rows, "\n"))
-	return errors.Join(err, table.Flush())
+	bench.Must(fmt.Fprintf(table, "\n%d cores\nWORK\tWHO\tMEASURED\tRATIO\n%s\n", runtime.NumCPU(), strings.Join(b.rows, "\n")))
+	bench.Check(table.Flush())
 }

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"runtime"
 
+	"github.com/reprise/reprise/benchmarks/internal/bench"
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/snapshots"
 )
@@ -20,17 +21,11 @@ var (
 )
 
 // references runs HumanEval's reference solutions.
-func (b *bench) references(ctx context.Context) error {
+func (b *peers) references(ctx context.Context) {
 	const work = "HumanEval references"
-	path, err := datasets.Resolve(ctx, b.humanEval, snapshots.DefaultDir())
-	if err != nil {
-		return err
-	}
-	set, err := datasets.Load(ctx, path)
-	if err != nil {
-		return err
-	}
-	peer := func(source string) (measurement, error) {
+	path := bench.Must(datasets.Resolve(ctx, b.humanEval, snapshots.DefaultDir()))
+	set := bench.Must(datasets.Load(ctx, path))
+	peer := func(source string) measurement {
 		cmd := exec.CommandContext(ctx, b.python, "-c", source, path, fmt.Sprint(b.attempts), fmt.Sprint(runtime.NumCPU()), b.dir)
 		cmd.Env = append(os.Environ(), "PYTHONPATH="+b.evaluator)
 		return timed(cmd, len(set.Tasks)*b.attempts)
@@ -38,40 +33,27 @@ func (b *bench) references(ctx context.Context) error {
 	var official measurement
 	if b.evaluator == "" {
 		b.row(work, "official evaluator", "not run: no clone of it was named", "")
-	} else if official, err = peer(officialSource); err != nil {
-		return err
 	} else {
+		official = peer(officialSource)
 		b.row(work, "official evaluator", official.String(), "")
 	}
-	floor, err := peer(floorSource)
-	if err != nil {
-		return err
-	}
+	floor := peer(floorSource)
 	b.row(work, "floor: a bare fork", floor.String(), floor.against(official, "official"))
 	for _, backend := range b.backends {
 		attempts := b.attempts
 		if backend == "gvisor" { // Its restores would make this part last an hour.
 			attempts = 1
 		}
-		run := func(more ...string) (measurement, error) {
+		run := func(more ...string) measurement {
 			return b.ours(ctx, backend, append([]string{path, "--policy", "oracle"}, more...)...)
 		}
-		if _, err := run("--limit", "1"); err != nil { // The snapshot is built once for a host.
-			return err
-		}
-		m, err := run("--attempts", fmt.Sprint(attempts))
-		if err != nil {
-			return err
-		}
+		run("--limit", "1") // The snapshot is built once for a host.
+		m := run("--attempts", fmt.Sprint(attempts))
 		b.row(work, "reprise "+backend, m.String(), m.against(official, "official")+", "+m.against(floor, "floor"))
 		b.row("  sandbox ready, harness", "reprise "+backend, fmt.Sprintf("%.1f ms at the median, %.0f MB at most", m.restoreMS, m.peakMB), "")
 		if b.long && attempts > 1 {
-			long, err := run("--attempts", fmt.Sprint(10*attempts))
-			if err != nil {
-				return err
-			}
+			long := run("--attempts", fmt.Sprint(10*attempts))
 			b.row("  ten times the episodes", "reprise "+backend, fmt.Sprintf("%s, %.0f MB", long, long.peakMB), fmt.Sprintf("%.2f × the memory", long.peakMB/m.peakMB))
 		}
 	}
-	return nil
 }

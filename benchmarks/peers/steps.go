@@ -1,18 +1,18 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	_ "embed"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/reprise/reprise/benchmarks/internal/bench"
 	"github.com/reprise/reprise/episodes/modeltest"
 )
 
@@ -27,44 +27,35 @@ var script = []string{
 
 const check = "grep -q gamma work/d.txt"
 
+const taskID = "ten-steps"
+
 // writeTask makes the Harbor task that script solves, and returns its folder.
-func (b *bench) writeTask() (string, error) {
-	dir := filepath.Join(b.dir, "ten-steps")
-	err := os.MkdirAll(filepath.Join(dir, "tests"), 0o755)
-	for name, text := range map[string]string{
-		"instruction.md": "Follow the script.\n",
-		"task.toml":      "[environment]\nmemory_mb = 256\nstorage_mb = 64\n",
-		"tests/test.sh":  "#!/bin/bash\nif " + check + "; then echo 1; else echo 0; fi >/logs/verifier/reward.txt\n",
-	} {
-		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
-	}
-	return dir, err
+func (b *peers) writeTask() string {
+	dir := filepath.Join(b.dir, taskID)
+	bench.WriteFile(dir, "instruction.md", "Follow the script.\n")
+	bench.WriteFile(dir, "task.toml", "[environment]\nmemory_mb = 256\nstorage_mb = 64\n")
+	bench.WriteFile(dir, "tests/test.sh", "#!/bin/bash\nif "+check+"; then echo 1; else echo 0; fi >/logs/verifier/reward.txt\n")
+	return dir
+}
+
+// samplesPolicy returns a policy that has so many attempts at the task, each of which runs the commands.
+func (b *peers) samplesPolicy(commands []string, attempts int) string {
+	row := bench.Must(json.Marshal(map[string]any{"task_id": taskID, "actions": commands}))
+	return "samples:" + bench.WriteFile(b.dir, "actions.jsonl", strings.Repeat(string(row)+"\n", attempts))
 }
 
 // steps runs scripted ten-step episodes.
-func (b *bench) steps(ctx context.Context) error {
+func (b *peers) steps(ctx context.Context) {
 	const work, episodes = "ten scripted steps", 300
-	task, err := b.writeTask()
-	if err != nil {
-		return err
-	}
-	row, err := json.Marshal(map[string]any{"task_id": filepath.Base(task), "actions": script})
-	if err != nil {
-		return err
-	}
-	samples := filepath.Join(b.dir, "actions.jsonl")
-	if err := os.WriteFile(samples, bytes.Repeat(append(row, '\n'), episodes), 0o644); err != nil {
-		return err
-	}
+	task, policy := b.writeTask(), b.samplesPolicy(script, episodes)
 	var inspect measurement
-	args := append([]string{"-c", inspectSource, fmt.Sprint(episodes), filepath.Join(b.dir, "inspect"), check}, script...)
-	peer := exec.CommandContext(ctx, b.python, args...)
-	peer.Env = append(os.Environ(), "HOME="+b.dir) // It starts a login shell for each command, which a long profile would slow.
-	if !b.hasModule("inspect_ai") {
+	if exec.CommandContext(ctx, b.python, "-c", "import inspect_ai").Run() != nil {
 		b.row(work, "Inspect AI, local", "not run: inspect_ai is not installed", "")
-	} else if inspect, err = timed(peer, episodes); err != nil {
-		return err
 	} else {
+		args := append([]string{"-c", inspectSource, fmt.Sprint(episodes), filepath.Join(b.dir, "inspect"), check}, script...)
+		peer := exec.CommandContext(ctx, b.python, args...)
+		peer.Env = append(os.Environ(), "HOME="+b.dir) // It starts a login shell for each command, which a long profile would slow.
+		inspect = timed(peer, episodes)
 		b.row(work, "Inspect AI, local", inspect.String(), "")
 	}
 	for _, backend := range b.backends {
@@ -72,66 +63,36 @@ func (b *bench) steps(ctx context.Context) error {
 		if backend == "gvisor" {
 			attempts /= 10
 		}
-		var m measurement
-		for _, attempts := range []int{1, attempts} { // The first builds the snapshot.
-			if m, err = b.ours(ctx, backend, task, "--policy", "samples:"+samples, "--attempts", fmt.Sprint(attempts)); err != nil {
-				return err
-			}
-		}
+		b.ours(ctx, backend, task, "--policy", policy, "--attempts", "1") // This builds the snapshot.
+		m := b.ours(ctx, backend, task, "--policy", policy, "--attempts", fmt.Sprint(attempts))
 		b.row(work, "reprise "+backend, m.String(), m.against(inspect, "Inspect"))
 	}
-	return nil
 }
 
 // model runs many episodes at once against a slow model, and measures the cost of a step.
-func (b *bench) model(ctx context.Context) error {
+func (b *peers) model(ctx context.Context) {
 	const episodes, delay, extra = 500, 2 * time.Second, 5000
-	task, err := b.writeTask()
-	if err != nil {
-		return err
-	}
+	task := b.writeTask()
 	// The limit on steps ends an episode, so that it asks for one reply a step.
-	run := func(commands []string, delay time.Duration, attempts int) (measurement, error) {
+	run := func(delay time.Duration, attempts int) measurement {
 		server := modeltest.New(func(request modeltest.Request) modeltest.Reply {
-			reply := modeltest.Bash(commands[request.Turn])
+			reply := modeltest.Bash(script[request.Turn])
 			reply.Delay = delay
 			return reply
 		})
 		defer server.Close()
 		return b.ours(ctx, "container", task, "--policy", "openai:scripted", "--base-url", server.URL, "--no-key",
-			"--max-steps", fmt.Sprint(len(commands)), "--attempts", fmt.Sprint(attempts), "--concurrency", fmt.Sprint(min(attempts, episodes)))
+			"--max-steps", fmt.Sprint(len(script)), "--attempts", fmt.Sprint(attempts), "--concurrency", fmt.Sprint(attempts))
 	}
-	one, err := run(script, 0, 1)
-	if err != nil {
-		return err
-	}
-	all, err := run(script, delay, episodes)
-	if err != nil {
-		return err
-	}
+	one, all := run(0, 1), run(delay, episodes)
 	ideal := time.Duration(len(script))*delay + one.wall
 	b.row("ten steps, 2 s a reply, all at once", "reprise container", all.String(),
 		fmt.Sprintf("%.2f × the model's time and start-up (%.1f s)", all.wall.Seconds()/ideal.Seconds(), ideal.Seconds()))
 
-	perStep, err := b.stepCost(ctx, task, extra)
-	b.row("a step that does nothing", "reprise container", fmt.Sprintf("%.2f ms of our own", perStep), "")
-	return err
-}
-
-// stepCost returns the milliseconds that each of some empty steps adds to a scripted episode.
-func (b *bench) stepCost(ctx context.Context, task string, extra int) (float64, error) {
-	var walls []time.Duration
-	for _, commands := range [][]string{script, append(slices.Repeat([]string{":"}, extra), script...)} {
-		samples := filepath.Join(b.dir, "empty.jsonl")
-		row, _ := json.Marshal(map[string]any{"task_id": filepath.Base(task), "actions": commands}) // Strings always marshal.
-		if err := os.WriteFile(samples, row, 0o644); err != nil {
-			return 0, err
-		}
-		m, err := b.ours(ctx, "container", task, "--policy", "samples:"+samples, "--max-steps", fmt.Sprint(len(commands)))
-		if err != nil {
-			return 0, err
-		}
-		walls = append(walls, m.wall)
+	// A step costs what each of some empty ones adds to a scripted episode.
+	scripted := func(commands []string) time.Duration {
+		return b.ours(ctx, "container", task, "--policy", b.samplesPolicy(commands, 1), "--max-steps", fmt.Sprint(len(commands))).wall
 	}
-	return (walls[1] - walls[0]).Seconds() * 1000 / float64(extra), nil
+	short, long := scripted(script), scripted(append(slices.Repeat([]string{":"}, extra), script...))
+	b.row("a step that does nothing", "reprise container", fmt.Sprintf("%.2f ms of our own", (long-short).Seconds()*1000/extra), "")
 }

@@ -5,54 +5,42 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
-	"os/signal"
+	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 	"text/tabwriter"
 	"time"
+
+	"github.com/reprise/reprise/benchmarks/internal/bench"
 )
 
-func main() {
-	var b bench
-	flag.StringVar(&b.reprise, "reprise", "bin/reprise", "the program to measure")
-	flag.StringVar(&b.backend, "backend", "container", "its backend")
-	flag.StringVar(&b.kind, "kind", "function", "the episodes: function (one sandbox each) or answer (none, so the orchestration is all there is)")
-	sizes := flag.String("episodes", "10000,100000", "the sizes of the runs, in multiples of 500")
-	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := b.compare(ctx, strings.Split(*sizes, ","))
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "scale:", err)
-		os.Exit(1)
-	}
-}
+var (
+	backend = flag.String("backend", "container", "its backend")
+	kind    = flag.String("kind", "function", "the episodes: function (one sandbox each) or answer (none, so the orchestration is all there is)")
+	sizes   = flag.String("episodes", "10000,100000", "the sizes of the runs, in multiples of 500")
+)
 
-func (b bench) compare(ctx context.Context, sizes []string) error {
-	if rowFormats[b.kind] == "" {
-		return errors.New("-kind is function or answer")
+func main() { bench.Main("scale", compare) }
+
+func compare(ctx context.Context, dir string) {
+	if rowFormats[*kind] == "" {
+		bench.Failf("-kind is function or answer")
 	}
 	var results []result
-	for _, size := range sizes {
+	for size := range strings.SplitSeq(*sizes, ",") {
 		episodes, err := strconv.Atoi(size)
 		if err != nil || episodes < tasks || episodes%tasks != 0 {
-			return fmt.Errorf("-episodes: %q is not a multiple of %d", size, tasks)
+			bench.Failf("-episodes: %q is not a multiple of %d", size, tasks)
 		}
-		r, err := b.measure(ctx, episodes)
-		if err != nil {
-			return fmt.Errorf("%d episodes: %w", episodes, err)
-		}
-		results = append(results, r)
+		bench.Part(size+" episodes", func() { results = append(results, measure(ctx, filepath.Join(dir, size), episodes)) })
 	}
-	return write(results)
+	write(results)
 }
 
-func write(results []result) error {
+func write(results []result) {
 	ms := func(d time.Duration, per int) float64 { return d.Seconds() * 1000 / float64(per) }
 	rate := func(r result) float64 { return float64(r.episodes) / r.wall.Seconds() }
 	total := func(r result) time.Duration { return r.server.cpu + r.worker.cpu + r.command.cpu }
@@ -81,5 +69,5 @@ func write(results []result) error {
 		}
 		_, _ = fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
-	return table.Flush()
+	bench.Check(table.Flush())
 }

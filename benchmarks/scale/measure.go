@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/reprise/reprise/benchmarks/internal/bench"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
 )
@@ -31,8 +32,6 @@ var rowFormats = map[string]string{
 //go:embed query.py
 var query string
 
-type bench struct{ reprise, backend, kind string }
-
 type result struct {
 	episodes, batches, files int
 	wall, query              time.Duration
@@ -41,112 +40,77 @@ type result struct {
 	server, worker, command usage
 }
 
-func (b bench) measure(ctx context.Context, size int) (r result, err error) {
-	dir, err := os.MkdirTemp("", "reprise-scale-")
-	if err != nil {
-		return r, err
-	}
+// measure times one run of so many episodes. It makes dir, and removes it again.
+func measure(ctx context.Context, dir string, size int) result {
 	defer func() { _ = os.RemoveAll(dir) }()
 	var rows strings.Builder
 	for i := range tasks {
-		fmt.Fprintf(&rows, rowFormats[b.kind]+"\n", i)
+		fmt.Fprintf(&rows, rowFormats[*kind]+"\n", i)
 	}
-	dataset, out := filepath.Join(dir, "tasks.jsonl"), filepath.Join(dir, "run")
-	if err := os.WriteFile(dataset, []byte(rows.String()), 0o600); err != nil {
-		return r, err
-	}
+	dataset, out := bench.WriteFile(dir, "tasks.jsonl", rows.String()), filepath.Join(dir, "run")
 	port, metrics := freePort(), "127.0.0.1:"+freePort()
-	server, err := start(ctx, dir, ":"+port, "temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port,
+	server := start(ctx, dir, ":"+port, "temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port,
 		"--db-filename", filepath.Join(dir, "temporal.db"))
-	if err != nil {
-		return r, err
-	}
 	defer server.stop()
-	fleet := []string{"--temporal", "127.0.0.1:" + port, "--backend", b.backend}
-	worker, err := start(ctx, dir, "waiting for work", b.reprise, append([]string{"worker", "--metrics-listen", metrics}, fleet...)...)
-	if err != nil {
-		return r, err
-	}
+	fleet := []string{"--temporal", "127.0.0.1:" + port, "--backend", *backend}
+	worker := start(ctx, dir, "waiting for work", *bench.Reprise, append([]string{"worker", "--metrics-listen", metrics}, fleet...)...)
 	defer worker.stop()
 
 	serverBefore, workerBefore, began := server.usage(), worker.usage(), time.Now()
-	command := exec.CommandContext(ctx, b.reprise,
+	command := exec.CommandContext(ctx, *bench.Reprise,
 		append([]string{"run", dataset, "--policy", "oracle", "--attempts", fmt.Sprint(size / tasks), "--out", out}, fleet...)...)
 	command.Stderr = os.Stderr
-	if err := command.Run(); err != nil {
-		return r, err
-	}
-	r = result{episodes: size, wall: time.Since(began), server: server.usage(), worker: worker.usage(), command: ended(command.ProcessState)}
+	bench.Check(command.Run())
+	r := result{episodes: size, wall: time.Since(began), server: server.usage(), worker: worker.usage(), command: ended(command.ProcessState)}
 	r.server.cpu -= serverBefore.cpu
 	r.worker.cpu -= workerBefore.cpu
-	if r.batches, err = countBatches(metrics); err != nil {
-		return r, err
-	}
-	if r.files, r.query, err = timeQuery(ctx, out, size); err != nil {
-		return r, err
-	}
-	r.flush, err = timeFlush(ctx, out, filepath.Join(dir, "again"))
-	return r, err
+	r.batches = countBatches(metrics)
+	r.files, r.query = timeQuery(ctx, out, size)
+	r.flush = timeFlush(ctx, out, filepath.Join(dir, "again"))
+	return r
 }
 
-func countBatches(address string) (batches int, err error) {
-	response, err := http.Get("http://" + address + "/metrics")
-	if err != nil {
-		return 0, err
-	}
+func countBatches(address string) (batches int) {
+	response := bench.Must(http.Get("http://" + address + "/metrics"))
 	defer func() { _ = response.Body.Close() }()
-	text, err := io.ReadAll(response.Body)
-	if err == nil {
-		_, rest, _ := strings.Cut(string(text), "\nreprise_queue_wait_seconds_count ")
-		_, err = fmt.Sscan(rest, &batches)
-	}
-	return batches, err
+	_, rest, _ := strings.Cut(string(bench.Must(io.ReadAll(response.Body))), "\nreprise_queue_wait_seconds_count ")
+	bench.Must(fmt.Sscan(rest, &batches))
+	return batches
 }
 
 // timeQuery also checks that the run holds every episode once, and that all have passed.
-func timeQuery(ctx context.Context, run string, size int) (files int, took time.Duration, err error) {
+func timeQuery(ctx context.Context, run string, size int) (files int, took time.Duration) {
 	pattern := filepath.Join(run, "episodes", "*.parquet")
 	python := exec.CommandContext(ctx, "python3", "-c", query, pattern)
 	python.Stderr = os.Stderr
 	out, err := python.Output()
 	if err != nil {
-		return 0, 0, fmt.Errorf("DuckDB: %w", err)
+		bench.Failf("DuckDB: %w", err)
 	}
 	var passed, rows, distinct int
 	if _, err := fmt.Sscan(string(out), &took, &passed, &rows, &distinct); err != nil || passed != tasks || rows != size || distinct != size {
-		return 0, 0, fmt.Errorf("DuckDB finds %d tasks passed, %d rows and %d ids: %v", passed, rows, distinct, err)
+		bench.Failf("DuckDB finds %d tasks passed, %d rows and %d ids: %v", passed, rows, distinct, err)
 	}
-	names, err := filepath.Glob(pattern)
-	return len(names), took, err
+	return len(bench.Must(filepath.Glob(pattern))), took
 }
 
 // timeFlush commits up to 10,000 of a run's episodes to another store, and flushes them in this process.
-func timeFlush(ctx context.Context, run, scratch string) (time.Duration, error) {
-	from, err := store.Open(ctx, run)
-	if err != nil {
-		return 0, err
-	}
+func timeFlush(ctx context.Context, run, scratch string) time.Duration {
+	from, to := bench.Must(store.Open(ctx, run)), bench.Must(store.Open(ctx, scratch))
 	var records []episodes.Record
 	for item, err := range from.Records(ctx, store.Cursor{}) {
-		if err != nil {
-			return 0, err
-		}
-		if records = append(records, item.Record); len(records) == 10_000 {
+		bench.Check(err)
+		records = append(records, item.Record)
+		if len(records) == 10_000 {
 			break
 		}
 	}
-	to, err := store.Open(ctx, scratch)
-	if err != nil {
-		return 0, err
-	}
 	for batch := range slices.Chunk(records, tasks) {
-		if err := to.Commit(ctx, batch[0].Episode.EpisodeID, batch); err != nil {
-			return 0, err
-		}
+		bench.Check(to.Commit(ctx, batch[0].Episode.EpisodeID, batch))
 	}
 	var before, after syscall.Rusage
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &before)
-	_, err = to.Flush(ctx)
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &after)
-	return (cpuTime(&after) - cpuTime(&before)) / time.Duration(len(records)), err
+	bench.Check(syscall.Getrusage(syscall.RUSAGE_SELF, &before))
+	bench.Must(to.Flush(ctx))
+	bench.Check(syscall.Getrusage(syscall.RUSAGE_SELF, &after))
+	return (cpuTime(&after) - cpuTime(&before)) / time.Duration(len(records))
 }

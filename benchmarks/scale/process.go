@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/reprise/reprise/benchmarks/internal/bench"
 )
 
 const (
@@ -27,25 +29,20 @@ type usage struct {
 type process struct{ cmd *exec.Cmd }
 
 // start runs a program with its log in dir, and waits until it prints a phrase.
-func start(ctx context.Context, dir, phrase, program string, args ...string) (*process, error) {
-	log, err := os.CreateTemp(dir, "log-")
-	if err != nil {
-		return nil, err
-	}
+func start(ctx context.Context, dir, phrase, program string, args ...string) *process {
+	log := bench.Must(os.CreateTemp(dir, "log-"))
 	defer func() { _ = log.Close() }()
 	p := &process{exec.Command(program, args...)}
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.Env = log, log, append(os.Environ(), "TEMPORAL_VERSION_CHECK_DISABLED=1")
-	if err := p.cmd.Start(); err != nil {
-		return nil, err
-	}
+	bench.Check(p.cmd.Start())
 	for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
 		text, _ := os.ReadFile(log.Name())
 		if bytes.Contains(text, []byte(phrase)) {
-			return p, nil
+			return p
 		}
 		if ctx.Err() != nil || time.Since(began) > startTimeout || p.exited() {
 			p.stop()
-			return nil, fmt.Errorf("%s did not start:\n%s", program, text)
+			bench.Failf("%s did not start:\n%s", program, text)
 		}
 	}
 }
@@ -91,12 +88,8 @@ func cpuTime(used *syscall.Rusage) time.Duration {
 	return time.Duration(used.Utime.Nano() + used.Stime.Nano())
 }
 
-// freePort returns "0" if there is none.
 func freePort() string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "0"
-	}
+	listener := bench.Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer func() { _ = listener.Close() }()
 	return fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)
 }
