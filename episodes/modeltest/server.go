@@ -4,8 +4,10 @@ package modeltest
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -48,9 +50,9 @@ type Call struct {
 type Reply struct {
 	Text, Reasoning string
 	Calls           []Call
-	// FinishReason, InputTokens and OutputTokens default to what fits, 10 and 5.
-	FinishReason              string
-	InputTokens, OutputTokens int
+	// FinishReason and InputTokens default to what fits, and to 10.
+	FinishReason string
+	InputTokens  int
 
 	// Delay comes before the reply. Stall waits until the client gives up.
 	Delay time.Duration
@@ -82,9 +84,8 @@ func Commands(commands ...string) func(Request) Reply {
 
 // Counts is what a Server has seen.
 type Counts struct {
-	// Requests reached the script. Invalid ones were refused with status 400 instead.
-	Requests, Invalid int
-	Connections       int
+	// Requests reached the script. Invalid ones are refused with status 400 instead.
+	Requests, Connections int
 	// Peak is the most requests that were in flight at once.
 	Peak int
 }
@@ -96,8 +97,7 @@ type Server struct {
 
 	script func(Request) Reply
 	http   *httptest.Server
-	closed chan struct{}
-	close  sync.Once
+	stop   context.CancelFunc
 
 	mu       sync.Mutex
 	counts   Counts
@@ -106,11 +106,13 @@ type Server struct {
 
 // New starts a server that the caller must close. The script is called concurrently.
 func New(script func(Request) Reply) *Server {
-	s := &Server{script: script, closed: make(chan struct{})}
+	ctx, stop := context.WithCancel(context.Background())
+	s := &Server{script: script, stop: stop}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /v1/chat/completions", s.handler(readChat, writeChat))
 	mux.HandleFunc("POST /v1/messages", s.handler(readMessages, writeMessages))
 	s.http = httptest.NewUnstartedServer(mux)
+	s.http.Config.BaseContext = func(net.Listener) context.Context { return ctx }
 	s.http.Config.ConnState = func(_ net.Conn, state http.ConnState) {
 		if state == http.StateNew {
 			s.count(func() { s.counts.Connections++ })
@@ -123,7 +125,7 @@ func New(script func(Request) Reply) *Server {
 
 // Close ends the stalls and delays, and stops the server.
 func (s *Server) Close() {
-	s.close.Do(func() { close(s.closed) })
+	s.stop()
 	s.http.Close()
 }
 
@@ -147,7 +149,6 @@ func (s *Server) handler(read func(*Request, http.Header) error, write func(*Req
 	return func(w http.ResponseWriter, r *http.Request) {
 		req, err := readRequest(r, read)
 		if err != nil {
-			s.count(func() { s.counts.Invalid++ })
 			respond(w, &req, &Reply{Status: http.StatusBadRequest, Text: err.Error()}, write)
 			return
 		}
@@ -164,8 +165,7 @@ func (s *Server) handler(read func(*Request, http.Header) error, write func(*Req
 		}
 		select {
 		case <-due:
-		case <-r.Context().Done():
-		case <-s.closed:
+		case <-r.Context().Done(): // Unless the client has gone, it is the server that ends.
 			reply = Reply{Status: http.StatusServiceUnavailable, Text: "the server is closing"}
 		}
 		s.count(func() { s.inFlight-- })
@@ -203,9 +203,7 @@ func respond(w http.ResponseWriter, req *Request, reply *Reply, write func(*Requ
 	if reply.CutOff {
 		body = body[:len(body)/2]
 	}
-	for name, values := range reply.Header {
-		w.Header()[name] = values
-	}
+	maps.Copy(w.Header(), reply.Header)
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(cmp.Or(reply.Status, http.StatusOK))

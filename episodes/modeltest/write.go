@@ -5,13 +5,12 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"slices"
 )
 
 type object = map[string]any
 
-func (r *Reply) usage() (input, output int) {
-	return cmp.Or(r.InputTokens, 10), cmp.Or(r.OutputTokens, 5)
-}
+func (r *Reply) usage() (input, output int) { return cmp.Or(r.InputTokens, 10), 5 }
 
 func (r *Reply) finishReason(plain, withCalls string) string {
 	if len(r.Calls) > 0 {
@@ -48,11 +47,8 @@ func writeChat(req *Request, reply *Reply) any {
 		body["prompt_token_ids"], choice["token_ids"] = count(1, input), count(1+input, output)
 	}
 	if string(req.Fields["logprobs"]) == "true" {
-		tokens := make([]object, output)
-		for i := range tokens {
-			tokens[i] = object{"token": "x", "logprob": -0.5, "top_logprobs": []object{}}
-		}
-		choice["logprobs"] = object{"content": tokens}
+		token := object{"token": "x", "logprob": -0.5, "top_logprobs": []object{}}
+		choice["logprobs"] = object{"content": slices.Repeat([]object{token}, output)}
 	}
 	return body
 }

@@ -6,6 +6,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"syscall"
+
+	"github.com/reprise/reprise/internal/lease"
 )
 
 // Build brings bin/NAME up to date with cmd/NAME, and returns its path. Test packages that run
@@ -15,14 +17,11 @@ func Build(name string) (string, error) {
 	if err := os.MkdirAll(bin, 0o755); err != nil {
 		return "", err
 	}
-	lock, err := os.Create(filepath.Join(bin, "."+name+".lock"))
+	lock, err := lease.Lock(bin, syscall.LOCK_EX)
 	if err != nil {
 		return "", err
 	}
 	defer func() { _ = lock.Close() }()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
-		return "", err
-	}
 	path := filepath.Join(bin, name)
 	cmd := exec.Command("go", "build", "-o", path, "./cmd/"+name)
 	cmd.Dir = Root()

@@ -43,13 +43,9 @@ func Image(t testing.TB) string {
 		return dir
 	}
 	draft, err := os.MkdirTemp(filepath.Dir(dir), "image-draft-")
-	if err != nil {
-		t.Fatal(err)
-	}
+	Must(t, err)
 	defer func() { _ = os.RemoveAll(draft) }()
-	if err := BuildImage(draft); err != nil {
-		t.Fatal(err)
-	}
+	Must(t, BuildImage(draft))
 	if err := os.Rename(draft, dir); err != nil && !errors.Is(err, fs.ErrExist) {
 		t.Fatal(err)
 	}

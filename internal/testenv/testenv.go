@@ -21,6 +21,14 @@ func Missing(t testing.TB, format string, args ...any) {
 	t.Skipf(format, args...)
 }
 
+// Must ends the test if err is not nil.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 // Root returns the repository's top folder.
 func Root() string {
 	_, file, _, _ := runtime.Caller(0)
@@ -72,9 +80,7 @@ func Cache(t testing.TB) string {
 		return t.TempDir()
 	}
 	dir := filepath.Join(base, "reprise-test")
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		t.Fatal(err)
-	}
+	Must(t, os.MkdirAll(dir, 0o700))
 	return dir
 }
 
@@ -82,9 +88,7 @@ func Cache(t testing.TB) string {
 func Guest(t testing.TB) string {
 	t.Helper()
 	path, err := guest()
-	if err != nil {
-		t.Fatal(err)
-	}
+	Must(t, err)
 	return path
 }
 

@@ -22,22 +22,18 @@ func AsOrdinaryUser(t *testing.T, pattern string) {
 	// The user's cache is kept between runs, since its copy of the host's folders is slow to make.
 	home := filepath.Join(os.TempDir(), "reprise-test-nobody")
 	bin, err := os.MkdirTemp("", "reprise-test-bin")
-	if err != nil {
-		t.Fatal(err)
-	}
+	Must(t, err)
 	defer func() { _ = os.RemoveAll(bin) }()
-	if err := os.Mkdir(home, 0o700); err != nil && !os.IsExist(err) {
-		t.Fatal(err)
-	}
+	Must(t, os.MkdirAll(home, 0o700))
 	self, err := os.Executable()
-	if err != nil {
-		t.Fatal(err)
-	}
+	Must(t, err)
+	Must(t, os.Lchown(home, nobody, nobody))
+	Must(t, os.Chmod(bin, 0o755))
 	test, guest := filepath.Join(bin, "test"), filepath.Join(bin, "reprise-guest")
-	for _, err := range []error{os.Lchown(home, nobody, nobody), os.Chmod(bin, 0o755), copyProgram(self, test), copyProgram(Guest(t), guest)} {
-		if err != nil {
-			t.Fatal(err)
-		}
+	for to, from := range map[string]string{test: self, guest: Guest(t)} {
+		program, err := os.ReadFile(from)
+		Must(t, err)
+		Must(t, os.WriteFile(to, program, 0o755))
 	}
 	cmd := exec.CommandContext(t.Context(), test, "-test.v", "-test.run="+pattern)
 	cmd.Dir, cmd.SysProcAttr = home, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
@@ -45,12 +41,4 @@ func AsOrdinaryUser(t *testing.T, pattern string) {
 	if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS") {
 		t.Errorf("as an ordinary user: %v\n%s", err, out)
 	}
-}
-
-func copyProgram(from, to string) error {
-	program, err := os.ReadFile(from)
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(to, program, 0o755)
 }

@@ -44,9 +44,7 @@ func Start(t testing.TB) *Server {
 	config := filepath.Join(s.dir, "s3.json")
 	identities := fmt.Sprintf(`{"identities": [{"name": "test", "actions": ["Admin", "Read", "Write", "List"],
 		"credentials": [{"accessKey": %q, "secretKey": %q}]}]}`, accessKey, secretKey)
-	if err := os.WriteFile(config, []byte(identities), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testenv.Must(t, os.WriteFile(config, []byte(identities), 0o600))
 	s.args = []string{
 		testenv.Tool(t, "weed"), "server", "-dir=" + s.dir, "-ip=127.0.0.1", "-ip.bind=127.0.0.1",
 		"-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=256",
@@ -100,17 +98,13 @@ func (s *Server) Stop() {
 func (s *Server) Resume() {
 	s.t.Helper()
 	log, err := os.Create(filepath.Join(s.dir, "weed.log"))
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	testenv.Must(s.t, err)
 	defer func() { _ = log.Close() }()
 	cmd := exec.Command(s.args[0], s.args[1:]...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = s.dir, log, log
 	cmd.Env = []string{"HOME=" + s.dir, "TMPDIR=" + s.dir}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err := cmd.Start(); err != nil {
-		s.t.Fatal(err)
-	}
+	testenv.Must(s.t, cmd.Start())
 	s.cmd = cmd
 	for deadline := time.Now().Add(3 * time.Minute); ; time.Sleep(100 * time.Millisecond) {
 		if err = s.ready(); err == nil {
@@ -142,9 +136,7 @@ func freePorts(t testing.TB, n int) []int {
 	var ports []int
 	for range n {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
-		}
+		testenv.Must(t, err)
 		defer func() { _ = listener.Close() }()
 		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
 	}
