@@ -17,7 +17,7 @@ func (s suite) timeoutOfOne(t *testing.T) {
 	b := s.start(t)
 	// The neighbour starts an orphan whenever a command asks, and so while that command runs.
 	b.says(`mkfifo /tmp/ask`, "")
-	neighbour := b.launch(t.Context(), runner.Command{Argv: runner.Script(`while read -r _ </tmp/ask; do (setsid sleep 700 &); done & cat`)})
+	neighbour := b.launch(t.Context(), runner.Command{Argv: runner.Script(`while read -r _; do (setsid sleep 700 &); done <>/tmp/ask & cat`)})
 	command := runner.Command{Argv: runner.Script(`echo >/tmp/ask; ` + family(600)), Timeout: s.scale(2 * time.Second)}
 	for i, run := range []func() (runner.Result, error){
 		func() (runner.Result, error) { return b.policy.Exec(t.Context(), command) },
