@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -8,7 +9,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"slices"
 	"sort"
 	"strings"
 
@@ -66,6 +66,7 @@ type Combination struct {
 	// First is the number of the combination's first episode.
 	First, Episodes int
 
+	firstUnsampled *datasets.Task
 	// ends[i] counts the episodes of Tasks[:i+1].
 	ends []int
 	// column is the settings column, and ownColumn that of a task which keeps its own checks.
@@ -172,6 +173,7 @@ func (p *Plan) addCombination(c *Combination, tasks []*datasets.Task, attempts f
 		n := p.Spec.Origin.attempts(c, task, attempts(task.ID))
 		if n == 0 {
 			c.Unsampled++
+			c.firstUnsampled = cmp.Or(c.firstUnsampled, task)
 			continue
 		}
 		if n > MaxEpisodes-p.Episodes {
@@ -268,14 +270,9 @@ func (p *Plan) checkSamples() error {
 		if c.Unsampled == 0 || len(c.Tasks) == 0 || p.Spec.Partial || p.Spec.Origin != nil {
 			continue
 		}
-		chosen := p.Spec.choose(p.datasets[slices.IndexFunc(p.Spec.Datasets, func(d Dataset) bool { return d.Name == c.Dataset.Name })])
-		first := 0
-		for first < len(c.Tasks) && chosen[first] == c.Tasks[first] {
-			first++
-		}
 		file, _ := c.Policy.samplesFile()
 		return fmt.Errorf("%s has no samples for %d of the %d tasks of %s, such as %q: add them, choose the others with --tasks or --limit, "+
-			"or pass --partial to score only those that it answers", file, c.Unsampled, len(chosen), c.Dataset.Name, chosen[first].ID)
+			"or pass --partial to score only those that it answers", file, c.Unsampled, c.Unsampled+len(c.Tasks), c.Dataset.Name, c.firstUnsampled.ID)
 	}
 	return nil
 }

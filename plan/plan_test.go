@@ -156,7 +156,7 @@ func TestEverySettingOfAnEpisodeOrAModelCanBeSet(t *testing.T) {
 	for _, part := range []any{&settings.Episode, &settings.Model} {
 		for field, value := range reflect.ValueOf(part).Elem().Fields() {
 			if !reached[value.Addr().Pointer()] {
-				t.Errorf("%T has the field %s, which no line of Known sets", part, field.Name)
+				t.Errorf("%T has the field %s, which no line of its table sets", part, field.Name)
 			}
 		}
 	}
@@ -232,5 +232,13 @@ func TestResumeKeepsIdsWhenFilesMove(t *testing.T) {
 	}
 	if err := first.Resume(&Manifest{Spec: second.Spec}); err == nil || !strings.Contains(err.Error(), "may only grow") {
 		t.Errorf("fewer attempts give %v", err)
+	}
+}
+
+func TestAPartialSamplesFileIsRefusedWithItsFirstMissingTask(t *testing.T) {
+	workspace(t, map[string]string{"s.jsonl": threeSamples})
+	_, _, err := Request{Source: "sums.jsonl", Policies: []string{"samples:s.jsonl"}, Tasks: []string{"[1-3]"}}.Plan(t.Context(), "cache", false)
+	if want := `s.jsonl has no samples for 1 of the 3 tasks of sums, such as "2"`; !strings.Contains(fmt.Sprint(err), want) {
+		t.Errorf("got %v, want %q", err, want)
 	}
 }

@@ -146,7 +146,8 @@ func (d Derivation) checkRecords(ctx context.Context, p *Plan) error {
 			return fmt.Errorf("the questions differ: task %q of %s is no longer the one that the policy was asked", row.TaskID, row.Dataset)
 		}
 		if err := episodes.CheckRegrade(&record, &job); err != nil {
-			if obstructed++; first == nil {
+			obstructed++
+			if first == nil {
 				first = fmt.Errorf("%s of task %q: %w", row.EpisodeID, row.TaskID, err)
 			}
 		}

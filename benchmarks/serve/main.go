@@ -82,18 +82,14 @@ func (s *service) writeInputs() {
 	bench.WriteFile(s.dir, "shell/idle/tests/test.sh", "echo 1 > /logs/verifier/reward.txt")
 }
 
-// post returns its error, since many goroutines call it.
-func (s *service) post(ctx context.Context, path string, body, answer any) error {
+// post returns its error, since many goroutines call it. It needs no context: the end of the
+// program's context kills the service.
+func (s *service) post(path string, body, answer any) error {
 	data, err := json.Marshal(body)
 	if err != nil {
 		return err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url+path, bytes.NewReader(data))
-	if err != nil {
-		return err
-	}
-	request.Header.Set("Content-Type", "application/json")
-	response, err := s.client.Do(request)
+	response, err := s.client.Post(s.url+path, "application/json", bytes.NewReader(data))
 	if err != nil {
 		return err
 	}

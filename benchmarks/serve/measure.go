@@ -46,7 +46,7 @@ func (s *service) runCode(ctx context.Context) {
 		var answer struct {
 			Result struct{ Stdout string } `json:"run_result"`
 		}
-		err := s.post(ctx, "/run_code", object{"language": "python", "code": fmt.Sprintf("print(%d)", i)}, &answer)
+		err := s.post("/run_code", object{"language": "python", "code": fmt.Sprintf("print(%d)", i)}, &answer)
 		return check(i, answer.Result.Stdout, err)
 	})
 	bare := rate(*requests, 4*runtime.GOMAXPROCS(0), func(i int) error {
@@ -63,7 +63,7 @@ func (s *service) score(ctx context.Context) {
 	}
 	ours := batchSize * rate(*batches, 1, func(int) error {
 		var answer struct{ Results []struct{ Verdict string } }
-		err := s.post(ctx, "/v1/score", object{"dataset": "sums", "samples": samples}, &answer)
+		err := s.post("/v1/score", object{"dataset": "sums", "samples": samples}, &answer)
 		if err == nil && slices.ContainsFunc(answer.Results, func(r struct{ Verdict string }) bool { return r.Verdict != episodes.Pass }) {
 			return fmt.Errorf("not all passed: %v", answer)
 		}
@@ -79,7 +79,7 @@ func (s *service) score(ctx context.Context) {
 func (s *service) fork(ctx context.Context) {
 	var extra, restores []float64
 	for range *rounds {
-		one, many := s.timeFork(ctx, 1), s.timeFork(ctx, 1+extraForks)
+		one, many := s.timeFork(1), s.timeFork(1+extraForks)
 		extra = append(extra, (many-one)/extraForks)
 	}
 	for len(restores) < *rounds {
@@ -96,18 +96,18 @@ func (s *service) fork(ctx context.Context) {
 }
 
 // timeFork returns the milliseconds that n forks of a new episode take, after a step that writes a megabyte.
-func (s *service) timeFork(ctx context.Context, n int) float64 {
+func (s *service) timeFork(n int) float64 {
 	var answer struct {
 		Parent string   `json:"episode_id"`
 		Forks  []string `json:"episode_ids"`
 	}
-	bench.Check(s.post(ctx, "/v1/episodes", object{"dataset": "shell", "task_id": "idle"}, &answer))
-	bench.Check(s.post(ctx, "/v1/episodes/"+answer.Parent+"/steps", object{"step": 0, "command": "head -c 1M /dev/urandom > data"}, &answer))
+	bench.Check(s.post("/v1/episodes", object{"dataset": "shell", "task_id": "idle"}, &answer))
+	bench.Check(s.post("/v1/episodes/"+answer.Parent+"/steps", object{"step": 0, "command": "head -c 1M /dev/urandom > data"}, &answer))
 	began := time.Now()
-	bench.Check(s.post(ctx, "/v1/episodes/"+answer.Parent+"/fork", object{"n": n}, &answer))
+	bench.Check(s.post("/v1/episodes/"+answer.Parent+"/fork", object{"n": n}, &answer))
 	took := time.Since(began)
 	for _, id := range append(answer.Forks, answer.Parent) {
-		bench.Check(s.post(ctx, "/v1/episodes/"+id+"/grade", object{"final": true}, &struct{}{}))
+		bench.Check(s.post("/v1/episodes/"+id+"/grade", object{"final": true}, &struct{}{}))
 	}
 	return took.Seconds() * 1000
 }

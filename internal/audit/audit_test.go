@@ -84,9 +84,9 @@ func load(t *testing.T, dir string) fstest.MapFS {
 func TestRecordIsThereAtOnceRedactedAndBounded(t *testing.T) {
 	redactor, err := redact.New([]string{"hunter2-secret"}, nil)
 	must(t, err)
-	l := write(t, Config{Dir: t.TempDir(), User: "u", Controls: []string{"no network"}, Redactor: redactor}, 0)
+	l := write(t, Config{Dir: t.TempDir(), Redactor: redactor}, 0)
 	must(t, l.Append(Entry{
-		Agent: "nop", Source: "agent", Step: new(0), Action: "bash", Sandbox: "s", Approval: "granted",
+		Agent: "nop", Source: "agent", Step: new(0), Action: "bash", Sandbox: "s", Approval: "granted", User: "u", Controls: []string{"no network"},
 		Parameters: json.RawMessage("{\n\"command\": \"a > hunter2-secret \xff\"}"), Result: strings.Repeat("é", maxField),
 	}))
 	data, err := os.ReadFile(l.path())
@@ -99,6 +99,9 @@ func TestRecordIsThereAtOnceRedactedAndBounded(t *testing.T) {
 		if !strings.Contains(line, want) {
 			t.Errorf("%.300s lacks %s", line, want)
 		}
+	}
+	if first := strings.Split(string(data), "\n")[0]; !strings.Contains(first, `"user":"`+User()+`"`) || !strings.Contains(first, `"controls":null`) {
+		t.Errorf("the log opens with %s", first)
 	}
 	if l.Append(Entry{Action: closed}) == nil {
 		t.Error("an entry passed for a seal")
@@ -285,9 +288,9 @@ func TestVerifyWhileManyWrite(t *testing.T) {
 }
 
 func BenchmarkAppend(b *testing.B) {
-	l := write(b, Config{Dir: b.TempDir(), Controls: []string{"no network"}}, 0)
+	l := write(b, Config{Dir: b.TempDir()}, 0)
 	for b.Loop() {
-		must(b, l.Append(Entry{Agent: "oracle", Source: "system", Action: "episode.end", Result: "pass"}))
+		must(b, l.Append(Entry{Agent: "oracle", Source: "system", Action: "episode.end", Result: "pass", Controls: []string{"no network"}}))
 	}
 	must(b, l.Close(b.Context()))
 }

@@ -23,11 +23,7 @@ import (
 // Config sets up a Log.
 type Config struct {
 	// Dir is the run's audit folder. With a Bucket it is a local folder that serves this run alone.
-	Dir string
-	// User defaults to the one who runs this process.
-	User string
-	// Controls are those in force for entries that give none.
-	Controls any
+	Dir      string
 	Redactor *redact.Redactor
 	// Bucket, if set, is the audit folder that all processes share. Commit puts the records since the
 	// last one there, and then the head.
@@ -53,21 +49,15 @@ type Log struct {
 }
 
 // User names the one who runs this process.
-func User() string {
+var User = sync.OnceValue(func() string {
 	if current, err := user.Current(); err == nil {
 		return current.Username
 	}
 	return "uid " + strconv.Itoa(os.Getuid())
-}
+})
 
 // Open starts a new log, after sealing those in the folder whose processes have died.
 func Open(ctx context.Context, config Config) (*Log, error) {
-	config.User = cmp.Or(config.User, User())
-	controls, err := encode(config.Controls)
-	if err != nil {
-		return nil, fmt.Errorf("audit controls: %w", err)
-	}
-	config.Controls = json.RawMessage(controls)
 	if err := os.MkdirAll(filepath.Join(config.Dir, headsDir), 0o755); err != nil {
 		return nil, err
 	}
@@ -124,10 +114,7 @@ func (l *Log) Append(e Entry) error {
 	if e.Action == "" || strings.HasPrefix(e.Action, "audit.") {
 		return fmt.Errorf("audit: %q cannot be the action of a record", e.Action)
 	}
-	e.User = cmp.Or(e.User, l.config.User)
-	if e.Controls == nil {
-		e.Controls = l.config.Controls
-	}
+	e.User = cmp.Or(e.User, User())
 	for _, field := range []*any{&e.Parameters, &e.Result, &e.Controls} {
 		if err := l.clean(field); err != nil {
 			return fmt.Errorf("audit %s: %w", e.Action, err)
@@ -169,8 +156,7 @@ func (l *Log) appendOwn(ctx context.Context, action, result string, torn int64) 
 			own.Others = append(own.Others, other.anchor)
 		}
 	}
-	controls := json.RawMessage(l.config.Redactor.JSON(l.config.Controls.(json.RawMessage)))
-	entry := Entry{User: l.config.User, Source: "system", Action: action, Parameters: own, Result: result, Controls: controls}
+	entry := Entry{User: User(), Source: "system", Action: action, Parameters: own, Result: result}
 	return l.write(&entry, action != opened)
 }
 

@@ -33,7 +33,7 @@ const (
 
 // Entry is what happened.
 type Entry struct {
-	// Agent is the policy that acts. User is the person, and defaults to the log's.
+	// Agent is the policy that acts. User is the person, and defaults to the one who runs this process.
 	Agent string `json:"agent"`
 	User  string `json:"user"`
 	// Source is agent, user or system.
@@ -47,7 +47,7 @@ type Entry struct {
 	Result     any    `json:"result"`
 	Approval   string `json:"approval"`
 	Sandbox    string `json:"sandbox"`
-	// Controls are those in force, and default to the log's.
+	// Controls are those in force.
 	Controls any `json:"controls"`
 }
 
