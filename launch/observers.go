@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/http"
 
 	"github.com/reprise/reprise/episodes/telemetry"
 )
@@ -13,7 +14,7 @@ type Observers struct {
 	Metrics *telemetry.Metrics
 	Tracer  *telemetry.Tracer
 
-	endpoint *telemetry.Endpoint
+	endpoint *http.Server
 }
 
 // Observe starts traces as the environment says, and metrics and health checks if there is an
@@ -27,7 +28,7 @@ func Observe(ctx context.Context, listen string, log *slog.Logger, ready func(co
 		o.Close()
 		return o, refusef("--metrics-listen: %w", err)
 	}
-	log.Info(fmt.Sprintf("metrics are at http://%s/metrics", o.endpoint.Address))
+	log.Info(fmt.Sprintf("metrics are at http://%s/metrics", o.endpoint.Addr))
 	return o, nil
 }
 
@@ -35,6 +36,6 @@ func Observe(ctx context.Context, listen string, log *slog.Logger, ready func(co
 func (o Observers) Close() {
 	o.Tracer.Close()
 	if o.endpoint != nil {
-		o.endpoint.Close()
+		_ = o.endpoint.Close()
 	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -26,12 +27,8 @@ func approvalsCommand(a *app) *cobra.Command {
 	var server temporal.Server
 	temporalFlags(command.Flags(), &server, serverUsage)
 	asJSON := command.Flags().Bool("json", false, "print JSON")
-	command.RunE = func(command *cobra.Command, args []string) error {
-		place, err := launch.Open(command.Context(), args[0], a.cache)
-		if err != nil {
-			return err
-		}
-		requests, err := place.Approvals(command.Context(), server, a.log)
+	return a.onRun(command, func(ctx context.Context, dir *launch.RunDir, _ []string) error {
+		requests, err := dir.Approvals(ctx, server, a.log)
 		switch {
 		case err != nil:
 			return err
@@ -46,8 +43,7 @@ func approvalsCommand(a *app) *cobra.Command {
 			}
 		}
 		return nil
-	}
-	return command
+	})
 }
 
 func approveCommand(a *app) *cobra.Command {
@@ -75,23 +71,18 @@ Only the first decision counts. The exit status is 1 if this one is not the firs
 	decision := episodes.Decision{Allowed: allowed}
 	command.Flags().StringVar(&decision.Reason, "reason", "", "`text` for the record; after a denial the policy reads it too")
 	temporalFlags(command.Flags(), &server, serverUsage)
-	command.RunE = func(command *cobra.Command, args []string) error {
+	return a.onRun(command, func(ctx context.Context, dir *launch.RunDir, args []string) error {
 		if len(decision.Reason) > maxReason {
 			return launch.Refuse(fmt.Errorf("--reason is longer than %d bytes", maxReason))
 		}
-		place, err := launch.Open(command.Context(), args[0], a.cache)
-		if err != nil {
-			return err
-		}
-		redactor, err := place.Manifest.Redactor()
+		redactor, err := dir.Manifest.Redactor()
 		if err != nil {
 			return err
 		}
 		decision.By, decision.Reason = audit.User(), redactor.String(decision.Reason)
-		if err := place.Decide(command.Context(), server, a.log, args[1], decision); err != nil {
+		if err := dir.Decide(ctx, server, a.log, args[1], decision); err != nil {
 			return err
 		}
 		return printf("%s %s\n", done, args[1])
-	}
-	return command
+	})
 }

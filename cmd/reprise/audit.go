@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"regexp"
@@ -20,7 +21,7 @@ func auditCommand(a *app) *cobra.Command {
 		Short:   "Check a run's audit trail",
 		Example: "  reprise audit verify runs/first",
 		Args:    cobra.NoArgs,
-		RunE:    func(command *cobra.Command, _ []string) error { return command.Help() },
+		RunE:    showHelp,
 	}
 	command.AddCommand(auditVerifyCommand(a))
 	return command
@@ -39,17 +40,13 @@ The chains have no key, so whoever can write the run can rewrite them all. To ru
 	}
 	heads := command.Flags().StringSlice("head", nil, "`digest` that the trail must hold (repeatable)")
 	asJSON := command.Flags().Bool("json", false, "print JSON")
-	command.RunE = func(command *cobra.Command, args []string) error {
+	return a.onRun(command, func(ctx context.Context, dir *launch.RunDir, _ []string) error {
 		for _, head := range *heads {
 			if !headDigest.MatchString(head) {
 				return launch.Refuse(fmt.Errorf("--head %.80q is not a digest of 64 hexadecimal digits", head))
 			}
 		}
-		place, err := launch.Open(command.Context(), args[0], a.cache)
-		if err != nil {
-			return err
-		}
-		report, err := place.Audit().Verify(command.Context(), *heads...)
+		report, err := dir.Audit().Verify(ctx, *heads...)
 		if err != nil {
 			return err
 		}
@@ -62,8 +59,7 @@ The chains have no key, so whoever can write the run can rewrite them all. To ru
 			err = errors.New("the audit trail is not sound")
 		}
 		return err
-	}
-	return command
+	})
 }
 
 func describeAudit(report audit.Report) string {

@@ -28,39 +28,29 @@ func (a *app) derive(command *cobra.Command, f *derivedFlags,
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.BoolVar(&f.replay, "replay", false, "where there is no checkpoint, run the recorded steps again to reach the state")
-	backend, settings := a.backendFlags(flags), settingFlags(flags)
+	a.launchFlags(command, &f.options, &f.request.Settings)
 	flags.Lookup("backend").Usage = "`name` of the kind of sandbox; auto is the run's own"
-	command.RunE = func(command *cobra.Command, args []string) (err error) {
-		ctx := command.Context()
-		if f.request.Settings, err = settings(); err != nil {
-			return launch.Refuse(err)
-		}
-		place, err := launch.Open(ctx, args[0], a.cache)
-		if err != nil {
-			return err
-		}
-		if f.options.Backend, f.options.Log = backend(), a.log; f.options.Backend.Name == "auto" {
-			f.options.Backend.Name = place.Manifest.Backend
+	a.onRun(command, func(ctx context.Context, dir *launch.RunDir, args []string) error {
+		if f.options.Backend.Name == "auto" {
+			f.options.Backend.Name = dir.Manifest.Backend
 		}
 		scratch, err := os.MkdirTemp("", "reprise-origin-")
 		if err != nil {
 			return err
 		}
 		defer func() { _ = os.RemoveAll(scratch) }()
-		p, warnings, err := planFrom(ctx, place, plan.Derivation{Request: f.request, Replay: f.replay, Scratch: scratch}, args)
+		p, warnings, err := planFrom(ctx, dir, plan.Derivation{Request: f.request, Replay: f.replay, Scratch: scratch}, args)
 		if err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
-		for _, warning := range warnings {
-			a.log.Warn(warning)
-		}
+		a.warn(warnings)
 		return act(ctx, p)
-	}
+	})
 }
 
 // atStep plans from the episode that is the command's second argument, at the step of its flag.
-func (f *derivedFlags) atStep(ctx context.Context, place *launch.RunDir, d plan.Derivation, args []string) (*plan.Plan, []string, error) {
-	return place.Branch(ctx, d, args[1], f.step)
+func (f *derivedFlags) atStep(ctx context.Context, dir *launch.RunDir, d plan.Derivation, args []string) (*plan.Plan, []string, error) {
+	return dir.Branch(ctx, d, args[1], f.step)
 }
 
 // outputFlags adds the flags of a command that makes a new run.
@@ -121,8 +111,8 @@ state or text cannot be had as it was graded, the command refuses.`,
 	command.Flags().StringVar(&f.request.Source, "dataset", "", "`file` or folder with the same tasks and other tests")
 	command.Flags().BoolVar(&f.request.Partial, "partial", false, "grade the episodes that can be graded again, if some cannot")
 	f.outputFlags(command)
-	a.derive(command, &f, func(ctx context.Context, place *launch.RunDir, d plan.Derivation, _ []string) (*plan.Plan, []string, error) {
-		return place.Regrade(ctx, d)
+	a.derive(command, &f, func(ctx context.Context, dir *launch.RunDir, d plan.Derivation, _ []string) (*plan.Plan, []string, error) {
+		return dir.Regrade(ctx, d)
 	}, func(ctx context.Context, p *plan.Plan) error { return a.execute(ctx, &f.runFlags, p) })
 	return command
 }

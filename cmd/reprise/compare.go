@@ -27,11 +27,11 @@ func compareCommand(a *app) *cobra.Command {
 	asJSON := flags.Bool("json", false, "print JSON")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		for i, name := range args {
-			place, err := launch.Open(command.Context(), name, a.cache)
+			dir, err := launch.Open(command.Context(), name, a.cache)
 			if err != nil {
 				return err
 			}
-			sides[i].Store, sides[i].Cache = place.Store, a.cache
+			sides[i].Store, sides[i].Cache = dir.Store, a.cache
 		}
 		comparison, err := report.Compare(command.Context(), sides[0], sides[1])
 		if err != nil {

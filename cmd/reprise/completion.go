@@ -23,7 +23,7 @@ func addCompletion(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
 		completion.Example = "  source <(reprise completion bash)"
-		completion.RunE = func(command *cobra.Command, _ []string) error { return command.Help() }
+		completion.RunE = showHelp
 	}
 }
 

@@ -68,9 +68,9 @@ func exportTo(ctx context.Context, run *export.Run, options export.Options, out 
 }
 
 func (a *app) storedRun(ctx context.Context, name string) (*export.Run, error) {
-	place, err := launch.Open(ctx, name, a.cache)
+	dir, err := launch.Open(ctx, name, a.cache)
 	if err != nil {
 		return nil, err
 	}
-	return export.NewRun(ctx, place.Store, a.cache)
+	return export.NewRun(ctx, dir.Store, a.cache)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"strconv"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/docker/go-units"
 
 	"github.com/reprise/reprise/internal/temporal"
+	"github.com/reprise/reprise/launch"
 	"github.com/reprise/reprise/launch/backends"
 	"github.com/reprise/reprise/plan"
 )
@@ -27,6 +29,21 @@ func arguments(least, most int) cobra.PositionalArgs {
 		return nil
 	}
 }
+
+// onRun makes a command open the run that is its first argument, and call act with it.
+func (a *app) onRun(command *cobra.Command, act func(ctx context.Context, dir *launch.RunDir, args []string) error) *cobra.Command {
+	command.RunE = func(command *cobra.Command, args []string) error {
+		dir, err := launch.Open(command.Context(), args[0], a.cache)
+		if err != nil {
+			return err
+		}
+		return act(command.Context(), dir, args)
+	}
+	return command
+}
+
+// showHelp is the action of a command that only groups others.
+func showHelp(command *cobra.Command, _ []string) error { return command.Help() }
 
 // backendFlags adds the flags that choose a backend, and returns the function that reads them.
 func (a *app) backendFlags(flags *pflag.FlagSet) func() backends.Config {
@@ -91,8 +108,11 @@ func (s size) Set(text string) (err error) {
 	return nil
 }
 
-// settingFlags adds a flag for every setting, and returns the function that parses those given.
-func settingFlags(flags *pflag.FlagSet) func() (plan.Values, error) {
+// launchFlags adds the flags that choose a backend, and a flag for every setting. Before the command
+// runs, they are read into options and values.
+func (a *app) launchFlags(command *cobra.Command, options *launch.Options, values *plan.Values) {
+	flags := command.Flags()
+	backend := a.backendFlags(flags)
 	given := make([]words, len(plan.Known))
 	for i, setting := range plan.Known {
 		given[i].toggle = setting.Toggle
@@ -100,8 +120,8 @@ func settingFlags(flags *pflag.FlagSet) func() (plan.Values, error) {
 			flag.NoOptDefVal = "true"
 		}
 	}
-	return func() (plan.Values, error) {
-		values := plan.Values{}
+	command.PreRunE = func(*cobra.Command, []string) error {
+		options.Backend, options.Log, *values = backend(), a.log, plan.Values{}
 		for i, setting := range plan.Known {
 			list := given[i].list
 			if len(list) == 0 {
@@ -111,10 +131,10 @@ func settingFlags(flags *pflag.FlagSet) func() (plan.Values, error) {
 				list = list[len(list)-1:]
 			}
 			if err := values.Set(setting, list...); err != nil {
-				return nil, fmt.Errorf("--%s: %w", setting.Name, err)
+				return launch.Refuse(fmt.Errorf("--%s: %w", setting.Name, err))
 			}
 		}
-		return values, nil
+		return nil
 	}
 }
 

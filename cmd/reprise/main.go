@@ -119,6 +119,12 @@ func (a *app) setUp(command *cobra.Command, _ []string) error {
 	return nil
 }
 
+func (a *app) warn(warnings []string) {
+	for _, warning := range warnings {
+		a.log.Warn(warning)
+	}
+}
+
 func (a *app) level() slog.Level {
 	if a.verbose {
 		return slog.LevelDebug

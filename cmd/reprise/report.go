@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"os"
 	"slices"
@@ -32,26 +33,19 @@ func reportCommand(a *app) *cobra.Command {
 	for _, other := range []string{"by", "format", "json"} {
 		command.MarkFlagsMutuallyExclusive("html", other)
 	}
-	command.RunE = func(command *cobra.Command, args []string) error {
-		place, err := launch.Open(command.Context(), args[0], a.cache)
-		if err != nil {
-			return err
-		}
-		scores, err := report.Build(command.Context(), place.Store, options)
+	return a.onRun(command, func(ctx context.Context, dir *launch.RunDir, args []string) error {
+		scores, err := report.Build(ctx, dir.Store, options)
 		if err != nil {
 			return err
 		}
 		if *html != "" || *format == "csv" && !*asJSON { // These have no place for warnings.
-			for _, warning := range scores.Warnings {
-				a.log.Warn(warning)
-			}
+			a.warn(scores.Warnings)
 		}
 		if *html != "" {
-			return a.writeHTMLReport(command.Context(), args[0], *html, options.K)
+			return a.writeHTMLReport(ctx, args[0], *html, options.K)
 		}
 		return scores.Write(os.Stdout, formatName(*asJSON, *format))
-	}
-	return command
+	})
 }
 
 func kFlag(flags *pflag.FlagSet, k *[]int) {

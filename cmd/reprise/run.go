@@ -56,51 +56,41 @@ Repeating the command with the same --out resumes the run, and retries episodes 
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check the input, print the plan, and run nothing")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
 	kFlag(flags, &f.k)
-	backend := a.backendFlags(flags)
-	settings := settingFlags(flags)
+	a.launchFlags(command, &f.options, &f.request.Settings)
 	temporalFlags(flags, &f.options.Temporal, "`host:port` of a Temporal server whose workers run the episodes (default: all in this process)")
 	flags.BoolVar(&f.options.Detach, "detach", false, "with --temporal, return once the run has started")
 	metricsFlag(flags, &f.metrics)
 
-	command.RunE = func(command *cobra.Command, args []string) (err error) {
-		f.request.Source, f.options.Backend, f.options.Log = args[0], backend(), a.log
+	command.RunE = func(command *cobra.Command, args []string) error {
+		f.request.Source = args[0]
 		if flags.Changed("seed") {
 			f.request.Seed = seed
 		}
-		if f.request.Settings, err = settings(); err != nil {
-			return launch.Refuse(err)
+		p, err := a.plan(command.Context(), &f)
+		if err != nil {
+			return err
 		}
-		return a.run(command.Context(), &f)
+		return a.execute(command.Context(), &f, p)
 	}
 	return command
 }
 
-// plan checks all input, and returns the plan that it makes.
+// plan checks all input, and returns the plan that it makes. Unless ctx has ended, an error is BadInput.
 func (a *app) plan(ctx context.Context, f *runFlags) (*plan.Plan, error) {
 	outside := f.options.Temporal.Address != ""
 	if f.options.Detach && !outside {
-		return nil, errors.New("--detach needs --temporal: without it the run lives in this process")
+		return nil, launch.Refuse(errors.New("--detach needs --temporal: without it the run lives in this process"))
 	}
 	if outside && f.concurrency > 0 {
 		a.log.Warn("with --temporal, each worker's own --concurrency counts, and this one does not")
 	}
 	if err := checkK(f.k); err != nil {
-		return nil, err
+		return nil, launch.Refuse(err)
 	}
 	f.request.Resumes = launch.Stored(ctx, f.options.Out)
 	p, warnings, err := f.request.Plan(ctx, a.cache, outside || f.dryRun)
-	for _, warning := range warnings {
-		a.log.Warn(warning)
-	}
-	return p, err
-}
-
-func (a *app) run(ctx context.Context, f *runFlags) error {
-	p, err := a.plan(ctx, f)
-	if err != nil {
-		return cmp.Or(context.Cause(ctx), launch.Refuse(err))
-	}
-	return a.execute(ctx, f, p)
+	a.warn(warnings)
+	return p, cmp.Or(context.Cause(ctx), launch.Refuse(err))
 }
 
 // execute runs a plan, and prints its scores.

@@ -54,17 +54,10 @@ in --out. Starting again with the same --out takes up the rollouts that had not 
 	flags := command.Flags()
 	flags.SortFlags = false
 	f.define(flags)
-	backend := a.backendFlags(flags)
-	settings := settingFlags(flags)
+	a.launchFlags(command, &f.options, &f.settings)
 	temporalFlags(flags, &f.options.Temporal, "`host:port` of a Temporal server whose workers run the rollouts (default: all in this process)")
 	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")
-	command.RunE = func(command *cobra.Command, args []string) (err error) {
-		f.options.Backend, f.options.Log = backend(), a.log
-		if f.settings, err = settings(); err != nil {
-			return launch.Refuse(err)
-		}
-		return a.serve(command.Context(), &f, args)
-	}
+	command.RunE = func(command *cobra.Command, args []string) error { return a.serve(command.Context(), &f, args) }
 	return command
 }
 
@@ -103,9 +96,7 @@ func (f *serveFlags) config(ctx context.Context, a *app, sources []string) (c se
 	}
 	var warnings []string
 	c.Catalog, warnings, err = service.LoadCatalog(ctx, sources, f.settings, a.cache)
-	for _, warning := range warnings {
-		a.log.Warn(warning)
-	}
+	a.warn(warnings)
 	return c, err
 }
 
@@ -131,13 +122,13 @@ func (a *app) serve(ctx context.Context, f *serveFlags, sources []string) (err e
 	}
 	config.Capacity = capacity.New(room)
 	f.options.Capacity = config.Capacity
-	host, err := launch.OpenService(ctx, config.Catalog.Spec, config.Catalog.Hide(hostfs.NewView().Hiding(f.tokens, f.keyFile)), f.options)
+	runs, err := launch.OpenService(ctx, config.Catalog.Spec, config.Catalog.Hide(hostfs.NewView().Hiding(f.tokens, f.keyFile)), f.options)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, host.Close()) }()
-	config.Store, config.RunID, config.Audit = host.Store, host.Manifest.RunID, host.Trail
-	config.Sandboxes, config.Engine, config.Runs = host.Sandboxes, host.Engine, host
+	defer func() { err = errors.Join(err, runs.Close()) }()
+	config.Store, config.RunID, config.Audit = runs.Store, runs.Manifest.RunID, runs.Trail
+	config.Sandboxes, config.Engine, config.Runs = runs.Sandboxes, runs.Engine, runs
 	s, err := service.New(ctx, config)
 	if err != nil {
 		return err

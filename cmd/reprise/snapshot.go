@@ -22,7 +22,7 @@ func snapshotCommand(a *app) *cobra.Command {
 		Short:   "Build, list and remove this host's images and snapshots",
 		Example: "  reprise snapshot build tasks/ --backend firecracker\n  reprise snapshot gc --max-size 20GiB",
 		Args:    cobra.NoArgs,
-		RunE:    func(command *cobra.Command, _ []string) error { return command.Help() },
+		RunE:    showHelp,
 	}
 	list := a.storeCommand(&cobra.Command{
 		Use: "ls", Short: "List the store, least recently used first", Example: "  reprise snapshot ls --json", Args: arguments(0, 0),
@@ -106,17 +106,15 @@ func snapshotBuildCommand(a *app) *cobra.Command {
 	flags := command.Flags()
 	flags.StringSliceVar(&request.Tasks, "tasks", nil, "only tasks whose id matches a `glob` (repeatable)")
 	asJSON := flags.Bool("json", false, "print JSON")
-	backend, settings := a.backendFlags(flags), settingFlags(flags)
-	command.RunE = func(command *cobra.Command, args []string) (err error) {
+	var options launch.Options
+	a.launchFlags(command, &options, &request.Settings)
+	command.RunE = func(command *cobra.Command, args []string) error {
 		request.Source = args[0]
-		if request.Settings, err = settings(); err != nil {
-			return launch.Refuse(err)
-		}
 		p, _, err := request.Plan(command.Context(), a.cache, true)
 		if err != nil {
 			return launch.Refuse(err)
 		}
-		built, err := launch.BuildSnapshots(command.Context(), p, backend())
+		built, err := launch.BuildSnapshots(command.Context(), p, options.Backend)
 		if *asJSON {
 			return errors.Join(err, printJSON(map[string]any{"snapshots": built}))
 		}

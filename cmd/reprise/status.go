@@ -31,24 +31,21 @@ func cancelCommand(a *app) *cobra.Command {
 // withStatus completes a command that acts on a run, if act is set, and then prints its status.
 func (a *app) withStatus(act func(*launch.RunDir, context.Context, temporal.Server, *slog.Logger) error, command *cobra.Command) *cobra.Command {
 	var server temporal.Server
-	temporalFlags(command.Flags(), &server, "`host:port` of the run's Temporal server, if it needs credentials or has moved")
+	temporalFlags(command.Flags(), &server, serverUsage)
 	asJSON := command.Flags().Bool("json", false, "print JSON")
 	command.Args = arguments(1, 1)
-	command.RunE = func(command *cobra.Command, args []string) error {
-		place, err := launch.Open(command.Context(), args[0], a.cache)
-		if err == nil && act != nil {
-			err = act(place, command.Context(), server, a.log)
+	return a.onRun(command, func(ctx context.Context, dir *launch.RunDir, _ []string) error {
+		if act != nil {
+			if err := act(dir, ctx, server, a.log); err != nil {
+				return err
+			}
 		}
-		if err != nil {
-			return err
-		}
-		return a.printStatus(command.Context(), place, server, *asJSON)
-	}
-	return command
+		return a.printStatus(ctx, dir, server, *asJSON)
+	})
 }
 
-func (a *app) printStatus(ctx context.Context, place *launch.RunDir, server temporal.Server, asJSON bool) error {
-	s, err := place.Status(ctx, server, a.log)
+func (a *app) printStatus(ctx context.Context, dir *launch.RunDir, server temporal.Server, asJSON bool) error {
+	s, err := dir.Status(ctx, server, a.log)
 	if err != nil {
 		return err
 	}

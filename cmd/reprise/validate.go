@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,21 +36,18 @@ other task is named with the reason, and the exit status is then 1.`,
 	flags.BoolVar(&f.json, "json", false, "print JSON")
 	concurrencyFlag(flags, &f.concurrency)
 	temporalFlags(flags, &f.options.Temporal, "`host:port` of a Temporal server whose workers run the episodes; needs --out")
-	backend, settings := a.backendFlags(flags), settingFlags(flags)
+	a.launchFlags(command, &f.options, &f.request.Settings)
 
-	command.RunE = func(command *cobra.Command, args []string) (err error) {
+	command.RunE = func(command *cobra.Command, args []string) error {
 		if flags.Changed("seed") {
 			f.request.Seed = seed
 		}
-		f.request.Source, f.options.Backend, f.options.Log = args[0], backend(), a.log
-		switch f.request.Settings, err = settings(); {
-		case plan.IsSweep(args[0]):
-			err = fmt.Errorf("%s is a sweep; validate takes one dataset", args[0])
-		case f.options.Temporal.Address != "" && f.options.Out == "":
-			err = errors.New("--temporal needs an --out that its workers can reach")
+		f.request.Source = args[0]
+		if plan.IsSweep(args[0]) {
+			return launch.Refuse(fmt.Errorf("%s is a sweep; validate takes one dataset", args[0]))
 		}
-		if err != nil {
-			return launch.Refuse(err)
+		if f.options.Temporal.Address != "" && f.options.Out == "" {
+			return launch.Refuse(errors.New("--temporal needs an --out that its workers can reach"))
 		}
 		return a.validate(command.Context(), &f)
 	}
@@ -61,7 +57,7 @@ other task is named with the reason, and the exit status is then 1.`,
 func (a *app) validate(ctx context.Context, f *runFlags) error {
 	p, err := a.plan(ctx, f)
 	if err != nil {
-		return cmp.Or(context.Cause(ctx), launch.Refuse(err))
+		return err
 	}
 	if f.options.Out == "" {
 		if f.options.Out, err = os.MkdirTemp("", "reprise-validate-"); err != nil {

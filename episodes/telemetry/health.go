@@ -10,16 +10,9 @@ import (
 
 const readyTimeout = 2 * time.Second
 
-// Endpoint serves /metrics, /healthz and /readyz.
-type Endpoint struct {
-	// Address is the host:port that it listens on.
-	Address string
-
-	server *http.Server
-}
-
-// Listen starts an Endpoint, which the caller closes. ready says why the process takes no work, if it doesn't.
-func (m *Metrics) Listen(address string, ready func(context.Context) error) (*Endpoint, error) {
+// Listen serves /metrics, /healthz and /readyz, until the caller closes the server. Its Addr is the
+// host:port that it listens on. ready says why the process takes no work, if it doesn't.
+func (m *Metrics) Listen(address string, ready func(context.Context) error) (*http.Server, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, err
@@ -28,13 +21,10 @@ func (m *Metrics) Listen(address string, ready func(context.Context) error) (*En
 	routes.Handle("GET /metrics", m.Handler())
 	routes.Handle("GET /healthz", check(func(context.Context) error { return nil }))
 	routes.Handle("GET /readyz", check(ready))
-	server := &http.Server{Handler: routes, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute}
+	server := &http.Server{Addr: listener.Addr().String(), Handler: routes, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute}
 	go func() { _ = server.Serve(listener) }()
-	return &Endpoint{listener.Addr().String(), server}, nil
+	return server, nil
 }
-
-// Close stops serving.
-func (e *Endpoint) Close() { _ = e.server.Close() }
 
 func check(passes func(context.Context) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {

@@ -42,10 +42,10 @@ func TestTheEndpointServesMetricsAndHealth(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer endpoint.Close()
+	defer func() { _ = endpoint.Close() }()
 	expect := func(path string, status int, lines ...string) {
 		t.Helper()
-		response, err := http.Get("http://" + endpoint.Address + path)
+		response, err := http.Get("http://" + endpoint.Addr + path)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -1,4 +1,4 @@
-// Package embedded runs the real Temporal server inside this process, for one launch of one run.
+// Package embedded runs the real Temporal server inside this process, for as long as a command needs it.
 package embedded
 
 import (
@@ -57,7 +57,7 @@ func Start(dir string, log *slog.Logger, fail func(error)) (*Server, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	certificates, err := newCertificates(filepath.Join(dir, keyFile))
+	mutualTLS, err := newCertificate(filepath.Join(dir, keyFile))
 	if err != nil {
 		return nil, err
 	}
@@ -69,6 +69,7 @@ func Start(dir string, log *slog.Logger, fail func(error)) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	cfg.Global.TLS = config.RootTLS{Internode: mutualTLS, Frontend: mutualTLS}
 	s := &Server{
 		Access: access(dir, hosts[primitives.FrontendService].Self),
 		log:    &logger{out: log, dir: dir, fail: fail},
@@ -85,7 +86,6 @@ func Start(dir string, log *slog.Logger, fail func(error)) (*Server, error) {
 		server.ForServices(names),
 		server.WithStaticHosts(hosts),
 		server.WithLogger(s.log),
-		server.WithTLSConfigFactory(certificates),
 		server.WithAuthorizer(authorization.NewNoopAuthorizer()),
 		server.WithCustomMetricsHandler(metrics.NoopMetricsHandler),
 		server.WithDynamicConfigClient(tuning()),
