@@ -38,8 +38,8 @@ type driver struct {
 	launch plan.Launch
 	// rollout says that the plan was read from the store, and that other runs share the launcher.
 	rollout bool
-	// cancelled is closed to cancel a rollout.
-	cancelled <-chan struct{}
+	// cancelled ends when a rollout is cancelled. It is nil for any other run.
+	cancelled context.Context
 	// attached says that an outside server was already running the launch.
 	attached bool
 	// audit is nil until there is a launch to record.
@@ -209,8 +209,11 @@ func (d *driver) execute(ctx context.Context, recorded store.Counts) (err error)
 	if !d.attached {
 		err = d.client.Start(ctx, d.location, &d.launch)
 	}
+	if d.rollout { // Only a workflow that has started can be cancelled.
+		defer context.AfterFunc(d.cancelled, func() { stop(workflows.ErrCancelled) })()
+	}
 	if err == nil {
-		err = d.follow(ctx, &background, stop)
+		err = d.follow(ctx)
 	}
 	if err != nil {
 		err = cmp.Or(context.Cause(ctx), err)

@@ -22,18 +22,11 @@ const cancelGrace = 30 * time.Second
 const askInterval = 5 * time.Second
 
 // follow waits for the launch to end, or for ctx to. On an outside server it shows the progress.
-func (d *driver) follow(ctx context.Context, background *sync.WaitGroup, stop func(error)) error {
+func (d *driver) follow(ctx context.Context) error {
 	if d.Detach {
 		_, _ = d.askServer(ctx, false) // This says so if there is no worker.
 		return nil
 	}
-	background.Go(func() {
-		select {
-		case <-d.cancelled:
-			stop(workflows.ErrCancelled)
-		case <-ctx.Done():
-		}
-	})
 	if !d.outside() {
 		return d.client.Wait(ctx, d.launch.RunID)
 	}

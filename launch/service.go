@@ -114,8 +114,8 @@ func (s *Service) Create(ctx context.Context, location, runID string, p *plan.Pl
 }
 
 // Drive runs whatever of a stored run is left, and stops it early, without an error, once cancelled
-// is closed. ctx ends when the service stops, and the run is then left for its next start.
-func (s *Service) Drive(ctx context.Context, location string, cancelled <-chan struct{}) error {
+// ends. ctx ends when the service stops, and the run is then left for its next start.
+func (s *Service) Drive(ctx, cancelled context.Context, location string) error {
 	defer context.AfterFunc(ctx, func() { s.launcher.fail(errServiceStopped) })()
 	dir, err := Open(ctx, location, s.cache)
 	if err != nil {
@@ -133,12 +133,8 @@ func (s *Service) Drive(ctx context.Context, location string, cancelled <-chan s
 	if !d.outside() && os.Symlink(d.serverDir, d.temporalDir()) == nil {
 		defer func() { _ = os.Remove(d.temporalDir()) }()
 	}
-	select {
-	case <-cancelled:
-		if !d.attached {
-			return nil
-		}
-	default:
+	if cancelled.Err() != nil && !d.attached {
+		return nil
 	}
 	err = d.drive(d.alive)
 	if err == nil || errors.Is(err, workflows.ErrCancelled) {

@@ -46,9 +46,9 @@ var rolloutID = regexp.MustCompile(`^[a-z0-9]{20}$`)
 type Runs interface {
 	// Create stores a plan as a run that has yet to start.
 	Create(ctx context.Context, location, runID string, p *plan.Plan) error
-	// Drive runs whatever of a stored run is left, and stops it early once cancelled is closed. If
+	// Drive runs whatever of a stored run is left, and stops it early once cancelled ends. If
 	// ctx ends first, a later Drive goes on with it.
-	Drive(ctx context.Context, location string, cancelled <-chan struct{}) error
+	Drive(ctx, cancelled context.Context, location string) error
 }
 
 // RolloutStatus is how far a rollout has come.
@@ -86,9 +86,15 @@ func (all *rollouts) count() int {
 	return len(all.open)
 }
 
+// rollout is a run that the service has been asked for. While it is open, one goroutine drives it and
+// copies its episodes into the service's tables, and any number of requests wait for its record to
+// change. Its state goes from running, perhaps through cancelling, to one of the three that are final.
+// Each change of state is stored before it is shown, so a restart finds what clients were told.
 type rollout struct {
-	store     *store.Store
-	cancelled chan struct{}
+	store *store.Store
+	// cancelled ends when cancel is called.
+	cancelled context.Context
+	cancel    func()
 	// copied is how far its episodes are in the service's own tables. Only its follower uses it.
 	copied store.Cursor
 
@@ -123,7 +129,8 @@ func (s *Service) rolloutLocation(id string) string {
 
 func (s *Service) newRollout(ctx context.Context, record rolloutRecord) (*rollout, error) {
 	records, err := store.Open(ctx, s.rolloutLocation(record.ID))
-	return &rollout{store: records, record: record, cancelled: make(chan struct{}), changed: make(chan struct{})}, err
+	cancelled, cancel := context.WithCancel(context.Background())
+	return &rollout{store: records, record: record, cancelled: cancelled, cancel: cancel, changed: make(chan struct{})}, err
 }
 
 func (s *Service) saveRollout(ctx context.Context, record rolloutRecord) error {
@@ -198,7 +205,7 @@ func (s *Service) follow(ctx context.Context, record rolloutRecord) (*rollout, e
 		return nil, err
 	}
 	if record.State == stateCancelling {
-		close(r.cancelled)
+		r.cancel()
 	}
 	if !s.inFlight.TryRLock() {
 		return nil, unavailable(errStopping)
@@ -216,7 +223,7 @@ func (s *Service) follow(ctx context.Context, record rolloutRecord) (*rollout, e
 // drive has a rollout run, collects its episodes as they are committed, and records how it ended.
 func (s *Service) drive(ctx context.Context, r *rollout) {
 	driven := make(chan error, 1)
-	go func() { driven <- s.Runs.Drive(ctx, r.store.Location(), r.cancelled) }()
+	go func() { driven <- s.Runs.Drive(ctx, r.cancelled, r.store.Location()) }()
 	var outcome error
 	for running := true; running; {
 		select {

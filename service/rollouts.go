@@ -240,7 +240,7 @@ func (s *Service) cancelRollout(ctx context.Context, in *idInput) (*body[Rollout
 		record.State = stateCancelling
 		err := cmp.Or(s.Audit.Append(audit.Entry{Source: "user", Action: "rollout.cancel", Parameters: map[string]string{"id": in.ID}}), s.saveRollout(ctx, *record))
 		if err == nil {
-			close(r.cancelled)
+			r.cancel()
 		}
 		return err
 	})

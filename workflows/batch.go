@@ -180,7 +180,7 @@ func (b *batchRun) dispatch(ctx context.Context, callsModel bool) {
 }
 
 // episode runs a job, of which the worker has room for width at once, and keeps its record.
-func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *plan.Combination, place int, width int) {
+func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *plan.Combination, place, width int) {
 	w := b.worker
 	job.Row.Worker, job.Audit, job.Redactor = w.name, b.session.audit, b.session.redactor.Load()
 	if b.Single {

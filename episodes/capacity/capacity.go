@@ -89,7 +89,7 @@ func New(config Config) *Capacity {
 	}
 	// One CPU more than there are cores fills the gaps in which sandboxes start and stop.
 	c.total[cpus] = int64(cmp.Or(config.CPUs, cores+1))
-	c.total[memory] = cmp.Or(config.Memory, min(meminfo("MemTotal"), cgroupMemoryLimit())/10*9)
+	c.total[memory] = cmp.Or(config.Memory, hostMemory()/10*9)
 	c.total[scriptedSlots], c.total[modelSlots] = c.total[cpus], int64(max(minModelEpisodes, modelEpisodesPerCore*cores))
 	c.total[working], c.total[bursts], c.total[parked] = math.MaxInt64, int64(burstsPerCore*cores), maxParked
 	if n := int64(config.Episodes); n > 0 {

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"path"
-	"strings"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
 )
 
 // meminfo returns one of the kernel's figures in bytes. One that is unknown bounds nothing.
@@ -20,21 +20,11 @@ func meminfo(name string) int64 {
 	return kib << 10
 }
 
-// cgroupMemoryLimit returns the lowest limit of the cgroups that this process is in.
-func cgroupMemoryLimit() int64 {
-	lowest := int64(math.MaxInt64)
-	text, _ := os.ReadFile("/proc/self/cgroup")
-	for line := range strings.Lines(string(text)) {
-		_, line, _ = strings.Cut(strings.TrimSpace(line), ":")
-		controller, dir, _ := strings.Cut(line, ":")
-		file := map[string]string{"": "memory.max", "memory": "memory.limit_in_bytes"}[controller]
-		for dir, last := path.Join("/", dir), ""; file != "" && dir != last; dir, last = path.Dir(dir), dir {
-			var limit int64
-			value, _ := os.ReadFile(path.Join("/sys/fs/cgroup", controller, dir, file))
-			if _, err := fmt.Sscan(string(value), &limit); err == nil {
-				lowest = min(lowest, limit)
-			}
-		}
+// hostMemory returns the memory of this host, or the limit of this process's cgroup if that is less.
+func hostMemory() int64 {
+	total := meminfo("MemTotal")
+	if limit, err := memlimit.FromCgroup(); err == nil && limit < uint64(total) {
+		return int64(limit)
 	}
-	return lowest
+	return total
 }
