@@ -19,14 +19,15 @@ import (
 // parents that all waited without a limit could wait for one another for ever.
 const maxForkWait = time.Minute
 
-// admit waits until the Capacity has room for a job, and sets its Grant, which the caller releases.
-func (s *Service) admit(ctx context.Context, job *episodes.Job) (err error) {
+// admit waits until the Capacity has room. The caller releases the grant.
+func (s *Service) admit(ctx context.Context, need capacity.Need) (*capacity.Grant, error) {
 	began := time.Now()
-	if job.Grant, err = s.Capacity.Admit(ctx, s.Engine.Need(*job)); err != nil {
-		return unavailable(context.Cause(ctx))
+	grant, err := s.Capacity.Admit(ctx, need)
+	if err != nil {
+		return nil, unavailable(context.Cause(ctx))
 	}
 	s.Metrics.Queued(time.Since(began))
-	return nil
+	return grant, nil
 }
 
 // reservations bound the open episodes, by number and by the memory that their sandboxes may grow to.
@@ -69,7 +70,7 @@ func (r *reservations) release(n int, memory int64) {
 // idleMemory returns what an open episode reserves. One without tools has no sandbox between
 // requests, and one that is too large for the host is open alone.
 func (s *Service) idleMemory(job episodes.Job) int64 {
-	if job.Task.Interactive == nil {
+	if !job.Recipe.HasTools() {
 		return 0
 	}
 	return min(s.Engine.Need(job).Memory, s.reservations.totalMemory)

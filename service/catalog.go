@@ -94,6 +94,9 @@ func (c *Catalog) Hide(view hostfs.View) hostfs.View {
 	return c.plan.Hide(view)
 }
 
+// Redact applies --redact to a text.
+func (c *Catalog) Redact(text string) string { return c.redactor.String(text) }
+
 func (c *Catalog) upload(ctx context.Context, blobs blob.Store) error {
 	if c.plan == nil {
 		return nil

@@ -13,6 +13,9 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/episodes"
 )
 
 // maxListedErrors is how many of a body's faults an answer lists.
@@ -107,7 +110,6 @@ func (s *Service) routes() http.Handler {
 	huma.Register(api, Operation("POST /v1/episodes/{id}/fork", "fork", "Make n episodes in this one's state"), s.postFork)
 	huma.Register(api, Operation("POST /v1/episodes/{id}/grade", "grade", "Grade a throwaway fork, or grade in place and close"), s.postGrade)
 	huma.Register(api, Operation("DELETE /v1/episodes/{id}", "closeEpisode", "Close an episode"), s.deleteEpisode)
-	huma.Register(api, Operation("POST /run_code", "runCode", "Run a program, as SandboxFusion does"), s.runCode)
 	for _, register := range s.Protocols {
 		register(s, api, mux)
 	}
@@ -184,6 +186,10 @@ type TaskInfo struct {
 	Interactive bool   `json:"interactive" doc:"Whether the task takes commands. Any other takes one completion."`
 }
 
+func describe(task *datasets.Task, recipe *episodes.Recipe) TaskInfo {
+	return TaskInfo{task.ID, task.Prompt, recipe.HasTools()}
+}
+
 // TaskList is one page of a dataset's tasks.
 type TaskList struct {
 	Tasks []TaskInfo `json:"tasks"`
@@ -202,7 +208,7 @@ func (s *Service) listTasks(_ context.Context, in *tasksInput) (*body[TaskList],
 	}
 	list, rest := TaskList{[]TaskInfo{}}, set.tasks[min(in.Offset, len(set.tasks)):]
 	for _, task := range rest[:min(in.Limit, len(rest))] {
-		list.Tasks = append(list.Tasks, describe(task))
+		list.Tasks = append(list.Tasks, describe(task, s.Catalog.combination.Recipe(task)))
 	}
 	return &body[TaskList]{list}, nil
 }

@@ -1,15 +1,35 @@
 package service
 
 import (
+	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 
+	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/capacity"
+	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/internal/testenv"
 	"github.com/reprise/reprise/plan"
+	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/scoring"
 )
+
+// RunCodeResponse is an answer as a client of SandboxFusion reads it.
+type RunCodeResponse struct {
+	Status, Message string
+	CompileResult   *CommandResult `json:"compile_result"`
+	RunResult       *CommandResult `json:"run_result"`
+	Files           map[string][]byte
+}
+
+type CommandResult struct {
+	Status, Stdout, Stderr string
+	ReturnCode             *int `json:"return_code"`
+}
 
 func summary(r RunCodeResponse) string {
 	text := r.Status + r.Message
@@ -70,6 +90,42 @@ func TestProgramsRunAsTheyWouldAtAShell(t *testing.T) {
 	}
 	if want := "map[run_code error error:1 run_code fail done:7 run_code fail timeout:1 run_code pass done:8]"; fmt.Sprint(verdicts) != want {
 		t.Errorf("recorded %v, want %s", verdicts, want)
+	}
+}
+
+func TestAProgramIsAnEpisodeThatTheBudgetsOfTasksDoNotBind(t *testing.T) {
+	testenv.Tool(t, "gcc")
+	f := start(t, options{settings: plan.Values{"max_steps": []byte("1"), "redact": []byte(`["hidden-[0-9]{8}"]`)}})
+	// The secret straddles the end of what the tables keep of the input and of the output.
+	stdin := strings.Repeat(".", 32<<10-12) + "hidden-12345678"
+	echo := "#include <stdio.h>\nint main() { for (int c; (c = getchar()) != EOF;) putchar(c); }"
+	got := call[RunCodeResponse](f, "POST /run_code", object{"language": "c", "code": echo, "stdin": stdin, "compile_timeout": 120})
+	if got.Status != "Success" || got.RunResult.Stdout != stdin {
+		t.Fatalf("got %.200s", summary(got))
+	}
+	rows := f.rows()
+	record := f.recorded(slices.Collect(maps.Keys(rows))[0])
+	row, steps := record.Episode, record.Steps
+	if got := fmt.Sprintln(len(rows), row.Dataset, row.TaskID, row.Policy, row.Grading, row.Verdict, len(steps)); got != "1 run_code c client exit_code pass 2\n" || row.Snapshot == "" {
+		t.Fatalf("recorded %+v", row)
+	}
+	if steps[0].Tool != "compile" || !strings.Contains(steps[0].Arguments, "getchar") || !strings.Contains(steps[0].Prompt, "Run a program in c.") ||
+		steps[1].Tool != "run" || !steps[1].Truncated || strings.Contains(fmt.Sprint(steps), "hidden-1") {
+		t.Errorf("recorded %.2000s", fmt.Sprintf("%+v", steps))
+	}
+	if !slices.ContainsFunc(record.Events, func(e episodes.Event) bool { return e.Target == "end" }) {
+		t.Errorf("the life cycle left the events %+v", record.Events)
+	}
+}
+
+func TestAPanicInAnEpisodeIsAnErrorRow(t *testing.T) {
+	f := start(t, options{})
+	recipe := &episodes.Recipe{Environment: &runner.Environment{}}
+	recipe.Graders = []*scoring.Grader{{Grade: func(context.Context, *scoring.Attempt) (scoring.Score, error) { panic("a bug") }}}
+	row, err := f.Play(t.Context(), "own", "task", recipe, func(int) policy.Turn { return policy.Turn{} })
+	must(t, err)
+	if rows := f.rows(); rows[row.EpisodeID] != "error error" || row.Reward != nil {
+		t.Errorf("got %+v, and recorded %v", row, rows)
 	}
 }
 

@@ -3,7 +3,6 @@ package service
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -46,7 +45,7 @@ func (s *Service) OpenEpisode(ctx context.Context, request *OpenRequest) (Opened
 		return Opened{}, err
 	}
 	var episode *episodes.Episode
-	if err = s.admit(ctx, &job); err == nil {
+	if job.Grant, err = s.admit(ctx, s.Engine.Need(job)); err == nil {
 		// The build goes on when the client gives up, so that its next try does not start it again.
 		episode, err = s.Engine.Open(s.lifetime, job)
 	}
@@ -56,7 +55,7 @@ func (s *Service) OpenEpisode(ctx context.Context, request *OpenRequest) (Opened
 		return Opened{}, s.fault(ctx, err)
 	}
 	s.register(ctx, job, episode, nil)
-	return Opened{job.Row.EpisodeID, name, describe(task)}, nil
+	return Opened{job.Row.EpisodeID, name, describe(task, job.Recipe)}, nil
 }
 
 // Action is a command or a completion.
@@ -133,12 +132,12 @@ func (s *Service) take(ctx context.Context, e *session, action Action) error {
 	switch {
 	case action.Completion != nil:
 		turn.Message = *action.Completion
-	case e.job.Task.Interactive == nil:
+	case !e.job.Recipe.HasTools():
 		return invalid("task %q has no shell: give a completion", e.job.Task.ID)
 	default:
 		turn = commandTurn(len(e.actions), *action.Command)
 	}
-	labelTurn(&turn, &e.job, len(e.actions))
+	s.labelTurn(&turn, &e.job, len(e.actions))
 	if err := e.resume(ctx); err != nil {
 		return err
 	}
@@ -199,29 +198,29 @@ func (s *Service) postFork(ctx context.Context, in *episodeInput[ForkRequest]) (
 	return &body[Forks]{forks}, err
 }
 
-// fork makes n sessions in the state of the parent, or none. The parent's grant pays for the work.
-// A fork's is paused as soon as it is given, so that the request holds nothing while it waits for
-// the next. A paused grant needs no release if the forks fail.
+// fork makes n sessions in the state of the parent, or none. Each fork's grant is paused as soon as
+// it is given, so the request holds nothing while it waits for the next, and nothing if it fails.
+// The grants leave out the reserved memory: forks that held some while they waited for more could
+// deadlock with other work.
 func (s *Service) fork(ctx context.Context, parent *session, n int) (ids []string, err error) {
-	jobs := slices.Repeat([]episodes.Job{parent.job}, n)
-	for i := range jobs {
-		if err := s.admit(ctx, &jobs[i]); err != nil {
+	need, wanted := s.Engine.Need(parent.job), make([]episodes.Fork, n)
+	need.Memory -= parent.memory
+	for i := range wanted {
+		if wanted[i].Grant, err = s.admit(ctx, need); err != nil {
 			return nil, err
 		}
-		jobs[i].Grant.Pause(false)
-		jobs[i].Row.EpisodeID = newID()
-		ids = append(ids, jobs[i].Row.EpisodeID)
+		wanted[i].Grant.Pause(false)
+		wanted[i].ID = newID()
 	}
 	if err := parent.resume(ctx); err != nil {
 		return nil, err
 	}
-	wanted := make([]episodes.Fork, n)
-	for i, job := range jobs {
-		wanted[i] = episodes.Fork{ID: job.Row.EpisodeID, Grant: job.Grant}
-	}
 	forks, err := parent.episode.Fork(s.lifetime, wanted...)
 	for i, fork := range forks {
-		s.register(ctx, jobs[i], fork, parent.actions)
+		job := parent.job
+		job.Row.EpisodeID, job.Grant = wanted[i].ID, wanted[i].Grant
+		s.register(ctx, job, fork, parent.actions)
+		ids = append(ids, wanted[i].ID)
 	}
 	return ids, err
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/service"
 	"github.com/reprise/reprise/service/openenv"
+	"github.com/reprise/reprise/service/sandboxfusion"
 	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
@@ -37,7 +38,7 @@ type serveFlags struct {
 }
 
 // protocols are the other products' APIs that the service speaks.
-var protocols = []service.Protocol{openenv.Register}
+var protocols = []service.Protocol{sandboxfusion.Register, openenv.Register}
 
 func serveCommand(a *app) *cobra.Command {
 	command := &cobra.Command{

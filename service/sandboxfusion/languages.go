@@ -1,9 +1,4 @@
-package program
-
-import (
-	"maps"
-	"slices"
-)
+package sandboxfusion
 
 // python is the language that runs in a fork of the warm interpreter.
 const python = "python"
@@ -43,6 +38,3 @@ var languages = map[string]language{
 	"lua":           {file: "main.lua", run: "lua main.lua"},
 	"R":             {file: "main.R", run: "Rscript main.R"},
 }
-
-// Languages returns the names that Request.Language may have.
-func Languages() []string { return slices.Sorted(maps.Keys(languages)) }
