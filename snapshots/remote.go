@@ -24,7 +24,7 @@ type Remote interface {
 	// and the error matches fs.ErrExist.
 	Create(ctx context.Context, key string, data []byte) error
 	// Upload stores size bytes under a key that has never been used.
-	Upload(ctx context.Context, key string, body io.Reader, size int64) error
+	Upload(ctx context.Context, key string, body io.ReaderAt, size int64) error
 }
 
 // WithRemote returns a view of the same store that looks in remote for snapshots and built layers
@@ -146,7 +146,7 @@ func (l *local) upload(ctx context.Context, remote Remote, ref cache.Ref) (pack 
 		return "", err
 	}
 	pack = ref.Name + "-" + rand.Text()
-	if err := remote.Upload(ctx, packKey(pack), io.NewSectionReader(f, 0, size), size); err != nil {
+	if err := remote.Upload(ctx, packKey(pack), f, size); err != nil {
 		return "", fmt.Errorf("publishing to the shared store: %w", err)
 	}
 	return pack, nil

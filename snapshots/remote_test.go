@@ -17,6 +17,10 @@ import (
 
 type blobRemote struct{ blob.Store }
 
+func (b blobRemote) Upload(ctx context.Context, key string, body io.ReaderAt, size int64) error {
+	return b.Store.Upload(ctx, key, io.NewSectionReader(body, 0, size), size)
+}
+
 func (b blobRemote) Get(ctx context.Context, key string) (io.ReadCloser, error) {
 	return b.Store.Get(ctx, key)
 }

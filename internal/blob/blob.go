@@ -16,7 +16,7 @@ import (
 // with forward slashes. An object appears whole or not at all, and is durable once its write returns.
 // A missing object is fs.ErrNotExist, and a full disk is syscall.ENOSPC.
 type Store interface {
-	// Get opens an object for streaming or random access.
+	// Get opens an object for streaming.
 	Get(ctx context.Context, key string) (Object, error)
 	// ReadFile returns a whole object.
 	ReadFile(ctx context.Context, key string) ([]byte, error)
@@ -40,7 +40,6 @@ type Store interface {
 // Object is an open object.
 type Object interface {
 	io.ReadSeekCloser
-	io.ReaderAt
 	Size() int64
 }
 

@@ -124,8 +124,10 @@ func streaming(t *testing.T, s Store) {
 		t.Errorf("read %d of %d bytes: %v", len(got), len(want), err)
 	}
 	middle := make([]byte, 3)
-	if _, err := object.ReadAt(middle, 1004); err != nil || string(middle) != "456" {
-		t.Errorf("ReadAt: %q, %v", middle, err)
+	_, err = object.Seek(1004, io.SeekStart)
+	must(t, err)
+	if _, err := io.ReadFull(object, middle); err != nil || string(middle) != "456" {
+		t.Errorf("after a seek: %q, %v", middle, err)
 	}
 }
 

@@ -110,23 +110,22 @@ func brokenRead(err error) bool {
 
 type object struct {
 	*minio.Object
-	size    int64
-	explain func(error) error
+	bucket *bucket
+	key    string
+	size   int64
 }
 
 func (o object) Size() int64 { return o.size }
 
-func (o object) Read(p []byte) (int, error) { return o.explained(o.Object.Read(p)) }
-
-func (o object) ReadAt(p []byte, offset int64) (int, error) {
-	return o.explained(o.Object.ReadAt(p, offset))
-}
-
-func (o object) explained(n int, err error) (int, error) {
+func (o object) Read(p []byte) (int, error) {
+	n, err := o.Object.Read(p)
 	if err == io.EOF {
 		return n, err
 	}
-	return n, o.explain(err)
+	if minio.ToErrorResponse(err).StatusCode == http.StatusPreconditionFailed {
+		err = fmt.Errorf("%w: the object was replaced while it was read", ErrUnavailable)
+	}
+	return n, o.bucket.explain(o.key, err)
 }
 
 func (b *bucket) Get(ctx context.Context, key string) (Object, error) {
@@ -142,12 +141,7 @@ func (b *bucket) Get(ctx context.Context, key string) (Object, error) {
 		_ = opened.Close()
 		return nil, b.explain(key, err)
 	}
-	return object{opened, info.Size, func(err error) error {
-		if minio.ToErrorResponse(err).StatusCode == http.StatusPreconditionFailed {
-			err = fmt.Errorf("%w: the object was replaced while it was read", ErrUnavailable)
-		}
-		return b.explain(key, err)
-	}}, nil
+	return object{opened, b, key, info.Size}, nil
 }
 
 func (b *bucket) ReadFile(ctx context.Context, key string) ([]byte, error) {
@@ -160,10 +154,7 @@ func (b *bucket) ReadFile(ctx context.Context, key string) ([]byte, error) {
 	}
 	defer func() { _ = body.Close() }()
 	data, err := io.ReadAll(body)
-	if err != nil {
-		return nil, b.explain(key, err)
-	}
-	return data, nil
+	return data, b.explain(key, err)
 }
 
 func (b *bucket) Exists(ctx context.Context, key string) (bool, error) {

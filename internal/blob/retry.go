@@ -55,22 +55,9 @@ func (s RetryingStore) Create(ctx context.Context, key string, data []byte) erro
 	return s.Do(ctx, func() error { return s.Store.Create(ctx, key, data) })
 }
 
-// Upload adds a large object, as Store.Upload does. It can try again only if body can seek.
-func (s RetryingStore) Upload(ctx context.Context, key string, body io.Reader, size int64) error {
-	seeker, ok := body.(io.Seeker)
-	if !ok {
-		return s.Store.Upload(ctx, key, body, size)
-	}
-	start, err := seeker.Seek(0, io.SeekCurrent)
-	if err != nil {
-		return err
-	}
-	return s.Do(ctx, func() error {
-		if _, err := seeker.Seek(start, io.SeekStart); err != nil {
-			return err
-		}
-		return s.Store.Upload(ctx, key, body, size)
-	})
+// Upload adds a large object, as Store.Upload does. Each try reads body from its start.
+func (s RetryingStore) Upload(ctx context.Context, key string, body io.ReaderAt, size int64) error {
+	return s.Do(ctx, func() error { return s.Store.Upload(ctx, key, io.NewSectionReader(body, 0, size), size) })
 }
 
 // resumingReader reads an object, and after a Temporary error opens it again at the same offset.
