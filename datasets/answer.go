@@ -1,6 +1,7 @@
 package datasets
 
 import (
+	"cmp"
 	"errors"
 	"strings"
 )
@@ -29,8 +30,6 @@ func readAnswer(f *Row, task *Task) {
 	if value = strings.TrimSpace(value); value == "" {
 		f.fail(errors.New(`"answer" is empty`))
 	}
-	if task.Reference == "" {
-		task.Reference = "#### " + value
-	}
+	task.Reference = cmp.Or(task.Reference, "#### "+value)
 	task.Answer = &Answer{Value: value}
 }

@@ -4,11 +4,10 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/reprise/reprise/internal/textfile"
 )
 
 // appsFormat is a contest problem, with inputs and expected outputs.
@@ -58,13 +57,22 @@ func readAPPS(f *Row, task *Task) {
 	}
 }
 
+// stringOrNonFinite matches the words that Python writes into JSON, and the strings in which they are only text.
+var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|Infinity|NaN`)
+
 func parseAPPSTests(text []byte) (appsTests, error) {
 	var tests appsTests
 	hasNaN := false
 	if text != nil && !json.Valid(text) {
-		text = textfile.ReplaceNonFinite(text, func(word string) string {
-			hasNaN = hasNaN || word == "NaN"
-			return strings.NewReplacer("Infinity", "1e999", "NaN", "null").Replace(word)
+		text = stringOrNonFinite.ReplaceAllFunc(text, func(word []byte) []byte {
+			switch string(word) {
+			case "Infinity":
+				return []byte("1e999")
+			case "NaN":
+				hasNaN = true
+				return []byte("null")
+			}
+			return word
 		})
 	}
 	if text != nil {

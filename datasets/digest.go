@@ -51,7 +51,7 @@ func (t *Task) setDigest(row textfile.Fields) (err error) {
 		values := map[string]any{}
 		for name, raw := range row {
 			var value any
-			if !slices.Contains(idNames, name) && json.Unmarshal(raw, &value) == nil {
+			if !slices.Contains(textfile.IDNames, name) && json.Unmarshal(raw, &value) == nil {
 				values[name] = value
 			}
 		}

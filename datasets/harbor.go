@@ -128,16 +128,13 @@ func unmetNeed(c *config, dir string) string {
 
 // verifierImage returns the verifier's own image, or nil if it runs in the task's.
 func verifierImage(c *config, dir string) *Verifier {
-	own := &c.Environment
-	verifier := &Verifier{}
-	if c.Verifier.Environment != nil {
-		own = c.Verifier.Environment
-		verifier.Image = own.Image
+	verifier := &Verifier{Workdir: c.Environment.Workdir}
+	if own := c.Verifier.Environment; own != nil {
+		verifier = &Verifier{Image: own.Image, Workdir: own.Workdir}
 	}
 	if !c.separate() || verifier.Image == "" && !exists(dir, "tests", "Dockerfile") {
 		return nil
 	}
-	verifier.Workdir = own.Workdir
 	return verifier
 }
 

@@ -126,6 +126,7 @@ func TestBadTaskFilesNameTheLineAndCause(t *testing.T) {
 		"schema_version = '2.0'":          "1: schema_version is 2.0",
 		"[agent]\n\ntimeout_sec = 'long'": "3: agent.timeout_sec has the wrong type",
 		"[verifier]\ntimeout_sec = 1\n[agent]\ntimeout_sec = -1":     "4: agent.timeout_sec must be from 0",
+		"[environment]\nmemory = '2048'":                             "2: environment.memory must be a size",
 		"[environment]\nmemory = 'lots'":                             "2: environment.memory must be a size",
 		"[environment]\nmemory = '1G'\nmemory_mb = 5":                "2: environment.memory disagrees",
 		"[agent]\nnetwork_mode = 'open'":                             "2: agent.network_mode must be",

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/docker/go-units"
 )
 
 // harborTimeout is Harbor's default for a build and for a verifier.
@@ -115,19 +117,16 @@ func (c *config) seconds(key string, value *float64, otherwise time.Duration) ti
 	return time.Duration(c.bounded(key, *value, 1e9) * float64(time.Second))
 }
 
-var sizePattern = regexp.MustCompile(`^(\d*\.?\d+)\s*([KMG])$`)
-
 // size returns in bytes what is given as KEY_mb, or in the older way as KEY = "2G".
 func (c *config) size(key string, megabytes float64, older any) int64 {
 	if older != nil {
 		text, _ := older.(string)
-		match := sizePattern.FindStringSubmatch(strings.ToUpper(strings.TrimSpace(text)))
-		if match == nil {
+		size, err := units.RAMInBytes(strings.Join(strings.Fields(text), " "))
+		// Without a unit the number would be read as bytes, where megabytes are more likely meant.
+		if err != nil || !strings.ContainsAny(text, "KMGTkmgt") {
 			c.fail(key, `must be a size such as "2G" or "512M", not %v`, older)
-			return 0
 		}
-		number, _ := strconv.ParseFloat(match[1], 64)
-		number = math.Floor(number * map[string]float64{"K": 1.0 / 1024, "M": 1, "G": 1024}[match[2]])
+		number := float64(size / units.MiB)
 		if megabytes != 0 && megabytes != number {
 			c.fail(key, "disagrees with %s_mb; keep one", key)
 		}

@@ -1,6 +1,7 @@
 package datasets
 
 import (
+	"cmp"
 	"errors"
 	"regexp"
 	"slices"
@@ -36,10 +37,7 @@ func readMBPP(f *Row, task *Task) {
 	if len(asserts) == 0 {
 		f.fail(errors.New(`"test_list" is empty`))
 	}
-	description := "text"
-	if !f.has(description) {
-		description = "prompt"
-	}
+	description := cmp.Or(f.First("text"), "prompt")
 	task.Prompt = strings.TrimSpace(f.required(description)) + mbppTestsIntro + strings.Join(asserts, "\n") + "\n"
 	task.Reference = f.text("code")
 	task.Timeout = mbppTimeout

@@ -103,10 +103,6 @@ var errParquetSize = fmt.Errorf("the rows are larger than the limit of %d MiB", 
 // as the end of the file, and its table reader panics where we cannot recover.
 func tableRows(ctx context.Context, table *pqarrow.FileReader, each func(textfile.Row) error) error {
 	source := table.ParquetReader()
-	leaves := map[int]bool{}
-	for i := range source.MetaData().Schema.NumColumns() {
-		leaves[i] = true
-	}
 	number, size := 0, 0
 	for g := range source.NumRowGroups() {
 		count := source.MetaData().RowGroup(g).NumRows()
@@ -115,11 +111,7 @@ func tableRows(ctx context.Context, table *pqarrow.FileReader, each func(textfil
 		}
 		var rows []map[string]any
 		for i, field := range table.Manifest.Fields {
-			reader, err := table.GetFieldReader(ctx, i, leaves, []int{g})
-			if err != nil {
-				return fmt.Errorf("column %q cannot be read: %w", field.Field.Name, err)
-			}
-			values, err := columnValues(reader, count)
+			values, err := columnValues(ctx, table.RowGroup(g).Column(i), count)
 			if err != nil {
 				return fmt.Errorf("column %q is damaged: %w", field.Field.Name, err)
 			}
@@ -147,9 +139,8 @@ func tableRows(ctx context.Context, table *pqarrow.FileReader, each func(textfil
 	return nil
 }
 
-func columnValues(reader *pqarrow.ColumnReader, count int64) ([]any, error) {
-	defer reader.Release()
-	column, err := reader.NextBatch(count)
+func columnValues(ctx context.Context, reader pqarrow.ColumnChunkReader, count int64) ([]any, error) {
+	column, err := reader.Read(ctx)
 	if err != nil {
 		return nil, err
 	}

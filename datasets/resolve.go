@@ -3,7 +3,6 @@ package datasets
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +12,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/reprise/reprise/internal/blob"
 )
 
 // source is a public file, pinned by commit and by SHA-256.
@@ -73,13 +74,15 @@ func (s source) fetch(ctx context.Context, cacheDir string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("cannot download the dataset: %w; get %s some other way, and pass the file's path in place of the name", err, s.url)
 	}
-	return path, publish(path, data)
+	// A store makes the file appear whole or not at all, also when several processes race to write it.
+	cache, err := blob.Open(ctx, filepath.Dir(path))
+	if err != nil {
+		return "", err
+	}
+	return path, cache.Put(ctx, s.file, data)
 }
 
-func (s source) matches(data []byte) bool {
-	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:]) == s.digest
-}
+func (s source) matches(data []byte) bool { return fmt.Sprintf("%x", sha256.Sum256(data)) == s.digest }
 
 func (s source) download(ctx context.Context) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, downloadTimeout)
@@ -104,21 +107,4 @@ func (s source) download(ctx context.Context) ([]byte, error) {
 		err = fmt.Errorf("its SHA-256 digest is not the pinned %s", s.digest)
 	}
 	return data, err
-}
-
-// publish makes the file appear whole or not at all, also when several processes race to write it.
-func publish(path string, data []byte) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	partial, err := os.CreateTemp(filepath.Dir(path), ".download-*")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.Remove(partial.Name()) }()
-	_, err = partial.Write(data)
-	if err := errors.Join(err, partial.Close()); err != nil {
-		return err
-	}
-	return os.Rename(partial.Name(), path)
 }

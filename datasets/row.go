@@ -2,6 +2,7 @@ package datasets
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,23 +15,16 @@ import (
 )
 
 var (
-	idNames = []string{"task_id", "problem_id", "id"}
 	// labelNames are the fields that become a task's metadata.
 	labelNames = []string{"difficulty", "level", "category", "subject", "topic", "type", "source", "split", "language"}
 	// columns are the names by which a table's header is known.
-	columns = slices.Concat(answerFormat.Fields, idNames, labelNames)
+	columns = slices.Concat(answerFormat.Fields, textfile.IDNames, labelNames)
 
 	errUngradable = errors.New("cannot be graded")
 )
 
 // Parse reads one dataset row, a JSON object. A row without an id gets "0".
-func Parse(row []byte) (Task, error) {
-	task, err := parse(bytes.Clone(row), "0")
-	if err != nil {
-		return Task{}, err
-	}
-	return task, nil
-}
+func Parse(row []byte) (Task, error) { return parse(bytes.Clone(row), "0") }
 
 // parse keeps row in the task. With errUngradable it still returns the task's id.
 func parse(row []byte, defaultID string) (Task, error) {
@@ -38,13 +32,11 @@ func parse(row []byte, defaultID string) (Task, error) {
 	if err != nil {
 		return Task{}, err
 	}
-	task := Task{Row: row, Metadata: labels(values)}
-	if task.ID, err = values.ID(values.First(idNames...)); err != nil {
+	id, err := values.ID()
+	if err != nil {
 		return Task{}, err
 	}
-	if task.ID == "" {
-		task.ID = defaultID
-	}
+	task := Task{ID: cmp.Or(id, defaultID), Row: row, Metadata: labels(values)}
 	if len(task.ID) > 512 || strings.ContainsFunc(task.ID, unicode.IsControl) {
 		return Task{}, errors.New("a task's id must be one line of at most 512 bytes")
 	}

@@ -15,12 +15,9 @@ import (
 // replyNames are the fields that may hold the model's reply, the likeliest first.
 var replyNames = []string{"completion", "response", "solution"}
 
-// rivalNames are fields in which other tools keep the model's reply, and questionNames those of the question.
-var (
-	rivalNames = strings.Fields(`generation generations generated generated_text generated_solution prediction predictions pred output
-		outputs reply resps responses completions model_answer model_output model_response model_solution`)
-	questionNames = []string{"question", "problem"}
-)
+// rivalNames are fields in which other tools keep the model's reply.
+var rivalNames = strings.Fields(`generation generations generated generated_text generated_solution prediction predictions pred output
+	outputs reply resps responses completions model_answer model_output model_response model_solution`)
 
 // Reply is a row's candidates for the model's reply. A row is often a copy of the dataset's with
 // the reply added, and datasets use the same names for their own solutions.
@@ -51,7 +48,7 @@ func readReply(fields textfile.Fields) (Reply, error) {
 	for name, value := range fields {
 		switch {
 		case !slices.Contains(replyNames, name):
-			text := !slices.Contains(idNames, name) && (value[0] == '"' || value[0] == '[')
+			text := !slices.Contains(textfile.IDNames, name) && (value[0] == '"' || value[0] == '[')
 			if r.Others = r.Others || text; text && slices.Contains(rivalNames, name) {
 				r.Rival = max(r.Rival, name)
 			}
@@ -66,7 +63,7 @@ func readReply(fields textfile.Fields) (Reply, error) {
 		}
 	}
 	// Either may be missing, or not be text.
-	_ = json.Unmarshal(fields[fields.First(questionNames...)], &r.Question)
+	_ = json.Unmarshal(fields[fields.First("question", "problem")], &r.Question)
 	_ = json.Unmarshal(fields["finish_reason"], &r.FinishReason)
 	return r, nil
 }

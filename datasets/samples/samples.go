@@ -2,7 +2,6 @@
 package samples
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -42,10 +41,7 @@ type entry struct {
 	others bool
 }
 
-var (
-	idNames = []string{"task_id", "problem_id", "id"}
-	columns = slices.Concat(idNames, replyNames, []string{"actions"})
-)
+var columns = slices.Concat(textfile.IDNames, replyNames, []string{"actions"})
 
 // Read reads a samples file, and stops early if ctx ends. Its errors are of the form "file:line: cause".
 func Read(ctx context.Context, path string) (*File, error) {
@@ -59,29 +55,20 @@ func Read(ctx context.Context, path string) (*File, error) {
 }
 
 func (f *File) add(row textfile.Row) error {
-	fields, err := textfile.ParseFields(row.JSON)
-	if err != nil {
-		return err
-	}
-	id, err := fields.ID(fields.First(idNames...))
-	if err != nil {
-		return err
-	}
-	if id == "" {
-		return errors.New(`the row has no "task_id"`)
-	}
-	reply, err := readReply(fields)
-	if bytes.Contains(row.JSON, []byte("null")) { // ParseFields has dropped such fields.
-		reply, err = ParseReply(row.JSON)
-	}
-	if err != nil {
-		return err
-	}
+	var fields textfile.Fields
+	_ = json.Unmarshal(row.JSON, &fields) // A Row is always an object.
+	reply, replyErr := readReply(fields)
+	fields.DropNulls()
+	id, idErr := fields.ID()
 	actions, err := fields.List("actions")
 	e, name := entry{line: row.Line, actions: actions != nil, others: reply.Others}, fields.First(replyNames...)
 	switch {
-	case err != nil:
-		return err
+	case idErr != nil:
+		return idErr
+	case id == "":
+		return errors.New(`the row has no "task_id"`)
+	case replyErr != nil, err != nil:
+		return cmp.Or(replyErr, err)
 	case actions == nil && name == "":
 		return errors.New(`the row needs a "completion" (or "solution" or "response"), or "actions"`)
 	case actions != nil && name != "" && *reply.Texts[name] != "":

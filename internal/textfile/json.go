@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
 	"unicode/utf8"
 )
@@ -18,8 +17,8 @@ const bom = "\ufeff"
 // maxDepth is how deeply a row's lists and objects may nest.
 const maxDepth = 200
 
-// jsonRows emits the objects of JSON Lines or of a JSON array. It holds one of them at a time.
-func jsonRows(r *bufio.Reader, limit int64, emit func(Row) error) error {
+// jsonRows calls each for the objects of JSON Lines or of a JSON array. It holds one of them at a time.
+func jsonRows(r *bufio.Reader, limit int64, each func(Row) error) error {
 	text := &standardJSON{r: r, limit: limit, line: 1}
 	for decoder := json.NewDecoder(text); ; text.size = 0 {
 		var object json.RawMessage
@@ -42,8 +41,8 @@ func jsonRows(r *bufio.Reader, limit int64, emit func(Row) error) error {
 		case !utf8.Valid(object):
 			return &lineError{line, errEncoding}
 		}
-		if err := emit(Row{Line: line, JSON: object}); err != nil {
-			return err
+		if err := each(Row{Line: line, JSON: object}); err != nil {
+			return &lineError{line, err}
 		}
 	}
 }
@@ -125,16 +124,4 @@ func (t *standardJSON) skip(word string) bool {
 
 func rowTooLarge(limit int64) error {
 	return fmt.Errorf("the row is larger than the limit of %d MiB", limit>>20)
-}
-
-var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?Infinity|NaN`)
-
-// ReplaceNonFinite rewrites the NaN, Infinity and -Infinity that Python writes into JSON.
-func ReplaceNonFinite(text []byte, with func(word string) string) []byte {
-	return stringOrNonFinite.ReplaceAllFunc(text, func(match []byte) []byte {
-		if match[0] == '"' {
-			return match
-		}
-		return []byte(with(string(match)))
-	})
 }

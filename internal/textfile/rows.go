@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -33,10 +34,7 @@ func rows(path string, lim limits, columns []string, each func(Row) error) error
 		count := 0
 		emit := func(row Row) error {
 			count++
-			if err := each(row); err != nil {
-				return &lineError{row.Line, err}
-			}
-			return nil
+			return each(row)
 		}
 		head, _ := r.Peek(headSize)
 		var err error
@@ -64,12 +62,13 @@ func ParseFields(object []byte) (Fields, error) {
 		}
 		return nil, errors.New("the row is not a JSON object")
 	}
-	for name, value := range f {
-		if string(value) == "null" {
-			delete(f, name)
-		}
-	}
+	f.DropNulls()
 	return f, nil
+}
+
+// DropNulls removes the fields that are null, which the other methods would not take for absent.
+func (f Fields) DropNulls() {
+	maps.DeleteFunc(f, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
 }
 
 // First returns the first of the names that the row has, or "".
@@ -105,9 +104,12 @@ func (f Fields) Scalar(name string) (string, error) {
 	return wholeFloat.ReplaceAllString(string(value), "$1"), nil
 }
 
-// ID returns a field that identifies a task, or "" if it is absent or blank.
-func (f Fields) ID(name string) (string, error) {
-	id, err := f.Scalar(name)
+// IDNames are the fields that may identify a task, the likeliest first.
+var IDNames = []string{"task_id", "problem_id", "id"}
+
+// ID returns the id of the row's task, or "" if it is absent or blank.
+func (f Fields) ID() (string, error) {
+	id, err := f.Scalar(f.First(IDNames...))
 	return strings.TrimSpace(id), err
 }
 

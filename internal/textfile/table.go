@@ -84,7 +84,7 @@ func (t *tableText) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func tableRows(r *bufio.Reader, limit int64, columns []string, emit func(Row) error) error {
+func tableRows(r *bufio.Reader, limit int64, columns []string, each func(Row) error) error {
 	head, _ := r.Peek(headSize)
 	l, err := findLayout(head, columns)
 	if err != nil {
@@ -113,15 +113,12 @@ func tableRows(r *bufio.Reader, limit int64, columns []string, emit func(Row) er
 		case header == nil:
 			header, err = names, distinct(names)
 		default:
-			row.JSON, err = tableObject(header, cells)
+			if row.JSON, err = tableObject(header, cells); err == nil {
+				err = each(row)
+			}
 		}
 		if err != nil {
 			return &lineError{row.Line, err}
-		}
-		if row.JSON != nil {
-			if err := emit(row); err != nil {
-				return err
-			}
 		}
 	}
 }
