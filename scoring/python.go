@@ -25,9 +25,7 @@ const (
 )
 
 // Warm returns the runner.Environment.Warm of a sandbox of the kind Python.
-func Warm() string { return warm() }
-
-var warm = sync.OnceValue(func() string {
+var Warm = sync.OnceValue(func() string {
 	// A JSON list of strings is a Python one too.
 	modules, _ := json.Marshal([][]string{{"reprise_link", linkSource}, {"reprise_tests", testsSource}, {"reprise_grade", gradeSource}})
 	return fmt.Sprintf(`import sys

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"os"
 	"strconv"
 	"strings"
@@ -82,10 +81,11 @@ func (o Options) Announce(ctx context.Context, r Request) error {
 }
 
 // deliver posts one signed request. An error that another try would not mend is backoff.Permanent.
+// Each *url.Error is unwrapped, which keeps a token in the webhook's address out of logs.
 func (o Options) deliver(ctx context.Context, key []byte, id string, body []byte) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, o.Webhook, bytes.NewReader(body))
 	if err != nil {
-		return backoff.Permanent(withoutURL(err))
+		return backoff.Permanent(errors.Unwrap(err))
 	}
 	timestamp := strconv.FormatInt(time.Now().Unix(), 10)
 	request.Header.Set("Content-Type", "application/json")
@@ -94,7 +94,7 @@ func (o Options) deliver(ctx context.Context, key []byte, id string, body []byte
 	request.Header.Set("Webhook-Signature", sign(key, id, timestamp, body))
 	response, err := client.Do(request)
 	if err != nil {
-		return withoutURL(err)
+		return errors.Unwrap(err)
 	}
 	_ = response.Body.Close()
 	switch status := response.StatusCode; {
@@ -113,12 +113,4 @@ func sign(key []byte, id, timestamp string, body []byte) string {
 	mac.Write([]byte(id + "." + timestamp + "."))
 	mac.Write(body)
 	return "v1," + base64.StdEncoding.EncodeToString(mac.Sum(nil))
-}
-
-// withoutURL keeps a token in the webhook's address out of logs.
-func withoutURL(err error) error {
-	if failed, ok := errors.AsType[*url.Error](err); ok {
-		return failed.Err
-	}
-	return err
 }

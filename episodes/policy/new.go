@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/reprise/reprise/datasets/samples"
 	"github.com/reprise/reprise/episodes/internal/models"
 )
 
@@ -22,7 +23,11 @@ func New(spec string, opts Options) (Policy, error) {
 		return script(nop), nil
 	case strings.TrimSpace(arg) == "":
 	case kind == "samples":
-		return newSamples(arg)
+		file, err := samples.Read(context.Background(), arg)
+		if err != nil {
+			return nil, err
+		}
+		return FromSamples(arg, file, opts)
 	case kind == "exec":
 		return newProgram(arg, opts)
 	case isModel(spec):

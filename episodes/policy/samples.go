@@ -7,17 +7,8 @@ import (
 	"github.com/reprise/reprise/datasets/samples"
 )
 
-// newSamples returns a policy that replays the rows of a file: a completion as the final reply, or
-// one action a turn.
-func newSamples(path string) (Policy, error) {
-	file, err := samples.Read(context.Background(), path)
-	if err != nil {
-		return nil, err
-	}
-	return sampled{path, file}, nil
-}
-
-// FromSamples is New for "samples:FILE", where the caller has read the file at path already.
+// FromSamples returns a policy that replays the rows of the file that was read from path: a completion
+// as the final reply, or one action a turn.
 func FromSamples(path string, file *samples.File, opts Options) (Policy, error) {
 	return sampled{path, file}, opts.check()
 }
@@ -28,19 +19,17 @@ type sampled struct {
 }
 
 // Start decodes the episode's row once, however many actions it has.
-func (s sampled) Start(ctx context.Context, brief Brief) (Actor, error) {
-	var sample samples.Sample
-	var missing error
-	if brief.Attempt < 0 || brief.Attempt >= s.file.Attempts(brief.Task.ID) {
-		missing = fmt.Errorf("%s has no row for attempt %d at task %q", s.path, brief.Attempt, brief.Task.ID)
-	} else {
-		sample = s.file.Get(brief.Task, brief.Attempt)
-	}
-	return script(func(brief *Brief, made int) (Turn, error) {
-		if made >= len(sample.Actions) {
-			return Turn{Message: sample.Completion, FinishReason: sample.FinishReason}, missing
+func (s sampled) Start(_ context.Context, brief Brief) (Actor, error) {
+	sample := s.file.Get(brief.Task, brief.Attempt)
+	return scriptedActor(func(past []Turn) (Turn, error) {
+		made := max(0, len(past)-brief.Inherited)
+		switch {
+		case sample.Line == 0:
+			return Turn{}, fmt.Errorf("%s has no row for attempt %d at task %q", s.path, brief.Attempt, brief.Task.ID)
+		case made >= len(sample.Actions):
+			return Turn{Message: sample.Completion, FinishReason: sample.FinishReason}, nil
 		}
 		call := bashCall(callID(brief.Inherited+made, 0), sample.Actions[made])
 		return Turn{Calls: []Call{call}, Last: made == len(sample.Actions)-1}, nil
-	}).Start(ctx, brief)
+	}), nil
 }

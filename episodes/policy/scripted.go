@@ -9,27 +9,23 @@ import (
 	"strconv"
 )
 
-// script is a policy that is a function of the episode and of how many turns it has made there.
-type script func(brief *Brief, made int) (Turn, error)
+// script is a policy whose turns are a function of the episode and of its past.
+type script func(brief *Brief, past []Turn) (Turn, error)
 
 func (s script) Start(_ context.Context, brief Brief) (Actor, error) {
-	return &scriptActor{script: s, brief: brief}, nil
+	return scriptedActor(func(past []Turn) (Turn, error) { return s(&brief, past) }), nil
 }
 
-type scriptActor struct {
-	script script
-	brief  Brief
-}
+// scriptedActor is an Actor that holds nothing to release.
+type scriptedActor func(past []Turn) (Turn, error)
 
-func (a *scriptActor) Next(_ context.Context, past []Turn) (Turn, error) {
-	return a.script(&a.brief, max(0, len(past)-a.brief.Inherited))
-}
+func (a scriptedActor) Next(_ context.Context, past []Turn) (Turn, error) { return a(past) }
 
-func (a *scriptActor) Close() error { return nil }
+func (scriptedActor) Close() error { return nil }
 
-func nop(*Brief, int) (Turn, error) { return Turn{}, nil }
+func nop(*Brief, []Turn) (Turn, error) { return Turn{}, nil }
 
-func oracle(brief *Brief, made int) (Turn, error) {
+func oracle(brief *Brief, past []Turn) (Turn, error) {
 	task := brief.Task
 	if task.Reference != "" {
 		return Turn{Message: task.Reference}, nil
@@ -40,7 +36,7 @@ func oracle(brief *Brief, made int) (Turn, error) {
 	if _, err := fs.Stat(task.Files(), "solution/solve.sh"); err != nil {
 		return Turn{}, fmt.Errorf("task %q has no reference solution: %w", task.ID, err)
 	}
-	return Turn{Calls: []Call{{ID: callID(brief.Inherited+made, 0), Tool: Solve, Arguments: "{}"}}, Last: true}, nil
+	return Turn{Calls: []Call{{ID: callID(max(len(past), brief.Inherited), 0), Tool: Solve, Arguments: "{}"}}, Last: true}, nil
 }
 
 // callID names a call that has no name from a server. It is unique within an episode, and is nine

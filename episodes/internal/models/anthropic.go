@@ -37,11 +37,10 @@ type blockMessage struct {
 }
 
 func (a anthropic) fields(req *Request) map[string]any {
-	fields := a.sampling()
+	fields := a.sharedFields(req, "stop_sequences", func(tool Tool) map[string]any {
+		return map[string]any{"name": tool.Name, "description": tool.Description, "input_schema": tool.Parameters}
+	})
 	fields["max_tokens"] = cmp.Or(a.MaxTokens, 8192)
-	if len(a.Stop) > 0 {
-		fields["stop_sequences"] = a.Stop
-	}
 	var messages []blockMessage
 	for i := range req.Messages {
 		m := &req.Messages[i]
@@ -61,13 +60,6 @@ func (a anthropic) fields(req *Request) map[string]any {
 		}
 	}
 	fields["messages"] = messages
-	if len(req.Tools) > 0 {
-		tools := make([]map[string]any, len(req.Tools))
-		for i, tool := range req.Tools {
-			tools[i] = map[string]any{"name": tool.Name, "description": tool.Description, "input_schema": tool.Parameters}
-		}
-		fields["tools"] = tools
-	}
 	return fields
 }
 
@@ -143,9 +135,8 @@ func (a anthropic) parse(body []byte) (Reply, error) {
 			kept = append(kept, raw)
 		}
 	}
-	var err error
 	if signed {
-		reply.Native, err = a.wrapNative(native{Blocks: kept, Calls: len(reply.Calls)})
+		reply.Native = a.wrapNative(native{Blocks: kept, Calls: len(reply.Calls)})
 	}
-	return reply, err
+	return reply, nil
 }

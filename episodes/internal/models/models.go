@@ -114,19 +114,31 @@ func (c *Config) ownNative(m *Message) native {
 	return n
 }
 
-func (c *Config) wrapNative(n native) (json.RawMessage, error) {
+func (c *Config) wrapNative(n native) json.RawMessage {
 	n.API, n.Model = c.API, c.Model
-	return json.Marshal(n)
+	data, _ := json.Marshal(n) // Its raw parts have just been parsed.
+	return data
 }
 
-// sampling returns the fields that both APIs spell alike.
-func (c *Config) sampling() map[string]any {
+// sharedFields returns the fields that both APIs have. They differ in the name of the stop sequences,
+// and in how a tool is described.
+func (c *Config) sharedFields(req *Request, stopField string, describe func(Tool) map[string]any) map[string]any {
 	fields := map[string]any{"model": c.Model}
 	if c.Temperature != nil {
 		fields["temperature"] = *c.Temperature
 	}
 	if c.TopP != nil {
 		fields["top_p"] = *c.TopP
+	}
+	if len(c.Stop) > 0 {
+		fields[stopField] = c.Stop
+	}
+	if len(req.Tools) > 0 {
+		tools := make([]map[string]any, len(req.Tools))
+		for i, tool := range req.Tools {
+			tools[i] = describe(tool)
+		}
+		fields["tools"] = tools
 	}
 	return fields
 }

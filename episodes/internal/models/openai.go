@@ -86,26 +86,16 @@ func toChat(m *Message, n native) chatMessage {
 func present(value json.RawMessage) bool { return len(value) > 0 && string(value) != "null" }
 
 func (o openAI) fields(req *Request) map[string]any {
-	fields := o.sampling()
+	fields := o.sharedFields(req, "stop", func(tool Tool) map[string]any { return map[string]any{"type": "function", "function": tool} })
 	messages := make([]chatMessage, len(req.Messages))
 	for i := range req.Messages {
 		messages[i] = toChat(&req.Messages[i], o.ownNative(&req.Messages[i]))
 	}
 	fields["messages"] = messages
-	if len(req.Tools) > 0 {
-		tools := make([]map[string]any, len(req.Tools))
-		for i, tool := range req.Tools {
-			tools[i] = map[string]any{"type": "function", "function": tool}
-		}
-		fields["tools"] = tools
-	}
 	if o.MaxTokens > 0 && o.proper {
 		fields["max_completion_tokens"] = o.MaxTokens
 	} else if o.MaxTokens > 0 {
 		fields["max_tokens"] = o.MaxTokens
-	}
-	if len(o.Stop) > 0 {
-		fields["stop"] = o.Stop
 	}
 	if req.Seed != nil {
 		fields["seed"] = *req.Seed
@@ -192,12 +182,11 @@ func (o openAI) parse(body []byte) (Reply, error) {
 	for _, call := range message.ToolCalls {
 		reply.Calls = append(reply.Calls, Call{call.ID, call.Function.Name, string(call.Function.Arguments)})
 	}
-	var err error
-	reply.Native, err = o.nativeOf(&message.chatMessage)
-	return reply, err
+	reply.Native = o.nativeOf(&message.chatMessage)
+	return reply, nil
 }
 
-func (o openAI) nativeOf(m *chatMessage) (json.RawMessage, error) {
+func (o openAI) nativeOf(m *chatMessage) json.RawMessage {
 	var n native
 	if m.ReasoningContent != "" {
 		n.ReasoningField = "reasoning_content"
@@ -213,7 +202,7 @@ func (o openAI) nativeOf(m *chatMessage) (json.RawMessage, error) {
 		needed = needed || present(call.Extra)
 	}
 	if !needed {
-		return nil, nil
+		return nil
 	}
 	return o.wrapNative(n)
 }

@@ -26,9 +26,8 @@ var concessions = []concession{
 // optionalFields learns which of our own fields a server takes. It learns from successes alone: an
 // error may quote the whole request, and so name a field that is not at fault.
 type optionalFields struct {
-	mu sync.Mutex
-	// taken has no entry for a field until that is known.
-	taken map[string]bool
+	// taken maps a field's name to whether the server takes it. It has no entry until that is known.
+	taken sync.Map
 }
 
 // trial is one request's search for fields that the server takes.
@@ -40,10 +39,8 @@ type trial struct {
 
 // begin takes from fields what the server is known to refuse.
 func (o *optionalFields) begin(fields map[string]any) trial {
-	o.mu.Lock()
-	defer o.mu.Unlock()
 	for _, c := range concessions {
-		if taken, known := o.taken[c.field]; known && !taken && fields[c.field] != nil {
+		if taken, _ := o.taken.Load(c.field); taken == false && fields[c.field] != nil {
 			c.apply(fields)
 		}
 	}
@@ -55,10 +52,9 @@ func (t *trial) adapt(f *fault) bool {
 	if f.status != http.StatusBadRequest && f.status != http.StatusUnprocessableEntity && f.status != http.StatusInternalServerError {
 		return false
 	}
-	t.known.mu.Lock()
-	defer t.known.mu.Unlock()
 	for _, c := range concessions {
-		if t.fields[c.field] != nil && !t.known.taken[c.field] && strings.Contains(strings.ToLower(f.text), c.word) {
+		taken, _ := t.known.taken.Load(c.field)
+		if t.fields[c.field] != nil && taken != true && strings.Contains(strings.ToLower(f.text), c.word) {
 			c.apply(t.fields)
 			t.dropped = append(t.dropped, c.field)
 			return true
@@ -68,19 +64,12 @@ func (t *trial) adapt(f *fault) bool {
 }
 
 func (t *trial) succeeded() {
-	t.known.mu.Lock()
-	defer t.known.mu.Unlock()
-	if t.known.taken == nil {
-		t.known.taken = map[string]bool{}
-	}
 	for _, c := range concessions {
 		if t.fields[c.field] != nil {
-			t.known.taken[c.field] = true
+			t.known.taken.Store(c.field, true)
 		}
 	}
 	for _, field := range t.dropped {
-		if !t.known.taken[field] {
-			t.known.taken[field] = false
-		}
+		t.known.taken.LoadOrStore(field, false)
 	}
 }
