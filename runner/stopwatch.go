@@ -50,6 +50,8 @@ type stopwatch struct {
 	cpu time.Duration
 	// runnable adds up the intervals that ended with a runnable thread.
 	runnable time.Duration
+	// settled is the time that had not been discounted when a sample last found nothing runnable.
+	settled time.Duration
 	// queued says that the last sample found the request not yet begun.
 	queued           bool
 	expired, stopped bool
@@ -124,22 +126,25 @@ func (w *stopwatch) add(now sample) {
 		w.addFirst(now, wall)
 		return
 	}
-	var waited, longestWait time.Duration
+	var waited time.Duration
 	for dir, t := range now.threads {
-		ran, wait := max(0, t.Ran-last.threads[dir].Ran), max(0, t.Waited-last.threads[dir].Waited)
+		ran := max(0, t.Ran-last.threads[dir].Ran)
 		if t.helper {
 			w.helperCPU += ran
 		} else {
 			w.threadCPU += ran
 		}
-		waited, longestWait = waited+wait, max(longestWait, wait)
+		waited += max(0, t.Waited-last.threads[dir].Waited)
 	}
-	// Threads that wait at once lose no more than the interval. A single wait may have begun before it.
+	// Threads that wait at once lose the time only once. A wait that was counted in this interval may
+	// have begun in an earlier one, but not before the last sample that found nothing runnable.
 	interval := now.at.Sub(last.at)
-	w.waited += min(waited, max(interval, longestWait))
+	w.waited = min(w.waited+waited, wall-w.settled)
 	w.cpu = max(w.cpu, w.threadCPU, now.cpu-w.cpuAtStart)
 	if now.runnable {
 		w.runnable += interval
+	} else {
+		w.settled = wall - w.waited
 	}
 }
 
