@@ -90,7 +90,8 @@ func fleetWeighsEpisodesAndDrains(t *testing.T) {
 	// So there is still a CPU for work that fits in the rest.
 	f.write("sums.jsonl", `{"question": "1 + 1", "answer": "2"}`)
 	f.run(0, "run sums.jsonl --policy oracle --attempts 50 --out sums"+f.flags)
-	if held := worker.metric("reprise_worker_memory_held_bytes"); model.Requests() != 12 || held != 800<<20 {
+	// Each agent holds its limit, and the 8 MiB that the container backend adds.
+	if held := worker.metric("reprise_worker_memory_held_bytes"); model.Requests() != 12 || held != 2*(400+8)<<20 {
 		t.Errorf("%d episodes have started, and hold %v bytes", model.Requests(), held)
 	}
 
