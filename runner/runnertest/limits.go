@@ -82,9 +82,12 @@ func (s suite) calibrate(t *testing.T, program, input string) time.Duration {
 
 // shortProcesses runs a series of programs, each too short for any sample to see whole, beside busy loops.
 func (s suite) shortProcesses(t *testing.T) {
+	if s.Slow {
+		t.Skip("an emulated host takes minutes over this")
+	}
 	const script = `import os; os.system("for i in $(seq %s); do /bin/true; done" % input())`
 	count, margin := "1500", time.Duration(2)
-	if s.Slow || s.Heavy {
+	if s.Heavy {
 		count, margin = "15", 4
 	}
 	limit, b := margin*s.calibrate(t, script, count), s.start(t)
@@ -102,6 +105,9 @@ func (s suite) shortProcesses(t *testing.T) {
 
 // forking runs programs that need ten times their limit, and spread that over many processes.
 func (s suite) forking(t *testing.T) {
+	if s.Slow {
+		t.Skip("its limit of one second is too short for an emulated host")
+	}
 	const spin = `
 import os, signal, time
 def spin(seconds):
