@@ -19,15 +19,15 @@ type authority struct {
 	hosts map[string]*tls.Config
 }
 
-func newAuthority(secrets []Secret) (*authority, error) {
+func newAuthority(secrets []Secret) (authority, error) {
 	root, err := issue(&x509.Certificate{
 		Subject: pkix.Name{CommonName: "Reprise run " + rand.Text()[:12]},
 		IsCA:    true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
 	}, nil)
 	if err != nil {
-		return nil, err
+		return authority{}, err
 	}
-	a := &authority{
+	a := authority{
 		pem:   pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Leaf.Raw}),
 		hosts: map[string]*tls.Config{},
 	}
@@ -43,7 +43,7 @@ func newAuthority(secrets []Secret) (*authority, error) {
 		}
 		leaf, err := issue(template, root)
 		if err != nil {
-			return nil, err
+			return authority{}, err
 		}
 		a.hosts[secret.host.host] = &tls.Config{Certificates: []tls.Certificate{*leaf}, NextProtos: []string{"http/1.1"}}
 	}

@@ -49,8 +49,8 @@ type Config struct {
 type Proxy struct {
 	config Config
 	own    []netip.Addr
-	// authority and scrubber are nil if there are no secrets.
-	authority *authority
+	// authority is empty, and scrubber is nil, if there are no secrets.
+	authority authority
 	scrubber  *redact.Redactor
 }
 
@@ -96,12 +96,7 @@ func New(config Config) (*Proxy, error) {
 
 // CACert returns, as PEM, the certificate that a guest must trust to reach the hosts of secrets. It
 // is nil if there are no secrets, and differs from one Proxy to the next.
-func (p *Proxy) CACert() []byte {
-	if p.authority == nil {
-		return nil
-	}
-	return slices.Clone(p.authority.pem)
-}
+func (p *Proxy) CACert() []byte { return slices.Clone(p.authority.pem) }
 
 // Serve speaks the HTTP proxy protocol on one connection from a guest, which must support deadlines.
 // It returns when the connection or ctx ends, having closed it and made its last call to the session.

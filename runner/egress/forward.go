@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -100,9 +101,7 @@ func copyResponse(w http.ResponseWriter, resp *http.Response) error {
 	}
 	dropHopHeaders(resp.Header)
 	w.Header()["Content-Type"] = nil // Else Go guesses one.
-	for name, values := range resp.Header {
-		w.Header()[name] = values
-	}
+	maps.Copy(w.Header(), resp.Header)
 	w.WriteHeader(resp.StatusCode)
 	buffer := buffers.Get().(*[chunk]byte)
 	defer buffers.Put(buffer)

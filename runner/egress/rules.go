@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -122,10 +123,7 @@ func parseTarget(text string, defaultPort uint16) (target, error) {
 	if err != nil {
 		return target{}, err
 	}
-	if port == 0 {
-		port = defaultPort
-	}
-	return parseHost(host, port)
+	return parseHost(host, cmp.Or(port, defaultPort))
 }
 
 func parseHost(host string, port uint16) (target, error) {

@@ -41,7 +41,7 @@ type Session struct {
 	record func(Attempt) error
 
 	attempts *rate.Limiter
-	// speed is nil if there is no limit.
+	// speed counts bytes. Its burst is the most that one read or write may carry.
 	speed       *rate.Limiter
 	bytes       atomic.Int64
 	connections atomic.Int32
@@ -52,14 +52,12 @@ type Session struct {
 func (p *Proxy) NewSession(rules Rules, record func(Attempt) error) *Session {
 	perSecond := p.config.AttemptsPerSecond
 	s := &Session{proxy: p, rules: rules, record: record, attempts: rate.NewLimiter(rate.Limit(perSecond), perSecond)}
+	s.speed = rate.NewLimiter(rate.Inf, chunk)
 	if speed := p.config.BytesPerSecond; speed > 0 {
 		s.speed = rate.NewLimiter(rate.Limit(speed), int(min(speed, chunk)))
 	}
 	return s
 }
-
-// Bytes returns how much the session has sent and received.
-func (s *Session) Bytes() int64 { return min(s.bytes.Load(), s.proxy.config.MaxBytes) }
 
 func (s *Session) spent() bool { return s.bytes.Load() >= s.proxy.config.MaxBytes }
 
@@ -90,19 +88,6 @@ func (s *Session) deny(target, why string) {
 	_ = s.report(Attempt{Target: target, Detail: why}) // It is denied either way.
 }
 
-// take waits until n bytes may pass. If not all of them may, it says how many, and why.
-func (s *Session) take(ctx context.Context, n int) (int, error) {
-	if s.speed != nil {
-		if err := s.speed.WaitN(ctx, n); err != nil {
-			return 0, err
-		}
-	}
-	if over := s.bytes.Add(int64(n)) - s.proxy.config.MaxBytes; over > 0 {
-		return n - int(min(over, int64(n))), s.overBudget()
-	}
-	return n, nil
-}
-
 // meter counts the bytes of one guest connection's upstream connections.
 type meter struct {
 	sent, received atomic.Int64
@@ -118,23 +103,21 @@ type meteredConn struct {
 	meter   *meter
 }
 
-func (c *meteredConn) most() int {
-	if c.session.speed != nil {
-		return c.session.speed.Burst()
-	}
-	return chunk
-}
-
+// take waits until n bytes may pass. If not all of them may, it says how many, and why.
 func (c *meteredConn) take(n int) (int, error) {
-	n, err := c.session.take(c.ctx, n)
-	if errors.As(err, new(denial)) {
-		c.meter.cut.Store(true)
+	s := c.session
+	if err := s.speed.WaitN(c.ctx, n); err != nil {
+		return 0, err
 	}
-	return n, err
+	if over := s.bytes.Add(int64(n)) - s.proxy.config.MaxBytes; over > 0 {
+		c.meter.cut.Store(true)
+		return n - int(min(over, int64(n))), s.overBudget()
+	}
+	return n, nil
 }
 
 func (c *meteredConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p[:min(len(p), c.most())])
+	n, err := c.Conn.Read(p[:min(len(p), c.session.speed.Burst())])
 	if n == 0 {
 		return 0, err
 	}
@@ -148,7 +131,7 @@ func (c *meteredConn) Read(p []byte) (int, error) {
 
 func (c *meteredConn) Write(p []byte) (written int, err error) {
 	for written < len(p) {
-		n, refused := c.take(min(len(p)-written, c.most()))
+		n, refused := c.take(min(len(p)-written, c.session.speed.Burst()))
 		// Counted first, since the response may be reported before Write returns.
 		c.meter.sent.Add(int64(n))
 		n, err = c.Conn.Write(p[written : written+n])

@@ -35,7 +35,7 @@ type world struct {
 	proxy     *Proxy
 	addresses []netip.Addr
 	// public signed the TLS server's certificates, for a.test and b.test.
-	public      *authority
+	public      authority
 	plain, tls  *httptest.Server
 	url         *url.URL
 	endSession  func()
