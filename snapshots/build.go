@@ -52,7 +52,7 @@ func (b *builder) lookUp(ctx context.Context, name string) (dockerfile.Settings,
 	img := b.named[name]
 	if img == nil {
 		var err error
-		if img, err = b.namedImage(ctx, name); err != nil {
+		if img, err = b.Named(ctx, name); err != nil {
 			return dockerfile.Settings{}, err
 		}
 		b.named[name] = img

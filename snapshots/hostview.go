@@ -30,9 +30,7 @@ func (s *Store) WithHost(view hostfs.View) *Store {
 	if view = view.Hiding(s.ownHidden...); view.Equal(s.host.view) {
 		return s
 	}
-	other := &Store{local: s.local, host: &hostView{view: view}}
-	other.remote.Store(s.remote.Load())
-	return other
+	return &Store{local: s.local, remote: s.remote, host: &hostView{view: view}}
 }
 
 // get returns the latest scan, and makes the first.

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/reprise/reprise/snapshots/internal/cache"
 	"github.com/reprise/reprise/snapshots/internal/rootfs"
 )
@@ -47,13 +49,14 @@ type Image struct {
 // except that "host" follows RefreshHost.
 func (s *Store) Image(ctx context.Context, ref string) (*Image, error) {
 	if ref == "host" || (!looksLikePath(ref) && !exists(ref)) {
-		return s.namedImage(ctx, ref)
+		return s.Named(ctx, ref)
 	}
 	return s.loadOnce(ctx, "path", ref, s.fileImage)
 }
 
-// namedImage returns "host" or a registry's image.
-func (s *Store) namedImage(ctx context.Context, name string) (*Image, error) {
+// Named returns "host" or a registry's image. It is for a name that a task gives, which is never
+// taken for a path, since a task has no claim on the host's files.
+func (s *Store) Named(ctx context.Context, name string) (*Image, error) {
 	if name == "host" {
 		return s.hostImage(ctx)
 	}
@@ -145,31 +148,25 @@ func (s *Store) layer(ctx context.Context, o object, write func(io.Writer) error
 // pipe feeds what write writes to read, and returns the error of whichever failed first.
 func pipe(write func(io.Writer) error, read func(io.Reader) error) error {
 	r, w := io.Pipe()
-	failures := make(chan error, 2)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		err := read(bufio.NewReaderSize(r, 1<<17))
-		if err == nil {
-			_, err = io.Copy(io.Discard, r)
+	group, failed := errgroup.WithContext(context.Background())
+	// A failure breaks the pipe only after the group has recorded it, so the error that this causes
+	// at the other end always comes second.
+	context.AfterFunc(failed, func() { _ = r.CloseWithError(context.Cause(failed)) })
+	group.Go(func() error {
+		if err := read(bufio.NewReaderSize(r, 1<<17)); err != nil {
+			return err
 		}
-		if err != nil {
-			failures <- err
+		_, err := io.Copy(io.Discard, r)
+		return err
+	})
+	group.Go(func() error {
+		out := bufio.NewWriterSize(w, 1<<17)
+		if err := write(out); err != nil {
+			return err
 		}
-		_ = r.CloseWithError(err)
-	}()
-	out := bufio.NewWriterSize(w, 1<<17)
-	err := write(out)
-	if err == nil {
-		err = out.Flush()
-	}
-	if err != nil {
-		failures <- err
-	}
-	_ = w.CloseWithError(err)
-	<-done
-	close(failures)
-	return <-failures
+		return errors.Join(out.Flush(), w.Close())
+	})
+	return group.Wait()
 }
 
 // Step is a command that changes an image's files.
@@ -203,10 +200,4 @@ func (s *Store) Extend(ctx context.Context, step Step, run RunFunc) (*Image, err
 // brief makes a label of one short line.
 func brief(words ...string) string {
 	return fmt.Sprintf("%.60s", strings.Join(strings.Fields(strings.Join(words, " ")), " "))
-}
-
-// Named is Image for a name that a task gives. It is never taken for a path, since a task has no
-// claim on the host's files.
-func (s *Store) Named(ctx context.Context, name string) (*Image, error) {
-	return s.namedImage(ctx, name)
 }

@@ -54,10 +54,7 @@ func (s *Store) fileImage(ctx context.Context, name string) (*Image, error) {
 	case err != nil:
 		return nil, err
 	case contents != nil:
-		return s.layeredImage(ctx, name, contents.config, func(_ context.Context, i int) (io.ReadCloser, error) {
-			if i >= len(contents.layers) {
-				return nil, errors.New("the manifest does not list it")
-			}
+		return s.layeredImage(ctx, name, contents.config, len(contents.layers), func(_ context.Context, i int) (io.ReadCloser, error) {
 			return files.Open(contents.layers[i])
 		})
 	case img == nil:
@@ -129,8 +126,9 @@ func (s *Store) folderImage(ctx context.Context, dir string) (*Image, error) {
 	})
 }
 
-// layeredImage makes an image from its OCI configuration. open is called for layers that the store lacks.
-func (s *Store) layeredImage(ctx context.Context, name string, config []byte, open func(context.Context, int) (io.ReadCloser, error)) (*Image, error) {
+// layeredImage makes an image from its OCI configuration. listed is the number of layers in the
+// manifest, and open is called for those that the store lacks.
+func (s *Store) layeredImage(ctx context.Context, name string, config []byte, listed int, open func(context.Context, int) (io.ReadCloser, error)) (*Image, error) {
 	file, err := v1.ParseConfigFile(bytes.NewReader(config))
 	if err != nil {
 		return nil, fmt.Errorf("its configuration: %w", err)
@@ -151,6 +149,9 @@ func (s *Store) layeredImage(ctx context.Context, name string, config []byte, op
 	for i, want := range file.RootFS.DiffIDs {
 		group.Go(func() (err error) {
 			img.layers[i], err = s.layer(ctx, object{key: sum("diff", want.String()), label: name}, func(w io.Writer) error {
+				if i >= listed {
+					return errors.New("the manifest does not list it")
+				}
 				r, err := open(ctx, i)
 				if err != nil {
 					return err

@@ -46,10 +46,7 @@ func (s *Store) pull(ctx context.Context, text string) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.layeredImage(ctx, text, config, func(ctx context.Context, i int) (io.ReadCloser, error) {
-		if i >= len(manifest.Layers) {
-			return nil, errors.New("the manifest does not list it")
-		}
+	return s.layeredImage(ctx, text, config, len(manifest.Layers), func(ctx context.Context, i int) (io.ReadCloser, error) {
 		layer, err := remote.Layer(ref.Context().Digest(manifest.Layers[i].Digest.String()), pullOptions(ctx)...)
 		if err != nil {
 			return nil, advise(ref, err)

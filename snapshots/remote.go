@@ -31,23 +31,19 @@ type Remote interface {
 // before it builds them, and publishes them there afterwards; with nil, one that shares nothing.
 // A view remembers what the remote said, so keep it for the length of a run. Closing a view closes the store.
 func (s *Store) WithRemote(remote Remote) *Store {
-	view := &Store{local: s.local, host: s.host}
-	if remote != nil {
-		view.remote.Store(&remote)
-	}
-	return view
+	return &Store{local: s.local, remote: remote, host: s.host}
 }
 
 // agree returns the copy of an object that all hosts use: the first to be published that is sound.
-func (s *Store) agree(ctx context.Context, remote Remote, o object) (cache.Ref, error) {
-	log := &ledger{remote: remote, prefix: "keys/" + o.kind + "-" + o.key, owner: rand.Text()}
+func (s *Store) agree(ctx context.Context, o object) (cache.Ref, error) {
+	log := &ledger{remote: s.remote, prefix: "keys/" + o.kind + "-" + o.key, owner: rand.Text()}
 	for {
 		last, err := log.await(ctx)
 		if err != nil {
 			return cache.Ref{}, err
 		}
 		if last.State == statePublished {
-			ref, err := s.adopt(ctx, remote, o, last)
+			ref, err := s.adopt(ctx, o, last)
 			if !errors.Is(err, sparse.ErrCorrupt) {
 				return ref, err
 			}
@@ -64,7 +60,7 @@ func (s *Store) agree(ctx context.Context, remote Remote, o object) (cache.Ref, 
 			if err != nil {
 				return record{}, err
 			}
-			pack, err := s.upload(ctx, remote, ref)
+			pack, err := s.upload(ctx, ref)
 			return record{State: statePublished, ID: ref.Name, Pack: pack}, err
 		})
 		if err != nil {
@@ -74,16 +70,16 @@ func (s *Store) agree(ctx context.Context, remote Remote, o object) (cache.Ref, 
 }
 
 // adopt makes a published copy local. One that must not be used is a sparse.ErrCorrupt.
-func (l *local) adopt(ctx context.Context, remote Remote, o object, published record) (cache.Ref, error) {
+func (s *Store) adopt(ctx context.Context, o object, published record) (cache.Ref, error) {
 	ref := cache.Ref{Kind: o.kind, Name: published.ID}
-	if bad, _ := l.discarded.Load(o.key); bad == ref.Name {
+	if bad, _ := s.discarded.Load(o.key); bad == ref.Name {
 		return ref, sparse.ErrCorrupt
 	}
-	if ok, err := l.intact(ctx, ref); ok || err != nil {
+	if ok, err := s.intact(ctx, ref); ok || err != nil {
 		return ref, err
 	}
-	o.build = func(ctx context.Context, dir string) error { return download(ctx, remote, published.Pack, dir) }
-	return l.add(ctx, o, ref.Name)
+	o.build = func(ctx context.Context, dir string) error { return download(ctx, s.remote, published.Pack, dir) }
+	return s.add(ctx, o, ref.Name)
 }
 
 func packKey(pack string) string { return "packs/" + pack + ".zst" }
@@ -123,8 +119,8 @@ func (w *watchedReader) Read(p []byte) (int, error) {
 }
 
 // upload stores an entry under a new name, since a corrupt object of the same digest cannot be replaced.
-func (l *local) upload(ctx context.Context, remote Remote, ref cache.Ref) (pack string, err error) {
-	draft, err := l.cache.Draft()
+func (s *Store) upload(ctx context.Context, ref cache.Ref) (pack string, err error) {
+	draft, err := s.cache.Draft()
 	if err != nil {
 		return "", err
 	}
@@ -138,7 +134,7 @@ func (l *local) upload(ctx context.Context, remote Remote, ref cache.Ref) (pack 
 	if err != nil {
 		return "", err
 	}
-	if err := errors.Join(sparse.Pack(ctx, z, l.cache.Path(ref)), z.Close()); err != nil {
+	if err := errors.Join(sparse.Pack(ctx, z, s.cache.Path(ref)), z.Close()); err != nil {
 		return "", err
 	}
 	size, err := f.Seek(0, io.SeekCurrent)
@@ -146,7 +142,7 @@ func (l *local) upload(ctx context.Context, remote Remote, ref cache.Ref) (pack 
 		return "", err
 	}
 	pack = ref.Name + "-" + rand.Text()
-	if err := remote.Upload(ctx, packKey(pack), f, size); err != nil {
+	if err := s.remote.Upload(ctx, packKey(pack), f, size); err != nil {
 		return "", fmt.Errorf("publishing to the shared store: %w", err)
 	}
 	return pack, nil

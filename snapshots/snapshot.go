@@ -38,14 +38,11 @@ func (s *Store) hold(ctx context.Context, o object) (*Snapshot, error) {
 	if ok, err := s.cache.Hold(ref); !ok || err != nil {
 		return nil, cmp.Or(err, fmt.Errorf("snapshot %s was removed as it was opened", o.label))
 	}
-	s.holds[hold{o.key, ref}] = true
+	if s.holds[ref] == nil {
+		s.holds[ref] = map[string]bool{}
+	}
+	s.holds[ref][o.key] = true
 	return &Snapshot{ID: digestPrefix + ref.Name, Dir: s.cache.Path(ref), Witness: witness(s.cache.Path(ref))}, nil
-}
-
-// hold is a snapshot that was returned for a key.
-type hold struct {
-	key string
-	ref cache.Ref
 }
 
 // Release says that this process no longer uses the snapshot under key, so that it can be collected
@@ -56,19 +53,13 @@ func (s *Store) Release(key string) {
 	s.objects.Forget(kindCheckpoint + key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	idle := map[cache.Ref]bool{}
-	for h := range s.holds {
-		if h.key == key {
-			idle[h.ref] = true
-			delete(s.holds, h)
+	for ref, keys := range s.holds {
+		delete(keys, key)
+		if len(keys) == 0 {
+			delete(s.holds, ref)
+			s.verified.Delete(ref)
+			s.cache.Release(ref)
 		}
-	}
-	for h := range s.holds {
-		delete(idle, h.ref)
-	}
-	for ref := range idle {
-		s.verified.Delete(ref)
-		s.cache.Release(ref)
 	}
 }
 
@@ -107,8 +98,8 @@ func (s *Store) object(ctx context.Context, o object) (cache.Ref, error) {
 		}
 		defer unlock()
 		var ref cache.Ref
-		if remote := s.remote.Load(); remote != nil && o.shared {
-			ref, err = s.agree(ctx, *remote, o)
+		if s.remote != nil && o.shared {
+			ref, err = s.agree(ctx, o)
 		} else {
 			ref, err = s.findOrBuild(ctx, o)
 		}

@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
-	"sync/atomic"
 
 	"github.com/docker/go-units"
 
@@ -38,7 +37,8 @@ const (
 // If someone deletes the folder all the same, the Store builds again what it is next asked for.
 type Store struct {
 	*local
-	remote atomic.Pointer[Remote]
+	// remote is nil for a view that shares nothing.
+	remote Remote
 	// What a key or a reference comes to depends on the remote, so each view remembers its own.
 	objects memo.Map[string, cache.Ref]
 	images  memo.Map[string, *Image]
@@ -63,8 +63,9 @@ type local struct {
 	// discarded maps a key's digest to the ID of a snapshot that a remote must not supply again.
 	discarded sync.Map
 
-	mu    sync.Mutex
-	holds map[hold]bool
+	mu sync.Mutex
+	// holds gives the keys under which each snapshot was returned, until they are released.
+	holds map[cache.Ref]map[string]bool
 }
 
 // DefaultDir returns $REPRISE_CACHE, or else "reprise" in the user's cache folder.
@@ -81,7 +82,7 @@ func DefaultDir() string {
 // Open opens the store in dir, which it makes if need be and closes to other users. After each
 // build the store is cut back to $REPRISE_CACHE_LIMIT, by default 50 GiB.
 func Open(dir string) (*Store, error) {
-	l := &local{dir: dir, limit: defaultLimit, hostRoot: "/", holds: map[hold]bool{}}
+	l := &local{dir: dir, limit: defaultLimit, hostRoot: "/", holds: map[cache.Ref]map[string]bool{}}
 	var err error
 	if text := os.Getenv("REPRISE_CACHE_LIMIT"); text != "" {
 		if l.limit, err = units.RAMInBytes(text); err != nil {

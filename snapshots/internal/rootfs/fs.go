@@ -74,14 +74,10 @@ func (f *File) Open() (io.ReadCloser, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := src.Seek(f.offset, io.SeekStart); err != nil {
-		_ = src.Close()
-		return nil, err
-	}
 	return struct {
 		io.Reader
 		io.Closer
-	}{io.LimitReader(src, f.Size), src}, nil
+	}{io.NewSectionReader(src, f.offset, f.Size), src}, nil
 }
 
 // CopyTo writes the content of a regular file to w.
@@ -213,11 +209,9 @@ func (s *FS) ReadFile(name string) ([]byte, error) {
 	return data, err
 }
 
-// visit is called with an entry's name relative to the root.
-type visit func(name string, e entry) error
-
 // walkOwn visits all that the layers made, parents first: whiteouts, but nothing of the host's.
-func (f *File) walkOwn(name string, fn visit) error {
+// Names are relative to the root.
+func (f *File) walkOwn(name string, fn func(name string, e entry) error) error {
 	for _, child := range slices.Sorted(maps.Keys(f.children)) {
 		e, name := f.children[child], path.Join(name, child)
 		if err := fn(name, e); err != nil {
