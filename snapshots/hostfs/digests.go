@@ -1,16 +1,16 @@
 package hostfs
 
 import (
-	"bufio"
+	"bytes"
 	"crypto/sha256"
 	"encoding/gob"
-	"errors"
 	"io"
 	"os"
-	"path/filepath"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/moby/sys/atomicwriter"
 )
 
 // settleTime is longer than a tick of any file system's clock. A file that changed more recently
@@ -39,24 +39,17 @@ func (d *digests) load() {
 	if d.known != nil {
 		return
 	}
-	if file, err := os.Open(d.file); err == nil {
-		if gob.NewDecoder(bufio.NewReader(file)).Decode(&d.known) != nil {
-			d.known = nil
-		}
-		_ = file.Close()
+	data, err := os.ReadFile(d.file)
+	if err != nil || gob.NewDecoder(bytes.NewReader(data)).Decode(&d.known) != nil {
+		d.known = nil
 	}
 }
 
 func (d *digests) save() {
-	if d.known = d.used; !d.added {
-		return
-	}
-	temp, err := os.CreateTemp(filepath.Dir(d.file), ".digests-")
-	if err != nil {
-		return
-	}
-	if errors.Join(gob.NewEncoder(temp).Encode(d.known), temp.Close()) != nil || os.Rename(temp.Name(), d.file) != nil {
-		_ = os.Remove(temp.Name())
+	d.known = d.used
+	var data bytes.Buffer
+	if d.added && gob.NewEncoder(&data).Encode(d.known) == nil {
+		_ = atomicwriter.WriteFile(d.file, data.Bytes(), 0o600)
 	}
 }
 

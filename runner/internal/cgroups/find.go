@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/containerd/cgroups/v3"
 	"golang.org/x/sys/unix"
 )
 
@@ -21,12 +22,12 @@ type place struct {
 
 // findPlaces returns one place on cgroup v2, and one for each controller on v1.
 func findPlaces() (places []place, version int, err error) {
-	own, err := ownCgroups()
+	own, unified, err := cgroups.ParseCgroupFileUnified("/proc/self/cgroup")
 	if err != nil {
 		return nil, 0, err
 	}
 	if _, err := os.Stat(mountPoint + "/cgroup.controllers"); err == nil {
-		p, err := findUnified(filepath.Join(mountPoint, own[""]))
+		p, err := findUnified(filepath.Join(mountPoint, unified))
 		return []place{p}, 2, err
 	}
 	for _, controller := range []string{"memory", "pids", "cpu", "cpuacct"} {
@@ -44,20 +45,6 @@ func findPlaces() (places []place, version int, err error) {
 		}
 	}
 	return places, 1, nil
-}
-
-// ownCgroups maps each controller to this process's cgroup, and "" to its cgroup on v2.
-func ownCgroups() (map[string]string, error) {
-	text, err := os.ReadFile("/proc/self/cgroup")
-	own := map[string]string{}
-	for line := range strings.Lines(string(text)) {
-		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); len(fields) == 3 {
-			for controller := range strings.SplitSeq(fields[1], ",") {
-				own[controller] = fields[2]
-			}
-		}
-	}
-	return own, err
 }
 
 // findUnified prefers this process's own cgroup, so that limits on it cover the sandboxes too. As

@@ -15,6 +15,7 @@ import (
 
 	"github.com/mholt/archives"
 	"github.com/mikelolasagasti/xz"
+	"github.com/moby/sys/atomicwriter"
 )
 
 // maxUnpacked bounds a kernel or a module once it is decompressed.
@@ -85,16 +86,7 @@ func (k *Kernel) Unpack(path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(filepath.Dir(path), ".draft-")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.Remove(draft.Name()) }()
-	_, err = draft.Write(data)
-	if err := errors.Join(err, draft.Chmod(0o444), draft.Sync(), draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), path)
+	return atomicwriter.WriteFile(path, data, 0o444)
 }
 
 func unpack(data []byte) (image []byte, err error) {
