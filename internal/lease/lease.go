@@ -25,8 +25,12 @@ type Dir struct {
 }
 
 // New calls remove on each folder in parent that has the prefix and whose owner has died, and then
-// makes one for this process.
+// makes one for this process. Its Path is absolute.
 func New(parent, prefix string, mode fs.FileMode, remove func(path string) error) (*Dir, error) {
+	parent, err := filepath.Abs(parent)
+	if err != nil {
+		return nil, err
+	}
 	Sweep(parent, syscall.LOCK_EX, func(entry fs.FileInfo) bool { return entry.IsDir() && strings.HasPrefix(entry.Name(), prefix) }, remove)
 	d := &Dir{Path: filepath.Join(parent, prefix+strings.ToLower(rand.Text()[:8])), mode: mode, remove: remove}
 	if _, err := d.Renew(); err != nil {

@@ -30,7 +30,8 @@ type agent struct {
 	pidfd           int
 }
 
-func startAgent(b *Backend, t *template) (*agent, error) {
+// startMachine starts an agent, and its first machine.
+func startMachine(b *Backend, t *template) (*machine, error) {
 	a := &agent{backend: b, template: t, pidfd: -1}
 	err := a.request()
 	if err == nil {
@@ -40,7 +41,7 @@ func startAgent(b *Backend, t *template) (*agent, error) {
 		a.kill()
 		return nil, err
 	}
-	return a, nil
+	return a.newMachine()
 }
 
 func (a *agent) request() error {

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -69,11 +68,7 @@ func New(config Config) (*Backend, error) {
 	if b.agent, err = sealed(agent.Bytes); err != nil {
 		return nil, fmt.Errorf("loading the guest agent: %w", err)
 	}
-	dir, err := filepath.Abs(config.Dir)
-	if err == nil {
-		b.work, err = lease.New(dir, "container-", 0o700, lease.RemoveAll)
-	}
-	if err != nil {
+	if b.work, err = lease.New(config.Dir, "container-", 0o700, lease.RemoveAll); err != nil {
 		return nil, errors.Join(err, b.agent.Close())
 	}
 	b.cgroups, b.noCgroups = cgroups.Open()
@@ -199,15 +194,12 @@ func (b *Backend) release(t *template) {
 }
 
 // Close implements runner.Backend.
-func (b *Backend) Close() (err error) {
+func (b *Backend) Close() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for key, t := range b.templates {
 		t.stop()
 		delete(b.templates, key)
 	}
-	if b.cgroups != nil {
-		err = b.cgroups.Close()
-	}
-	return errors.Join(err, b.work.Close(), b.agent.Close())
+	return errors.Join(b.cgroups.Close(), b.work.Close(), b.agent.Close())
 }

@@ -36,15 +36,6 @@ type machine struct {
 	err     error
 }
 
-// startMachine starts an agent, and its first machine.
-func startMachine(b *Backend, t *template) (*machine, error) {
-	a, err := startAgent(b, t)
-	if err != nil {
-		return nil, err
-	}
-	return a.newMachine()
-}
-
 // newMachine returns as soon as the agent has the order, and kills it on failure. It makes the
 // sandbox's root meanwhile.
 func (a *agent) newMachine() (*machine, error) {
@@ -141,7 +132,7 @@ func (m *machine) Stop() (runner.Ending, error) {
 	}
 	m.stopped = true
 	a, t := m.agent, m.agent.template
-	wasDead := m.link != nil && hungUp(m.link)
+	wasDead := m.link != nil && wire.HungUp(m.link, 0)
 	if m.link != nil {
 		_ = m.link.Close()
 	}
@@ -165,15 +156,4 @@ func (m *machine) Stop() (runner.Ending, error) {
 		a.backend.release(t)
 	}
 	return m.ending, m.err
-}
-
-func hungUp(conn *net.UnixConn) (hup bool) {
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			polled := []unix.PollFd{{Fd: int32(fd)}}
-			_, _ = unix.Poll(polled, 0)
-			hup = polled[0].Revents&unix.POLLHUP != 0
-		})
-	}
-	return hup
 }

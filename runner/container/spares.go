@@ -3,6 +3,8 @@ package container
 import (
 	"runtime"
 	"sync"
+
+	"github.com/reprise/reprise/runner/internal/wire"
 )
 
 // spares are machines of one template that were started ahead of need. None has run anything.
@@ -29,7 +31,7 @@ func (t *template) takeSpare(b *Backend) (m *machine) {
 		s.starting.Go(func() { s.add(startMachine(b, t)) })
 	}
 	s.mu.Unlock()
-	if m != nil && (hungUp(m.link) || m.lostDisk()) {
+	if m != nil && (wire.HungUp(m.link, 0) || m.lostDisk()) {
 		_, _ = m.Stop() // It held nothing of an episode's.
 		return nil
 	}

@@ -21,13 +21,7 @@ type api struct {
 
 func newAPI(socket string) *api {
 	a := &api{connections: &http.Transport{
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			conn, err := dial(ctx, socket)
-			if err != nil {
-				return nil, err
-			}
-			return conn, nil
-		},
+		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, socket) },
 		DisableCompression: true,
 	}}
 	a.transport = client.New("localhost", "/", []string{"http"})

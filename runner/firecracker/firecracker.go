@@ -90,14 +90,10 @@ func New(config Config) (*Backend, error) {
 		_, _ = hash.Write(module.Data)
 	}
 	b.fingerprint = fmt.Sprintf("firecracker %x", hash.Sum(nil))
-	dir, err := filepath.Abs(config.Dir)
-	if err != nil {
+	if b.work, err = lease.New(config.Dir, "firecracker-", 0o700, sweep); err != nil {
 		return nil, err
 	}
-	b.vmlinux = filepath.Join(dir, "kernels", kernelDigest)
-	if b.work, err = lease.New(dir, "firecracker-", 0o700, sweep); err != nil {
-		return nil, err
-	}
+	b.vmlinux = filepath.Join(filepath.Dir(b.work.Path), "kernels", kernelDigest)
 	if b.jailer != "" {
 		if err := b.prepareJails(); err != nil {
 			return nil, errors.Join(err, b.work.Close())

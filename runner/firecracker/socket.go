@@ -18,17 +18,13 @@ const handshakeTimeout = 10 * time.Second
 
 // dial connects to a Unix socket by descriptor, since a socket's address holds only 107 bytes of
 // path. It follows no link that a jailed monitor may have put there.
-func dial(ctx context.Context, path string) (*net.UnixConn, error) {
+func dial(ctx context.Context, path string) (net.Conn, error) {
 	fd, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, &os.PathError{Op: "open", Path: path, Err: err}
 	}
 	defer func() { _ = unix.Close(fd) }()
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d", fd))
-	if err != nil {
-		return nil, err
-	}
-	return conn.(*net.UnixConn), nil
+	return new(net.Dialer).DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d", fd))
 }
 
 // dialAgent asks Firecracker, through the socket at path, for a connection to the agent's port.
@@ -62,7 +58,7 @@ func killListener(path string) {
 		return
 	}
 	defer func() { _ = conn.Close() }()
-	if raw, err := conn.SyscallConn(); err == nil {
+	if raw, err := conn.(*net.UnixConn).SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {
 			if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil && peer.Pid > 0 {
 				_ = unix.Kill(int(peer.Pid), unix.SIGKILL) // It may be dying already.

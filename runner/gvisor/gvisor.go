@@ -67,14 +67,10 @@ func New(config Config) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	dir, err := filepath.Abs(config.Dir)
-	if err != nil {
-		return nil, err
-	}
 	b := &Backend{store: config.Store, runsc: runsc, agent: agent.Bytes}
 	b.version, _, _ = strings.Cut(string(version), "\n")
 	b.fingerprint = fmt.Sprintf("gvisor %x", sha256.Sum256(fmt.Append(nil, string(version), agent.Digest, cpuFeatures(), os.Geteuid() == 0)))
-	if b.work, err = lease.New(dir, "gvisor-", 0o700, lease.RemoveAll); err != nil {
+	if b.work, err = lease.New(config.Dir, "gvisor-", 0o700, lease.RemoveAll); err != nil {
 		return nil, err
 	}
 	b.cgroups, _ = cgroups.Open()
@@ -160,9 +156,4 @@ func (b *Backend) start(ctx context.Context, spec runner.Spec, verb ...string) (
 }
 
 // Close implements runner.Backend.
-func (b *Backend) Close() (err error) {
-	if b.cgroups != nil {
-		err = b.cgroups.Close()
-	}
-	return errors.Join(err, b.work.Close())
-}
+func (b *Backend) Close() error { return errors.Join(b.cgroups.Close(), b.work.Close()) }

@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -181,7 +180,7 @@ func (m *machine) Stop() (runner.Ending, error) {
 
 // kill returns when gVisor's kernel has gone, which closes the last copy of the agent's output.
 func (m *machine) kill() {
-	if m.hungUp(0) {
+	if wire.HungUp(m.out, 0) {
 		select {
 		case <-m.exited:
 			m.ending.Killed = m.cmd.ProcessState.ExitCode() != wire.AgentEnded
@@ -192,22 +191,7 @@ func (m *machine) kill() {
 	_ = m.cmd.Process.Kill() // It may have exited.
 	<-m.exited
 	_ = m.in.Close() // A kernel that missed its parent's death ends with its agent.
-	m.hungUp(10 * time.Second)
-}
-
-func (m *machine) hungUp(timeout time.Duration) (hup bool) {
-	raw, err := m.out.SyscallConn()
-	if err != nil {
-		return true
-	}
-	_ = raw.Control(func(fd uintptr) {
-		polled := []unix.PollFd{{Fd: int32(fd)}}
-		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-			_, err = unix.Poll(polled, int(timeout.Milliseconds()))
-		}
-		hup = polled[0].Revents&unix.POLLHUP != 0
-	})
-	return hup
+	wire.HungUp(m.out, 10*time.Second)
 }
 
 func readConsole(path string) string {

@@ -171,8 +171,11 @@ func (g *Group) close() {
 	}
 }
 
-// Close removes the Tree. Put every group back first.
+// Close removes the Tree, which may be nil. Put every group back first.
 func (t *Tree) Close() (err error) {
+	if t == nil {
+		return nil
+	}
 	for _, spare := range t.spare {
 		for _, group := range spare {
 			group.close()
