@@ -85,7 +85,7 @@ class Client:
                 time.sleep(stream.patience.delay(error))
 
     def open(self, dataset: str | None, task: TaskChoice, seed: int | None = None) -> Episode:
-        """Opens a step-by-step episode."""
+        """Opens a step-by-step episode. It waits while other open episodes leave the host no room."""
         return Episode(self, *self._send(_api.open_episode(dataset, task, seed)), 0)
 
 
@@ -119,7 +119,7 @@ class Episode(_api.EpisodeState):
         return self._client._send(self._grade(final))
 
     def close(self) -> None:
-        """Closes the episode, unless it is closed already."""
+        """Closes the episode, unless it is closed already. It is scored only if it took a step of its own."""
         try:
             self._client._send(self._close())
         except RepriseError as error:
