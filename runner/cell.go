@@ -146,7 +146,7 @@ func (c *Cell) Put(ctx context.Context, dir string, archive io.Reader) error {
 
 func (c *Cell) put(ctx context.Context, put wire.Put, archive io.Reader) (heldBack []string, err error) {
 	a, err := c.sandbox.exchange(ctx, exchange{request: wire.Request{Cell: c.name, Put: &put}, upload: archive})
-	return a.paths(), err
+	return a.Paths, err
 }
 
 // CopyFrom makes a file or folder what it is in a cell of another sandbox, where it may be missing.
@@ -177,7 +177,7 @@ func (c *Cell) CopyFrom(ctx context.Context, from *Cell, name string, keep []str
 // folders, and returns their paths. By such a link an answer could be the tests' own expected one.
 func (c *Cell) DropLinksInto(ctx context.Context, folders ...string) (removed []string, err error) {
 	a, err := c.sandbox.exchange(ctx, exchange{request: wire.Request{Cell: c.name, Unlink: &wire.Unlink{Folders: folders}}})
-	return a.paths(), err
+	return a.Paths, err
 }
 
 // Get writes a file or folder as a tar, under the last element of its path. Links are not followed.

@@ -31,13 +31,6 @@ type answer struct {
 	conn net.Conn
 }
 
-func (a answer) paths() (paths []string) {
-	for _, change := range a.Changes {
-		paths = append(paths, change.Path)
-	}
-	return paths
-}
-
 // exchange sends a request and waits for its answer. At the limit, or when the context ends, it asks
 // the guest to stop that request alone. Only a guest that does not answer even then is stopped whole.
 func (s *Sandbox) exchange(ctx context.Context, x exchange) (answer, error) {

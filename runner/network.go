@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/yamux"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/reprise/reprise/runner/internal/wire"
 )
@@ -115,20 +116,18 @@ func (d dialed) Close() error { return errors.Join(d.SetDeadline(time.Now()), d.
 
 // relay hands the streams that the guest opens to their networks, until the session ends.
 func (s *Sandbox) relay(session *yamux.Session) {
-	slots := make(chan struct{}, maxConnections)
+	slots := semaphore.NewWeighted(maxConnections)
 	for {
 		stream, err := session.Accept()
 		if err != nil {
 			return
 		}
-		select {
-		case slots <- struct{}{}:
-		default:
+		if !slots.TryAcquire(1) {
 			_ = stream.Close()
 			continue
 		}
 		s.relays.Go(func() {
-			defer func() { <-slots }()
+			defer slots.Release(1)
 			defer func() { _ = stream.Close() }()
 			var origin wire.Port
 			if wire.Receive(stream, &origin, 100) != nil {

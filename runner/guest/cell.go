@@ -68,7 +68,7 @@ func mountCell(boot wire.Boot, cell wire.Cell) error {
 			return err
 		}
 	}
-	var locked []string
+	var locked, writable []string
 	for _, path := range slices.Concat(cell.Pinned, cell.Writable, cell.Locked) {
 		real, err := filepath.EvalSymlinks(path)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -79,6 +79,9 @@ func mountCell(boot wire.Boot, cell wire.Cell) error {
 		if slices.Contains(cell.Locked, path) {
 			locked = append(locked, real)
 		}
+		if slices.Contains(cell.Writable, path) {
+			writable = append(writable, real)
+		}
 		for ; real != "/"; real = filepath.Dir(real) {
 			pins[real] = true
 		}
@@ -88,12 +91,13 @@ func mountCell(boot wire.Boot, cell wire.Cell) error {
 			return err
 		}
 	}
-	readOnly := map[string]bool{}
-	for _, path := range append(append(slices.Collect(maps.Keys(pins)), "/"), topLevel(boot)...) {
-		readOnly[path] = within(path, locked) || len(cell.Writable) > 0 && !within(path, resolved(cell.Writable))
+	mounts := maps.Clone(pins)
+	mounts["/"] = true
+	for name := range boot.Root.Under {
+		mounts["/"+name] = true
 	}
-	for path, yes := range readOnly {
-		if yes {
+	for path := range mounts {
+		if within(path, locked) || len(cell.Writable) > 0 && !within(path, writable) {
 			if err := remount(path, true); err != nil {
 				return err
 			}
@@ -109,22 +113,6 @@ func mountCell(boot wire.Boot, cell wire.Cell) error {
 		}
 	}
 	return nil
-}
-
-func topLevel(boot wire.Boot) (mounts []string) {
-	for name := range boot.Root.Under {
-		mounts = append(mounts, "/"+name)
-	}
-	return mounts
-}
-
-func resolved(paths []string) (reals []string) {
-	for _, path := range paths {
-		if real, err := filepath.EvalSymlinks(path); err == nil {
-			reals = append(reals, real)
-		}
-	}
-	return reals
 }
 
 // within reports whether path is one of the folders, or below one.
@@ -180,7 +168,7 @@ func (c *cell) handle(stream *stream, request wire.Request) {
 		body := wire.Chunks(stream)
 		heldBack, err := unpack(body, request.Put)
 		_, cut := io.Copy(io.Discard, body)
-		reply(stream, wire.Response{Changes: heldBack}, errors.Join(err, cut))
+		reply(stream, wire.Response{Paths: heldBack}, errors.Join(err, cut))
 	case request.Get != nil:
 		_, err := os.Lstat(request.Get.Path)
 		if reply(stream, wire.Response{}, err); err == nil {

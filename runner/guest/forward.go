@@ -116,9 +116,6 @@ func ask(cell *yamux.Session, request wire.Request, outer *stream) (inner net.Co
 		if inner, err = cell.Open(); err != nil {
 			return nil, response, err
 		}
-		if outer.inner == nil {
-			outer.inner = map[string]net.Conn{}
-		}
 		outer.inner[request.Cell] = inner
 	}
 	if err := wire.Send(inner, request); err != nil {

@@ -39,12 +39,12 @@ type guest struct {
 
 	mu        sync.Mutex
 	cells     map[string]*yamux.Session
-	listeners map[int]*net.TCPListener
+	listeners map[int]net.Listener
 	mark      map[string]stamp
 }
 
 func newGuest(boot wire.Boot, children *reaper) *guest {
-	return &guest{boot: boot, children: children, cells: map[string]*yamux.Session{}, listeners: map[int]*net.TCPListener{}}
+	return &guest{boot: boot, children: children, cells: map[string]*yamux.Session{}, listeners: map[int]net.Listener{}}
 }
 
 func runGuest(boot wire.Boot) error {
@@ -56,7 +56,13 @@ func runGuest(boot wire.Boot) error {
 	if err := g.start(); err != nil {
 		return err
 	}
-	return g.serveLink()
+	switch boot.Link {
+	case wire.LinkStdio:
+		return g.serveStdio()
+	case wire.LinkVsock:
+		return g.serveVsock()
+	}
+	return fmt.Errorf("unknown link %q", boot.Link)
 }
 
 func (g *guest) start() (err error) {

@@ -8,8 +8,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-
-	"github.com/reprise/reprise/runner/internal/wire"
 )
 
 // maxHeldBack bounds the list of paths that a Put held back.
@@ -88,11 +86,11 @@ func (k *keeper) holdBack(name string, header *tar.Header, content io.Reader) bo
 }
 
 // heldBack lists the kept paths that differ. A folder that differs stands for all below it.
-func (k *keeper) heldBack() (changes []wire.Change) {
+func (k *keeper) heldBack() (paths []string) {
 	for _, name := range slices.Sorted(maps.Keys(k.differs)) {
-		if k.differs[name] && !k.differs[path.Dir(name)] && len(changes) < maxHeldBack {
-			changes = append(changes, wire.Change{Path: abbreviate(name)})
+		if k.differs[name] && !k.differs[path.Dir(name)] && len(paths) < maxHeldBack {
+			paths = append(paths, abbreviate(name))
 		}
 	}
-	return changes
+	return paths
 }

@@ -12,17 +12,6 @@ import (
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-// serveLink serves the host until it is gone for good.
-func (g *guest) serveLink() error {
-	switch g.boot.Link {
-	case wire.LinkStdio:
-		return g.serveStdio()
-	case wire.LinkVsock:
-		return g.serveVsock()
-	}
-	return fmt.Errorf("unknown link %q", g.boot.Link)
-}
-
 func (g *guest) serve(conn io.ReadWriteCloser) error {
 	session, err := g.attach(conn)
 	if err != nil {
@@ -44,6 +33,7 @@ func (g *guest) attach(conn io.ReadWriteCloser) (*yamux.Session, error) {
 	return session, nil
 }
 
+// serveStdio serves the host until it is gone for good.
 func (g *guest) serveStdio() error {
 	in := bufio.NewReader(os.Stdin)
 	for {

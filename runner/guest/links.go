@@ -32,7 +32,7 @@ func unlink(request *wire.Unlink) (response wire.Response, err error) {
 		if err := os.RemoveAll(link); err != nil {
 			return response, err
 		}
-		response.Changes = append(response.Changes, wire.Change{Path: link, Kind: "deleted"})
+		response.Paths = append(response.Paths, link)
 	}
 	return response, nil
 }

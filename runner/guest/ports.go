@@ -7,6 +7,8 @@ import (
 	"net"
 	"time"
 
+	"golang.org/x/net/netutil"
+
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
@@ -20,36 +22,31 @@ func (g *guest) listen(request wire.Port) error {
 	if g.listeners[request.Port] != nil {
 		return nil
 	}
-	var listener *net.TCPListener
+	var listener net.Listener
 	if err := g.inside(func() (err error) {
 		listener, err = net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: request.Port})
 		return err
 	}); err != nil {
 		return err
 	}
+	listener = netutil.LimitListener(listener, maxRelays)
 	g.listeners[request.Port] = listener
 	go func() {
-		slots := make(chan struct{}, maxRelays)
 		for {
-			slots <- struct{}{}
-			conn, err := listener.AcceptTCP()
-			if errors.Is(err, net.ErrClosed) {
+			conn, err := listener.Accept()
+			if err == nil {
+				go g.relay(conn, request)
+			} else if errors.Is(err, net.ErrClosed) {
 				return
+			} else {
+				time.Sleep(time.Second)
 			}
-			go func() {
-				defer func() { <-slots }()
-				if err != nil {
-					time.Sleep(time.Second)
-					return
-				}
-				g.relay(conn, request)
-			}()
 		}
 	}()
 	return nil
 }
 
-func (g *guest) relay(conn *net.TCPConn, request wire.Port) {
+func (g *guest) relay(conn net.Conn, request wire.Port) {
 	defer func() { _ = conn.Close() }()
 	stream, err := g.session.Load().Open()
 	if err != nil {

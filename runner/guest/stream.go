@@ -33,7 +33,7 @@ func serveSession(session *yamux.Session, open *atomic.Int32, handle func(*strea
 		open.Add(1)
 		go func() {
 			defer open.Add(-1)
-			(&stream{Conn: conn}).serve(handle)
+			(&stream{Conn: conn, inner: map[string]net.Conn{}}).serve(handle)
 		}()
 	}
 }

@@ -20,7 +20,6 @@ type template struct {
 	children reaper
 	// warm holds a socket to each interpreter; sandboxes take them in turn.
 	warm []int
-	next int
 }
 
 func runTemplate(config wire.Template) error {
@@ -41,7 +40,7 @@ func runTemplate(config wire.Template) error {
 	if err := wire.SendPacket(requests, ready); err != nil {
 		return err
 	}
-	for {
+	for turn := 1; ; turn++ {
 		fds, err := wire.ReceivePacket(requests, &wire.Spawn{})
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -52,8 +51,7 @@ func runTemplate(config wire.Template) error {
 		if err != nil {
 			return err
 		}
-		t.next++
-		go t.spawn(control, fds[1:], t.next)
+		go t.spawn(control, fds[1:], turn)
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 )
 
 // unpack carries out a Put, and returns the paths that its Keep held back.
-func unpack(r io.Reader, put *wire.Put) ([]wire.Change, error) {
+func unpack(r io.Reader, put *wire.Put) ([]string, error) {
 	keeper, err := clearPath(put.Clear, put.Keep)
 	if err == nil {
 		err = os.MkdirAll(put.Dir, 0o755)

@@ -23,9 +23,7 @@ func Send(w io.Writer, v any) error {
 	if len(body) > MaxMessage {
 		return fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, len(body), MaxMessage)
 	}
-	frame := binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(body)), uint32(len(body)))
-	_, err = w.Write(append(frame, body...))
-	return err
+	return writeChunk(w, body)
 }
 
 // Receive reads what Send wrote, refusing more than limit bytes.

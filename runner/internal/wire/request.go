@@ -124,7 +124,7 @@ type Put struct {
 	// Clear names a path to empty or remove first.
 	Clear string `json:"clear,omitempty"`
 	// Keep holds patterns of names. What matches one below Clear is neither removed nor unpacked,
-	// and comes back in Changes if the tar's version differs. A pattern that begins with "+" applies
+	// and comes back in Paths if the tar's version differs. A pattern that begins with "+" applies
 	// only to paths that do not exist yet.
 	Keep []string `json:"keep,omitempty"`
 }
@@ -135,7 +135,7 @@ type Get struct {
 }
 
 // Unlink removes the symbolic links that are not the image's and that lead, as the cell sees it,
-// into one of Folders. They come back as Changes. The guest fills in Links.
+// into one of Folders. They come back as Paths. The guest fills in Links.
 type Unlink struct {
 	Folders []string `json:"folders"`
 	Links   []string `json:"links,omitempty"`
@@ -176,6 +176,9 @@ type Response struct {
 	Data   []byte `json:"data,omitempty"`
 	Count  int    `json:"count,omitempty"`
 	Done   bool   `json:"done,omitempty"`
+
+	// Paths answers Put and Unlink.
+	Paths []string `json:"paths,omitempty"`
 
 	Changes []Change `json:"changes,omitempty"`
 	// More counts the changes beyond Changes.Max.
