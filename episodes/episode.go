@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/reprise/reprise/episodes/policy"
@@ -68,7 +69,7 @@ type Episode struct {
 	begun   int
 	// effectsUntil counts the steps up to the last that had an effect outside the sandbox or was approved.
 	effectsUntil int
-	dropped      int
+	dropped      atomic.Int64
 	auditFault   error
 }
 
@@ -207,10 +208,13 @@ func (ep *Episode) record(score scoring.Score) (Record, error) {
 			row.Models = append(row.Models, turn.Model)
 		}
 	}
-	if ep.dropped > 0 {
-		ep.lifecycle("events_dropped", fmt.Sprintf("%d more events are in the audit log only", ep.dropped))
+	// Closing a sandbox does not wait for its connections, which may still add events.
+	if dropped := ep.dropped.Load(); dropped > 0 {
+		ep.lifecycle("events_dropped", fmt.Sprintf("%d more events are in the audit log only", dropped))
 	}
 	ep.lifecycle("end", row.Verdict+": "+row.StopReason)
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
 	if ep.auditFault != nil {
 		return Record{}, ep.auditFault
 	}

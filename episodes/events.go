@@ -34,7 +34,7 @@ func (ep *Episode) eventBy(user string, event Event) {
 	if event.Kind != "egress" || len(ep.events) < maxEgressEvents {
 		ep.events = append(ep.events, event)
 	} else {
-		ep.dropped++
+		ep.dropped.Add(1)
 	}
 	ep.mu.Unlock()
 	_ = ep.audit(user, event, nil)

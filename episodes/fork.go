@@ -68,6 +68,9 @@ func (ep *Episode) Fork(ctx context.Context, forks ...Fork) ([]*Episode, error) 
 		made[i].inheritEffects(past)
 	}
 	if err := ep.restoreInto(ctx, made, true); err != nil {
+		for _, fork := range made {
+			fork.closeBox()
+		}
 		return nil, err
 	}
 	ep.lifecycle("fork", fmt.Sprintf("%d after %d steps", len(forks), len(ep.steps)))
@@ -120,6 +123,7 @@ func (ep *Episode) copyStateTo(ctx context.Context, trial *Episode) error {
 		if !errors.Is(err, runner.ErrUnpackable) {
 			return err
 		}
+		trial.closeBox()
 		obstacle = err.Error()
 	}
 	asked := time.Now()
@@ -154,7 +158,7 @@ func (ep *Episode) clone(job Job) *Episode {
 	return clone
 }
 
-// restoreInto gives each of the forks a sandbox in this one's state, or else none of them.
+// restoreInto gives each of the forks a sandbox in this one's state. The caller closes them, even after an error.
 // Without services, a backend that keeps no memory does not start the task's anew.
 func (ep *Episode) restoreInto(ctx context.Context, forks []*Episode, services bool) (err error) {
 	if ep.box == nil || len(forks) == 0 {
@@ -191,10 +195,5 @@ func (ep *Episode) restoreInto(ctx context.Context, forks []*Episode, services b
 		})
 	}
 	ep.idle(ctx, func() { err = restores.Wait() })
-	for _, fork := range forks {
-		if err != nil {
-			fork.closeBox()
-		}
-	}
 	return err
 }

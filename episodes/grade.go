@@ -54,7 +54,11 @@ func (ep *Episode) endTurns(ctx context.Context) error {
 	}
 	// Only text is graded from here on. If the judge is away, a resume needs no sandbox and no replay.
 	ep.inspected = true
-	return ep.save(ctx, entry{Inspected: ep.ended})
+	e := entry{Inspected: ep.ended}
+	if last := lastRan(ep.steps); last >= 0 {
+		e.Checkpoint = ep.steps[last].Snapshot
+	}
+	return ep.save(ctx, e)
 }
 
 // gradeWithControl decides who is to blame for a missing reward. If grading an attempt that did
@@ -66,6 +70,14 @@ func (ep *Episode) gradeWithControl(ctx context.Context, grader *scoring.Grader)
 	acted := anyRan(ep.steps) || attempt.Reply != "" && !grader.Needs.ReadsState()
 	if !acted || !errors.Is(err, scoring.ErrNoReward) {
 		return score, err
+	}
+	if grader.Extra { // The main grader has yet to see the policy's sandbox.
+		box, origin := ep.box, ep.origin
+		ep.box, ep.origin = nil, nil
+		defer func() {
+			ep.closeBox()
+			ep.box, ep.origin = box, origin
+		}()
 	}
 	ep.closeBox()
 	ep.lifecycle("control", "grading the untouched start")

@@ -29,6 +29,9 @@ type entry struct {
 	Turn    *policy.Turn `json:"turn,omitempty"`
 	// Inspected is the stop reason of an episode that needs its sandbox no longer.
 	Inspected string `json:"inspected,omitempty"`
+	// Checkpoint goes with Inspected. It is the Snapshot of the last step that ran, which a final
+	// checkpoint sets only after that step has been logged.
+	Checkpoint string `json:"checkpoint,omitempty"`
 	totals
 
 	// Redacted says that the entry is no longer what happened. Sealed then holds the true one, for this host alone.
@@ -61,7 +64,7 @@ type logState struct {
 	last    totals
 }
 
-// save appends an entry, of which the caller sets only Turn, Restart and Keep, or Inspected.
+// save appends an entry, of which the caller sets only Turn, Restart and Keep, or Inspected and Checkpoint.
 func (ep *Episode) save(ctx context.Context, e entry) (err error) {
 	if ep.job.Log == nil {
 		return nil
@@ -150,7 +153,7 @@ func (ep *Episode) load(ctx context.Context) (err error) {
 	}
 	ep.attachResults()
 	ep.log.entries, ep.log.steps, ep.log.events = len(entries), len(ep.steps), len(ep.events)
-	ep.row.Resumed = len(ep.turns) > ep.inherited
+	ep.begun, ep.row.Resumed = len(ep.steps), len(ep.turns) > ep.inherited
 	if ep.row.Resumed {
 		ep.lifecycle("resume", fmt.Sprintf("after %d turns", len(ep.turns)))
 		return nil
@@ -184,5 +187,8 @@ func (ep *Episode) apply(e entry) {
 	}
 	if e.Inspected != "" {
 		ep.ended, ep.inspected = e.Inspected, true
+	}
+	if e.Checkpoint != "" {
+		ep.steps[lastRan(ep.steps)].Snapshot = e.Checkpoint
 	}
 }

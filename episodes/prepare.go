@@ -28,7 +28,9 @@ func (ep *Episode) prepare(ctx context.Context) (err error) {
 		return runFault(fmt.Errorf("the environment of task %q was %.19s and is now %.19s: the host's own files, which are "+
 			"the default image, have changed. Put them back, or start again with an --image", ep.job.Task.ID, was, ep.snapshot.Environment))
 	}
+	ep.mu.Lock() // The audit log names the snapshot, and a connection of an earlier sandbox may still be ending.
 	ep.row.Environment, ep.row.Snapshot = ep.snapshot.Environment, ep.snapshot.ID
+	ep.mu.Unlock()
 	ep.gradingImages = map[*scoring.Grader]*runner.Snapshot{}
 	for _, grader := range ep.recipe.Graders {
 		if slices.Contains(ep.work(grader.Needs), "/") {

@@ -145,6 +145,8 @@ func (ep *Episode) settle(ctx context.Context, moment time.Time) {
 // rewind takes back all but the first keep of the episode's own turns, and the steps of the last of
 // those, which are then carried out again. What was paid for stays in ep.discarded.
 func (ep *Episode) rewind(keep int) {
+	ep.mu.Lock() // A connection of the closed sandbox may still be ending.
+	defer ep.mu.Unlock()
 	turns, steps, spent := ep.inherited+keep, len(ep.parent.Steps), clocks{}
 	for steps < len(ep.steps) && ep.steps[steps].Turn < turns-1 {
 		steps++
@@ -154,7 +156,7 @@ func (ep *Episode) rewind(keep int) {
 	} else {
 		ep.effectsUntil, ep.log.redacted, ep.log.inexact = 0, false, false
 	}
-	ep.discarded = append(ep.discarded, ep.turns[turns:]...)
+	ep.begun, ep.discarded = steps, append(ep.discarded, ep.turns[turns:]...)
 	ep.progress = progress{turns: ep.turns[:turns], steps: ep.steps[:steps], spent: spent, spentAtTurn: ep.spentAtTurn[:keep]}
 	ep.attachResults()
 }

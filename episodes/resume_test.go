@@ -181,6 +181,31 @@ func TestGradersAddNamedScoresToTheMainOne(t *testing.T) {
 	}
 }
 
+func TestTheControlOfAnExtraGraderLeavesThePolicysSandboxToTheMainOne(t *testing.T) {
+	l := newLab(t)
+	j := l.job(l.task(nil), running("touch done"))
+	j.Recipe = episodes.Resolve(j.Task, j.Settings)
+	j.Recipe.Graders = append(j.Recipe.Graders, &scoring.Grader{Extra: true, Grade: func(_ context.Context, a *scoring.Attempt) (scoring.Score, error) {
+		if len(a.Steps) > 0 {
+			return scoring.Score{}, scoring.ErrNoReward
+		}
+		return scoring.Score{}, nil
+	}})
+	if record := l.ends("pass done", j); !hasEvent(record, "lifecycle", "control", "") {
+		t.Errorf("no control was run: %+v", record.Events)
+	}
+}
+
+func TestTheFinalCheckpointOutlivesAJudgeThatWasAway(t *testing.T) {
+	c := newLab(t).crashing("touch done")
+	c.Row.RunID, c.Settings.Checkpoints, c.Settings.Rubric = "run", "final", "Is it done?"
+	c.Judge = func(context.Context, string) (string, error) { return "", errors.New("away") }
+	first, resumed := c.ends("error error", c.Job), c.ends("error error", c.Job)
+	if kept := first.Steps[0].Snapshot; kept == "" || resumed.Steps[0].Snapshot != kept {
+		t.Errorf("the checkpoint was %q, and is %q after a resume", kept, resumed.Steps[0].Snapshot)
+	}
+}
+
 func TestAnApprovedStepIsNotReplayed(t *testing.T) {
 	c := newLab(t).crashing("touch done")
 	asked := 0

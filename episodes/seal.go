@@ -10,8 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"path/filepath"
 
 	"github.com/reprise/reprise/internal/blob"
 )
@@ -68,7 +66,7 @@ func openSealer(dir string) (cipher.AEAD, error) {
 	if err := folder.Create(context.Background(), name, []byte(rand.Text())); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
-	secret, err := os.ReadFile(filepath.Join(dir, name))
+	secret, err := folder.ReadFile(context.Background(), name)
 	if err != nil {
 		return nil, err
 	}
