@@ -70,7 +70,7 @@ func classify(err error) fault {
 	if broken, ok := errors.AsType[runner.BrokenError](err); ok {
 		return fault{error: broken, blame: blamePolicy, reason: string(broken)}
 	}
-	return fault{error: err, retry: errors.Is(err, runner.ErrKilled)}
+	return fault{error: err, blame: blameHarness, retry: errors.Is(err, runner.ErrKilled)}
 }
 
 // isRefusal reports whether a sandbox that is still sound could not do as it was asked. After a policy
