@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"testing"
 
@@ -37,6 +38,20 @@ func TestFunctionTasksOutliveTheDeletionOfTheCache(t *testing.T) {
 		u.writeTasks(1, 0)
 		u.write("agent.sh", "read -r _\n"+deleteCacheOnce+`echo '{"type": "answer", "message": "def add(x): return x"}'`)
 		u.run(0, "run tasks.jsonl --attempts 8 --concurrency 2 --out run --image "+testenv.Image(u), "--policy", "exec:sh agent.sh")
+		u.allPass("run", 8)
+	})
+}
+
+func TestAgentTasksOutliveTheDeletionOfTheCache(t *testing.T) {
+	onEachBackendWithItsOwnCache(t, func(u *user) {
+		for i := range 2 {
+			name := fmt.Sprint("t", i)
+			u.writeAgentTask(name, "test -e /built || rm done; "+rewardIfDone, "")
+			u.write("tasks/"+name+"/environment/Dockerfile", fmt.Sprintf("FROM host\nRUN echo %d >/built\nWORKDIR /app\n", i))
+		}
+		const step = `echo '{"type": "action", "tool": "bash", "arguments": {"command": "%s"}}'; read -r _` + "\n"
+		u.write("agent.sh", "read -r _\n"+fmt.Sprintf(step, "touch early")+deleteCacheOnce+fmt.Sprintf(step, "mv early done")+`echo '{"type": "answer"}'`)
+		u.run(0, "run tasks --attempts 4 --concurrency 2 --memory 256MiB --out run", "--policy", "exec:sh agent.sh")
 		u.allPass("run", 8)
 	})
 }

@@ -94,7 +94,7 @@ func Load(ctx context.Context, store blob.Store, spec Spec, cache string) (_ *Pl
 	sweepInputs(cache)
 	p := &Plan{Spec: spec, stored: true, samplePaths: make([]string, len(spec.Policies))}
 	if origin := spec.Origin; origin != nil {
-		if origin.path, err = origin.Input.fetch(ctx, store, cache); err != nil {
+		if origin.path, err = p.fetch(ctx, store, origin.Input, cache); err != nil {
 			return nil, err
 		}
 	}

@@ -4,14 +4,19 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/internal/lease"
+	"github.com/reprise/reprise/snapshots"
 )
 
 // inputLife is how long the cache keeps a copy of an input after it was last asked for.
@@ -40,6 +45,14 @@ func (in Input) fetch(ctx context.Context, store blob.Store, cache string) (stri
 	return path, os.Chtimes(in.dir(cache), time.Now(), time.Now())
 }
 
+// cachedInputs are the copies that a plan reads for as long as its run goes on.
+type cachedInputs struct {
+	mu sync.Mutex
+	// held keeps the copies from being swept, until the plan is garbage.
+	held      []*os.File
+	witnesses map[Input]snapshots.Witness
+}
+
 // fetch returns the path of a sound copy of an input under cache. It locks the copy, so that no
 // sweep of the cache removes it for as long as the plan is in use.
 func (p *Plan) fetch(ctx context.Context, store blob.Store, in Input, cache string) (string, error) {
@@ -51,8 +64,36 @@ func (p *Plan) fetch(ctx context.Context, store blob.Store, in Input, cache stri
 	if err != nil {
 		return "", err
 	}
-	p.held = append(p.held, held)
+	p.copies.held = append(p.copies.held, held)
+	if p.copies.witnesses == nil {
+		p.copies.witnesses = map[Input]snapshots.Witness{}
+	}
+	// Every fetch, by any process, touches the folder itself, so what is watched is its first entry.
+	const emptyArchiveSize = 1024
+	if first, err := held.Readdirnames(1); err == nil {
+		p.copies.witnesses[in] = snapshots.NewWitness(filepath.Join(held.Name(), first[0]))
+	} else if in.Size > emptyArchiveSize {
+		return "", fmt.Errorf("%s was emptied as it was opened: %w", held.Name(), err)
+	}
 	return path, nil
+}
+
+// RestoreInputs copies those inputs of a loaded plan that have been deleted into cache again, under
+// the same paths. It is cheap if there are none. An episode that ends with the Witness broken may
+// have missed its task's files.
+func (p *Plan) RestoreInputs(ctx context.Context, store blob.Store, cache string) (all snapshots.Witness, err error) {
+	p.copies.mu.Lock()
+	defer p.copies.mu.Unlock()
+	for in, witness := range p.copies.witnesses {
+		if !witness.Intact() { // The deletion may still be going on, and spoil a try.
+			_, err = backoff.Retry(ctx, func() (string, error) { return p.fetch(ctx, store, in, cache) }, backoff.WithMaxTries(3))
+		}
+		if err != nil {
+			return "", err
+		}
+		all += p.copies.witnesses[in]
+	}
+	return all, nil
 }
 
 // sweepInputs removes the old copies that no process uses, and what killed ones left half-made.

@@ -49,3 +49,39 @@ func TestASweepTakesOnlyOldInputsThatNoPlanHolds(t *testing.T) {
 	}
 	runtime.KeepAlive(p)
 }
+
+func TestOnlyADeletionMakesAPlanRestoreItsInputs(t *testing.T) {
+	cache, p, source := t.TempDir(), &Plan{}, filepath.Join(t.TempDir(), "tasks.jsonl")
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	store, err := blob.Open(t.Context(), t.TempDir())
+	must(err)
+	must(os.WriteFile(source, []byte("tasks"), 0o600))
+	in, err := fileInput(t.Context(), source)
+	must(err)
+	must(in.upload(t.Context(), store, fileContent(source)))
+	path, err := p.fetch(t.Context(), store, in, cache)
+	must(err)
+	before, err := p.RestoreInputs(t.Context(), store, cache)
+	must(err)
+
+	_, err = new(Plan).fetch(t.Context(), store, in, cache)
+	must(err)
+	if !before.Intact() {
+		t.Error("another plan's use of the input is taken for a deletion")
+	}
+
+	must(os.RemoveAll(cache))
+	if before.Intact() {
+		t.Error("the deletion is not noticed")
+	}
+	after, err := p.RestoreInputs(t.Context(), store, cache)
+	must(err)
+	if text, err := os.ReadFile(path); string(text) != "tasks" || !after.Intact() {
+		t.Errorf("the restored input holds %q (%v), and is intact: %v", text, err, after.Intact())
+	}
+}

@@ -48,8 +48,8 @@ type Plan struct {
 	samplePaths []string
 	// private lists further files and folders of the user's that no sandbox may see.
 	private []string
-	// held keeps cached inputs from being swept, until the plan is garbage.
-	held []*os.File
+	// copies are the plan's inputs in the cache, if it was loaded from a store.
+	copies cachedInputs
 	// stored says that a run has accepted these inputs before, so that they have to open.
 	stored bool
 }

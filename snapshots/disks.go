@@ -39,7 +39,7 @@ func (s *Store) Disks(ctx context.Context, img *Image) (Disks, error) {
 	id := img.files(len(img.layers))
 	return s.disks.Get(ctx, id, func(d Disks) bool { return d.Witness.Intact() }, func() (disks Disks, err error) {
 		disks.Top, err = s.disk(ctx, id, img.name, func() (*rootfs.FS, error) { return s.index(img) }, func() error { return nil })
-		disks.Witness = witness(filepath.Dir(disks.Top))
+		disks.Witness = NewWitness(filepath.Dir(disks.Top))
 		if err == nil && img.host != nil {
 			disks.Under, err = s.shown(img)
 		}
@@ -47,7 +47,7 @@ func (s *Store) Disks(ctx context.Context, img *Image) (Disks, error) {
 			disks.Host, err = s.disk(ctx, img.host.id, "host's system folders", func() (*rootfs.FS, error) {
 				return img.host.scan(ctx, func(string, fs.FileInfo) bool { return true })
 			}, func() error { return s.CheckHost(ctx, img) })
-			disks.Witness += witness(filepath.Dir(disks.Host))
+			disks.Witness += NewWitness(filepath.Dir(disks.Host))
 		}
 		if err != nil {
 			return Disks{}, fmt.Errorf("making a disk of image %s: %w", img.name, err)

@@ -42,7 +42,7 @@ func (s *Store) hold(ctx context.Context, o object) (*Snapshot, error) {
 		s.holds[ref] = map[string]bool{}
 	}
 	s.holds[ref][o.key] = true
-	return &Snapshot{ID: digestPrefix + ref.Name, Dir: s.cache.Path(ref), Witness: witness(s.cache.Path(ref))}, nil
+	return &Snapshot{ID: digestPrefix + ref.Name, Dir: s.cache.Path(ref), Witness: NewWitness(s.cache.Path(ref))}, nil
 }
 
 // Release says that this process no longer uses the snapshot under key, so that it can be collected
@@ -145,7 +145,7 @@ func (l *local) intact(ctx context.Context, ref cache.Ref) (bool, error) {
 			return false, l.cache.Evict(ref)
 		}
 	}
-	l.verified.Store(ref, witness(l.cache.Path(ref)))
+	l.verified.Store(ref, NewWitness(l.cache.Path(ref)))
 	return true, nil
 }
 
@@ -172,7 +172,7 @@ func (l *local) add(ctx context.Context, o object, want string) (cache.Ref, erro
 	if err := draft.Publish(ref, o.label); err != nil {
 		return ref, err
 	}
-	l.verified.Store(ref, witness(l.cache.Path(ref)))
+	l.verified.Store(ref, NewWitness(l.cache.Path(ref)))
 	if o.kind != kindCheckpoint { // These do not count against the limit.
 		l.trim()
 	}

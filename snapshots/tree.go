@@ -35,7 +35,7 @@ func (s *Store) Tree(ctx context.Context, img *Image) (Tree, error) {
 			}
 			return unpack(ctx, fs, dir, s.donor(img))
 		})
-		tree.Witness = witness(tree.Top)
+		tree.Witness = NewWitness(tree.Top)
 		if err == nil && img.host != nil {
 			err = s.addHostFolders(ctx, &tree, img)
 		}
@@ -98,7 +98,7 @@ func (l *local) addHostFolders(ctx context.Context, tree *Tree, img *Image) erro
 		return err
 	}
 	under, own := map[string][]string{}, ""
-	tree.Under, tree.Witness = under, tree.Witness+witness(mask)
+	tree.Under, tree.Witness = under, tree.Witness+NewWitness(mask)
 	for _, name := range names {
 		dir := filepath.Join(img.host.root, name)
 		var st syscall.Stat_t
@@ -118,7 +118,7 @@ func (l *local) addHostFolders(ctx context.Context, tree *Tree, img *Image) erro
 		under[name] = append(under[name], dir)
 	}
 	if own != "" {
-		tree.Witness += witness(own)
+		tree.Witness += NewWitness(own)
 	}
 	return nil
 }

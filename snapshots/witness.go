@@ -16,13 +16,13 @@ import (
 // Witnesses can be compared, and joined with +. The empty one is always intact.
 type Witness string
 
-// witness returns the Witness of one folder.
-func witness(dir string) Witness {
+// NewWitness returns the Witness of one folder.
+func NewWitness(dir string) Witness {
 	if f, err := os.Open(dir); err == nil {
 		first, _ := f.ReadDir(1) // In the file system's own order, which is that of a deletion.
 		_ = f.Close()
 		if len(first) > 0 && first[0].IsDir() {
-			return witness(filepath.Join(dir, first[0].Name()))
+			return NewWitness(filepath.Join(dir, first[0].Name()))
 		}
 	}
 	var stat syscall.Stat_t

@@ -191,8 +191,10 @@ func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *p
 	defer w.episodes.Add(-1)
 	w.announceBuild(ctx, b.session, combination.BuildKey(job.Task))
 	var record episodes.Record
-	var err error
-	job.Environment, err = w.checkEnvironment(ctx, b.session, combination, job.Task)
+	inputs, err := b.session.plan.RestoreInputs(ctx, b.session.blobs, w.config.Cache)
+	if err == nil {
+		job.Environment, err = w.checkEnvironment(ctx, b.session, combination, job.Task)
+	}
 	started := time.Now()
 	if err == nil {
 		record, err = b.session.engine.Run(ctx, job)
@@ -201,6 +203,8 @@ func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *p
 	// An episode that leaves no record here is handed back.
 	switch {
 	case ctx.Err() != nil && (err != nil || errored): // The batch was cancelled under the episode, which is what caused its error.
+		return
+	case !inputs.Intact(): // The cache was deleted, and the task's files with it.
 		return
 	case err == nil && w.suspensions.spoiled(&record, started):
 		w.config.Metrics.Fault(telemetry.PauseFault)
