@@ -4,7 +4,9 @@ import (
 	"go/parser"
 	"go/token"
 	"io/fs"
+	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -72,5 +74,32 @@ func TestImportsRunOneWay(t *testing.T) {
 	})
 	if err != nil || checked == 0 {
 		t.Fatalf("checked %d imports: %v", checked, err)
+	}
+}
+
+// kindQuestion matches a use of the fields that say what kind a task is.
+var kindQuestion = regexp.MustCompile(`(?i:tasks?)(\[\w+\])?\.(Function|Cases|Answer|Interactive)\s*($|;|[!=]= nil)`)
+
+func TestOnlyRecipesAndGradersAskATasksKind(t *testing.T) {
+	var asking []string
+	err := filepath.WalkDir(".", func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || layer(path) < 0 || strings.HasPrefix(path, "datasets/") || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
+			return err
+		}
+		text, err := os.ReadFile(path)
+		for line := range strings.Lines(string(text)) {
+			if kindQuestion.MatchString(line) {
+				asking = append(asking, path)
+			}
+		}
+		return err
+	})
+	if err != nil || !slices.Contains(asking, "episodes/recipe.go") {
+		t.Fatalf("found %v: %v", asking, err)
+	}
+	for i, path := range asking {
+		if path != "episodes/recipe.go" && filepath.Dir(path) != "scoring" || slices.Index(asking, path) < i {
+			t.Errorf("%s asks what kind a task is: only Resolve and each grader do, once. Use the task's Recipe", path)
+		}
 	}
 }
