@@ -17,7 +17,7 @@ EVALUATOR ?=
 # CONCURRENT are the packages whose tests run under the race detector. Those that link the Temporal server are
 # left out, as it takes minutes to build again.
 CONCURRENT := ./episodes/... ./internal/audit/... ./internal/blob/... ./results/viewer/... ./runner/container/... \
-	./runner/egress/... ./runner/internal/wire/... ./service/... ./snapshots/... ./workflows/...
+	./runner/egress/... ./runner/internal/wire/... ./runner/runnertest/... ./service/... ./snapshots/... ./workflows/...
 
 environment = $(TOOLS)/$(1)/requirements.txt
 with = PATH="$(TOOLS)/$(1)/bin:$$PATH"

@@ -36,7 +36,7 @@ func TestBranchesGoOnFromTheStateAfterAStep(t *testing.T) {
 			parent, word := u.recordParent("run", "--checkpoints steps --backend "+backend)
 			server := modeltest.New(func(request modeltest.Request) modeltest.Reply {
 				if request.Turn == 2 && strings.Contains(request.Last(), word) {
-					return modeltest.Bash(`echo $(<word) $(ls ..) $(grep -qs sleep /proc/$JOB/cmdline && echo running || echo gone); echo $RANDOM$RANDOM >word; cat word; touch ../done`)
+					return modeltest.Bash(`echo $(<word) $(ls ..) $(grep -qsx sleep /proc/$JOB/comm && echo running || echo gone); echo $RANDOM$RANDOM >word; cat word; touch ../done`)
 				}
 				return modeltest.Reply{Text: "done"}
 			})
@@ -98,6 +98,11 @@ func TestWithoutACheckpointOnlyAReplayBranches(t *testing.T) {
 	if _, err := os.Stat(u.path("next")); err == nil {
 		t.Error("a refused branch made its folder")
 	}
+	u.run(2, branch+"1 --replay").says("step 1 printed something else") // It printed a random number.
+
+	u.write("parent.jsonl", `{"task_id": "t", "actions": ["mkdir sub; cd sub", "echo fixed | tee word", "rm word"]}`)
+	u.run(0, "run tasks --policy samples:parent.jsonl --out fixed")
+	branch = "branch fixed " + u.rows("fixed")[attempt{"samples:parent.jsonl", "", "t", 0}].EpisodeID + " --policy samples:more.jsonl --out next --step "
 	u.run(0, branch+"1 --replay")
 	child := u.allPass("next", 1)[attempt{"samples:more.jsonl", "", "t", 0}]
 	u.run(2, branch+"0 --replay").says("holds another run")

@@ -183,7 +183,7 @@ func TestARegradeHasTheGradedStateOrRefuses(t *testing.T) {
 
 	u.write("random.jsonl", `{"task_id": "t", "actions": ["echo $RANDOM$RANDOM"]}`)
 	u.run(0, "run tasks --policy samples:random.jsonl --out random")
-	u.run(1, "regrade random --replay --out other").says("not the state that was graded")
+	u.run(1, "regrade random --replay --out other").says("not the state that the policy saw")
 
 	s := u.serve("tasks")
 	var opened struct {

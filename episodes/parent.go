@@ -60,7 +60,7 @@ func (ep *Episode) inherit() error {
 				Message: step.Message, Reasoning: step.Reasoning, FinishReason: step.FinishReason, Model: step.Model, Version: step.PolicyVersion,
 			})
 		}
-		if turn := &ep.turns[len(ep.turns)-1]; step.Tool != "" || step.Arguments != "" {
+		if turn := &ep.turns[len(ep.turns)-1]; step.Tool+step.Arguments+step.Output != "" { // A reply has none of these.
 			turn.Calls = append(turn.Calls, policy.Call{ID: step.ToolCallID, Tool: step.Tool, Arguments: step.Arguments, Result: step.result()})
 		}
 		ep.steps = append(ep.steps, step)
@@ -151,6 +151,8 @@ func (r *Record) lastOutsideStep() int {
 		effect := e.Decision == decision(true) || e.Kind == "lifecycle" && e.Target == inheritedEffect
 		if effect && e.Step != nil && *e.Step < len(r.Steps) {
 			last = max(last, *e.Step)
+		} else if effect && e.Step == nil && e.Source == "agent" { // A process that some step left in the background.
+			last = len(r.Steps) - 1
 		}
 	}
 	return last

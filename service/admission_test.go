@@ -25,7 +25,7 @@ func roomFor(n int64, limits Limits) options {
 
 func (f *fixture) untilOpen(n int64) {
 	f.Helper()
-	f.eventually(fmt.Sprint(n, " episodes are open or waiting"), func() bool { return f.reservations.open.Load() == n })
+	f.eventually(fmt.Sprint(n, " episodes are open or waiting"), func() bool { return f.openEpisodes.Load() == n })
 }
 
 // sendAndLeave starts a request, and returns the function that breaks its connection.
@@ -71,13 +71,12 @@ func TestOpenEpisodesWaitForMemoryAndScoringGoesOn(t *testing.T) {
 	}
 }
 
-func TestForksWaitForMemoryOrAreRefused(t *testing.T) {
+func TestForksWaitForMemory(t *testing.T) {
 	f := start(t, roomFor(3, Limits{}))
 	parent, other := f.openNote(), f.openNote()
-	f.expect(422, "can never fit", post(parent, "fork"), object{"n": 3})
 	forks := make(chan Forks)
-	go func() { forks <- call[Forks](f, post(parent, "fork"), object{"n": 2}) }()
-	f.untilOpen(4)
+	go func() { forks <- call[Forks](f, post(parent, "fork"), object{"n": 4}) }() // They are too large to be open beside any other.
+	f.untilOpen(6)
 	f.expect(204, "", "DELETE /v1/episodes/"+other, nil)
 	for _, id := range (<-forks).EpisodeIDs {
 		f.says(id, 0, "echo forked", "forked")

@@ -215,7 +215,7 @@ func (s *Service) follow(ctx context.Context, record rolloutRecord) (*rollout, e
 	s.rollouts.open[record.ID] = r
 	go func() {
 		defer s.inFlight.RUnlock()
-		s.drive(s.serving, r)
+		_ = CatchPanic(s.Log, func() error { s.drive(s.serving, r); return nil }) // It logs the panic.
 	}()
 	return r, nil
 }
@@ -223,7 +223,9 @@ func (s *Service) follow(ctx context.Context, record rolloutRecord) (*rollout, e
 // drive has a rollout run, collects its episodes as they are committed, and records how it ended.
 func (s *Service) drive(ctx context.Context, r *rollout) {
 	driven := make(chan error, 1)
-	go func() { driven <- s.Runs.Drive(ctx, r.cancelled, r.store.Location()) }()
+	go func() {
+		driven <- CatchPanic(s.Log, func() error { return s.Runs.Drive(ctx, r.cancelled, r.store.Location()) })
+	}()
 	var outcome error
 	for running := true; running; {
 		select {

@@ -146,7 +146,7 @@ func noRoute(mux *http.ServeMux, header http.Header, r *http.Request) huma.Statu
 
 func (s *Service) withMetrics(next http.Handler) http.Handler {
 	s.Metrics.Gauge("reprise_serve_queued", "Samples, programs and episodes that wait for room on the host.", func() float64 { return float64(s.Capacity.Usage().Waiting) })
-	s.Metrics.Gauge("reprise_serve_open_episodes", "Step-by-step episodes that are open.", func() float64 { return float64(s.reservations.open.Load()) })
+	s.Metrics.Gauge("reprise_serve_open_episodes", "Step-by-step episodes that are open.", func() float64 { return float64(s.openEpisodes.Load()) })
 	s.Metrics.Gauge("reprise_serve_open_rollouts", "Rollouts that have not ended.", func() float64 { return float64(s.rollouts.count()) })
 	requests := prometheus.NewCounterVec(prometheus.CounterOpts{Name: "reprise_serve_requests_total", Help: "Requests answered."}, []string{"method", "code"})
 	s.Metrics.Registry.MustRegister(requests)

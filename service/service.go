@@ -16,6 +16,7 @@ import (
 	"runtime/debug"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/reprise/reprise/episodes"
@@ -93,7 +94,7 @@ type Service struct {
 	// inFlight is held for reading by each request and each rollout's follower, so that Close can wait for them.
 	inFlight sync.RWMutex
 
-	reservations *reservations
+	openEpisodes atomic.Int64
 	sessions     sessions
 	rollouts     rollouts
 }
@@ -110,9 +111,8 @@ func New(ctx context.Context, config Config) (s *Service, err error) {
 	host, _ := os.Hostname()
 	s = &Service{
 		Config: config, worker: fmt.Sprintf("%s:%d", cmp.Or(host, "localhost"), os.Getpid()),
-		reservations: newReservations(&config),
-		sessions:     sessions{open: map[string]*session{}, closed: map[string]Outcome{}},
-		rollouts:     rollouts{open: map[string]*rollout{}},
+		sessions: sessions{open: map[string]*session{}, closed: map[string]Outcome{}},
+		rollouts: rollouts{open: map[string]*rollout{}},
 	}
 	if s.blobs, err = blob.Open(ctx, s.Store.Location()); err != nil {
 		return nil, err

@@ -86,8 +86,8 @@ func (all *sessions) find(id string) (*session, *Outcome) {
 
 // register makes an idle session, which takes over an episode, its job's grant and its reservation.
 // If ctx has ended, no client will learn the episode's id, so the session is closed at once.
-func (s *Service) register(ctx context.Context, job episodes.Job, episode *episodes.Episode, actions []Action) {
-	e := &session{job: job, memory: s.idleMemory(job), episode: episode, actions: slices.Clone(actions), lock: make(chan struct{}, 1)}
+func (s *Service) register(ctx context.Context, job episodes.Job, memory int64, episode *episodes.Episode, actions []Action) {
+	e := &session{job: job, memory: memory, episode: episode, actions: slices.Clone(actions), lock: make(chan struct{}, 1)}
 	e.ctx, e.interrupt = context.WithCancelCause(s.lifetime)
 	e.lock <- struct{}{}
 	defer s.unlock(e)
@@ -171,7 +171,7 @@ func (s *Service) finish(e *session, reason string) error {
 	e.episode = nil
 	e.idle.Stop()
 	e.interrupt(nil)
-	s.reservations.release(1, e.memory)
+	s.unreserve(1, e.memory)
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	delete(all.open, id)

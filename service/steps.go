@@ -41,7 +41,7 @@ func (s *Service) OpenEpisode(ctx context.Context, request *OpenRequest) (Opened
 		job.Row.Seed = *request.Seed
 	}
 	memory := s.idleMemory(job)
-	if err := s.reservations.reserve(ctx, 1, memory); err != nil {
+	if err := s.reserve(ctx, 1, memory); err != nil {
 		return Opened{}, err
 	}
 	var episode *episodes.Episode
@@ -51,10 +51,10 @@ func (s *Service) OpenEpisode(ctx context.Context, request *OpenRequest) (Opened
 	}
 	if err != nil {
 		job.Grant.Release()
-		s.reservations.release(1, memory)
+		s.unreserve(1, memory)
 		return Opened{}, s.fault(ctx, err)
 	}
-	s.register(ctx, job, episode, nil)
+	s.register(ctx, job, memory, episode, nil)
 	return Opened{job.Row.EpisodeID, name, describe(task, job.Recipe)}, nil
 }
 
@@ -185,11 +185,12 @@ func (s *Service) postFork(ctx context.Context, in *episodeInput[ForkRequest]) (
 	}
 	var forks Forks
 	err := s.use(ctx, in.ID, func(e *session) (err error) {
-		if err := s.reserveForks(ctx, e, n); err != nil {
+		memory, err := s.reserveForks(ctx, e, n)
+		if err != nil {
 			return err
 		}
-		if forks.EpisodeIDs, err = s.fork(ctx, e, n); err != nil {
-			s.reservations.release(n, e.memory)
+		if forks.EpisodeIDs, err = s.fork(ctx, e, n, memory); err != nil {
+			s.unreserve(n, memory)
 			return s.episodeFault(e, err)
 		}
 		forks.NextStep, forks.KeepsMemory = len(e.actions), e.episode.KeepsMemory()
@@ -202,9 +203,9 @@ func (s *Service) postFork(ctx context.Context, in *episodeInput[ForkRequest]) (
 // it is given, so the request holds nothing while it waits for the next, and nothing if it fails.
 // The grants leave out the reserved memory: forks that held some while they waited for more could
 // deadlock with other work.
-func (s *Service) fork(ctx context.Context, parent *session, n int) (ids []string, err error) {
+func (s *Service) fork(ctx context.Context, parent *session, n int, memory int64) (ids []string, err error) {
 	need, wanted := s.Engine.Need(parent.job), make([]episodes.Fork, n)
-	need.Memory -= parent.memory
+	need.Memory -= s.idleMemory(parent.job)
 	for i := range wanted {
 		if wanted[i].Grant, err = s.admit(ctx, need); err != nil {
 			return nil, err
@@ -219,7 +220,7 @@ func (s *Service) fork(ctx context.Context, parent *session, n int) (ids []strin
 	for i, fork := range forks {
 		job := parent.job
 		job.Row.EpisodeID, job.Grant = wanted[i].ID, wanted[i].Grant
-		s.register(ctx, job, fork, parent.actions)
+		s.register(ctx, job, memory, fork, parent.actions)
 		ids = append(ids, wanted[i].ID)
 	}
 	return ids, err

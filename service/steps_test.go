@@ -262,7 +262,7 @@ func TestAnEpisodeWhoseClientLeftWhileItOpenedIsClosedAtOnce(t *testing.T) {
 	leave()
 	watcher.Wait()
 	must(t, err)
-	if open, rows := f.reservations.open.Load(), f.rows(); open > 0 || len(rows) > 0 {
+	if open, rows := f.openEpisodes.Load(), f.rows(); open > 0 || len(rows) > 0 {
 		t.Errorf("%d episodes are open, and %v were recorded", open, rows)
 	}
 }
@@ -308,7 +308,7 @@ func TestOpenEnvHasOneEpisodeAtATime(t *testing.T) {
 	ask("step", object{"command": "echo hello"}, `"output":"hello\n"`)
 	ask("state", nil, `"step_count":1`)
 	ask("reset", object{"dataset": "shell"}, "Write yes")
-	if open := f.reservations.open.Load(); open != 1 {
+	if open := f.openEpisodes.Load(); open != 1 {
 		t.Errorf("%d episodes are open", open)
 	}
 	must(t, conn.CloseNow())

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reprise/reprise/episodes/capacity"
+	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/launch"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/results/report"
@@ -120,7 +121,7 @@ func (a *app) execute(ctx context.Context, f *runFlags, p *plan.Plan) error {
 	switch _, stopped := errors.AsType[launch.Stopped](err); {
 	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
 		return fmt.Errorf("the disk is full: %w\nWhat was recorded is safe. To resume, free some space and %s", err, again)
-	case stopped:
+	case stopped && !errors.Is(err, store.ErrCorrupt): // That error says how to repair the run.
 		return fmt.Errorf("%w\nWhat was recorded is safe. To resume, %s; another policy or dataset needs a new --out", err, again)
 	case err != nil:
 		return err

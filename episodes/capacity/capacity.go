@@ -8,6 +8,8 @@ import (
 	"runtime"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -73,6 +75,8 @@ type Capacity struct {
 	countOnly bool
 	// available returns the memory that the host has left, whoever uses the rest.
 	available func() int64
+	// reserved counts the memory of Reserve, up to the same total.
+	reserved *semaphore.Weighted
 
 	mu    sync.Mutex
 	used  amounts
@@ -90,6 +94,7 @@ func New(config Config) *Capacity {
 	// One CPU more than there are cores fills the gaps in which sandboxes start and stop.
 	c.total[cpus] = int64(cmp.Or(config.CPUs, cores+1))
 	c.total[memory] = cmp.Or(config.Memory, hostMemory()/10*9)
+	c.reserved = semaphore.NewWeighted(c.total[memory])
 	c.total[scriptedSlots], c.total[modelSlots] = c.total[cpus], int64(max(minModelEpisodes, modelEpisodesPerCore*cores))
 	c.total[working], c.total[bursts], c.total[parked] = math.MaxInt64, int64(burstsPerCore*cores), maxParked
 	if n := int64(config.Episodes); n > 0 {
@@ -136,6 +141,25 @@ func (c *Capacity) fit(need Need) amounts {
 	}
 	return want
 }
+
+// Reserve waits, in order, until sandboxes that stay open between a client's requests may take so
+// many more bytes, at most Memory. The caller gives them back with Unreserve.
+//
+// Reservations wait only for one another. A client may keep an episode open for as long as it likes,
+// and most use a small part of their limit, so as grants they would shut out all scoring on a host that
+// is nearly empty. Admit still asks the host what is really free.
+func (c *Capacity) Reserve(ctx context.Context, bytes int64) error {
+	if bytes == 0 {
+		return nil // It need not queue.
+	}
+	return c.reserved.Acquire(ctx, bytes)
+}
+
+// Unreserve gives back bytes of Reserve.
+func (c *Capacity) Unreserve(bytes int64) { c.reserved.Release(bytes) }
+
+// Memory returns the bytes that there are to share out.
+func (c *Capacity) Memory() int64 { return c.total[memory] }
 
 // Slots returns how many episodes of a run can be under way at once, whatever they need.
 func (c *Capacity) Slots(callsModel bool) int { return int(c.total[c.slot(callsModel)]) }
