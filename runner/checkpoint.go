@@ -186,7 +186,8 @@ type limitedWriter struct {
 }
 
 func (l *limitedWriter) Write(p []byte) (int, error) {
-	if l.left -= int64(len(p)); l.left < 0 {
+	l.left -= int64(len(p))
+	if l.left < 0 {
 		return 0, fmt.Errorf("%w: %w", ErrUnpackable, BrokenError(wire.DiskFull))
 	}
 	return l.w.Write(p)

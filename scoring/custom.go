@@ -73,7 +73,7 @@ func checkCustom(ctx context.Context, sandbox *runner.Sandbox, source string) er
 	return fmt.Errorf("--grader does not load in the sandbox: %s", strings.TrimSpace(trace[max(0, strings.Index(trace, `File "grader.py"`)):]))
 }
 
-// unfinished turns a grader's time-out or wreck into ErrNoReward, and passes other errors on.
+// unfinished turns a grader's timeout or broken sandbox into ErrNoReward, and passes other errors on.
 func unfinished(result runner.Result, err error, output string) (Score, error) {
 	if broken, ok := errors.AsType[runner.BrokenError](err); ok {
 		return Failed(string(broken), output), fmt.Errorf("%w: %s", ErrNoReward, broken.Error())
