@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -402,4 +403,50 @@ func TestAServedForkIsNotReplayedIfItsParentUsedTheNetwork(t *testing.T) {
 			t.Errorf("%s called the site %d more times", name, again)
 		}
 	}
+}
+
+func TestAStepThatEndsInMidWordSpoilsNoLaterStep(t *testing.T) {
+	u := newUser(t)
+	u.writeAgentTask("t", rewardIfDone, "")
+	var rows []string
+	for _, broken := range []string{`echo 'a`, `echo "a`, "echo `a", `echo ${a`, `echo $'a`, `echo $((1`, `echo $(a`, `[[ a`, `for ((`, `echo a \`, `cat <<E`, `case a in`, `f() {`} {
+		rows = append(rows, fmt.Sprintf(`{"task_id": "t", "actions": ["name=done", %q, "touch $name"]}`, broken))
+	}
+	u.write("broken.jsonl", strings.Join(rows, "\n"))
+	u.run(0, "run tasks --policy samples:broken.jsonl --out run")
+	u.allPass("run", len(rows))
+}
+
+func TestAJobThatHasOnlyJustStartedIsNotLostToACheckpoint(t *testing.T) {
+	const attempts = 24
+	u := newUser(t)
+	u.writeAgentTask("t", "for i in $(seq 200); do grep -qsx tail /proc/*/comm && touch done && break; sleep 0.01; done; "+rewardIfDone, "")
+	u.write("job.jsonl", strings.Repeat(`{"task_id": "t", "actions": ["nohup env A=1 nice tail -f /dev/null >/dev/null 2>&1 &"]}`+"\n", attempts))
+	u.run(0, "run tasks --policy samples:job.jsonl --checkpoints final --out run")
+	for _, row := range u.allPass("run", attempts) {
+		if name := u.steps("run", row)[0].Snapshot; !strings.HasSuffix(name, ".files") {
+			t.Errorf("the checkpoint %s passes for the whole state", name)
+		}
+	}
+}
+
+func TestHardLinksAndFIFOsOutlastACheckpoint(t *testing.T) {
+	u := newUser(t)
+	u.writeAgentTask("t", "test a -ef b -a -p p -a -s b && touch done; "+rewardIfDone, "echo x >a; ln a b; mkfifo p")
+	u.run(0, "run tasks --policy oracle --checkpoints final --out run")
+	u.run(0, "regrade run --out again")
+	u.allPass("again", 1)
+}
+
+func TestABranchDoesNotLetAServiceUndoThePolicysWork(t *testing.T) {
+	u := newUser(t)
+	u.writeAgentTask("t", "test -e lock || touch done; "+rewardIfDone, "")
+	config, err := os.ReadFile(u.path("tasks/t/task.toml"))
+	u.must(err)
+	u.write("tasks/t/task.toml", string(config)+"\n[metadata.reprise]\nstart = ['touch lock']\n")
+	u.write("unlock.jsonl", `{"task_id": "t", "actions": ["rm lock"]}`)
+	u.run(0, "run tasks --policy samples:unlock.jsonl --checkpoints steps --out run")
+	parent := u.allPass("run", 1)[attempt{"samples:unlock.jsonl", "", "t", 0}]
+	u.run(0, "branch run "+parent.EpisodeID+" --step 0 --policy nop --out next")
+	u.allPass("next", 1)
 }

@@ -152,7 +152,8 @@ func (c *Cell) put(ctx context.Context, put wire.Put, archive io.Reader) (heldBa
 // CopyFrom makes a file or folder what it is in a cell of another sandbox, where it may be missing.
 // Below it, a name that matches a pattern of keep stays as it is here, with all below it. A pattern
 // that begins with "+" applies only where this cell has nothing of that name yet: "+lib" holds back a
-// new lib, but lets changes to an existing one through. One of the form "a/b" also matches the folder.
+// new lib, but lets changes to an existing one through. One that begins with "-" is removed here as
+// well. One of the form "a/b" also matches the folder.
 //
 // heldBack lists, in order and up to a thousand, the absolute paths that stayed although the other
 // cell has created, changed or deleted them. A folder stands for all that is in it.

@@ -17,9 +17,10 @@ import (
 var errLinkedAgain = errors.New("was linked into the verifier's folders again while the tests ran")
 
 // testHooks are the names that Python or pytest load unasked, which a separate verifier keeps as the
-// task has them. A project's own package named pytest or _pytest is the policy's to change.
+// task has them. A project's own package named pytest or _pytest is the policy's to change. Compiled
+// files are taken from neither side, or they would keep a deleted package's folder in place.
 var testHooks = []string{
-	"conftest.py*", "sitecustomize*", "usercustomize*", "__pycache__", "pytest.py*", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml",
+	"conftest.py*", "sitecustomize*", "usercustomize*", "-__pycache__", "pytest.py*", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml",
 	"+pytest", "+_pytest", "*-packages/pytest", "*-packages/_pytest",
 }
 

@@ -59,6 +59,10 @@ func (k *keeper) keeps(name string, inArchive bool) bool {
 	kept := k.kept[path.Dir(name)]
 	for _, pattern := range k.patterns {
 		pattern, onlyIfNew := strings.CutPrefix(pattern, "+")
+		pattern, removeHere := strings.CutPrefix(pattern, "-")
+		if removeHere && !inArchive {
+			continue
+		}
 		tail := path.Base(name)
 		if strings.Contains(pattern, "/") {
 			tail = path.Base(path.Dir(name)) + "/" + tail

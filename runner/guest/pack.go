@@ -19,20 +19,20 @@ const (
 
 // pack writes the file or folder at target as a tar, under its last element.
 func pack(w io.Writer, target string) error {
-	archive := tar.NewWriter(w)
-	err := walkPath(path.Clean(target), func(e entry) error { return writeEntry(archive, e, e.path) })
+	archive := newPacker(w)
+	err := walkPath(path.Clean(target), func(e entry) error { return archive.writeEntry(e, e.path) })
 	return errors.Join(err, archive.Close())
 }
 
 // packLayer writes how the sandbox differs from its image, as an OCI layer.
 func (g *guest) packLayer(w io.Writer) error {
-	archive := tar.NewWriter(w)
+	archive := newPacker(w)
 	err := walkLayers(g.layers, func(l layer, e entry) error {
 		name := path.Join(l.at, e.path)
 		if isWhiteout(e) {
 			return archive.WriteHeader(&tar.Header{Name: path.Join(path.Dir(name), whiteoutPrefix+e.Name())})
 		}
-		if err := writeEntry(archive, e, name); err != nil || !l.isOpaque(e, g.boot.Kernel) {
+		if err := archive.writeEntry(e, name); err != nil || !l.isOpaque(e, g.boot.Kernel) {
 			return err
 		}
 		return archive.WriteHeader(&tar.Header{Name: path.Join(name, opaqueMarker)})
@@ -40,13 +40,21 @@ func (g *guest) packLayer(w io.Writer) error {
 	return errors.Join(err, archive.Close())
 }
 
-// writeEntry adds a folder, link or regular file to the archive under the given name, and skips any
+// packer writes a tar. It remembers the first name of each file that has several, by device and inode.
+type packer struct {
+	*tar.Writer
+	firstNames map[[2]uint64]string
+}
+
+func newPacker(w io.Writer) packer { return packer{tar.NewWriter(w), map[[2]uint64]string{}} }
+
+// writeEntry adds a folder, link, FIFO or regular file to the archive under the given name, and skips any
 // other kind of file. A file that changes meanwhile is cut or padded to the size that it had.
-func writeEntry(archive *tar.Writer, e entry, name string) error {
+func (archive packer) writeEntry(e entry, name string) error {
 	var link string
 	var content io.Reader = zeros{}
 	switch e.Mode().Type() {
-	case fs.ModeDir:
+	case fs.ModeDir, fs.ModeNamedPipe:
 	case fs.ModeSymlink:
 		if link, _ = e.dir.Readlink(e.Name()); link == "" {
 			return nil
@@ -65,6 +73,14 @@ func writeEntry(archive *tar.Writer, e entry, name string) error {
 	}
 	// PAX keeps the fractions of a second, which make and Python's caches compare.
 	header.Name, header.Format, header.AccessTime, header.ChangeTime = name, tar.FormatPAX, time.Time{}, time.Time{}
+	if stat := e.Sys().(*syscall.Stat_t); e.Mode().IsRegular() && stat.Nlink > 1 {
+		inode := [2]uint64{stat.Dev, stat.Ino}
+		if first, ok := archive.firstNames[inode]; ok {
+			header.Typeflag, header.Linkname, header.Size = tar.TypeLink, first, 0
+		} else {
+			archive.firstNames[inode] = name
+		}
+	}
 	if err := archive.WriteHeader(header); err != nil {
 		return err
 	}

@@ -39,11 +39,16 @@ func listPIDs() pidSet {
 	}
 }
 
+// flagExiting is the kernel's PF_EXITING. A first thread may have it while others run on.
+const flagExiting = 4
+
 type processStat struct {
 	parent, threads int
 	resident        int64
 	// mark says whose process it is: see owner.go.
 	mark uint64
+	// running is false for a process that is gone, exiting or killed. One that is in execve is running.
+	running bool
 }
 
 // readStat returns zeros for a process that is gone.
@@ -51,7 +56,7 @@ func readStat(pid int) processStat {
 	var buffer [1024]byte
 	text := procfs.Read("/proc/"+strconv.Itoa(pid)+"/stat", buffer[:])
 	fields := bytes.Fields(text[bytes.LastIndexByte(text, ')')+1:])
-	if len(fields) < 23 {
+	if len(fields) < 29 {
 		return processStat{}
 	}
 	number := func(i int) uint64 {
@@ -60,6 +65,7 @@ func readStat(pid int) processStat {
 	}
 	return processStat{
 		parent: int(number(1)), threads: int(number(17)), resident: int64(number(21)) * int64(os.Getpagesize()), mark: number(22) >> 10,
+		running: (number(6)&flagExiting == 0 || number(17) > 1) && number(28)&(1<<(unix.SIGKILL-1)) == 0,
 	}
 }
 

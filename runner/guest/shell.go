@@ -83,7 +83,8 @@ func (s *shell) run(c *cell, command *wire.Command, serial int, stop <-chan stru
 	earlier := listPIDs()
 	delete(earlier, p.pid)
 	p.mark = commandMark(serial)
-	prefix := markScript(p.mark)
+	// After a script that ends in the middle of a word, bash takes "{" for a keyword only after a new line.
+	prefix := "\n" + markScript(p.mark)
 	if command.Random != 0 {
 		prefix = fmt.Sprintf("RANDOM=%d\n%s", command.Random, prefix)
 	}

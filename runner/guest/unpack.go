@@ -19,7 +19,8 @@ func unpack(r io.Reader, put *wire.Put) ([]string, error) {
 	if err == nil {
 		err = os.MkdirAll(put.Dir, 0o755)
 	}
-	archive, links := tar.NewReader(r), map[string]bool{}
+	// links has the archive's symbolic links, and files the regular files that it has written.
+	archive, links, files := tar.NewReader(r), map[string]bool{}, map[string]bool{}
 	// checked is the last entry's folder, with a final slash. No link of the archive's leads to it.
 	for checked := "/"; err == nil; {
 		var header *tar.Header
@@ -39,6 +40,13 @@ func unpack(r io.Reader, put *wire.Put) ([]string, error) {
 		if target := path.Join(put.Dir, name); put.Layer && isMarker(header) {
 			err = whiteOut(target)
 		} else if !keeper.holdBack(target, header, archive) {
+			if header.Typeflag == tar.TypeLink {
+				header.Linkname = path.Join(put.Dir, path.Clean("/"+header.Linkname))
+				if !files[header.Linkname] { // It was held back, or is not the archive's.
+					continue
+				}
+			}
+			files[target] = header.Typeflag == tar.TypeReg
 			err = withShortPath(target, func(short string) error { return unpackEntry(short, header, archive) })
 		}
 	}
@@ -77,6 +85,10 @@ func unpackEntry(target string, header *tar.Header, content io.Reader) error {
 		err = os.MkdirAll(target, 0o755)
 	case tar.TypeSymlink:
 		err = os.Symlink(header.Linkname, target)
+	case tar.TypeLink:
+		return withShortPath(header.Linkname, func(first string) error { return os.Link(first, target) })
+	case tar.TypeFifo:
+		err = syscall.Mkfifo(target, 0o600)
 	case tar.TypeReg:
 		err = createFile(target, content)
 	default:

@@ -6,6 +6,9 @@ import (
 	"strings"
 )
 
+// maxUnseen is how many processes may come and go during the search before one is taken to be running.
+const maxUnseen = 1000
+
 // volatile names what a nested cell holds that a copy of the disk would lack, or returns "".
 func (c *cell) volatile() string {
 	own := pidSet{os.Getpid(): true}
@@ -14,9 +17,13 @@ func (c *cell) volatile() string {
 		own[p.pid] = true
 	}
 	c.shell.mu.Unlock()
-	for _, stat := range listProcesses(own) {
-		if stat.resident > 0 || stat.threads > 1 { // A zombie has neither.
-			return "the processes that the policy left running"
+	// A process may fork and exit between the listing and the look at it, so list until none is new.
+	for table, seen := (processTable{}), -1; len(table) > seen; {
+		seen = len(table)
+		for _, stat := range table.update(own) {
+			if stat.running || seen > maxUnseen {
+				return "the processes that the policy left running"
+			}
 		}
 	}
 	shared, _ := os.ReadDir("/dev/shm")

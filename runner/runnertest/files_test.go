@@ -86,10 +86,10 @@ func (s suite) brokenCheckpoints(t *testing.T) {
 func (s suite) copying(t *testing.T) {
 	from, to := s.start(t), s.start(t)
 	for _, b := range []box{from, to} {
-		b.says(`mkdir -p src/lib site/lib same changed deleted; for f in {src,site}/lib/code src/lib/old {same,changed,deleted}/hook; do echo task >$f; done`, "")
+		b.says(`mkdir -p src/lib site/lib same changed deleted/cache; echo task >deleted/cache/file; for f in {src,site}/lib/code src/lib/old {same,changed,deleted}/hook; do echo task >$f; done`, "")
 	}
 	from.says(`mkdir lib; rm -r deleted src/lib/old; for f in src/lib/{code,new,hook} site/lib/code changed/hook lib/code; do echo mine >$f; done`, "")
-	heldBack, err := to.policy.CopyFrom(t.Context(), from.policy, "/workspace", []string{"hoo?", "+lib", "si*/lib"})
+	heldBack, err := to.policy.CopyFrom(t.Context(), from.policy, "/workspace", []string{"hoo?", "+lib", "si*/lib", "-cache"})
 	must(t, err)
 	equal(t, "held back", fmt.Sprint(heldBack), "[/workspace/changed/hook /workspace/deleted/hook /workspace/lib /workspace/site/lib/code /workspace/src/lib/hook]")
 	to.says(`echo $(grep -r . | sort)`, "changed/hook:task deleted/hook:task same/hook:task site/lib/code:task src/lib/code:mine src/lib/new:mine")
