@@ -95,6 +95,10 @@ func (ep *Episode) enterCheckpoint(ctx context.Context, count int) (int, error) 
 		if !taken || ep.regrading() && !regradesFrom(ep.steps, i, ep.recipe) {
 			continue
 		}
+		// Services that start anew may undo the policy's work, or take up a change that it never applied.
+		if !ep.regrading() && !ep.snapshot.KeepsMemory() && ep.recipe.hasServices() && !ep.job.Parent.Unscored {
+			break
+		}
 		checkpoint, err := ep.snapshot.Kept(ctx, name)
 		if errors.Is(err, fs.ErrNotExist) || err == nil && checkpoint.ID != id {
 			continue

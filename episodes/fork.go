@@ -40,8 +40,8 @@ func (p *forkPoint) leave() error {
 	return nil
 }
 
-// ErrNotForkable says that an Episode can be graded only in place, by Finish.
-var ErrNotForkable = errors.New("a throwaway fork on this backend would lack what the verifier can see")
+// ErrNotForkable says that no fork can be given an Episode's state. It can be graded only in place, by Finish.
+var ErrNotForkable = errors.New("a fork on this backend would lack what the verifier can see")
 
 // Fork names one of the episodes that Episode.Fork makes.
 type Fork struct {
@@ -51,7 +51,8 @@ type Fork struct {
 }
 
 // Fork returns an episode for each of forks, all from one checkpoint, or else none. Each has this one's
-// steps, and numbers its own from there. A backend that keeps no memory gives them the disk only.
+// steps, and numbers its own from there. A backend that keeps no memory gives them the disk only,
+// or a replay if the task has services: started anew, those could change the disk.
 func (ep *Episode) Fork(ctx context.Context, forks ...Fork) ([]*Episode, error) {
 	if reason := ep.StopReason(); reason != "" {
 		return nil, fmt.Errorf("%w (%s)", ErrOver, reason)
@@ -67,7 +68,11 @@ func (ep *Episode) Fork(ctx context.Context, forks ...Fork) ([]*Episode, error) 
 		made[i].lifecycle("start", "a fork of "+ep.row.EpisodeID)
 		made[i].inheritEffects(past)
 	}
-	if err := ep.restoreInto(ctx, made, true); err != nil {
+	copyState := ep.restoreInto
+	if !ep.KeepsMemory() && ep.recipe.hasServices() {
+		copyState = ep.replayInto
+	}
+	if err := copyState(ctx, made); err != nil {
 		for _, fork := range made {
 			fork.closeBox()
 		}
@@ -114,27 +119,53 @@ func (ep *Episode) copyStateTo(ctx context.Context, trial *Episode) error {
 			ep.fault = sandboxFault("looking for processes", err)
 			return ep.fault
 		}
-		if obstacle != "" && len(ep.recipe.Environment.Start) == 0 {
+		if obstacle != "" && !ep.recipe.hasServices() {
 			return fmt.Errorf("%w: %s", ErrNotForkable, obstacle)
 		}
 	}
 	if obstacle == "" {
-		err := ep.restoreInto(ctx, []*Episode{trial}, false)
+		err := ep.restoreInto(ctx, []*Episode{trial})
 		if !errors.Is(err, runner.ErrUnpackable) {
 			return err
 		}
 		trial.closeBox()
-		obstacle = err.Error()
 	}
+	return ep.replayInto(ctx, []*Episode{trial})
+}
+
+// replayInto brings each of the forks to this one's state by running its steps again.
+func (ep *Episode) replayInto(ctx context.Context, forks []*Episode) error {
 	asked := time.Now()
 	err := ep.recordSoFar().checkReplay(0)
 	if err == nil {
-		trial.caughtUp = false
-		err = trial.try(ctx, func(ctx context.Context) error { trial.settle(ctx, asked); return nil })
+		err = ep.eachFork(ctx, forks, func(fork *Episode) error {
+			fork.caughtUp = false
+			if err := fork.try(ctx, fork.openBox); err != nil {
+				return err
+			}
+			fork.settle(ctx, asked)
+			return nil
+		})
 	}
 	if errors.Is(err, errDiverged) {
-		return fmt.Errorf("%w (%s), and %w", ErrNotForkable, obstacle, err)
+		return fmt.Errorf("%w: no checkpoint can hold this state, and %w", ErrNotForkable, err)
 	}
+	return err
+}
+
+// eachFork does some work for all of the forks at once, as far as their grants allow.
+func (ep *Episode) eachFork(ctx context.Context, forks []*Episode, work func(*Episode) error) (err error) {
+	var group errgroup.Group
+	for _, fork := range forks {
+		group.Go(func() error {
+			defer fork.job.Grant.Pause(true)
+			if _, err := fork.job.Grant.Resume(ctx); err != nil {
+				return err
+			}
+			return recovering(func() error { return work(fork) })
+		})
+	}
+	ep.idle(ctx, func() { err = group.Wait() })
 	return err
 }
 
@@ -159,8 +190,8 @@ func (ep *Episode) clone(job Job) *Episode {
 }
 
 // restoreInto gives each of the forks a sandbox in this one's state. The caller closes them, even after an error.
-// Without services, a backend that keeps no memory does not start the task's anew.
-func (ep *Episode) restoreInto(ctx context.Context, forks []*Episode, services bool) (err error) {
+// A backend that keeps no memory does not start the task's services again.
+func (ep *Episode) restoreInto(ctx context.Context, forks []*Episode) error {
 	if ep.box == nil || len(forks) == 0 {
 		return nil
 	}
@@ -178,22 +209,11 @@ func (ep *Episode) restoreInto(ctx context.Context, forks []*Episode, services b
 		}
 		return fmt.Errorf("taking a checkpoint: %w", err)
 	}
-	if !services {
-		snapshot.SkipServices()
-	}
+	snapshot.SkipServices()
 	point := &forkPoint{Snapshot: snapshot}
 	point.users.Store(int64(len(forks)))
-	var restores errgroup.Group
 	for _, fork := range forks {
 		fork.origin = point
-		restores.Go(func() error {
-			defer fork.job.Grant.Pause(true)
-			if _, err := fork.job.Grant.Resume(ctx); err != nil {
-				return err
-			}
-			return recovering(func() error { return fork.restoreBox(ctx, snapshot, ep.box.locked) })
-		})
 	}
-	ep.idle(ctx, func() { err = restores.Wait() })
-	return err
+	return ep.eachFork(ctx, forks, func(fork *Episode) error { return fork.restoreBox(ctx, snapshot, ep.box.locked) })
 }

@@ -20,6 +20,9 @@ type Parent struct {
 	Regrade bool
 	// Replay lets the steps be run again where no checkpoint holds their outcome.
 	Replay bool
+	// Unscored says that a person only looks at the state. A checkpoint's files then do, even though
+	// the task's services are started on them anew.
+	Unscored bool
 }
 
 // errNoCheckpoint is the error of a job that may not replay.
@@ -111,7 +114,7 @@ func (ep *Episode) reachParent(ctx context.Context) error {
 func (r *Record) lacksUsableCheckpoint(recipe *Recipe) bool {
 	last := lastRan(r.Steps)
 	return r.lifecycleEvent(checkpointSkipped) != nil ||
-		last >= 0 && strings.HasSuffix(r.Steps[last].Snapshot, filesOnly) && len(recipe.Environment.Start) > 0
+		last >= 0 && strings.HasSuffix(r.Steps[last].Snapshot, filesOnly) && recipe.hasServices()
 }
 
 // checkReplay says why the record's steps cannot be run again from one on, if they cannot.

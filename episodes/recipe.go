@@ -73,6 +73,9 @@ func (r *Recipe) HasTools() bool { return len(r.Tools) > 0 }
 // hasPolicyCell reports whether the policy's processes get a proxy, and the files that they change are listed.
 func (r *Recipe) hasPolicyCell() bool { return r.Environment != nil && r.Environment.Interactive }
 
+// hasServices reports whether the task starts processes of its own beside the policy's.
+func (r *Recipe) hasServices() bool { return r.Environment != nil && len(r.Environment.Start) > 0 }
+
 // Limits returns those of the recipe's sandbox, which bound what an episode costs its host. They
 // are zero if there is no sandbox.
 func (r *Recipe) Limits() runner.Limits {

@@ -133,6 +133,9 @@ func (ep *Episode) replay(ctx context.Context, from, to int) (step *Step, differ
 // settle gives the background processes of a replay, up to maxSettle, the time that they had between
 // the last step and the given moment. A server that the step started may not be listening yet.
 func (ep *Episode) settle(ctx context.Context, moment time.Time) {
+	if !anyRan(ep.steps) {
+		return
+	}
 	last := ep.steps[lastRan(ep.steps)]
 	had := moment.Sub(last.StartedAt) - time.Duration(last.DurationMS*float64(time.Millisecond))
 	if running, _ := ep.box.Unsaved(ctx); running != "" || ep.snapshot.KeepsMemory() { // Grading meets any error again.

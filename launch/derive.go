@@ -45,15 +45,20 @@ func (p *RunDir) source(d plan.Derivation) plan.Derivation {
 
 // Enter calls use in a sandbox that is in the state from which a plan's first episode would go on.
 // A state that this host cannot reach is BadInput.
+// With a nil use, it only checks that an episode of the plan could start there.
 func Enter(ctx context.Context, p *plan.Plan, config backends.Config, use func(cell *runner.Cell, env []string) error) error {
 	sandboxes, err := openBackend(ctx, config)
 	if err != nil {
 		return err
 	}
 	job, _ := p.Job("", 0)
+	job.Parent.Unscored = use != nil
 	entered := false
 	err = episodes.NewEngine(sandboxes.WithHost(p.Hide(hostfs.NewView()))).InParent(ctx, job, func(cell *runner.Cell, env []string) error {
 		entered = true
+		if use == nil {
+			return nil
+		}
 		return use(cell, env)
 	})
 	if !entered && ctx.Err() == nil {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/reprise/reprise/launch"
 	"github.com/reprise/reprise/plan"
-	"github.com/reprise/reprise/runner"
 )
 
 // derivedFlags are those of a command that starts from a recorded run.
@@ -86,7 +85,7 @@ the parent's, except those of its model when the policy is another; flags overri
 		if parent, err := job.Parent.Load(); err == nil && parent.Steps[len(parent.Steps)-1].Tool == "" {
 			return launch.Refuse(errors.New("that step is the episode's final reply, after which a policy has nothing to do; choose an earlier one"))
 		}
-		if err := launch.Enter(ctx, p, f.options.Backend, func(*runner.Cell, []string) error { return nil }); err != nil {
+		if err := launch.Enter(ctx, p, f.options.Backend, nil); err != nil {
 			return err
 		}
 		return a.execute(ctx, &f.runFlags, p)
