@@ -81,7 +81,7 @@ func TestForksWaitForMemory(t *testing.T) {
 	for _, id := range (<-forks).EpisodeIDs {
 		f.says(id, 0, "echo forked", "forked")
 	}
-	f.untilOpen(3)
+	f.untilOpen(5)
 }
 
 func TestParentsThatWaitForEachOthersMemoryAreAnswered(t *testing.T) {
