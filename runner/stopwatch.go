@@ -50,8 +50,8 @@ type stopwatch struct {
 	cpu time.Duration
 	// runnable adds up the intervals that ended with a runnable thread.
 	runnable time.Duration
-	// settled is the time that had not been discounted when a sample last found nothing runnable.
-	settled time.Duration
+	// pending is the longest wait that is still going on. The kernel counts a wait only when it is over.
+	pending time.Duration
 	// queued says that the last sample found the request not yet begun.
 	queued           bool
 	expired, stopped bool
@@ -70,7 +70,8 @@ type sample struct {
 // thread is a thread of the host's. helper is set if it belongs to a helper process: see HelperOwner.
 type thread struct {
 	procfs.Thread
-	helper bool
+	helper  bool
+	pending time.Duration
 }
 
 // startStopwatch calls expire at the limit, and abandon if it is not stopped soon after.
@@ -94,7 +95,7 @@ func (w *stopwatch) stop() (time.Duration, bool) {
 
 func (w *stopwatch) charged(now time.Time) time.Duration {
 	wall := now.Sub(w.began)
-	waited := max(w.waited, w.runnable-w.cpu-w.helperCPU)
+	waited := max(w.waited+w.pending, w.runnable-w.cpu-w.helperCPU)
 	return max(wall-waited, min(w.cpu, wall), wall/maxStretch)
 }
 
@@ -127,24 +128,25 @@ func (w *stopwatch) add(now sample) {
 		return
 	}
 	var waited time.Duration
+	interval := now.at.Sub(last.at)
+	w.pending = 0
 	for dir, t := range now.threads {
-		ran := max(0, t.Ran-last.threads[dir].Ran)
+		ran, wait := max(0, t.Ran-last.threads[dir].Ran), max(0, t.Waited-last.threads[dir].Waited)
+		if t.Runnable {
+			t.pending = max(0, last.threads[dir].pending+interval-ran-wait)
+			now.threads[dir], w.pending = t, max(w.pending, t.pending)
+		}
 		if t.helper {
 			w.helperCPU += ran
 		} else {
 			w.threadCPU += ran
 		}
-		waited += max(0, t.Waited-last.threads[dir].Waited)
+		waited += wait
 	}
-	// Threads that wait at once lose the time only once. A wait that was counted in this interval may
-	// have begun in an earlier one, but not before the last sample that found nothing runnable.
-	interval := now.at.Sub(last.at)
-	w.waited = min(w.waited+waited, wall-w.settled)
+	w.waited = min(w.waited+waited, wall) // Threads that wait at once lose the time only once.
 	w.cpu = max(w.cpu, w.threadCPU, now.cpu-w.cpuAtStart)
 	if now.runnable {
 		w.runnable += interval
-	} else {
-		w.settled = wall - w.waited
 	}
 }
 
@@ -166,25 +168,27 @@ func (w *stopwatch) addFirst(now sample, wall time.Duration) {
 }
 
 func takeSample(machine Machine) sample {
-	s := sample{threads: map[string]thread{}}
+	// The time is read first. On a busy host this function may itself wait for seconds, and what it
+	// read before that says nothing of the guest meanwhile.
+	s := sample{at: time.Now(), threads: map[string]thread{}}
 	helpers, hasHelpers := machine.(HelperOwner)
 	for _, process := range machine.Processes() {
 		helper := hasHelpers && helpers.IsHelper(process)
 		threads := procfs.Threads(process)
 		for dir, t := range threads {
-			s.threads[dir], s.runnable = thread{t, helper}, s.runnable || t.Runnable
+			s.threads[dir], s.runnable = thread{Thread: t, helper: helper}, s.runnable || t.Runnable
 		}
 		// A process that has gone since it was listed was runnable a moment ago.
 		s.runnable = s.runnable || len(threads) == 0
 		own, children := procfs.CPUTime(process)
-		s.cpu += children // A helper collects the guest's orphans.
-		if !helper {
-			s.cpu += own
+		if !helper { // A helper's children may be those of earlier sandboxes, or of other requests.
+			s.cpu += own + children
 		}
 	}
+	// With no process to show, the guest is between two pieces of its own work, and none of a task's runs.
+	s.runnable = s.runnable || len(s.threads) == 0
 	if meter, ok := machine.(CPUMeter); ok {
 		s.cpu = cmp.Or(meter.CPUTime(), s.cpu)
 	}
-	s.at = time.Now()
 	return s
 }
