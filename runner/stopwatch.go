@@ -30,6 +30,9 @@ const (
 // other figure is an estimate that needs no thread to last: the time for which the samples found
 // the guest runnable, less the CPU time that it got.
 //
+// Time by which a sample is late counts as a wait too. This process was then kept off the CPU itself,
+// and the guest's answer may have been ready all along.
+//
 // A stopwatch only reads from its machine, so any number may watch the same one. Each sees all of
 // the machine's processes, and not only those of its own request.
 type stopwatch struct {
@@ -41,6 +44,8 @@ type stopwatch struct {
 	mu    sync.Mutex
 	limit time.Duration
 	timer *time.Timer
+	// late is the moment from which the next sample is late.
+	late time.Time
 	// last is the latest sample, and cpuAtStart the guest's CPU time at the first.
 	last       sample
 	cpuAtStart time.Duration
@@ -50,6 +55,8 @@ type stopwatch struct {
 	cpu time.Duration
 	// runnable adds up the intervals that ended with a runnable thread.
 	runnable time.Duration
+	// settled is the time that had not been discounted when a sample last found nothing runnable.
+	settled time.Duration
 	// pending is the longest wait that is still going on. The kernel counts a wait only when it is over.
 	pending time.Duration
 	// queued says that the last sample found the request not yet begun.
@@ -80,7 +87,7 @@ func startStopwatch(machine Machine, limit time.Duration, expire, abandon func()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.firstDelay = min(max(limit/100, earliestSample), latestFirstSample)
-	w.timer = time.AfterFunc(w.firstDelay, w.tick)
+	w.timer, w.late = time.AfterFunc(w.firstDelay, w.tick), w.began.Add(w.firstDelay+shortestInterval)
 	return w
 }
 
@@ -90,7 +97,7 @@ func (w *stopwatch) stop() (time.Duration, bool) {
 	defer w.mu.Unlock()
 	w.stopped = true
 	w.timer.Stop()
-	return w.charged(time.Now()), w.expired
+	return w.charged(time.Now().Add(min(time.Until(w.late), 0))), w.expired
 }
 
 func (w *stopwatch) charged(now time.Time) time.Duration {
@@ -106,17 +113,19 @@ func (w *stopwatch) tick() {
 		return
 	}
 	w.add(takeSample(w.machine))
-	charged := w.charged(w.last.at)
+	charged, delay := w.charged(w.last.at), longestInterval
 	switch {
 	case charged < w.limit:
-		w.timer.Reset(max(min(w.limit-charged, w.limit/minSamples, time.Since(w.began)/4, longestInterval), shortestInterval))
+		delay = max(min(w.limit-charged, w.limit/minSamples, time.Since(w.began)/4, longestInterval), shortestInterval)
 	case !w.expired:
 		w.expired, w.limit = true, charged+stopTimeout
 		go w.expire()
-		w.timer.Reset(longestInterval)
 	default:
 		go w.abandon()
+		return
 	}
+	w.timer.Reset(delay)
+	w.late = w.last.at.Add(delay + shortestInterval)
 }
 
 // add accounts for the time since the last sample.
@@ -128,7 +137,7 @@ func (w *stopwatch) add(now sample) {
 		return
 	}
 	var waited time.Duration
-	interval := now.at.Sub(last.at)
+	interval, late := now.at.Sub(last.at), max(now.at.Sub(w.late), 0)
 	w.pending = 0
 	for dir, t := range now.threads {
 		ran, wait := max(0, t.Ran-last.threads[dir].Ran), max(0, t.Waited-last.threads[dir].Waited)
@@ -143,10 +152,14 @@ func (w *stopwatch) add(now sample) {
 		}
 		waited += wait
 	}
-	w.waited = min(w.waited+waited, wall) // Threads that wait at once lose the time only once.
+	// Threads that wait at once lose the time only once. A wait that was counted in this interval may
+	// have begun in an earlier one, but not before the last sample that found nothing runnable.
+	w.waited = min(w.waited+max(waited, late), wall-w.settled)
 	w.cpu = max(w.cpu, w.threadCPU, now.cpu-w.cpuAtStart)
 	if now.runnable {
 		w.runnable += interval
+	} else {
+		w.runnable, w.settled = w.runnable+late, wall-w.waited
 	}
 }
 

@@ -86,7 +86,7 @@ func (s suite) shortProcesses(t *testing.T) {
 		t.Skip("an emulated host takes minutes over this")
 	}
 	const script = `import os; os.system("for i in $(seq %s); do /bin/true; done" % input())`
-	count, margin := "1500", time.Duration(2)
+	count, margin := "1500", time.Duration(3)
 	if s.Heavy {
 		count, margin = "15", 4
 	}
@@ -118,6 +118,7 @@ def spin(seconds):
 	programs := map[string]string{
 		"one after another":     "for _ in range(1000): spin(0.01); os.wait()",
 		"a crowd, then a sleep": "for _ in range(30): spin(0.02)\nfor _ in range(30): os.wait()\ntime.sleep(10)",
+		"sleeps between crowds": "for _ in range(10):\n    time.sleep(0.5)\n    for _ in range(30): spin(0.003)\n    for _ in range(30): os.wait()",
 	}
 	if !s.OneUser { // Only a cgroup counts the time of these.
 		programs["never waited for"] = "signal.signal(signal.SIGCHLD, signal.SIG_IGN)\nfor _ in range(1000):\n    r, w = os.pipe(); spin(0.01); os.close(w); os.read(r, 1); os.close(r)"
