@@ -101,6 +101,7 @@ func (h Host) runOnce(ctx context.Context, out io.Writer, jobs []Job) (status in
 	runtime.LockOSThread() // The signal comes when this thread ends.
 	defer runtime.UnlockOSThread()
 	if err = cmd.Start(); err == nil {
+		prioritize(cmd.Process.Pid)
 		go func() { cancel(watchHeartbeat(ctx, cmd.Process.Pid, filepath.Join(dir, "status"), freezeTimeout)) }()
 		err = cmd.Wait()
 	}
@@ -112,6 +113,14 @@ func (h Host) runOnce(ctx context.Context, out io.Writer, jobs []Job) (status in
 		return 0, errors.New("the emulated host stopped before its jobs had ended")
 	}
 	return status, nil
+}
+
+// prioritize gives QEMU's session a core of its own, if this user may. The emulated host cannot tell
+// when it is kept waiting, so its time limits would run out beside tests that load every core.
+func prioritize(pid int) {
+	const nice = -15
+	_ = syscall.Setpriority(syscall.PRIO_PGRP, pid, nice)
+	_ = os.WriteFile(fmt.Sprintf("/proc/%d/autogroup", pid), fmt.Append(nil, nice), 0) // Where each session is scheduled as one.
 }
 
 func (h Host) makeInitrd(path string, p plan) error {

@@ -13,7 +13,7 @@ import (
 )
 
 // probeTimeout is many times what a boot takes on hardware.
-const probeTimeout = 15 * time.Second
+const probeTimeout = 20 * time.Second
 
 // Probe boots an empty image on this machine's own KVM, with the guest agent at the given path.
 // An error says why the emulated host is needed.
@@ -27,30 +27,15 @@ func Probe(ctx context.Context, guest string) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, store.Close()) }()
 	backend, err := firecracker.New(firecracker.Config{Store: store, Dir: dir, Guest: guest, NoJailer: true})
 	if err != nil {
-		return err
+		return errors.Join(err, store.Close())
 	}
-	defer func() { err = errors.Join(err, backend.Close()) }()
-	empty := filepath.Join(dir, "image")
-	if err := os.MkdirAll(filepath.Join(empty, "tmp"), 0o755); err != nil {
-		return err
-	}
-	image, err := store.Image(ctx, empty)
-	if err != nil {
-		return err
-	}
-	machine, err := backend.Boot(ctx, runner.Spec{Image: image, Limits: runner.Limits{Memory: 64 << 20, Disk: 8 << 20, CPUs: 1, Processes: 16}})
-	if err != nil {
-		return err
-	}
+	r, empty := runner.New(backend, store), filepath.Join(dir, "image")
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	conn, err := machine.Connect(ctx)
-	if err == nil {
-		err = conn.Close()
+	if err = os.MkdirAll(filepath.Join(empty, "tmp"), 0o755); err == nil {
+		_, err = r.Prepare(ctx, runner.Environment{Image: empty, Limits: runner.Limits{Memory: 64 << 20, Disk: 8 << 20}})
 	}
-	_, cleanup := machine.Stop()
-	return errors.Join(err, cleanup)
+	return errors.Join(err, r.Close())
 }
