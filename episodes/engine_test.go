@@ -24,7 +24,7 @@ func newEngine(t testing.TB) *episodes.Engine {
 	if name == "" {
 		name = "container"
 	}
-	r, _, err := backends.Open(t.Context(), backends.Config{Name: name, Cache: testenv.Cache(t)})
+	r, err := backends.Open(t.Context(), backends.Config{Name: name, Cache: testenv.Cache(t)})
 	must(t, err)
 	t.Cleanup(func() { must(t, r.Close()) })
 	return episodes.NewEngine(r)

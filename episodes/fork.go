@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,10 +15,6 @@ import (
 	"github.com/reprise/reprise/runner"
 )
 
-// forking is held for reading from a checkpoint until its last restore. The store keeps equal
-// checkpoints once, so discarding one meanwhile could take another's files away.
-var forking sync.RWMutex
-
 // forkPoint is a checkpoint that lasts as long as the sandboxes that came from it.
 type forkPoint struct {
 	*runner.Snapshot
@@ -27,17 +22,10 @@ type forkPoint struct {
 }
 
 func (p *forkPoint) leave() error {
-	switch {
-	case p.users.Add(-1) > 0:
+	if p.users.Add(-1) > 0 {
 		return nil
-	case p.KeepsMemory(): // No two of these are equal.
-		return p.Discard()
-	case forking.TryLock():
-		defer forking.Unlock()
-		return p.Discard()
 	}
-	p.Release()
-	return nil
+	return p.Discard()
 }
 
 // ErrNotForkable says that no fork can be given an Episode's state. It can be graded only in place, by Finish.
@@ -195,8 +183,6 @@ func (ep *Episode) restoreInto(ctx context.Context, forks []*Episode) error {
 	if ep.box == nil || len(forks) == 0 {
 		return nil
 	}
-	forking.RLock()
-	defer forking.RUnlock()
 	snapshot, err := ep.box.Checkpoint(ctx, "fork-"+rand.Text())
 	switch {
 	case err == nil:

@@ -58,7 +58,7 @@ func TestLockdownMemoryAndDisk(t *testing.T) {
 	proxying, stopProxy := context.WithCancel(t.Context())
 	defer stopProxy()
 
-	r, _, err := backends.Open(t.Context(), backends.Config{Name: cmp.Or(os.Getenv("REPRISE_TEST_BACKEND"), "container"), Cache: cache})
+	r, err := backends.Open(t.Context(), backends.Config{Name: cmp.Or(os.Getenv("REPRISE_TEST_BACKEND"), "container"), Cache: cache})
 	must(t, err)
 	defer func() { must(t, r.Close()) }()
 	start, err := r.Prepare(t.Context(), runner.Environment{

@@ -155,7 +155,7 @@ func TestARedactedLogResumesOnItsHostAndElsewhereUpToTheRedactedTurn(t *testing.
 			c.finishes(true, 0, 0, 1, 2, 3, 4)
 			continue
 		}
-		r, _, err := backends.Open(t.Context(), backends.Config{Name: "container", Cache: filepath.Join(t.TempDir(), "cache")})
+		r, err := backends.Open(t.Context(), backends.Config{Name: "container", Cache: filepath.Join(t.TempDir(), "cache")})
 		must(t, err)
 		t.Cleanup(func() { must(t, r.Close()) })
 		c.engine = episodes.NewEngine(r)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/reprise/reprise/launch/backends"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/snapshots/hostfs"
 )
@@ -48,7 +49,7 @@ func (d *driver) inspect(ctx context.Context) error {
 		return err
 	}
 	err := d.plan.Resume(d.Manifest)
-	if name := d.Backend.Name; err == nil && name != autoBackend && name != d.Manifest.Backend {
+	if name := d.Backend.Name; err == nil && name != backends.Auto && name != d.Manifest.Backend {
 		err = fmt.Errorf("--backend was %s and is now %s", d.Manifest.Backend, name)
 	}
 	if err != nil {
@@ -69,14 +70,14 @@ func (d *driver) chooseBackend(ctx context.Context) error {
 	if err := d.connect(ctx, d.Temporal); err != nil {
 		return err
 	}
-	if served := d.fleetBackends(ctx); len(served) > 0 && d.Backend.Name == autoBackend {
+	if served := d.fleetBackends(ctx); len(served) > 0 && d.Backend.Name == backends.Auto {
 		d.Backend.Name = served[0]
 		d.Log.Info(fmt.Sprintf("using the %s backend: the fleet has workers for it", served[0]))
 	}
 	err := d.openBackend(ctx, d.launch.HostImage)
 	if err == nil {
 		d.launch.Backend = d.sandboxes.Backend()
-	} else if d.outside() && d.Backend.Name != autoBackend && !errors.As(err, new(BadInput)) {
+	} else if d.outside() && d.Backend.Name != backends.Auto && !errors.As(err, new(BadInput)) {
 		d.Log.Debug("this host lacks the run's backend, so images are left for the workers to check", "error", err)
 		d.launch.Backend, err = d.Backend.Name, nil
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/audit"
+	"github.com/reprise/reprise/launch/backends"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/snapshots/hostfs"
@@ -39,7 +40,7 @@ func OpenService(ctx context.Context, spec plan.Spec, view hostfs.View, options 
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{RunDir: dir, launcher: newLauncher(options), anyBackend: options.Backend.Name == autoBackend}
+	s := &Service{RunDir: dir, launcher: newLauncher(options), anyBackend: options.Backend.Name == backends.Auto}
 	if err := s.open(ctx, spec, dir.hide(view)); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -57,7 +58,7 @@ func (s *Service) open(ctx context.Context, spec plan.Spec, view hostfs.View) (e
 		m = *s.Manifest
 	}
 	if s.anyBackend {
-		l.Backend.Name = cmp.Or(m.Backend, autoBackend)
+		l.Backend.Name = cmp.Or(m.Backend, backends.Auto)
 	}
 	if err == nil {
 		err = l.openBackend(ctx, view)

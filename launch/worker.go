@@ -25,18 +25,12 @@ const (
 	selfTestBytes   = 4 << 20
 )
 
-const autoBackend = "auto"
-
-// openBackend opens a backend, and logs which one "auto" chose and why. An unknown name is BadInput.
+// openBackend opens a backend. An unknown name is BadInput.
 func openBackend(ctx context.Context, config backends.Config) (*runner.Runner, error) {
-	if config.Name != autoBackend && !slices.Contains(backends.Names, config.Name) {
+	if config.Name != backends.Auto && !slices.Contains(backends.Names, config.Name) {
 		return nil, refusef("--backend %q is not one of auto, %s", config.Name, strings.Join(backends.Names, ", "))
 	}
-	sandboxes, choice, err := backends.Open(ctx, config)
-	if err == nil && config.Name == autoBackend {
-		config.Log.Info(fmt.Sprintf("using the %s backend: %s", choice.Name, choice.Reason))
-	}
-	return sandboxes, err
+	return backends.Open(ctx, config)
 }
 
 // WorkerOptions describe a worker for an outside server.

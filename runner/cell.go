@@ -1,6 +1,8 @@
 package runner
 
 import (
+	"archive/tar"
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -184,6 +186,24 @@ func (c *Cell) DropLinksInto(ctx context.Context, folders ...string) (removed []
 // Get writes a file or folder as a tar, under the last element of its path. Links are not followed.
 // The error is fs.ErrNotExist if there is none.
 func (c *Cell) Get(ctx context.Context, name string, archive io.Writer) error {
-	limited := &limitedWriter{archive, 2*c.sandbox.from.spec.Limits.Disk + 1<<30}
+	limited := &limitedWriter{archive, 2*c.sandbox.from.spec.Limits.Disk + 1<<30, errSwollen}
 	return c.sandbox.download(ctx, wire.Request{Cell: c.name, Get: &wire.Get{Path: name}}, limited)
+}
+
+// ErrTooLarge says that a file is larger than ReadFile was to read.
+var ErrTooLarge = errors.New("the file is too large")
+
+// ReadFile returns a regular file of up to about limit bytes, and nil for any other kind of file.
+// The error is fs.ErrNotExist if there is none.
+func (c *Cell) ReadFile(ctx context.Context, name string, limit int) ([]byte, error) {
+	const framing = 4096 // A tar's header and end.
+	var packed bytes.Buffer
+	if err := c.Get(ctx, name, &limitedWriter{&packed, int64(limit + framing), ErrTooLarge}); err != nil {
+		return nil, err
+	}
+	archive := tar.NewReader(&packed)
+	if header, err := archive.Next(); err != nil || header.Typeflag != tar.TypeReg {
+		return nil, nil
+	}
+	return io.ReadAll(archive)
 }

@@ -23,6 +23,9 @@ const (
 	describeShell = `{ export -p; echo 'cd "$PWD"'; } 2>/dev/null`
 )
 
+// nameFile holds the name of any Checkpoint.
+const nameFile = "name"
+
 // Checkpoint stores the sandbox's present state under a name that is new, and lets the sandbox go on.
 // Once it is released, the store may collect it.
 //
@@ -31,7 +34,10 @@ const (
 // is good only for closing.
 func (s *Sandbox) Checkpoint(ctx context.Context, name string) (*Snapshot, error) {
 	key := s.from.checkpointKey(name)
-	stored, err := s.from.runner.store.Snapshot(ctx, key, "checkpoint "+name, s.save)
+	stored, err := s.from.runner.store.Snapshot(ctx, key, "checkpoint "+name, func(ctx context.Context, dir string) error {
+		// The store keeps equal folders once, and discarding one checkpoint must not take another's files away.
+		return errors.Join(s.save(ctx, dir), os.WriteFile(filepath.Join(dir, nameFile), []byte(name), 0o600))
+	})
 	return s.from.at(key, stored), err
 }
 
@@ -144,7 +150,7 @@ func (s *Sandbox) saveDisk(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	err = s.download(ctx, wire.Request{Layer: &wire.Layer{}}, &limitedWriter{file, 2 * s.from.spec.Limits.Disk})
+	err = s.download(ctx, wire.Request{Layer: &wire.Layer{}}, &limitedWriter{file, 2 * s.from.spec.Limits.Disk, errSwollen})
 	return errors.Join(err, file.Close(), os.WriteFile(filepath.Join(dir, shellFile), []byte(state), 0o600))
 }
 
@@ -179,16 +185,20 @@ func (s *Sandbox) restoreDisk(ctx context.Context) error {
 	return err
 }
 
-// limitedWriter refuses what a sparse file in the guest would swell into.
+// errSwollen refuses what a sparse file in the guest would swell into.
+var errSwollen = fmt.Errorf("%w: %w", ErrUnpackable, BrokenError(wire.DiskFull))
+
+// limitedWriter fails with tooMuch once more than left bytes are written.
 type limitedWriter struct {
-	w    io.Writer
-	left int64
+	w       io.Writer
+	left    int64
+	tooMuch error
 }
 
 func (l *limitedWriter) Write(p []byte) (int, error) {
 	l.left -= int64(len(p))
 	if l.left < 0 {
-		return 0, fmt.Errorf("%w: %w", ErrUnpackable, BrokenError(wire.DiskFull))
+		return 0, l.tooMuch
 	}
 	return l.w.Write(p)
 }

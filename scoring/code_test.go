@@ -23,7 +23,7 @@ type codeGrader func(task *datasets.Task, completion string, options options) (s
 
 func newCodeGrader(t *testing.T) codeGrader {
 	t.Setenv("REPRISE_GUEST", testenv.Guest(t))
-	r, _, err := backends.Open(t.Context(), backends.Config{Name: "container", Cache: testenv.Cache(t)})
+	r, err := backends.Open(t.Context(), backends.Config{Name: "container", Cache: testenv.Cache(t)})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,13 +1,10 @@
 package scoring
 
 import (
-	"archive/tar"
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"strconv"
@@ -17,10 +14,8 @@ import (
 	"github.com/reprise/reprise/runner"
 )
 
-// maxRewardFile is the size of the largest reward file, with its tar header.
+// maxRewardFile is the size of the largest reward file.
 const maxRewardFile = 1 << 20
-
-var errRewardTooLarge = errors.New("it is larger than 1 MiB")
 
 // readReward prefers reward.json to reward.txt, unless only the latter says which number is the reward.
 func readReward(ctx context.Context, cell *runner.Cell) (Score, error) {
@@ -44,10 +39,12 @@ func readReward(ctx context.Context, cell *runner.Cell) (Score, error) {
 
 // readRewardFile returns ErrNoReward for a file that is malformed.
 func readRewardFile(ctx context.Context, cell *runner.Cell, name string) (score Score, err error) {
-	text, err := readFile(ctx, cell, runner.RewardDir+"/"+name)
+	text, err := cell.ReadFile(ctx, runner.RewardDir+"/"+name, maxRewardFile)
 	if err == nil {
-		score, err = parseReward(name, text)
-	} else if !errors.Is(err, errRewardTooLarge) {
+		score, err = parseReward(name, string(text))
+	} else if errors.Is(err, runner.ErrTooLarge) {
+		err = errors.New("it is larger than 1 MiB")
+	} else {
 		return score, err
 	}
 	if errors.Is(err, ErrCounts) {
@@ -72,27 +69,4 @@ func parseReward(name, text string) (Score, error) {
 		return Score{}, err
 	}
 	return fromJSON(value)
-}
-
-// readFile returns no text for anything but a regular file.
-func readFile(ctx context.Context, cell *runner.Cell, name string) (string, error) {
-	var packed smallBuffer
-	if err := cell.Get(ctx, name, &packed); err != nil {
-		return "", err
-	}
-	archive := tar.NewReader(&packed.data)
-	if _, err := archive.Next(); err != nil {
-		return "", nil
-	}
-	text, err := io.ReadAll(archive)
-	return string(text), err
-}
-
-type smallBuffer struct{ data bytes.Buffer }
-
-func (s *smallBuffer) Write(p []byte) (int, error) {
-	if s.data.Len()+len(p) > maxRewardFile {
-		return 0, errRewardTooLarge
-	}
-	return s.data.Write(p)
 }

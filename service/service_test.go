@@ -88,7 +88,7 @@ func start(t *testing.T, o options) *fixture {
 	var err error
 	config.Catalog, _, err = LoadCatalog(ctx, writeDatasets(t, f.dir), o.settings, testenv.Cache(t))
 	must(t, err)
-	config.Sandboxes, _, err = backends.Open(ctx, backends.Config{Name: cmp.Or(o.backend, "container"), Cache: testenv.Cache(t)})
+	config.Sandboxes, err = backends.Open(ctx, backends.Config{Name: cmp.Or(o.backend, "container"), Cache: testenv.Cache(t)})
 	must(t, err)
 	config.Engine = episodes.NewEngine(config.Sandboxes)
 	config.Store, err = store.Open(ctx, f.dir+"/out")

@@ -29,20 +29,17 @@ func approvalsCommand(a *app) *cobra.Command {
 	asJSON := command.Flags().Bool("json", false, "print JSON")
 	return a.onRun(command, func(ctx context.Context, dir *launch.RunDir, _ []string) error {
 		requests, err := dir.Approvals(ctx, server, a.log)
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case *asJSON:
-			return printJSON(requests)
-		case len(requests) == 0:
+		}
+		if len(requests) == 0 && !*asJSON {
 			a.log.Info("no action waits for approval")
 		}
+		var text string
 		for _, request := range requests {
-			if err := printf("%s\n", request.Describe()); err != nil {
-				return err
-			}
+			text += request.Describe() + "\n"
 		}
-		return nil
+		return printResult(*asJSON, requests, text)
 	})
 }
 

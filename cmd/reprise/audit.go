@@ -50,11 +50,7 @@ The chains have no key, so whoever can write the run can rewrite them all. To ru
 		if err != nil {
 			return err
 		}
-		if *asJSON {
-			err = printJSON(report)
-		} else {
-			err = printf("%s", describeAudit(report))
-		}
+		err = printResult(*asJSON, report, describeAudit(report))
 		if err == nil && len(report.Problems) > 0 {
 			err = errors.New("the audit trail is not sound")
 		}

@@ -84,6 +84,14 @@ func (h plainHandler) Handle(_ context.Context, record slog.Record) error {
 	return nil
 }
 
+// printResult prints a command's result, as JSON or else as text.
+func printResult(asJSON bool, result any, text string) error {
+	if asJSON {
+		return printJSON(result)
+	}
+	return printf("%s", text)
+}
+
 func printJSON(value any) error {
 	encoder := json.NewEncoder(os.Stdout)
 	encoder.SetIndent("", "  ")

@@ -6,10 +6,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-
-	"github.com/docker/go-units"
 
 	"github.com/reprise/reprise/internal/temporal"
 	"github.com/reprise/reprise/launch"
@@ -50,7 +49,7 @@ func (a *app) backendFlags(flags *pflag.FlagSet) func() backends.Config {
 	name := flags.String("backend", "auto", "`name` of the kind of sandbox: auto, firecracker, gvisor or container")
 	kernel := flags.String("kernel", "", "guest kernel `file` for firecracker")
 	return func() backends.Config {
-		return backends.Config{Name: *name, Cache: a.cache, Kernel: *kernel, Log: a.log}
+		return backends.Config{Name: *name, Cache: a.cache, Kernel: *kernel}
 	}
 }
 

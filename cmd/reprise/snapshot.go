@@ -115,13 +115,11 @@ func snapshotBuildCommand(a *app) *cobra.Command {
 			return launch.Refuse(err)
 		}
 		built, err := launch.BuildSnapshots(command.Context(), p, options.Backend)
-		if *asJSON {
-			return errors.Join(err, printJSON(map[string]any{"snapshots": built}))
-		}
+		var text string
 		for _, b := range built {
-			err = errors.Join(err, printf("%s  %q and %d more\n", b.Snapshot, b.Tasks[0], len(b.Tasks)-1))
+			text += fmt.Sprintf("%s  %q and %d more\n", b.Snapshot, b.Tasks[0], len(b.Tasks)-1)
 		}
-		return err
+		return errors.Join(err, printResult(*asJSON, map[string]any{"snapshots": built}, text))
 	}
 	return command
 }

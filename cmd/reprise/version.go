@@ -17,10 +17,7 @@ func versionCommand(*app) *cobra.Command {
 	}
 	asJSON := command.Flags().Bool("json", false, "print JSON")
 	command.RunE = func(*cobra.Command, []string) error {
-		if *asJSON {
-			return printJSON(plan.Versions())
-		}
-		return printf("%s\n", versionLine())
+		return printResult(*asJSON, plan.Versions(), versionLine()+"\n")
 	}
 	return command
 }

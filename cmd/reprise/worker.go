@@ -49,6 +49,7 @@ A worker whose host can no longer start sandboxes does the same, and exits with 
 		default:
 			return launch.Refuse(fmt.Errorf("--log-format %q is not text or json", *format))
 		}
+		slog.SetDefault(a.log)
 		options.Backend, options.Log = backend(), a.log
 		return launch.Work(command.Context(), options)
 	}

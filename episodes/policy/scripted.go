@@ -1,12 +1,13 @@
 package policy
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
 	"io/fs"
 	"strconv"
+
+	"github.com/reprise/reprise/internal/textfile"
 )
 
 // script is a policy whose turns are a function of the episode and of its past.
@@ -52,9 +53,6 @@ func bashCall(id, command string) Call {
 // encode returns the JSON of a value that cannot fail to have one. It leaves <, > and & as they are,
 // since people and models read the result.
 func encode(value any) json.RawMessage {
-	var buf bytes.Buffer
-	enc := json.NewEncoder(&buf)
-	enc.SetEscapeHTML(false)
-	_ = enc.Encode(value)
-	return bytes.TrimSuffix(buf.Bytes(), []byte("\n"))
+	text, _ := textfile.Marshal(value)
+	return text
 }

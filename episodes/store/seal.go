@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
+
+	"github.com/reprise/reprise/internal/textfile"
 )
 
 // Every object but a table starts with a line that gives its format version and the checksum of the rest.
@@ -56,11 +58,9 @@ func (s *Store) readJSON(ctx context.Context, key string, value any) (int, error
 }
 
 func (s *Store) createJSON(ctx context.Context, key string, value any) error {
-	var body bytes.Buffer
-	encoder := json.NewEncoder(&body)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
+	body, err := textfile.Marshal(value)
+	if err != nil {
 		return s.named(key, err)
 	}
-	return s.blobs.Create(ctx, key, seal(body.Bytes()))
+	return s.blobs.Create(ctx, key, seal(body))
 }

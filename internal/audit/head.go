@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path"
 	"path/filepath"
 	"strings"
+
+	"github.com/moby/sys/atomicwriter"
 
 	"github.com/reprise/reprise/internal/blob"
 )
@@ -76,27 +77,10 @@ func (l *Log) publish(ctx context.Context, h head) error {
 		}
 	}
 	name := filepath.Join(l.config.Dir, headPath(h.Log))
-	file, err := os.Create(name + ".new")
-	if err != nil {
+	if err := atomicwriter.WriteFile(name, data, 0o644); err != nil || h.Records > 0 {
 		return err
 	}
-	_, err = file.Write(data)
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		_ = os.Remove(file.Name())
-		return err
-	}
-	if err := os.Rename(file.Name(), name); err != nil || h.Records > 0 {
-		return err
-	}
-	return syncDir(filepath.Dir(name)) // An old head is harmless, but a missing one is not.
-}
-
-func syncDir(name string) error {
-	dir, err := os.Open(name)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return blob.SyncDir(filepath.Dir(name)) // An old head is harmless, but a missing one is not.
 }
 
 // readHeads returns the heads that can be read, and a problem for each of the others.

@@ -99,7 +99,7 @@ func (l *Log) start(ctx context.Context, path string) error {
 	if err := errors.Join(l.file.Sync(), os.Rename(l.file.Name(), path)); err != nil {
 		return err
 	}
-	if err := syncDir(l.config.Dir); err != nil {
+	if err := blob.SyncDir(l.config.Dir); err != nil {
 		return err
 	}
 	return l.Commit(ctx)

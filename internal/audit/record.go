@@ -14,6 +14,8 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+
+	"github.com/reprise/reprise/internal/textfile"
 )
 
 const version = 1
@@ -97,11 +99,8 @@ func intact(line []byte) bool {
 
 // encode returns JSON with <, > and & as they are, so that a search of the log finds a command.
 func encode(value any) ([]byte, error) {
-	var buf bytes.Buffer
-	enc := json.NewEncoder(&buf)
-	enc.SetEscapeHTML(false)
-	err := enc.Encode(value)
-	return bytes.ToValidUTF8(bytes.TrimSpace(buf.Bytes()), []byte("\uFFFD")), err
+	text, err := textfile.Marshal(value)
+	return bytes.ToValidUTF8(text, []byte("\uFFFD")), err
 }
 
 func errNewer(found int) error {

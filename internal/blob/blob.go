@@ -17,7 +17,7 @@ import (
 // A missing object is fs.ErrNotExist, and a full disk is syscall.ENOSPC.
 type Store interface {
 	// Get opens an object for streaming.
-	Get(ctx context.Context, key string) (Object, error)
+	Get(ctx context.Context, key string) (io.ReadSeekCloser, error)
 	// ReadFile returns a whole object.
 	ReadFile(ctx context.Context, key string) ([]byte, error)
 	// Exists reports whether there is an object under key.
@@ -35,12 +35,6 @@ type Store interface {
 	Delete(ctx context.Context, keys ...string) error
 	// Check proves that the store can be reached and written, and that Create is exclusive.
 	Check(ctx context.Context) error
-}
-
-// Object is an open object.
-type Object interface {
-	io.ReadSeekCloser
-	Size() int64
 }
 
 // Entry describes a listed object.

@@ -120,7 +120,7 @@ func streaming(t *testing.T, s Store) {
 	must(t, err)
 	defer func() { _ = object.Close() }()
 	got, err := io.ReadAll(object)
-	if err != nil || !bytes.Equal(got, want) || object.Size() != int64(len(want)) {
+	if err != nil || !bytes.Equal(got, want) {
 		t.Errorf("read %d of %d bytes: %v", len(got), len(want), err)
 	}
 	middle := make([]byte, 3)

@@ -112,10 +112,7 @@ type object struct {
 	*minio.Object
 	bucket *bucket
 	key    string
-	size   int64
 }
-
-func (o object) Size() int64 { return o.size }
 
 func (o object) Read(p []byte) (int, error) {
 	n, err := o.Object.Read(p)
@@ -128,7 +125,7 @@ func (o object) Read(p []byte) (int, error) {
 	return n, o.bucket.explain(o.key, err)
 }
 
-func (b *bucket) Get(ctx context.Context, key string) (Object, error) {
+func (b *bucket) Get(ctx context.Context, key string) (io.ReadSeekCloser, error) {
 	if err := checkKey(key); err != nil {
 		return nil, err
 	}
@@ -136,12 +133,11 @@ func (b *bucket) Get(ctx context.Context, key string) (Object, error) {
 	if err != nil {
 		return nil, b.explain(key, err)
 	}
-	info, err := opened.Stat()
-	if err != nil {
+	if _, err := opened.Stat(); err != nil {
 		_ = opened.Close()
 		return nil, b.explain(key, err)
 	}
-	return object{opened, b, key, info.Size}, nil
+	return object{opened, b, key}, nil
 }
 
 func (b *bucket) ReadFile(ctx context.Context, key string) ([]byte, error) {

@@ -27,13 +27,6 @@ type folder struct {
 	swept sync.Once
 }
 
-type file struct {
-	*os.File
-	size int64
-}
-
-func (f file) Size() int64 { return f.size }
-
 func (f *folder) path(ctx context.Context, key string) (string, error) {
 	if err := ctx.Err(); err != nil {
 		return "", err
@@ -41,21 +34,12 @@ func (f *folder) path(ctx context.Context, key string) (string, error) {
 	return filepath.Join(f.root, key), checkKey(key)
 }
 
-func (f *folder) Get(ctx context.Context, key string) (Object, error) {
+func (f *folder) Get(ctx context.Context, key string) (io.ReadSeekCloser, error) {
 	name, err := f.path(ctx, key)
 	if err != nil {
 		return nil, err
 	}
-	opened, err := os.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	info, err := opened.Stat()
-	if err != nil {
-		_ = opened.Close()
-		return nil, err
-	}
-	return file{opened, info.Size()}, nil
+	return os.Open(name)
 }
 
 func (f *folder) ReadFile(ctx context.Context, key string) ([]byte, error) {
@@ -114,7 +98,7 @@ func (f *folder) write(ctx context.Context, key string, r io.Reader, size int64,
 		err = inDir(filepath.Dir(name), func() error { return move(temp.Name(), name) })
 	}
 	if err == nil {
-		err = syncDir(filepath.Dir(name))
+		err = SyncDir(filepath.Dir(name))
 	}
 	if err != nil {
 		return fmt.Errorf("write %s: %w", name, err)
@@ -164,7 +148,7 @@ func inDir(dir string, do func() error) error {
 		if err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
-		if err = syncDir(parent); err == nil {
+		if err = SyncDir(parent); err == nil {
 			err = do()
 		}
 	}
@@ -179,7 +163,8 @@ func renameIfAbsent(from, to string) error {
 	return err
 }
 
-func syncDir(name string) error {
+// SyncDir makes the names in a folder durable.
+func SyncDir(name string) error {
 	dir, err := os.Open(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // Emptied and pruned since.
@@ -242,7 +227,7 @@ func (f *folder) Delete(ctx context.Context, keys ...string) error {
 		for strings.Contains(dir, "/") && unix.Rmdir(filepath.Join(f.root, dir)) == nil {
 			dir = path.Dir(dir)
 		}
-		if err := syncDir(filepath.Join(f.root, dir)); err != nil {
+		if err := SyncDir(filepath.Join(f.root, dir)); err != nil {
 			return err
 		}
 	}

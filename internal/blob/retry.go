@@ -65,7 +65,7 @@ type resumingReader struct {
 	RetryingStore
 	ctx    context.Context
 	key    string
-	object Object // Nil after a fault.
+	object io.ReadSeekCloser // Nil after a fault.
 	offset int64
 }
 

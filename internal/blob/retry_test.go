@@ -25,13 +25,13 @@ func (f *flaky) Upload(ctx context.Context, key string, r io.Reader, size int64)
 	return f.Store.Upload(ctx, key, r, size)
 }
 
-func (f *flaky) Get(ctx context.Context, key string) (blob.Object, error) {
+func (f *flaky) Get(ctx context.Context, key string) (io.ReadSeekCloser, error) {
 	object, err := f.Store.Get(ctx, key)
-	return &breaking{Object: object}, err
+	return &breaking{ReadSeekCloser: object}, err
 }
 
 type breaking struct {
-	blob.Object
+	io.ReadSeekCloser
 	broken bool
 }
 
@@ -40,7 +40,7 @@ func (b *breaking) Read(p []byte) (int, error) {
 		return 0, blob.ErrUnavailable
 	}
 	b.broken = true
-	return b.Object.Read(p[:5])
+	return b.ReadSeekCloser.Read(p[:5])
 }
 
 func TestRetriesOutlastBrokenTransfersAndNothingElse(t *testing.T) {

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf16"
+
+	"github.com/reprise/reprise/internal/textfile"
 )
 
 // forms returns the spellings of a secret that are recognised, without repeats.
@@ -44,7 +46,7 @@ func urlForms(secret string) []string {
 // jsonForms covers encoders that do and do not escape HTML, slashes and text beyond ASCII.
 func jsonForms(secret string) []string {
 	escaped, _ := json.Marshal(secret)
-	plain := quote(secret)
+	plain, _ := textfile.Marshal(secret)
 	var all []string
 	for _, quoted := range []string{string(escaped), string(plain)} {
 		form := quoted[1 : len(quoted)-1]

@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/reprise/reprise/internal/textfile"
 )
 
 const (
@@ -157,17 +159,9 @@ func (r *Redactor) JSON(data []byte) []byte {
 			_ = json.Unmarshal(literal, &text) // It is valid, as the whole is.
 		}
 		if clean := r.String(text); clean != text {
-			literal = quote(clean)
+			literal, _ = textfile.Marshal(clean)
 		}
 		out = append(append(out, data[:start]...), literal...)
 		data = data[end+1:]
 	}
-}
-
-func quote(text string) []byte {
-	var buf bytes.Buffer
-	enc := json.NewEncoder(&buf)
-	enc.SetEscapeHTML(false)
-	_ = enc.Encode(text)
-	return bytes.TrimSpace(buf.Bytes())
 }

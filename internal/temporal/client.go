@@ -1,20 +1,20 @@
-// Package temporal connects to a Temporal server. The server that runs inside reprise is in the
-// embedded package below, so that only programs that start it have to link it.
+// Package temporal connects to a Temporal server. The server that runs inside reprise is
+// launch's own, so that only programs that start it have to link it.
 package temporal
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"time"
 
+	"github.com/docker/go-connections/tlsconfig"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
-	"go.temporal.io/sdk/log"
 )
 
 // DefaultNamespace is the namespace that a development server and the embedded one start with.
@@ -52,13 +52,10 @@ func (s Server) Dial(ctx context.Context, logger *slog.Logger) (client.Client, e
 	}
 	options := client.Options{
 		HostPort:                s.Address,
-		Namespace:               s.Namespace,
-		Logger:                  log.NewStructuredLogger(slog.New(demoted{logger.Handler()})),
+		Namespace:               cmp.Or(s.Namespace, DefaultNamespace),
+		Logger:                  demoted{logger},
 		ConnectionOptions:       client.ConnectionOptions{TLS: config, GetSystemInfoTimeout: dialTimeout},
 		WorkerHeartbeatInterval: -1,
-	}
-	if options.Namespace == "" {
-		options.Namespace = DefaultNamespace
 	}
 	if s.APIKeyEnv != "" {
 		key := os.Getenv(s.APIKeyEnv)
@@ -85,45 +82,21 @@ func (s Server) tlsConfig() (*tls.Config, error) {
 	if !s.secure() {
 		return nil, nil
 	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if s.CAFile != "" {
-		text, err := os.ReadFile(s.CAFile)
-		if err != nil {
-			return nil, fmt.Errorf("reading Temporal's CA: %w", err)
-		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(text) {
-			return nil, fmt.Errorf("%s holds no PEM certificate", s.CAFile)
-		}
-	}
 	if (s.CertFile == "") != (s.KeyFile == "") {
 		return nil, errors.New("a client certificate for Temporal needs both --temporal-cert and --temporal-key")
 	}
-	if s.CertFile != "" {
-		pair, err := tls.LoadX509KeyPair(s.CertFile, s.KeyFile)
-		if err != nil {
-			return nil, fmt.Errorf("reading the client certificate for Temporal: %w", err)
-		}
-		config.Certificates = []tls.Certificate{pair}
+	config, err := tlsconfig.Client(tlsconfig.Options{CAFile: s.CAFile, CertFile: s.CertFile, KeyFile: s.KeyFile, ExclusiveRootPools: true})
+	if err != nil {
+		return nil, fmt.Errorf("reading the certificates for Temporal: %w", err)
 	}
 	return config, nil
 }
 
 // demoted turns the SDK's messages into debug ones. It logs every retry and cancellation as an
 // error, and whatever matters reaches the user as the outcome of a call.
-type demoted struct{ slog.Handler }
+type demoted struct{ log *slog.Logger }
 
-func (d demoted) Enabled(ctx context.Context, level slog.Level) bool {
-	return level >= slog.LevelInfo && d.Handler.Enabled(ctx, slog.LevelDebug)
-}
-
-func (d demoted) Handle(ctx context.Context, record slog.Record) error {
-	record.Level = slog.LevelDebug
-	return d.Handler.Handle(ctx, record)
-}
-
-func (d demoted) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return demoted{d.Handler.WithAttrs(attrs)}
-}
-
-func (d demoted) WithGroup(name string) slog.Handler { return demoted{d.Handler.WithGroup(name)} }
+func (demoted) Debug(string, ...any)                 {}
+func (d demoted) Info(message string, pairs ...any)  { d.log.Debug(message, pairs...) }
+func (d demoted) Warn(message string, pairs ...any)  { d.log.Debug(message, pairs...) }
+func (d demoted) Error(message string, pairs ...any) { d.log.Debug(message, pairs...) }

@@ -125,3 +125,12 @@ func (t *standardJSON) skip(word string) bool {
 func rowTooLarge(limit int64) error {
 	return fmt.Errorf("the row is larger than the limit of %d MiB", limit>>20)
 }
+
+// Marshal is json.Marshal that leaves <, > and & as they are, for text that people, models and grep read.
+func Marshal(value any) ([]byte, error) {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return bytes.TrimSuffix(text.Bytes(), []byte("\n")), err
+}

@@ -2,7 +2,6 @@
 package backends
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,46 +19,44 @@ import (
 // Names lists the backends, the strongest boundary first.
 var Names = []string{"firecracker", "gvisor", "container"}
 
+// Auto stands for Firecracker where that works, and for container elsewhere.
+const Auto = "auto"
+
 // Config chooses a backend.
 type Config struct {
-	// Name is one of Names, or "auto", which is also the default.
+	// Name is one of Names, or Auto.
 	Name string
 	// Cache is the folder of the snapshot store.
 	Cache string
 	// Kernel is Firecracker's guest kernel.
 	Kernel string
-	Log    *slog.Logger
 }
 
-// Choice is the backend that was opened, and for auto, why.
-type Choice struct {
-	Name, Reason string
-}
-
-// Open returns a runner, which the caller closes. A named backend never falls back.
-func Open(ctx context.Context, config Config) (*runner.Runner, Choice, error) {
-	config.Cache = cmp.Or(config.Cache, snapshots.DefaultDir())
-	choice := Choice{Name: config.Name}
-	switch config.Name {
-	case "", "auto":
-		choice = Choice{"firecracker", "its self-test passes"}
-		if err := firecrackerWorks(ctx, config); ctx.Err() != nil {
-			return nil, choice, ctx.Err()
-		} else if err != nil {
+// Open returns a runner, which the caller closes. It logs which backend "auto" chose, and why. A named
+// backend never falls back.
+func Open(ctx context.Context, config Config) (*runner.Runner, error) {
+	name := config.Name
+	if name == Auto || name == "firecracker" { // Where KVM is broken, every episode would wait out a boot's deadline.
+		switch err := firecrackerWorks(ctx, config); {
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case err != nil && name == Auto:
 			why, _, _ := strings.Cut(err.Error(), "\n")
 			why, _, _ = strings.Cut(why, ": ")
-			choice = Choice{"container", why + " (see `reprise doctor`)"}
-		}
-	case "firecracker": // Where KVM is broken, every episode would wait out a boot's deadline.
-		if err := firecrackerWorks(ctx, config); err != nil {
-			return nil, choice, fmt.Errorf("the firecracker backend does not work here: %w", err)
+			name = "container"
+			slog.Info("using the container backend: " + why + " (see `reprise doctor`)")
+		case err != nil:
+			return nil, fmt.Errorf("the firecracker backend does not work here: %w", err)
+		case name == Auto:
+			name = "firecracker"
+			slog.Info("using the firecracker backend: its self-test passes")
 		}
 	}
-	r, _, err := open(choice.Name, config)
+	r, _, err := open(name, config)
 	if err != nil {
-		err = fmt.Errorf("the %s backend does not work here: %w", choice.Name, err)
+		return nil, fmt.Errorf("the %s backend does not work here: %w", name, err)
 	}
-	return r, choice, err
+	return r, nil
 }
 
 func open(name string, config Config) (*runner.Runner, runner.Backend, error) {

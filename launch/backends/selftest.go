@@ -8,6 +8,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"time"
@@ -75,9 +76,7 @@ func firecrackerWorks(ctx context.Context, config Config) (err error) {
 	} else if info, err := os.Stat(path); err == nil && time.Since(info.ModTime()) < failureLife {
 		return errors.New(string(failure))
 	}
-	if config.Log != nil {
-		config.Log.Info("testing Firecracker on this host, once")
-	}
+	slog.Info("testing Firecracker on this host, once")
 	err = selfTest(ctx, r, config.Cache)
 	remember(ctx, backend, config.Cache, err)
 	return err

@@ -2,9 +2,7 @@
 package export
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/internal/textfile"
 )
 
 // ErrEmpty says that no episode was written.
@@ -67,7 +66,6 @@ type exporter struct {
 	Result
 	opening func(*episodes.Record) ([]Message, error)
 	sink    Sink
-	line    bytes.Buffer
 	skipped map[string]int
 }
 
@@ -130,14 +128,12 @@ func (x *exporter) skip(reason string) error {
 }
 
 func (x *exporter) write(record *episodes.Record, value any) error {
-	x.line.Reset()
-	encoder := json.NewEncoder(&x.line)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
+	line, err := textfile.Marshal(value)
+	if err != nil {
 		return err
 	}
 	x.Written++
-	return x.sink(record.Episode.EpisodeID, x.line.Bytes())
+	return x.sink(record.Episode.EpisodeID, append(line, '\n'))
 }
 
 // labels are the columns by which a trainer weighs and groups an episode.

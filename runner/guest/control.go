@@ -73,8 +73,8 @@ func (c *cell) control(request *wire.Control) (response wire.Response, err error
 		_ = file.SetReadDeadline(time.Now().Add(pollTimeout))
 		response.Data = make([]byte, min(request.Count, 64<<10))
 		response.Count, err = file.Read(response.Data)
-		// A terminal's end is EIO.
-		response.Data, response.Done = response.Data[:response.Count], file == nil || err == io.EOF || errors.Is(err, unix.EIO)
+		// A terminal's end is EIO, and closing its input closes its output too.
+		response.Data, response.Done = response.Data[:response.Count], file == nil || err == io.EOF || errors.Is(err, unix.EIO) || errors.Is(err, os.ErrClosed)
 	case wire.OpWrite:
 		_ = file.SetWriteDeadline(time.Now().Add(pollTimeout))
 		response.Count, err = file.Write(request.Data)

@@ -2,11 +2,13 @@ package guest
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 
 	"github.com/hashicorp/yamux"
+	"github.com/mdlayher/vsock"
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise/reprise/runner/internal/wire"
@@ -47,36 +49,18 @@ func (g *guest) serveStdio() error {
 }
 
 func (g *guest) serveVsock() error {
-	listener, err := unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	listener, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, wire.VsockPort, nil)
 	if err != nil {
 		return fmt.Errorf("the guest kernel has no vsock: %w", err)
 	}
-	if err := unix.Bind(listener, &unix.SockaddrVM{CID: unix.VMADDR_CID_ANY, Port: wire.VsockPort}); err != nil {
-		return os.NewSyscallError("bind vsock", err)
-	}
-	if err := unix.Listen(listener, 4); err != nil {
-		return os.NewSyscallError("listen on vsock", err)
-	}
-	// A thread that blocked in accept would hold the only processor until the runtime noticed.
-	waiter, err := pollable(listener).SyscallConn()
-	if err != nil {
-		return err
-	}
 	for {
-		var fd int
-		if waitErr := waiter.Read(func(uintptr) bool {
-			fd, _, err = unix.Accept4(listener, unix.SOCK_CLOEXEC)
-			return err != unix.EAGAIN
-		}); waitErr != nil {
-			return waitErr
-		}
-		if err == unix.EINTR || err == unix.ECONNABORTED {
+		conn, err := listener.Accept()
+		if errors.Is(err, unix.ECONNABORTED) {
 			continue
+		} else if err != nil {
+			return err
 		}
-		if err != nil {
-			return os.NewSyscallError("accept on vsock", err)
-		}
-		session, err := g.attach(pollable(fd))
+		session, err := g.attach(conn)
 		if err != nil {
 			return err
 		}

@@ -71,7 +71,7 @@ func (c *cell) start(command *wire.Command, serial int, fds []int) (*process, er
 		if err := os.MkdirAll(command.Dir, 0o755); err != nil {
 			return nil, cannotRun{err}
 		}
-		_ = os.Chown(command.Dir, int(user.uid), int(user.gid)) // If this fails, so does the start.
+		_ = os.Chown(command.Dir, user.Uid, user.Gid) // If this fails, so does the start.
 	}
 	c.starting.Lock()
 	defer c.starting.Unlock()

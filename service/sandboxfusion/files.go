@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"path"
 	"slices"
@@ -17,8 +16,6 @@ import (
 
 // maxFetched is the size of all the files that one request gets back.
 const maxFetched = 32 << 20
-
-var errTooLarge = errors.New("the files to fetch are larger than 32 MiB together")
 
 // absolute returns a name as an absolute path of the sandbox.
 func absolute(name string) string {
@@ -56,35 +53,19 @@ func (p *program) fetch(ctx context.Context, box *episodes.Box) error {
 	clear(p.answer.Files)
 	room := maxFetched
 	for _, name := range p.FetchFiles {
-		packed := boundedBuffer{room: room + 4096} // A tar's header and end.
+		var data []byte
 		cell, err := box.Inspector(ctx)
 		if err == nil {
-			err = cell.Get(ctx, absolute(name), &packed)
+			data, err = cell.ReadFile(ctx, absolute(name), room)
 		}
 		switch {
 		case ctx.Err() != nil || errors.Is(err, runner.ErrKilled):
 			return err
-		case errors.Is(err, errTooLarge):
-			p.answer.Message = name + " is left out: " + err.Error()
-		}
-		archive := tar.NewReader(&packed.data)
-		if header, unreadable := archive.Next(); err == nil && unreadable == nil && header.Typeflag == tar.TypeReg {
-			p.answer.Files[name], _ = io.ReadAll(archive)
-			room -= len(p.answer.Files[name])
+		case errors.Is(err, runner.ErrTooLarge):
+			p.answer.Message = name + " is left out: the files to fetch are larger than 32 MiB together"
+		case data != nil:
+			p.answer.Files[name], room = data, room-len(data)
 		}
 	}
 	return nil
-}
-
-type boundedBuffer struct {
-	data bytes.Buffer
-	room int
-}
-
-func (b *boundedBuffer) Write(p []byte) (int, error) {
-	b.room -= len(p)
-	if b.room < 0 {
-		return 0, errTooLarge
-	}
-	return b.data.Write(p)
 }

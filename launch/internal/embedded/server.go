@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -20,6 +19,7 @@ import (
 	"go.temporal.io/server/common/metrics"
 	sqliteplugin "go.temporal.io/server/common/persistence/sql/sqlplugin/sqlite"
 	"go.temporal.io/server/common/primitives"
+	"go.temporal.io/server/common/testing/freeport"
 	"go.temporal.io/server/schema/sqlite"
 	server "go.temporal.io/server/temporal"
 
@@ -65,10 +65,7 @@ func Start(dir string, log *slog.Logger, fail func(error)) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("creating Temporal's database in %s: %w", dir, err)
 	}
-	cfg, hosts, err := configure(database)
-	if err != nil {
-		return nil, err
-	}
+	cfg, hosts := configure(database)
 	cfg.Global.TLS = config.RootTLS{Internode: mutualTLS, Frontend: mutualTLS}
 	s := &Server{
 		Access: access(dir, hosts[primitives.FrontendService].Self),
@@ -143,15 +140,13 @@ func createDatabase(dir string) (*config.SQL, error) {
 	return database, sqlite.CreateNamespaces(database, namespace)
 }
 
-func configure(database *config.SQL) (*config.Config, map[primitives.ServiceName]static.Hosts, error) {
+func configure(database *config.SQL) (*config.Config, map[primitives.ServiceName]static.Hosts) {
 	cfg := &config.Config{Services: map[string]config.Service{}}
 	// The system worker needs an address although it never starts.
 	hosts := map[primitives.ServiceName]static.Hosts{primitives.WorkerService: static.SingleLocalHost(loopback + ":0")}
 	for _, service := range services {
-		port, err := reservePort()
-		if err != nil {
-			return nil, nil, fmt.Errorf("finding a loopback port for Temporal: %w", err)
-		}
+		// The port is left in TIME_WAIT, so the kernel gives it to nobody else before Temporal binds it.
+		port := freeport.MustGetFreePort()
 		hosts[service] = static.SingleLocalHost(fmt.Sprintf("%s:%d", loopback, port))
 		cfg.Services[string(service)] = config.Service{RPC: config.RPC{GRPCPort: port, BindOnIP: loopback}}
 	}
@@ -169,27 +164,7 @@ func configure(database *config.SQL) (*config.Config, map[primitives.ServiceName
 			clusterName: {Enabled: true, InitialFailoverVersion: 1, RPCAddress: frontend},
 		},
 	}
-	return cfg, hosts, nil
-}
-
-// reservePort finds a free port and leaves it in TIME_WAIT, so that the kernel gives it to nobody
-// else before Temporal, which cannot be handed a listener, binds it.
-func reservePort() (int, error) {
-	listener, err := net.Listen("tcp", loopback+":0")
-	if err != nil {
-		return 0, err
-	}
-	defer func() { _ = listener.Close() }()
-	caller, err := net.Dial("tcp", listener.Addr().String())
-	if err != nil {
-		return 0, err
-	}
-	defer func() { _ = caller.Close() }()
-	accepted, err := listener.Accept()
-	if err != nil {
-		return 0, err
-	}
-	return listener.Addr().(*net.TCPAddr).Port, accepted.Close()
+	return cfg, hosts
 }
 
 // tuning fits the server to one process: one partition a queue, small caches and few goroutines.

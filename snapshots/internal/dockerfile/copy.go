@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/moby/buildkit/frontend/dockerfile/instructions"
+	"github.com/moby/sys/user"
 
 	"github.com/reprise/reprise/snapshots/internal/rootfs"
 )
@@ -86,7 +87,7 @@ type copier struct {
 	Places
 	ctx   context.Context
 	out   *rootfs.Writer
-	owner *owner
+	owner *user.ExecUser
 	mode  func(*tar.Header)
 	// folder is where things go; but if file is set, a lone file gets that name.
 	folder, file string
@@ -175,7 +176,7 @@ func (c *copier) add(name string, f *rootfs.File) error {
 func (c *copier) edit(toRoot bool) {
 	c.out.Edit = func(h *tar.Header) {
 		if c.owner != nil {
-			h.Uid, h.Gid = c.owner.uid, c.owner.gid
+			h.Uid, h.Gid = c.owner.Uid, c.owner.Gid
 		} else if toRoot {
 			h.Uid, h.Gid = 0, 0
 		}
@@ -196,7 +197,7 @@ func (c *copier) makeFolder(name string) error {
 	}
 	folder := &rootfs.File{Type: tar.TypeDir, Mode: 0o755, ModTime: rootfs.Epoch}
 	if c.owner != nil {
-		folder.UID, folder.GID = c.owner.uid, c.owner.gid
+		folder.UID, folder.GID = c.owner.Uid, c.owner.Gid
 	}
 	c.out.Edit = nil
 	return c.add(name, folder)

@@ -2,50 +2,37 @@ package dockerfile
 
 import (
 	"archive/tar"
+	"bytes"
 	"fmt"
+	"io"
 	"io/fs"
 	"strconv"
 	"strings"
 
+	"github.com/moby/sys/user"
 	mode "github.com/tonistiigi/dchapes-mode"
 
 	"github.com/reprise/reprise/snapshots/internal/rootfs"
 )
 
-type owner struct{ uid, gid int }
-
 // lookUpOwner reads USER[:GROUP], which may be empty. A number without a group serves for both.
-func lookUpOwner(image *rootfs.FS, text string) (*owner, error) {
+func lookUpOwner(image *rootfs.FS, text string) (*user.ExecUser, error) {
 	if text == "" {
 		return nil, nil
 	}
-	user, group, _ := strings.Cut(text, ":")
-	o, err := lookUp(image, "/etc/passwd", user)
-	if err != nil || group == "" {
-		return o, err
+	text = strings.TrimSuffix(text, ":")
+	if _, err := strconv.Atoi(text); err == nil {
+		text += ":" + text
 	}
-	g, err := lookUp(image, "/etc/group", group)
+	table := func(name string) io.Reader {
+		lines, _ := image.ReadFile(name)
+		return bytes.NewReader(append([]byte("root:x:0:0\n"), lines...)) // An image without the file has root too.
+	}
+	owner, err := user.GetExecUser(text, nil, table("/etc/passwd"), table("/etc/group"))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("--chown: %q is not in the image's /etc/passwd and /etc/group: %w", text, err)
 	}
-	return &owner{o.uid, g.uid}, nil
-}
-
-// lookUp returns the third and fourth fields of a name's line.
-func lookUp(image *rootfs.FS, table, name string) (*owner, error) {
-	if id, err := strconv.ParseUint(name, 10, 32); err == nil || name == "root" {
-		return &owner{int(id), int(id)}, nil
-	}
-	text, _ := image.ReadFile(table)
-	for line := range strings.Lines(string(text)) {
-		if fields := strings.Split(strings.TrimSpace(line), ":"); len(fields) >= 4 && fields[0] == name {
-			if id, err := strconv.Atoi(fields[2]); err == nil {
-				gid, _ := strconv.Atoi(fields[3])
-				return &owner{id, gid}, nil
-			}
-		}
-	}
-	return nil, fmt.Errorf("--chown: %q is not in the image's %s", name, table)
+	return owner, nil
 }
 
 // parseMode returns the change that a --chmod makes, which may be empty, octal or symbolic.
