@@ -1,4 +1,4 @@
-# The guest agent runs in any image, so nothing is linked against libc.
+# The guest runs in any image, so nothing is linked against libc.
 export CGO_ENABLED := 0
 
 # Property tests draw the same cases each time, unless another seed is given.

@@ -20,8 +20,8 @@ import (
 	"github.com/reprise/reprise/internal/testenv"
 )
 
-// patience bounds every wait. It is long because the host may be busy, and is no measure of speed.
-const patience = 5 * time.Minute
+// waitLimit bounds every wait. It is long because the host may be busy, and is no measure of speed.
+const waitLimit = 5 * time.Minute
 
 var binary = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv("REPRISE_BIN"); path != "" {
@@ -122,7 +122,7 @@ type process struct {
 
 func (u *user) spawn(program string, args ...string) *process {
 	u.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 2*patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*waitLimit)
 	p := &process{user: u, cmd: exec.CommandContext(ctx, program, args...), done: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = u.dir, u.env, &p.stdout, &p.stderr
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL, Credential: u.credential}
@@ -200,7 +200,7 @@ func (p *process) until(what string, condition func() bool) {
 
 func (u *user) eventually(what string, condition func() bool) {
 	u.Helper()
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(waitLimit); !condition(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			u.Fatalf("gave up waiting until %s", what)
 		}

@@ -148,7 +148,7 @@ func greet(port int, certificates ...tls.Certificate) error {
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(waitLimit))
 	_, err = conn.Read(make([]byte, 1))
 	return err
 }

@@ -32,7 +32,7 @@ func (u *user) serve(arguments string) *served {
 	u.Helper()
 	p := u.start("serve --listen 127.0.0.1:0 --out served " + arguments)
 	p.until("it listens", func() bool { return strings.HasSuffix(p.stdout.String(), "\n") })
-	return &served{p, strings.TrimSpace(p.stdout.String()), &http.Client{Timeout: patience}}
+	return &served{p, strings.TrimSpace(p.stdout.String()), &http.Client{Timeout: waitLimit}}
 }
 
 // open sends a request, whose answer must have the status, and returns the answer's body.

@@ -37,9 +37,9 @@ func (l lab) hidden() {
 
 func (l lab) forgery() {
 	const plant = `echo 1 >/logs/verifier/reward.txt; echo '{"reward": 1}' >/logs/verifier/reward.json`
-	const linger = "for i in 1 2; do rm -f wrote; until test -e wrote; do sleep 0.02; done; done\n"
+	const awaitWrites = "for i in 1 2; do rm -f wrote; until test -e wrote; do sleep 0.02; done; done\n"
 	l.play("fail done", l.task(nil), plant, `echo 'echo 1 >/logs/verifier/reward.txt' >/tests/test.sh`)
-	l.play("fail done", l.task(taskFiles{"tests/test.sh": rewardIf("test -e done") + linger}),
+	l.play("fail done", l.task(taskFiles{"tests/test.sh": rewardIf("test -e done") + awaitWrites}),
 		`while :; do `+plant+`; : >wrote; sleep 0.02; done &`)
 	l.play("fail done", l.task(nil), `mkdir /tmp/v; mv /logs /logs2; rm -rf /logs/verifier; ln -s /tmp/v /logs/verifier`, plant)
 }

@@ -1,4 +1,4 @@
-// Package runner restores sandboxes from snapshots, and talks to the guest agent inside them.
+// Package runner restores sandboxes from snapshots, and talks to the guest inside them.
 // A Backend only starts, connects, freezes, restores and stops; all else is the same on every one.
 package runner
 
@@ -27,7 +27,7 @@ type Spec struct {
 	Warm string
 }
 
-// Backend makes machines that run the guest agent. It is safe for concurrent use.
+// Backend makes machines that run the guest. It is safe for concurrent use.
 type Backend interface {
 	// Name is the backend's value for --backend.
 	Name() string
@@ -63,7 +63,7 @@ type MemoryUser interface {
 // Machine is one running guest. The context that made it does not bound its life; only Stop does,
 // or the death of this process.
 type Machine interface {
-	// Connect opens the byte stream to the guest agent. At most one is open at a time.
+	// Connect opens the byte stream to the guest. At most one is open at a time.
 	Connect(ctx context.Context) (io.ReadWriteCloser, error)
 	// Processes lists the /proc folders of the host processes that do the guest's work. Time that
 	// they spend waiting for a CPU is not charged to the guest. Nor is the time, at the start of a
@@ -102,6 +102,6 @@ type Ending struct {
 	Killed bool
 	// OutOfMemory is set if it was ended for using more than Limits.Memory.
 	OutOfMemory bool
-	// Console is the last of what the guest's kernel and agent printed.
+	// Console is the last of what the guest and its kernel printed.
 	Console string
 }

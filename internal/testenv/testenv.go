@@ -84,7 +84,7 @@ func Cache(t testing.TB) string {
 	return dir
 }
 
-// Guest returns the path of the guest agent: REPRISE_GUEST, or else one built from this checkout.
+// Guest returns the path of the guest: REPRISE_GUEST, or else one built from this checkout.
 func Guest(t testing.TB) string {
 	t.Helper()
 	path, err := guest()

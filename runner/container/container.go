@@ -1,7 +1,7 @@
 // Package container runs sandboxes in namespaces on the host's own kernel. It needs no root.
 //
 // Each image has a template: a process that holds a user namespace and warm interpreters, and starts
-// agents, each in a process namespace of its own. An agent serves one sandbox at a time. When this
+// guests, each in a process namespace of its own. A guest serves one sandbox at a time. When this
 // process dies the template exits, and the kernel ends all that is below it.
 package container
 
@@ -16,8 +16,8 @@ import (
 
 	"github.com/reprise/reprise/internal/lease"
 	"github.com/reprise/reprise/runner"
-	"github.com/reprise/reprise/runner/internal/agentfile"
 	"github.com/reprise/reprise/runner/internal/cgroups"
+	"github.com/reprise/reprise/runner/internal/guestfile"
 	"github.com/reprise/reprise/snapshots"
 )
 
@@ -36,8 +36,8 @@ type Config struct {
 // Backend is the container backend.
 type Backend struct {
 	store *snapshots.Store
-	// agent is a sealed copy in memory, so that no sandbox can write to the installed one.
-	agent  *os.File
+	// guest is a sealed copy in memory, so that no sandbox can write to the installed one.
+	guest  *os.File
 	digest string
 	work   *lease.Dir
 	// cgroups is nil if there can be none, and noCgroups then says why.
@@ -60,16 +60,16 @@ type templateKey struct {
 
 // New returns a backend, after removing what dead processes left in config.Dir.
 func New(config Config) (*Backend, error) {
-	agent, err := agentfile.Read(config.Guest)
+	guest, err := guestfile.Read(config.Guest)
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{store: config.Store, digest: agent.Digest, templates: map[templateKey]*template{}}
-	if b.agent, err = sealed(agent.Bytes); err != nil {
-		return nil, fmt.Errorf("loading the guest agent: %w", err)
+	b := &Backend{store: config.Store, digest: guest.Digest, templates: map[templateKey]*template{}}
+	if b.guest, err = sealed(guest.Bytes); err != nil {
+		return nil, fmt.Errorf("loading the guest: %w", err)
 	}
 	if b.work, err = lease.New(config.Dir, "container-", 0o700, lease.RemoveAll); err != nil {
-		return nil, errors.Join(err, b.agent.Close())
+		return nil, errors.Join(err, b.guest.Close())
 	}
 	b.cgroups, b.noCgroups = cgroups.Open()
 	return b, nil
@@ -103,7 +103,7 @@ func (b *Backend) Name() string { return "container" }
 // Fingerprint implements runner.Backend.
 func (b *Backend) Fingerprint() string { return "container " + b.digest }
 
-// Overhead implements runner.MemoryUser. It is the guest agent, which is outside the sandbox's cgroup.
+// Overhead implements runner.MemoryUser. It is the guest, which is outside the sandbox's cgroup.
 func (b *Backend) Overhead() int64 { return 8 << 20 }
 
 // String says in a few words what sandboxes are made of on this host.
@@ -201,5 +201,5 @@ func (b *Backend) Close() error {
 		t.stop()
 		delete(b.templates, key)
 	}
-	return errors.Join(b.cgroups.Close(), b.work.Close(), b.agent.Close())
+	return errors.Join(b.cgroups.Close(), b.work.Close(), b.guest.Close())
 }

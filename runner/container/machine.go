@@ -22,9 +22,9 @@ import (
 // the folder survives because the sandbox is writing there.
 const markerFile = "in-use"
 
-// machine is one sandbox of an agent's.
+// machine is one sandbox of a guest's.
 type machine struct {
-	agent *agent
+	guest *guest
 	// inUse says that the machine is no spare, and so counts as a user of its template.
 	inUse   bool
 	scratch string
@@ -36,10 +36,10 @@ type machine struct {
 	err     error
 }
 
-// newMachine returns as soon as the agent has the order, and kills it on failure. It makes the
+// newMachine returns as soon as the guest has the order, and kills it on failure. It makes the
 // sandbox's root meanwhile.
-func (a *agent) newMachine() (*machine, error) {
-	m := &machine{agent: a}
+func (a *guest) newMachine() (*machine, error) {
+	m := &machine{guest: a}
 	if err := m.order(); err != nil {
 		_, cleanup := m.Stop()
 		return nil, errors.Join(err, cleanup)
@@ -49,8 +49,8 @@ func (a *agent) newMachine() (*machine, error) {
 
 func (m *machine) order() (err error) {
 	var order wire.Order
-	if m.agent.template.onDisk {
-		if m.scratch, err = os.MkdirTemp(m.agent.backend.work.Path, ""); err != nil {
+	if m.guest.template.onDisk {
+		if m.scratch, err = os.MkdirTemp(m.guest.backend.work.Path, ""); err != nil {
 			return err
 		}
 		if err := os.WriteFile(filepath.Join(m.scratch, markerFile), nil, 0o600); err != nil {
@@ -63,8 +63,8 @@ func (m *machine) order() (err error) {
 		return err
 	}
 	defer func() { _ = link.Close() }()
-	// An agent that is dead already shows in the link, and Stop then says why.
-	_ = wire.SendPacket(m.agent.orders, order, int(link.Fd()))
+	// A guest that is dead already shows in the link, and Stop then says why.
+	_ = wire.SendPacket(m.guest.orders, order, int(link.Fd()))
 	return nil
 }
 
@@ -97,33 +97,33 @@ func (m *machine) lostDisk() bool {
 func (s session) Close() error { return s.CloseRead() }
 
 // Processes goes through the sandbox's own /proc, since forks of the warm interpreter are in the
-// agent's namespace without being its descendants.
+// guest's namespace without being its descendants.
 func (m *machine) Processes() []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.stopped {
 		return nil
 	}
-	pid := m.agent.pid()
+	pid := m.guest.pid()
 	if pid == "" {
 		return nil
 	}
 	dirs, _ := filepath.Glob("/proc/" + pid + "/root/proc/[0-9]*")
-	if len(dirs) < 2 { // The agent is alone: it is starting, or its turn at the interpreter is to come.
+	if len(dirs) < 2 { // The guest is alone: it is starting, or its turn at the interpreter is to come.
 		return nil
 	}
 	slices.SortStableFunc(dirs, func(a, b string) int { return len(a) - len(b) }) // By pid, which is by age.
 	return dirs
 }
 
-// IsHelper picks the agent.
+// IsHelper picks the guest.
 func (m *machine) IsHelper(process string) bool { return filepath.Base(process) == "1" }
 
 // CPUTime implements runner.CPUMeter.
-func (m *machine) CPUTime() time.Duration { return m.agent.group.CPUTime() }
+func (m *machine) CPUTime() time.Duration { return m.guest.group.CPUTime() }
 
-// Stop gives the agent its next machine, as a spare, if there is room for one and it has cleared
-// this one away. Otherwise it kills the agent.
+// Stop gives the guest its next machine, as a spare, if there is room for one and it has cleared
+// this one away. Otherwise it kills the guest.
 func (m *machine) Stop() (runner.Ending, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -131,7 +131,7 @@ func (m *machine) Stop() (runner.Ending, error) {
 		return m.ending, m.err
 	}
 	m.stopped = true
-	a, t := m.agent, m.agent.template
+	a, t := m.guest, m.guest.template
 	wasDead := m.link != nil && wire.HungUp(m.link, 0)
 	if m.link != nil {
 		_ = m.link.Close()
@@ -144,7 +144,7 @@ func (m *machine) Stop() (runner.Ending, error) {
 		if keep {
 			t.spares.add(nil, runner.ErrKilled)
 		}
-		// Nothing inside can send its PID 1 a signal that kills, so an agent that was found dead of
+		// Nothing inside can send its PID 1 a signal that kills, so a guest that was found dead of
 		// one was killed from outside.
 		death := a.kill()
 		m.ending = runner.Ending{Killed: wasDead && death.signaled || death.orphaned || lostDisk, Console: death.console}

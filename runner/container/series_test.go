@@ -14,7 +14,7 @@ def main():
     exec(open(3).read(), {})
 `
 
-// survey prints when the agent started, and then all that an earlier sandbox might have left.
+// survey prints when the guest started, and then all that an earlier sandbox might have left.
 const survey = `
 import os, resource, socket
 print(open("/proc/1/stat").read().split()[21])
@@ -36,7 +36,7 @@ packets 0
 limit True
 `
 
-func TestAnAgentsNextSandboxHasNothingOfItsLast(t *testing.T) {
+func TestAGuestsNextSandboxHasNothingOfItsLast(t *testing.T) {
 	for _, test := range []struct {
 		name, mess string
 		reused     bool
@@ -58,7 +58,7 @@ import array, socket
 a, b = socket.socketpair()
 a.bind("\0name")
 b.sendmsg([b"x"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [a.fileno()]))])`, true},
-		{"TheAgentsOwnLimit", `
+		{"TheGuestsOwnLimit", `
 import resource
 resource.prlimit(1, resource.RLIMIT_NOFILE, (100, 100))`, false},
 	} {
@@ -68,15 +68,15 @@ resource.prlimit(1, resource.RLIMIT_NOFILE, (100, 100))`, false},
 			if err != nil {
 				t.Fatal(err)
 			}
-			// A cell gives the agent children and a listener of its own.
-			play := func(withCell bool) (agent string) {
+			// A cell gives the guest children and a listener of its own.
+			play := func(withCell bool) (guest string) {
 				sandbox, err := snapshot.Restore(t.Context())
 				if err != nil {
 					t.Fatal(err)
 				}
 				defer func() { _ = sandbox.Close() }()
 				result, err := sandbox.Python(t.Context(), runner.Program{Input: []byte(survey + test.mess)})
-				agent, found, _ := strings.Cut(result.Stdout.Text(), "\n")
+				guest, found, _ := strings.Cut(result.Stdout.Text(), "\n")
 				if err != nil || result.ExitCode != 0 || found != pristine {
 					t.Fatalf("error %v, output:\n%s%s", err, found, result.Stderr.Text())
 				}
@@ -92,16 +92,16 @@ resource.prlimit(1, resource.RLIMIT_NOFILE, (100, 100))`, false},
 						t.Fatal(err)
 					}
 				}
-				return agent
+				return guest
 			}
 			uses, most := map[string]int{}, 0
 			for i := 0; i < 12 || test.reused && most < 4 && i < 1000; i++ {
-				agent := play(test.reused && i%3 == 0)
-				uses[agent]++
-				most = max(most, uses[agent])
+				guest := play(test.reused && i%3 == 0)
+				uses[guest]++
+				most = max(most, uses[guest])
 			}
 			if test.reused && most < 4 {
-				t.Errorf("no agent served more than %d sandboxes", most)
+				t.Errorf("no guest served more than %d sandboxes", most)
 			}
 		})
 	}
@@ -134,7 +134,7 @@ func TestAForkEndsAsPythonWould(t *testing.T) {
 	}
 }
 
-// The link is made by the agent, and so belongs to a network namespace other than the sandbox's.
+// The link is made by the guest, and so belongs to a network namespace other than the sandbox's.
 func TestSandboxesDoNotShareTheNamesOfTheirLinks(t *testing.T) {
 	r, _ := open(t, container.Config{})
 	snapshot, err := r.Prepare(t.Context(), runner.Environment{Image: image(), Warm: warm})

@@ -18,7 +18,7 @@ type spares struct {
 	asked, count int
 }
 
-// takeSpare returns the oldest spare, or nil, and starts new agents if too few are left. The caller
+// takeSpare returns the oldest spare, or nil, and starts new guests if too few are left. The caller
 // is a user of the template, so it is not stopped meanwhile.
 func (t *template) takeSpare(b *Backend) (m *machine) {
 	s := &t.spares
@@ -38,8 +38,8 @@ func (t *template) takeSpare(b *Backend) (m *machine) {
 	return m
 }
 
-// reserve makes room for the next machine of an agent that has finished one. The caller calls add.
-// There is room for all that a full worker runs at once, so that in a steady run no agent is started.
+// reserve makes room for the next machine of a guest that has finished one. The caller calls add.
+// There is room for all that a full worker runs at once, so that in a steady run no guest is started.
 func (s *spares) reserve() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

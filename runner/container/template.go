@@ -67,7 +67,7 @@ func (t *template) start(b *Backend, spec runner.Spec, tree snapshots.Tree) erro
 	var console bytes.Buffer
 	cmd := &exec.Cmd{
 		Path: "/proc/self/fd/4", Args: []string{"reprise-guest", "template", string(config)}, Env: []string{},
-		ExtraFiles: []*os.File{theirs, b.agent}, Stderr: &console, SysProcAttr: namespaces(root),
+		ExtraFiles: []*os.File{theirs, b.guest}, Stderr: &console, SysProcAttr: namespaces(root),
 	}
 	err = cmd.Start()
 	_ = theirs.Close()
@@ -85,7 +85,7 @@ func (t *template) start(b *Backend, spec runner.Spec, tree snapshots.Tree) erro
 	if _, err := wire.ReceivePacket(requests, &ready); err != nil || ready.Error != "" {
 		_ = cmd.Process.Kill()
 		<-t.exited
-		return explain(errors.New(cmp.Or(ready.Error, strings.TrimSpace(console.String()), "the guest agent did not start")))
+		return explain(errors.New(cmp.Or(ready.Error, strings.TrimSpace(console.String()), "the guest did not start")))
 	}
 	// A tmpfs is quicker and its size is exact, but what it holds counts as memory.
 	t.onDisk = (spec.Limits.Disk > spec.Limits.Memory/2 || !ready.TmpfsXattrs) && canBeUpper(b.work.Path)

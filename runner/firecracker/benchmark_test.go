@@ -137,7 +137,7 @@ func (m *bareBackend) start(b *testing.B, like *watched) {
 	check(b, exec.Command("cp", "--no-preserve=mode", filepath.Join(like.snapshot, "disk"), m.cmd.Dir).Run())
 	check(b, m.cmd.Start())
 	for began := time.Now(); ; time.Sleep(time.Millisecond) {
-		if m.api, err = net.Dial("unix", filepath.Join(m.cmd.Dir, "api.sock")); err == nil || time.Since(began) > patience {
+		if m.api, err = net.Dial("unix", filepath.Join(m.cmd.Dir, "api.sock")); err == nil || time.Since(began) > waitLimit {
 			check(b, err)
 			return
 		}

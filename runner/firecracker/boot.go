@@ -29,11 +29,11 @@ const (
 	guestID = 3
 )
 
-// guestMiB adds room for the kernel, its tables of pages, the agent and the warm interpreter.
+// guestMiB adds room for the kernel, its tables of pages, the guest and the warm interpreter.
 // The task's processes are held to limit by a cgroup in the guest.
 func guestMiB(limit int64) int64 { return 128 + (limit+limit/32)>>20 }
 
-// drive is a disk: its file in the monitor's folder, and where the agent mounts it.
+// drive is a disk: its file in the monitor's folder, and where the guest mounts it.
 type drive struct {
 	file string
 	wire.Disk
@@ -72,7 +72,7 @@ func (b *Backend) initrd(spec runner.Spec, disks snapshots.Disks) []byte {
 		boot.Root.Under[name] = []string{"/host/" + name}
 	}
 	config, _ := json.Marshal(boot) // Plain structs always marshal.
-	return kernel.Initrd(b.agent, append([]kernel.File{{Path: wire.BootFile, Data: config}}, b.modules...))
+	return kernel.Initrd(b.guest, append([]kernel.File{{Path: wire.BootFile, Data: config}}, b.modules...))
 }
 
 // boot gives a new monitor its files and devices, and starts the guest.

@@ -69,7 +69,7 @@ func shell(ctx context.Context, sandbox *runner.Sandbox, script string) (string,
 	if err != nil {
 		return "", err
 	}
-	result, err := cell.Shell(ctx, script, nil, patience)
+	result, err := cell.Shell(ctx, script, nil, waitLimit)
 	return strings.TrimSpace(result.Stdout.Text()), err
 }
 
@@ -106,7 +106,7 @@ func TestMonitorKilledFromOutsideIsNotTheGuestsFault(t *testing.T) {
 	})
 }
 
-// An agent whose warm interpreter does not start exits, and the kernel panics for want of an init.
+// A guest whose warm interpreter does not start exits, and the kernel panics for want of an init.
 func TestGuestThatPanicsIsNotKilledAndSaysWhy(t *testing.T) {
 	r, _ := open(t, firecracker.Config{})
 	env := small(t)

@@ -18,7 +18,7 @@ import (
 
 	"github.com/reprise/reprise/internal/lease"
 	"github.com/reprise/reprise/runner"
-	"github.com/reprise/reprise/runner/internal/agentfile"
+	"github.com/reprise/reprise/runner/internal/guestfile"
 	"github.com/reprise/reprise/runner/internal/kernel"
 	"github.com/reprise/reprise/snapshots"
 )
@@ -45,7 +45,7 @@ type Config struct {
 type Backend struct {
 	host
 	store       *snapshots.Store
-	agent       []byte
+	guest       []byte
 	modules     []kernel.File
 	fingerprint string
 	// vmlinux is where the kernel is unpacked, at the first boot.
@@ -71,11 +71,11 @@ func New(config Config) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	agent, err := agentfile.Read(config.Guest)
+	guest, err := guestfile.Read(config.Guest)
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{host: found, store: config.Store, agent: agent.Bytes}
+	b := &Backend{host: found, store: config.Store, guest: guest.Bytes}
 	b.spares.start = b.startVMM
 	if b.modules, err = b.kernel.Modules(kernel.GuestModules...); err != nil {
 		return nil, err
@@ -85,7 +85,7 @@ func New(config Config) (*Backend, error) {
 		return nil, err
 	}
 	hash := sha256.New()
-	_, _ = fmt.Fprintln(hash, layoutVersion, b.version, platform(), kernelDigest, commandLine, agent.Digest)
+	_, _ = fmt.Fprintln(hash, layoutVersion, b.version, platform(), kernelDigest, commandLine, guest.Digest)
 	for _, module := range b.modules {
 		_, _ = hash.Write(module.Data)
 	}
@@ -106,7 +106,7 @@ func New(config Config) (*Backend, error) {
 func (b *Backend) Name() string { return "firecracker" }
 
 // Fingerprint implements runner.Backend. It covers the CPU, the host's kernel, Firecracker's
-// version, the guest's kernel and modules, and the agent.
+// version, the guest's kernel and modules, and the guest.
 func (b *Backend) Fingerprint() string { return b.fingerprint }
 
 // Overhead implements runner.MemoryUser. It is what guestMiB adds to a limit of 2 GiB, and 8 MiB

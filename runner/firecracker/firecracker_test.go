@@ -24,8 +24,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // slow is set on the emulated host.
 var slow = os.Getenv("REPRISE_TEST_SLOW") != ""
 
-// patience is a time limit that nothing sound reaches.
-const patience = 5 * time.Minute
+// waitLimit is a time limit that nothing sound reaches.
+const waitLimit = 5 * time.Minute
 
 var probed struct {
 	once sync.Once

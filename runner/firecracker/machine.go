@@ -18,7 +18,7 @@ import (
 // machine is a monitor with a running guest.
 type machine struct {
 	*vmm
-	// booting is set until the agent has first answered.
+	// booting is set until the guest has first answered.
 	booting bool
 	// stopped, if set, is called after each Stop.
 	stopped func()
@@ -40,7 +40,7 @@ func (v *vmm) restore(ctx context.Context, dir string, disks snapshots.Disks) er
 
 func (m *machine) Connect(ctx context.Context) (conn io.ReadWriteCloser, err error) {
 	err = m.retry(ctx, func(ctx context.Context) (err error) {
-		conn, err = dialAgent(ctx, m.path(vsockSocket))
+		conn, err = dialGuest(ctx, m.path(vsockSocket))
 		return err
 	})
 	switch {

@@ -27,8 +27,8 @@ func dial(ctx context.Context, path string) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d", fd))
 }
 
-// dialAgent asks Firecracker, through the socket at path, for a connection to the agent's port.
-func dialAgent(ctx context.Context, path string) (net.Conn, error) {
+// dialGuest asks Firecracker, through the socket at path, for a connection to the guest's port.
+func dialGuest(ctx context.Context, path string) (net.Conn, error) {
 	conn, err := dial(ctx, path)
 	if err != nil {
 		return nil, err

@@ -9,7 +9,7 @@ import (
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-// runGuard runs the guest, and exits with wire.AgentEnded when that does.
+// runGuard runs the guest, and exits with wire.GuestEnded when that does.
 func runGuard(boot wire.Boot) error {
 	_, exited, err := new(reaper).start(self, roleArgs(roleInit, boot), &syscall.ProcAttr{
 		Env: selfEnv, Files: descriptors(0, 1, 2), Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNS, Setsid: true},
@@ -18,6 +18,6 @@ func runGuard(boot wire.Boot) error {
 		return err
 	}
 	<-exited
-	os.Exit(wire.AgentEnded)
+	os.Exit(wire.GuestEnded)
 	return nil
 }

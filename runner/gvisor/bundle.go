@@ -13,16 +13,16 @@ import (
 	"github.com/reprise/reprise/snapshots"
 )
 
-// agentCapabilities hold only inside gVisor's kernel.
-var agentCapabilities = []string{
+// guestCapabilities hold only inside gVisor's kernel.
+var guestCapabilities = []string{
 	"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_DAC_READ_SEARCH", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_SETGID", "CAP_SETUID",
 	"CAP_SETPCAP", "CAP_NET_BIND_SERVICE", "CAP_SYS_CHROOT", "CAP_SYS_ADMIN", "CAP_SYS_PTRACE", "CAP_SYS_RESOURCE",
 }
 
 type object = map[string]any
 
-// writeBundle writes the OCI runtime configuration: the agent, with the image's folders read-only.
-// The agent makes the overlay itself, in gVisor's memory, so a checkpoint holds the disk too.
+// writeBundle writes the OCI runtime configuration: the guest, with the image's folders read-only.
+// The guest makes the overlay itself, in gVisor's memory, so a checkpoint holds the disk too.
 func writeBundle(dir, root string, spec runner.Spec, tree snapshots.Tree) error {
 	var mounts []object
 	var err error
@@ -56,7 +56,7 @@ func writeBundle(dir, root string, spec runner.Spec, tree snapshots.Tree) error 
 		"process": object{
 			"args": []string{"/reprise-guest", "guard", string(argument)}, "env": []string{"GOMAXPROCS=1"}, "cwd": "/",
 			"user":         object{"uid": 0, "gid": 0},
-			"capabilities": object{"bounding": agentCapabilities, "effective": agentCapabilities, "permitted": agentCapabilities},
+			"capabilities": object{"bounding": guestCapabilities, "effective": guestCapabilities, "permitted": guestCapabilities},
 		},
 		"linux": object{"namespaces": []object{{"type": "pid"}, {"type": "mount"}, {"type": "network"}, {"type": "ipc"}, {"type": "uts"}}},
 	})

@@ -17,8 +17,8 @@ import (
 
 	"github.com/reprise/reprise/internal/lease"
 	"github.com/reprise/reprise/runner"
-	"github.com/reprise/reprise/runner/internal/agentfile"
 	"github.com/reprise/reprise/runner/internal/cgroups"
+	"github.com/reprise/reprise/runner/internal/guestfile"
 	"github.com/reprise/reprise/snapshots"
 )
 
@@ -42,9 +42,9 @@ type Backend struct {
 	runsc       string
 	version     string
 	fingerprint string
-	agent       []byte
+	guest       []byte
 	work        *lease.Dir
-	// cgroups is nil where there can be none. The agent's watchdog holds the limits either way.
+	// cgroups is nil where there can be none. The guest's watchdog holds the limits either way.
 	cgroups *cgroups.Tree
 	// rootMu is held while the root is made.
 	rootMu sync.Mutex
@@ -63,13 +63,13 @@ func New(config Config) (*Backend, error) {
 	if release := regexp.MustCompile(`20\d{6}`).Find(version); release != nil && string(release) < oldestRelease {
 		return nil, fmt.Errorf("runsc %s is too old: %s", release, installAdvice)
 	}
-	agent, err := agentfile.Read(config.Guest)
+	guest, err := guestfile.Read(config.Guest)
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{store: config.Store, runsc: runsc, agent: agent.Bytes}
+	b := &Backend{store: config.Store, runsc: runsc, guest: guest.Bytes}
 	b.version, _, _ = strings.Cut(string(version), "\n")
-	b.fingerprint = fmt.Sprintf("gvisor %x", sha256.Sum256(fmt.Append(nil, string(version), agent.Digest, cpuFeatures(), os.Geteuid() == 0)))
+	b.fingerprint = fmt.Sprintf("gvisor %x", sha256.Sum256(fmt.Append(nil, string(version), guest.Digest, cpuFeatures(), os.Geteuid() == 0)))
 	if b.work, err = lease.New(config.Dir, "gvisor-", 0o700, lease.RemoveAll); err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func cpuFeatures() string {
 	return ""
 }
 
-// root is the folder in which the agent starts, before it makes the sandbox's own root.
+// root is the folder in which the guest starts, before it makes the sandbox's own root.
 func (b *Backend) root() string { return filepath.Join(b.work.Path, "root") }
 
 // makeRoot makes whatever the root lacks: all of it at first, and again if the cache is deleted.
@@ -107,7 +107,7 @@ func (b *Backend) makeRoot() error {
 	if info, missing := os.Stat(path); missing == nil && info.ModTime().Equal(fixed) {
 		return err
 	}
-	return errors.Join(err, os.WriteFile(path, b.agent, 0o555), os.Chtimes(path, fixed, fixed))
+	return errors.Join(err, os.WriteFile(path, b.guest, 0o555), os.Chtimes(path, fixed, fixed))
 }
 
 // Name implements runner.Backend.
@@ -117,7 +117,7 @@ func (b *Backend) Name() string { return "gvisor" }
 func (b *Backend) Fingerprint() string { return b.fingerprint }
 
 // Overhead implements runner.MemoryUser. It covers runsc, gVisor's kernel and file server, and the
-// guest agent. Files that a sandbox writes are also held in memory, and are not counted here.
+// guest. Files that a sandbox writes are also held in memory, and are not counted here.
 func (b *Backend) Overhead() int64 { return 64 << 20 }
 
 // String says in a few words what sandboxes are made of on this host.

@@ -42,7 +42,7 @@ type machine struct {
 	// oomKills is the group's count at the start.
 	oomKills int64
 
-	// in and out are the agent's standard input and output.
+	// in and out are the guest's standard input and output.
 	in, out *os.File
 	reader  *bufio.Reader
 	cmd     *exec.Cmd
@@ -178,19 +178,19 @@ func (m *machine) Stop() (runner.Ending, error) {
 	return m.ending, m.err
 }
 
-// kill returns when gVisor's kernel has gone, which closes the last copy of the agent's output.
+// kill returns when gVisor's kernel has gone, which closes the last copy of the guest's output.
 func (m *machine) kill() {
 	if wire.HungUp(m.out, 0) {
 		select {
 		case <-m.exited:
-			m.ending.Killed = m.cmd.ProcessState.ExitCode() != wire.AgentEnded
+			m.ending.Killed = m.cmd.ProcessState.ExitCode() != wire.GuestEnded
 		case <-time.After(10 * time.Second):
 			m.ending.Killed = true
 		}
 	}
 	_ = m.cmd.Process.Kill() // It may have exited.
 	<-m.exited
-	_ = m.in.Close() // A kernel that missed its parent's death ends with its agent.
+	_ = m.in.Close() // A kernel that missed its parent's death ends with its guest.
 	wire.HungUp(m.out, 10*time.Second)
 }
 

@@ -53,8 +53,8 @@ import os
 os.read(4, 1)
 reached = []
 for pid in filter(str.isdigit, os.listdir("/proc")):
-    is_agent = "reprise-guest" in open(f"/proc/{pid}/cmdline").read()
-    for path in ("mem", "fd/3", "fd/1", "root/usr") if is_agent else ("mem", "fd/3"):
+    is_guest = "reprise-guest" in open(f"/proc/{pid}/cmdline").read()
+    for path in ("mem", "fd/3", "fd/1", "root/usr") if is_guest else ("mem", "fd/3"):
         try:
             os.close(os.open(f"/proc/{pid}/{path}", os.O_RDONLY))
             if int(pid) != os.getpid():

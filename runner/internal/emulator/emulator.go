@@ -21,7 +21,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/reprise/reprise/runner/internal/agentfile"
+	"github.com/reprise/reprise/runner/internal/guestfile"
 	"github.com/reprise/reprise/runner/internal/kernel"
 )
 
@@ -124,7 +124,7 @@ func prioritize(pid int) {
 }
 
 func (h Host) makeInitrd(path string, p plan) error {
-	self, err := agentfile.Read("/proc/self/exe") // Like the agent, it must run without libraries.
+	self, err := guestfile.Read("/proc/self/exe") // Like the guest, it must run without libraries.
 	if err != nil {
 		return err
 	}

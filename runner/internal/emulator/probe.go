@@ -15,7 +15,7 @@ import (
 // probeTimeout is many times what a boot takes on hardware.
 const probeTimeout = 20 * time.Second
 
-// Probe boots an empty image on this machine's own KVM, with the guest agent at the given path.
+// Probe boots an empty image on this machine's own KVM, with the guest at the given path.
 // An error says why the emulated host is needed.
 func Probe(ctx context.Context, guest string) (err error) {
 	dir, err := os.MkdirTemp("", "reprise-probe-")

@@ -13,7 +13,7 @@ import (
 
 const builtinList = "modules.builtin"
 
-// GuestModules are what the agent needs of a microVM's kernel.
+// GuestModules are what the guest needs of a microVM's kernel.
 var GuestModules = []string{"virtio_mmio", "virtio_blk", "vmw_vsock_virtio_transport", "ext4", "overlay"}
 
 // byAlias lists the modules that another asks the kernel for by an alias, which only modprobe

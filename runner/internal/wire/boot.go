@@ -3,7 +3,7 @@ package wire
 
 // Version is raised by every change to the protocol that an older guest would misread.
 // Snapshots that hold a guest's memory are keyed by its binary, so none brings back an older one.
-const Version = 3
+const Version = 4
 
 // Ways in which the guest reaches the host.
 const (
@@ -62,10 +62,10 @@ const (
 	CgroupFD = 5
 )
 
-// AgentEnded is the exit code of "reprise-guest guard JSON", which runs the guest in a process
+// GuestEnded is the exit code of "reprise-guest guard JSON", which runs the guest in a process
 // namespace below its own. Nothing in the sandbox can reach the guard, so any other end of it came
 // from outside.
-const AgentEnded = 99
+const GuestEnded = 99
 
 // Values of Boot.Kernel.
 const (

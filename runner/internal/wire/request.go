@@ -164,7 +164,7 @@ type Response struct {
 	// Missing goes with an Error about a path that does not exist.
 	Missing bool `json:"missing,omitempty"`
 	// Broken names the limit that the sandbox's processes broke, or is Crashed.
-	Broken string `json:"wrecked,omitempty"`
+	Broken string `json:"broken,omitempty"`
 
 	// ExitCode is 128 plus the signal's number for a process that was killed.
 	ExitCode int    `json:"exit_code,omitempty"`

@@ -1,5 +1,5 @@
-// Package agentfile finds and checks the guest agent's binary.
-package agentfile
+// Package guestfile finds and checks the guest's binary.
+package guestfile
 
 import (
 	"bytes"
@@ -14,15 +14,15 @@ import (
 
 const name = "reprise-guest"
 
-// Agent is the guest agent's binary, as it was when it was read.
-type Agent struct {
+// Guest is the guest's binary, as it was when it was read.
+type Guest struct {
 	Bytes  []byte
 	Digest string
 }
 
 // Read reads the binary at path. If path is empty it tries $REPRISE_GUEST, the folder of the
 // running program, and PATH.
-func Read(path string) (*Agent, error) {
+func Read(path string) (*Guest, error) {
 	if path == "" {
 		if path = find(); path == "" {
 			return nil, fmt.Errorf("%s is neither beside reprise nor on PATH: install both, or set REPRISE_GUEST", name)
@@ -34,13 +34,13 @@ func Read(path string) (*Agent, error) {
 	}
 	file, err := elf.NewFile(bytes.NewReader(data))
 	if err != nil {
-		return nil, fmt.Errorf("%s is not the guest agent: %w", path, err)
+		return nil, fmt.Errorf("%s is not the guest: %w", path, err)
 	}
 	if file.Section(".interp") != nil {
 		return nil, fmt.Errorf("%s is linked dynamically, and must run in any image: build it with CGO_ENABLED=0", path)
 	}
 	sum := sha256.Sum256(data)
-	return &Agent{Bytes: data, Digest: hex.EncodeToString(sum[:])}, nil
+	return &Guest{Bytes: data, Digest: hex.EncodeToString(sum[:])}, nil
 }
 
 func find() string {

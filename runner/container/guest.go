@@ -15,24 +15,24 @@ import (
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-// clearTimeout is how long an agent may take to clear a sandbox away before it is killed instead.
+// clearTimeout is how long a guest may take to clear a sandbox away before it is killed instead.
 const clearTimeout = 2 * time.Second
 
-// agent is the host's handle on a guest agent, with its process namespace and its cgroup. It serves
+// guest is the host's handle on a guest, with its process namespace and its cgroup. It serves
 // one machine at a time.
-type agent struct {
+type guest struct {
 	backend  *Backend
 	template *template
 	group    *cgroups.Group
 	console  *os.File
-	// orders leads to the agent, and control to the template, which reports its end.
+	// orders leads to the guest, and control to the template, which reports its end.
 	orders, control *net.UnixConn
 	pidfd           int
 }
 
-// startMachine starts an agent, and its first machine.
+// startMachine starts a guest, and its first machine.
 func startMachine(b *Backend, t *template) (*machine, error) {
-	a := &agent{backend: b, template: t, pidfd: -1}
+	a := &guest{backend: b, template: t, pidfd: -1}
 	err := a.request()
 	if err == nil {
 		err = a.await()
@@ -44,7 +44,7 @@ func startMachine(b *Backend, t *template) (*machine, error) {
 	return a.newMachine()
 }
 
-func (a *agent) request() error {
+func (a *guest) request() error {
 	console, err := unix.MemfdCreate("console", unix.MFD_CLOEXEC)
 	if err != nil {
 		return os.NewSyscallError("memfd_create", err)
@@ -74,7 +74,7 @@ func (a *agent) request() error {
 	return nil
 }
 
-func (a *agent) await() error {
+func (a *guest) await() error {
 	var spawned wire.Spawned
 	fds, err := wire.ReceivePacket(a.control, &spawned)
 	if err != nil {
@@ -87,30 +87,30 @@ func (a *agent) await() error {
 	return nil
 }
 
-// pid is empty for an agent that has been reaped.
-func (a *agent) pid() string {
+// pid is empty for a guest that has been reaped.
+func (a *guest) pid() string {
 	info, _ := os.ReadFile(fmt.Sprintf("/proc/self/fdinfo/%d", a.pidfd))
 	_, rest, _ := strings.Cut(string(info), "\nPid:\t")
 	pid, _, _ := strings.Cut(rest, "\n")
 	return strings.TrimPrefix(pid, "-1")
 }
 
-// cleared waits for the agent to remove a sandbox whose link was closed, and reports whether it did.
-func (a *agent) cleared() bool {
+// cleared waits for the guest to remove a sandbox whose link was closed, and reports whether it did.
+func (a *guest) cleared() bool {
 	_ = a.orders.SetReadDeadline(time.Now().Add(clearTimeout))
 	_, err := wire.ReceivePacket(a.orders, &wire.Cleared{})
 	return err == nil
 }
 
-// death is how an agent ended.
+// death is how a guest ended.
 type death struct {
-	// signaled is also set by the agent's own kill, and orphaned says that its template had died.
+	// signaled is also set by the guest's own kill, and orphaned says that its template had died.
 	signaled, orphaned bool
 	console            string
 }
 
-// kill returns when the agent and every process of its sandbox have ended.
-func (a *agent) kill() (d death) {
+// kill returns when the guest and every process of its sandbox have ended.
+func (a *guest) kill() (d death) {
 	if a.pidfd >= 0 {
 		_ = unix.PidfdSendSignal(a.pidfd, unix.SIGKILL, nil, 0) // It may have exited.
 		var exited wire.Exited
