@@ -83,6 +83,8 @@ type progress struct {
 	// ended is the stop reason, once the policy has one. inspected says that its files have been listed since.
 	ended     string
 	inspected bool
+	// ranUntil is when the latest turn, or a request to grade or fork, arrived. Background jobs ran until then.
+	ranUntil time.Time
 }
 
 type clocks struct{ model, sandbox time.Duration }
@@ -125,6 +127,7 @@ func (ep *Episode) Take(ctx context.Context, turn policy.Turn) error {
 // Finish grades the episode in place, and closes it. reason is the stop reason of one that could
 // have gone on. The error is that of the audit log.
 func (ep *Episode) Finish(ctx context.Context, reason string) (Record, error) {
+	ep.ranUntil = time.Now()
 	return ep.record(ep.conclude(ctx, reason))
 }
 

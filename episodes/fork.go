@@ -1,6 +1,7 @@
 package episodes
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -42,6 +43,7 @@ type Fork struct {
 // steps, and numbers its own from there. A backend that keeps no memory gives them the disk only,
 // or a replay if the task has services: started anew, those could change the disk.
 func (ep *Episode) Fork(ctx context.Context, forks ...Fork) ([]*Episode, error) {
+	ep.readyToCopy(ctx)
 	if reason := ep.StopReason(); reason != "" {
 		return nil, fmt.Errorf("%w (%s)", ErrOver, reason)
 	}
@@ -70,12 +72,24 @@ func (ep *Episode) Fork(ctx context.Context, forks ...Fork) ([]*Episode, error) 
 	return made, nil
 }
 
+// readyToCopy replaces a sandbox that was lost while the episode was idle, or else sets the episode's fault.
+func (ep *Episode) readyToCopy(ctx context.Context) {
+	ep.ranUntil = time.Now()
+	if ep.fault == nil {
+		ep.fault = ep.try(ctx, func(ctx context.Context) error {
+			_, err := ep.hasJobs(ctx) // Any request shows whether the sandbox is there.
+			return cmp.Or(ep.checkHost(ctx), err)
+		})
+	}
+}
+
 // KeepsMemory reports whether forks get all of the episode's state, and not just its disk.
 func (ep *Episode) KeepsMemory() bool { return ep.box == nil || ep.snapshot.KeepsMemory() }
 
 // Grade scores the episode as it stands, on a fork that is then thrown away: the episode's own
 // sandbox never holds the tests. The row is not one for the tables.
 func (ep *Episode) Grade(ctx context.Context) (Row, error) {
+	ep.readyToCopy(ctx)
 	job := ep.job
 	job.Grant, job.Settings.Checkpoints = nil, "" // The fork works on this episode's grant.
 	trial := ep.clone(job)
@@ -123,16 +137,11 @@ func (ep *Episode) copyStateTo(ctx context.Context, trial *Episode) error {
 
 // replayInto brings each of the forks to this one's state by running its steps again.
 func (ep *Episode) replayInto(ctx context.Context, forks []*Episode) error {
-	asked := time.Now()
 	err := ep.recordSoFar().checkReplay(0)
 	if err == nil {
 		err = ep.eachFork(ctx, forks, func(fork *Episode) error {
 			fork.caughtUp = false
-			if err := fork.try(ctx, fork.openBox); err != nil {
-				return err
-			}
-			fork.settle(ctx, asked)
-			return nil
+			return fork.try(ctx, fork.openBox)
 		})
 	}
 	if errors.Is(err, errDiverged) {
@@ -169,7 +178,7 @@ func (ep *Episode) clone(job Job) *Episode {
 	clone := ep.engine.newEpisode(job)
 	clone.row.Environment, clone.row.Snapshot = ep.row.Environment, ep.row.Snapshot
 	clone.snapshot, clone.gradingImages, clone.caughtUp, clone.fault = ep.snapshot, ep.gradingImages, true, ep.fault
-	clone.progress = progress{turns: slices.Clone(ep.turns), steps: slices.Clone(ep.steps), spent: ep.spent, ended: ep.ended}
+	clone.progress = progress{turns: slices.Clone(ep.turns), steps: slices.Clone(ep.steps), spent: ep.spent, ended: ep.ended, ranUntil: ep.ranUntil}
 	clone.begun, clone.effectsUntil = len(ep.steps), ep.lastEffect()+1
 	for i := range clone.steps {
 		clone.steps[i].EpisodeID = job.Row.EpisodeID

@@ -41,6 +41,7 @@ type entry struct {
 
 type totals struct {
 	StartedAt    time.Time     `json:"started_at"`
+	RanUntil     time.Time     `json:"ran_until,omitzero"`
 	Retries      int           `json:"retries,omitempty"`
 	ModelMS      float64       `json:"model_ms"`
 	ExecMS       float64       `json:"exec_ms"`
@@ -74,7 +75,7 @@ func (ep *Episode) save(ctx context.Context, e entry) (err error) {
 	ep.mu.Lock()
 	e.Version, e.Steps, e.Events = logVersion, ep.steps[ep.log.steps:], ep.events[ep.log.events:]
 	e.totals = totals{
-		StartedAt: ep.row.StartedAt, Retries: ep.row.Retries, ModelMS: ep.row.ModelMS, ExecMS: ep.row.ExecMS,
+		StartedAt: ep.row.StartedAt, RanUntil: ep.ranUntil, Retries: ep.row.Retries, ModelMS: ep.row.ModelMS, ExecMS: ep.row.ExecMS,
 		ModelTime: ep.spent.model, SandboxTime: ep.spent.sandbox, EffectsUntil: ep.effectsUntil,
 	}
 	ep.mu.Unlock()
@@ -185,6 +186,7 @@ func (ep *Episode) apply(e entry) {
 	if e.Turn != nil {
 		ep.addTurn(*e.Turn)
 	}
+	ep.ranUntil = e.RanUntil
 	if e.Inspected != "" {
 		ep.ended, ep.inspected = e.Inspected, true
 	}

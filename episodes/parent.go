@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/internal/redact"
@@ -98,12 +99,13 @@ func (ep *Episode) reachParent(ctx context.Context) error {
 		return err
 	}
 	ep.lifecycle("replay", fmt.Sprintf("steps %d to %d of the parent", from, count-1))
-	_, difference, err := ep.replay(ctx, from, count)
+	var until time.Time // A branch's jobs go on while its own policy thinks.
+	if events := ep.parent.Events; ep.regrading() && len(events) > 0 {
+		until = events[len(events)-1].Time.Add(-time.Duration(ep.parent.Episode.GradeMS * float64(time.Millisecond)))
+	}
+	_, difference, err := ep.replay(ctx, from, count, until)
 	if difference != "" {
 		return errors.New(difference)
-	}
-	if events := ep.parent.Events; err == nil && ep.regrading() && len(events) > 0 {
-		ep.settle(ctx, events[len(events)-1].Time)
 	}
 	return err
 }

@@ -12,8 +12,14 @@ import (
 	"github.com/reprise/reprise/internal/redact"
 )
 
-// maxSettle is the longest that a replay waits for background processes before its state is graded.
-const maxSettle = 5 * time.Second
+const (
+	// maxPause is the longest that a replay waits between two steps for the policy's background jobs.
+	maxPause = 5 * time.Minute
+	// servicePause is the longest that it waits, after the last step, for the task's own services.
+	servicePause = 5 * time.Second
+	// jobInterval is how often it looks whether the jobs have ended.
+	jobInterval = 50 * time.Millisecond
+)
 
 // errDiverged says that a replay does not lead to the state that the policy's own steps left.
 var errDiverged = errors.New("the steps cannot be replayed")
@@ -78,7 +84,7 @@ func (ep *Episode) retrace(ctx context.Context) (keep int, obstacle string, err 
 		}
 		from = inheritedSteps
 	}
-	step, obstacle, err := ep.replay(ctx, from, len(ep.steps))
+	step, obstacle, err := ep.replay(ctx, from, len(ep.steps), ep.ranUntil)
 	if obstacle != "" { // The step's own turn was chosen before the policy saw its result.
 		keep = step.Turn - ep.inherited + 1
 	}
@@ -93,9 +99,10 @@ func isRedacted(turn policy.Turn) bool {
 	return strings.Contains(text, redact.Mark)
 }
 
-// replay runs some of the recorded steps again. If one does not give what the policy saw, the
+// replay runs some of the recorded steps again, and then lets background jobs run as they did until the
+// given moment. If one does not give what the policy saw, the
 // sandbox is not in that policy's state, and replay returns the step and how it differed.
-func (ep *Episode) replay(ctx context.Context, from, to int) (step *Step, difference string, err error) {
+func (ep *Episode) replay(ctx context.Context, from, to int, until time.Time) (step *Step, difference string, err error) {
 	defer ep.attachResults()
 	for i := from; i < to; i++ {
 		step = &ep.steps[i]
@@ -108,6 +115,9 @@ func (ep *Episode) replay(ctx context.Context, from, to int) (step *Step, differ
 		}
 		if err := ep.openBox(ctx); err != nil {
 			return nil, "", err
+		}
+		if before, difference, err := ep.pause(ctx, ep.steps[:i], step.StartedAt, 0); difference != "" || err != nil {
+			return before, difference, err
 		}
 		if err := ep.auditStep(step, "replay", step.Arguments, nil, ""); err != nil {
 			return nil, "", err
@@ -127,22 +137,47 @@ func (ep *Episode) replay(ctx context.Context, from, to int) (step *Step, differ
 		}
 		step.Output = seen.Output // The record may have had it redacted.
 	}
+	return ep.pause(ctx, ep.steps[:to], until, servicePause)
+}
+
+// pause gives the jobs that replayed steps have left in the background the time that they first had,
+// between the last of those steps and a moment: a build may have ended, or a server begun to listen,
+// while the policy was thinking. It returns early once they have all ended, though in a task with
+// services not before forServices. Its results are those of replay.
+func (ep *Episode) pause(ctx context.Context, replayed []Step, moment time.Time, forServices time.Duration) (last *Step, difference string, err error) {
+	if !anyRan(replayed) {
+		return nil, "", nil
+	}
+	last = &replayed[lastRan(replayed)]
+	since := last.StartedAt.Add(time.Duration(last.DurationMS * float64(time.Millisecond)))
+	for _, e := range slices.Concat(ep.parent.Events, ep.recordSoFar().Events) { // No job ran while the episode had no worker.
+		if e.Kind == "lifecycle" && (e.Target == "start" || e.Target == "resume") && e.Time.After(since) && e.Time.Before(moment) {
+			since = e.Time
+		}
+	}
+	for began := time.Now(); time.Since(began) < moment.Sub(since); {
+		running, err := ep.hasJobs(ctx)
+		switch waited := time.Since(began); {
+		case classify(err).blame == blamePolicy:
+			return last, fmt.Sprintf("the jobs of step %d broke the sandbox when it was replayed", last.Step), nil
+		case err != nil || !running && (!ep.recipe.hasServices() || waited >= forServices):
+			return nil, "", err
+		case waited > maxPause:
+			return last, fmt.Sprintf("jobs ran in the background for over %v after step %d, and a replay waits no longer", maxPause, last.Step), nil
+		default:
+			ep.idle(ctx, func() { time.Sleep(min(jobInterval, moment.Sub(since)-waited)) })
+		}
+	}
 	return nil, "", nil
 }
 
-// settle gives the background processes of a replay, up to maxSettle, the time that they had between
-// the last step and the given moment. A server that the step started may not be listening yet.
-func (ep *Episode) settle(ctx context.Context, moment time.Time) {
-	if !anyRan(ep.steps) {
-		return
+// hasJobs reports whether the policy's steps have left any process running.
+func (ep *Episode) hasJobs(ctx context.Context) (bool, error) {
+	if ep.box == nil || ep.box.policy == nil {
+		return false, nil
 	}
-	last := ep.steps[lastRan(ep.steps)]
-	had := moment.Sub(last.StartedAt) - time.Duration(last.DurationMS*float64(time.Millisecond))
-	if running, _ := ep.box.Unsaved(ctx); running != "" || ep.snapshot.KeepsMemory() { // Grading meets any error again.
-		waiting, cancel := context.WithTimeout(ctx, min(had, maxSettle))
-		defer cancel()
-		ep.idle(ctx, func() { <-waiting.Done() })
-	}
+	running, err := ep.box.policy.HasJobs(ctx)
+	return running, sandboxFault("looking for processes", err)
 }
 
 // rewind takes back all but the first keep of the episode's own turns, and the steps of the last of
@@ -159,8 +194,12 @@ func (ep *Episode) rewind(keep int) {
 	} else {
 		ep.effectsUntil, ep.log.redacted, ep.log.inexact = 0, false, false
 	}
+	ranUntil := ep.ranUntil
+	if steps < len(ep.steps) {
+		ranUntil = ep.steps[steps].StartedAt
+	}
 	ep.begun, ep.discarded = steps, append(ep.discarded, ep.turns[turns:]...)
-	ep.progress = progress{turns: ep.turns[:turns], steps: ep.steps[:steps], spent: spent, spentAtTurn: ep.spentAtTurn[:keep]}
+	ep.progress = progress{turns: ep.turns[:turns], steps: ep.steps[:steps], spent: spent, spentAtTurn: ep.spentAtTurn[:keep], ranUntil: ranUntil}
 	ep.attachResults()
 }
 

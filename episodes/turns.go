@@ -71,6 +71,7 @@ func (ep *Episode) nextTurn(ctx context.Context, actor policy.Actor) error {
 }
 
 func (ep *Episode) addTurn(turn policy.Turn) {
+	ep.ranUntil = time.Now()
 	ep.turns, ep.spentAtTurn = append(ep.turns, turn), append(ep.spentAtTurn, ep.spent)
 }
 

@@ -127,6 +127,12 @@ func (c *Cell) Shell(ctx context.Context, script string, env []string, timeout t
 	return c.sandbox.run(ctx, timeout, wire.Request{Cell: c.name, Shell: command})
 }
 
+// HasJobs reports whether any process that a step of the policy's shell started is still running.
+func (c *Cell) HasJobs(ctx context.Context) (bool, error) {
+	a, err := c.sandbox.exchange(ctx, exchange{request: wire.Request{Cell: c.name, Volatile: &wire.Volatile{Jobs: true}}})
+	return a.Volatile != "", err
+}
+
 func (c *Cell) resolve(command Command) *wire.Command {
 	c.mu.Lock()
 	defer c.mu.Unlock()

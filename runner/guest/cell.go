@@ -175,7 +175,7 @@ func (c *cell) handle(stream *stream, request wire.Request) {
 			_ = wire.SendChunks(stream, func(w io.Writer) error { return pack(w, request.Get.Path) })
 		}
 	case request.Volatile != nil:
-		reply(stream, wire.Response{Volatile: c.volatile()}, nil)
+		reply(stream, wire.Response{Volatile: c.volatile(request.Volatile.Jobs)}, nil)
 	case request.Unlink != nil:
 		response, err := unlink(request.Unlink)
 		reply(stream, response, err)

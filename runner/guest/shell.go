@@ -27,11 +27,13 @@ trap '{ __reprise_report exit; } 2>/dev/null' EXIT
 type shell struct {
 	mu sync.Mutex
 	// first is the command that started the first process; all later ones start as it did.
-	first    wire.Command
-	output   *capture
-	outputFD int
-	last     shellReport
-	process  *shellProcess
+	first wire.Command
+	// firstSerial is that command's serial number, or 0 before there has been one.
+	firstSerial int
+	output      *capture
+	outputFD    int
+	last        shellReport
+	process     *shellProcess
 }
 
 type shellProcess struct {
@@ -141,7 +143,7 @@ func (s *shell) start(c *cell, command *wire.Command, serial int) (err error) {
 		if s.output, s.outputFD, err = newCapture(0); err != nil {
 			return err
 		}
-		s.first = *command
+		s.first, s.firstSerial = *command, serial
 	}
 	start, p, statusFD := s.first, &shellProcess{outputFD: 61, reports: make(chan shellReport)}, 62
 	start.Argv = []string{"bash", "--noprofile", "--norc"}

@@ -9,25 +9,28 @@ import (
 // maxUnseen is how many processes may come and go during the search before one is taken to be running.
 const maxUnseen = 1000
 
-// volatile names what a nested cell holds that a copy of the disk would lack, or returns "".
-func (c *cell) volatile() string {
+// volatile names what a nested cell holds that a copy of the disk would lack, or returns "". With
+// onlyJobs it leaves out files, and the processes of commands from before the shell, such as services.
+func (c *cell) volatile(onlyJobs bool) string {
 	own := pidSet{os.Getpid(): true}
 	c.shell.mu.Lock()
 	if p := c.shell.process; p != nil {
 		own[p.pid] = true
 	}
+	firstMark := commandMark(c.shell.firstSerial)
 	c.shell.mu.Unlock()
 	// A process may fork and exit between the listing and the look at it, so list until none is new.
 	for table, seen := (processTable{}), -1; len(table) > seen; {
 		seen = len(table)
 		for _, stat := range table.update(own) {
-			if stat.running || seen > maxUnseen {
+			isService := stat.mark > firstMark && stat.mark < markCeiling
+			if stat.running && (!onlyJobs || !isService) || seen > maxUnseen {
 				return "the processes that the policy left running"
 			}
 		}
 	}
 	shared, _ := os.ReadDir("/dev/shm")
-	if slices.ContainsFunc(shared, func(e os.DirEntry) bool { return !strings.HasPrefix(e.Name(), ".reprise") }) {
+	if !onlyJobs && slices.ContainsFunc(shared, func(e os.DirEntry) bool { return !strings.HasPrefix(e.Name(), ".reprise") }) {
 		return "the files in /dev/shm"
 	}
 	return ""

@@ -142,7 +142,10 @@ type Unlink struct {
 }
 
 // Volatile asks a nested cell what it holds outside the disk, apart from its shell.
-type Volatile struct{}
+type Volatile struct {
+	// Jobs asks only about the processes that the shell's steps have left running.
+	Jobs bool `json:"jobs,omitempty"`
+}
 
 // Layer packs all that differs from the image into an OCI layer, which follows as for Get.
 type Layer struct{}
