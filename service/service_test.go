@@ -224,6 +224,7 @@ func TestBadRequestsAreRefusedBeforeAnythingRuns(t *testing.T) {
 		{404, "no rollout", "GET /v1/rollouts/..%2F..%2Fx/episodes", nil},
 		{422, "is not one of", "POST /run_code", object{"language": "cobol", "code": ""}},
 		{422, "not the name of a file", "POST /run_code", object{"language": "bash", "code": "", "files": object{"..": ""}}},
+		{422, "also the folder", "POST /run_code", object{"language": "bash", "code": "", "files": object{"a": "", "a/b/c": ""}}},
 		{422, "base64", "POST /run_code", object{"language": "bash", "code": "", "files": object{"a": "!"}}},
 		{200, `"/v1/rollouts/{id}/episodes"`, "GET /openapi.json", nil},
 		{200, `"sums":3`, "GET /v1/datasets", nil},

@@ -99,6 +99,13 @@ func newProgram(r *RunCodeRequest, redact func(string) string) (p *program, err 
 	if r.Language != python { // script.py writes its own.
 		p.files[absolute(lang.file)] = []byte(r.Code)
 	}
+	for name := range p.files {
+		for dir := path.Dir(name); dir != "/"; dir = path.Dir(dir) {
+			if _, isFile := p.files[dir]; isFile {
+				return nil, fmt.Errorf("files: %.100q is a file, and also the folder of %.100q", dir, name)
+			}
+		}
+	}
 	return p, nil
 }
 
