@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -17,9 +16,12 @@ import (
 // the mark, and then belongs to its parent's command. That is enough, as a command may leave processes
 // running anyway. A Python program may not, so its mark is a hard limit, which it cannot raise.
 
-// markCeiling is the hard limit that the guest was started with, or a stand-in for none. It is in KiB,
+// hardLimit is the one that the guest was started with.
+var hardLimit = ownLimit(unix.RLIMIT_RSS).Max
+
+// markCeiling is hardLimit, or a stand-in for none. It is in KiB,
 // like all marks, since that is the unit of a shell's ulimit.
-var markCeiling = min(ownLimit(unix.RLIMIT_RSS).Max, 1<<60) >> 10
+var markCeiling = min(hardLimit, 1<<60) >> 10
 
 // pythonMark is the warm interpreter's mark. Its forks and their descendants have that or less.
 var pythonMark = markCeiling / 2
@@ -27,15 +29,10 @@ var pythonMark = markCeiling / 2
 // commandMark returns the mark of the command with that serial number.
 func commandMark(serial int) uint64 { return markCeiling - uint64(serial) }
 
-// markChildren marks the processes that this one starts from now on.
-func markChildren(mark uint64) {
-	// It fails only if a task has lowered the hard limit, and the children then go by their parents.
-	_ = unix.Setrlimit(unix.RLIMIT_RSS, &unix.Rlimit{Cur: mark << 10, Max: ownLimit(unix.RLIMIT_RSS).Max})
-}
-
-// markScript is markChildren for a shell to run.
-func markScript(mark uint64) string {
-	return fmt.Sprintf("{ command ulimit -S -m %d || :; } 2>/dev/null; ", mark)
+// markChildren marks the processes that a process, or with pid 0 this one, starts from now on. It
+// fails for another user's process, and if a task has lowered the hard limit.
+func markChildren(pid int, mark uint64) error {
+	return unix.Prlimit(pid, unix.RLIMIT_RSS, &unix.Rlimit{Cur: mark << 10, Max: hardLimit}, nil)
 }
 
 // signal reaches the process, all that have its mark, and their descendants that have no other

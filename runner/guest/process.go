@@ -76,7 +76,7 @@ func (c *cell) start(command *wire.Command, serial int, fds []int) (*process, er
 	c.starting.Lock()
 	defer c.starting.Unlock()
 	p := &process{mark: commandMark(serial)}
-	markChildren(p.mark)
+	_ = markChildren(0, p.mark) // Without a mark, the children go by their parents.
 	p.pid, p.exited, err = c.children.start(program, command.Argv, &syscall.ProcAttr{
 		Dir: command.Dir, Env: env, Files: descriptors(fds...),
 		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: command.Terminal, Credential: user.credential()},

@@ -86,7 +86,10 @@ func (s *shell) run(c *cell, command *wire.Command, serial int, stop <-chan stru
 	delete(earlier, p.pid)
 	p.mark = commandMark(serial)
 	// After a script that ends in the middle of a word, bash takes "{" for a keyword only after a new line.
-	prefix := "\n" + markScript(p.mark)
+	prefix := "\n"
+	if markChildren(p.pid, p.mark) != nil { // It is slower to have the shell do it.
+		prefix += fmt.Sprintf("{ command ulimit -S -m %d || :; } 2>/dev/null; ", p.mark)
+	}
 	if command.Random != 0 {
 		prefix = fmt.Sprintf("RANDOM=%d\n%s", command.Random, prefix)
 	}
