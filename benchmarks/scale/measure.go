@@ -10,12 +10,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
-
-	"go.temporal.io/server/common/testing/freeport"
 
 	"github.com/reprise/reprise/benchmarks/internal/bench"
 	"github.com/reprise/reprise/episodes"
@@ -51,7 +48,7 @@ func measure(ctx context.Context, dir string, size int) result {
 		fmt.Fprintf(&rows, rowFormats[*kind]+"\n", i)
 	}
 	dataset, out := bench.WriteFile(dir, "tasks.jsonl", rows.String()), filepath.Join(dir, "run")
-	port, metrics := strconv.Itoa(freeport.MustGetFreePort()), fmt.Sprint("127.0.0.1:", freeport.MustGetFreePort())
+	port, metrics := freePort(), "127.0.0.1:"+freePort()
 	server := start(ctx, dir, ":"+port, "temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port,
 		"--db-filename", filepath.Join(dir, "temporal.db"))
 	defer server.stop()

@@ -3,6 +3,8 @@ package main
 import (
 	"bytes"
 	"context"
+	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"syscall"
@@ -84,4 +86,10 @@ func ended(state *os.ProcessState) usage {
 
 func cpuTime(used *syscall.Rusage) time.Duration {
 	return time.Duration(used.Utime.Nano() + used.Stime.Nano())
+}
+
+func freePort() string {
+	listener := bench.Must(net.Listen("tcp", "127.0.0.1:0"))
+	defer func() { _ = listener.Close() }()
+	return fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)
 }

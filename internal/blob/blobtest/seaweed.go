@@ -4,6 +4,7 @@ package blobtest
 import (
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,7 +15,6 @@ import (
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
-	"go.temporal.io/server/common/testing/freeport"
 
 	"github.com/reprise/reprise/internal/testenv"
 )
@@ -50,10 +50,9 @@ func Start(t testing.TB) *Server {
 		"-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=256",
 		"-volume.max=64", "-volume.minFreeSpace=16MiB", "-s3", "-s3.config=" + config, "-s3.port.iceberg=0",
 	}
-	var ports []int
-	for _, part := range []string{"s3", "master", "volume", "filer"} {
-		http, grpc := freeport.MustGetFreePort(), freeport.MustGetFreePort()
-		s.args, ports = append(s.args, fmt.Sprintf("-%s.port=%d", part, http), fmt.Sprintf("-%s.port.grpc=%d", part, grpc)), append(ports, http, grpc)
+	ports := freePorts(t, 8)
+	for i, part := range []string{"s3", "master", "volume", "filer"} {
+		s.args = append(s.args, fmt.Sprintf("-%s.port=%d", part, ports[2*i]), fmt.Sprintf("-%s.port.grpc=%d", part, ports[2*i+1]))
 	}
 	s.Address = fmt.Sprintf("127.0.0.1:%d", ports[0])
 	for _, setting := range s.Env() {
@@ -130,4 +129,16 @@ func (s *Server) ready() error {
 	_ = client.MakeBucket(ctx, bucket, minio.MakeBucketOptions{}) // It is there after a Stop.
 	_, err = client.PutObject(ctx, bucket, ".ready", strings.NewReader("ready"), 5, minio.PutObjectOptions{})
 	return err
+}
+
+func freePorts(t testing.TB, n int) []int {
+	t.Helper()
+	var ports []int
+	for range n {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		testenv.Must(t, err)
+		defer func() { _ = listener.Close() }()
+		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
+	}
+	return ports
 }
