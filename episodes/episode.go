@@ -159,7 +159,10 @@ func (ep *Episode) try(ctx context.Context, work func(context.Context) error) er
 			}
 			return work(ctx)
 		})
-		if !classify(err).retry || ctx.Err() != nil || ep.lost+1 >= sandboxTries {
+		// A guest can also die or hang by itself. A reply is blamed for that only if it does so twice.
+		f := classify(err)
+		firstCrash := f.reason == "crashed" && ep.lost == 0 && !ep.recipe.HasTools()
+		if !f.retry && !firstCrash || ctx.Err() != nil || ep.lost+1 >= sandboxTries {
 			return err
 		}
 		ep.lost++
