@@ -1,7 +1,6 @@
 package episodes_test
 
 import (
-	"context"
 	"fmt"
 	"os/exec"
 	"slices"
@@ -11,7 +10,6 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/datasets"
-	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/internal/testenv"
 )
 
@@ -56,19 +54,6 @@ func BenchmarkLockdownDownload(b *testing.B) {
 			b.ReportMetric(median(ratios), "proxied/direct")
 		})
 	}
-}
-
-// watched is a policy that tells of each turn as it hands it over.
-type watched struct {
-	turns
-	taken func(turn int)
-}
-
-func (p watched) Start(context.Context, policy.Brief) (policy.Actor, error) { return p, nil }
-
-func (p watched) Next(ctx context.Context, past []policy.Turn) (policy.Turn, error) {
-	p.taken(len(past))
-	return p.turns.Next(ctx, past)
 }
 
 // BenchmarkLockdownAuditDelay times how long after a policy asks for an action a reader of the log sees it.

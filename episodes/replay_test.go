@@ -33,7 +33,7 @@ func TestAResumeGivesBackgroundJobsTheTimeThatTheyHad(t *testing.T) {
 			l := newLab(t)
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
-			j := l.job(l.task(nil), thinking{running(test.commands...), func(turn int) {
+			j := l.job(l.task(nil), watched{running(test.commands...), func(turn int) {
 				if turn == 1 {
 					time.Sleep(4 * time.Second)
 				} else if turn > 0 && turn == test.crashAt {
@@ -52,16 +52,16 @@ func TestAResumeGivesBackgroundJobsTheTimeThatTheyHad(t *testing.T) {
 	}
 }
 
-// thinking is a policy that calls think before each turn.
-type thinking struct {
+// watched is a policy that tells of each turn before it hands it over, and stops if that cancelled the episode.
+type watched struct {
 	turns
-	think func(turn int)
+	taken func(turn int)
 }
 
-func (p thinking) Start(context.Context, policy.Brief) (policy.Actor, error) { return p, nil }
+func (p watched) Start(context.Context, policy.Brief) (policy.Actor, error) { return p, nil }
 
-func (p thinking) Next(ctx context.Context, past []policy.Turn) (policy.Turn, error) {
-	p.think(len(past))
+func (p watched) Next(ctx context.Context, past []policy.Turn) (policy.Turn, error) {
+	p.taken(len(past))
 	if ctx.Err() != nil {
 		return policy.Turn{}, ctx.Err()
 	}
