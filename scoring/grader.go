@@ -89,6 +89,8 @@ type Attempt struct {
 	CutOff, Reasoned bool
 	Steps            []Step
 	Seed             int64
+	// Rules are those of the task, as far as it has been calibrated.
+	Rules Rules
 
 	// InSandbox calls grade with a sandbox of the kind that the grader Needs, and returns its result.
 	InSandbox func(ctx context.Context, grade func(*runner.Sandbox) (Score, error)) (Score, error)

@@ -36,6 +36,8 @@ type Score struct {
 	StopReason string
 	// Output is the grader's words.
 	Output string
+	// Findings lists where a strict rule came into play.
+	Findings []Finding
 }
 
 // Add takes over the named scores that another grader gave, but none that s has already.
