@@ -46,6 +46,10 @@ func (t *Task) setDigest(row textfile.Fields) (err error) {
 		if a.Verifier != nil {
 			note(a.Verifier.Image, a.Verifier.Workdir)
 		}
+		if len(a.Trusts) > 0 {
+			note("trusts")
+			note(a.Trusts...)
+		}
 		err = digestFolder(tests, os.DirFS(a.Dir), "tests")
 	default: // A user's grader may read any field.
 		values := map[string]any{}

@@ -11,7 +11,7 @@ import (
 
 // loadFolder reads one task's folder, or the tasks directly in a folder. It reports every task that it
 // refuses, not only the first.
-func loadFolder(ctx context.Context, dir string) (*Dataset, error) {
+func loadFolder(ctx context.Context, dir string, stored bool) (*Dataset, error) {
 	absolute, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
@@ -26,7 +26,7 @@ func loadFolder(ctx context.Context, dir string) (*Dataset, error) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		task, err := folderFormat(dir).ReadFolder(dir)
+		task, err := folderFormat(dir).ReadFolder(dir, stored)
 		set.Tasks, faults = append(set.Tasks, task), append(faults, err)
 	}
 	if err := errors.Join(faults...); err != nil {

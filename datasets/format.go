@@ -31,7 +31,8 @@ type Format struct {
 	Read func(row *Row, task *Task)
 
 	RecognizesFolder func(dir string) bool
-	ReadFolder       func(dir string) (Task, error)
+	// ReadFolder is told if a run has stored the task already, so that it has to open.
+	ReadFolder func(dir string, stored bool) (Task, error)
 }
 
 // rowFormat returns the format of a row, or an error that says what each format needs.

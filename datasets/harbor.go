@@ -22,7 +22,7 @@ var harborFormat = Format{
 	RecognizesFolder: func(dir string) bool { return exists(dir, taskFile) || exists(dir, instructionFile) },
 }
 
-func readHarbor(dir string) (Task, error) {
+func readHarbor(dir string, stored bool) (Task, error) {
 	absolute, err := filepath.Abs(dir)
 	if err != nil {
 		return Task{}, err
@@ -34,7 +34,7 @@ func readHarbor(dir string) (Task, error) {
 	if err := checkLinks(absolute); err != nil {
 		return Task{}, fmt.Errorf("%s: %w", dir, err)
 	}
-	config, err := readConfig(filepath.Join(dir, taskFile))
+	config, err := readConfig(filepath.Join(dir, taskFile), stored)
 	if err != nil {
 		return Task{}, err
 	}

@@ -134,7 +134,7 @@ func TestBadTaskFilesNameTheLineAndCause(t *testing.T) {
 		"[agent]\nnetwork_mode = 'allowlist'\nallowed_hosts = ['*']": `3: agent.allowed_hosts holds "*"`,
 		"[verifier]\nenvironment_mode = 'own'":                       "2: verifier.environment_mode must be",
 		"artifacts = ['/a/../b']":                                    "1: artifacts must hold paths",
-		"[metadata.reprise]\nsetup = []\nstarts = ['x']":             "3: metadata.reprise.starts is unknown",
+		"[metadata.reprise]\nsetup = []\nlaunch = ['x']":             "3: metadata.reprise.launch is unknown",
 		"[metadata]\nreprise = {locked = [1]}":                       "2: metadata.reprise.locked must be a list of strings",
 		"[metadata.reprise]\napprove = ['(']":                        "2: metadata.reprise.approve must hold regular expressions",
 	} {

@@ -164,7 +164,7 @@ func (c *config) artifacts() []string {
 			artifact = table["source"]
 		}
 		path, _ := artifact.(string)
-		if path == "" || slices.Contains(strings.Split(path, "/"), "..") {
+		if path == "" || hasDotDot(path) {
 			c.fail("artifacts", `must hold paths, or tables with a source, that have no ".."`)
 		}
 		paths = append(paths, path)
@@ -172,17 +172,18 @@ func (c *config) artifacts() []string {
 	return paths
 }
 
+func hasDotDot(path string) bool { return slices.Contains(strings.Split(path, "/"), "..") }
+
 // additions reads [metadata.reprise].
 func (c *config) additions(a *Interactive) {
-	const prefix = "metadata.reprise"
 	table, ok := c.Metadata["reprise"].(map[string]any)
 	if !ok && c.Metadata["reprise"] != nil {
-		c.fail(prefix, "must be a table")
+		c.fail(additionsTable, "must be a table")
 	}
-	lists := map[string]*[]string{"setup": &a.Setup, "start": &a.Start, "locked": &a.Locked, "approve": &a.Approve}
+	lists := map[string]*[]string{"setup": &a.Setup, "start": &a.Start, "locked": &a.Locked, "trusts": &a.Trusts, "approve": &a.Approve}
 	texts := map[string]*string{"workspace": &a.Workspace, "rubric": &a.Rubric}
 	for _, name := range slices.Sorted(maps.Keys(table)) {
-		switch key := prefix + "." + name; {
+		switch key := dotted(additionsTable, name); {
 		case lists[name] != nil:
 			*lists[name] = c.stringList(key, table[name])
 		case texts[name] != nil:
@@ -190,12 +191,15 @@ func (c *config) additions(a *Interactive) {
 				c.fail(key, "must be a string")
 			}
 		default:
-			c.fail(key, "is unknown; the keys are setup, start, workspace, locked, approve and rubric")
+			c.fail(key, "is unknown; the keys are setup, start, workspace, locked, trusts, approve and rubric")
 		}
+	}
+	if slices.ContainsFunc(a.Trusts, hasDotDot) {
+		c.fail(additionsTable+".trusts", `must hold paths that have no ".."`)
 	}
 	for _, pattern := range a.Approve {
 		if _, err := regexp.Compile(pattern); err != nil {
-			c.fail(prefix+".approve", "must hold regular expressions: %v", err)
+			c.fail(additionsTable+".approve", "must hold regular expressions: %v", err)
 		}
 	}
 }

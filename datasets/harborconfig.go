@@ -10,7 +10,8 @@ import (
 	"github.com/reprise/reprise/internal/textfile"
 )
 
-// config is a task.toml of Harbor's schema 1.x. As in Harbor, keys that it does not define are ignored.
+// config is a task.toml of Harbor's schema 1.x. As in Harbor, keys that it does not define are ignored,
+// unless checkKeys takes them for a mistake.
 type config struct {
 	SchemaVersion any               `toml:"schema_version"`
 	Version       any               `toml:"version"`
@@ -71,7 +72,7 @@ type environmentConfig struct {
 	} `toml:"healthcheck"`
 }
 
-func readConfig(path string) (*config, error) {
+func readConfig(path string, stored bool) (*config, error) {
 	text, err := textfile.ReadAll(path)
 	if err != nil {
 		return nil, err
@@ -98,6 +99,10 @@ func readConfig(path string) (*config, error) {
 	if major, _, _ := strings.Cut(fmt.Sprint(version), "."); version != nil && major != "0" && major != "1" {
 		c.fail(key, "is %v, but this Reprise reads schema 1.x", version)
 	}
+	var root map[string]any
+	if !stored && toml.Unmarshal(text, &root) == nil {
+		c.checkKeys(root)
+	}
 	return c, c.err
 }
 
@@ -108,10 +113,11 @@ func (c *config) fail(key, format string, args ...any) {
 	}
 }
 
-// lineOf finds the line that sets a dotted key, or else the nearest table that holds it.
+// lineOf finds the line that sets a dotted key or a key below it, or else the nearest table that holds it.
 func (c *config) lineOf(key string) int {
 	best, longest, table := 1, 0, ""
 	plain := strings.NewReplacer(" ", "", "\t", "", `"`, "", "'", "")
+	key = plain.Replace(key)
 	for i, line := range strings.Split(c.text, "\n") {
 		name, _, _ := strings.Cut(plain.Replace(line), "=")
 		if strings.HasPrefix(name, "[") {
@@ -119,6 +125,9 @@ func (c *config) lineOf(key string) int {
 			table = name + "."
 		} else if name != "" {
 			name = table + name
+		}
+		if strings.HasPrefix(name+".", key+".") {
+			return i + 1
 		}
 		if len(name) > longest && strings.HasPrefix(key+".", name+".") {
 			best, longest = i+1, len(name)

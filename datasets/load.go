@@ -20,7 +20,7 @@ import (
 func Load(ctx context.Context, path string) (*Dataset, error) { return loadPath(ctx, path, false) }
 
 // LoadStored is Load for a dataset that a run has stored already, and so has to open: an answer
-// that can be read in two ways stays as it is written.
+// that can be read in two ways stays as it is written, and a near miss of a key in task.toml is ignored.
 func LoadStored(ctx context.Context, path string) (*Dataset, error) { return loadPath(ctx, path, true) }
 
 func loadPath(ctx context.Context, path string, stored bool) (*Dataset, error) {
@@ -29,10 +29,10 @@ func loadPath(ctx context.Context, path string, stored bool) (*Dataset, error) {
 		return nil, pathError(path, err)
 	}
 	if !info.IsDir() && filepath.Base(path) == taskFile {
-		return loadFolder(ctx, filepath.Dir(path))
+		return loadFolder(ctx, filepath.Dir(path), stored)
 	}
 	if info.IsDir() {
-		return loadFolder(ctx, path)
+		return loadFolder(ctx, path, stored)
 	}
 	c := collector{set: &Dataset{Name: fileName(path), Path: path}, lines: map[string]int{}, unit: "line", stored: stored}
 	each := func(row textfile.Row) error {

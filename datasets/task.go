@@ -151,6 +151,10 @@ type Interactive struct {
 	Workspace    string
 	Locked       []string
 	Approve      []string
+	// Trusts lists the paths that the policy may change although the verifier would otherwise get the
+	// image's own version. Each is absolute, or relative to the workspace or else the workdir. "/tests"
+	// lets programs that are started from the policy's files read the tests.
+	Trusts []string
 	// Rubric, if set, has a model grade the episode.
 	Rubric string
 }

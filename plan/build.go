@@ -20,7 +20,7 @@ func loadStored(ctx context.Context, path string) (*datasets.Dataset, error) {
 }
 
 // readInputs reads a user's files and makes their plan. Every error is one of bad input. stored says
-// that the files are those of a stored run, which is being resumed.
+// that the files are those of a stored run, which is being resumed, branched or regraded.
 func readInputs(ctx context.Context, spec Spec, cache string, stored bool) (*Plan, error) {
 	if len(spec.Variants) == 0 {
 		spec.Variants = []Variant{{}}

@@ -101,7 +101,10 @@ func (d Derivation) plan(ctx context.Context, spec Spec, regrade bool, records i
 		return nil, nil, err
 	}
 	spec.Origin = origin
-	p, warnings, err := checked(ctx, spec, d.Cache, false, nil)
+	p, warnings, err := checked(ctx, spec, d.Cache, false, true, nil)
+	if err == nil && regrade {
+		err = d.checkChanged(ctx, p)
+	}
 	if err != nil {
 		return nil, nil, err
 	}

@@ -101,6 +101,18 @@ func (d Derivation) regradeSpec(ctx context.Context) (spec Spec, notes []string,
 	return spec, notes, nil
 }
 
+// checkChanged holds the datasets that differ from the stored run's to all that is asked of a new run's.
+func (d Derivation) checkChanged(ctx context.Context, p *Plan) error {
+	for i, now := range p.Spec.Datasets {
+		if now.Input.Digest != d.From.Datasets[i].Input.Digest {
+			if _, err := datasets.Load(ctx, p.paths[i]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // checkLost refuses datasets that lack some of the recorded tasks. The episodes of a service's
 // programs and inline tasks belong to no dataset, and are only noted.
 func (d Derivation) checkLost(p *Plan) (notes []string, err error) {

@@ -34,7 +34,7 @@ func (r Request) Plan(ctx context.Context, cache string, elsewhere bool) (*Plan,
 	if err != nil {
 		return nil, nil, err
 	}
-	p, warnings, err := checked(ctx, spec, cache, elsewhere, r.Resumes)
+	p, warnings, err := checked(ctx, spec, cache, elsewhere, r.Resumes != nil, r.Resumes) // A resume has the same inputs.
 	if err != nil {
 		return nil, nil, err
 	}
@@ -47,9 +47,9 @@ func (r Request) Plan(ctx context.Context, cache string, elsewhere bool) (*Plan,
 	return p, warnings, err
 }
 
-// checked makes the plan of a spec, with its policies, and refuses it if it cannot run.
-func checked(ctx context.Context, spec Spec, cache string, elsewhere bool, resumes *Manifest) (*Plan, []string, error) {
-	p, err := readInputs(ctx, spec, cache, resumes != nil) // A resume has the same inputs.
+// checked makes the plan of a spec, with its policies, and refuses it if it cannot run. stored is as for readInputs.
+func checked(ctx context.Context, spec Spec, cache string, elsewhere, stored bool, resumes *Manifest) (*Plan, []string, error) {
+	p, err := readInputs(ctx, spec, cache, stored)
 	if err != nil {
 		return nil, nil, err
 	}
