@@ -47,7 +47,7 @@ func (r *Report) WriteCSV(w io.Writer) error {
 		n := strconv.Itoa(k)
 		header = slices.Concat(header, estimateHeader("pass_at_"+n), estimateHeader("pass_all_"+n), []string{"left_out_" + n})
 	}
-	rows := [][]string{append(header, "input_tokens", "output_tokens")}
+	rows := [][]string{append(header, "input_tokens", "output_tokens", "violations")}
 	for _, g := range r.Groups {
 		if r.By == "" {
 			rows = append(rows, g.csvRow(g.names(), ks))
@@ -80,7 +80,7 @@ func (s Score) csvRow(names []string, ks []int) (row []string) {
 		}
 		row = slices.Concat(row, estimateCells(some), estimateCells(all), []string{leftOut})
 	}
-	return append(row, strconv.FormatInt(s.InputTokens, 10), strconv.FormatInt(s.OutputTokens, 10))
+	return append(row, strconv.FormatInt(s.InputTokens, 10), strconv.FormatInt(s.OutputTokens, 10), strconv.Itoa(s.Violations))
 }
 
 func estimateCells(e *stats.Estimate) []string {

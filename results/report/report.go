@@ -71,6 +71,8 @@ type Score struct {
 	Tasks    int `json:"tasks"`
 	Episodes int `json:"episodes"`
 	Errors   int `json:"errors"`
+	// Violations counts the episodes that have at least one event of kind violation, whatever their verdict.
+	Violations int `json:"violations"`
 	// MeanReward is nil if no episode was scored.
 	MeanReward *stats.Estimate `json:"mean_reward"`
 	// PassAt and PassAll (pass^k) lack a k for which some task has too few attempts.
@@ -89,7 +91,7 @@ func Build(ctx context.Context, s *store.Store, options Options) (*Report, error
 	if i := slices.IndexFunc(options.K, func(k int) bool { return k < 1 }); i >= 0 {
 		return nil, usage("k must be 1 or more, not %d", options.K[i])
 	}
-	columns := []string{"dataset", "policy", "variant", "task_id", "reward", "stop_reason", "input_tokens", "output_tokens"}
+	columns := []string{"episode_id", "dataset", "policy", "variant", "task_id", "reward", "stop_reason", "input_tokens", "output_tokens"}
 	columns = append(columns, modelColumns...)
 	if !slices.Contains([]string{"", byDataset, byStopReason, byVersion}, options.By) {
 		columns = append(columns, "metadata")
@@ -97,18 +99,23 @@ func Build(ctx context.Context, s *store.Store, options Options) (*Report, error
 	groups := map[[3]string]*tally{}
 	keys := map[string]bool{}
 	run := openRun(ctx, s)
-	warnings, err := run.scan(ctx, columns, func(row *episodes.Row) {
-		group := entry(groups, [3]string{row.Dataset, row.Policy, row.Variant})
-		group.add(row)
-		for _, model := range models(row) {
-			group.models[model]++
+	warnings, err := run.scanParts(ctx, columns, func(part store.Part) error {
+		violated, err := s.WithEvent(ctx, part.Number, "violation")
+		for i := range part.Rows {
+			row := &part.Rows[i]
+			group := entry(groups, [3]string{row.Dataset, row.Policy, row.Variant})
+			group.add(row, violated[row.EpisodeID])
+			for _, model := range models(row) {
+				group.models[model]++
+			}
+			if options.By != "" {
+				group.slice(options.value(row)).add(row, violated[row.EpisodeID])
+			}
+			for key := range row.Metadata {
+				keys[key] = true
+			}
 		}
-		if options.By != "" {
-			group.slice(options.value(row)).add(row)
-		}
-		for key := range row.Metadata {
-			keys[key] = true
-		}
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -190,12 +197,15 @@ type tally struct {
 	models map[string]int
 }
 
-func (t *tally) add(row *episodes.Row) {
+func (t *tally) add(row *episodes.Row, violated bool) {
 	if t.tasks == nil {
 		t.tasks, t.slices = map[string]*stats.Task{}, map[string]*tally{}
 		t.models, t.counts.StopReasons = map[string]int{}, map[string]int{}
 	}
 	t.counts.Episodes++
+	if violated {
+		t.counts.Violations++
+	}
 	t.counts.StopReasons[cmp.Or(row.StopReason, "unknown")]++
 	t.counts.InputTokens += row.InputTokens
 	t.counts.OutputTokens += row.OutputTokens

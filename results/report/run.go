@@ -32,6 +32,16 @@ func openRun(ctx context.Context, s *store.Store) *storedRun {
 // scan visits the rows of a run that has some, errors that are not in the tables yet among them.
 // It warns if they are not the whole run, or the run is not of all its tasks.
 func (r *storedRun) scan(ctx context.Context, columns []string, visit func(*episodes.Row)) (warnings []string, err error) {
+	return r.scanParts(ctx, columns, func(part store.Part) error {
+		for i := range part.Rows {
+			visit(&part.Rows[i])
+		}
+		return nil
+	})
+}
+
+// scanParts is scan for a reader that takes the rows a part at a time.
+func (r *storedRun) scanParts(ctx context.Context, columns []string, visit func(store.Part) error) (warnings []string, err error) {
 	// Counting first means that a flush during the scan raises no warning.
 	committed, err := r.Progress(ctx)
 	if err != nil {
@@ -39,11 +49,11 @@ func (r *storedRun) scan(ctx context.Context, columns []string, visit func(*epis
 	}
 	rows := 0
 	for part, err := range r.Parts(ctx, 0, columns...) {
+		if err == nil {
+			err = visit(part)
+		}
 		if err != nil {
 			return nil, err
-		}
-		for i := range part.Rows {
-			visit(&part.Rows[i])
 		}
 		rows += len(part.Rows)
 	}

@@ -39,6 +39,9 @@ func (r *Report) writeTables(w io.Writer, render func(*table) string, escape fun
 	if slices.ContainsFunc(r.Groups, func(g Group) bool { return g.Errors > 0 }) {
 		note += " They cover every error being 0 and every error being 1."
 	}
+	if r.hasViolations() {
+		note += "\nViolations are episodes with a violation event; the events table says what each one did."
+	}
 	blocks = append(blocks, note+"\n")
 	for _, warning := range r.Warnings {
 		blocks = append(blocks, "Warning: "+escape(warning)+"\n")
@@ -63,12 +66,24 @@ func (r *Report) distinctNames(g Group) []string {
 }
 
 func (r *Report) summaryTable() *table {
-	t := newTable(nameColumns, "tasks", "episodes", "passed", "errors", "mean reward", "tokens in", "tokens out")
+	t := newTable(nameColumns, "tasks", "episodes", "passed", "errors", "violations", "mean reward", "tokens in", "tokens out")
 	for _, g := range r.Groups {
-		t.add(g.names(), count(g.Tasks), count(g.Episodes), count(g.Passes), count(g.Errors), reward(g.MeanReward),
+		t.add(g.names(), count(g.Tasks), count(g.Episodes), count(g.Passes), count(g.Errors), r.violations(g.Score), reward(g.MeanReward),
 			countIfAny(g.InputTokens), countIfAny(g.OutputTokens))
 	}
 	return t
+}
+
+func (r *Report) hasViolations() bool {
+	return slices.ContainsFunc(r.Groups, func(g Group) bool { return g.Violations > 0 })
+}
+
+// violations is blank in a run that has none, so that the column is dropped.
+func (r *Report) violations(s Score) string {
+	if !r.hasViolations() {
+		return ""
+	}
+	return count(s.Violations)
 }
 
 func (r *Report) passTable() *table {
@@ -93,14 +108,14 @@ func (r *Report) breakdownTable() *table {
 		}
 	}
 	ks := slices.Sorted(maps.Keys(estimates))
-	figures := []string{"tasks", "episodes", "passed", "errors", "mean reward"}
+	figures := []string{"tasks", "episodes", "passed", "errors", "violations", "mean reward"}
 	for _, k := range ks {
 		figures = append(figures, fmt.Sprintf("pass@%d", k))
 	}
 	t := newTable(append(slices.Clone(nameColumns), r.By), figures...)
 	for _, g := range r.Groups {
 		for _, s := range g.Breakdown {
-			figures := []string{count(s.Tasks), count(s.Episodes), count(s.Passes), count(s.Errors), reward(s.MeanReward)}
+			figures := []string{count(s.Tasks), count(s.Episodes), count(s.Passes), count(s.Errors), r.violations(s.Score), reward(s.MeanReward)}
 			for _, k := range ks {
 				figures = append(figures, percent(s.PassAt, k))
 			}
