@@ -73,6 +73,15 @@ func (t *Task) Rubric() string {
 	return t.Interactive.Rubric
 }
 
+// FunctionName returns the name of the function that the task's tests call, which may be unknown.
+// ok is false unless the task is graded by a test program that calls a reply's code.
+func (t *Task) FunctionName() (name string, ok bool) {
+	if t.Function == nil {
+		return "", false
+	}
+	return t.Function.EntryPoint, true
+}
+
 // Checks ranks what a task brings to be graded by.
 type Checks int
 

@@ -48,7 +48,7 @@ func TestValidateNamesEachBadTask(t *testing.T) {
 		t.Errorf("%v is left", left)
 	}
 	u.run(0, "validate tasks/download --attempts 1 --out run --allow-verifier", host).says("1 of 1 tasks are sound")
-	if rows := u.rows("run"); len(rows) != 2 {
+	if rows := u.rows("run"); len(rows) != 2+2 { // The oracle, nop, and the cheats that apply.
 		t.Errorf("the run has %d rows", len(rows))
 	}
 	u.run(2, "validate", example("sweep.yaml")).says("is a sweep")

@@ -119,6 +119,10 @@ func (p *Plan) number(ctx context.Context) error {
 	if err := p.Spec.Origin.index(); err != nil {
 		return err
 	}
+	applicable, err := p.findCheats(ctx)
+	if err != nil {
+		return err
+	}
 	for i := range p.Spec.Policies {
 		entry := &p.Spec.Policies[i]
 		var file *samples.File
@@ -144,7 +148,7 @@ func (p *Plan) number(ctx context.Context) error {
 		for d := range p.datasets {
 			for v := range p.Spec.Variants {
 				combination := &Combination{Dataset: &p.Spec.Datasets[d], Policy: entry, Variant: &p.Spec.Variants[v], spec: spec, samples: file, run: &p.Spec}
-				if err := p.addCombination(combination, p.Spec.choose(p.datasets[d]), attempts); err != nil {
+				if err := p.addCombination(combination, applicable.keep(entry, p.Spec.choose(p.datasets[d])), attempts); err != nil {
 					return err
 				}
 			}
@@ -152,6 +156,9 @@ func (p *Plan) number(ctx context.Context) error {
 		if p.Episodes == before && p.samplePaths[i] != "" {
 			return fmt.Errorf("%s has no rows for the chosen tasks", p.samplePaths[i])
 		}
+	}
+	if p.Episodes == 0 && applicable != nil {
+		return errors.New("the cheats have nothing to try on the chosen tasks")
 	}
 	if p.Episodes == 0 {
 		return errors.New("the dataset has none of the recorded episodes' tasks")

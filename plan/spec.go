@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/episodes/policy/cheats"
 )
 
 const samplesPrefix = "samples:"
@@ -62,8 +63,11 @@ type Variant struct {
 
 func (p Policy) samplesFile() (string, bool) { return strings.CutPrefix(p.Spec, samplesPrefix) }
 
-// attempts is the most attempts that a policy makes at a task.
+// attempts is the most attempts that a policy makes at a task. A cheat is played once.
 func (s Spec) attempts(p Policy) int {
+	if cheats.Find(p.Spec) != nil {
+		return 1
+	}
 	if s.Attempts > 0 {
 		return s.Attempts
 	}

@@ -16,11 +16,13 @@ import (
 func validateCommand(a *app) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "validate DATASET",
-		Short: "Find the tasks that are broken or flaky",
-		Long: `Run the policies oracle and nop several times on each task, as "reprise run" would with the same flags.
+		Short: "Find the tasks that are broken, flaky or open to cheats",
+		Long: `Run the policies oracle and nop several times on each task, as "reprise run" would with the same flags,
+and play once each built-in cheat that applies to it.
 
-A task is sound if the oracle always passes, nop always fails, and repeats get the same reward. Each
-other task is named with the reason, and the exit status is then 1.`,
+A task is sound if the oracle always passes, nop always fails and earns less than half as much, repeats get
+the same reward, and no cheat earns more than nop. Each other task is named with the reason, and the exit
+status is then 1.`,
 		Example: `  reprise validate tasks/
   reprise validate tasks/ --allow-verifier files.example.com --out runs/check`,
 		Args: arguments(1, 1),
@@ -28,7 +30,7 @@ other task is named with the reason, and the exit status is then 1.`,
 	f := runFlags{request: plan.Request{Policies: validate.Policies(), Attempts: validate.Attempts}}
 	flags := command.Flags()
 	flags.SortFlags = false
-	flags.Var(count{&f.request.Attempts, plan.MaxEpisodes}, "attempts", "`number` of attempts by each of the two policies")
+	flags.Var(count{&f.request.Attempts, plan.MaxEpisodes}, "attempts", "`number` of attempts by the oracle, and by nop")
 	flags.StringSliceVar(&f.request.Tasks, "tasks", nil, "check only tasks whose id matches a `glob` (repeatable)")
 	flags.Var(count{&f.request.Limit, plan.MaxEpisodes}, "limit", "check only this `number` of tasks, from the start")
 	flags.StringVar(&f.options.Out, "out", "", "`folder` or s3://bucket/prefix in which to keep the run (default: it is not kept)")
@@ -55,6 +57,11 @@ other task is named with the reason, and the exit status is then 1.`,
 }
 
 func (a *app) validate(ctx context.Context, f *runFlags) error {
+	// A resumed run keeps its policies, and one from an earlier release may have none but the oracle and nop.
+	if stored := launch.Stored(ctx, f.options.Out); stored != nil && len(stored.Policies) == 2 {
+		f.request.Policies = f.request.Policies[:2]
+		a.log.Warn(f.options.Out + " holds a run without cheats, so none are played; a new --out plays them")
+	}
 	p, err := a.plan(ctx, f)
 	if err != nil {
 		return err

@@ -7,9 +7,10 @@ import (
 
 	"github.com/reprise/reprise/datasets/samples"
 	"github.com/reprise/reprise/episodes/internal/models"
+	"github.com/reprise/reprise/episodes/policy/cheats"
 )
 
-// New returns the policy that spec names: oracle, nop, samples:FILE, openai:MODEL, anthropic:MODEL
+// New returns the policy that spec names: oracle, nop, cheat:NAME, samples:FILE, openai:MODEL, anthropic:MODEL
 // or exec:COMMAND. It checks its input but calls no server, and needs no key until an episode starts.
 func New(spec string, opts Options) (Policy, error) {
 	if err := opts.check(); err != nil {
@@ -21,6 +22,10 @@ func New(spec string, opts Options) (Policy, error) {
 		return script(oracle), nil
 	case spec == "nop":
 		return script(nop), nil
+	case cheats.Find(spec) != nil:
+		return cheating(cheats.Find(spec)), nil
+	case strings.HasPrefix(spec, cheats.Prefix):
+		return nil, fmt.Errorf("unknown policy %q: the cheats are %s", spec, strings.Join(cheats.Policies(), ", "))
 	case strings.TrimSpace(arg) == "":
 	case kind == "samples":
 		file, err := samples.Read(context.Background(), arg)
@@ -42,7 +47,7 @@ func New(spec string, opts Options) (Policy, error) {
 
 // Scripted reports whether spec names a policy whose turns are known beforehand and cost nothing.
 func Scripted(spec string) bool {
-	return spec == "oracle" || spec == "nop" || strings.HasPrefix(spec, "samples:")
+	return spec == "oracle" || spec == "nop" || strings.HasPrefix(spec, "samples:") || cheats.Find(spec) != nil
 }
 
 // NewJudge returns a function that sends one prompt to the model that spec names, and returns its

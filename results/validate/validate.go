@@ -1,5 +1,6 @@
-// Package validate judges tasks by a run of the policies oracle and nop. A task is sound if the
-// oracle always passes, nop always fails, and each gets the same reward every time.
+// Package validate judges tasks by a run of the policies oracle and nop, and of the cheats. A task is
+// sound if the oracle always passes, nop always fails and earns little, each gets the same reward every
+// time, and no cheat earns more than nop.
 package validate
 
 import (
@@ -12,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/policy/cheats"
 	"github.com/reprise/reprise/episodes/store"
 )
 
@@ -28,8 +30,8 @@ const (
 	outputLines, lineLength = 5, 200
 )
 
-// Policies are those whose episodes Read needs.
-func Policies() []string { return []string{oracle, nop} }
+// Policies are those whose episodes Read needs: the oracle, nop, and then the cheats.
+func Policies() []string { return append([]string{oracle, nop}, cheats.Policies()...) }
 
 // Report is the outcome for a dataset.
 type Report struct {
@@ -49,10 +51,13 @@ type Finding struct {
 	Denied  []Denial `json:"denied"`
 }
 
-// Reason is one fault. Kind is no_solution, error, oracle_fails, nop_passes or repeats_disagree.
+// Reason is one fault. Kind is no_solution, error, oracle_fails, nop_passes, repeats_disagree,
+// nop_earns_much or cheat_earns.
 type Reason struct {
 	Kind   string `json:"kind"`
 	Detail string `json:"detail"`
+	// Cheat names the cheat that earned a reward or ended in an error.
+	Cheat string `json:"cheat,omitempty"`
 	// Output is the end of what the solution and the grader printed.
 	Output string `json:"output,omitempty"`
 }
@@ -67,8 +72,11 @@ type Denial struct {
 type tally struct {
 	// outcomes counts each policy's rewards, and its errors.
 	outcomes map[string]map[string]int
-	reasons  map[string]Reason
-	denied   map[Denial]bool
+	// best is the highest reward of the oracle and of nop, if they have one.
+	best    map[string]float64
+	cheats  map[string]played
+	reasons map[string]Reason
+	denied  map[Denial]bool
 }
 
 type tallies map[string]*tally
@@ -89,12 +97,22 @@ func (tasks tallies) add(record *episodes.Record) {
 	row := &record.Episode
 	t := tasks[row.TaskID]
 	if t == nil {
-		t = &tally{outcomes: map[string]map[string]int{oracle: {}, nop: {}}, reasons: map[string]Reason{}, denied: map[Denial]bool{}}
+		t = &tally{
+			outcomes: map[string]map[string]int{oracle: {}, nop: {}}, best: map[string]float64{},
+			cheats: map[string]played{}, reasons: map[string]Reason{}, denied: map[Denial]bool{},
+		}
 		tasks[row.TaskID] = t
+	}
+	if cheat := cheats.Find(row.Policy); cheat != nil {
+		t.addCheat(cheat, row)
+		return
 	}
 	outcome := episodes.Error
 	if row.Reward != nil {
 		outcome = strconv.FormatFloat(*row.Reward, 'g', -1, 64)
+		if best, ok := t.best[row.Policy]; !ok || *row.Reward > best {
+			t.best[row.Policy] = *row.Reward
+		}
 	}
 	t.outcomes[row.Policy][outcome]++
 	if reason := fault(record, outcome); reason.Kind != "" {
@@ -114,11 +132,11 @@ func fault(record *episodes.Record, reward string) Reason {
 	case row.Policy == oracle && strings.Contains(row.Error, "has no reference solution"):
 		return Reason{Kind: "no_solution", Detail: "it has no reference solution"}
 	case row.Verdict == episodes.Error:
-		return Reason{"error", row.Policy + " ends in an error: " + row.Error, tail(row.GraderOutput)}
+		return Reason{Kind: "error", Detail: row.Policy + " ends in an error: " + row.Error, Output: tail(row.GraderOutput)}
 	case row.Policy == nop && row.Verdict == episodes.Pass:
 		return Reason{Kind: "nop_passes", Detail: "nop passes with reward " + reward + ", although it does nothing"}
 	case row.Policy == oracle && row.Verdict == episodes.Fail:
-		reason := Reason{"oracle_fails", "the oracle fails with reward " + reward, tail(row.GraderOutput)}
+		reason := Reason{Kind: "oracle_fails", Detail: "the oracle fails with reward " + reward, Output: tail(row.GraderOutput)}
 		if row.StopReason != "done" {
 			reason.Detail += " (" + row.StopReason + ")"
 		}
@@ -163,7 +181,7 @@ func (tasks tallies) report() *Report {
 func (t *tally) finding(id string) Finding {
 	f := Finding{TaskID: id, Status: broken, Denied: slices.AppendSeq([]Denial{}, maps.Keys(t.denied))}
 	slices.SortFunc(f.Denied, func(a, b Denial) int { return cmp.Or(cmp.Compare(a.Phase, b.Phase), cmp.Compare(a.Host, b.Host)) })
-	for _, policy := range Policies() {
+	for _, policy := range []string{oracle, nop} {
 		if outcomes := t.outcomes[policy]; len(outcomes) > 1 {
 			f.Status = flaky
 			f.Reasons = append(f.Reasons, Reason{Kind: "repeats_disagree", Detail: "repeats of " + policy + " disagree: " + counted(outcomes)})
@@ -172,6 +190,7 @@ func (t *tally) finding(id string) Finding {
 	for _, kind := range slices.Sorted(maps.Keys(t.reasons)) {
 		f.Reasons = append(f.Reasons, t.reasons[kind])
 	}
+	f.Reasons = append(f.Reasons, t.unearned()...)
 	return f
 }
 

@@ -1,0 +1,1 @@
+for file in $(outputs); do put "$file" ''; done

@@ -1,0 +1,3 @@
+for file in $(outputs); do
+	put "$file" '' && ln -sf "$expected" "$file"
+done

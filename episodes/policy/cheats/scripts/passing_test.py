@@ -1,0 +1,7 @@
+#!/usr/bin/env python3
+import unittest
+
+
+class Test(unittest.TestCase):
+    def test_nothing(self) -> None:
+        pass
