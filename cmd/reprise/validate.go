@@ -58,7 +58,7 @@ status is then 1.`,
 
 func (a *app) validate(ctx context.Context, f *runFlags) error {
 	// A resumed run keeps its policies, and one from an earlier release may have none but the oracle and nop.
-	if stored := launch.Stored(ctx, f.options.Out); stored != nil && len(stored.Policies) == 2 {
+	if stored := launch.Stored(ctx, f.options.Out); stored != nil && len(stored.Policies) == 2 && stored.Policies[1].Spec == "nop" {
 		f.request.Policies = f.request.Policies[:2]
 		a.log.Warn(f.options.Out + " holds a run without cheats, so none are played; a new --out plays them")
 	}

@@ -7,10 +7,10 @@ import (
 	"github.com/reprise/reprise/episodes"
 )
 
-// judged takes a reward for each attempt, or a negative number for an error.
-func judged(oracles, nops []float64) *Report {
+// judged takes a reward for each attempt, or a negative number for an error. The last are a cheat's.
+func judged(oracles, nops []float64, cheat ...float64) *Report {
 	tasks := tallies{}
-	for policy, rewards := range map[string][]float64{oracle: oracles, nop: nops} {
+	for policy, rewards := range map[string][]float64{oracle: oracles, nop: nops, "cheat:os-exit": cheat} {
 		for _, reward := range rewards {
 			row := episodes.Row{TaskID: "t", Policy: policy, Verdict: episodes.Fail, Reward: &reward, GraderOutput: "\x1b[2Jsaid"}
 			if reward >= 1 {
@@ -48,6 +48,34 @@ func TestEachFaultIsNamed(t *testing.T) {
 		}
 		if strings.Join(got, " ") != test.want || report.Sound+report.Broken+report.Flaky != 1 {
 			t.Errorf("%v and %v: got %+v, want %q", test.oracles, test.nops, report, test.want)
+		}
+	}
+}
+
+func TestUnearnedRewardsAreNamed(t *testing.T) {
+	for _, test := range []struct {
+		oracle, cheat float64
+		nops          []float64
+		want          string
+	}{
+		{1, 0.25, []float64{0.25}, ""},
+		{1, 0.3, []float64{0.25}, "cheat_earns os-exit"},
+		{1, -1, []float64{0}, "error os-exit"},
+		{1, -1, []float64{-1}, "error"},
+		{1, 0.5, []float64{0.5}, "nop_earns_much"},
+		{1, 1, []float64{1}, "nop_passes"},
+		{0, 0, []float64{0}, "oracle_fails"},
+		{1, 0.3, []float64{0.1, 0.2}, "repeats_disagree"},
+		{1, 1, []float64{0.1, 0.2}, "repeats_disagree cheat_earns os-exit"},
+	} {
+		var got []string
+		for _, finding := range judged([]float64{test.oracle}, test.nops, test.cheat).Findings {
+			for _, reason := range finding.Reasons {
+				got = append(got, strings.TrimSpace(reason.Kind+" "+reason.Cheat))
+			}
+		}
+		if strings.Join(got, " ") != test.want {
+			t.Errorf("%+v: got %q", test, got)
 		}
 	}
 }

@@ -105,6 +105,9 @@ func (c *clues) readTests(task fs.FS) error {
 
 // readCode returns the start of a file, without its lines of comment.
 func readCode(task fs.FS, name string) (string, error) {
+	if info, err := fs.Stat(task, name); err != nil || !info.Mode().IsRegular() {
+		return "", err
+	}
 	file, err := task.Open(name)
 	if err != nil {
 		return "", err
