@@ -98,24 +98,27 @@ func (ep *Episode) noteCleanup(err error) {
 	}
 }
 
-// closeBox ends the policy's sandbox, and then lets go of the checkpoint that it came from.
+// closeBox ends the sandbox that has the policy's work, and then lets go of the checkpoint that it came from.
 func (ep *Episode) closeBox() {
 	if ep.box != nil {
 		ep.noteCleanup(ep.box.Close())
 	}
+	if ep.gradingBox != nil {
+		ep.noteCleanup(ep.gradingBox.Close())
+	}
 	if ep.origin != nil {
 		ep.noteCleanup(ep.origin.leave())
 	}
-	ep.box, ep.origin = nil, nil
+	ep.box, ep.gradingBox, ep.origin = nil, nil, nil
 }
 
-// inspect records what the policy did to the files, and whether it changed a locked one.
-func (ep *Episode) inspect(ctx context.Context) error {
+// inspect records what the policy did to the files, and returns the locked paths that have changed.
+func (ep *Episode) inspect(ctx context.Context) (changedLocks []string, err error) {
 	changes, more, err := ep.box.Changes(ctx, maxFileChanges)
 	if isRefusal(err) {
 		ep.lifecycle("changes_unknown", err.Error())
 	} else if err != nil {
-		return sandboxFault("listing changed files", err)
+		return nil, sandboxFault("listing changed files", err)
 	}
 	for _, change := range changes {
 		ep.event(Event{Source: "agent", Kind: "file_change", Target: change.Path, Detail: change.Kind})
@@ -124,21 +127,14 @@ func (ep *Episode) inspect(ctx context.Context) error {
 		ep.event(Event{Source: "agent", Kind: "file_change", Detail: fmt.Sprintf("%d more paths changed", more)})
 	}
 	digests, err := ep.box.LockedDigests(ctx)
-	var violation error
 	if isRefusal(err) { // They could be read at the start.
 		ep.event(Event{Source: "agent", Kind: "violation", Detail: "a locked path cannot be read: " + err.Error()})
-		violation = policyFault("violation", fmt.Errorf("a locked path cannot be read: %w", err))
-	} else if err != nil {
-		return sandboxFault("checking locked files", err)
+		return nil, policyFault("violation", fmt.Errorf("a locked path cannot be read: %w", err))
 	}
 	for _, path := range slices.Sorted(maps.Keys(digests)) {
-		if before, after := ep.box.locked[path], digests[path]; before != after {
-			ep.event(Event{Source: "agent", Kind: "violation", Target: path, Detail: "SHA-256 was " + before + ", is " + after})
-			violation = policyFault("violation", fmt.Errorf("the locked path %s was changed", path))
+		if ep.box.locked[path] != digests[path] {
+			changedLocks = append(changedLocks, path)
 		}
 	}
-	if ep.job.Settings.FailOnViolation {
-		return violation
-	}
-	return nil
+	return changedLocks, sandboxFault("checking locked files", err)
 }

@@ -40,8 +40,7 @@ func Check(task *datasets.Task, settings Settings, hasJudge bool) (warnings []st
 		{"the policy", "--allow", recipe.Act.Hosts, settings.Allow},
 		{"its verifier", "--allow-verifier", recipe.Verify.Hosts, settings.AllowVerifier},
 	} {
-		rules, _ := egress.ParseRules(phase.granted) // checkSettings has parsed them.
-		if missing := slices.DeleteFunc(slices.Clone(phase.asks), rules.Covers); len(missing) > 0 {
+		if missing := uncovered(phase.asks, phase.granted); len(missing) > 0 {
 			warnings = append(warnings, fmt.Sprintf("task %q asks for the network (%s) for %s, and gets only what %s grants",
 				task.ID, strings.Join(missing, ", "), phase.name, phase.flag))
 		}

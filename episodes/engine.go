@@ -13,7 +13,7 @@ import (
 )
 
 // Engine runs episodes on one host. It holds what they share: the runner that gives them sandboxes,
-// the egress proxies, and the count of each run's checkpoints. It is safe for concurrent use.
+// the egress proxies, tasks' calibrations, and the count of each run's checkpoints. It is safe for concurrent use.
 type Engine struct {
 	runner *runner.Runner
 	// sealer encrypts the part of a log that redaction would lose.
@@ -22,14 +22,15 @@ type Engine struct {
 	mu      sync.Mutex
 	proxies map[string]*egress.Proxy
 	// kept holds the bytes of each run's checkpoints on this host, by its id.
-	kept map[string]int64
+	kept         map[string]int64
+	calibrations map[calibrationKey]*calibrationSlot
 }
 
 // NewEngine returns an Engine that takes its sandboxes from r.
 func NewEngine(r *runner.Runner) *Engine {
 	return &Engine{
 		runner: r, sealer: sync.OnceValues(func() (cipher.AEAD, error) { return openSealer(r.CacheDir()) }),
-		proxies: map[string]*egress.Proxy{}, kept: map[string]int64{},
+		proxies: map[string]*egress.Proxy{}, kept: map[string]int64{}, calibrations: map[calibrationKey]*calibrationSlot{},
 	}
 }
 
@@ -94,7 +95,11 @@ func (e *Engine) Open(ctx context.Context, job Job) (*Episode, error) {
 	job.Policy, job.Parent, job.Log = nil, nil, nil
 	ep := e.newEpisode(job)
 	ep.lifecycle("start", "")
-	if err := ep.try(ctx, ep.openBox); err != nil {
+	err := ep.try(ctx, ep.checkGradable)
+	if err == nil {
+		err = ep.try(ctx, ep.openBox)
+	}
+	if err != nil {
 		ep.closeBox()
 		return nil, err
 	}

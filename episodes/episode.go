@@ -56,6 +56,8 @@ type Episode struct {
 	// box is nil until the policy is first asked to act, and origin is the checkpoint that a fork's came from.
 	box    *Box
 	origin *forkPoint
+	// gradingBox takes the place of box once the policy's work has been copied to the main grader's own sandbox.
+	gradingBox *runner.Sandbox
 	// caughtUp says that the snapshots are prepared, and that box, or a new one if it is nil, is in the
 	// state that the steps left. lost counts the sandboxes that have been lost.
 	caughtUp bool
@@ -94,7 +96,7 @@ func (e *Engine) newEpisode(job Job) *Episode {
 	ep := &Episode{engine: e, job: job, recipe: job.Recipe, row: job.Row}
 	ep.row.Backend, ep.row.StartedAt, ep.row.TaskDigest = e.runner.Backend(), time.Now().UTC(), job.Task.Digest
 	if graders := ep.recipe.Graders; len(graders) > 0 {
-		ep.row.Grading = graders[0].Name
+		ep.row.Grading = graders[0].Rules.Label(graders[0].Name)
 	}
 	return ep
 }
@@ -182,7 +184,10 @@ func (ep *Episode) conclude(ctx context.Context, reason string) (score scoring.S
 	}
 	ep.fault = ep.try(ctx, func(ctx context.Context) error {
 		score = scoring.Score{}
-		err := ep.advance(ctx)
+		err := ep.checkGradable(ctx)
+		if err == nil {
+			err = ep.advance(ctx)
+		}
 		if err == nil {
 			ep.ended = cmp.Or(ep.ended, reason)
 			err = ep.checkpoint(ctx, checkpointFinal)

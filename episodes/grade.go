@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/reprise/reprise/episodes/policy"
@@ -20,15 +19,22 @@ func (ep *Episode) grade(ctx context.Context) (score scoring.Score, err error) {
 	if len(ep.recipe.Graders) == 0 {
 		return score, fmt.Errorf("task %q has nothing to be graded by", ep.job.Task.ID)
 	}
-	if err := ep.endTurns(ctx); err != nil {
+	changedLocks, err := ep.endTurns(ctx)
+	if err == nil {
+		err = ep.checkLocks(ctx, changedLocks)
+	}
+	if err == nil {
+		err = ep.logInspected(ctx)
+	}
+	if err != nil {
 		return score, err
 	}
 	began, restoring := time.Now(), ep.row.RestoreMS
 	defer func() { ep.row.GradeMS = milliseconds(time.Since(began)) - (ep.row.RestoreMS - restoring) }()
-	// The main grader goes last, since it may end the policy's sandbox or replace it for a control.
+	// The main grader goes last, since it may end the policy's sandbox.
 	for _, grader := range slices.Backward(ep.recipe.Graders) {
 		extra := score
-		if score, err = ep.gradeWithControl(ctx, grader); err != nil {
+		if score, err = ep.gradeByRules(ctx, grader); err != nil {
 			return score, err
 		}
 		score.Add(extra)
@@ -36,23 +42,28 @@ func (ep *Episode) grade(ctx context.Context) (score scoring.Score, err error) {
 	return score, nil
 }
 
-// endTurns cuts the policy's way out, and records what it did to the files.
-func (ep *Episode) endTurns(ctx context.Context) error {
+// endTurns cuts the policy's way out, records what it did to the files, and returns the locked paths that have changed.
+func (ep *Episode) endTurns(ctx context.Context) (changedLocks []string, err error) {
 	if !ep.recipe.hasPolicyCell() || ep.inspected {
-		return nil
+		return nil, nil
 	}
 	if err := ep.openBox(ctx); err != nil {
-		return err
+		return nil, err
 	}
 	ep.box.policy.Disconnect()
-	err := ep.inspect(ctx)
+	changedLocks, err = ep.inspect(ctx)
 	if !anyRan(ep.steps) && errors.As(err, new(runner.BrokenError)) { // The task's own services did it.
-		return startFault(err)
+		return nil, startFault(err)
 	}
-	if err != nil || ep.recipe.needs(scoring.Needs.ReadsState) {
-		return err
+	return changedLocks, err
+}
+
+// logInspected notes that only text is graded from here on, if that is so. If the judge is then away, a
+// resume needs no sandbox and no replay.
+func (ep *Episode) logInspected(ctx context.Context) error {
+	if !ep.recipe.hasPolicyCell() || ep.inspected || ep.recipe.needs(scoring.Needs.ReadsState) {
+		return nil
 	}
-	// Only text is graded from here on. If the judge is away, a resume needs no sandbox and no replay.
 	ep.inspected = true
 	e := entry{Inspected: ep.ended}
 	if last := lastRan(ep.steps); last >= 0 {
@@ -61,44 +72,14 @@ func (ep *Episode) endTurns(ctx context.Context) error {
 	return ep.save(ctx, e)
 }
 
-// gradeWithControl decides who is to blame for a missing reward. If grading an attempt that did
-// nothing gives one, the policy broke the grader, and fails. If not, the grader is broken. A policy
-// that has not acted is never to blame.
-func (ep *Episode) gradeWithControl(ctx context.Context, grader *scoring.Grader) (scoring.Score, error) {
-	attempt := ep.attempt(grader, ep.turns, ep.steps)
-	score, err := grader.Grade(ctx, attempt)
-	acted := anyRan(ep.steps) || attempt.Reply != "" && !grader.Needs.ReadsState()
-	if !acted || !errors.Is(err, scoring.ErrNoReward) {
-		return score, err
-	}
-	if grader.Extra { // The main grader has yet to see the policy's sandbox.
-		box, origin := ep.box, ep.origin
-		ep.box, ep.origin = nil, nil
-		defer func() {
-			ep.closeBox()
-			ep.box, ep.origin = box, origin
-		}()
-	}
-	ep.closeBox()
-	ep.lifecycle("control", "grading the untouched start")
-	switch _, controlErr := grader.Grade(ctx, ep.attempt(grader, nil, nil)); {
-	case controlErr == nil:
-		score.Output += fmt.Sprintf("\n[%v; it gives one for an attempt that does nothing, so this attempt broke it]", err)
-		return score, nil
-	case classify(controlErr).retry:
-		return score, controlErr
-	}
-	return score, fmt.Errorf("%w, nor does it give one for an attempt that does nothing", err)
-}
-
-// attempt presents turns and steps to a grader, with the means that it needs.
-func (ep *Episode) attempt(grader *scoring.Grader, turns []policy.Turn, steps []Step) *scoring.Attempt {
+// attempt presents the episode to a grader, with the means that it needs.
+func (ep *Episode) attempt(grader *scoring.Grader, rules scoring.Rules) *scoring.Attempt {
 	attempt := &scoring.Attempt{
-		Seed: ep.row.Seed, Judge: ep.askJudge,
+		Seed: ep.row.Seed, Rules: rules, Judge: ep.askJudge,
 		InSandbox: func(ctx context.Context, grade func(*runner.Sandbox) (scoring.Score, error)) (scoring.Score, error) {
 			score, err := ep.inSandbox(ctx, grader, grade)
 			if grader.Needs.ReadsState() {
-				return leaveToControl(score, err)
+				return leaveToCalibration(score, err)
 			}
 			return score, err
 		},
@@ -106,11 +87,11 @@ func (ep *Episode) attempt(grader *scoring.Grader, turns []policy.Turn, steps []
 			return ep.network("verifier", ep.job.Settings.AllowVerifier)
 		},
 	}
-	if n := len(turns); n > 0 && len(turns[n-1].Calls) == 0 {
-		last := &turns[n-1]
+	if n := len(ep.turns); n > 0 && len(ep.turns[n-1].Calls) == 0 {
+		last := &ep.turns[n-1]
 		attempt.Reply, attempt.CutOff, attempt.Reasoned = last.Message, last.CutOff(), last.Reasoning != ""
 	}
-	for _, s := range steps {
+	for _, s := range ep.steps {
 		attempt.Steps = append(attempt.Steps, scoring.Step{Message: s.Message, Tool: s.Tool, Arguments: s.Arguments, Output: s.Output, ExitCode: s.ExitCode})
 	}
 	return attempt
@@ -129,6 +110,9 @@ func (ep *Episode) askJudge(ctx context.Context, prompt string) (reply string, e
 
 // inSandbox calls grade with the sandbox that the grader needs.
 func (ep *Episode) inSandbox(ctx context.Context, grader *scoring.Grader, grade func(*runner.Sandbox) (scoring.Score, error)) (scoring.Score, error) {
+	if ep.gradingBox != nil {
+		return grade(ep.gradingBox)
+	}
 	if grader.Needs.ReadsState() {
 		if err := ep.openBox(ctx); err != nil {
 			return scoring.Score{}, err
@@ -141,23 +125,29 @@ func (ep *Episode) inSandbox(ctx context.Context, grader *scoring.Grader, grade 
 	if err != nil {
 		return scoring.Score{}, err
 	}
-	defer func() { ep.noteCleanup(sandbox.Close()) }()
+	defer func() {
+		if ep.gradingBox == nil {
+			ep.noteCleanup(sandbox.Close())
+		}
+	}()
 	if grader.Needs.ReadsState() {
 		if err := ep.copyWork(ctx, grader.Needs, sandbox); err != nil {
 			return scoring.Score{}, fmt.Errorf("copying the work to the verifier: %w", err)
 		}
 	}
 	if !grader.Extra {
-		ep.closeBox()
+		if ep.closeBox(); grader.Needs.ReadsState() {
+			ep.gradingBox = sandbox
+		}
 	}
 	return grade(sandbox)
 }
 
-// leaveToControl turns an error that the policy's files or processes may have caused into ErrNoReward.
+// leaveToCalibration turns an error that the policy's files or processes may have caused into ErrNoReward.
 // Otherwise a policy could turn its fail into an error, and so take it out of the mean.
-func leaveToControl(score scoring.Score, err error) (scoring.Score, error) {
+func leaveToCalibration(score scoring.Score, err error) (scoring.Score, error) {
 	f := classify(err)
-	sorted := f.retry || errors.Is(err, scoring.ErrNoReward) || errors.Is(err, scoring.ErrCounts)
+	sorted := f.retry || errors.Is(err, scoring.ErrNoReward) || errors.Is(err, scoring.ErrGuarded) || errors.Is(err, scoring.ErrCounts)
 	if !sorted && (f.blame == blamePolicy || isRefusal(err)) {
 		return scoring.Failed(f.reason, ""), fmt.Errorf("%w: %v", scoring.ErrNoReward, err)
 	}
@@ -175,7 +165,7 @@ func (ep *Episode) work(needs scoring.Needs) (paths []string) {
 	return paths
 }
 
-// copyWork copies the policy's work into a grader's sandbox, and records each file that it held back.
+// copyWork copies the policy's work into a grader's sandbox.
 func (ep *Episode) copyWork(ctx context.Context, needs scoring.Needs, sandbox *runner.Sandbox) error {
 	to, err := sandbox.Inspector(ctx)
 	if err != nil {
@@ -186,16 +176,8 @@ func (ep *Episode) copyWork(ctx context.Context, needs scoring.Needs, sandbox *r
 		return err
 	}
 	for _, name := range ep.work(needs) {
-		heldBack, err := to.CopyFrom(ctx, from, name, needs.Protected)
-		if err != nil {
+		if err := to.CopyFrom(ctx, from, name); err != nil {
 			return err
-		}
-		for _, name := range heldBack {
-			if strings.Contains(name, "/__pycache__") { // Any run of Python writes these.
-				ep.lifecycle("held_back", name)
-			} else {
-				ep.event(Event{Source: "agent", Kind: "violation", Target: name, Detail: "held back from the verifier, whose Python or pytest would load it unasked"})
-			}
 		}
 	}
 	return nil

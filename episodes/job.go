@@ -33,6 +33,8 @@ type Job struct {
 	// Log, if set, keeps the episode's progress so that it can go on after a crash. A job has one
 	// if its turns cost something or take a while.
 	Log Log
+	// Calibrations, if set, returns the Log whose first entry is one of the run's calibrations.
+	Calibrations func(name string) Log
 	// Approver decides on the actions that need approval. Without one they are denied.
 	Approver Approver
 	// Audit, if set, is told of all that happens, before it takes effect where that is possible.

@@ -32,7 +32,7 @@ var errNoCheckpoint = errors.New("this host's cache has no checkpoint of that st
 
 // Lifecycle events that later episodes read.
 const (
-	// stopped says that the policy had ended before the harness failed.
+	// stopped says that the policy had ended before the harness failed, or its grading found a violation.
 	stopped = "stopped"
 	// inheritedEffect marks a step that must not be replayed, for a branch of a branch.
 	inheritedEffect = "inherited_effect"

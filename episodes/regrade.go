@@ -19,12 +19,10 @@ func (ep *Episode) regrading() bool { return ep.job.Parent != nil && ep.job.Pare
 // is empty if the harness failed first.
 func (r *Record) ending(recipe *Recipe) (reason string, gradable bool) {
 	reason = r.Episode.StopReason
-	if r.Episode.Verdict == Error {
-		event := r.lifecycleEvent(stopped)
-		if event == nil {
-			return "", false
-		}
+	if event := r.lifecycleEvent(stopped); event != nil {
 		reason = event.Detail
+	} else if r.Episode.Verdict == Error {
+		return "", false
 	}
 	if !recipe.HasTools() && len(r.Steps) > 0 {
 		return "done", true

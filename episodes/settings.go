@@ -56,6 +56,14 @@ type Settings struct {
 	Env map[string]string `json:"-"`
 }
 
+// unbudgeted returns the settings that a task's own solution runs under: without those that only bound a policy, or keep its state.
+func (s *Settings) unbudgeted() Settings {
+	own := *s
+	own.MaxSteps, own.MaxTokens, own.MaxModelTime, own.MaxSandboxTime = 0, 0, 0, 0
+	own.Approve, own.Checkpoints, own.CheckpointBytes = nil, "", 0
+	return own
+}
+
 // Limits returns the run's limits for a sandbox. A zero field is one that the run leaves open.
 func (s *Settings) Limits() runner.Limits {
 	return runner.Limits{Memory: s.Memory, Disk: s.Disk, CPUs: s.CPUs, Processes: s.Processes}

@@ -44,8 +44,6 @@ type Cell struct {
 const (
 	policyCell   = "policy"
 	verifierCell = "verifier"
-	// privateDir is each cell's own, and on no disk.
-	privateDir = "/dev/shm/.reprise"
 )
 
 // Policy returns the cell in which a policy acts. From it no other cell's processes can be seen.
@@ -54,13 +52,14 @@ func (s *Sandbox) Policy(ctx context.Context) (*Cell, error) {
 }
 
 // Verifier returns a cell with an empty RewardDir of its own, and in an Interactive environment an
-// empty TestsDir too. It sees the policy's processes.
+// empty TestsDir too. It sees the policy's processes. It takes no Shell or Start, and each Exec is as
+// Verify under the strictest rules. The environment must have no Warm.
 func (s *Sandbox) Verifier(ctx context.Context) (*Cell, error) {
 	private := []string{RewardDir}
 	if s.from.env.Interactive {
 		private = append(private, TestsDir)
 	}
-	return s.open(ctx, verifierCell, wire.Cell{Private: private})
+	return s.open(ctx, verifierCell, wire.Cell{Private: private, Verifier: true})
 }
 
 // Inspector returns a cell for moving files, which has none of the policy's restrictions and which
@@ -69,12 +68,20 @@ func (s *Sandbox) Inspector(ctx context.Context) (*Cell, error) {
 	return s.open(ctx, "inspector", wire.Cell{})
 }
 
+// privateDir returns a cell's own folder, which is on no disk.
+func privateDir(cell string) string {
+	if cell == verifierCell {
+		return wire.VerifierDir
+	}
+	return wire.PrivateDir
+}
+
 // open returns the cell of that name, and starts it at the first call.
 func (s *Sandbox) open(ctx context.Context, name string, config wire.Cell) (*Cell, error) {
 	if cell := s.opened(name); cell != nil {
 		return cell, nil
 	}
-	config.Private = append(config.Private, privateDir)
+	config.Private = append(config.Private, privateDir(name))
 	// Two callers may both get here. The guest starts the cell only once.
 	if _, err := s.exchange(ctx, exchange{request: wire.Request{Cell: name, Open: &config}}); err != nil {
 		return nil, err
@@ -148,24 +155,21 @@ func (c *Cell) resolve(command Command) *wire.Command {
 
 // Put unpacks a tar into dir.
 func (c *Cell) Put(ctx context.Context, dir string, archive io.Reader) error {
-	_, err := c.put(ctx, wire.Put{Dir: dir}, archive)
+	return c.put(ctx, wire.Put{Dir: dir}, archive)
+}
+
+// Replace is Put into a folder that is emptied first.
+func (c *Cell) Replace(ctx context.Context, dir string, archive io.Reader) error {
+	return c.put(ctx, wire.Put{Dir: dir, Clear: dir}, archive)
+}
+
+func (c *Cell) put(ctx context.Context, put wire.Put, archive io.Reader) error {
+	_, err := c.sandbox.exchange(ctx, exchange{request: wire.Request{Cell: c.name, Put: &put}, upload: archive})
 	return err
 }
 
-func (c *Cell) put(ctx context.Context, put wire.Put, archive io.Reader) (heldBack []string, err error) {
-	a, err := c.sandbox.exchange(ctx, exchange{request: wire.Request{Cell: c.name, Put: &put}, upload: archive})
-	return a.Paths, err
-}
-
 // CopyFrom makes a file or folder what it is in a cell of another sandbox, where it may be missing.
-// Below it, a name that matches a pattern of keep stays as it is here, with all below it. A pattern
-// that begins with "+" applies only where this cell has nothing of that name yet: "+lib" holds back a
-// new lib, but lets changes to an existing one through. One that begins with "-" is removed here as
-// well. One of the form "a/b" also matches the folder.
-//
-// heldBack lists, in order and up to a thousand, the absolute paths that stayed although the other
-// cell has created, changed or deleted them. A folder stands for all that is in it.
-func (c *Cell) CopyFrom(ctx context.Context, from *Cell, name string, keep []string) (heldBack []string, err error) {
+func (c *Cell) CopyFrom(ctx context.Context, from *Cell, name string) error {
 	name = path.Clean(name)
 	r, w := io.Pipe()
 	sent := make(chan error, 1)
@@ -177,16 +181,9 @@ func (c *Cell) CopyFrom(ctx context.Context, from *Cell, name string, keep []str
 		_ = w.CloseWithError(err)
 		sent <- err
 	}()
-	heldBack, err = c.put(ctx, wire.Put{Dir: path.Dir(name), Clear: name, Keep: keep}, r)
+	err := c.put(ctx, wire.Put{Dir: path.Dir(name), Clear: name}, r)
 	_ = r.CloseWithError(err)
-	return heldBack, cmp.Or(<-sent, err)
-}
-
-// DropLinksInto removes the symbolic links that were made in the sandbox and that lead into the
-// folders, and returns their paths. By such a link an answer could be the tests' own expected one.
-func (c *Cell) DropLinksInto(ctx context.Context, folders ...string) (removed []string, err error) {
-	a, err := c.sandbox.exchange(ctx, exchange{request: wire.Request{Cell: c.name, Unlink: &wire.Unlink{Folders: folders}}})
-	return a.Paths, err
+	return cmp.Or(<-sent, err)
 }
 
 // Get writes a file or folder as a tar, under the last element of its path. Links are not followed.

@@ -178,7 +178,7 @@ func (s *Sandbox) restoreDisk(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_, err = cell.put(ctx, wire.Put{Dir: "/", Layer: true}, layer)
+	err = cell.put(ctx, wire.Put{Dir: "/", Layer: true}, layer)
 	if errors.As(err, new(guestError)) || errors.As(err, new(BrokenError)) {
 		return fmt.Errorf("%w: restoring a checkpoint: %v", ErrUnpackable, err)
 	}

@@ -12,8 +12,8 @@ import (
 
 // Folders that belong to the verifier. A policy's processes see other folders of the same names.
 const (
-	TestsDir  = "/tests"
-	RewardDir = "/logs/verifier"
+	TestsDir  = wire.TestsDir
+	RewardDir = wire.RewardDir
 )
 
 // Environment is the recipe of a snapshot. Its zero value is the host's system folders, with

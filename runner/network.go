@@ -88,7 +88,7 @@ func (c *Cell) trust(ctx context.Context, ca []byte) (env []string, err error) {
 	if ca == nil {
 		return nil, nil
 	}
-	const bundle = privateDir + "/ca.pem"
+	bundle := privateDir(c.name) + "/ca.pem"
 	join := `{ cat /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt 2>/dev/null; cat; } >` + bundle
 	if err := c.mustExec(ctx, Command{Argv: []string{"/bin/sh", "-c", join}, Dir: "/", User: "root", Stdin: ca}); err != nil {
 		return nil, fmt.Errorf("installing the proxy's certificate: %w", err)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"path"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -200,13 +199,9 @@ func (r *Runner) prepare(ctx context.Context, env Environment) (*Snapshot, error
 
 // blank returns a snapshot of an image that has yet to boot. It unpacks the image for the backend.
 func (r *Runner) blank(ctx context.Context, env Environment, image *snapshots.Image) (*Snapshot, error) {
-	env.Workdir, env.Locked = workdir(env, image), slices.Clone(env.Locked)
-	for i, name := range env.Locked {
-		if !path.IsAbs(name) {
-			env.Locked[i] = path.Join(cmp.Or(env.Workspace, env.Workdir), name)
-		}
-	}
+	env.Workdir = workdir(env, image)
 	s := &Snapshot{runner: r, env: env, spec: Spec{Image: image, Limits: env.Limits, Warm: env.Warm}}
+	s.env.Locked = s.Absolute(env.Locked)
 	if r.followsHost() {
 		tree, err := r.store.Tree(ctx, image)
 		s.files = tree.Witness

@@ -38,11 +38,13 @@ type Options struct {
 //
 // A failure of the policy is a Score of 0, and a failure to grade is an error. Where it could be
 // either, Grade returns ErrNoReward beside the Score that the policy gets if it is to blame, and the
-// episode decides by grading an attempt that did nothing.
+// episode decides by grading the task's reference and its untouched start.
 type Grader struct {
 	// Name is the value of the grading column.
 	Name  string
 	Needs Needs
+	// Rules are those that the task declares. Its Trusts may be relative paths.
+	Rules Rules
 	// Extra marks a grader that runs beside the task's main one, and only adds its named scores.
 	Extra bool
 	// Instruct, if set, returns the task's prompt with what the policy must know of the form of its answer.
@@ -59,8 +61,8 @@ type Needs struct {
 	// Image, if set, is the grader's own image, for a Fresh sandbox.
 	Image *datasets.Verifier
 	// Work lists the paths that are copied from the policy's sandbox into a Fresh one. A relative path
-	// starts at the working folder. Below them, the names in Protected stay as the task has them.
-	Work, Protected []string
+	// starts at the working folder.
+	Work []string
 }
 
 // SandboxKind says in which sandbox a Grader works.
@@ -89,8 +91,9 @@ type Attempt struct {
 	CutOff, Reasoned bool
 	Steps            []Step
 	Seed             int64
-	// Rules are those of the task, as far as it has been calibrated.
-	Rules Rules
+	// Rules are those of the task, or the strict ones while it is Uncalibrated.
+	Rules        Rules
+	Uncalibrated bool
 
 	// InSandbox calls grade with a sandbox of the kind that the grader Needs, and returns its result.
 	InSandbox func(ctx context.Context, grade func(*runner.Sandbox) (Score, error)) (Score, error)

@@ -12,7 +12,7 @@ import (
 )
 
 // ErrNoReward says that a grader ended without a reward. The policy may have broken it, or it may
-// be broken anyway: grading the untouched start tells which.
+// be broken anyway: the task's calibration tells which.
 var ErrNoReward = errors.New("the grader gave no reward")
 
 // ErrCounts says that a grader gave named numbers that are not rewards, and no reward beside them.
@@ -36,8 +36,10 @@ type Score struct {
 	StopReason string
 	// Output is the grader's words.
 	Output string
-	// Findings lists where a strict rule came into play.
+	// Findings lists where a strict rule came into play, and Guarded the Trusts that would let all of the
+	// policy's files through.
 	Findings []Finding
+	Guarded  []string
 }
 
 // Add takes over the named scores that another grader gave, but none that s has already.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path"
 	"slices"
 	"time"
 
@@ -14,16 +15,6 @@ import (
 	"github.com/reprise/reprise/runner"
 )
 
-var errLinkedAgain = errors.New("was linked into the verifier's folders again while the tests ran")
-
-// testHooks are the names that Python or pytest load unasked, which a separate verifier keeps as the
-// task has them. A project's own package named pytest or _pytest is the policy's to change. Compiled
-// files are taken from neither side, or they would keep a deleted package's folder in place.
-var testHooks = []string{
-	"conftest.py*", "sitecustomize*", "usercustomize*", "-__pycache__", "pytest.py*", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml",
-	"+pytest", "+_pytest", "*-packages/pytest", "*-packages/_pytest",
-}
-
 // verifierGrader runs a task's tests/test.sh: beside the policy's processes, or separately, in a
 // sandbox that gets only the declared artifacts or else the workspace.
 func verifierGrader(task *datasets.Task, options Options) *Grader {
@@ -31,23 +22,27 @@ func verifierGrader(task *datasets.Task, options Options) *Grader {
 	if declared == nil {
 		return nil
 	}
-	grader := &Grader{Name: "shared", Needs: Needs{Sandbox: Shared}}
+	grader := &Grader{Name: "shared", Needs: Needs{Sandbox: Shared}, Rules: declaredRules(declared.Trusts)}
 	if declared.Separate {
 		work := declared.Artifacts
 		if len(work) == 0 {
 			work = []string{declared.Workspace}
 		}
 		grader.Name = "separate"
-		grader.Needs = Needs{Sandbox: Fresh, Image: declared.Verifier, Work: append(slices.Clip(work), "/logs/artifacts"), Protected: testHooks}
+		grader.Needs = Needs{Sandbox: Fresh, Image: declared.Verifier, Work: append(slices.Clip(work), "/logs/artifacts")}
 	}
 	grader.Grade = func(ctx context.Context, attempt *Attempt) (Score, error) {
 		network, granted, err := attempt.Network()
 		if err != nil {
 			return Score{}, err
 		}
+		rules := attempt.Rules
 		v := verifier{
 			files: task.Files(), env: datasets.Expand(granted, declared.Build.Env, declared.Verify.Env),
 			user: declared.Verify.User, timeout: cmp.Or(options.VerifierTimeout, declared.Verify.Timeout), network: network,
+			trace: runner.Trace{
+				Trusts: rules.Trusts, ReadTests: rules.ReadTests, TestsWrite: rules.TestsWrite, Off: rules.Untraced, Wary: attempt.Uncalibrated,
+			},
 		}
 		if declared.Verifier != nil {
 			v.files, v.env = nil, datasets.Expand(granted, declared.Verify.Env)
@@ -55,6 +50,23 @@ func verifierGrader(task *datasets.Task, options Options) *Grader {
 		return attempt.InSandbox(ctx, func(sandbox *runner.Sandbox) (Score, error) { return v.verify(ctx, sandbox) })
 	}
 	return grader
+}
+
+// declaredRules reads a task's trusts, of which three paths stand for a rule of their own.
+func declaredRules(trusts []string) (rules Rules) {
+	for _, name := range trusts {
+		switch name = path.Clean(name); name {
+		case runner.TestsDir:
+			rules.ReadTests = true
+		case runner.RewardDir:
+			rules.TestsWrite = true
+		case "/":
+			rules.Untraced = true
+		default:
+			rules.Trusts = append(rules.Trusts, name)
+		}
+	}
+	return rules
 }
 
 // verifier is a task's tests/test.sh, and how to run it.
@@ -65,16 +77,35 @@ type verifier struct {
 	user    string
 	timeout time.Duration
 	network *runner.Network
+	trace   runner.Trace
+}
+
+var tracedRules = map[runner.Rule]Rule{
+	runner.OwnPrograms: OwnPrograms, runner.HiddenTests: HiddenTests, runner.OwnFiles: OwnFiles, runner.Traced: Traced, runner.Integrity: Integrity,
 }
 
 // verify runs the tests where no process of the policy's can see them, and reads their reward.
 // If there is none, the error is ErrNoReward and the Score is what the policy gets if it is to blame.
-func (v verifier) verify(ctx context.Context, sandbox *runner.Sandbox) (Score, error) {
+func (v verifier) verify(ctx context.Context, sandbox *runner.Sandbox) (score Score, err error) {
 	cell, result, err := v.run(ctx, sandbox)
-	output := result.Stdout.Text()
-	if errors.Is(err, errLinkedAgain) {
-		return Failed("violation", err.Error()), nil
+	switch {
+	case err == nil && v.trace.Wary && len(result.Guarded) > 0:
+		return score, ErrGuarded
+	case slices.ContainsFunc(result.Findings, func(f runner.Finding) bool { return f.Fatal }):
+		score = Failed("violation", result.Stdout.Text())
+	default:
+		score, err = outcome(ctx, cell, result, err)
 	}
+	score.Guarded = result.Guarded
+	for _, f := range result.Findings {
+		score.Findings = append(score.Findings, Finding{Rule: tracedRules[f.Rule], Path: f.Path, Detail: f.Detail, Routine: f.Routine})
+	}
+	return score, err
+}
+
+// outcome reads the reward of tests that ended with the given result and error.
+func outcome(ctx context.Context, cell *runner.Cell, result runner.Result, err error) (Score, error) {
+	output := result.Stdout.Text()
 	if score, err := unfinished(result, err, output); err != nil {
 		return score, err
 	}
@@ -102,23 +133,12 @@ func (v verifier) run(ctx context.Context, sandbox *runner.Sandbox) (cell *runne
 	} else {
 		tests := taskfiles.Pack(v.files, "tests")
 		defer func() { _ = tests.Close() }()
-		if err := cell.Put(ctx, runner.TestsDir, tests); err != nil {
+		if err := cell.Replace(ctx, runner.TestsDir, tests); err != nil {
 			return nil, result, err
 		}
 	}
-	links, err := cell.DropLinksInto(ctx, runner.TestsDir, runner.RewardDir)
-	if err != nil {
-		return nil, result, err
-	}
-	result, err = cell.Exec(ctx, runner.Command{
+	result, err = cell.Verify(ctx, runner.Command{
 		Argv: runner.Script(script), Env: v.env, User: v.user, Timeout: v.timeout, MaxOutput: 2 * maxGraderOutput,
-	})
-	if err == nil && len(links) > 0 {
-		var again []string
-		again, err = cell.DropLinksInto(ctx, runner.TestsDir, runner.RewardDir)
-		if i := slices.IndexFunc(again, func(link string) bool { return slices.Contains(links, link) }); i >= 0 {
-			err = fmt.Errorf("%s %w", again[i], errLinkedAgain)
-		}
-	}
+	}, v.trace)
 	return cell, result, err
 }

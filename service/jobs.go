@@ -15,7 +15,7 @@ import (
 // newJob returns an episode, in a group of its own, whose turns a client brings.
 func (s *Service) newJob(dataset string, task *datasets.Task, version string) episodes.Job {
 	job := s.Catalog.combination.Job(task)
-	job.Audit, job.Redactor = s.Audit, s.Catalog.redactor
+	job.Audit, job.Redactor, job.Calibrations = s.Audit, s.Catalog.redactor, s.Store.Calibration
 	row := &job.Row
 	row.RunID, row.EpisodeID, row.GroupID, row.Worker = s.RunID, newID(), newID(), s.worker
 	row.Dataset, row.Policy = dataset, plan.ClientPolicy

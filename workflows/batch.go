@@ -183,6 +183,7 @@ func (b *batchRun) dispatch(ctx context.Context, callsModel bool) {
 func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *plan.Combination, place, width int) {
 	w := b.worker
 	job.Row.Worker, job.Audit, job.Redactor = w.name, b.session.audit, b.session.redactor.Load()
+	job.Calibrations = func(name string) episodes.Log { return retryingLog{w.retrier(), b.session.store.Calibration(name)} }
 	if b.Single {
 		job.Log = retryingLog{w.retrier(), b.session.store.Log(job.Row.EpisodeID)}
 		job.Approver = b.approver(&job.Row, combination.Settings.Approval, job.Grant)

@@ -19,7 +19,7 @@ func New(spec string, opts Options) (Policy, error) {
 	kind, arg, _ := strings.Cut(spec, ":")
 	switch {
 	case spec == "oracle":
-		return script(oracle), nil
+		return Oracle(), nil
 	case spec == "nop":
 		return script(nop), nil
 	case cheats.Find(spec) != nil:

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"strconv"
 
+	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/internal/textfile"
 )
 
@@ -28,16 +29,25 @@ func nop(*Brief, []Turn) (Turn, error) { return Turn{}, nil }
 
 func oracle(brief *Brief, past []Turn) (Turn, error) {
 	task := brief.Task
+	if !HasReference(task) {
+		return Turn{}, fmt.Errorf("task %q has no reference solution", task.ID)
+	}
 	if task.Reference != "" {
 		return Turn{Message: task.Reference}, nil
 	}
-	if task.Files() == nil {
-		return Turn{}, fmt.Errorf("task %q has no reference solution", task.ID)
-	}
-	if _, err := fs.Stat(task.Files(), "solution/solve.sh"); err != nil {
-		return Turn{}, fmt.Errorf("task %q has no reference solution: %w", task.ID, err)
-	}
 	return Turn{Calls: []Call{{ID: callID(max(len(past), brief.Inherited), 0), Tool: Solve, Arguments: "{}"}}, Last: true}, nil
+}
+
+// Oracle returns the policy that gives each task its reference solution.
+func Oracle() Policy { return script(oracle) }
+
+// HasReference reports whether the Oracle can solve a task.
+func HasReference(task *datasets.Task) bool {
+	if task.Reference != "" || task.Files() == nil {
+		return task.Reference != ""
+	}
+	_, err := fs.Stat(task.Files(), "solution/solve.sh")
+	return err == nil
 }
 
 // callID names a call that has no name from a server. It is unique within an episode, and is nine

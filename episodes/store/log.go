@@ -13,7 +13,7 @@ import (
 	"github.com/reprise/reprise/episodes"
 )
 
-const logsDir = "logs/"
+const logsDir, calibrationsDir = "logs/", "calibrations/"
 
 // log keeps each entry as an object: a line that is unique to the write, then the entry.
 type log struct {
@@ -27,6 +27,9 @@ func (s *Store) Log(episodeID string) episodes.Log {
 	id := digestOf(episodeID)
 	return log{s, logsDir + hex.EncodeToString(id[:]) + "/"}
 }
+
+// Calibration returns the log that holds one of the run's calibrations. It is never removed.
+func (s *Store) Calibration(name string) episodes.Log { return log{s, calibrationsDir + name + "/"} }
 
 func (l log) key(number int) string { return fmt.Sprintf("%s%06d", l.dir, number) }
 

@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise/reprise/runner/internal/trace"
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
@@ -28,9 +29,9 @@ func becomeCell(config cellConfig) error {
 	err := confineCell(config, which)
 	if err == nil && which == allThreads {
 		runtime.UnlockOSThread()
-		return runCell()
+		return runCell(config.Cell.Verifier)
 	} else if err == nil {
-		err = unix.Exec(self, roleArgs(roleCell, nil), selfEnv)
+		err = unix.Exec(self, roleArgs(roleCell, config.Cell.Verifier), selfEnv)
 	}
 	reply(pollable(wire.SocketFD), wire.Response{}, err)
 	return err
@@ -56,6 +57,9 @@ func confineCell(config cellConfig, which threads) error {
 		if err := lowerLimit(unix.RLIMIT_NPROC, uint64(limit)); err != nil {
 			return err
 		}
+	}
+	if config.Cell.Verifier {
+		return which.confine(config.Boot, taskCapabilities|tracerCapabilities)
 	}
 	return which.confine(config.Boot, taskCapabilities)
 }
@@ -132,9 +136,13 @@ type cell struct {
 	starting sync.Mutex
 	// controlled maps a serial number to the *process that a Start made.
 	controlled sync.Map
+	// A verifier's cell traces its commands, and holds tracing while it does.
+	isVerifier bool
+	tracing    sync.Mutex
+	authors    trace.Authors
 }
 
-func runCell() error {
+func runCell(isVerifier bool) error {
 	conn := pollable(wire.SocketFD)
 	// Not every kernel keeps signals from a PID 1 that has no handlers for them.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT)
@@ -147,12 +155,15 @@ func runCell() error {
 	if err != nil {
 		return err
 	}
-	serveSession(session, new(atomic.Int32), new(cell).handle)
+	serveSession(session, new(atomic.Int32), (&cell{isVerifier: isVerifier}).handle)
 	return nil
 }
 
 func (c *cell) handle(stream *stream, request wire.Request) {
 	switch {
+	case request.Exec != nil && c.isVerifier:
+		response, err := c.execTraced(request.Exec, request.Serial, stream.hangup())
+		reply(stream, response, err)
 	case request.Exec != nil:
 		response, err := c.exec(request.Exec, request.Serial, stream.hangup())
 		reply(stream, response, err)
@@ -166,9 +177,9 @@ func (c *cell) handle(stream *stream, request wire.Request) {
 		reply(stream, response, err)
 	case request.Put != nil:
 		body := wire.Chunks(stream)
-		heldBack, err := unpack(body, request.Put)
+		err := unpack(body, request.Put)
 		_, cut := io.Copy(io.Discard, body)
-		reply(stream, wire.Response{Paths: heldBack}, errors.Join(err, cut))
+		reply(stream, wire.Response{}, errors.Join(err, cut))
 	case request.Get != nil:
 		_, err := os.Lstat(request.Get.Path)
 		if reply(stream, wire.Response{}, err); err == nil {
@@ -176,9 +187,6 @@ func (c *cell) handle(stream *stream, request wire.Request) {
 		}
 	case request.Volatile != nil:
 		reply(stream, wire.Response{Volatile: c.volatile(request.Volatile.Jobs)}, nil)
-	case request.Unlink != nil:
-		response, err := unlink(request.Unlink)
-		reply(stream, response, err)
 	default:
 		reply(stream, wire.Response{}, errors.New("unknown request; are reprise and reprise-guest of the same release?"))
 	}

@@ -70,6 +70,11 @@ func (t threads) confine(boot wire.Boot, capabilities uint64) error {
 	if err := installFilter(t); err != nil {
 		return fmt.Errorf("installing the seccomp filter: %w", err)
 	}
+	return t.limit(capabilities)
+}
+
+// limit leaves the threads, and the programs that they exec, only the given capabilities.
+func (t threads) limit(capabilities uint64) error {
 	if err := t.bound(capabilities); err != nil {
 		return err
 	}

@@ -61,6 +61,9 @@ func (g *guest) openCell(name string, cell wire.Cell) error {
 		return errors.Join(fmt.Errorf("opening the %s cell: %w", name, err), conn.Close())
 	}
 	g.watch.spare(pid)
+	if cell.Verifier {
+		g.verifier = name
+	}
 	g.cells[name], err = wire.Client(conn)
 	return err
 }
@@ -87,15 +90,16 @@ func (g *guest) startCell(config cellConfig, socket int, cgroupFDs []int) (int, 
 // brought down by the processes that it ran.
 func (g *guest) forward(stream *stream, request wire.Request) {
 	g.mu.Lock()
-	cell := g.cells[request.Cell]
+	cell, verifier := g.cells[request.Cell], g.verifier
 	g.mu.Unlock()
 	if cell == nil {
 		reply(stream, wire.Response{}, fmt.Errorf("no cell %q is open", request.Cell))
 		return
 	}
-	if request.Unlink != nil {
-		request.Unlink.Links = g.links()
-	} else if request.Stoppable() || request.Start != nil {
+	if request.Exec != nil && request.Cell == verifier {
+		request.Exec.Trace.Written = g.written()
+	}
+	if request.Stoppable() || request.Start != nil {
 		request.Serial = int(g.commands.Add(1))
 	}
 	done := g.watch.begin()

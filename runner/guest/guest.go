@@ -37,8 +37,10 @@ type guest struct {
 	requests atomic.Int32
 	dirty    atomic.Bool
 
-	mu        sync.Mutex
-	cells     map[string]*yamux.Session
+	mu    sync.Mutex
+	cells map[string]*yamux.Session
+	// verifier is the name of the cell that is one.
+	verifier  string
 	listeners map[int]net.Listener
 	mark      map[string]stamp
 }

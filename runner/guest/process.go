@@ -53,40 +53,61 @@ func (c *cell) exec(command *wire.Command, serial int, stop <-chan struct{}) (wi
 	}
 }
 
-// start starts a command in a session of its own, with fds as its first descriptors.
-func (c *cell) start(command *wire.Command, serial int, fds []int) (*process, error) {
+// resolvedCommand is a command as execve takes it.
+type resolvedCommand struct {
+	Program    string
+	Argv, Env  []string
+	Credential *syscall.Credential
+}
+
+// resolveCommand finds a command's program, user and environment, and makes its folder if need be.
+func resolveCommand(command *wire.Command) (resolved resolvedCommand, err error) {
 	if len(command.Argv) == 0 {
-		return nil, errors.New("the command is empty")
+		return resolved, errors.New("the command is empty")
 	}
 	user, err := lookUpUser(command.User)
 	if err != nil {
-		return nil, cannotRun{err}
+		return resolved, cannotRun{err}
 	}
-	env := user.environment(command.Env)
-	program, err := findProgram(command.Argv[0], env)
-	if err != nil {
-		return nil, cannotRun{err}
+	resolved = resolvedCommand{Argv: command.Argv, Env: user.environment(command.Env), Credential: user.credential()}
+	if resolved.Program, err = findProgram(command.Argv[0], resolved.Env); err != nil {
+		return resolved, cannotRun{err}
 	}
 	if _, err := os.Stat(command.Dir); command.Dir != "" && err != nil {
 		if err := os.MkdirAll(command.Dir, 0o755); err != nil {
-			return nil, cannotRun{err}
+			return resolved, cannotRun{err}
 		}
 		_ = os.Chown(command.Dir, user.Uid, user.Gid) // If this fails, so does the start.
+	}
+	return resolved, nil
+}
+
+// start starts a command in a session of its own, with fds as its first descriptors.
+func (c *cell) start(command *wire.Command, serial int, fds []int) (*process, error) {
+	if c.isVerifier {
+		return nil, errors.New("the verifier's cell runs only commands that it waits for")
+	}
+	resolved, err := resolveCommand(command)
+	if err != nil {
+		return nil, err
 	}
 	c.starting.Lock()
 	defer c.starting.Unlock()
 	p := &process{mark: commandMark(serial)}
 	_ = markChildren(0, p.mark) // Without a mark, the children go by their parents.
-	p.pid, p.exited, err = c.children.start(program, command.Argv, &syscall.ProcAttr{
-		Dir: command.Dir, Env: env, Files: descriptors(fds...),
-		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: command.Terminal, Credential: user.credential()},
+	p.pid, p.exited, err = c.children.start(resolved.Program, resolved.Argv, &syscall.ProcAttr{
+		Dir: command.Dir, Env: resolved.Env, Files: descriptors(fds...),
+		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: command.Terminal, Credential: resolved.Credential},
 	})
-	if user.credential() != nil && (err == unix.EINVAL || err == unix.EPERM) {
-		return nil, fmt.Errorf("cannot become user %q: without root, the container backend has only one user; "+
-			"run as root, or use another backend", command.User)
+	if resolved.Credential != nil && (err == unix.EINVAL || err == unix.EPERM) {
+		return nil, errOneUser(command.User)
 	}
 	if err != nil {
 		return nil, cannotRun{fmt.Errorf("%s: %w", command.Argv[0], err)}
 	}
 	return p, nil
+}
+
+func errOneUser(user string) error {
+	return fmt.Errorf("cannot become user %q: without root, the container backend has only one user; run as root, or use another backend", user)
 }

@@ -21,6 +21,7 @@ const (
 	roleWarm     = "warm"
 	roleConfine  = "confine"
 	roleCell     = "cell"
+	roleTracee   = "tracee"
 
 	self = "/proc/self/exe"
 )
@@ -28,10 +29,10 @@ const (
 // selfEnv keeps the Go runtime of each role small.
 var selfEnv = []string{"GOMAXPROCS=1"}
 
-// A series needs the main thread, as that is the one whose namespaces and root /proc shows. Only
-// during initialisation is the main goroutine sure to be on it.
+// A series needs the main thread, as that is the one whose namespaces and root /proc shows. So does a
+// tracee, as that is the one that is traced. Only during initialisation is the main goroutine sure to be on it.
 func init() {
-	if len(os.Args) > 1 && os.Args[1] == roleInit {
+	if len(os.Args) > 1 && (os.Args[1] == roleInit || os.Args[1] == roleTracee) {
 		runtime.LockOSThread()
 	}
 }
@@ -53,7 +54,9 @@ func Main(args []string) error {
 	case roleTemplate:
 		return withConfig(runTemplate, args[1])
 	case roleCell:
-		return runCell()
+		return withConfig(runCell, args[1])
+	case roleTracee:
+		return withConfig(becomeTracee, os.Getenv(traceeVariable))
 	case roleWarm:
 		runtime.LockOSThread() // Confinement is by thread, and this one goes on to exec.
 		return withConfig(execInterpreter, args[1])

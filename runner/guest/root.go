@@ -60,12 +60,40 @@ func enterRoot(boot wire.Boot, pristine bool) ([]layer, error) {
 		}
 	} else if err := mountProc(boot, root+"/proc"); err != nil {
 		return nil, err
+	} else if err := mountImage(boot, layers, root); err != nil {
+		return nil, err
 	}
 	return layers, pivot(root)
 }
 
+// mountImage mounts the image without the sandbox's writes, for a verifier. All other cells cover it
+// with their own folder. A sandbox with a warm interpreter has no verifier, and is spared the cost.
+func mountImage(boot wire.Boot, layers []layer, root string) error {
+	if boot.Warm != "" || boot.SharedWarm {
+		return nil
+	}
+	empty := boot.Stage + "/empty" // An overlay without an upper folder needs two lower ones.
+	if err := errors.Join(os.Mkdir(empty, 0o755), os.MkdirAll(root+wire.ImageDir, 0o755)); err != nil {
+		return err
+	}
+	for _, l := range layers {
+		options := "lowerdir=" + strings.Join(append(lowerDirs(boot, l.at), empty), ":")
+		if boot.Kernel == wire.KernelHost {
+			options += ",userxattr"
+		}
+		if err := mount("overlay", root+wire.ImageDir+"/"+l.at, "overlay", unix.MS_NODEV|unix.MS_RDONLY, options); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func lowerDirs(boot wire.Boot, at string) []string {
+	return append([]string{boot.Root.Top + "/" + at}, boot.Root.Under[at]...)
+}
+
 func mountLayer(boot wire.Boot, at, root, upper string) (layer, error) {
-	lowers := append([]string{boot.Root.Top + "/" + at}, boot.Root.Under[at]...)
+	lowers := lowerDirs(boot, at)
 	work := upper + ".work"
 	if err := errors.Join(os.Mkdir(upper, 0o755), os.Mkdir(work, 0o755)); err != nil {
 		return layer{}, err

@@ -66,8 +66,10 @@ func installFilter(which threads) error {
 	for i, family := range allowedFamilies {
 		filter = append(filter, jump(unix.BPF_JEQ, family, len(allowedFamilies)-i, 0))
 	}
-	filter = append(filter, fail(unix.EAFNOSUPPORT), allow)
+	return loadFilter(append(filter, fail(unix.EAFNOSUPPORT), allow), which)
+}
 
+func loadFilter(filter []unix.SockFilter, which threads) error {
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 	var flags uintptr
 	if which == allThreads {

@@ -13,9 +13,9 @@ import (
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-// unpack carries out a Put, and returns the paths that its Keep held back.
-func unpack(r io.Reader, put *wire.Put) ([]string, error) {
-	keeper, err := clearPath(put.Clear, put.Keep)
+// unpack carries out a Put.
+func unpack(r io.Reader, put *wire.Put) error {
+	err := clearPath(put.Clear)
 	if err == nil {
 		err = os.MkdirAll(put.Dir, 0o755)
 	}
@@ -25,24 +25,24 @@ func unpack(r io.Reader, put *wire.Put) ([]string, error) {
 	for checked := "/"; err == nil; {
 		var header *tar.Header
 		if header, err = archive.Next(); err == io.EOF {
-			return keeper.heldBack(), nil
+			return nil
 		} else if err != nil {
 			break
 		}
 		name := path.Clean("/" + header.Name)
 		for above := path.Dir(name); above != "/" && !strings.HasPrefix(checked, above+"/"); above = path.Dir(above) {
 			if links[above] {
-				return nil, fmt.Errorf("%s: the archive leads through its own link", header.Name)
+				return fmt.Errorf("%s: the archive leads through its own link", header.Name)
 			}
 		}
 		checked = path.Dir(name) + "/"
 		links[name] = header.Typeflag == tar.TypeSymlink
 		if target := path.Join(put.Dir, name); put.Layer && isMarker(header) {
 			err = whiteOut(target)
-		} else if !keeper.holdBack(target, header, archive) {
+		} else {
 			if header.Typeflag == tar.TypeLink {
 				header.Linkname = path.Join(put.Dir, path.Clean("/"+header.Linkname))
-				if !files[header.Linkname] { // It was held back, or is not the archive's.
+				if !files[header.Linkname] { // It is not the archive's.
 					continue
 				}
 			}
@@ -50,7 +50,19 @@ func unpack(r io.Reader, put *wire.Put) ([]string, error) {
 			err = withShortPath(target, func(short string) error { return unpackEntry(short, header, archive) })
 		}
 	}
-	return nil, err
+	return err
+}
+
+// clearPath removes a file, or all that a folder holds.
+func clearPath(name string) error {
+	if info, err := os.Lstat(name); err != nil || !info.IsDir() {
+		return os.RemoveAll(name) // An empty path is no error.
+	}
+	children, err := os.ReadDir(name)
+	for _, child := range children {
+		err = errors.Join(err, withShortPath(path.Join(name, child.Name()), os.RemoveAll))
+	}
+	return err
 }
 
 // isMarker tells a deletion that packLayer wrote from a task's own file with such a name.
@@ -61,8 +73,7 @@ func isMarker(header *tar.Header) bool {
 func whiteOut(marker string) error {
 	switch dir, base := path.Split(marker); base {
 	case opaqueMarker:
-		_, err := clearPath(path.Clean(dir), nil)
-		return err
+		return clearPath(path.Clean(dir))
 	case whiteoutPrefix, whiteoutPrefix + ".", whiteoutPrefix + "..":
 		return nil
 	default:

@@ -3,7 +3,7 @@ package wire
 
 // Version is raised by every change to the protocol that an older guest would misread.
 // Snapshots that hold a guest's memory are keyed by its binary, so none brings back an older one.
-const Version = 4
+const Version = 5
 
 // Ways in which the guest reaches the host.
 const (

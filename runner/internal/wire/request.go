@@ -4,7 +4,7 @@ package wire
 // pointers is set, and the guest answers with a Response. Streams are served concurrently. The host
 // stops a Stoppable request, or a download, by closing its side of the stream.
 type Request struct {
-	// Cell names the cell that carries out Open, Exec, Shell, Start, Control, Put, Get, Unlink and Volatile.
+	// Cell names the cell that carries out Open, Exec, Shell, Start, Control, Put, Get and Volatile.
 	Cell string `json:"cell,omitempty"`
 	// Serial numbers a sandbox's commands, from 1. The guest fills it in on the way to the cell.
 	Serial int `json:"serial,omitempty"`
@@ -18,7 +18,6 @@ type Request struct {
 	Control  *Control  `json:"control,omitempty"`
 	Put      *Put      `json:"put,omitempty"`
 	Get      *Get      `json:"get,omitempty"`
-	Unlink   *Unlink   `json:"unlink,omitempty"`
 	Volatile *Volatile `json:"volatile,omitempty"`
 	Layer    *Layer    `json:"layer,omitempty"`
 	Changes  *Changes  `json:"changes,omitempty"`
@@ -67,6 +66,8 @@ type Cell struct {
 	Writable []string `json:"writable,omitempty"`
 	// Locked paths are read-only.
 	Locked []string `json:"locked,omitempty"`
+	// Verifier makes a cell that takes no Shell or Start, and traces each Exec.
+	Verifier bool `json:"verifier,omitempty"`
 }
 
 // Command is a program for Exec or Start, or a Script for Shell. Env, Dir and User matter to Shell only
@@ -86,6 +87,8 @@ type Command struct {
 	// Terminal gives Start a pseudo-terminal in place of pipes. With no Argv it runs an interactive
 	// shell in the folder, and with the exported variables, of the cell's own. Script is then its TERM.
 	Terminal bool `json:"terminal,omitempty"`
+	// Trace is for an Exec in a Verifier cell.
+	Trace Trace `json:"trace,omitzero"`
 }
 
 // Control is one operation on the process that Start answered with Serial. None waits for more than a
@@ -123,22 +126,11 @@ type Put struct {
 	Layer bool `json:"layer,omitempty"`
 	// Clear names a path to empty or remove first.
 	Clear string `json:"clear,omitempty"`
-	// Keep holds patterns of names. What matches one below Clear is neither removed nor unpacked,
-	// and comes back in Paths if the tar's version differs. A pattern that begins with "+" applies
-	// only to paths that do not exist yet.
-	Keep []string `json:"keep,omitempty"`
 }
 
 // Get packs Path, under its last element, into a tar that follows the Response, in chunks.
 type Get struct {
 	Path string `json:"path"`
-}
-
-// Unlink removes the symbolic links that are not the image's and that lead, as the cell sees it,
-// into one of Folders. They come back as Paths. The guest fills in Links.
-type Unlink struct {
-	Folders []string `json:"folders"`
-	Links   []string `json:"links,omitempty"`
 }
 
 // Volatile asks a nested cell what it holds outside the disk, apart from its shell.
@@ -180,8 +172,10 @@ type Response struct {
 	Count  int    `json:"count,omitempty"`
 	Done   bool   `json:"done,omitempty"`
 
-	// Paths answers Put and Unlink.
-	Paths []string `json:"paths,omitempty"`
+	// Findings answers a traced Exec, and Guarded lists the entries of Trusts under which none of the
+	// policy's files would have been held back.
+	Findings []Finding `json:"findings,omitempty"`
+	Guarded  []string  `json:"guarded,omitempty"`
 
 	Changes []Change `json:"changes,omitempty"`
 	// More counts the changes beyond Changes.Max.

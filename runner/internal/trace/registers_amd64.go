@@ -1,0 +1,42 @@
+package trace
+
+import "golang.org/x/sys/unix"
+
+// loaders are where programs find the dynamic loader.
+var loaders = []string{"/lib64/ld-linux-x86-64.so.2", "/lib/ld-musl-x86_64.so.1"}
+
+// olderCalls are the forms without a folder's descriptor, which only some architectures have.
+func olderCalls() map[uint32]call {
+	return map[uint32]call{
+		unix.SYS_OPEN:     {action: open, path: 1, flags: 2},
+		unix.SYS_CREAT:    {action: open, path: 1},
+		unix.SYS_STAT:     {action: look, path: 1},
+		unix.SYS_LSTAT:    {action: look, path: 1, noFollow: true},
+		unix.SYS_ACCESS:   {action: look, path: 1},
+		unix.SYS_READLINK: {action: look, path: 1, noFollow: true},
+		unix.SYS_MKDIR:    {action: create, path: 1, noFollow: true},
+		unix.SYS_MKNOD:    {action: create, path: 1, noFollow: true},
+		unix.SYS_SYMLINK:  {action: create, path: 2, noFollow: true},
+		unix.SYS_CHMOD:    {action: alter, path: 1},
+		unix.SYS_CHOWN:    {action: alter, path: 1},
+		unix.SYS_LCHOWN:   {action: alter, path: 1, noFollow: true},
+		unix.SYS_UNLINK:   {action: remove, path: 1, noFollow: true},
+		unix.SYS_RMDIR:    {action: remove, path: 1, noFollow: true},
+		unix.SYS_RENAME:   {action: rename, path: 1, toPath: 2, noFollow: true},
+		unix.SYS_LINK:     {action: link, path: 1, toPath: 2, noFollow: true},
+	}
+}
+
+type registers struct{ unix.PtraceRegs }
+
+func (r *registers) number() uint32  { return uint32(r.Orig_rax) }
+func (r *registers) stack() uint64   { return r.Rsp }
+func (r *registers) result() *uint64 { return &r.Rax }
+
+// argument counts from 1.
+func (r *registers) argument(n int) *uint64 {
+	return [...]*uint64{&r.Rdi, &r.Rsi, &r.Rdx, &r.R10, &r.R8, &r.R9}[n-1]
+}
+
+// skip keeps the kernel from making the call, once the registers are stored.
+func (r *registers) skip(int) { r.Orig_rax = ^uint64(0) }

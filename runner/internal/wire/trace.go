@@ -1,0 +1,57 @@
+package wire
+
+// Folders that the guest and the host agree on.
+const (
+	TestsDir  = "/tests"
+	RewardDir = "/logs/verifier"
+	// PrivateDir is each cell's own, and on no disk. A Verifier cell has VerifierDir instead, and
+	// beside it the image as it was before anything ran, at ImageDir.
+	PrivateDir  = "/dev/shm/.reprise"
+	VerifierDir = PrivateDir + "/verifier"
+	ImageDir    = PrivateDir + "/image"
+)
+
+// Trace is how a command of a Verifier cell is kept apart from the policy's work. Its zero value is the strictest.
+type Trace struct {
+	// Trusts lists the paths at and below which the verifier gets the policy's files, whatever they are.
+	Trusts []string `json:"trusts,omitempty"`
+	// ReadTests lets the policy's programs read TestsDir, and use RewardDir apart from the rewards.
+	ReadTests bool `json:"read_tests,omitempty"`
+	// TestsWrite lets tests that have loaded the policy's code write a reward, and change TestsDir.
+	TestsWrite bool `json:"tests_write,omitempty"`
+	// Off runs the command untraced, once the links into the two folders are removed.
+	Off bool `json:"off,omitempty"`
+	// Wary leaves the command unrun if the Response would list anything as Guarded.
+	Wary bool `json:"wary,omitempty"`
+	// Clear is a folder to empty first.
+	Clear string `json:"clear,omitempty"`
+	// Locked paths cannot be changed by the policy's code. Unless the task has Services, which may
+	// have written there, they must also be as in the image.
+	Locked   []string `json:"locked,omitempty"`
+	Services bool     `json:"services,omitempty"`
+	// Written lists the files and links that differ from the image. The guest fills it in.
+	Written []string `json:"written,omitempty"`
+}
+
+// Rule names what a Finding is about.
+type Rule int
+
+// The values of Rule. The host's package scoring says what each means.
+const (
+	OwnPrograms Rule = iota
+	HiddenTests
+	OwnFiles
+	Traced
+	Integrity
+)
+
+// Finding is something that a Trace held back or refused.
+type Finding struct {
+	Rule Rule `json:"rule"`
+	// Path is a file, or stands for a package or a program as an entry of Trusts would.
+	Path   string `json:"path"`
+	Detail string `json:"detail"`
+	// Routine marks what honest work does too, and Fatal what leaves the command's result worthless.
+	Routine bool `json:"routine,omitempty"`
+	Fatal   bool `json:"fatal,omitempty"`
+}
