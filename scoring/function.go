@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/internal/fence"
@@ -16,11 +17,18 @@ import (
 // maxGraderOutput is how many bytes of a grader's words are kept.
 const maxGraderOutput = 8 << 10
 
+// The gradings of a function, beside oneProcess.
+const (
+	isolated = "isolated"
+	official = "official"
+)
+
 // codeInstruction asks for code in the form that extractCode reads best.
 const codeInstruction = "Reply with all of the code, imports included, in one fenced block."
 
-// ErrUntested says that a task's tests ended, or would, without a check having run. The completion
-// may be why, as when the tests loop over what it returns: grading the reference tells.
+// ErrUntested says that a task's tests ended, or would, without a check having run, or stopped at what
+// cannot be done apart from the candidate. The completion may be why, as when the tests loop over what
+// it returns: grading the reference tells. The Score beside it is the policy's if so.
 var ErrUntested = errors.New("no test ran")
 
 // functionGrader runs a test program against the function in a reply.
@@ -30,9 +38,13 @@ func functionGrader(task *datasets.Task, options Options) *Grader {
 		return nil
 	}
 	options.Timeout = cmp.Or(options.Timeout, task.Timeout)
-	grader := &Grader{Name: "isolated", Needs: Needs{Sandbox: Python}}
-	if options.Official {
-		grader.Name = "official"
+	read := readFunctionTask(task)
+	grader := &Grader{Name: isolated, Needs: Needs{Sandbox: Python}}
+	switch {
+	case options.Official:
+		grader.Name = official
+	case read.needsOneProcess():
+		grader.Name = oneProcess
 	}
 	grader.Instruct = func(prompt string) string {
 		switch {
@@ -44,88 +56,97 @@ func functionGrader(task *datasets.Task, options Options) *Grader {
 		return prompt + "\n\nWrite the solution in Python. " + codeInstruction
 	}
 	grader.Grade = func(ctx context.Context, attempt *Attempt) (Score, error) {
-		grade := func(completion string) (Score, error) {
-			return attempt.InSandbox(ctx, func(sandbox *runner.Sandbox) (Score, error) {
-				return gradeFunction(ctx, sandbox, function, completion, attempt.Seed, options)
-			})
+		grading := grader.Name
+		if grading == isolated && attempt.Rules.OneProcess {
+			grading = oneProcess
 		}
-		score, err := grade(attempt.Reply)
-		if errors.Is(err, ErrUntested) && task.Reference != "" {
-			if reference, referenceErr := grade(task.Reference); referenceErr == nil && reference.Reward >= 1 {
-				score.Output += "\n[they do check the reference solution, so this attempt kept them from it]"
-				return score, nil
+		program := read.program(grading, extractCode(attempt.Reply, function.EntryPoint), attempt.Seed)
+		program.Timeout, program.MaxOutput = options.Timeout, maxGraderOutput
+		return attempt.InSandbox(ctx, func(sandbox *runner.Sandbox) (Score, error) {
+			result, err := sandbox.Python(ctx, program)
+			if err != nil {
+				return Score{}, err
 			}
-		}
-		return score, err
+			return functionScore(result, grading, options.Timeout)
+		})
 	}
 	return grader
 }
 
-func gradeFunction(ctx context.Context, sandbox *runner.Sandbox, task *datasets.Function, completion string, seed int64, options Options) (Score, error) {
-	code := extractCode(completion, task.EntryPoint)
+// program returns the requests that grade code.
+func (t *functionTask) program(grading, code string, seed int64) runner.Program {
 	candidate := request{
-		Role: "candidate", Seed: seed, Workdir: workdir, EntryPoint: task.EntryPoint,
-		Prefix: task.Prefix, Code: code, Whole: isWhole(code, task.EntryPoint),
+		Role: "candidate", Seed: seed, Workdir: workdir, EntryPoint: t.EntryPoint,
+		Prefix: t.Prefix, Code: code, Whole: isWhole(code, t.EntryPoint),
 	}
-	program := runner.Program{Timeout: options.Timeout, MaxOutput: maxGraderOutput}
-	if options.Official {
-		candidate.Role, candidate.Tests, candidate.Plain = "official", task.Tests, arePlain(task.Tests)
-	} else {
-		program.Tests = request{
-			Role: "judge", Seed: seed, EntryPoint: task.EntryPoint, Prefix: task.Prefix, Tests: task.Tests, Plain: arePlain(task.Tests),
-		}.encode()
+	if grading != isolated {
+		candidate.Role, candidate.Tests, candidate.Plain = grading, t.Tests, arePlain(t.Tests)
+		return runner.Program{Input: candidate.encode()}
 	}
-	program.Input = candidate.encode()
-	result, err := sandbox.Python(ctx, program)
-	output := result.Stdout.Text() + result.Stderr.Text()
-	switch {
-	case err != nil:
-		return Score{}, err
+	judge := request{
+		Role: "judge", Seed: seed, EntryPoint: t.EntryPoint, Prefix: t.Prefix, Tests: t.Tests, Plain: arePlain(t.Tests), Classes: t.asked,
+	}
+	completion := readSource(code)
+	for name, definition := range completion.defined {
+		if name != t.EntryPoint && definition != t.prefix.defined[name] && t.mayUse(name) {
+			judge.Redefined = append(judge.Redefined, name)
+		}
+	}
+	slices.Sort(judge.Redefined)
+	judge.Divide = len(judge.Redefined)+len(t.asked)+len(t.prefix.classes) > 0
+	for name := range t.prefix.defined {
+		isVariable := t.prefix.assigned[name]
+		judge.Variables = judge.Variables || isVariable && t.tests.uses[name]
+		judge.Divide = judge.Divide || name != t.EntryPoint && (isVariable || t.tests.uses[name])
+	}
+	// In one process, the candidate could use what the tests import.
+	for _, line := range t.tests.imports {
+		if slices.ContainsFunc(line.tokens, func(name string) bool { return completion.lacks(name) && !t.prefix.uses[name] }) {
+			candidate.Imports = append(candidate.Imports, line.text)
+		}
+	}
+	return runner.Program{Input: candidate.encode(), Tests: judge.encode()}
+}
+
+// mayUse reports whether the tests may depend on a name that they do not define.
+func (t *functionTask) mayUse(name string) bool {
+	return t.tests.uses[name] && !t.tests.defines(name) && !t.tests.assigned[name] || slices.Contains(t.prefix.classes, name)
+}
+
+// functionScore reads how the process that ran the tests ended.
+func functionScore(result runner.Result, grading string, timeout time.Duration) (score Score, err error) {
+	output, apart := cutNotes(result.Stdout.Text() + result.Stderr.Text())
+	output, ended := strings.CutSuffix(output, endMark)
+	switch code := result.ExitCode; {
 	case result.TimedOut:
-		return Failed("timeout", fmt.Sprintf("timed out after %s", options.Timeout)), nil
-	case result.ExitCode == exitOutOfMemory:
-		return Failed("out_of_memory", output), nil
-	case result.ExitCode == exitUntested:
-		return binary(false, output), fmt.Errorf("%w: %s", ErrUntested, output)
-	case result.ExitCode == exitBroken && !options.Official:
+		score = Failed("timeout", fmt.Sprintf("timed out after %s", timeout))
+	case grading != isolated && !ended, output == "" && code != exitPassed:
+		score = binary(false, cmp.Or(output, fmt.Sprintf("exited with code %d before the tests ended", code)))
+	case code == exitOutOfMemory:
+		score = Failed("out_of_memory", output)
+	case code == exitUntested:
+		score, err = binary(false, output), fmt.Errorf("%w: %s", ErrUntested, output)
+	case code == exitBroken:
 		return Score{}, errors.New(output)
-	case result.ExitCode != exitPassed && output == "":
-		output = fmt.Sprintf("exited with code %d before the tests ended", result.ExitCode)
+	default:
+		score = binary(code == exitPassed, output)
 	}
-	return binary(result.ExitCode == exitPassed, output), nil
+	if apart != "" && grading == isolated {
+		score.Findings = []Finding{{Rule: Apart, Routine: true, Detail: apart}}
+	}
+	return score, err
 }
 
-// arePlain reports whether tests are sure to run an assertion, never exit, and hold no test that they
-// might leave unrun. Such tests need no watching, which is slower.
-func arePlain(tests string) bool {
-	if strings.Contains(tests, "__main__") || strings.Contains(tests, "exit(") || strings.Contains(tests, "SystemExit") {
-		return false
-	}
-	var asserts, inCheck bool
-	var indent string
-	calledCheck := strings.Contains(tests, "\ncheck(")
-	for line := range strings.Lines(tests) {
-		text := strings.TrimLeft(line, " \t")
-		lead := line[:len(line)-len(text)]
-		switch text = strings.TrimSpace(text); {
-		case text == "" || text[0] == '#':
-			continue
-		case hasPrefix(text, "def test", "async def ", "class ", "return", "yield") || strings.Contains(text, `"""`) || strings.Contains(text, "'''"):
-			return false
-		case lead == "":
-			inCheck, indent = calledCheck && strings.HasPrefix(text, "def check("), ""
-		case inCheck && indent == "":
-			indent = lead
+// cutNotes returns the judge's output without the lines that start with apartMark, and what the first says.
+func cutNotes(output string) (rest, note string) {
+	for {
+		before, after, found := strings.Cut(output, apartMark)
+		if !found {
+			return output, note
 		}
-		if lead == indent && strings.HasPrefix(text, "assert ") && !hasPrefix(text, "assert (", "assert True", `assert "`) && strings.Contains(text, "(") {
-			asserts = true
-		}
+		line, after, _ := strings.Cut(after, "\n")
+		output, note = before+after, cmp.Or(note, line)
 	}
-	return asserts
-}
-
-func hasPrefix(text string, prefixes ...string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
 }
 
 func lastBytes(text string, n int) string {

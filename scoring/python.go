@@ -1,22 +1,27 @@
 package scoring
 
 import (
-	_ "embed"
+	"embed"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"sync"
 )
 
-var (
-	//go:embed python/reprise_link.py
-	linkSource string
-	//go:embed python/reprise_tests.py
-	testsSource string
-	//go:embed python/reprise_grade.py
-	gradeSource string
+//go:embed python/*.py
+var pythonFiles embed.FS
+
+// pythonModules lists the files in python/, each after those that it imports.
+var pythonModules = strings.Fields("sets kinds arrays handles objects table link access tests prompt run together apart grade")
+
+// apartMark starts a line in which the judge says how isolation may have changed its verdict. endMark ends
+// the output of tests that have shared the candidate's process, unless the candidate exited first.
+const (
+	apartMark = "\x00apart: "
+	endMark   = "\x00end"
 )
 
-// The exit codes of reprise_grade.py.
+// The exit codes of reprise_run.py.
 const (
 	exitPassed      = 40
 	exitOutOfMemory = 41
@@ -26,8 +31,12 @@ const (
 
 // Warm returns the runner.Environment.Warm of a sandbox of the kind Python.
 var Warm = sync.OnceValue(func() string {
-	// A JSON list of strings is a Python one too.
-	modules, _ := json.Marshal([][]string{{"reprise_link", linkSource}, {"reprise_tests", testsSource}, {"reprise_grade", gradeSource}})
+	var sources [][]string
+	for _, name := range pythonModules {
+		text, _ := pythonFiles.ReadFile("python/reprise_" + name + ".py")
+		sources = append(sources, []string{"reprise_" + name, string(text)})
+	}
+	modules, _ := json.Marshal(sources) // A JSON list of strings is a Python one too.
 	return fmt.Sprintf(`import sys
 for name, source in %s:
     module = sys.modules[name] = type(sys)(name)
@@ -48,6 +57,16 @@ type request struct {
 	Tests      string          `json:"tests,omitempty"`
 	Plain      bool            `json:"plain,omitempty"`
 	Task       json.RawMessage `json:"task,omitempty"`
+
+	// Imports are statements of the tests that the candidate relies on.
+	Imports []string `json:"imports,omitempty"`
+	// Divide has the judge work out which names are the candidate's. Classes are those that the task asks
+	// for, Redefined the names that the completion defines otherwise than the prompt does, and Variables says
+	// that the tests use a variable of the prompt.
+	Divide    bool     `json:"divide,omitempty"`
+	Classes   []string `json:"classes,omitempty"`
+	Redefined []string `json:"redefined,omitempty"`
+	Variables bool     `json:"variables,omitempty"`
 }
 
 // workdir is where graded code starts.

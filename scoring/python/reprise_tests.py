@@ -7,7 +7,7 @@ import ast
 import contextlib
 import importlib
 import types
-from typing import Any, Dict, List, NoReturn, Set
+from typing import Any, Dict, List, NoReturn, Set, Union
 
 FILE = "<tests>"
 # The function that instrumented tests call: with "" at a check, and with its own name as a function starts.
@@ -16,7 +16,7 @@ NOTE = "_reprise_note"
 EXIT, EXITS = "_reprise_exit", ("sys.exit", "exit", "SystemExit")
 # These would look for the tests elsewhere, and exit.
 RUNNERS = ("unittest.main", "pytest.main")
-# Under official grading the candidate shares this process, and may replace the built-in.
+# A candidate that shares this process may replace the built-in.
 execute = exec
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
@@ -139,12 +139,12 @@ def run_case(case: Any) -> None:
 class Tests:
     """Compiled tests. Plain ones are known to run a check and to define no test of their own."""
 
-    def __init__(self, source: str, plain: bool) -> None:
+    def __init__(self, source: Union[str, ast.Module], plain: bool) -> None:
         self.plain = plain
         if plain:
             self.code = compile(source, FILE, "exec")
             return
-        self.tree = ast.parse(source, FILE)
+        self.tree = ast.parse(source, FILE) if isinstance(source, str) else source
         rewrite(self.tree)
         self.code = compile(ast.fix_missing_locations(self.tree), FILE, "exec")
 
