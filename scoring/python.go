@@ -17,8 +17,8 @@ var pythonModules = strings.Fields("sets kinds arrays handles objects table link
 // apartMark starts a line in which the judge says how isolation may have changed its verdict. endMark ends
 // the output of tests that have shared the candidate's process, unless the candidate exited first.
 const (
-	apartMark = "\x00apart: "
-	endMark   = "\x00end"
+	apartMark = "\x1eapart: "
+	endMark   = "\x1eend"
 )
 
 // The exit codes of reprise_run.py.

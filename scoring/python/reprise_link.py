@@ -20,7 +20,7 @@ MANY_MESSAGES, MANY_BYTES = 2000, 1 << 20
 # Calls that go back and forth take several frames each. From this depth on, the recursion limit allows for them.
 DEEP, DEEP_LIMIT = 20, 8000
 # Starts a line of the judge's output that says how isolation may have changed the verdict.
-APART = "\0apart: "
+APART = "\x1eapart: "
 
 # What json.dumps and json.loads come down to.
 encode_json = vars(json.encoder)["c_make_encoder"](

@@ -12,7 +12,7 @@ from reprise_run import BROKEN, FAILED, OUT_OF_MEMORY, PASSED, UNTESTED, Request
 from reprise_tests import Tests, Untested
 
 # Ends the output. Without it the exit code is the candidate's own, and means nothing.
-END = "\0end"
+END = "\x1eend"
 # What the official HumanEval evaluator takes away from a candidate.
 DISABLED = {
     "builtins": "exit quit help",
