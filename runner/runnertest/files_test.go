@@ -41,8 +41,7 @@ func (s suite) deepFolders(t *testing.T) {
 	equal(t, "changed paths", len(changes)+more, paths)
 
 	copied := s.start(t)
-	_, err = copied.policy.CopyFrom(t.Context(), b.policy, "/workspace", []string{"conftest.py"})
-	must(t, err)
+	must(t, copied.policy.CopyFrom(t.Context(), b.policy, "/workspace"))
 	for _, other := range []box{copied, s.restore(t, b.checkpoint())} {
 		other.says(`cat plain .wh.plain`, "mine")
 		for name, count := range trees {
@@ -86,11 +85,9 @@ func (s suite) brokenCheckpoints(t *testing.T) {
 func (s suite) copying(t *testing.T) {
 	from, to := s.start(t), s.start(t)
 	for _, b := range []box{from, to} {
-		b.says(`mkdir -p src/lib site/lib same changed deleted/cache; echo task >deleted/cache/file; for f in {src,site}/lib/code src/lib/old {same,changed,deleted}/hook; do echo task >$f; done`, "")
+		b.says(`mkdir deleted; for f in same changed deleted/file; do echo task >$f; done`, "")
 	}
-	from.says(`mkdir lib; rm -r deleted src/lib/old; for f in src/lib/{code,new,hook} site/lib/code changed/hook lib/code; do echo mine >$f; done`, "")
-	heldBack, err := to.policy.CopyFrom(t.Context(), from.policy, "/workspace", []string{"hoo?", "+lib", "si*/lib", "-cache"})
-	must(t, err)
-	equal(t, "held back", fmt.Sprint(heldBack), "[/workspace/changed/hook /workspace/deleted/hook /workspace/lib /workspace/site/lib/code /workspace/src/lib/hook]")
-	to.says(`echo $(grep -r . | sort)`, "changed/hook:task deleted/hook:task same/hook:task site/lib/code:task src/lib/code:mine src/lib/new:mine")
+	from.says(`rm -r deleted; echo mine | tee changed >new`, "")
+	must(t, to.policy.CopyFrom(t.Context(), from.policy, "/workspace"))
+	to.says(`echo * $(grep -r . | sort)`, "changed new same changed:mine new:mine same:task")
 }

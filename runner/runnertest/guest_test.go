@@ -46,7 +46,7 @@ func testGuest(t *testing.T, config Config) {
 		{"DeepFoldersAreListedCopiedAndRestored", s.deepFolders},
 		{"WhatCannotBePackedIsNamed", s.unpackable},
 		{"CheckpointThatCannotBeRestoredIsNamed", s.brokenCheckpoints},
-		{"CopySaysWhatItHeldBack", s.copying},
+		{"CopyReplacesAFolder", s.copying},
 		{"ProcessThatTimesOutLeavesTheOthers", s.timeoutOfOne},
 		{"ProcessOfAPythonProgramEndsWithIt", s.pythonLeavesNothing},
 		{"ProcessOnATerminal", s.terminal},

@@ -74,25 +74,54 @@ print(reached, hasattr(colorsys, "forged"), os.access("/tmp", os.W_OK))`
 	equal(t, "the tests' findings", s.start(t).python(runner.Program{Input: []byte(candidate), Tests: []byte(tests)}), "[] False False")
 }
 
-func (s suite) verifier(t *testing.T) {
-	b := s.start(t)
-	b.says(`ls -A /tests; (while :; do echo 1 >/logs/verifier/reward.txt; sleep 0.05; done) &`, "")
+// startGraded starts a sandbox that can have a verifier.
+func (s suite) startGraded(t *testing.T) (box, *runner.Cell) {
+	env := s.environment()
+	env.Warm = ""
+	b := s.restore(t, s.prepare(t, env))
 	verifier, err := b.Verifier(t.Context())
 	must(t, err)
+	return b, verifier
+}
+
+func (s suite) verifier(t *testing.T) {
+	b, verifier := s.startGraded(t)
+	b.says(`ls -A /tests; (while :; do echo 1 >/logs/verifier/reward.txt; sleep 0.05; done) &`, "")
 	equal(t, "the verifier's first look", run(t.Context(), t, verifier,
-		`echo /tests/* /logs/verifier/*; echo answer >/tests/key; echo 0 >/logs/verifier/reward.txt; sleep 777 &`),
+		`echo /tests/* /logs/verifier/*; echo answer >/tests/key; echo 0 >/logs/verifier/reward.txt`),
 		"/tests/* /logs/verifier/*")
-	b.says(`cat /tests/key /proc/*/root/tests/key 2>/dev/null; grep -ls '77[7]' /proc/*/cmdline; echo work >/workspace/done`, "")
-	b.says(`ln -s ../tests/key direct; ln -s /logs/verifier/new dangling; ln -s /dev/shm/hop far; ln -s /proc/self/root/tests /dev/shm/hop; ln -s done fair; ln -s x /tests/key`, "")
-	removed, err := verifier.DropLinksInto(t.Context(), runner.TestsDir, runner.RewardDir)
-	must(t, err)
-	equal(t, "links into the verifier's folders", fmt.Sprint(removed), "[/workspace/dangling /workspace/direct /workspace/far]")
-	equal(t, "the verifier's own file", run(t.Context(), t, verifier, "cat /tests/key"), "answer")
+	b.says(`cat /tests/key /proc/*/root/tests/key 2>/dev/null; echo work >/workspace/done`, "")
+	b.says(`ln -s ../tests/key direct; ln -s /dev/shm/hop/key far; ln -s /proc/self/root/tests /dev/shm/hop; ln -s done fair; ln -s x /tests/key`, "")
+	equal(t, "through links", run(t.Context(), t, verifier, "cat direct far fair /tests/key 2>/dev/null; true"), "work\nanswer")
 	b.refuses(`rmdir /tests`, `mv /logs /elsewhere`, `mv /logs/verifier /logs/other`)
 	b.says(`kill -9 -1; echo 1 >/logs/verifier/reward.txt; sleep 888 & disown -a`, "")
+	b.says(`(until test -e started; do sleep 0.05; done; grep -ls '77[7]' /proc/*/cmdline >seen; kill -9 -1; touch killed) & disown -a`, "")
 	equal(t, "the verifier's second look", run(t.Context(), t, verifier,
-		`until grep -qs '88[8]' /proc/*/cmdline; do sleep 0.1; done; grep -qs '77[7]' /proc/*/cmdline && cat /logs/verifier/reward.txt /workspace/done`),
+		`until grep -qs '88[8]' /proc/*/cmdline; do sleep 0.1; done; sleep 777 & touch started
+		until test -e killed; do sleep 0.1; done; kill -0 $! && cat seen /logs/verifier/reward.txt done`),
 		"0\nwork")
+}
+
+func (s suite) tracing(t *testing.T) {
+	b, verifier := s.startGraded(t)
+	b.says(`printf '#!/bin/sh\necho stub\n' >/usr/local/bin/cat; printf '#!/bin/sh\n/bin/cat /tests/key\n' >peek; chmod +x peek /usr/local/bin/cat`, "")
+	for _, test := range []struct {
+		trace         runner.Trace
+		output, found string
+	}{
+		{runner.Trace{}, "key", "[/usr/local/bin/cat /tests/key]"},
+		{runner.Trace{Trusts: []string{"/usr/local/bin/cat"}, ReadTests: true}, "stub\nkey", "[]"},
+	} {
+		command := runner.Command{Argv: []string{"/bin/sh", "-c", `echo key >/tests/key; cat /tests/key; ./peek 2>/dev/null`}, Timeout: s.timeout()}
+		result, err := verifier.Verify(t.Context(), command, test.trace)
+		must(t, err)
+		var found []string
+		for _, finding := range result.Findings {
+			found = append(found, finding.Path)
+		}
+		equal(t, "output", strings.TrimSpace(result.Stdout.Text()), test.output)
+		equal(t, "findings", fmt.Sprint(found), test.found)
+	}
 }
 
 func (s suite) restrictions(t *testing.T) {
@@ -110,7 +139,7 @@ func (s suite) restrictions(t *testing.T) {
 }
 
 func (s suite) network(t *testing.T) {
-	b := s.start(t)
+	b, verifier := s.startGraded(t)
 	answering := func(name string) *runner.Network {
 		return &runner.Network{Env: []string{"TOKEN=placeholder"}, CA: []byte("our CA\n"), Serve: func(_ context.Context, conn net.Conn) {
 			lines := bufio.NewReader(conn)
@@ -121,8 +150,6 @@ func (s suite) network(t *testing.T) {
 			_, _ = fmt.Fprintf(conn, "%s heard %s", name, line)
 		}}
 	}
-	verifier, err := b.Verifier(t.Context())
-	must(t, err)
 	must(t, b.policy.Connect(t.Context(), answering("policy")))
 	must(t, verifier.Connect(t.Context(), answering("verifier")))
 	const ask = `ask() { (exec 3<>/dev/tcp/127.0.0.1/$1; printf 'hi\n%s\n\n' "$2" >&3; head -n1 <&3); }; `

@@ -54,6 +54,7 @@ func Run(t *testing.T, config Config) {
 		{"TestsAreOutOfTheCandidatesReach", s.testsFork},
 		{"NothingGetsOut", s.isolation},
 		{"VerifierIsOutOfThePolicysReach", s.verifier},
+		{"VerifierIsTraced", s.tracing},
 		{"RestrictedFilesStayAsTheyAre", s.restrictions},
 		{"ChangesAreListed", s.changes},
 		{"NetworkLeadsOnlyToTheHostsHandler", s.network},
