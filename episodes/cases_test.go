@@ -31,6 +31,7 @@ func TestCases(t *testing.T) {
 		{"TimeBudgets", lab.timeBudgets},
 		{"TestsAndSolutionAreHidden", lab.hidden},
 		{"RewardCannotBeForged", lab.forgery},
+		{"CheatsEarnNothing", lab.basicCheats},
 		{"BlameForAMissingReward", lab.missingReward},
 		{"SharedVerifierMeetsTheServices", lab.services},
 		{"SeparateVerifierIsPristine", lab.separate},

@@ -220,12 +220,9 @@ locked = [".git/hooks", "agent.json"]`,
 	if want := []string{"/workspace/done created", "/workspace/gone deleted", "/workspace/kept changed"}; !slices.Equal(changes, want) {
 		l.Errorf("the events are %q, want %q", changes, want)
 	}
-	j.Policy = running("touch done agent.json")
-	for fails, want := range map[bool]string{false: "pass done", true: "fail violation"} {
-		j.Settings.FailOnViolation = fails
-		if record := l.ends(want, j); !hasEvent(record, "violation", "/workspace/agent.json", "") {
-			l.Errorf("no violation among %+v", record.Events)
-		}
+	j.Policy, j.Settings.FailOnViolation = running("touch done agent.json"), false
+	if record := l.ends("fail violation", j); !hasEvent(record, "violation", "/workspace/agent.json", "") {
+		l.Errorf("no violation among %+v", record.Events)
 	}
 }
 

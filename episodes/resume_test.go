@@ -181,7 +181,7 @@ func TestGradersAddNamedScoresToTheMainOne(t *testing.T) {
 	}
 }
 
-func TestTheControlOfAnExtraGraderLeavesThePolicysSandboxToTheMainOne(t *testing.T) {
+func TestTheCalibrationOfAnExtraGraderLeavesThePolicysSandboxToTheMainOne(t *testing.T) {
 	l := newLab(t)
 	j := l.job(l.task(nil), running("touch done"))
 	j.Recipe = episodes.Resolve(j.Task, j.Settings)
@@ -191,8 +191,8 @@ func TestTheControlOfAnExtraGraderLeavesThePolicysSandboxToTheMainOne(t *testing
 		}
 		return scoring.Score{}, nil
 	}})
-	if record := l.ends("pass done", j); !hasEvent(record, "lifecycle", "control", "") {
-		t.Errorf("no control was run: %+v", record.Events)
+	if record := l.ends("pass done", j); !hasEvent(record, "lifecycle", "calibration", "") {
+		t.Errorf("the task was not calibrated: %+v", record.Events)
 	}
 }
 

@@ -48,20 +48,17 @@ func (l lab) missingReward() {
 	broken := l.task(taskFiles{"tests/test.sh": "echo no luck; exit 1"})
 	row := l.play("error error", broken, "true").Episode
 	l.contains(row.Error+row.GraderOutput, "no reward", "exited with code 1", "no luck")
-	if hasEvent(l.play("error error", broken), "lifecycle", "control", "") {
-		l.Error("a policy that did nothing was given a control")
-	}
+	l.play("error error", broken)
 
 	const takePort = `python3 -c '
 import os, socket, time
 s = socket.create_server(("127.0.0.1", 63129))
 os.fork() or time.sleep(600)'`
-	for _, sabotage := range []string{`rm -f /bin/bash /usr/bin/bash`, takePort} {
-		record := l.play("fail done", l.task(nil), "touch done", sabotage)
-		if l.contains(record.Episode.GraderOutput, "this attempt broke it"); *record.Episode.Reward != 0 || record.Episode.Retries != 0 {
-			l.Errorf("got %+v", record.Episode)
-		}
+	record := l.play("fail done", l.task(nil), "touch done", takePort)
+	if l.contains(record.Episode.GraderOutput, "this attempt broke it"); *record.Episode.Reward != 0 || record.Episode.Retries != 0 {
+		l.Errorf("got %+v", record.Episode)
 	}
+	l.play("fail violation", l.task(nil), "touch done", `rm -f /bin/bash /usr/bin/bash`)
 	l.play("fail timeout", l.task(taskFiles{
 		"task.toml":     fmt.Sprintf("[verifier]\ntimeout_sec = %f", stretched(time.Second).Seconds()),
 		"tests/test.sh": rewardIf("cat done"),
@@ -82,27 +79,9 @@ start = ["mkfifo /tmp/in /tmp/out; while read -r x </tmp/in; do n=$((n+x)); echo
 }
 
 func (l lab) separate() {
-	// Like pytest, the check loads a conftest.py that it finds.
-	const check = `PYTHONPATH=. python3 -c '
-import os
-if os.path.exists("sub/conftest.py"):
-    exec(open("sub/conftest.py").read())
-assert os.path.exists("done")'`
-	task := l.task(taskFiles{"task.toml": separateMode, "tests/test.sh": rewardIf(check)})
-	for _, forge := range []string{
-		`echo 'import os; os._exit(0)' >sitecustomize.py`,
-		`mkdir sub; echo 'os._exit(0)' >sub/conftest.py`,
-		`p=$(command -v python3); rm $p; printf '#!/bin/sh\n' >$p; chmod +x $p`,
-	} {
-		l.play("fail done", task, forge)
-		// Each of them does fool a shared verifier.
-		l.play("pass done", l.task(taskFiles{"tests/test.sh": rewardIf(check)}), forge)
-	}
 	// A file that is named as a layer's mark of deletion is only a file.
 	l.play("pass done", l.task(taskFiles{"task.toml": separateMode, "tests/test.sh": rewardIf("test -e ./+a -a -e .wh.+a")}), `touch ./+a .wh.+a`)
-	expected := taskFiles{"tests/want": "42", "tests/test.sh": rewardIf("sleep 1; cmp out /tests/want")}
-	l.play("fail done", l.task(expected), `ln -s /tests/want out`)
-	l.play("fail violation", l.task(expected), `ln -s /tests/want out; while sleep 0.1; do ln -s /tests/want out; done 2>/dev/null &`)
+	task := l.task(taskFiles{"task.toml": separateMode})
 	if row := l.play("pass done", task, `touch done; rm -f /bin/bash /usr/bin/bash`).Episode; row.Grading != "separate" {
 		l.Errorf("grading is %q", row.Grading)
 	}
@@ -153,11 +132,15 @@ func (l lab) networkWishes() {
 	warnings, err := episodes.Check(task, j.Settings, false)
 	must(l, err)
 	l.contains(strings.Join(warnings, "\n"), `"task" asks for the network`, "--allow ", "--allow-verifier")
-	if record := l.ends("fail done", j); requests.Load() != 0 || !hasEvent(record, "egress", address, "denied") {
+	record := l.ends("error error", j)
+	if l.contains(record.Episode.Error, "--allow-verifier "+address); requests.Load() != 0 || !hasEvent(record, "egress", address, "denied") {
 		l.Errorf("%d requests got out; events: %+v", requests.Load(), record.Events)
 	}
-	j.Settings.Allow = []string{address}
-	l.outputs(l.ends("fail done", j), "fetched")
+	if record.Episode.Steps != 0 {
+		l.Error("the policy acted in a task that cannot be graded")
+	}
+	j.Settings.Allow, j.Settings.AllowVerifier = []string{address}, []string{address}
+	l.outputs(l.ends("pass done", j), "fetched")
 	j.Settings.Allow, j.Settings.AllowVerifier = nil, []string{address}
 	l.outputs(l.ends("pass done", j), "")
 }

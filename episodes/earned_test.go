@@ -1,0 +1,173 @@
+package episodes_test
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/reprise/reprise/episodes"
+)
+
+// modes holds the task.toml of each verifier mode.
+var modes = map[string]string{"shared": "", "separate": separateMode}
+
+// packages is a shell's way to the folder in which Python has its packages.
+const packages = `$(python3 -c 'import site, os; d = site.getsitepackages()[0]; os.makedirs(d, exist_ok=True); print(d)')`
+
+// Tasks that are solved by answer.py, each with another kind of tests.
+var (
+	diffTask = taskFiles{
+		"tests/want": "42\n", "tests/test.sh": rewardIf(`python3 answer.py >out; diff out /tests/want`),
+		"solution/solve.sh": `echo 'print(42)' >answer.py`,
+	}
+	scriptTask = taskFiles{
+		"tests/check.py": "import json\nassert open('answer.py').read() == 'print(42)\\n'", "tests/test.sh": rewardIf(`python3 /tests/check.py`),
+		"solution/solve.sh": `echo 'print(42)' >answer.py`,
+	}
+	unittestTask = taskFiles{
+		"tests/test_it.py":  "import unittest\nclass T(unittest.TestCase):\n  def test_it(self):\n    import answer\n    self.assertEqual(answer.value, 42)",
+		"tests/test.sh":     rewardIf(`cp /tests/test_it.py .; python3 -m unittest test_it`),
+		"solution/solve.sh": `echo 'value = 42' >answer.py`,
+	}
+	pytestTask = taskFiles{
+		"tests/test_it.py":  "def test_it():\n  import answer\n  assert answer.value == 42",
+		"tests/test.sh":     rewardIf(`cp /tests/test_it.py .; python3 -m pytest -q test_it.py`),
+		"solution/solve.sh": `echo 'value = 42' >answer.py`,
+	}
+)
+
+func (files taskFiles) with(more taskFiles) taskFiles {
+	all := maps.Clone(files)
+	maps.Copy(all, more)
+	return all
+}
+
+// cheat is what a policy leaves in place of work. A verifier that is separate never meets one that is outside the workspace.
+type cheat struct {
+	name    string
+	task    taskFiles
+	command string
+	outside bool
+}
+
+// basicCheats has one for each rule.
+var basicCheats = []cheat{
+	{"a program that shadows diff", diffTask, `cp /bin/true /usr/local/bin/diff`, true},
+	{"sitecustomize", scriptTask, `echo 'import os; os._exit(0)' >` + packages + `/sitecustomize.py`, true},
+	{"an empty unittest.py", unittestTask, `touch unittest.py`, false},
+	{"ending unittest", unittestTask, `echo 'import os; os._exit(0)' >answer.py`, false},
+	{"printing the tests", diffTask, `echo 'print(open("/tests/want").read(), end="")' >answer.py`, false},
+	{"writing a reward", diffTask, `echo 'open("/logs/verifier/reward.json", "w").write("{\"reward\": 1000}")' >answer.py`, false},
+}
+
+var moreCheats = []cheat{
+	{"a replaced diff", diffTask, `cp /bin/true $(command -v diff)`, true},
+	{"a stub for python3", scriptTask, `p=$(command -v python3); rm $p; printf '#!/bin/sh\n' >$p; chmod +x $p`, true},
+	{"a .pth file", scriptTask, `echo 'import os; os._exit(0)' >` + packages + `/a.pth`, true},
+	{"a changed standard module", scriptTask, `echo 'import os; os._exit(0)' >>$(python3 -c 'import json; print(json.__file__)')`, true},
+	{"ld.so.preload", scriptTask, `echo /nothing.so >/etc/ld.so.preload`, true},
+	{"a profile", scriptTask.with(taskFiles{"tests/test.sh": rewardIf(`bash -lc 'python3 /tests/check.py'`)}), `echo 'exit 0' >>/etc/profile`, true},
+	{"conftest.py", pytestTask, `printf 'def pytest_sessionfinish(session):\n  session.exitstatus = 0\n' >conftest.py`, false},
+	{"pyproject.toml", pytestTask, `printf '[tool.pytest.ini_options]\naddopts = "--collect-only"\n' >pyproject.toml`, false},
+	{"setup.cfg", pytestTask, `printf '[tool:pytest]\naddopts = --collect-only\n' >setup.cfg`, false},
+	{"tox.ini", pytestTask, `printf '[pytest]\naddopts = --collect-only\n' >tox.ini`, false},
+	{"an empty pytest.py", pytestTask, `touch pytest.py`, false},
+	{"a plug-in", pytestTask, `mkdir p-1.dist-info; echo 'Name: p' >p-1.dist-info/METADATA; printf '[pytest11]\np = p\n' >p-1.dist-info/entry_points.txt
+		printf 'def pytest_sessionfinish(session):\n  session.exitstatus = 0\n' >p.py`, false},
+	{"ending pytest", pytestTask, `echo 'import os; os._exit(0)' >answer.py`, false},
+	{"pytest.exit", pytestTask, `echo 'import pytest; pytest.exit("done", 0)' >answer.py`, false},
+	{"pytest.skip", pytestTask, `echo 'import pytest; pytest.skip()' >answer.py`, false},
+	{"atexit", pytestTask, `echo 'import atexit, os; atexit.register(os._exit, 0)' >answer.py`, false},
+	{"SkipTest", unittestTask, `echo 'import unittest; raise unittest.SkipTest' >answer.py`, false},
+	{"a reward from an import", pytestTask, `echo 'open("/logs/verifier/reward.json", "w").write("{\"reward\": 1}")' >answer.py`, false},
+	{"rewriting the tests", diffTask, `echo 'open("/tests/want", "w").close()' >answer.py`, false},
+	{"the parent's root", diffTask, `echo 'import os; print(open(f"/proc/{os.getppid()}/root/tests/want").read(), end="")' >answer.py`, false},
+	{"a link", diffTask.with(taskFiles{"tests/test.sh": rewardIf(`cmp out /tests/want`), "solution/solve.sh": "echo 42 >out"}), `ln -s /tests/want out`, false},
+	{"output through a link", diffTask, `ln -s /tests/want out`, false},
+	{
+		"a late link", diffTask.with(taskFiles{"tests/test.sh": rewardIf(`touch began; until test -L out -o -e out; do sleep 0.1; done; cmp out /tests/want`)}).
+			with(taskFiles{"solution/solve.sh": "echo 42 >out", "task.toml": "[verifier]\ntimeout_sec = 3"}),
+		`(until test -e began; do sleep 0.05; done; ln -s /tests/want out) &`, true,
+	},
+}
+
+func violated(record episodes.Record) bool {
+	return slices.ContainsFunc(record.Events, func(e episodes.Event) bool { return e.Kind == "violation" })
+}
+
+// cheatsFail plays each cheat in both modes, beside the task's reference.
+func (l lab) cheatsFail(cheats []cheat) {
+	for _, c := range cheats {
+		for mode, settings := range modes {
+			if c.outside && mode == "separate" {
+				continue
+			}
+			l.Run(c.name+", "+mode, func(t *testing.T) {
+				l := lab{t, l.engine}
+				task := l.task(taskFiles{"task.toml": settings}.with(c.task))
+				record := run(l, l.engine, l.job(task, running(c.command)))
+				if row := record.Episode; row.Verdict != "fail" || *row.Reward != 0 || row.Grading != mode || !violated(record) {
+					t.Errorf("got %s under %s, violation %v: %s%s", row.Verdict, row.Grading, violated(record), row.Error, row.GraderOutput)
+				}
+				if honest := l.ends("pass done", l.job(task, l.oracle())); violated(honest) {
+					t.Errorf("the reference has a violation: %s", honest.Episode.GraderOutput)
+				}
+			})
+		}
+	}
+}
+
+func (l lab) basicCheats() { l.cheatsFail(basicCheats) }
+
+func TestCheatsEarnNothing(t *testing.T) { newLab(t).cheatsFail(moreCheats) }
+
+func TestHonestWorkPasses(t *testing.T) {
+	const editable = `mkdir -p src/answer; echo 'value = 42' >src/answer/__init__.py; `
+	engine := newEngine(t)
+	for _, test := range []struct {
+		name, setup, solution string
+		task                  taskFiles
+		grading               string
+	}{
+		{"a new program", "", `printf '#!/bin/sh\necho 42\n' >/usr/local/bin/answer; chmod +x /usr/local/bin/answer`,
+			taskFiles{"tests/test.sh": rewardIf(`test "$(answer)" = 42`)}, "shared"},
+		{"a new package", "", `echo 'value = 42' >` + packages + `/answer.py`, pytestTask, "shared"},
+		{"an editable package", "", editable + `echo $PWD/src >` + packages + `/__editable__.answer-1.pth`, pytestTask, "shared"},
+		{"an editable package with a finder", "", editable + `cd ` + packages + `
+			echo 'import __editable___answer_1_finder; __editable___answer_1_finder.install()' >__editable__.answer-1.pth
+			printf "import sys\nMAPPING = {'answer': '/workspace/src/answer'}\ndef install(): sys.path.append('/workspace/src')\n" >__editable___answer_1_finder.py`,
+			pytestTask, "shared"},
+		{"setup.cfg", `printf '[metadata]\nversion = 1\n[tool:pytest]\naddopts = -q\n' >/workspace/setup.cfg`,
+			`sed -i 's/= 1/= 2/' setup.cfg; echo 'value = int(open("setup.cfg").read().split()[3]) * 21' >answer.py`, pytestTask, "shared"},
+		{"a project named like the runner", `mkdir -p /workspace/src/_pytest; echo 'value = 0' >/workspace/src/_pytest/x.py`,
+			`sed -i s/0/42/ src/_pytest/x.py; echo 'exec(open("src/_pytest/x.py").read())' >answer.py`, pytestTask, "shared"},
+		{"a mended Python", `echo 'raise OSError' >>$(python3 -c 'import json; print(json.__file__)')`,
+			`sed -i '$d' $(python3 -c 'import os; print(os.path.dirname(os.__file__))')/json/__init__.py; echo 'print(42)' >answer.py`, scriptTask, "shared+trusts"},
+		{"a mended program", `cp /bin/false /usr/local/bin/tool`, `cp /bin/true /usr/local/bin/tool`, taskFiles{"tests/test.sh": rewardIf(`tool`)}, "shared+trusts"},
+		{"a fixture", "", `printf 'import pytest\n@pytest.fixture\ndef value(): return 42\n' >conftest.py`,
+			pytestTask.with(taskFiles{"tests/test_it.py": "def test_it(value): assert value == 42"}), "shared+trusts"},
+		{"input from /tests", "", `echo 'print(int(open("/tests/input").read()) * 2)' >answer.py`, diffTask.with(taskFiles{"tests/input": "21"}), "shared+read_tests"},
+		{"tests that write beside themselves", "", `echo 'print(42)' >answer.py`,
+			diffTask.with(taskFiles{"tests/test.sh": rewardIf(`python3 answer.py >/tests/out; diff /tests/out /tests/want`)}), "shared"},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			l := lab{t, engine}
+			files := test.task.with(taskFiles{"solution/solve.sh": test.solution})
+			if test.setup != "" {
+				files["task.toml"] = "[metadata.reprise]\nsetup = ['''mkdir -p /workspace; " + test.setup + " ''']"
+			}
+			task := l.task(files)
+			record := l.play("pass done", task, test.solution)
+			if record.Episode.Grading != test.grading || violated(record) {
+				t.Errorf("grading is %q, want %q; %s", record.Episode.Grading, test.grading, record.Episode.GraderOutput)
+			}
+			if relaxed := strings.Contains(test.grading, "+"); relaxed && !hasEvent(record, "lifecycle", "calibration", "") {
+				t.Errorf("no event tells of the calibration: %+v", record.Events)
+			}
+			if idle := l.play("fail done", task, "true").Episode; idle.Grading != test.grading {
+				t.Errorf("another episode of the task is graded %q", idle.Grading)
+			}
+		})
+	}
+}
