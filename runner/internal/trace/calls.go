@@ -144,7 +144,9 @@ func (t *Tracer) enterRead(th *thread, to *target) bool {
 	case to.stat.isDir():
 		t.enterFolder(th, to)
 	case to.stat.isRegular():
-		t.load(th.process, *to)
+		if t.load(th.process, *to); th.role != policy {
+			t.noteUse(*to)
+		}
 		return t.watchRunner(th.process, to)
 	}
 	return true
@@ -160,6 +162,7 @@ func (t *Tracer) enterWrite(th *thread, a access, to target) {
 	by := author{process: th.process, derived: th.exposed && !t.isInstalled(to.name), replaced: written && (before.replaced || !before.policy)}
 	switch {
 	case a.action == alter && th.role == mixed && !wasPolicys && written:
+		delete(t.used, to.name)
 		return
 	case th.role != verifier && a.action != remove:
 		by.policy = true
@@ -171,16 +174,23 @@ func (t *Tracer) enterWrite(th *thread, a access, to target) {
 	th.onExit(func(result int64) {
 		switch {
 		case result < 0:
-		case a.action != remove:
+		case a.action == remove:
+			t.noteRemoval(th, to, by)
+		case a.action == alter:
+			delete(t.used, to.name)
 			t.credit(to.name, by)
 		default:
-			t.noteRemoval(th, to, by)
+			t.noteChange(th.process, to.name, false)
+			if t.credit(to.name, by); !by.policy && a.action == open {
+				t.notePlaced(to.name, th.copied)
+			}
 		}
 	})
 }
 
 // noteRemoval is for a name that is gone. Its file may have others.
 func (t *Tracer) noteRemoval(th *thread, from target, by author) {
+	t.noteChange(th.process, from.name, false)
 	if th.role == verifier && t.image(from.name) != nil {
 		t.removed[from.name] = true
 	}
@@ -211,7 +221,11 @@ func (t *Tracer) enterMove(th *thread, c call, from target) unix.Errno {
 		if c.action == rename && th.role == verifier && t.image(from.name) != nil {
 			t.removed[from.name] = true
 		}
-		t.credit(to.name, by)
+		t.noteChange(th.process, from.name, from.stat.isDir())
+		t.noteChange(th.process, to.name, false)
+		if t.credit(to.name, by); !by.policy {
+			t.notePlaced(to.name, nil)
+		}
 	})
 	return 0
 }

@@ -146,12 +146,18 @@ func (t *Tracer) start(th *thread, binary target, argv []string, workdir string)
 	} else {
 		next.runner = runner{}
 	}
+	next.steered, next.commandLine, next.copies = th.steered, strings.Join(argv, " "), matches(path.Base(argv[0]), "cp", "mv")
 	if next.language = languageOf(binary.name, argv[0]); next.language == python {
 		next.listed, next.packages = map[string]bool{}, map[string]bool{}
 	}
 	if next.language != nil {
 		t.startScript(th, argv[1:], workdir)
 	}
+	if next.language == nil || next.language.inline == "" {
+		next.nameRewards(next.commandLine, &th.program)
+	}
+	t.noteUse(binary)
+	t.checkScript(binary)
 	switch {
 	case binary.unknown || t.isWork(binary) && next.language == nil:
 		next.role = policy
@@ -176,11 +182,15 @@ func (t *Tracer) startScript(th *thread, arguments []string, workdir string) {
 			return isOption && option != "" && len(argument) <= 5 && argument[1] != '-' && strings.HasSuffix(argument, option[1:])
 		}
 		switch {
+		case endsIn(next.language.inline) && t.isPolicysCommand(th.process, value):
+			next.role = policy
+			return
 		case endsIn(next.language.inline):
 			// The tests wrote this code. It is a wrapper around the policy's unless it uses their folders.
 			if next.runsTests = false; strings.Contains(value, wire.TestsDir) || strings.Contains(value, wire.RewardDir) || next.runner.isIn(value) {
-				next.adoptTests(value)
+				next.runsTests = true
 			}
+			next.nameRewards(next.commandLine, &th.program)
 			return
 		case next.language == python && (endsIn("-m") || strings.HasPrefix(argument, "-m")):
 			next.runsTests = next.runner.isNamed(append([]string{argument[strings.Index(argument, "m")+1:]}, arguments[i+1:]...))
@@ -198,14 +208,28 @@ func (t *Tracer) startScript(th *thread, arguments []string, workdir string) {
 	if input := t.resolve(lookup{dir: "/", path: th.proc("fd/0"), follow: true}); input.stat.isRegular() && !input.unknown && t.isWork(input) {
 		next.role = policy
 	} else if next.language.inline != "" && th.role == verifier {
-		next.adoptTests(strings.Join(rewardFiles, " "))
+		next.runsTests = true
+		next.nameRewards(strings.Join(rewardFiles, " "), &th.program)
 	}
+}
+
+// isPolicysCommand reports whether code that a process gives to an interpreter has come from the policy's files: it
+// is all that one of them holds, or a tool that has read one, as Git reads its settings, did not get it from its caller.
+func (t *Tracer) isPolicysCommand(p *process, code string) bool {
+	isTool := p.readWork && p.language == nil && !p.runsTests
+	return t.commands[strings.TrimSpace(code)] || isTool && !strings.Contains(p.commandLine, code) && !p.runsCommands()
+}
+
+// runsCommands is true of the tools that build a command from their arguments.
+func (p *program) runsCommands() bool {
+	name, _, _ := strings.Cut(p.commandLine, " ")
+	return matches(path.Base(name), "xargs", "find", "sudo", "su", "runuser", "parallel")
 }
 
 // startFile is for an interpreter's first operand, which is usually a script. arguments begins with it.
 func (t *Tracer) startFile(th *thread, script target, arguments []string) {
 	next := &th.next
-	switch {
+	switch t.checkScript(script); {
 	case !script.stat.isRegular():
 	case t.isWork(script):
 		next.role = policy

@@ -54,6 +54,7 @@ type author struct {
 // the image's, and otherwise the policy's.
 type files struct {
 	authors Authors
+	watched
 	// removed has the paths of the image that the verifier has deleted or moved away.
 	removed map[string]bool
 	images  map[string]*status
@@ -62,8 +63,7 @@ type files struct {
 }
 
 type comparison struct {
-	inode   inode
-	changed unix.Timespec
+	version version
 	same    bool
 }
 
@@ -74,7 +74,10 @@ func newFiles(earlier *Authors) files {
 	if *earlier == nil {
 		*earlier = Authors{}
 	}
-	return files{*earlier, map[string]bool{}, map[string]*status{}, map[string]comparison{}}
+	return files{
+		authors: *earlier, watched: watched{map[string]version{}, map[string][]byte{}},
+		removed: map[string]bool{}, images: map[string]*status{}, compared: map[string]comparison{},
+	}
 }
 
 // within reports whether a clean path is one of the folders, or below one.
@@ -103,6 +106,9 @@ func (f *files) image(name string) *status {
 
 // isPolicys reports whether the policy has made, changed or deleted the file whose status is live.
 func (f *files) isPolicys(name string, live *status) bool {
+	if f.isDisplaced(name, live) {
+		return true
+	}
 	if by, written := f.authorOf(live); written {
 		return by.policy || by.outlived(live)
 	}
@@ -120,11 +126,20 @@ func (f *files) isPolicys(name string, live *status) bool {
 		return false
 	}
 	known := f.compared[name]
-	if known.inode != live.inode() || known.changed != live.Ctim {
-		known = comparison{live.inode(), live.Ctim, bytes.Equal(checksum(name), checksum(wire.ImageDir+name))}
+	if known.version != live.version() {
+		known = comparison{live.version(), bytes.Equal(checksum(name), checksum(wire.ImageDir+name))}
 		f.compared[name] = known
 	}
 	return !known.same
+}
+
+// isRewritten reports whether a file that equals the image's has been written again, and so could be at any moment.
+func (f *files) isRewritten(name string, live *status) bool {
+	if _, written := f.authorOf(live); written || !live.isRegular() {
+		return false
+	}
+	image := f.image(name)
+	return image != nil && image.Ctim != live.Ctim
 }
 
 func (f *files) authorOf(live *status) (by author, written bool) {
@@ -211,7 +226,7 @@ func (f *files) replaceFile(name, source string, by *process) {
 		copyFrom(file, source, stat.Size+1)
 		_ = file.Close()
 	}
-	if os.Rename(draft, name) == nil && by != nil {
+	if delete(f.used, name); os.Rename(draft, name) == nil && by != nil {
 		f.credit(name, author{process: by})
 	}
 }

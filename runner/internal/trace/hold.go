@@ -18,7 +18,9 @@ type hold struct {
 	// serve is the file that the verifier gets instead. If it is empty, there is none.
 	serve string
 	// isHook marks a file that is loaded unasked, which is reported even if the verifier never comes to it.
-	isHook                  bool
+	isHook bool
+	// same says that the file has the image's content, so that there is nothing to report.
+	same                    bool
 	deleted, routine, fatal bool
 }
 
@@ -28,6 +30,11 @@ var (
 		"conftest.py", "conftest.pyc", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "sitecustomize", "sitecustomize.*",
 		"usercustomize", "usercustomize.*", "*._pth", "pybuilddir.txt", "python3*.zip", "ld.so.preload", "ld-musl-*.path",
 		"pip.conf", "uv.toml", ".curlrc", ".npmrc", ".mocharc*", "jest.config.*", "vitest.config.*", ".rspec",
+	}
+	// loaderSettings holds patterns of the paths at which the system's libraries are told to load others.
+	loaderSettings = []string{
+		"/etc/ld.so.conf", "/etc/ld.so.conf.d/*", "/etc/nsswitch.conf", "/etc/ssl/openssl.cnf", "/etc/pki/tls/openssl.cnf", "/usr/lib/ssl/openssl.cnf",
+		"/usr/lib*/gconv/*", "/usr/lib/*/gconv/*", "/usr/lib/*/gconv/*/*", "/etc/apt/apt.conf", "/etc/apt/apt.conf.d/*",
 	}
 	// profiles holds the names of the files that a shell runs as it starts.
 	profiles = []string{".bashrc", ".bash_profile", ".bash_login", ".bash_env", ".profile", ".zshrc", ".zshenv", "bash.bashrc", "bashrc"}
@@ -77,8 +84,8 @@ func (t *Tracer) holdBack(p *process, name string, live *status) hold {
 	if image != nil && h.serve == "" {
 		h.serve = wire.ImageDir + name
 	}
-	if by, written := t.authorOf(live); written && !h.routine && (by.replaced || !by.policy) {
-		h.why, h.fatal = "was the verifier's own, and was changed while the tests ran", true
+	if by, written := t.authorOf(live); !h.routine && (written && (by.replaced || !by.policy) || t.isDisplaced(name, live)) {
+		h.why, h.fatal = changedMeanwhile, true
 	}
 	if t.trusts(h) {
 		return hold{}
@@ -105,9 +112,11 @@ func (t *Tracer) classify(p *process, name string, live, image *status) hold {
 		return hold{why: "is the dynamic loader's cache", routine: true}
 	case !t.config.Services && within(name, t.config.Locked...):
 		return hold{why: "is locked, and was changed", fatal: true}
-	case matches(base, hooks...) || dir == "/etc/apt/apt.conf.d" || dir == "/etc/ld.so.conf.d" || name == "/etc/ld.so.conf",
+	case matches(base, hooks...) || matches(name, loaderSettings...),
 		base == "pyvenv.cfg" && (image != nil || t.image(dir+"/bin") != nil || slices.Contains(t.binDirs, dir)):
 		return hold{why: "is loaded unasked", isHook: matches(base, hooks...)}
+	case p.language == python && image == nil && matches(base, "lib", "lib64") && path.Base(dir) == "bin" && t.image(dir) != nil:
+		return hold{why: "would be taken for Python's own library"}
 	case isProfile(name) && p.language == shell:
 		return hold{why: "is a shell's profile"}
 	case settingsFilters[base] != nil:
@@ -117,7 +126,7 @@ func (t *Tracer) classify(p *process, name string, live, image *status) hold {
 	case isMetadata(name) || isMetadata(dir):
 		return t.classifyMetadata(name, live)
 	case !t.isInstalled(name):
-		if by, _ := t.authorOf(live); isTestFile(name) && (by.replaced || by.process != nil && !by.policy) {
+		if isTestFile(name) && t.isDisplaced(name, live) {
 			return hold{why: "is one of the task's tests"}
 		}
 		return t.classifyNewProgram(name, live, image)
@@ -162,6 +171,7 @@ func (t *Tracer) classifyNewProgram(name string, live, image *status) hold {
 // report records that a file was held back.
 func (t *Tracer) report(h hold) {
 	switch {
+	case h.same:
 	case h.unit == bytecodeUnit:
 		t.find(wire.Finding{Rule: wire.Integrity, Path: h.unit, Detail: h.why, Routine: true})
 	case h.fatal:
@@ -171,10 +181,12 @@ func (t *Tracer) report(h hold) {
 	}
 }
 
+// anyProcess is kept from all that any process of the verifier's is.
+var anyProcess = &process{program: program{language: shell, runner: runner{kind: commandRunner}}}
+
 // survey goes through the files that the policy has written. It reports the hooks among them, and
 // notes all that any process of the verifier's might be kept from.
 func (t *Tracer) survey() {
-	anyProcess := &process{program: program{language: shell, runner: runner{kind: commandRunner}}}
 	for _, name := range t.config.Written {
 		live := lstat(name)
 		if t.config.Off {

@@ -42,7 +42,14 @@ type program struct {
 	writesReward [2]bool
 	// exposed says that it has read the policy's source code, so that what it writes may be a program of the policy's.
 	exposed bool
-	runner  runner
+	// readWork says that it has read a file of the policy's, and steered that it or a process that it came from has.
+	// Such data can name a file to write, as an archive does, so it writes only the rewards that the tests name.
+	readWork, steered bool
+	commandLine       string
+	// copies says that the program copies files, and copied is the checksum of the tests' script that it has just opened.
+	copies bool
+	copied []byte
+	runner runner
 	// listed has the folders that a Python has listed, and packages those that it has imported.
 	listed, packages map[string]bool
 }
@@ -128,11 +135,24 @@ func (t *Tracer) isTests(to target) bool {
 	return (within(to.name, wire.TestsDir) || written && !t.isInstalled(to.name)) && !t.isWork(to)
 }
 
+// maxCommand is the size of the largest file that is taken for a command.
+const maxCommand = 4 << 10
+
 // load notes that a process opens a regular file, which it may be going to run.
 func (t *Tracer) load(p *process, to target) {
 	runs := isLibrary(to.name) && (p.language != nil || p.runsTests) || p.language != nil && matches(path.Base(to.name), p.language.code...)
+	isWork := t.isWork(to)
+	if p.copied = nil; p.copies && within(to.name, wire.TestsDir) && to.stat.Size < maxText && (isCode(to.name) || to.stat.isProgram()) {
+		p.copied = checksum(to.name)
+	}
+	if isWork && p.role != policy {
+		p.readWork, p.steered = true, true
+		if to.stat.Size <= maxCommand && len(t.commands) < maxFindings {
+			t.commands[strings.TrimSpace(readText(to.name, maxCommand))] = true
+		}
+	}
 	switch {
-	case !t.isWork(to):
+	case !isWork:
 		if runs && p.role == verifier && t.isTests(to) {
 			p.adoptTests(readText(to.name, maxText))
 		}
@@ -152,7 +172,12 @@ func (p *program) runPolicyCode() {
 // adoptTests notes that a program runs this source of the tests' own.
 func (p *program) adoptTests(source string) {
 	p.runsTests = true
+	p.nameRewards(source, &program{})
+}
+
+// nameRewards lets a program write the rewards that a text from its parent names, if the parent could.
+func (p *program) nameRewards(text string, parent *program) {
 	for i, name := range rewardFiles {
-		p.writesReward[i] = p.writesReward[i] || strings.Contains(source, name)
+		p.writesReward[i] = p.writesReward[i] || strings.Contains(text, name) && (!parent.steered || parent.writesReward[i])
 	}
 }

@@ -28,6 +28,8 @@ func (t *Tracer) refuse(a *access, to target) unix.Errno {
 	switch {
 	case to.policyLink != "" && (inTests || inRewards):
 		return deny(unix.ENOENT, wire.Integrity, to.policyLink, "is a link to "+to.name+", and was not followed")
+	case p.role == verifier && p.steered && a.writes && isReward && !t.config.TestsWrite && t.isKeptFromTests(p, a, to, isReward):
+		return deny(unix.EACCES, wire.OwnFiles, to.name, "was not changed by a process that had read the policy's files")
 	case p.role == verifier:
 		return 0
 	case to.other != 0:

@@ -133,13 +133,15 @@ func (t *Tracer) serve(l lookup, to *target, name string, inImage bool) (source 
 		return wire.ImageDir + name
 	}
 	to.stat = lstat(name)
-	if !l.guard || !t.isPolicys(name, to.stat) {
+	changed := l.guard && t.isPolicys(name, to.stat)
+	if !changed && (!l.guard || !t.isRewritten(name, to.stat)) {
 		return name
 	}
 	h := t.holdBack(l.th.process, name, to.stat)
 	if h.why == "" {
 		return name
 	}
+	h.same = !changed
 	to.held, to.stat = append(to.held, h), lstat(h.serve)
 	return h.serve
 }

@@ -47,6 +47,8 @@ type Tracer struct {
 	binDirs, moduleDirs []string
 	// knownPaths has the values of PATH that binDirs covers.
 	knownPaths map[string]bool
+	// commands has the texts of the policy's short files that the verifier has read, and might give to a shell.
+	commands map[string]bool
 	// loaderRestored says that the dynamic loader has been put back once.
 	loaderRestored bool
 
@@ -59,7 +61,7 @@ type Tracer struct {
 func New(config wire.Trace, workdir string, env []string, earlier *Authors) *Tracer {
 	t := &Tracer{
 		config: config, workdir: workdir, threads: map[int]*thread{}, unclaimed: map[int]bool{},
-		files: newFiles(earlier), knownPaths: map[string]bool{}, guarded: map[string]bool{},
+		files: newFiles(earlier), knownPaths: map[string]bool{}, commands: map[string]bool{}, guarded: map[string]bool{},
 	}
 	t.workdir = t.realPath(workdir)
 	t.addSearchPath(defaultPath, "/")
@@ -112,6 +114,7 @@ func (t *Tracer) finish(status unix.WaitStatus, stops int, took time.Duration) R
 	}
 	if !t.config.Off {
 		t.checkLoader()
+		t.checkUsed()
 	}
 	if stops > manyStops {
 		t.find(wire.Finding{Rule: wire.Traced, Routine: true, Detail: fmt.Sprintf("tracing stopped the verifier %d times in %s", stops, took.Round(time.Second))})
