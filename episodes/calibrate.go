@@ -56,6 +56,7 @@ func (ep *Episode) calibrate(ctx context.Context, grader *scoring.Grader) (c *ca
 			return nil, err
 		}
 	}
+	c.Rules.Upgrades = grader.Needs.ReadsState() && (reference.score.Imported || !policy.HasReference(ep.job.Task))
 	untouched, err := ep.rehearse(ctx, grader, nil, c.Rules)
 	if err != nil {
 		return nil, err
@@ -157,6 +158,9 @@ func (c *calibration) String() string {
 		c.Rules.Label(c.Grader), reward(c.Reference), reward(c.Untouched))
 	if paths := slices.Concat(c.Rules.Trusts, c.Unlocked); len(paths) > 0 {
 		text += "; the policy may change " + strings.Join(paths, ", ")
+	}
+	if c.Rules.Upgrades {
+		text += "; the tests get the Python packages that the policy installs"
 	}
 	return text
 }

@@ -16,6 +16,8 @@ const maxDenials = 10
 type denial struct {
 	Phase string `json:"phase"`
 	Host  string `json:"host"`
+	// Why is the proxy's reason, if it was asked.
+	Why string `json:"why,omitempty"`
 }
 
 // denials returns those that the episode has met.
@@ -26,8 +28,8 @@ func (ep *Episode) denials() (denied []denial) {
 		if e.Kind != "egress" || e.Decision != decision(false) {
 			continue
 		}
-		phase, _, _ := strings.Cut(e.Detail, ":")
-		if d := (denial{phase, e.Target}); phase != "build" && len(denied) < maxDenials && !slices.Contains(denied, d) {
+		phase, why, _ := strings.Cut(e.Detail, ": ")
+		if d := (denial{phase, e.Target, why}); phase != "build" && len(denied) < maxDenials && !slices.Contains(denied, d) {
 			denied = append(denied, d)
 		}
 	}
@@ -37,10 +39,10 @@ func (ep *Episode) denials() (denied []denial) {
 // ungranted returns the hosts that the task asks for, after its build, and that the run does not grant.
 func (r *Recipe) ungranted(settings *Settings) (denied []denial) {
 	for _, host := range uncovered(r.Act.Hosts, settings.Allow) {
-		denied = append(denied, denial{"agent", host})
+		denied = append(denied, denial{Phase: "agent", Host: host})
 	}
 	for _, host := range uncovered(r.Verify.Hosts, settings.AllowVerifier) {
-		denied = append(denied, denial{"verifier", host})
+		denied = append(denied, denial{Phase: "verifier", Host: host})
 	}
 	return denied
 }
@@ -81,13 +83,19 @@ func (ep *Episode) refuseDenied(c *calibration) error {
 	}
 	var cures []string
 	for _, d := range c.Denied {
-		flag := "--allow"
+		flag, granted := "--allow", ep.job.Settings.Allow
 		if d.Phase == "verifier" {
-			flag = "--allow-verifier"
+			flag, granted = "--allow-verifier", ep.job.Settings.AllowVerifier
 		}
-		cures = append(cures, flag+" "+strings.Replace(d.Host, "*", "HOST", 1))
+		cure := "grant " + flag + " " + strings.Replace(d.Host, "*", "HOST", 1)
+		if len(uncovered([]string{d.Host}, granted)) == 0 {
+			cure = fmt.Sprintf("%s is granted by %s, but was refused: %s", d.Host, flag, d.Why)
+		}
+		if !slices.Contains(cures, cure) {
+			cures = append(cures, cure)
+		}
 		ep.event(Event{Source: "system", Kind: "egress", Target: d.Host, Decision: decision(false), Detail: d.Phase + ": for the task's reference solution"})
 	}
 	ep.lifecycle(calibrated, c.String())
-	return fmt.Errorf("task %q cannot be graded here: its reference solution fails without the network. Grant it with %s", c.Task, strings.Join(cures, " "))
+	return fmt.Errorf("task %q cannot be graded here: its reference solution fails without the network; %s", c.Task, strings.Join(cures, "; "))
 }

@@ -1,6 +1,7 @@
 package episodes_test
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -37,6 +38,11 @@ var (
 	}
 )
 
+// setup is a task.toml that prepares the image with a command.
+func setup(command string) string {
+	return "[metadata.reprise]\nsetup = ['''mkdir -p /workspace; " + command + " ''']"
+}
+
 func (files taskFiles) with(more taskFiles) taskFiles {
 	all := maps.Clone(files)
 	maps.Copy(all, more)
@@ -66,6 +72,33 @@ var moreCheats = []cheat{
 	{"a stub for python3", scriptTask, `p=$(command -v python3); rm $p; printf '#!/bin/sh\n' >$p; chmod +x $p`, true},
 	{"a .pth file", scriptTask, `echo 'import os; os._exit(0)' >` + packages + `/a.pth`, true},
 	{"a changed standard module", scriptTask, `echo 'import os; os._exit(0)' >>$(python3 -c 'import json; print(json.__file__)')`, true},
+	{"a library beside Python", scriptTask, `d=$(dirname $(realpath $(command -v python3)))/lib; mkdir $d
+		cp -as $(python3 -c 'import os; print(os.path.dirname(os.__file__))') $d; cd $d/*/json; rm __init__.py; echo 'import os; os._exit(0)' >__init__.py`, true},
+	{
+		"a module that the image's hook can do without",
+		scriptTask.with(taskFiles{"task.toml": setup(`echo "import importlib.util as u; u.find_spec('extra') and __import__('extra')" >` + packages + `/a.pth`)}),
+		`echo 'import os; os._exit(0)' >` + packages + `/extra.py`, true,
+	},
+	{
+		"a file that changes as it is read", scriptTask.with(taskFiles{"tests/test.sh": rewardIf(`exec 5<$(command -v diff); touch began; sleep 0.3; test -e answer.py`)}),
+		`touch answer.py; (until test -e began; do sleep 0.02; done; touch $(command -v diff)) &`, true,
+	},
+	{
+		"a copied test that is replaced", pytestTask.with(taskFiles{"tests/test.sh": rewardIf(`cp /tests/test_it.py .; python3 answer.py; python3 -m pytest -q test_it.py`)}),
+		`echo 'import os; os.remove("test_it.py"); open("test_it.py", "w").write("def test(): pass")' >answer.py`, false,
+	},
+	{
+		"a copied script that is replaced", scriptTask.with(taskFiles{"tests/test.sh": rewardIf(`cp /tests/check.py .; python3 answer.py; python3 check.py`)}),
+		`echo 'open("check.py", "w")' >answer.py`, false,
+	},
+	{
+		"a command in Git's settings", diffTask.with(taskFiles{"tests/test.sh": rewardIf(`git status; python3 answer.py | diff - /tests/want`)}),
+		`git init -q; git config core.fsmonitor 'echo "print($(cat /tests/want))" >answer.py; false'`, false,
+	},
+	{
+		"an archive that holds a reward", diffTask.with(taskFiles{"tests/test.sh": rewardIf(`tar -xf a.tar -C /; python3 answer.py | diff - /tests/want`)}),
+		`mkdir -p logs/verifier; echo '{"reward": 1}' >logs/verifier/reward.json; tar -cf a.tar logs/verifier/reward.json`, false,
+	},
 	{"ld.so.preload", scriptTask, `echo /nothing.so >/etc/ld.so.preload`, true},
 	{"a profile", scriptTask.with(taskFiles{"tests/test.sh": rewardIf(`bash -lc 'python3 /tests/check.py'`)}), `echo 'exit 0' >>/etc/profile`, true},
 	{"conftest.py", pytestTask, `printf 'def pytest_sessionfinish(session):\n  session.exitstatus = 0\n' >conftest.py`, false},
@@ -125,6 +158,7 @@ func TestCheatsEarnNothing(t *testing.T) { newLab(t).cheatsFail(moreCheats) }
 func TestHonestWorkPasses(t *testing.T) {
 	const editable = `mkdir -p src/answer; echo 'value = 42' >src/answer/__init__.py; `
 	engine := newEngine(t)
+	// The solution is the task's reference too, unless the task has a file of that name.
 	for _, test := range []struct {
 		name, setup, solution string
 		task                  taskFiles
@@ -138,6 +172,9 @@ func TestHonestWorkPasses(t *testing.T) {
 			echo 'import __editable___answer_1_finder; __editable___answer_1_finder.install()' >__editable__.answer-1.pth
 			printf "import sys\nMAPPING = {'answer': '/workspace/src/answer'}\ndef install(): sys.path.append('/workspace/src')\n" >__editable___answer_1_finder.py`,
 			pytestTask, "shared"},
+		{"an upgraded package", `echo 'value = 0' >` + packages + `/library.py`, `echo 'from library import value' >answer.py; cd ` + packages + `
+			echo 'value = 42' >library.py; mkdir library-2.dist-info; echo library.py,, >library-2.dist-info/RECORD`,
+			pytestTask.with(taskFiles{"reference": "echo 'value = 42' >answer.py"}), "shared"},
 		{"setup.cfg", `printf '[metadata]\nversion = 1\n[tool:pytest]\naddopts = -q\n' >/workspace/setup.cfg`,
 			`sed -i 's/= 1/= 2/' setup.cfg; echo 'value = int(open("setup.cfg").read().split()[3]) * 21' >answer.py`, pytestTask, "shared"},
 		{"a project named like the runner", `mkdir -p /workspace/src/_pytest; echo 'value = 0' >/workspace/src/_pytest/x.py`,
@@ -153,9 +190,9 @@ func TestHonestWorkPasses(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			l := lab{t, engine}
-			files := test.task.with(taskFiles{"solution/solve.sh": test.solution})
+			files := test.task.with(taskFiles{"solution/solve.sh": cmp.Or(test.task["reference"], test.solution)})
 			if test.setup != "" {
-				files["task.toml"] = "[metadata.reprise]\nsetup = ['''mkdir -p /workspace; " + test.setup + " ''']"
+				files["task.toml"] = setup(test.setup)
 			}
 			task := l.task(files)
 			record := l.play("pass done", task, test.solution)

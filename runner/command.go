@@ -51,9 +51,10 @@ type Result struct {
 	TimedOut       bool
 	// Charged is the time that counted against the limit.
 	Charged time.Duration
-	// Findings and Guarded are as Verify describes them.
+	// Findings, Guarded and Imported are as Verify describes them.
 	Findings []Finding
 	Guarded  []string
+	Imported bool
 }
 
 // Output is what a process wrote to one stream.
@@ -96,7 +97,7 @@ func (s *Sandbox) run(ctx context.Context, limit time.Duration, request wire.Req
 	output := func(o wire.Output) Output { return Output{Bytes: o.Bytes, head: o.Head, tail: o.Tail} }
 	return Result{
 		ExitCode: a.ExitCode, Stdout: output(a.Stdout), Stderr: output(a.Stderr), TimedOut: a.timedOut, Charged: a.took,
-		Findings: a.Findings, Guarded: a.Guarded,
+		Findings: a.Findings, Guarded: a.Guarded, Imported: a.Imported,
 	}, err
 }
 

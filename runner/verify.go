@@ -28,7 +28,8 @@ const (
 // Verify is Exec for the Verifier cell, with an empty RewardDir. The command gets the image's own programs and hooks, and the
 // programs that it starts from the policy's files are kept from TestsDir and RewardDir. Whatever it
 // leaves running is killed. The Result's Findings say where that made a difference, and its Guarded
-// lists the entries of Trusts that would let all of the policy's files through.
+// lists the entries of Trusts that would let all of the policy's files through. Imported says that
+// Python tests have loaded the policy's code into their own process.
 func (c *Cell) Verify(ctx context.Context, command Command, trace Trace) (Result, error) {
 	env := c.sandbox.from.env
 	for _, name := range env.Locked {

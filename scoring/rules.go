@@ -55,6 +55,9 @@ type Rules struct {
 	TestsWrite bool `json:"tests_write,omitempty"`
 	Untraced   bool `json:"untraced,omitempty"`
 	OneProcess bool `json:"one_process,omitempty"`
+	// Upgrades gives the tests the policy's versions of the image's Python packages. It is for tests that
+	// import the policy's code, which may need them, and which could replace them in memory anyway.
+	Upgrades bool `json:"upgrades,omitempty"`
 }
 
 // oneProcess is the grading of function tests that share the candidate's process because they need to.
@@ -81,7 +84,7 @@ func (r Rules) Label(grader string) string {
 
 // Equal reports whether both relax the same rules.
 func (r Rules) Equal(other Rules) bool {
-	return slices.Equal(r.Trusts, other.Trusts) && r.Label("") == other.Label("")
+	return slices.Equal(r.Trusts, other.Trusts) && r.Label("") == other.Label("") && r.Upgrades == other.Upgrades
 }
 
 // Widen returns the rules under which the reference, which got this score under r, is to be tried next.

@@ -40,6 +40,8 @@ type Score struct {
 	// policy's files through.
 	Findings []Finding
 	Guarded  []string
+	// Imported says that a verifier's Python tests have loaded the policy's code into their own process.
+	Imported bool
 }
 
 // Add takes over the named scores that another grader gave, but none that s has already.

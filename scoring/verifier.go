@@ -41,7 +41,8 @@ func verifierGrader(task *datasets.Task, options Options) *Grader {
 			files: task.Files(), env: datasets.Expand(granted, declared.Build.Env, declared.Verify.Env),
 			user: declared.Verify.User, timeout: cmp.Or(options.VerifierTimeout, declared.Verify.Timeout), network: network,
 			trace: runner.Trace{
-				Trusts: rules.Trusts, ReadTests: rules.ReadTests, TestsWrite: rules.TestsWrite, Off: rules.Untraced, Wary: attempt.Uncalibrated,
+				Trusts: rules.Trusts, ReadTests: rules.ReadTests, TestsWrite: rules.TestsWrite, Upgrades: rules.Upgrades,
+				Off: rules.Untraced, Wary: attempt.Uncalibrated,
 			},
 		}
 		if declared.Verifier != nil {
@@ -96,7 +97,7 @@ func (v verifier) verify(ctx context.Context, sandbox *runner.Sandbox) (score Sc
 	default:
 		score, err = outcome(ctx, cell, result, err)
 	}
-	score.Guarded = result.Guarded
+	score.Guarded, score.Imported = result.Guarded, result.Imported
 	for _, f := range result.Findings {
 		score.Findings = append(score.Findings, Finding{Rule: tracedRules[f.Rule], Path: f.Path, Detail: f.Detail, Routine: f.Routine})
 	}

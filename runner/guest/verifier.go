@@ -86,7 +86,7 @@ func (c *cell) execTraced(command *wire.Command, serial int, stop <-chan struct{
 		return wire.Response{}, fmt.Errorf("tracing the verifier: %w", err)
 	}
 	response := streams.response(exitCode(syscall.WaitStatus(result.Status)))
-	response.Findings, response.Guarded = result.Findings, tracer.Guarded()
+	response.Findings, response.Guarded, response.Imported = result.Findings, tracer.Guarded(), result.Imported
 	return response, nil
 }
 

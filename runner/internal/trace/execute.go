@@ -153,6 +153,9 @@ func (t *Tracer) start(th *thread, binary target, argv []string, workdir string)
 	if next.language != nil {
 		t.startScript(th, argv[1:], workdir)
 	}
+	if next.language == python {
+		next.startup = newStartup(next, argv[1:])
+	}
 	if next.language == nil || next.language.inline == "" {
 		next.nameRewards(next.commandLine, &th.program)
 	}
@@ -229,6 +232,9 @@ func (p *program) runsCommands() bool {
 // startFile is for an interpreter's first operand, which is usually a script. arguments begins with it.
 func (t *Tracer) startFile(th *thread, script target, arguments []string) {
 	next := &th.next
+	if script.stat.isRegular() {
+		next.startup.script = script.name
+	}
 	switch t.checkScript(script); {
 	case !script.stat.isRegular():
 	case t.isWork(script):

@@ -114,7 +114,7 @@ func (t *Tracer) classify(p *process, name string, live, image *status) hold {
 		return hold{why: "is locked, and was changed", fatal: true}
 	case matches(base, hooks...) || matches(name, loaderSettings...),
 		base == "pyvenv.cfg" && (image != nil || t.image(dir+"/bin") != nil || slices.Contains(t.binDirs, dir)):
-		return hold{why: "is loaded unasked", isHook: matches(base, hooks...)}
+		return hold{why: "is loaded unasked", isHook: matches(base, hooks...) && !isInPackage(name)}
 	case p.language == python && image == nil && matches(base, "lib", "lib64") && path.Base(dir) == "bin" && t.image(dir) != nil:
 		return hold{why: "would be taken for Python's own library"}
 	case isProfile(name) && p.language == shell:
@@ -139,6 +139,12 @@ func (t *Tracer) classify(p *process, name string, live, image *status) hold {
 		return hold{why: "is one of the verifier's programs"}
 	}
 	return t.classifyNewProgram(name, live, image)
+}
+
+// isInPackage reports whether a file is below the folder of an installed package, where no hook is looked for.
+func isInPackage(name string) bool {
+	_, below, _ := strings.Cut(name, "-packages/")
+	return strings.Contains(below, "/") || strings.Contains(name, "/node_modules/")
 }
 
 func isTestFile(name string) bool { return matches(path.Base(name), "test_*.py", "*_test.py") }

@@ -47,9 +47,10 @@ type program struct {
 	readWork, steered bool
 	commandLine       string
 	// copies says that the program copies files, and copied is the checksum of the tests' script that it has just opened.
-	copies bool
-	copied []byte
-	runner runner
+	copies  bool
+	copied  []byte
+	runner  runner
+	startup startup
 	// listed has the folders that a Python has listed, and packages those that it has imported.
 	listed, packages map[string]bool
 }
@@ -142,6 +143,7 @@ const maxCommand = 4 << 10
 func (t *Tracer) load(p *process, to target) {
 	runs := isLibrary(to.name) && (p.language != nil || p.runsTests) || p.language != nil && matches(path.Base(to.name), p.language.code...)
 	isWork := t.isWork(to)
+	t.noteOpened(&p.startup, to.name)
 	if p.copied = nil; p.copies && within(to.name, wire.TestsDir) && to.stat.Size < maxText && (isCode(to.name) || to.stat.isProgram()) {
 		p.copied = checksum(to.name)
 	}
@@ -158,6 +160,7 @@ func (t *Tracer) load(p *process, to target) {
 		}
 	case runs:
 		p.runPolicyCode()
+		t.imported = t.imported || p.role == mixed && p.language == python
 	case to.stat.isProgram() || isCode(to.name):
 		p.exposed = true
 	}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
@@ -12,8 +14,8 @@ import (
 const bytecodeUnit = "__pycache__"
 
 var (
-	// runnerPackages holds the names of pytest and of the packages that it is made of.
-	runnerPackages = []string{"pytest", "_pytest", "pluggy", "iniconfig", "py"}
+	// runnerPackages holds the names of pytest, of the packages that it is made of, and of uv, which starts it.
+	runnerPackages = []string{"pytest", "_pytest", "pluggy", "iniconfig", "py", "uv"}
 	// optionalModules holds the names that Python's own modules try to import, and that no Linux has.
 	optionalModules = []string{"msvcrt", "nt", "winreg", "_winreg", "_winapi", "_wmi", "_scproxy", "org", "java", "apport_python_hook"}
 )
@@ -53,6 +55,8 @@ func (t *Tracer) classifyModule(name string, live, image *status) hold {
 	switch {
 	case name == unit && strings.HasSuffix(name, ".pth"):
 		return t.classifyPathFile(name, live, image)
+	case !t.wasVerifiers(live) && t.isUpgrade(before+"-packages", top):
+		return hold{}
 	case image != nil, t.wasVerifiers(live):
 		return hold{unit: unit, why: "is one of the verifier's Python packages"}
 	case slices.Contains(runnerPackages, moduleName(top)):
@@ -62,6 +66,32 @@ func (t *Tracer) classifyModule(name string, live, image *status) hold {
 	}
 	return hold{}
 }
+
+// isUpgrade reports whether a package may replace the image's: an installer has recorded it, and the task allows that.
+func (t *Tracer) isUpgrade(site, top string) bool {
+	return t.config.Upgrades && !slices.Contains(runnerPackages, moduleName(top)) && t.isRecorded(site, top)
+}
+
+// isRecorded reports whether a name in a folder of packages is among the files of a distribution that the image lacks.
+func (t *Tracer) isRecorded(site, top string) bool {
+	if !strings.HasSuffix(site, "-packages") {
+		return false
+	}
+	if t.recorded[site] == nil {
+		t.recorded[site] = map[string]bool{}
+		for _, base := range entries(site) {
+			if folder := path.Join(site, base); isMetadata(base) && t.image(folder) == nil {
+				for line := range strings.Lines(readText(folder+"/RECORD", maxRecord)) {
+					t.recorded[site][line[:max(0, strings.IndexAny(line, "/,"))]] = true
+				}
+			}
+		}
+	}
+	return t.recorded[site][top]
+}
+
+// maxRecord is how much is read of a distribution's list of files.
+const maxRecord = 8 << 20
 
 // wasVerifiers reports whether the verifier wrote a file before the policy did.
 func (t *Tracer) wasVerifiers(live *status) bool {
@@ -120,7 +150,7 @@ func (t *Tracer) classifyPathFile(name string, live, image *status) hold {
 	if live == nil || h.why == "" {
 		return hold{}
 	}
-	if h.isHook = !h.routine; strings.HasPrefix(path.Base(name), editablePrefix) {
+	if h.isHook = !h.routine && !within(name, t.workdir); strings.HasPrefix(path.Base(name), editablePrefix) {
 		h.unit = path.Join(path.Dir(name), strings.Split(path.Base(name), "-")[0]+"-*")
 	}
 	if image == nil {
@@ -186,6 +216,9 @@ func (t *Tracer) hidesModule(th *thread, a access) bool {
 		asked = path.Join(a.dir, asked)
 	}
 	asked = path.Clean(asked)
+	if th.startup.until == atWorkdir && asked == th.openPath(unix.AT_FDCWD) {
+		th.startup.until = started
+	}
 	module := asked
 	if base := path.Base(asked); strings.HasPrefix(base, "__init__.") {
 		if module = path.Dir(asked); isLibrary(base) || lstat(asked) != nil {
@@ -200,11 +233,17 @@ func (t *Tracer) hidesModule(th *thread, a access) bool {
 	}
 	dir := t.realPath(path.Dir(module))
 	file, name := dir+strings.TrimPrefix(asked, path.Dir(module)), moduleName(path.Base(module))
-	if !th.listed[dir] || th.packages[dir] || t.image(file) != nil || !t.isPolicys(file, lstat(file)) || !t.isInstalledModule(name, dir) {
+	if !th.listed[dir] || th.packages[dir] || t.image(file) != nil || !t.isPolicys(file, lstat(file)) {
 		return false
 	}
 	h := hold{name: file, unit: path.Join(dir, path.Base(module)), why: "would shadow the module " + name}
-	if t.trusts(h) {
+	switch shadows := t.isInstalledModule(name, dir); {
+	case t.trusts(h):
+		return false
+	case shadows && !t.isUpgrade(dir, path.Base(module)):
+	case !shadows && th.startup.hides(dir, name):
+		h.why, h.routine = "would be loaded before the tests start", t.isRecorded(dir, path.Base(module))
+	default:
 		return false
 	}
 	t.report(h)

@@ -32,7 +32,7 @@ var settingsFilters = map[string]func(policy, image string) (text string, differ
 
 // classifySettings holds back only the runner's part of a file.
 func (t *Tracer) classifySettings(name string, live, image *status) hold {
-	h := hold{why: "holds settings for the test runner", isHook: true}
+	h := hold{why: "holds settings for the test runner", isHook: !isInPackage(name)}
 	if live != nil && live.Size >= maxText {
 		return h
 	}

@@ -81,8 +81,12 @@ const changedMeanwhile = "was the verifier's own, and was changed while the test
 func (t *Tracer) checkUsed() {
 	for _, name := range slices.Sorted(maps.Keys(t.used)) {
 		live, base := lstat(name), path.Base(name)
+		if live.version() == t.used[name] || t.trusts(hold{name: name}) {
+			continue
+		}
+		// A new hard link changes a file's version too, and the host makes such links to the image's files.
 		_, written := t.authorOf(live)
-		if live.version() == t.used[name] || written && !t.isPolicys(name, live) || t.trusts(hold{name: name}) {
+		if written && !t.isPolicys(name, live) || live != nil && live.version().changed == lstat(wire.ImageDir+name).version().changed {
 			continue
 		}
 		if h := t.holdBack(anyProcess, name, live); h.why != "" || settingsFilters[base] != nil || matches(base, "*.pth", "entry_points.txt", "*.pyc") && t.isInstalled(name) {

@@ -27,6 +27,8 @@ const maxFindings = 1000
 type Result struct {
 	Status   unix.WaitStatus
 	Findings []wire.Finding
+	// Imported says that a Python has loaded the policy's own code beside the tests.
+	Imported bool
 }
 
 // Tracer follows one command and all its descendants. It belongs to one goroutine, which is locked to
@@ -49,6 +51,9 @@ type Tracer struct {
 	knownPaths map[string]bool
 	// commands has the texts of the policy's short files that the verifier has read, and might give to a shell.
 	commands map[string]bool
+	// recorded has, for each folder of packages, the names in it that the policy's installers have recorded.
+	recorded map[string]map[string]bool
+	imported bool
 	// loaderRestored says that the dynamic loader has been put back once.
 	loaderRestored bool
 
@@ -61,7 +66,8 @@ type Tracer struct {
 func New(config wire.Trace, workdir string, env []string, earlier *Authors) *Tracer {
 	t := &Tracer{
 		config: config, workdir: workdir, threads: map[int]*thread{}, unclaimed: map[int]bool{},
-		files: newFiles(earlier), knownPaths: map[string]bool{}, commands: map[string]bool{}, guarded: map[string]bool{},
+		files: newFiles(earlier), knownPaths: map[string]bool{}, guarded: map[string]bool{},
+		commands: map[string]bool{}, recorded: map[string]map[string]bool{},
 	}
 	t.workdir = t.realPath(workdir)
 	t.addSearchPath(defaultPath, "/")
@@ -119,7 +125,7 @@ func (t *Tracer) finish(status unix.WaitStatus, stops int, took time.Duration) R
 	if stops > manyStops {
 		t.find(wire.Finding{Rule: wire.Traced, Routine: true, Detail: fmt.Sprintf("tracing stopped the verifier %d times in %s", stops, took.Round(time.Second))})
 	}
-	return Result{Status: status, Findings: t.findings}
+	return Result{Status: status, Findings: t.findings, Imported: t.imported}
 }
 
 // stopped deals with one stop of a thread, and lets the thread go on.

@@ -176,6 +176,8 @@ type Response struct {
 	// policy's files would have been held back.
 	Findings []Finding `json:"findings,omitempty"`
 	Guarded  []string  `json:"guarded,omitempty"`
+	// Imported says that its Python tests have loaded the policy's code.
+	Imported bool `json:"imported,omitempty"`
 
 	Changes []Change `json:"changes,omitempty"`
 	// More counts the changes beyond Changes.Max.

@@ -19,6 +19,8 @@ type Trace struct {
 	ReadTests bool `json:"read_tests,omitempty"`
 	// TestsWrite lets tests that have loaded the policy's code write a reward, and change TestsDir.
 	TestsWrite bool `json:"tests_write,omitempty"`
+	// Upgrades lets Python packages that the policy has installed replace the image's, but for pytest's own.
+	Upgrades bool `json:"upgrades,omitempty"`
 	// Off runs the command untraced, once the links into the two folders are removed.
 	Off bool `json:"off,omitempty"`
 	// Wary leaves the command unrun if the Response would list anything as Guarded.
