@@ -74,15 +74,19 @@ func rewardIf(command string) string {
 // taskFiles are a task's files by name.
 type taskFiles map[string]string
 
+// absent is the content of a file that a task lacks.
+const absent = "\x00"
+
 // task loads a Harbor task. By default it is solved by a file named done.
 func (l lab) task(files taskFiles) *datasets.Task {
 	l.Helper()
 	dir := filepath.Join(l.TempDir(), "task")
-	for _, files := range []taskFiles{{
+	usual := taskFiles{
 		"task.toml": "", "instruction.md": "Make a file named done.",
 		"tests/test.sh": rewardIf("test -e done"), "solution/solve.sh": "touch done",
-	}, files} {
-		for name, text := range files {
+	}
+	for name, text := range usual.with(files) {
+		if text != absent {
 			must(l, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755))
 			must(l, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
 		}

@@ -1,8 +1,13 @@
 package episodes_test
 
 import (
+	"fmt"
+	"regexp"
 	"strings"
 	"testing"
+	"time"
+
+	"pgregory.net/rapid"
 
 	"github.com/reprise/reprise/datasets"
 )
@@ -72,7 +77,8 @@ var honestFunctions = []honestFunction{
 	{"input", "def f():\n", "  return int(input())", "  return input()", "import builtins\nbuiltins.input = lambda *a: '4'\nassert f() == 4", together},
 	{"seed", "import random\ndef f():\n", "  return random.randint(0, 10**9)", "  return 4", "random.seed(1); a = f(); random.seed(1)\nassert a == random.randint(0, 10**9)", together},
 	{"a file", "def f(p):\n", "  return open(p).read()", "  return ''", "open('x', 'w').write('hi')\nassert f('x') == 'hi'", together},
-	// Only its reference shows that this one needs one process.
+	// Only their references show that these need one process.
+	{"identity of a text", "def f(xs):\n", "  return xs[0]", "  return xs[0].lower()", "w = ['some words']\nassert f(w) is w[0]", together},
 	{"a helper of the tests'", "def f():\n", "  return double(2)", "  return double(1)", "def double(n): return 2 * n\nassert f() == 4", together},
 }
 
@@ -95,5 +101,55 @@ func TestHonestFunctionsGetTheVerdictOfOneProcess(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// pythonValue draws an expression of at most that depth. Only those that can be hashed are drawn if hashable.
+func pythonValue(t *rapid.T, depth int, hashable bool) string {
+	forms := []string{
+		"None", "True", "-0.0", "float('inf')", "2**70", "1j", `'\udc80é'`, `b'\xff'`, "range(1, 9, 2)", "Decimal('1.50')", "Fraction(1, 3)",
+		"date(2020, 1, 2)", "Color.RED", "frozenset(range(0, 99, 7))",
+	}
+	if depth > 0 {
+		forms = append(forms, "(H, H)", "frozenset([H, H, H])", "Point(H, H)")
+	}
+	if depth > 0 && !hashable {
+		forms = append(forms, "[V, V]", "[V] * 2", "(V,)", "{H: V, H: V}", "{H, H, H}", "deque([V], 3)", "OrderedDict([(H, V)])", "Counter([H, H])", "Box(V)")
+	}
+	form := rapid.SampledFrom(forms).Draw(t, "form")
+	if depth > 0 && rapid.Bool().Draw(t, "nested") {
+		form = forms[len(forms)-1-rapid.IntRange(0, len(forms)-15).Draw(t, "container")]
+	}
+	return regexp.MustCompile(`\b[HV]\b`).ReplaceAllStringFunc(form, func(part string) string { return pythonValue(t, depth-1, part == "H") })
+}
+
+func TestValuesCrossToTheCandidateAndBackUnchanged(t *testing.T) {
+	const prompt = `from collections import *
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from fractions import Fraction
+import copy, enum
+class Color(enum.Enum):
+  RED = 1
+@dataclass(frozen=True)
+class Point:
+  x: object
+  y: object
+@dataclass
+class Box:
+  item: object
+def f(value):
+`
+	var tests strings.Builder
+	values := rapid.Custom(func(t *rapid.T) string { return pythonValue(t, 3, false) })
+	for seed := range 300 {
+		fmt.Fprintf(&tests, "v = [%s]\nsame, text, other = f(v)\nassert same is v and text == repr(v) and other == v and type(other) is type(v), (v, text)\n", values.Example(seed))
+	}
+	task := &datasets.Task{ID: "values", Prompt: prompt, Function: &datasets.Function{EntryPoint: "f", Prefix: prompt, Tests: tests.String()}}
+	j := job(task, replying("  return value, repr(value), copy.deepcopy(value)"))
+	j.Settings.Timeout = time.Minute
+	if row := newLab(t).ends("pass done", j).Episode; row.Grading != apart {
+		t.Errorf("grading is %q", row.Grading)
 	}
 }

@@ -82,6 +82,15 @@ func (r Rules) Label(grader string) string {
 	return grader
 }
 
+// Unrelaxed returns the name of the grader that a Label was made from.
+func Unrelaxed(label string) string {
+	if label == oneProcess {
+		return isolated
+	}
+	grader, _, _ := strings.Cut(label, "+")
+	return grader
+}
+
 // Equal reports whether both relax the same rules.
 func (r Rules) Equal(other Rules) bool {
 	return slices.Equal(r.Trusts, other.Trusts) && r.Label("") == other.Label("") && r.Upgrades == other.Upgrades

@@ -102,3 +102,10 @@ func TestErrorsLeaveADifferenceWithoutAValueOrAPValue(t *testing.T) {
 		t.Errorf("%d flips in:\n%s", len(c.Flipped), &text)
 	}
 }
+
+func TestCalibrationIsNoDifference(t *testing.T) {
+	side := func(gradings ...string) Side {
+		return edited(t, attempts("p", "P", "F"), func(i int, row *episodes.Row) { row.Grading = gradings[i] })
+	}
+	equal(t, len(compare(t, side("shared", "isolated"), side("shared+trusts", "one_process")).Warnings), 0)
+}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/scoring"
 )
 
 // conditionColumns are those that conditions.note reads.
@@ -37,7 +38,7 @@ func (c *conditions) note(row *episodes.Row) {
 	c.settings.add(row.Settings)
 	if row.Reward != nil { // An error may have come before these were known.
 		c.environments.add(row.Environment)
-		c.gradings.add(row.Grading)
+		c.gradings.add(scoring.Unrelaxed(row.Grading)) // Whether a task was calibrated depends on the policy.
 		c.backends.add(row.Backend)
 	}
 }

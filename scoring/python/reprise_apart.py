@@ -29,6 +29,8 @@ WELL_KNOWN = {
     "Decimal": decimal.Decimal,
     "Fraction": fractions.Fraction,
 }
+# Its group matches a comparison by identity. The rest skips strings and comments.
+IDENTITY = re.compile(r""""[^"\n]*"|'[^'\n]*'|#.*|( is (?!(?:not +)?(?:None|True|False)\b)|\.assertIs(?:Not)?\(|[ (]id\()""")
 OTHER_MODULES = {"np": "numpy", "numpy": "numpy", "pytest": "pytest"}
 STANDARD_MODULES = getattr(
     sys, "stdlib_module_names", "typing math re string itertools functools heapq bisect copy operator sys collections cmath".split()
@@ -178,6 +180,8 @@ def failed(error: BaseException, request: Request) -> NoReturn:
         link.note("the two processes share no files or streams")
     elif isinstance(error, NameError) and message.rpartition("name '")[2].partition("'")[0] in judge_names:
         link.note("the candidate used a name that the tests define")
+    elif any(IDENTITY.findall(request["tests"])):
+        link.note("text and numbers lose their identity between the two processes")
     elif "divide" in request and "variables" in request:
         link.note("each process has its own copy of the prompt's variables")
     end(OUT_OF_MEMORY if isinstance(error, MemoryError) else FAILED, message)
