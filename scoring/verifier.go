@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/reprise/reprise/datasets"
@@ -128,10 +129,7 @@ func (v verifier) run(ctx context.Context, sandbox *runner.Sandbox) (cell *runne
 	if err := cell.Connect(ctx, v.network); err != nil {
 		return nil, result, err
 	}
-	script := runner.TestsDir + "/test.sh"
-	if v.files == nil {
-		script = "chmod +x " + script + " 2>/dev/null; " + script
-	} else {
+	if v.files != nil {
 		tests := taskfiles.Pack(v.files, "tests")
 		defer func() { _ = tests.Close() }()
 		if err := cell.Replace(ctx, runner.TestsDir, tests); err != nil {
@@ -139,7 +137,20 @@ func (v verifier) run(ctx context.Context, sandbox *runner.Sandbox) (cell *runne
 		}
 	}
 	result, err = cell.Verify(ctx, runner.Command{
-		Argv: runner.Script(script), Env: v.env, User: v.user, Timeout: v.timeout, MaxOutput: 2 * maxGraderOutput,
+		Argv: v.command(), Env: v.env, User: v.user, Timeout: v.timeout, MaxOutput: 2 * maxGraderOutput,
 	}, v.trace)
 	return cell, result, err
+}
+
+// command starts test.sh from a shell, as Harbor does. One that is a bash script is spared that shell's start.
+func (v verifier) command() []string {
+	const script = runner.TestsDir + "/test.sh"
+	if v.files == nil {
+		return runner.Script("chmod +x " + script + " 2>/dev/null; " + script)
+	}
+	text, _ := fs.ReadFile(v.files, "tests/test.sh") // If it cannot be read, the shell says why.
+	if line, _, _ := strings.Cut(string(text), "\n"); line == "#!/bin/bash" || line == "#!/usr/bin/env bash" {
+		return []string{script}
+	}
+	return runner.Script(script)
 }
