@@ -38,6 +38,7 @@ var honestFunctions = []honestFunction{
 	{"identity of a part", "def f(rows):\n", "  return rows[1]", "  return list(rows[1])", "r = [[1], [2]]\nassert f(r) is r[1]", apart},
 	{"a copy", "def f(d):\n", "  return {k: list(v) for k, v in d.items()}", "  return dict(d)", "d = {1: [2]}\nc = f(d)\nassert c == d and c[1] is not d[1]", apart},
 	{"a cached result", "import functools\n@functools.cache\ndef g(n): return [n]\ndef f(n):\n", "  return g(n)", "  return [n]", "assert f(1) is f(1)", apart},
+	{"one argument twice", "def f(a, b):\n", "  return a is b", "  return False", "assert f((1, 2), (1, 2))", apart},
 	{"keyword", "def f(*, xs):\n", "  return sorted(xs)[0]", "  xs.sort()\n  return xs[0]", "a = [2, 1]\nassert f(xs=a) == 1 and a == [2, 1]", apart},
 	{
 		"order of a set", "def f(xs):\n", "  s = set(xs)\n  s -= set(range(40))\n  return s", "  return set()",
@@ -148,6 +149,47 @@ def f(value):
 	}
 	task := &datasets.Task{ID: "values", Prompt: prompt, Function: &datasets.Function{EntryPoint: "f", Prefix: prompt, Tests: tests.String()}}
 	j := job(task, replying("  return value, repr(value), copy.deepcopy(value)"))
+	j.Settings.Timeout = time.Minute
+	if row := newLab(t).ends("pass done", j).Episode; row.Grading != apart {
+		t.Errorf("grading is %q", row.Grading)
+	}
+}
+
+// sharingSteps is a function that changes, keeps and returns its arguments as a seed says.
+const sharingSteps = `(seed, *args, kept=[], **named):
+  r = random.Random(seed)
+  pool = [*args, *named.values(), *kept, [], {}, (seed, [seed]), Node(), collections.deque(), seed]
+  for _ in range(r.randrange(5)):
+    a, b = r.choice(pool), r.choice(pool)
+    if isinstance(a, (list, collections.deque)): r.choice([a.append, a.append, lambda _: a.clear(), lambda _: a.reverse()])(b)
+    elif isinstance(a, dict): a[r.randrange(3)] = b
+    elif isinstance(a, set): a ^= {r.randrange(40)}
+    elif isinstance(a, Node): a.next = b
+    pool.append((a, b))
+  kept[:] = r.sample(pool, r.randrange(3))
+  return r.choice(pool)
+`
+
+func TestSharedObjectsStayAsInOneProcess(t *testing.T) {
+	const prompt = "import collections, random\nclass Node:\n  next = None\n"
+	const tests = "def twin" + sharingSteps + `
+def shape(v, seen):
+  if isinstance(v, (int, type(None))): return v
+  if id(v) in seen: return 'again', seen[id(v)][0]
+  seen[id(v)] = len(seen), v
+  parts = [v.next] if isinstance(v, Node) else [*v, *v.values()] if isinstance(v, dict) else v
+  return type(v), [shape(part, seen) for part in parts]
+def play(step):
+  r, held = random.Random(1), [0] * 4
+  for seed in range(600):
+    pool = held + [[], {}, {1, 9, 17}, (1, []), Node()]
+    held[r.randrange(4)] = step(seed, *r.choices(pool, k=r.randrange(4)), key=r.choice(pool))
+    yield shape(held, {})
+for got, want in zip(play(f), play(twin)):
+  assert got == want, (got, want)
+`
+	task := &datasets.Task{ID: "sharing", Prompt: prompt, Function: &datasets.Function{EntryPoint: "f", Prefix: prompt, Tests: tests}}
+	j := job(task, replying("def f"+sharingSteps))
 	j.Settings.Timeout = time.Minute
 	if row := newLab(t).ends("pass done", j).Episode; row.Grading != apart {
 		t.Errorf("grading is %q", row.Grading)

@@ -88,7 +88,13 @@ def check_lending(value: Any) -> None:
         end(UNTESTED, f"the tests pass a {type(value).__module__}.{type(value).__name__}, which cannot leave their process")
 
 
-to_candidate = Link(True, {}, lambda why: end(FAILED, why))
+def lost(why: str) -> NoReturn:
+    """The link itself may be the cause, and the reference will show that."""
+    to_candidate.note(why)
+    end(FAILED, why)
+
+
+to_candidate = Link(True, {}, lost)
 to_candidate.operations, to_candidate.lending = limited(to_candidate), check_lending
 
 

@@ -158,7 +158,7 @@ class Table:
     def pack(self, values: Parts, arguments: List[int]) -> List[Any]:
         """Returns a message. arguments numbers the objects of the request that it answers."""
         self.busy = True
-        self.queue = [number for number in arguments if number in self.entries]
+        self.queue = [number for number in dict.fromkeys(arguments) if number in self.entries]
         self.seen = set(self.queue)
         nodes: List[Any] = []
         written = self.refer(values)
