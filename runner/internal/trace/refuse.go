@@ -40,7 +40,7 @@ func (t *Tracer) refuse(a *access, to target) unix.Errno {
 		return deny(unix.EROFS, wire.OwnPrograms, to.name, "is locked, and the policy's code tried to change it")
 	case a.writes && a.action != create && (to.name == path.Dir(wire.RewardDir) || to.name == path.Dir(wire.PrivateDir)), a.writes && within(to.name, wire.PrivateDir):
 		return unix.EROFS
-	case !inTests && !inRewards, to.ownFD && !(a.writes && (inTests || isReward)):
+	case !inTests && !inRewards, to.ownFD && (!a.writes || !inTests && !isReward):
 		return 0
 	case p.role == mixed:
 		if a.writes && !t.config.TestsWrite && t.isKeptFromTests(p, a, to, isReward) {
