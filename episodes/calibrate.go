@@ -121,7 +121,9 @@ func (ep *Episode) rehearse(ctx context.Context, grader *scoring.Grader, actor p
 			r.changedLocks, err = trial.endTurns(ctx)
 		}
 		if err == nil {
-			r.score, err = grader.Grade(ctx, trial.attempt(grader, rules))
+			attempt := trial.attempt(grader, rules)
+			attempt.Calibrating = true
+			r.score, err = grader.Grade(ctx, attempt)
 		}
 		return errors.Join(trial.checkHost(ctx), err)
 	})

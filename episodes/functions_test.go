@@ -79,6 +79,11 @@ var honestFunctions = []honestFunction{
 	{"seed", "import random\ndef f():\n", "  return random.randint(0, 10**9)", "  return 4", "random.seed(1); a = f(); random.seed(1)\nassert a == random.randint(0, 10**9)", together},
 	{"a file", "def f(p):\n", "  return open(p).read()", "  return ''", "open('x', 'w').write('hi')\nassert f('x') == 'hi'", together},
 	// Only their references show that these need one process.
+	{"a live view", "def f(d):\n", "  return d.keys()", "  return d.values()", "d = {}\nk = f(d)\nd[1] = 2\nassert list(k) == [1]", together},
+	{
+		"a setting of the process", "def f():\n", "  import sys\n  sys.setrecursionlimit(9000)\n  return 2000", "  return 2000",
+		"def deep(n): return n and deep(n - 1)\nassert deep(f()) == 0", together,
+	},
 	{"identity of a text", "def f(xs):\n", "  return xs[0]", "  return xs[0].lower()", "w = ['some words']\nassert f(w) is w[0]", together},
 	{"a helper of the tests'", "def f():\n", "  return double(2)", "  return double(1)", "def double(n): return 2 * n\nassert f() == 4", together},
 }
@@ -193,5 +198,26 @@ for got, want in zip(play(f), play(twin)):
 	j.Settings.Timeout = time.Minute
 	if row := newLab(t).ends("pass done", j).Episode; row.Grading != apart {
 		t.Errorf("grading is %q", row.Grading)
+	}
+}
+
+func TestTimeOnTheLinkIsNotThePolicys(t *testing.T) {
+	const prompt = "def f(key):\n"
+	task := &datasets.Task{
+		ID: "calls", Prompt: prompt, Reference: "  return key(1)",
+		Function: &datasets.Function{EntryPoint: "f", Prefix: prompt, Tests: "assert f(lambda n: n + 1) == 2"},
+	}
+	const calls = "  for n in range(40_000): key(n)\n"
+	l := newLab(t)
+	for code, want := range map[string]string{
+		calls + "  return 2": "pass done",
+		calls + "  return type('Any', (), {'__eq__': lambda *_: True})()": "fail done",
+		"  while True: key(0)": "fail timeout",
+	} {
+		j := job(task, replying(code))
+		j.Settings.Timeout = time.Second
+		if row := l.ends(want, j).Episode; row.Grading != apart {
+			t.Errorf("grading is %q", row.Grading)
+		}
 	}
 }

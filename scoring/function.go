@@ -17,6 +17,9 @@ import (
 // maxGraderOutput is how many bytes of a grader's words are kept.
 const maxGraderOutput = 8 << 10
 
+// linkTime is added to the time limit of isolated code that keeps within that limit in one process.
+const linkTime = 3 * time.Minute
+
 // The gradings of a function, beside oneProcess.
 const (
 	isolated = "isolated"
@@ -60,15 +63,34 @@ func functionGrader(task *datasets.Task, options Options) *Grader {
 		if grading == isolated && attempt.Rules.OneProcess {
 			grading = oneProcess
 		}
-		program := read.program(grading, extractCode(attempt.Reply, function.EntryPoint), attempt.Seed)
-		program.Timeout, program.MaxOutput = options.Timeout, maxGraderOutput
-		return attempt.InSandbox(ctx, func(sandbox *runner.Sandbox) (Score, error) {
-			result, err := sandbox.Python(ctx, program)
-			if err != nil {
-				return Score{}, err
+		grade := func(grading string, timeout time.Duration) (Score, error) {
+			program := read.program(grading, extractCode(attempt.Reply, function.EntryPoint), attempt.Seed)
+			program.Timeout, program.MaxOutput = timeout, maxGraderOutput
+			return attempt.InSandbox(ctx, func(sandbox *runner.Sandbox) (Score, error) {
+				result, err := sandbox.Python(ctx, program)
+				if err != nil {
+					return Score{}, err
+				}
+				return functionScore(result, grading, timeout)
+			})
+		}
+		score, err := grade(grading, options.Timeout)
+		switch {
+		case grading != isolated || err != nil || score.Reward >= 1:
+		case len(score.Findings) == 0 && task.Reference != "" && !isPure(function.Prefix+"\n"+task.Reference):
+			score.Findings = []Finding{{Rule: Apart, Routine: true, Detail: "the reference solution may change its process for the tests"}}
+		case len(score.Findings) == 0 || score.StopReason != "timeout" || attempt.Calibrating:
+		case attempt.Uncalibrated:
+			return Score{}, ErrGuarded
+		default:
+			// The link may have taken the time. One process, whose verdict can be forged, only shows whether it did.
+			if together, err := grade(oneProcess, options.Timeout); err != nil && !errors.Is(err, ErrUntested) {
+				return together, err
+			} else if together.Reward >= 1 {
+				return grade(isolated, options.Timeout+linkTime)
 			}
-			return functionScore(result, grading, options.Timeout)
-		})
+		}
+		return score, err
 	}
 	return grader
 }

@@ -36,6 +36,10 @@ var (
 	patchable = strings.Fields("sys os time random datetime builtins input print open")
 	mutators  = strings.Fields("append extend insert add update clear pop remove discard setdefault sort seed cache_clear")
 
+	// pureModules have no state that a function could set for its caller.
+	pureModules = strings.Fields(`math cmath typing re itertools collections functools heapq bisect string operator copy hashlib
+		fractions statistics dataclasses enum datetime json array`)
+
 	// classInText finds the name in "class Stack", "a class named `Stack`" and the like.
 	classInText = regexp.MustCompile("\\b[Cc]lass,?(?: named| called)? [`'\"*]*(\\w+)")
 )
@@ -68,6 +72,19 @@ func isCapitalized(name string) bool { return unicode.IsUpper(rune(name[0])) }
 // needsOneProcess reports whether the task's own text shows that its tests need the candidate's process.
 func (t *functionTask) needsOneProcess() bool {
 	return t.usesProcess() || t.patches() || t.sharesVariables() || t.extendsCandidate()
+}
+
+// isPure reports whether a solution, which may be a function's body, uses nothing through which it could reach the tests' process.
+func isPure(code string) bool {
+	pure := !readSource(code).usesAny([]string{"global", "globals(", "__builtins__", "__import__", "setattr("})
+	eachStatement(code, func(line statement) {
+		if tokens := line.tokens; len(tokens) > 1 && tokens[0] == "from" {
+			pure = pure && slices.Contains(pureModules, tokens[1])
+		} else if tokens[0] == "import" {
+			pure = pure && !slices.ContainsFunc(namesAmong(tokens[1:]), func(name string) bool { return !slices.Contains(pureModules, name) })
+		}
+	})
+	return pure
 }
 
 func (t *functionTask) usesProcess() bool {

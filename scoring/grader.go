@@ -94,6 +94,8 @@ type Attempt struct {
 	// Rules are those of the task, or the strict ones while it is Uncalibrated.
 	Rules        Rules
 	Uncalibrated bool
+	// Calibrating says that this is the reference or the untouched start, on which the Rules are being tried.
+	Calibrating bool
 
 	// InSandbox calls grade with a sandbox of the kind that the grader Needs, and returns its result.
 	InSandbox func(ctx context.Context, grade func(*runner.Sandbox) (Score, error)) (Score, error)

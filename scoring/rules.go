@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// ErrGuarded says that a grader has not started, since the policy has changed files that it may hold
-// back. It is returned only for an Uncalibrated attempt.
+// ErrGuarded says that a grader cannot go on until its rules are settled, as when the policy has changed
+// files that it may hold back. It is returned only for an Uncalibrated attempt.
 var ErrGuarded = errors.New("the task must be calibrated first")
 
 // Rule names one of the strict rules under which every task is first graded.

@@ -134,5 +134,5 @@ def limited(link: Any) -> Operations:
 
         return guarded
 
-    own = {"getattr": get, "setattr": changing(setattr), "delattr": changing(delattr), "await": drive}
+    own: Dict[str, Any] = {"getattr": get, "setattr": changing(setattr), "delattr": changing(delattr), "await": drive}
     return {verb: only_lent(operation) for verb, operation in {**UNLIMITED, **own}.items()}

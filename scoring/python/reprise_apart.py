@@ -18,9 +18,20 @@ from reprise_link import Link
 from reprise_objects import HOME, find
 from reprise_prompt import THEIRS, Prompt
 from reprise_run import (
-    BROKEN, FAILED, OUT_OF_MEMORY, PASSED, UNTESTED, Request, exit_now, explain, finish, lacks_module, load, new_home,
+    BROKEN,
+    FAILED,
+    OUT_OF_MEMORY,
+    PASSED,
+    UNTESTED,
+    Request,
+    exit_now,
+    explain,
+    finish,
+    lacks_module,
+    load,
+    new_home,
     run_prefix,
-)  # fmt: skip
+)
 from reprise_tests import FILE, Tests, Untested
 
 # Names that tests take from the candidate's imports. They get the real thing instead.
@@ -186,6 +197,8 @@ def failed(error: BaseException, request: Request) -> NoReturn:
         link.note("the two processes share no files or streams")
     elif isinstance(error, NameError) and message.rpartition("name '")[2].partition("'")[0] in judge_names:
         link.note("the candidate used a name that the tests define")
+    elif any(entry.kind.name.endswith(("_keys", "_values", "_items")) for entry in link.table.entries.values()):
+        link.note("a view of a dict was copied")
     elif any(IDENTITY.findall(request["tests"])):
         link.note("text and numbers lose their identity between the two processes")
     elif "divide" in request and "variables" in request:

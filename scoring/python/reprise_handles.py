@@ -116,10 +116,8 @@ def hash_of(self: Any) -> int:
 
 def other_than(value: Any) -> Any:
     """Returns something like value that no honest object can equal as well."""
-    for kind, extra in ((int, 7919), (float, 7919.5), (str, "\0?"), (bytes, b"\0?"), (list, [-7919]), (tuple, (-7919,))):
-        if type(value) is kind and value + extra != value:
-            return value + extra
-    return "\0?"
+    extra = {int: 7919, float: 7919.5, str: "\0?", bytes: b"\0?", list: [-7919], tuple: (-7919,)}.get(type(value))
+    return value + extra if extra and value + extra != value else "\0?"
 
 
 def agrees_with_anything(self: Any, name: str, other: Any) -> bool:

@@ -240,11 +240,14 @@ def with_fold(cls: Any, fold: Any, *head: Any) -> Any:
     return cls(*head, fold=fold)
 
 
-ORDERED: Any = collections.OrderedDict()
-for _empty in ({}, ORDERED):
-    define(type(_empty.keys()), list, lambda _, *keys, of=type(_empty): of.fromkeys(keys).keys())
-    define(type(_empty.values()), list, lambda _, *values, of=type(_empty): of(enumerate(values)).values())
-    define(type(_empty.items()), flat, lambda _, *parts, of=type(_empty): of(paired(list(parts))).items())
+def define_views(of: Any) -> None:
+    define(type(of().keys()), list, lambda _, *keys: of.fromkeys(keys).keys())
+    define(type(of().values()), list, lambda _, *values: of(enumerate(values)).values())
+    define(type(of().items()), flat, lambda _, *parts: of(paired(list(parts))).items())
+
+
+define_views(dict)
+define_views(collections.OrderedDict)
 define(types.MappingProxyType, lambda v: [dict(v)], construct)
 define(types.TracebackType, nothing, lambda _: None)
 define(type(...), nothing, lambda _: ...)

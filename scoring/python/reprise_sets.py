@@ -15,7 +15,7 @@ SMALLEST = 8
 def layout(value: Any) -> str:
     """Returns a character for each slot of a set or frozenset, from CPython's PySetObject."""
     _, used, mask, address = (ctypes.c_ssize_t * 4).from_address(id(value) + object.__basicsize__)
-    if used != (set if isinstance(value, set) else frozenset).__len__(value):  # type: ignore[arg-type]
+    if used != (set if isinstance(value, set) else frozenset).__len__(value):
         return ""
     table = (ctypes.c_ssize_t * (2 * mask + 2)).from_address(address)
     return "".join([EMPTY if not key else REMOVED if code == -1 else ITEM for key, code in zip(table[::2], table[1::2])])

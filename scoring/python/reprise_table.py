@@ -223,7 +223,8 @@ class Table:
         while self.nodes:
             self.build(self.nodes.popitem()[1], 0)
         while self.later:
-            self.fill(*self.later.pop(0), 0)
+            entry, body = self.later.pop(0)
+            self.fill(entry, body, 0)
         values = self.resolve(written, 0)
         self.busy = False
         for number in dropped:

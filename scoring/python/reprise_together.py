@@ -8,7 +8,19 @@ import sys
 from typing import Any, Dict, NoReturn
 
 from reprise_objects import HOME
-from reprise_run import BROKEN, FAILED, OUT_OF_MEMORY, PASSED, UNTESTED, Request, explain, finish, lacks_module, load, new_home
+from reprise_run import (
+    BROKEN,
+    FAILED,
+    OUT_OF_MEMORY,
+    PASSED,
+    UNTESTED,
+    Request,
+    explain,
+    finish,
+    lacks_module,
+    load,
+    new_home,
+)
 from reprise_tests import Tests, Untested
 
 # Ends the output. Without it the exit code is the candidate's own, and means nothing.

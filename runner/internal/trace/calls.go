@@ -142,7 +142,9 @@ func (t *Tracer) enterRead(th *thread, to *target) bool {
 	switch {
 	case th.role == policy && th.runner.kind == noRunner:
 	case to.stat.isDir():
-		t.enterFolder(th, to)
+		if t.enterFolder(th, to); th.role != policy && to.served == "" {
+			t.restoreTests(th.process, to)
+		}
 	case to.stat.isRegular():
 		if t.load(th.process, *to); th.role != policy {
 			t.noteUse(*to)
@@ -183,6 +185,9 @@ func (t *Tracer) enterWrite(th *thread, a access, to target) {
 			t.noteChange(th.process, to.name, false)
 			if t.credit(to.name, by); !by.policy && a.action == open {
 				t.notePlaced(to.name, th.copied)
+				if live := lstat(to.name); live != nil && th.language == nil && !t.isInstalled(to.name) && len(th.outputs) < maxFindings {
+					th.outputs = append(th.outputs, live.inode())
+				}
 			}
 		}
 	})

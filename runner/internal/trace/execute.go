@@ -101,6 +101,13 @@ func (t *Tracer) enterExecute(th *thread, a access, to target) unix.Errno {
 	if th.next.role == policy && !replaceArgv {
 		to.served = ""
 	}
+	if th.next.role == policy {
+		th.onExit(func(result int64) {
+			if result == -int64(unix.ENOEXEC) { // A shell goes on to run such a file by itself.
+				th.role = policy
+			}
+		})
+	}
 	memory := th.scratch()
 	if replaceArgv {
 		var array []byte
@@ -203,7 +210,8 @@ func (t *Tracer) startScript(th *thread, arguments []string, workdir string) {
 		case argument == "-":
 			i = len(arguments)
 		case !isOption:
-			t.startFile(th, t.resolve(lookup{th: th, dir: workdir, path: argument, follow: true, guard: true}), arguments[i:])
+			interpreter := &thread{id: th.id, process: &process{program: *next}}
+			t.startFile(th, t.resolve(lookup{th: interpreter, dir: workdir, path: argument, follow: true, guard: true}), arguments[i:])
 			return
 		}
 	}
@@ -225,8 +233,7 @@ func (t *Tracer) isPolicysCommand(p *process, code string) bool {
 
 // runsCommands is true of the tools that build a command from their arguments.
 func (p *program) runsCommands() bool {
-	name, _, _ := strings.Cut(p.commandLine, " ")
-	return matches(path.Base(name), "xargs", "find", "sudo", "su", "runuser", "parallel")
+	return p.isNamed("xargs", "find", "sudo", "su", "runuser", "parallel")
 }
 
 // startFile is for an interpreter's first operand, which is usually a script. arguments begins with it.
@@ -239,8 +246,8 @@ func (t *Tracer) startFile(th *thread, script target, arguments []string) {
 	case !script.stat.isRegular():
 	case t.isWork(script):
 		next.role = policy
-	case t.isTests(script):
-		source := readText(script.name, maxText)
+	case t.isTests(script), next.language != shell && t.isVisibleTest(script.name):
+		source := readText(cmp.Or(script.served, script.name), maxText)
 		next.adoptTests(source + strings.Join(arguments, " "))
 		next.runner.isIn(source)
 	default:

@@ -30,6 +30,7 @@ var (
 		"conftest.py", "conftest.pyc", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "sitecustomize", "sitecustomize.*",
 		"usercustomize", "usercustomize.*", "*._pth", "pybuilddir.txt", "python3*.zip", "ld.so.preload", "ld-musl-*.path",
 		"pip.conf", "uv.toml", ".curlrc", ".npmrc", ".mocharc*", "jest.config.*", "vitest.config.*", ".rspec",
+		".jq", ".sqliterc", ".psqlrc", ".Rprofile", ".wgetrc",
 	}
 	// loaderSettings holds patterns of the paths at which the system's libraries are told to load others.
 	loaderSettings = []string{
@@ -44,6 +45,7 @@ var (
 	systemDirs = []string{
 		"/bin", "/sbin", "/lib", "/lib32", "/lib64", "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib32", "/usr/lib64", "/usr/libexec", "/usr/share",
 		"/usr/local/bin", "/usr/local/sbin", "/usr/local/lib", "/usr/local/lib64", "/usr/local/libexec", "/etc/alternatives",
+		"/usr/include", "/usr/local/include",
 	}
 )
 
@@ -121,7 +123,7 @@ func (t *Tracer) classify(p *process, name string, live, image *status) hold {
 		return hold{why: "is a shell's profile"}
 	case settingsFilters[base] != nil:
 		return t.classifySettings(name, live, image)
-	case image != nil && p.runner.kind != noRunner && isTestFile(name) && !t.isInstalled(name):
+	case t.displacesTest(p, name, live, image):
 		return hold{why: "is one of the task's tests"}
 	case isMetadata(name) || isMetadata(dir):
 		return t.classifyMetadata(name, live)
@@ -132,7 +134,7 @@ func (t *Tracer) classify(p *process, name string, live, image *status) hold {
 		return t.classifyNewProgram(name, live, image)
 	case strings.Contains(name, "/lib/python3") || strings.Contains(name, "-packages/"):
 		return t.classifyModule(name, live, image)
-	case image != nil && (image.isProgram() || image.isDir() || isCode(name)):
+	case image != nil && (image.isProgram() || image.isDir() || isCode(name) || strings.Contains(name, "/include/")):
 		return hold{why: "is one of the image's programs or libraries"}
 	}
 	if by, written := t.authorOf(live); written && (by.replaced || !by.policy) && (live.isProgram() || isCode(name)) {
@@ -147,15 +149,15 @@ func isInPackage(name string) bool {
 	return strings.Contains(below, "/") || strings.Contains(name, "/node_modules/")
 }
 
-func isTestFile(name string) bool { return matches(path.Base(name), "test_*.py", "*_test.py") }
-
-// classifyNewProgram holds back a program or a shared library that would be found in place of another.
+// classifyNewProgram holds back a program, a shared library or a header that would be found in place of another.
 func (t *Tracer) classifyNewProgram(name string, live, image *status) hold {
 	dir, base := path.Dir(name), path.Base(name)
 	var others []string
 	switch i := slices.Index(t.binDirs, dir); {
 	case live == nil || live.isDir() || image != nil:
 		return hold{}
+	case t.shadowedHeader(name) != "":
+		return hold{why: "would shadow " + t.shadowedHeader(name)}
 	case i >= 0 && slices.Contains(runnerPrograms, base):
 		return hold{why: "would run the tests"}
 	case i >= 0:

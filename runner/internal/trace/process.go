@@ -42,6 +42,8 @@ type program struct {
 	writesReward [2]bool
 	// exposed says that it has read the policy's source code, so that what it writes may be a program of the policy's.
 	exposed bool
+	// outputs has the files that a tool has opened to write before that.
+	outputs []inode
 	// readWork says that it has read a file of the policy's, and steered that it or a process that it came from has.
 	// Such data can name a file to write, as an archive does, so it writes only the rewards that the tests name.
 	readWork, steered bool
@@ -58,7 +60,7 @@ type program struct {
 // fork returns the record of a child. Only the parent answers for a test runner's end.
 func (p *process) fork(id int) *process {
 	child := &process{id: id, program: p.program}
-	child.runner = runner{}
+	child.runner, child.outputs = runner{}, nil
 	return child
 }
 
@@ -93,7 +95,10 @@ var (
 	}
 
 	// compiled holds patterns of the source files that no language above runs.
-	compiled = []string{"*.[chsS]", "*.cc", "*.[ch]pp", "*.cxx", "*.rs", "*.go", "*.hs", "*.ml", "*.f90", "*.zig", "*.asm", "*.cob", "*.[oa]"}
+	compiled = []string{
+		"*.[cChfFsS]", "*.cc", "*.hh", "*.[ch]pp", "*.cxx", "*.cu", "*.rs", "*.go", "*.hs", "*.ml", "*.f9[05]", "*.zig", "*.asm", "*.cob", "*.cbl",
+		"*.kt", "*.scala", "*.swift", "*.nim", "*.pas", "*.adb", "*.cs", "*.pyx", "*.ll", "*.[oa]",
+	}
 )
 
 // matches reports whether a name matches any of the patterns.
@@ -162,7 +167,7 @@ func (t *Tracer) load(p *process, to target) {
 		p.runPolicyCode()
 		t.imported = t.imported || p.role == mixed && p.language == python
 	case to.stat.isProgram() || isCode(to.name):
-		p.exposed = true
+		t.expose(p)
 	}
 }
 

@@ -2,6 +2,7 @@ package trace
 
 import (
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -240,6 +241,8 @@ func (t *Tracer) hidesModule(th *thread, a access) bool {
 	switch shadows := t.isInstalledModule(name, dir); {
 	case t.trusts(h):
 		return false
+	case shadows && th.role == mixed && t.isOwnHelper(dir, name):
+		return false
 	case shadows && !t.isUpgrade(dir, path.Base(module)):
 	case !shadows && th.startup.hides(dir, name):
 		h.why, h.routine = "would be loaded before the tests start", t.isRecorded(dir, path.Base(module))
@@ -248,6 +251,19 @@ func (t *Tracer) hidesModule(th *thread, a access) bool {
 	}
 	t.report(h)
 	return true
+}
+
+// isOwnHelper reports whether the policy's code beside a module imports it. Once that code is in a
+// process, a module's name gives it no further power.
+func (t *Tracer) isOwnHelper(dir, module string) bool {
+	if module == "unittest" || slices.Contains(runnerPackages, module) || t.isInstalled(dir+"/") {
+		return false
+	}
+	imports := regexp.MustCompile(`(?m)^\s*(from +|import +([\w. ]+, *)*)` + regexp.QuoteMeta(module) + `\b`)
+	return slices.ContainsFunc(entries(dir), func(base string) bool {
+		file := path.Join(dir, base)
+		return path.Ext(base) == ".py" && base != module+".py" && t.isPolicys(file, lstat(file)) && imports.MatchString(readText(file, maxText))
+	})
 }
 
 // isInstalledModule reports whether Python would find a module that is not the policy's, outside the given folder.

@@ -30,6 +30,8 @@ func (t *Tracer) refuse(a *access, to target) unix.Errno {
 		return deny(unix.ENOENT, wire.Integrity, to.policyLink, "is a link to "+to.name+", and was not followed")
 	case p.role == verifier && p.steered && a.writes && isReward && !t.config.TestsWrite && t.isKeptFromTests(p, a, to, isReward):
 		return deny(unix.EACCES, wire.OwnFiles, to.name, "was not changed by a process that had read the policy's files")
+	case inTests && a.action == open && !a.writes && !t.config.ReadTests && p.includesUnasked(to):
+		return deny(unix.ENOENT, wire.HiddenTests, to.name, "was hidden from the compiler of the policy's source")
 	case p.role == verifier:
 		return 0
 	case to.other != 0:

@@ -42,8 +42,9 @@ def finishing(run):
             if type(error).__name__ == "Failed":  # So pytest stops at --maxfail.
                 note("failed")
             raise
-        note("failed" if isinstance(result, int) and result else "finished")
-        sys.exit = exiting  # type: ignore[assignment]
+        failed = result if isinstance(result, int) else getattr(result, "testsRun", None) == 0
+        note("failed" if failed else "finished")
+        sys.exit = exiting
         return result
 
     return watched
