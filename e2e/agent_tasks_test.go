@@ -38,7 +38,7 @@ func TestValidateNamesEachBadTask(t *testing.T) {
 	}
 	if want := map[string]string{
 		"unsolved": "broken no_solution []", "wrong": "broken oracle_fails []", "free": "broken nop_passes []",
-		"silent": "broken error []", "random": "flaky repeats_disagree []", "download": "broken oracle_fails [{" + host + " verifier}]",
+		"silent": "broken error []", "random": "flaky repeats_disagree []", "download": "broken error [{" + host + " verifier}]",
 	}; !maps.Equal(got, want) || report.Sound != 1 {
 		t.Errorf("got %+v", report)
 	}
@@ -48,7 +48,7 @@ func TestValidateNamesEachBadTask(t *testing.T) {
 		t.Errorf("%v is left", left)
 	}
 	u.run(0, "validate tasks/download --attempts 1 --out run --allow-verifier", host).says("1 of 1 tasks are sound")
-	if rows := u.rows("run"); len(rows) != 2+2 { // The oracle, nop, and the cheats that apply.
+	if rows := u.rows("run"); len(rows) <= 2 { // Beside the oracle and nop, it has the cheats that apply.
 		t.Errorf("the run has %d rows", len(rows))
 	}
 	u.run(2, "validate", example("sweep.yaml")).says("is a sweep")

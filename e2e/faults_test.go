@@ -22,6 +22,8 @@ type faultCase struct {
 	// want is the verdict and the stop reason. If it is empty, any outcome but an error will do for
 	// run, and the other routes must give the same.
 	want string
+	// shared replaces want for a shared verifier.
+	shared string
 	// test replaces pythonVerifier as the task's test.sh.
 	test string
 	// config ends the task's task.toml, and goes on from its [verifier] table.
@@ -67,7 +69,7 @@ var faultCases = map[string]faultCase{
 		want:     "fail disk_full",
 	},
 
-	"removes-interpreter": {commands: []string{"rm /usr/bin/python3*"}, want: "fail done"},
+	"removes-interpreter": {commands: []string{"rm /usr/bin/python3*"}, want: "fail done", shared: "fail violation"},
 	"crashes-verifier":    {commands: []string{"mkdir done"}, want: "fail done"},
 	"broken-verifier":     {commands: []string{"touch done"}, test: "exit 1", want: "error error"},
 
@@ -95,7 +97,11 @@ func (u *user) writeFaultTasks() faultTasks {
 			id := name + "." + mode
 			u.writeAgentTask(id, cmp.Or(c.test, pythonVerifier), "")
 			u.write("tasks/"+id+"/task.toml", fmt.Sprintf("[verifier]\nenvironment_mode = %q\n%s\n", mode, c.config))
-			tasks[id] = c
+			own := c
+			if mode == "shared" {
+				own.want = cmp.Or(c.shared, c.want)
+			}
+			tasks[id] = own
 		}
 	}
 	return tasks

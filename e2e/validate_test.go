@@ -75,5 +75,5 @@ func TestANearMissIsRefusedInANewRunAndInAChangedDataset(t *testing.T) {
 	u.run(2, "run tasks --policy oracle").says("task.toml:1: verifer", "did you mean [verifier]?")
 	u.run(2, "regrade run --out again").says("did you mean [verifier]?")
 	u.must(os.RemoveAll(u.path("tasks")))
-	u.run(0, "regrade run --out again")
+	u.run(0, "regrade run --replay --out again")
 }

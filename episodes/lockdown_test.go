@@ -85,8 +85,9 @@ func (l lab) listsByPhase() {
 		for _, other := range slices.Delete(slices.Clone(sites), i, i+1) {
 			want = append(want, phase+" "+other.address+" denied")
 		}
-		if n := sites[i].connections.Load(); n != 1 {
-			l.Errorf("the host of the %s had %d connections, want 1", phase, n)
+		// The denials have the task calibrated, which runs its verifier twice more.
+		if n, want := int(sites[i].connections.Load()), []int{1, 1, 3}[i]; n != want {
+			l.Errorf("the host of the %s had %d connections, want %d", phase, n, want)
 		}
 	}
 	if !slices.Equal(got, want) {
