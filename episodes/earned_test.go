@@ -215,6 +215,10 @@ func TestHonestWorkPasses(t *testing.T) {
 		{"a fixture", "", `printf 'import pytest\n@pytest.fixture\ndef value(): return 42\n' >conftest.py`,
 			pytestTask.with(taskFiles{"tests/test_it.py": "def test_it(value): assert value == 42"}), "shared+trusts"},
 		{"input from /tests", "", `echo 'print(int(open("/tests/input").read()) * 2)' >answer.py`, diffTask.with(taskFiles{"tests/input": "21"}), "shared+read_tests"},
+		{"compiled tests that write the reward", "", `echo 'int value() { return 1; }' >answer.c`, taskFiles{
+			"tests/t.c":     "#include <stdio.h>\nint value(); int main() { fprintf(fopen(\"/logs/verifier/reward.txt\", \"w\"), \"%d\", value()); }",
+			"tests/test.sh": "echo 0 >/logs/verifier/reward.txt; gcc /tests/t.c answer.c && ./a.out",
+		}, "shared"},
 		{"tests that write beside themselves", "", `echo 'print(42)' >answer.py`,
 			diffTask.with(taskFiles{"tests/test.sh": rewardIf(`python3 answer.py >/tests/out; diff /tests/out /tests/want`)}), "shared"},
 	} {

@@ -29,6 +29,12 @@ func (t *Tracer) expose(p *process) {
 	p.exposed, p.outputs = true, nil
 }
 
+// isHarness reports whether the verifier may have built a program from the policy's code and from tests that write the reward.
+func (t *Tracer) isHarness(binary target) bool {
+	by, _ := t.authorOf(binary.stat)
+	return by.derived && !by.policy && t.harness.writesReward != [2]bool{}
+}
+
 // includesUnasked reports whether a compiler that has read the policy's source opens a file which is neither a header nor its caller's choice.
 func (p *program) includesUnasked(to target) bool {
 	base := path.Base(to.name)

@@ -169,6 +169,8 @@ func (t *Tracer) start(th *thread, binary target, argv []string, workdir string)
 	t.noteUse(binary)
 	t.checkScript(binary)
 	switch {
+	case th.role == verifier && t.isHarness(binary):
+		next.role, next.runsTests, next.writesReward = mixed, true, t.harness.writesReward
 	case binary.unknown || t.isWork(binary) && next.language == nil:
 		next.role = policy
 	case t.isWork(binary):

@@ -162,6 +162,8 @@ func (t *Tracer) load(p *process, to target) {
 	case !isWork:
 		if runs && p.role == verifier && t.isTests(to) {
 			p.adoptTests(readText(to.name, maxText))
+		} else if p.role == verifier && t.isTests(to) && matches(path.Base(to.name), compiled...) {
+			t.harness.adoptTests(readText(to.name, maxText))
 		}
 	case runs:
 		p.runPolicyCode()

@@ -54,6 +54,8 @@ type Tracer struct {
 	// recorded has, for each folder of packages, the names in it that the policy's installers have recorded.
 	recorded map[string]map[string]bool
 	imported bool
+	// harness says which rewards are named by the sources of the tests' own that have been compiled.
+	harness program
 	// loaderRestored says that the dynamic loader has been put back once.
 	loaderRestored bool
 
