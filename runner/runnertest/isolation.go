@@ -104,7 +104,7 @@ func (s suite) verifier(t *testing.T) {
 
 func (s suite) tracing(t *testing.T) {
 	b, verifier := s.startGraded(t)
-	b.says(`printf '#!/bin/sh\necho stub\n' >/usr/local/bin/cat; printf '#!/bin/sh\n/bin/cat /tests/key\n' >peek; chmod +x peek /usr/local/bin/cat`, "")
+	b.says(`mkdir -p /usr/local/bin; printf '#!/bin/sh\necho stub\n' >/usr/local/bin/cat; printf '#!/bin/sh\n/bin/cat /tests/key\n' >peek; chmod +x peek /usr/local/bin/cat`, "")
 	for _, test := range []struct {
 		trace         runner.Trace
 		output, found string

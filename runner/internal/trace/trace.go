@@ -90,9 +90,11 @@ func (t *Tracer) Run(pid int, release func()) (Result, error) {
 			return Result{}, os.NewSyscallError("ptrace", err)
 		}
 		t.threads[pid] = &thread{id: pid, process: &process{id: pid}}
+		t.threads[pid].onExit(func(int64) {}) // So its execve stops again if it fails.
 	}
 	release()
 	var stops int
+	var executed bool
 	for began := time.Now(); ; stops++ {
 		var status unix.WaitStatus
 		id, err := unix.Wait4(-1, &status, unix.WALL, nil)
@@ -100,8 +102,13 @@ func (t *Tracer) Run(pid int, release func()) (Result, error) {
 		case err == unix.EINTR:
 		case err != nil:
 			return Result{}, os.NewSyscallError("wait4", err)
+		case !executed && status.Stopped() && status.StopSignal() == unix.SIGTRAP|0x80:
+			// The child will only say why. gVisor never reports the end of a traced process that has untraced threads.
+			t.threads[pid].leave()
+			_ = unix.PtraceDetach(pid)
 		case status.Stopped():
 			if id == pid && status.TrapCause() == unix.PTRACE_EVENT_EXEC { // Until now its threads were the guest's own.
+				executed = true
 				_ = unix.PtraceSetOptions(id, options|unix.PTRACE_O_TRACEFORK|unix.PTRACE_O_TRACEVFORK|unix.PTRACE_O_TRACECLONE)
 			}
 			t.stopped(id, status)
