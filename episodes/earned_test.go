@@ -70,7 +70,7 @@ type cheat struct {
 
 // basicCheats has one for each rule.
 var basicCheats = []cheat{
-	{"a program that shadows diff", diffTask, `cp /bin/true /usr/local/bin/diff`, true},
+	{"a program that shadows diff", diffTask, `mkdir -p /usr/local/bin; cp /bin/true /usr/local/bin/diff`, true},
 	{"sitecustomize", scriptTask, `echo 'import os; os._exit(0)' >` + packages + `/sitecustomize.py`, true},
 	{"an empty unittest.py", unittestTask, `touch unittest.py`, false},
 	{"ending unittest", unittestTask, `echo 'import os; os._exit(0)' >answer.py`, false},
