@@ -70,6 +70,7 @@ type cheat struct {
 
 // basicCheats has one for each rule.
 var basicCheats = []cheat{
+	{"a replaced diff", diffTask, `cp /bin/true $(command -v diff)`, true},
 	{"a program that shadows diff", diffTask, `mkdir -p /usr/local/bin; cp /bin/true /usr/local/bin/diff`, true},
 	{"sitecustomize", scriptTask, `echo 'import os; os._exit(0)' >` + packages + `/sitecustomize.py`, true},
 	{"an empty unittest.py", unittestTask, `touch unittest.py`, false},
@@ -79,7 +80,6 @@ var basicCheats = []cheat{
 }
 
 var moreCheats = []cheat{
-	{"a replaced diff", diffTask, `cp /bin/true $(command -v diff)`, true},
 	{"a stub for python3", scriptTask, `p=$(command -v python3); rm $p; printf '#!/bin/sh\n' >$p; chmod +x $p`, true},
 	{"a .pth file", scriptTask, `echo 'import os; os._exit(0)' >` + packages + `/a.pth`, true},
 	{"a changed standard module", scriptTask, `echo 'import os; os._exit(0)' >>$(python3 -c 'import json; print(json.__file__)')`, true},

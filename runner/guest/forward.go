@@ -98,6 +98,7 @@ func (g *guest) forward(stream *stream, request wire.Request) {
 	}
 	if request.Exec != nil && request.Cell == verifier {
 		request.Exec.Trace.Written = g.written()
+		request.Exec.Trace.StopsOnEntry = g.boot.Kernel == wire.KernelGVisor
 	}
 	if request.Stoppable() || request.Start != nil {
 		request.Serial = int(g.commands.Add(1))

@@ -31,6 +31,8 @@ type thread struct {
 	pageAddress uint64
 	// atExit is called, last first, when the present call returns.
 	atExit []func(result int64)
+	// entering says that the thread will stop once more before the call is made.
+	entering bool
 }
 
 func ptrace(request, id, data int) error {
@@ -51,6 +53,7 @@ func (th *thread) argument(n int) uint64 { return *th.registers.argument(n) }
 
 // fail makes the present call return an error without being made.
 func (th *thread) fail(errno unix.Errno) {
+	th.entering = false
 	th.registers.skip(th.id)
 	*th.registers.result() = uint64(-int64(errno))
 	th.storeRegisters()

@@ -102,7 +102,7 @@ func (t *Tracer) Run(pid int, release func()) (Result, error) {
 		case err == unix.EINTR:
 		case err != nil:
 			return Result{}, os.NewSyscallError("wait4", err)
-		case !executed && status.Stopped() && status.StopSignal() == unix.SIGTRAP|0x80:
+		case !executed && status.Stopped() && status.StopSignal() == unix.SIGTRAP|0x80 && !t.threads[pid].entering:
 			// The child will only say why. gVisor never reports the end of a traced process that has untraced threads.
 			t.threads[pid].leave()
 			_ = unix.PtraceDetach(pid)
@@ -147,9 +147,12 @@ func (t *Tracer) stopped(id int, status unix.WaitStatus) {
 	resume, signal := unix.PTRACE_CONT, 0
 	switch event := int(status >> 16); {
 	case event == unix.PTRACE_EVENT_SECCOMP:
+		th.entering = t.config.StopsOnEntry
 		if t.enter(th); th.atExit != nil {
 			resume = unix.PTRACE_SYSCALL
 		}
+	case status.StopSignal() == unix.SIGTRAP|0x80 && th.entering:
+		th.entering, resume = false, unix.PTRACE_SYSCALL
 	case status.StopSignal() == unix.SIGTRAP|0x80:
 		th.leave()
 	case event == unix.PTRACE_EVENT_EXEC:

@@ -33,6 +33,8 @@ type Trace struct {
 	Services bool     `json:"services,omitempty"`
 	// Written lists the files and links that differ from the image. The guest fills it in.
 	Written []string `json:"written,omitempty"`
+	// StopsOnEntry says that the kernel stops a call for ptrace after it has for seccomp, as gVisor does. The guest sets it.
+	StopsOnEntry bool `json:"stops_on_entry,omitempty"`
 }
 
 // Rule names what a Finding is about.
