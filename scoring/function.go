@@ -77,22 +77,31 @@ func functionGrader(task *datasets.Task, options Options) *Grader {
 		score, err := grade(grading, options.Timeout)
 		switch {
 		case grading != isolated || err != nil || score.Reward >= 1:
+			return score, err
+		case len(score.Findings) > 0 && score.StopReason == "timeout" && !attempt.Calibrating:
+			if attempt.Uncalibrated {
+				return Score{}, ErrGuarded
+			}
+			return forgiveLink(score, grade, options.Timeout)
 		case len(score.Findings) == 0 && task.Reference != "" && !isPure(function.Prefix+"\n"+task.Reference):
 			score.Findings = []Finding{{Rule: Apart, Routine: true, Detail: "the reference solution may change its process for the tests"}}
-		case len(score.Findings) == 0 || score.StopReason != "timeout" || attempt.Calibrating:
-		case attempt.Uncalibrated:
-			return Score{}, ErrGuarded
-		default:
-			// The link may have taken the time. One process, whose verdict can be forged, only shows whether it did.
-			if together, err := grade(oneProcess, options.Timeout); err != nil && !errors.Is(err, ErrUntested) {
-				return together, err
-			} else if together.Reward >= 1 {
-				return grade(isolated, options.Timeout+linkTime)
-			}
 		}
-		return score, err
+		return score, nil
 	}
 	return grader
+}
+
+// forgiveLink is for isolated code that timed out, as the link to the tests may have taken the time. One
+// process, whose verdict can be forged, only shows whether it did.
+func forgiveLink(timedOut Score, grade func(grading string, timeout time.Duration) (Score, error), timeout time.Duration) (Score, error) {
+	together, err := grade(oneProcess, timeout)
+	if err != nil && !errors.Is(err, ErrUntested) {
+		return together, err
+	}
+	if together.Reward < 1 {
+		return timedOut, nil
+	}
+	return grade(isolated, timeout+linkTime)
 }
 
 // program returns the requests that grade code.

@@ -1,6 +1,0 @@
-//go:build cgo
-
-package guest
-
-// withCgo rules out allThreads.
-const withCgo = true

@@ -1,5 +1,0 @@
-//go:build !cgo
-
-package guest
-
-const withCgo = false
