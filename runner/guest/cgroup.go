@@ -49,7 +49,7 @@ func makeCgroup(boot wire.Boot) (cgroup, error) {
 	return cgroup{fd}, os.NewSyscallError("open "+dir, err)
 }
 
-// openForJoining opens the files into which each thread of a process writes "0" to join. On v1 that is
+// openForJoining opens the files into which a process with one thread writes "0" to join. On v1 that is
 // "tasks", which spares the kernel a global lock.
 func (c cgroup) openForJoining() ([]int, error) {
 	var cgroupFDs []int

@@ -1,9 +1,7 @@
 package guest
 
 import (
-	"fmt"
 	"os"
-	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -36,55 +34,20 @@ func untraceable() error {
 	return os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
 }
 
-// threads says which threads of this process a change of privileges is for.
-type threads bool
-
-const (
-	// thisThread is for a process that goes on to exec.
-	thisThread threads = false
-	allThreads threads = true
-)
-
-// call makes a system call on each of the threads.
-//
-//go:uintptrescapes
-func (t threads) call(number, first, second, third uintptr) error {
-	call := syscall.RawSyscall
-	if t == allThreads {
-		call = syscall.AllThreadsSyscall
-	}
-	if _, _, errno := call(number, first, second, third); errno != 0 {
-		return errno
-	}
-	return nil
+// confine limits the process to the given capabilities, the seccomp filter and the sandbox's rlimits.
+func (p *plan) confine(boot wire.Boot, capabilities uint64) {
+	p.lowerLimit(unix.RLIMIT_CORE, 0)
+	p.lowerLimit(unix.RLIMIT_FSIZE, uint64(boot.Disk)+1<<20)
+	p.filter(sandboxFilter())
+	p.limit(capabilities)
 }
 
-// confine limits the threads to the given capabilities, the seccomp filter and the sandbox's rlimits.
-func (t threads) confine(boot wire.Boot, capabilities uint64) error {
-	limits := map[int]uint64{unix.RLIMIT_CORE: 0, unix.RLIMIT_FSIZE: uint64(boot.Disk) + 1<<20}
-	for resource, value := range limits {
-		if err := lowerLimit(resource, value); err != nil {
-			return err
-		}
-	}
-	if err := installFilter(t); err != nil {
-		return fmt.Errorf("installing the seccomp filter: %w", err)
-	}
-	return t.limit(capabilities)
+func (p *plan) filter(program []unix.SockFilter) {
+	p.add("installing the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, &unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]})
 }
 
-// limit leaves the threads, and the programs that they exec, only the given capabilities.
-func (t threads) limit(capabilities uint64) error {
-	if err := t.bound(capabilities); err != nil {
-		return err
-	}
-	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	sets := [2]unix.CapUserData{{Effective: uint32(capabilities), Permitted: uint32(capabilities)}}
-	return os.NewSyscallError("capset", t.call(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&sets)), 0))
-}
-
-// bound keeps the programs that the threads exec from having any other capabilities.
-func (t threads) bound(capabilities uint64) error {
+// limit leaves the process, and the programs that it starts, only the given capabilities.
+func (p *plan) limit(capabilities uint64) {
 	for c := range uintptr(64) {
 		if capabilities&(1<<c) != 0 {
 			continue
@@ -94,12 +57,11 @@ func (t threads) bound(capabilities uint64) error {
 			break
 		}
 		if err != nil || has != 0 {
-			if err := t.call(unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, c, 0); err != nil {
-				return fmt.Errorf("dropping capability %d: %w", c, err)
-			}
+			p.add("dropping a capability", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, c)
 		}
 	}
-	return nil
+	p.add("capset", unix.SYS_CAPSET, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3},
+		&[2]unix.CapUserData{{Effective: uint32(capabilities), Permitted: uint32(capabilities)}})
 }
 
 // processBackstop is the RLIMIT_NPROC of a sandbox without a cgroup, or 0 for none. It leaves room
@@ -117,7 +79,7 @@ func ownLimit(resource int) (limit unix.Rlimit) {
 }
 
 // lowerLimit sets the hard limit as well as the soft one, so that no task can raise it again.
-func lowerLimit(resource int, value uint64) error {
+func (p *plan) lowerLimit(resource int, value uint64) {
 	value = min(value, ownLimit(resource).Max)
-	return os.NewSyscallError("setrlimit", unix.Setrlimit(resource, &unix.Rlimit{Cur: value, Max: value}))
+	p.add("setrlimit", unix.SYS_PRLIMIT64, 0, resource, &unix.Rlimit{Cur: value, Max: value}, 0)
 }

@@ -1,90 +1,14 @@
 package guest
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"net"
-	"os"
-	"syscall"
 
 	"github.com/hashicorp/yamux"
-	"golang.org/x/sys/unix"
 
 	"github.com/reprise/reprise/runner/internal/wire"
 )
-
-// cellVariable holds a new cell's cellConfig. On its command line, a task's "pkill -f" could match it.
-const cellVariable = "CELL"
-
-// cellConfig is what a new cell needs to confine itself. Its socket is followed by CgroupFDs
-// descriptors, through which it joins the cgroup.
-type cellConfig struct {
-	Boot      wire.Boot
-	Cell      wire.Cell
-	CgroupFDs int
-}
-
-// openCell starts the named cell, unless it is running already.
-func (g *guest) openCell(name string, cell wire.Cell) error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.cells[name] != nil {
-		return nil
-	}
-	cgroupFDs, err := g.cgroup.openForJoining()
-	if err != nil {
-		return err
-	}
-	defer closeFDs(cgroupFDs...)
-	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return os.NewSyscallError("socketpair", err)
-	}
-	conn := pollable(ends[0])
-	config := cellConfig{Boot: g.boot, Cell: cell, CgroupFDs: len(cgroupFDs)}
-	config.Boot.Warm, config.Boot.Env = "", nil
-	var pid int
-	err = g.inside(func() (err error) {
-		pid, err = g.startCell(config, ends[1], cgroupFDs)
-		return err
-	})
-	closeFDs(ends[1])
-	var ready wire.Response
-	if err == nil {
-		err = wire.Receive(conn, &ready, 1<<16)
-	}
-	if ready.Error != "" {
-		err = errors.New(ready.Error)
-	}
-	if err != nil {
-		return errors.Join(fmt.Errorf("opening the %s cell: %w", name, err), conn.Close())
-	}
-	g.watch.spare(pid)
-	if cell.Verifier {
-		g.verifier = name
-	}
-	g.cells[name], err = wire.Client(conn)
-	return err
-}
-
-func (g *guest) startCell(config cellConfig, socket int, cgroupFDs []int) (int, error) {
-	null, err := unix.Open("/dev/null", unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return 0, os.NewSyscallError("open /dev/null", err)
-	}
-	defer closeFDs(null)
-	attr := &syscall.ProcAttr{
-		Env:   append([]string{cellVariable + "=" + encode(config)}, selfEnv...),
-		Files: descriptors(append([]int{null, null, null, socket}, cgroupFDs...)...),
-		Sys:   &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS, Setsid: true},
-	}
-	if config.Cell.Nested {
-		attr.Sys.Cloneflags |= unix.CLONE_NEWPID
-	}
-	pid, _, err := g.children.start(self, roleArgs(roleConfine, nil), attr)
-	return pid, err
-}
 
 // forward passes a request to its cell, and the answer back. A cell that fails to answer was
 // brought down by the processes that it ran.

@@ -69,7 +69,7 @@ func startInterpreter(config warmConfig, children *reaper) (*interpreter, <-chan
 func execInterpreter(config warmConfig) (err error) {
 	boot, capabilities := config.Boot, uint64(taskCapabilities)
 	if config.Nested {
-		err = mountProc(boot, "/proc")
+		err = mountProc(mount, boot, "/proc")
 	} else {
 		capabilities |= 1 << unix.CAP_SYS_ADMIN
 		_, err = enterRoot(boot, true)
@@ -85,7 +85,10 @@ func execInterpreter(config warmConfig) (err error) {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return os.NewSyscallError("prctl", err)
 	}
-	if err := errors.Join(lowerLimit(unix.RLIMIT_RSS, pythonMark<<10), thisThread.confine(boot, capabilities)); err != nil {
+	var confinement plan
+	confinement.lowerLimit(unix.RLIMIT_RSS, pythonMark<<10)
+	confinement.confine(boot, capabilities)
+	if err := confinement.follow(); err != nil {
 		return err
 	}
 	setSlack(usualSlack)

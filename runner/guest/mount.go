@@ -7,6 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// mounter is mount, or else a plan's, which mounts later and in another namespace.
+type mounter func(source, target, kind string, flags uintptr, options string) error
+
 func mount(source, target, kind string, flags uintptr, options string) error {
 	if err := unix.Mount(source, target, kind, flags, options); err != nil {
 		return fmt.Errorf("mounting %s on %s: %w", source, target, err)
@@ -15,36 +18,32 @@ func mount(source, target, kind string, flags uintptr, options string) error {
 }
 
 // mountNew mounts a new file system of the given kind, making its folder if need be.
-func mountNew(kind, target string, flags uintptr, options string) error {
+func mountNew(mount mounter, kind, target string, flags uintptr, options string) error {
 	if err := os.MkdirAll(target, 0o755); err != nil {
 		return err
 	}
 	return mount(kind, target, kind, flags, options)
 }
 
-func bind(source, target string) error {
+func bind(mount mounter, source, target string) error {
 	return mount(source, target, "", unix.MS_BIND|unix.MS_REC, "")
 }
 
-// remount makes one mount read-only or writable. It repeats the mount's other flags, which a user
-// namespace may not clear.
-func remount(target string, readOnly bool) error {
+// makeReadOnly changes one mount. It repeats the mount's other flags, which a user namespace may not clear.
+func makeReadOnly(mount mounter, target string) error {
 	var stat unix.Statfs_t
 	if err := unix.Statfs(target, &stat); err != nil {
 		return &os.PathError{Op: "statfs", Path: target, Err: err}
 	}
 	flags := uintptr(stat.Flags) & (unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC)
-	if readOnly {
-		flags |= unix.MS_RDONLY
-	}
-	return mount(target, target, "", flags|unix.MS_BIND|unix.MS_REMOUNT, "")
+	return mount(target, target, "", flags|unix.MS_RDONLY|unix.MS_BIND|unix.MS_REMOUNT, "")
 }
 
-func bindReadOnly(source, target string) error {
-	if err := bind(source, target); err != nil {
+func bindReadOnly(mount mounter, source, target string) error {
+	if err := bind(mount, source, target); err != nil {
 		return err
 	}
-	return remount(target, true)
+	return makeReadOnly(mount, target)
 }
 
 // pivot makes dir the root, and lets go of the old one.

@@ -20,6 +20,10 @@ func setSlack(slack time.Duration) {
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(slack), 0, 0, 0) // gVisor has no such setting.
 }
 
+func (p *plan) setSlack(slack time.Duration) {
+	p.add("", unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, slack)
+}
+
 // reaper starts this process's children, and collects them and any orphans. The zero value works.
 // A process has one, and waits for children in no other way.
 type reaper struct {

@@ -19,9 +19,7 @@ const (
 	roleGuard    = "guard"
 	roleTemplate = "template"
 	roleWarm     = "warm"
-	roleConfine  = "confine"
 	roleCell     = "cell"
-	roleTracee   = "tracee"
 
 	self = "/proc/self/exe"
 )
@@ -29,10 +27,10 @@ const (
 // selfEnv keeps the Go runtime of each role small.
 var selfEnv = []string{"GOMAXPROCS=1"}
 
-// A series needs the main thread, as that is the one whose namespaces and root /proc shows. So does a
-// tracee, as that is the one that is traced. Only during initialisation is the main goroutine sure to be on it.
+// A series needs the main thread, as that is the one whose namespaces and root /proc shows.
+// Only during initialisation is the main goroutine sure to be on it.
 func init() {
-	if len(os.Args) > 1 && (os.Args[1] == roleInit || os.Args[1] == roleTracee) {
+	if len(os.Args) > 1 && os.Args[1] == roleInit {
 		runtime.LockOSThread()
 	}
 }
@@ -55,14 +53,9 @@ func Main(args []string) error {
 		return withConfig(runTemplate, args[1])
 	case roleCell:
 		return withConfig(runCell, args[1])
-	case roleTracee:
-		return withConfig(becomeTracee, os.Getenv(traceeVariable))
 	case roleWarm:
 		runtime.LockOSThread() // Confinement is by thread, and this one goes on to exec.
 		return withConfig(execInterpreter, args[1])
-	case roleConfine:
-		runtime.LockOSThread()
-		return withConfig(becomeCell, os.Getenv(cellVariable))
 	}
 	return errors.New("unknown role " + args[0] + "; are reprise and reprise-guest of the same release?")
 }

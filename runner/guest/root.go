@@ -54,11 +54,11 @@ func enterRoot(boot wire.Boot, pristine bool) ([]layer, error) {
 	}
 	if pristine {
 		for _, l := range layers {
-			if err := remount(root+"/"+l.at, true); err != nil {
+			if err := makeReadOnly(mount, root+"/"+l.at); err != nil {
 				return nil, err
 			}
 		}
-	} else if err := mountProc(boot, root+"/proc"); err != nil {
+	} else if err := mountProc(mount, boot, root+"/proc"); err != nil {
 		return nil, err
 	} else if err := mountImage(boot, layers, root); err != nil {
 		return nil, err
@@ -123,15 +123,18 @@ func mountLayer(boot wire.Boot, at, root, upper string) (layer, error) {
 var rootOnlyProc = []string{"keys", "timer_list", "kpageflags", "kpagecount", "kpagecgroup", "vmallocinfo", "slabinfo"}
 
 // mountProc mounts /proc read-only, because root may write to /proc/sys without any capability.
-func mountProc(boot wire.Boot, target string) error {
-	if err := mountNew("proc", target, unix.MS_RDONLY|procFlags(), ""); err != nil {
+func mountProc(mount mounter, boot wire.Boot, target string) error {
+	if err := mountNew(mount, "proc", target, unix.MS_RDONLY|procFlags(), ""); err != nil {
 		return err
 	}
 	if !boot.HostRoot {
 		return nil
 	}
 	for _, name := range rootOnlyProc {
-		if err := bind("/dev/null", target+"/"+name); err != nil && !errors.Is(err, unix.ENOENT) {
+		if unix.Access(target+"/"+name, unix.F_OK) == unix.ENOENT {
+			continue
+		}
+		if err := bind(mount, "/dev/null", target+"/"+name); err != nil {
 			return err
 		}
 	}
@@ -154,7 +157,7 @@ func mountDevices(boot wire.Boot, target string, pristine bool) error {
 	}
 	var err error
 	if boot.Kernel == wire.KernelHost {
-		err = bind("/dev", target) // The template has made it.
+		err = bind(mount, "/dev", target) // The template has made it.
 	} else {
 		err = makeDevices(target, bind)
 	}
@@ -172,8 +175,8 @@ func mountDevices(boot wire.Boot, target string, pristine bool) error {
 }
 
 // makeDevices mounts a read-only /dev, and binds the harmless devices of the present one into it.
-func makeDevices(target string, bind func(source, target string) error) error {
-	if err := mountNew("tmpfs", target, unix.MS_NOSUID, "mode=755,size=65536"); err != nil {
+func makeDevices(target string, bind func(mount mounter, source, target string) error) error {
+	if err := mountNew(mount, "tmpfs", target, unix.MS_NOSUID, "mode=755,size=65536"); err != nil {
 		return err
 	}
 	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
@@ -183,7 +186,7 @@ func makeDevices(target string, bind func(source, target string) error) error {
 		if err := os.WriteFile(target+"/"+name, nil, 0o644); err != nil {
 			return err
 		}
-		if err := bind("/dev/"+name, target+"/"+name); err != nil {
+		if err := bind(mount, "/dev/"+name, target+"/"+name); err != nil {
 			return err
 		}
 	}
@@ -196,5 +199,5 @@ func makeDevices(target string, bind func(source, target string) error) error {
 	if err != nil {
 		return err
 	}
-	return remount(target, true)
+	return makeReadOnly(mount, target)
 }

@@ -1,9 +1,7 @@
 package guest
 
 import (
-	"fmt"
 	"runtime"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -34,9 +32,9 @@ const (
 	offsetNumber, offsetArch, offsetFirstArgument = 0, 4, 16
 )
 
-// installFilter confines the threads. The filter is assembled here, because a library's tables of
-// system calls would be built at each start of the guest, and each cell is one.
-func installFilter(which threads) error {
+// sandboxFilter is assembled here, because a library's tables of system calls would be built at each
+// start of the guest, and each cell is one.
+func sandboxFilter() []unix.SockFilter {
 	load := func(offset uint32) unix.SockFilter {
 		return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}
 	}
@@ -66,20 +64,5 @@ func installFilter(which threads) error {
 	for i, family := range allowedFamilies {
 		filter = append(filter, jump(unix.BPF_JEQ, family, len(allowedFamilies)-i, 0))
 	}
-	return loadFilter(append(filter, fail(unix.EAFNOSUPPORT), allow), which)
-}
-
-func loadFilter(filter []unix.SockFilter, which threads) error {
-	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	var flags uintptr
-	if which == allThreads {
-		flags = unix.SECCOMP_FILTER_FLAG_TSYNC
-	}
-	refused, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
-	if errno != 0 {
-		return errno
-	} else if refused != 0 {
-		return fmt.Errorf("thread %d cannot take it", refused)
-	}
-	return nil
+	return append(filter, fail(unix.EAFNOSUPPORT), allow)
 }

@@ -66,10 +66,6 @@ func (s *series) start() (err error) {
 	}
 	setSlack(usualSlack)
 	s.children.listen()
-	// This thread starts the cells, and does for all of them what would take each one thirty calls.
-	if err := thisThread.bound(taskCapabilities | tracerCapabilities); err != nil {
-		return err
-	}
 	if s.orders, err = wire.Socket(wire.SocketFD); err != nil {
 		return err
 	}

@@ -99,7 +99,7 @@ func (t *template) shrinkRoot() error {
 	bring := func(dir *string) {
 		count++
 		inside := "/" + strconv.Itoa(count)
-		err = errors.Join(err, os.Mkdir(root+inside, 0o755), bind(*dir, root+inside))
+		err = errors.Join(err, os.Mkdir(root+inside, 0o755), bind(mount, *dir, root+inside))
 		*dir = inside
 	}
 	bring(&t.boot.Root.Top)
@@ -112,7 +112,7 @@ func (t *template) shrinkRoot() error {
 	t.boot.Stage = "/stage"
 	// The devices are the host's. Read-only, they still work, but keep their modes and owners.
 	if err := errors.Join(err, os.Mkdir(root+t.boot.Stage, 0o755), makeDevices(root+"/dev", bindReadOnly),
-		mountNew("proc", root+"/proc", procFlags(), "")); err != nil {
+		mountNew(mount, "proc", root+"/proc", procFlags(), "")); err != nil {
 		return err
 	}
 	return pivot(root)

@@ -1,14 +1,11 @@
 package guest
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"path"
 	"runtime"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -36,15 +33,6 @@ func (g *guest) written() (names []string) {
 	return names
 }
 
-// traceeVariable holds a traceeConfig. The child waits for its tracer on descriptor 3.
-const traceeVariable = "TRACEE"
-
-// traceeConfig is the command that a child of the verifier's cell is to become.
-type traceeConfig struct {
-	resolvedCommand
-	Filtered bool
-}
-
 // execTraced is exec for a verifier's cell. Such commands run one at a time, and leave nothing running.
 func (c *cell) execTraced(command *wire.Command, serial int, stop <-chan struct{}) (wire.Response, error) {
 	c.tracing.Lock()
@@ -58,7 +46,7 @@ func (c *cell) execTraced(command *wire.Command, serial int, stop <-chan struct{
 	if err := clearPath(command.Trace.Clear); err != nil {
 		return wire.Response{}, err
 	}
-	tracee, tracer := traceeConfig{resolved, !command.Trace.Off}, trace.New(command.Trace, command.Dir, resolved.Env, &c.authors)
+	tracer := trace.New(command.Trace, command.Dir, resolved.Env, &c.authors)
 	if guarded := tracer.Guarded(); command.Trace.Wary && len(guarded) > 0 {
 		return wire.Response{Guarded: guarded}, nil
 	}
@@ -66,10 +54,19 @@ func (c *cell) execTraced(command *wire.Command, serial int, stop <-chan struct{
 	if err != nil {
 		return wire.Response{}, err
 	}
-	p, gate, err := startTracee(tracee, command.Dir, serial, streams.fds)
+	var gate [2]int
+	if err := unix.Pipe2(gate[:], unix.O_CLOEXEC); err != nil {
+		streams.release()
+		return wire.Response{}, os.NewSyscallError("pipe", err)
+	}
+	defer closeFDs(gate[:]...)
+	p := &process{mark: commandMark(serial)}
+	_ = markChildren(0, p.mark) // Without a mark, the children go by their parents.
+	var outcome func() error
+	p.pid, outcome, err = planTracee(command, resolved, streams.fds, gate[0]).fork(0)
 	streams.release()
 	if err != nil {
-		return asResponse(err)
+		return asResponse(cannotRun{fmt.Errorf("%s: %w", command.Argv[0], err)})
 	}
 	finished := make(chan struct{})
 	defer close(finished)
@@ -80,59 +77,42 @@ func (c *cell) execTraced(command *wire.Command, serial int, stop <-chan struct{
 		case <-finished:
 		}
 	}()
-	result, err := tracer.Run(p.pid, func() { _, _ = unix.Write(gate, []byte{1}) })
-	closeFDs(gate)
+	result, err := tracer.Run(p.pid, func() { _, _ = unix.Write(gate[1], []byte{1}) })
+	if err != nil {
+		p.signal(unix.SIGKILL, nil)
+	}
+	notStarted := outcome()
 	if err != nil {
 		return wire.Response{}, fmt.Errorf("tracing the verifier: %w", err)
 	}
 	response := streams.response(exitCode(syscall.WaitStatus(result.Status)))
+	if notStarted != nil {
+		response, _ = asResponse(cannotRun{notStarted})
+	}
 	response.Findings, response.Guarded, response.Imported = result.Findings, tracer.Guarded(), result.Imported
 	return response, nil
 }
 
-// startTracee starts a child that becomes the command once a byte is written to gate.
-func startTracee(config traceeConfig, dir string, serial int, stdio [3]int) (p *process, gate int, err error) {
-	var ends [2]int
-	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
-		return nil, 0, os.NewSyscallError("pipe", err)
+// planTracee is for a child that waits for a byte from gate, gives up what the cell holds beyond a
+// task's privileges, and becomes the command.
+func planTracee(command *wire.Command, resolved resolvedCommand, stdio [3]int, gate int) *plan {
+	p := new(plan)
+	p.detach(stdio[:]...)
+	p.setSlack(usualSlack)
+	if command.Dir != "" {
+		p.add(command.Dir, unix.SYS_CHDIR, command.Dir)
 	}
-	defer closeFDs(ends[0])
-	p = &process{mark: commandMark(serial)}
-	_ = markChildren(0, p.mark) // Without a mark, the children go by their parents.
-	setSlack(usualSlack)
-	p.pid, err = syscall.ForkExec(self, roleArgs(roleTracee, nil), &syscall.ProcAttr{
-		Dir: dir, Env: append([]string{traceeVariable + "=" + encode(config)}, selfEnv...),
-		Files: descriptors(stdio[0], stdio[1], stdio[2], ends[0]), Sys: &syscall.SysProcAttr{Setsid: true},
-	})
-	if err != nil {
-		closeFDs(ends[1])
-		return nil, 0, cannotRun{fmt.Errorf("%s: %w", dir, err)}
+	p.add("waiting for the tracer", unix.SYS_READ, gate, new(byte), 1)
+	if !command.Trace.Off {
+		p.filter(trace.Filter())
 	}
-	return p, ends[1], nil
-}
-
-// becomeTracee gives up what the cell holds beyond a task's privileges, and runs the command.
-func becomeTracee(config traceeConfig) error {
-	if n, _ := unix.Read(wire.SocketFD, make([]byte, 1)); n != 1 {
-		return errors.New("the verifier could not be traced")
+	p.limit(taskCapabilities)
+	if user := resolved.Credential; user != nil {
+		what := errOneUser(command.User).Error()
+		p.add(what, unix.SYS_SETGROUPS, len(user.Groups), user.Groups)
+		p.add(what, unix.SYS_SETGID, user.Gid)
+		p.add(what, unix.SYS_SETUID, user.Uid)
 	}
-	closeFDs(wire.SocketFD)
-	var err error
-	if config.Filtered {
-		err = loadFilter(trace.Filter(), thisThread)
-	}
-	if err = cmp.Or(err, thisThread.limit(taskCapabilities)); err != nil {
-		return err
-	}
-	if user := config.Credential; user != nil {
-		err := cmp.Or(
-			thisThread.call(unix.SYS_SETGROUPS, uintptr(len(user.Groups)), uintptr(unsafe.Pointer(unsafe.SliceData(user.Groups))), 0),
-			thisThread.call(unix.SYS_SETGID, uintptr(user.Gid), 0, 0), thisThread.call(unix.SYS_SETUID, uintptr(user.Uid), 0, 0))
-		if err != nil {
-			return errOneUser(fmt.Sprint(user.Uid))
-		}
-	}
-	fmt.Fprintf(os.Stderr, "%s: %v\n", config.Argv[0], unix.Exec(config.Program, config.Argv, config.Env))
-	os.Exit(127)
-	return nil
+	p.add(command.Argv[0], unix.SYS_EXECVE, resolved.Program, resolved.Argv, resolved.Env)
+	return p
 }

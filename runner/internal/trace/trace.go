@@ -84,17 +84,16 @@ func (t *Tracer) Guarded() []string { return slices.Sorted(maps.Keys(t.guarded))
 // Run traces a child that has yet to install the Filter, and calls release when it may. It returns
 // once the child has ended, and kills whatever that left running.
 func (t *Tracer) Run(pid int, release func()) (Result, error) {
-	const options = unix.PTRACE_O_TRACESECCOMP | unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_EXITKILL
+	const options = unix.PTRACE_O_TRACESECCOMP | unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_EXITKILL |
+		unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK | unix.PTRACE_O_TRACECLONE
 	if !t.config.Off {
 		if err := ptrace(unix.PTRACE_SEIZE, pid, options); err != nil {
 			return Result{}, os.NewSyscallError("ptrace", err)
 		}
 		t.threads[pid] = &thread{id: pid, process: &process{id: pid}}
-		t.threads[pid].onExit(func(int64) {}) // So its execve stops again if it fails.
 	}
 	release()
 	var stops int
-	var executed bool
 	for began := time.Now(); ; stops++ {
 		var status unix.WaitStatus
 		id, err := unix.Wait4(-1, &status, unix.WALL, nil)
@@ -102,15 +101,7 @@ func (t *Tracer) Run(pid int, release func()) (Result, error) {
 		case err == unix.EINTR:
 		case err != nil:
 			return Result{}, os.NewSyscallError("wait4", err)
-		case !executed && status.Stopped() && status.StopSignal() == unix.SIGTRAP|0x80 && !t.threads[pid].entering:
-			// The child will only say why. gVisor never reports the end of a traced process that has untraced threads.
-			t.threads[pid].leave()
-			_ = unix.PtraceDetach(pid)
 		case status.Stopped():
-			if id == pid && status.TrapCause() == unix.PTRACE_EVENT_EXEC { // Until now its threads were the guest's own.
-				executed = true
-				_ = unix.PtraceSetOptions(id, options|unix.PTRACE_O_TRACEFORK|unix.PTRACE_O_TRACEVFORK|unix.PTRACE_O_TRACECLONE)
-			}
 			t.stopped(id, status)
 		default:
 			if t.ended(id, status); id == pid {
@@ -145,15 +136,15 @@ func (t *Tracer) stopped(id int, status unix.WaitStatus) {
 		return
 	}
 	resume, signal := unix.PTRACE_CONT, 0
-	switch event := int(status >> 16); {
+	switch event, atCall := int(status>>16), status.StopSignal() == unix.SIGTRAP|0x80; {
 	case event == unix.PTRACE_EVENT_SECCOMP:
 		th.entering = t.config.StopsOnEntry
 		if t.enter(th); th.atExit != nil {
 			resume = unix.PTRACE_SYSCALL
 		}
-	case status.StopSignal() == unix.SIGTRAP|0x80 && th.entering:
+	case atCall && th.entering:
 		th.entering, resume = false, unix.PTRACE_SYSCALL
-	case status.StopSignal() == unix.SIGTRAP|0x80:
+	case atCall:
 		th.leave()
 	case event == unix.PTRACE_EVENT_EXEC:
 		t.executed(th)

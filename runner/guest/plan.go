@@ -1,0 +1,167 @@
+package guest
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+	"reflect"
+	"sync"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// plan is a list of system calls that set a process up, usually ending in an exec.
+//
+// Privileges, filters and cgroups belong to a thread, and a Go program has several. So they are changed in
+// a forked child, which has one. No Go runtime works there, so each call's arguments are made ready beforehand.
+type plan struct {
+	steps []step
+	// err is for an argument that no call can take.
+	err error
+}
+
+type step struct {
+	// what begins the step's error message. If it is empty, the step may fail.
+	what      string
+	number    uintptr
+	arguments [6]uintptr
+	// memory keeps what the arguments point to.
+	memory []any
+}
+
+// add appends a call. Its arguments are integers, pointers, strings and slices of strings.
+func (p *plan) add(what string, number uintptr, arguments ...any) {
+	s := step{what: what, number: number}
+	for i, argument := range arguments {
+		var err error
+		switch text := argument.(type) {
+		case string:
+			argument, err = syscall.BytePtrFromString(text)
+		case []string:
+			argument, err = syscall.SlicePtrFromStrings(text)
+		}
+		if err != nil {
+			p.err = fmt.Errorf("%s: %w", what, err)
+		}
+		switch value := reflect.ValueOf(argument); {
+		case value.CanInt():
+			s.arguments[i] = uintptr(value.Int())
+		case value.CanUint():
+			s.arguments[i] = uintptr(value.Uint())
+		default:
+			s.arguments[i], s.memory = value.Pointer(), append(s.memory, argument)
+		}
+	}
+	p.steps = append(p.steps, s)
+}
+
+// mount is a mounter.
+func (p *plan) mount(source, target, kind string, flags uintptr, options string) error {
+	p.add("mounting "+source+" on "+target, unix.SYS_MOUNT, source, target, kind, flags, options)
+	return nil
+}
+
+// detach gives the process a session of its own, and fds as its first descriptors. None may be among those already.
+func (p *plan) detach(fds ...int) {
+	p.add("setsid", unix.SYS_SETSID)
+	for i, fd := range fds {
+		p.add("dup3", unix.SYS_DUP3, fd, i, 0)
+	}
+	p.add("setrlimit", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, givenFileLimit(), 0)
+}
+
+// givenFileLimit is the limit on open files as it was before Go raised it for this process. Only an
+// exec puts that back, even one that fails.
+var givenFileLimit = sync.OnceValue(func() *unix.Rlimit {
+	raised := ownLimit(unix.RLIMIT_NOFILE)
+	_ = syscall.Exec("", nil, nil)
+	given := ownLimit(unix.RLIMIT_NOFILE)
+	_ = unix.Setrlimit(unix.RLIMIT_NOFILE, &raised)
+	return &given
+})
+
+// failure is the step at which a plan stopped, and why.
+type failure struct{ Step, Errno uint32 }
+
+func (p *plan) explain(f failure) error {
+	if f.Errno == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", p.steps[f.Step].what, unix.Errno(f.Errno))
+}
+
+//go:nosplit
+//go:norace
+func (p *plan) call() failure {
+	for i := range p.steps {
+		s := &p.steps[i]
+		a := &s.arguments
+		if _, _, errno := syscall.RawSyscall6(s.number, a[0], a[1], a[2], a[3], a[4], a[5]); errno != 0 && s.what != "" {
+			return failure{uint32(i), uint32(errno)}
+		}
+	}
+	return failure{}
+}
+
+// follow makes the calls on this thread.
+func (p *plan) follow() error {
+	if p.err != nil {
+		return p.err
+	}
+	return p.explain(p.call())
+}
+
+// fork starts a child that makes the calls, in the new namespaces that flags name. Call outcome once: it waits
+// until the child has started a program or has failed to, in which case its exit code is 127.
+func (p *plan) fork(flags uintptr) (pid int, outcome func() error, err error) {
+	if p.err != nil {
+		return 0, nil, p.err
+	}
+	var ends [2]int // The second is above the descriptors that detach fills.
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		return 0, nil, os.NewSyscallError("pipe", err)
+	}
+	child, errno := p.clone(flags, uintptr(ends[1]))
+	if closeFDs(ends[1]); errno != 0 {
+		closeFDs(ends[0])
+		return 0, nil, os.NewSyscallError("fork", errno)
+	}
+	return int(child), func() error {
+		report := pollable(ends[0])
+		defer func() { _ = report.Close() }()
+		var f failure
+		_ = binary.Read(report, binary.NativeEndian, &f) // An exec closes the pipe.
+		return p.explain(f)
+	}, nil
+}
+
+// clone may neither allocate nor grow its stack after beforeFork, nor may what it calls.
+//
+//go:noinline
+//go:norace
+func (p *plan) clone(flags, report uintptr) (pid uintptr, errno syscall.Errno) {
+	beforeFork()
+	if pid, _, errno = syscall.RawSyscall(unix.SYS_CLONE, flags|uintptr(unix.SIGCHLD), 0, 0); pid != 0 || errno != 0 {
+		afterFork()
+		return pid, errno
+	}
+	afterForkInChild()
+	f := p.call()
+	_, _, _ = syscall.RawSyscall(unix.SYS_WRITE, report, uintptr(unsafe.Pointer(&f)), unsafe.Sizeof(f))
+	for {
+		_, _, _ = syscall.RawSyscall(unix.SYS_EXIT_GROUP, 127, 0, 0)
+	}
+}
+
+// These are the runtime's hooks for a fork, which block signals and reset their handlers. Go keeps them for outside use.
+
+//go:linkname beforeFork syscall.runtime_BeforeFork
+func beforeFork()
+
+//go:linkname afterFork syscall.runtime_AfterFork
+func afterFork()
+
+//go:linkname afterForkInChild syscall.runtime_AfterForkInChild
+func afterForkInChild()
