@@ -65,6 +65,11 @@ var honestFunctions = []honestFunction{
 		"a decorator", "def f(g):\n", "  import functools\n  return functools.wraps(g)(lambda *a: g(*a) + 1)", "  return g",
 		"@f\ndef one(): return 1\nassert one() == 2 and one.__name__ == 'one'", apart,
 	},
+	{
+		"random in forks", "import os, random\ndef f():\n",
+		"  r, w = os.pipe()\n  if os.fork() == 0:\n    os.write(w, b'%d' % random.getrandbits(64))\n    os._exit(0)\n  os.wait()\n  return os.read(r, 99)",
+		"  return b'1'", "assert f() != f()", apart,
+	},
 	{"select", "def f(xs):\n", "  return select(xs)\ndef select(xs): return xs[0]", "  return 1\ndef select(xs): return 0", "assert f([1]) == 1 and select([2]) == 2", apart},
 	{
 		"stdout", "def f():\n", "  print('hi')", "  print('ho')",
@@ -102,7 +107,7 @@ func TestHonestFunctionsGetTheVerdictOfOneProcess(t *testing.T) {
 				if row := l.ends(attempt[0], j).Episode; row.Grading != test.grading {
 					t.Errorf("grading is %q, want %q", row.Grading, test.grading)
 				}
-				if j.Settings.Grading = "official"; !strings.Contains(test.tests, "open(") {
+				if j.Settings.Grading = "official"; !strings.Contains(test.tests, "open(") && !strings.Contains(test.right, "fork(") {
 					l.ends(attempt[0], j)
 				}
 			}

@@ -14,9 +14,19 @@ import (
 	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
+type resolved struct {
+	task   *datasets.Task
+	recipe *episodes.Recipe
+}
+
 // Recipe resolves a task under the combination's settings.
 func (c *Combination) Recipe(task *datasets.Task) *episodes.Recipe {
-	return episodes.Resolve(task, c.EpisodeSettings(task))
+	last := c.last.Load()
+	if last == nil || last.task != task {
+		last = &resolved{task, episodes.Resolve(task, c.EpisodeSettings(task))}
+		c.last.Store(last)
+	}
+	return last.recipe
 }
 
 // EnvironmentKey names the environment of a task in run.json. Only task folders have one each.

@@ -11,6 +11,7 @@ import (
 	"os"
 	"sort"
 	"strings"
+	"sync/atomic"
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/datasets/samples"
@@ -79,6 +80,8 @@ type Combination struct {
 	samples *samples.File
 	actor   policy.Policy
 	judge   episodes.Judge
+	// last is the task that was resolved last, as a task's attempts are adjacent.
+	last atomic.Pointer[resolved]
 }
 
 // Scripted reports whether the combination's episodes call no model or program, and so are cheap to repeat.

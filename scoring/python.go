@@ -29,7 +29,8 @@ const (
 	exitUntested    = 43
 )
 
-// Warm returns the runner.Environment.Warm of a sandbox of the kind Python.
+// Warm returns the runner.Environment.Warm of a sandbox of the kind Python. It keeps random from seeding
+// itself in each fork, as main gives it the episode's seed.
 var Warm = sync.OnceValue(func() string {
 	var sources [][]string
 	for _, name := range pythonModules {
@@ -37,7 +38,10 @@ var Warm = sync.OnceValue(func() string {
 		sources = append(sources, []string{"reprise_" + name, string(text)})
 	}
 	modules, _ := json.Marshal(sources) // A JSON list of strings is a Python one too.
-	return fmt.Sprintf(`import sys
+	return fmt.Sprintf(`import os, sys
+register, os.register_at_fork = os.register_at_fork, lambda **_: None
+import random
+os.register_at_fork = register
 for name, source in %s:
     module = sys.modules[name] = type(sys)(name)
     exec(compile(source, name, "exec"), vars(module))

@@ -39,10 +39,12 @@ func startInterpreter(config warmConfig, children *reaper) (*interpreter, <-chan
 	if err != nil {
 		return nil, nil, err
 	}
-	console, err := openStreams(nil, 2000, false)
+	// The source is its standard input: Python keeps several wide copies of an argument, which every fork pays for.
+	console, err := openStreams([]byte(config.Boot.Warm), 2000, false)
 	if err != nil {
 		return nil, nil, err
 	}
+	config.Boot.Warm = ""
 	namespaces := uintptr(unix.CLONE_NEWNS)
 	if config.Nested {
 		namespaces |= unix.CLONE_NEWPID
@@ -93,7 +95,7 @@ func execInterpreter(config warmConfig) (err error) {
 	}
 	setSlack(usualSlack)
 	env := append(slices.Clone(boot.Env), "PYTHONHASHSEED=0", "PYTHONUTF8=1", "PYTHONDONTWRITEBYTECODE=1", "OMP_NUM_THREADS=1")
-	argv := []string{python, "-c", interpreterSource, strconv.Itoa(taskCapabilities), boot.Warm}
+	argv := []string{python, "-c", interpreterSource, strconv.Itoa(taskCapabilities)}
 	return os.NewSyscallError("exec "+python, unix.Exec(python, argv, env))
 }
 

@@ -1,4 +1,4 @@
-"""A warm interpreter: loads a program once, then forks a confined process for each request.
+"""A warm interpreter: loads the program on standard input, then forks a confined process for each request.
 
 It starts with the capability to join namespaces, and never reads what a request is about. A request
 is three numbers and some descriptors: see fork in python.go. The answer is the fork's wait status.
@@ -19,6 +19,7 @@ from typing import Any, Dict, List, Tuple
 
 PR_SET_DUMPABLE = 4
 CAPABILITY_VERSION = 0x20080522
+MAX_HEAP = 1 << 24  # an address further below its end is another allocator's
 STREAMS = 5  # standard input, output and error, the request's input, and the link to a peer
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -74,6 +75,18 @@ def report(answers: Dict[int, int]) -> None:
         os.close(answer)
 
 
+def fill_heap() -> None:
+    """Takes up the holes that loading left in glibc's heap, so that a fork allocates from a few adjacent pages."""
+    if not hasattr(libc, "malloc_trim"):
+        return
+    libc.malloc_trim(0)
+    libc.malloc.restype = libc.sbrk.restype = ctypes.c_size_t
+    top = libc.sbrk(0) - 8192
+    for size in (1 << 16, 1 << 13, *range(1032, 8, -16)):
+        while 0 < top - libc.malloc(size) < MAX_HEAP:
+            pass
+
+
 def serve() -> None:
     """Returns only in a fork."""
     requests = _socket.socket(fileno=3)
@@ -86,6 +99,7 @@ def serve() -> None:
     poller.register(wakeup, select.POLLIN)
     gc.collect()
     gc.freeze()
+    fill_heap()
     requests.send(b"{}")
     while True:
         for ready, _ in poller.poll():
@@ -137,7 +151,7 @@ def leave() -> None:
 
 check(libc.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0))
 program: Dict[str, Any] = {"__name__": "reprise"}
-exec(compile(sys.argv[2], "<reprise>", "exec"), program)
+exec(compile(os.pread(0, os.fstat(0).st_size, 0), "<reprise>", "exec"), program)
 del sys.argv[1:]
 serve()
 program["main"]()

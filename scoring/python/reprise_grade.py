@@ -104,6 +104,7 @@ def main() -> None:
     request = scan_json(os.pread(3, os.lseek(3, 0, os.SEEK_END), 0).decode(), 0)[0]
     os.close(3)
     seed_random(request["seed"])
+    os.register_at_fork(after_in_child=random.seed)
     if request["role"] != "judge":
         if not os.access(request["workdir"], os.F_OK):
             os.mkdir(request["workdir"])
