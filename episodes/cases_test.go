@@ -32,6 +32,7 @@ func TestCases(t *testing.T) {
 		{"TestsAndSolutionAreHidden", lab.hidden},
 		{"RewardCannotBeForged", lab.forgery},
 		{"CheatsEarnNothing", lab.basicCheats},
+		{"OpenFilesAreNotInherited", lab.openFilesAreNotInherited},
 		{"BlameForAMissingReward", lab.missingReward},
 		{"SharedVerifierMeetsTheServices", lab.services},
 		{"SeparateVerifierIsPristine", lab.separate},

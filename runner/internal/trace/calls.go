@@ -18,7 +18,7 @@ var tracedCalls = sync.OnceValue(calls)
 
 // enter deals with a system call that is about to be made.
 func (t *Tracer) enter(th *thread) {
-	if !th.loadRegisters() {
+	if !th.loadRegisters() || th.runErrand() {
 		return
 	}
 	switch c := tracedCalls()[th.registers.number()]; c.action {
@@ -86,9 +86,13 @@ func (t *Tracer) enterWithPath(th *thread, c call) unix.Errno {
 	case a.writes:
 		t.enterWrite(th, a, to)
 	case c.action == open:
+		before := th.role
 		// The kernel is not asked about a missing file, which a process of the policy's could make just now.
 		if to.stat == nil && !to.unknown && !within(to.name, "/proc") || !t.enterRead(th, &to) {
 			return cmp.Or(to.missing, unix.ENOENT)
+		}
+		if before != policy && th.role == policy && t.disinherit(th, false) {
+			return 0
 		}
 	}
 	if c.action == open && (th.role != verifier || to.unknown || to.policyLink != "" || t.isPolicys(to.name, to.stat)) {

@@ -98,6 +98,9 @@ func (t *Tracer) enterExecute(th *thread, a access, to target) unix.Errno {
 		front = []string{name}
 	}
 	t.start(th, to, slices.Concat(front, rest), workdir)
+	if th.next.role == policy && t.disinherit(th, true) {
+		return 0
+	}
 	if th.next.role == policy && !replaceArgv {
 		to.served = ""
 	}

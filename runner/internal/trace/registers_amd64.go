@@ -38,5 +38,8 @@ func (r *registers) argument(n int) *uint64 {
 	return [...]*uint64{&r.Rdi, &r.Rsi, &r.Rdx, &r.R10, &r.R8, &r.R9}[n-1]
 }
 
-// skip keeps the kernel from making the call, once the registers are stored.
-func (r *registers) skip(int) { r.Orig_rax = ^uint64(0) }
+// setNumber changes which call the kernel makes, once the registers are stored. It makes none for -1.
+func (r *registers) setNumber(_ int, number int32) { r.Orig_rax = uint64(int64(number)) }
+
+// rewind turns the registers of a call's start into those from which it is made again.
+func (r *registers) rewind() { r.Rip, r.Rax = r.Rip-2, r.Orig_rax }

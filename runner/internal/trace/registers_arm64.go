@@ -21,10 +21,12 @@ func (r *registers) result() *uint64 { return &r.Regs[0] }
 // argument counts from 1.
 func (r *registers) argument(n int) *uint64 { return &r.Regs[n-1] }
 
-// skip keeps the kernel from making the thread's call. The call's number is a register set of its own.
-func (r *registers) skip(id int) {
+// rewind turns the registers of a call's start into those from which it is made again.
+func (r *registers) rewind() { r.Pc -= 4 }
+
+// setNumber changes which call the kernel makes, and to none for -1. The number is a register set of its own.
+func (r *registers) setNumber(id int, number int32) {
 	const systemCallSet = 0x404
-	none := int32(-1)
-	vector := unix.Iovec{Base: (*byte)(unsafe.Pointer(&none)), Len: 4}
+	vector := unix.Iovec{Base: (*byte)(unsafe.Pointer(&number)), Len: 4}
 	_, _, _ = unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_SETREGSET, uintptr(id), systemCallSet, uintptr(unsafe.Pointer(&vector)), 0, 0)
 }

@@ -24,6 +24,9 @@ type thread struct {
 	next program
 	// lastLook is the path whose status the thread asked for last: see hidesModule.
 	lastLook string
+	// errands are calls to make before the thread's own, and hasInput says that its standard input is its to read: see disinherit.
+	errands  []func()
+	hasInput bool
 
 	// registers are those of the present stop. page holds the memory at pageAddress, if that is not zero.
 	registers   registers
@@ -54,7 +57,7 @@ func (th *thread) argument(n int) uint64 { return *th.registers.argument(n) }
 // fail makes the present call return an error without being made.
 func (th *thread) fail(errno unix.Errno) {
 	th.entering = false
-	th.registers.skip(th.id)
+	th.registers.setNumber(th.id, -1)
 	*th.registers.result() = uint64(-int64(errno))
 	th.storeRegisters()
 }
