@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"maps"
 	"os"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -109,11 +110,20 @@ func signalAll(signal unix.Signal, skip pidSet, pick func(table processTable, pi
 	table := processTable{}
 	for again, rounds := true, 0; again && rounds < 1000; rounds++ {
 		again = false
-		for pid := range table.update(skip) {
-			if pick(table, pid) {
-				_ = unix.Kill(pid, signal)
-				again = signal == unix.SIGKILL
-			}
+		picked := slices.DeleteFunc(slices.Collect(maps.Keys(table.update(skip))), func(pid int) bool { return !pick(table, pid) })
+		// A parent that came later could see its child end, and go on as if there were no signal.
+		slices.SortFunc(picked, func(a, b int) int { return table.depth(a) - table.depth(b) })
+		for _, pid := range picked {
+			_ = unix.Kill(pid, signal)
+			again = signal == unix.SIGKILL
 		}
 	}
+}
+
+// depth counts a process and its ancestors, as far as the table has them.
+func (t processTable) depth(pid int) (n int) {
+	for ; pid != 0 && n < len(t); n++ {
+		pid = t[pid].parent
+	}
+	return n
 }
