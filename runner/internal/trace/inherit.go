@@ -2,8 +2,6 @@ package trace
 
 import (
 	"io"
-	"path"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -24,7 +22,7 @@ func (t *Tracer) disinherit(th *thread, executes bool) bool {
 		name := th.openPath(fd)
 		finding := wire.Finding{Rule: wire.HiddenTests, Path: name, Routine: true, Detail: "was open in the verifier, and was closed for the policy's program"}
 		switch {
-		case executes && !t.config.TestsWrite && path.Dir(name) == wire.RewardDir && slices.Contains(rewardFiles, path.Base(name)):
+		case executes && !t.config.TestsWrite && isRewardFile(name):
 			finding.Rule = wire.OwnFiles
 		case t.config.ReadTests || !within(name, wire.TestsDir) || fd == 0 && th.hasInput:
 			continue

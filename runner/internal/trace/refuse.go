@@ -13,6 +13,10 @@ import (
 // rewardFiles are the names in wire.RewardDir that hold a reward.
 var rewardFiles = []string{"reward.txt", "reward.json"}
 
+func isRewardFile(name string) bool {
+	return path.Dir(name) == wire.RewardDir && slices.Contains(rewardFiles, path.Base(name))
+}
+
 // refuse returns the error for an access that would let the policy at the tests or the reward, or 0.
 func (t *Tracer) refuse(a *access, to target) unix.Errno {
 	p := a.th.process
@@ -24,7 +28,7 @@ func (t *Tracer) refuse(a *access, to target) unix.Errno {
 		return errno
 	}
 	inTests, inRewards := within(to.name, wire.TestsDir), within(to.name, wire.RewardDir)
-	isReward := path.Dir(to.name) == wire.RewardDir && slices.Contains(rewardFiles, path.Base(to.name))
+	isReward := isRewardFile(to.name)
 	switch {
 	case to.policyLink != "" && (inTests || inRewards):
 		return deny(unix.ENOENT, wire.Integrity, to.policyLink, "is a link to "+to.name+", and was not followed")
