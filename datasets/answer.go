@@ -6,6 +6,14 @@ import (
 	"strings"
 )
 
+// Answer is a question that is graded by its final answer, as in GSM8K.
+type Answer struct {
+	Value string
+}
+
+// digested returns what goes into a task's Digest.
+func (a *Answer) digested() []string { return []string{"answer", a.Value} }
+
 var questionNames = []string{"question", "problem", "prompt"}
 
 // answerFormat is a question that is graded by its final answer, as in GSM8K.
@@ -20,7 +28,7 @@ var answerFormat = Format{
 
 // readAnswer reads a question whose answer stands alone, or after "####" at the end of a worked solution.
 func readAnswer(f *Row, task *Task) {
-	task.Prompt = f.prompt(f.First(questionNames...))
+	f.prompt(task, f.First(questionNames...))
 	answer, err := f.Scalar("answer")
 	f.fail(err)
 	value := answer

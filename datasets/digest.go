@@ -32,14 +32,13 @@ func (t *Task) setDigest(row textfile.Fields) (err error) {
 	}
 	switch {
 	case t.Function != nil:
-		note("function", t.Function.EntryPoint, t.Function.Tests)
+		note(t.Function.digested()...)
 	case t.Cases != nil:
-		note("cases", t.Cases.EntryPoint)
-		for _, test := range t.Cases.Tests {
-			note(test.Input, test.Output)
-		}
+		note(t.Cases.digested()...)
+	case t.Program != nil:
+		note(t.Program.digested()...)
 	case t.Answer != nil:
-		note("answer", t.Answer.Value)
+		note(t.Answer.digested()...)
 	case t.Interactive != nil:
 		a := t.Interactive
 		note("verifier", a.Rubric, fmt.Sprint(a.Separate, a.Artifacts, a.Verify.Timeout, a.Verify.User, a.Verify.Env))

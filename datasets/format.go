@@ -10,9 +10,20 @@ import (
 // formats lists every format that Load reads. A row or a folder is of the first that recognises
 // it, so a format stands before any looser one. Each is defined in a file of its own.
 var formats = []Format{
+	verlFormat,
+	evalPlusFormat,
+	bigCodeBenchFormat,
+	leetCodeFormat,
+	humanEvalPackFormat,
+	multiPLEFormat,
 	humanEvalFormat,
 	mbppFormat,
+	liveCodeBenchFormat,
+	codeContestsFormat,
+	tacoFormat,
 	appsFormat,
+	choiceFormat,
+	mathFormat,
 	answerFormat,
 	promptFormat,
 	harborFormat,
@@ -24,6 +35,8 @@ type Format struct {
 	Name string
 	// Fields lists the fields of a row that Read uses, beside the id and the labels that all formats have.
 	Fields []string
+	// Ignores lists the fields that look like tests, and that the benchmark's own evaluator does not run either.
+	Ignores []string
 
 	Recognizes func(row *Row) bool
 	// Read fills in the task's Prompt, and whatever the row has of Reference, Timeout, Function, Cases

@@ -6,7 +6,7 @@ var promptFormat = Format{
 	Name: "prompt", Fields: []string{"prompt", "reference", "canonical_solution", "solution"},
 	Recognizes: func(f *Row) bool { return f.has("prompt") },
 	Read: func(f *Row, task *Task) {
-		task.Prompt = f.prompt("prompt")
+		f.prompt(task, "prompt")
 		// A reference that is not text is the grader's own business.
 		task.Reference, _ = f.Text(f.First("reference", "canonical_solution", "solution"))
 	},

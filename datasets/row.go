@@ -110,10 +110,11 @@ func (f *Row) list(name string) []string {
 }
 
 // prompt reads text, or the chat form of it that RL datasets use: system and user messages, which it joins.
-func (f *Row) prompt(name string) string {
+func (f *Row) prompt(task *Task, name string) {
 	var messages []struct{ Role, Content string }
 	if json.Unmarshal(f.Fields[name], &messages) != nil || len(messages) == 0 {
-		return f.required(name)
+		task.Prompt = f.required(name)
+		return
 	}
 	var parts []string
 	for _, m := range messages {
@@ -122,5 +123,5 @@ func (f *Row) prompt(name string) string {
 		}
 		parts = append(parts, m.Content)
 	}
-	return strings.Join(parts, "\n\n")
+	task.Prompt = strings.Join(parts, "\n\n")
 }

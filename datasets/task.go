@@ -25,12 +25,15 @@ type Skipped struct {
 	ID, Reason string
 }
 
-// Task is one problem. At most one of Function, Cases, Answer and Interactive is set, and says how the
-// task is graded. A task with none of them needs a grader from the user.
+// Task is one problem. At most one of Function, Cases, Program, Answer and Interactive is set, and says
+// how the task is graded. A task with none of them needs a grader from the user.
 type Task struct {
 	ID string
-	// Prompt is what a policy is shown.
-	Prompt string
+	// Aliases are other ids by which samples may name the task.
+	Aliases []string
+	// Prompt is what a policy is shown. Verbatim says that it tells the policy how to answer, so that graders add nothing.
+	Prompt   string
+	Verbatim bool
 	// Digest is "QUESTION.TESTS": two short digests, of Prompt and of all that the task is graded by.
 	// Neither depends on the task's id, its position, or the kind of file that it came in.
 	Digest string
@@ -45,6 +48,7 @@ type Task struct {
 
 	Function    *Function
 	Cases       *Cases
+	Program     *Program
 	Answer      *Answer
 	Interactive *Interactive
 }
@@ -95,41 +99,12 @@ const (
 // Checks says what the task brings to be graded by.
 func (t *Task) Checks() Checks {
 	switch {
-	case t.Function != nil || t.Cases != nil || t.Interactive != nil:
+	case t.Function != nil || t.Cases != nil || t.Program != nil || t.Interactive != nil:
 		return Tests
 	case t.Answer != nil:
 		return AnAnswer
 	}
 	return NoChecks
-}
-
-// Function is Python code that is graded by a test program, as in HumanEval and MBPP.
-type Function struct {
-	// Prefix is the code that a completion continues. The tests may use what it defines.
-	Prefix string
-	// EntryPoint is the name of the function under test.
-	EntryPoint string
-	// Tests runs after the candidate, and raises an exception unless the candidate is right.
-	Tests string
-}
-
-// Cases is a Python program that is graded on inputs with expected outputs, as in APPS.
-type Cases struct {
-	// EntryPoint is the function, or method of class Solution, to call. If it is empty the program
-	// reads standard input and writes standard output.
-	EntryPoint string
-	Tests      []Case
-}
-
-// Case is one test. With an entry point, Input is a JSON array of arguments and Output is the
-// expected JSON value; without one, both are plain text.
-type Case struct {
-	Input, Output string
-}
-
-// Answer is a question that is graded by its final answer, as in GSM8K.
-type Answer struct {
-	Value string
 }
 
 // Interactive is a Harbor task: a policy acts in a shell, and then a script grades what it did.

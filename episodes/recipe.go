@@ -53,7 +53,8 @@ func Resolve(task *datasets.Task, settings Settings) *Recipe {
 	r := &Recipe{Files: task.Files()}
 	r.Graders, r.Prompt = scoring.Choose(task, scoring.Options{
 		Timeout: settings.Timeout, VerifierTimeout: settings.VerifierTimeout,
-		Official: settings.Grading == "official", Source: settings.Grader, Rubric: settings.Rubric,
+		Official: settings.Grading == "official", Fraction: settings.Reward == "fraction",
+		Source: settings.Grader, Rubric: settings.Rubric,
 	})
 	base := runner.Environment{Image: settings.Image, Limits: settings.Limits()}
 	if declared := task.Interactive; declared != nil {

@@ -28,6 +28,8 @@ type Settings struct {
 
 	// Grading is "isolated" or "official".
 	Grading string `json:"grading,omitempty"`
+	// Reward is "pass", or "fraction" for the share of tests that pass.
+	Reward string `json:"reward,omitempty"`
 	// Grader is Python source that defines grade(task, completion).
 	Grader string `json:"grader,omitempty"`
 	// Rubric has the Judge grade tasks that have no rubric of their own.

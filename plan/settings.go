@@ -44,6 +44,8 @@ func (s *Settings) table() []Setting {
 		define((*span)(&s.Episode.MaxSandboxTime), "max-sandbox-time", duration, "`time` that an episode's steps may take together"),
 		define(&s.Episode.Grading, "grading", oneOf("isolated", "official"),
 			"`mode`: isolated, or official for the benchmark's own one-process behaviour (default isolated)").withDefault("isolated"),
+		define(&s.Episode.Reward, "reward", oneOf("pass", "fraction"),
+			"`mode`: pass, or fraction for the share of a task's tests that pass (default pass)").withDefault("pass"),
 		define(&s.Episode.Grader, "grader", fileText, "Python `file` that defines grade(task, completion)").file(),
 		define(&s.Episode.Rubric, "rubric", fileText, "text `file` with the rubric that --judge grades by").file(),
 		define(&s.Env, "env", variables, "`name` of a host variable that tasks may use (repeatable)").list(),

@@ -16,7 +16,9 @@ var graders = []func(task *datasets.Task, options Options) *Grader{
 	customGrader,
 	rubricGrader,
 	verifierGrader,
+	choiceGrader,
 	answerGrader,
+	programGrader,
 	casesGrader,
 	functionGrader,
 }
@@ -27,6 +29,8 @@ type Options struct {
 	Timeout, VerifierTimeout time.Duration
 	// Official runs a function and its tests in one process, where the verdict can be forged.
 	Official bool
+	// Fraction makes the reward the share of tests that pass.
+	Fraction bool
 	// Source is the user's Python, which defines grade(task, completion).
 	Source string
 	// Rubric has a judge grade the tasks that have no rubric of their own.
@@ -58,6 +62,8 @@ type Grader struct {
 type Needs struct {
 	Judge   bool
 	Sandbox SandboxKind
+	// Requires lists what the image of a Python sandbox must have. It is looked for before any policy is asked.
+	Requires []Requirement
 	// Image, if set, is the grader's own image, for a Fresh sandbox.
 	Image *datasets.Verifier
 	// Work lists the paths that are copied from the policy's sandbox into a Fresh one. A relative path
@@ -130,7 +136,7 @@ func Choose(task *datasets.Task, options Options) (chosen []*Grader, prompt stri
 		case chosen == nil:
 			chosen = append(chosen, grader)
 		}
-		if grader.Instruct != nil && prompt == "" {
+		if grader.Instruct != nil && prompt == "" && !task.Verbatim {
 			prompt = grader.Instruct(strings.Trim(task.Prompt, "\n"))
 		}
 	}

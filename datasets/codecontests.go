@@ -1,0 +1,3 @@
+package datasets
+
+var codeContestsFormat = Format{Name: "codecontests"}

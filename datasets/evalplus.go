@@ -1,0 +1,3 @@
+package datasets
+
+var evalPlusFormat = Format{Name: "evalplus"}

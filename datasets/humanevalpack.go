@@ -1,0 +1,3 @@
+package datasets
+
+var humanEvalPackFormat = Format{Name: "humanevalpack"}

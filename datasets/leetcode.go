@@ -1,0 +1,3 @@
+package datasets
+
+var leetCodeFormat = Format{Name: "leetcode"}

@@ -1,0 +1,3 @@
+package datasets
+
+var liveCodeBenchFormat = Format{Name: "livecodebench"}

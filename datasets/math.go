@@ -1,0 +1,3 @@
+package datasets
+
+var mathFormat = Format{Name: "math"}

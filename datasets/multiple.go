@@ -1,0 +1,3 @@
+package datasets
+
+var multiPLEFormat = Format{Name: "multipl-e"}

@@ -1,0 +1,3 @@
+package datasets
+
+var tacoFormat = Format{Name: "taco"}

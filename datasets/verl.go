@@ -1,0 +1,3 @@
+package datasets
+
+var verlFormat = Format{Name: "verl"}
