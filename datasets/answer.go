@@ -9,10 +9,12 @@ import (
 // Answer is a question that is graded by its final answer, as in GSM8K.
 type Answer struct {
 	Value string
+	// Others are further answers, each as right as Value.
+	Others []string
 }
 
 // digested returns what goes into a task's Digest.
-func (a *Answer) digested() []string { return []string{"answer", a.Value} }
+func (a *Answer) digested() []string { return append([]string{"answer", a.Value}, a.Others...) }
 
 var questionNames = []string{"question", "problem", "prompt"}
 

@@ -127,10 +127,10 @@ func TestRowsBecomeTasks(t *testing.T) {
 			ID: "7", Prompt: "Add.\nYour code should pass these tests:\n\nassert math.g('g(', f(x))\n", Reference: "def g():0\ndef f(x):0", Timeout: mbppTimeout,
 			Function: &Function{EntryPoint: "f", Tests: "import math\nx=1\nassert math.g('g(', f(x))\n"},
 		},
-		`{"question":"Sum?","answer":"1+1\n#### 1,002 "}`: {ID: "0", Prompt: "Sum?", Reference: "1+1\n#### 1,002 ", Answer: &Answer{"1,002"}},
+		`{"question":"Sum?","answer":"1+1\n#### 1,002 "}`: {ID: "0", Prompt: "Sum?", Reference: "1+1\n#### 1,002 ", Answer: &Answer{Value: "1,002"}},
 		`{"id":12345678901234567890,"problem":"Sum?","answer":12345678901234567891,"level":5}`: {
 			ID: "12345678901234567890", Prompt: "Sum?", Reference: "#### 12345678901234567891",
-			Metadata: map[string]string{"level": "5"}, Answer: &Answer{"12345678901234567891"},
+			Metadata: map[string]string{"level": "5"}, Answer: &Answer{Value: "12345678901234567891"},
 		},
 		`{"prompt":"Name a prime.","answer":[2,3]}`: {ID: "0", Prompt: "Name a prime."},
 		`{"prompt":[{"role":"system","content":"Be brief."},{"role":"user","content":"Hi"}],"metadata":{"tone":"dry","tags":[]}}`: {
