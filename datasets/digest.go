@@ -60,7 +60,7 @@ func (t *Task) setDigest(row textfile.Fields) (err error) {
 		}
 		err = json.NewEncoder(tests).Encode(values)
 	}
-	asked := t.Prompt
+	asked := t.Text()
 	if t.Function != nil { // MBPP shows its assertions, and other assertions do not make it another question.
 		asked, _, _ = strings.Cut(asked, mbppTestsIntro)
 	}

@@ -134,7 +134,7 @@ func TestRowsBecomeTasks(t *testing.T) {
 		},
 		`{"prompt":"Name a prime.","answer":[2,3]}`: {ID: "0", Prompt: "Name a prime."},
 		`{"prompt":[{"role":"system","content":"Be brief."},{"role":"user","content":"Hi"}],"metadata":{"tone":"dry","tags":[]}}`: {
-			ID: "0", Prompt: "Be brief.\n\nHi", Metadata: map[string]string{"tone": "dry"},
+			ID: "0", Prompt: "Hi", Messages: []Message{{"system", "Be brief."}}, Metadata: map[string]string{"tone": "dry"},
 		},
 	} {
 		got, err := Parse([]byte(row))
@@ -196,7 +196,7 @@ func TestBadDatasetsNameTheLineAndCause(t *testing.T) {
 		`{"question":"q","input_output":"{"}`:                            `d:1: task "0": "input_output" must be`,
 		`{"question":"q","input_output":{"inputs":["1"],"outputs":[]}}`:  `d: no task can be graded`,
 		`{"id":"a\nb","prompt":"p"}`:                                     `d:1: a task's id must be one line`,
-		`{"prompt":[{"role":"assistant","content":"The answer is 4."}]}`: `only system and user messages`,
+		`{"prompt":[{"role":"assistant","content":"The answer is 4."}]}`: `none is the user's`,
 	} {
 		_, err := Load(t.Context(), writeFile(t, "d", text))
 		wantError(t, err, want)

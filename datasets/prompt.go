@@ -1,5 +1,7 @@
 package datasets
 
+import "cmp"
+
 // promptFormat is a prompt with nothing to grade it by. It needs the user's grader or rubric, which
 // may read any of the row's fields.
 var promptFormat = Format{
@@ -8,6 +10,7 @@ var promptFormat = Format{
 	Read: func(f *Row, task *Task) {
 		f.prompt(task, "prompt")
 		// A reference that is not text is the grader's own business.
-		task.Reference, _ = f.Text(f.First("reference", "canonical_solution", "solution"))
+		reference, _ := f.Text(f.First("reference", "canonical_solution", "solution"))
+		task.Reference = cmp.Or(reference, f.reply)
 	},
 }

@@ -3,7 +3,6 @@ package datasets
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -41,6 +40,7 @@ func parse(row []byte, defaultID string) (Task, error) {
 		return Task{}, errors.New("a task's id must be one line of at most 512 bytes")
 	}
 	f := &Row{Fields: values}
+	f.promptFromMessages()
 	format, err := rowFormat(f)
 	if err != nil {
 		return Task{}, err
@@ -50,6 +50,7 @@ func parse(row []byte, defaultID string) (Task, error) {
 		return task, fmt.Errorf("task %q: %w", task.ID, f.err)
 	}
 	err = task.setDigest(values)
+	f.systemColumn(&task) // Like --system-prompt, it does not make the question another.
 	return task, err
 }
 
@@ -79,6 +80,8 @@ func labels(row textfile.Fields) map[string]string {
 type Row struct {
 	textfile.Fields
 	err error
+	// reply is the assistant's message that ends the row's chat, if one does.
+	reply string
 }
 
 func (f *Row) has(name string) bool { return f.Fields[name] != nil }
@@ -107,21 +110,4 @@ func (f *Row) list(name string) []string {
 	list, err := f.List(name)
 	f.fail(err)
 	return list
-}
-
-// prompt reads text, or the chat form of it that RL datasets use: system and user messages, which it joins.
-func (f *Row) prompt(task *Task, name string) {
-	var messages []struct{ Role, Content string }
-	if json.Unmarshal(f.Fields[name], &messages) != nil || len(messages) == 0 {
-		task.Prompt = f.required(name)
-		return
-	}
-	var parts []string
-	for _, m := range messages {
-		if m.Role != "system" && m.Role != "user" || m.Content == "" {
-			f.fail(fmt.Errorf("%q may hold only system and user messages, each with content", name))
-		}
-		parts = append(parts, m.Content)
-	}
-	task.Prompt = strings.Join(parts, "\n\n")
 }

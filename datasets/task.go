@@ -34,7 +34,9 @@ type Task struct {
 	// Prompt is what a policy is shown. Verbatim says that it tells the policy how to answer, so that graders add nothing.
 	Prompt   string
 	Verbatim bool
-	// Digest is "QUESTION.TESTS": two short digests, of Prompt and of all that the task is graded by.
+	// Messages come before the Prompt in a chat: a system message, and the turns of a few-shot prompt.
+	Messages []Message
+	// Digest is "QUESTION.TESTS": two short digests, of what is asked and of all that the task is graded by.
 	// Neither depends on the task's id, its position, or the kind of file that it came in.
 	Digest string
 	// Reference is the dataset's own solution, as a completion; empty if it has none.

@@ -42,13 +42,16 @@ func rubricGrader(task *datasets.Task, options Options) *Grader {
 		return nil
 	}
 	return &Grader{Name: "rubric", Needs: Needs{Judge: true}, Grade: func(ctx context.Context, attempt *Attempt) (Score, error) {
+		if len(task.Messages) > 0 {
+			return gradeRubric(ctx, attempt, rubric, task.Conversation())
+		}
 		return gradeRubric(ctx, attempt, rubric, task.Prompt)
 	}}
 }
 
 // gradeRubric halves a transcript for as long as the judge finds it too long. Otherwise a policy
-// could turn its fail into an error by printing a lot.
-func gradeRubric(ctx context.Context, attempt *Attempt, rubric, task string) (Score, error) {
+// could turn its fail into an error by printing a lot. The task is a text, or chat messages.
+func gradeRubric(ctx context.Context, attempt *Attempt, rubric string, task any) (Score, error) {
 	steps := append([]Step{}, attempt.Steps...)
 	for i := range steps {
 		steps[i].Message = DropUnfinished(steps[i].Message)
@@ -86,9 +89,9 @@ func askJudge(ctx context.Context, judge func(context.Context, string) (string, 
 	return Score{Output: output}, fmt.Errorf("the judge gave no reward from 0 to 1 in %d tries", rubricTries)
 }
 
-func encodeWork(task string, steps []Step) []byte {
+func encodeWork(task any, steps []Step) []byte {
 	work, _ := json.Marshal(struct { // Plain data always encodes.
-		Task    string `json:"task"`
+		Task    any    `json:"task"`
 		Attempt []Step `json:"attempt"`
 	}{task, steps})
 	return work
@@ -96,7 +99,7 @@ func encodeWork(task string, steps []Step) []byte {
 
 // shorten encodes the work in about size bytes, or in as few as it can. It cuts the middle out of
 // the longest texts first, and then leaves out the steps in the middle. Each gap is marked.
-func shorten(task string, steps []Step, size int) (work []byte) {
+func shorten(task any, steps []Step, size int) (work []byte) {
 	for limit, kept := size, len(steps); ; {
 		short := slices.Clone(steps)
 		if kept < len(steps) {

@@ -33,7 +33,7 @@ func commandTurn(number int, command string) policy.Turn {
 func (s *Service) labelTurn(turn *policy.Turn, job *episodes.Job, number int) {
 	turn.Version = job.Row.PolicyVersion
 	if number == 0 && (job.Row.Dataset == inlineName || s.Catalog.sets[job.Row.Dataset] == nil) {
-		turn.Prompt, _ = json.Marshal([]map[string]string{{"role": "user", "content": job.Task.Prompt}})
+		turn.Prompt, _ = json.Marshal(job.Task.Conversation())
 	}
 }
 

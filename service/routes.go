@@ -181,13 +181,14 @@ func (s *Service) listDatasets(context.Context, *struct{}) (*body[DatasetList], 
 
 // TaskInfo is what a policy may know of a task.
 type TaskInfo struct {
-	TaskID      string `json:"task_id"`
-	Instruction string `json:"instruction"`
-	Interactive bool   `json:"interactive" doc:"Whether the task takes commands. Any other takes one completion."`
+	TaskID      string             `json:"task_id"`
+	Instruction string             `json:"instruction" doc:"The messages as one text."`
+	Messages    []datasets.Message `json:"messages" nullable:"false" doc:"The task as a chat: any system message and examples, and then the user's question."`
+	Interactive bool               `json:"interactive" doc:"Whether the task takes commands. Any other takes one completion."`
 }
 
 func describe(task *datasets.Task, recipe *episodes.Recipe) TaskInfo {
-	return TaskInfo{task.ID, task.Prompt, recipe.HasTools()}
+	return TaskInfo{task.ID, task.Text(), task.Conversation(), recipe.HasTools()}
 }
 
 // TaskList is one page of a dataset's tasks.

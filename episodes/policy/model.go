@@ -113,7 +113,7 @@ func (m *model) Start(_ context.Context, brief Brief) (Actor, error) {
 			a.tools = append(a.tools, models.Tool{Name: tool.Name, Description: tool.Description, Parameters: textParameters(tool.Parameters)})
 		}
 	}
-	a.opening = opening(system, prompt)
+	a.opening = opening(system, brief.Task.Messages, prompt)
 	return a, nil
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes/modeltest"
 	"github.com/reprise/reprise/internal/fence"
 )
@@ -53,6 +54,31 @@ func TestModelActsWithTools(t *testing.T) {
 			var prompt []struct{ Role string }
 			if err := json.Unmarshal(turns[i].Prompt, &prompt); err != nil || fmt.Sprint(prompt) != want {
 				t.Errorf("turn %d has the prompt %s", i, turns[i].Prompt)
+			}
+		}
+	})
+}
+
+func TestModelIsSentARowsMessages(t *testing.T) {
+	task, err := datasets.Parse([]byte(`{"messages":[{"role":"system","content":"Be brief."},{"role":"system","content":"Count."},
+		{"role":"user","content":"1+1?"},{"role":"assistant","content":"2"},{"role":"user","content":"2+2?"},{"role":"assistant","content":"four"}]}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	forBothAPIs(t, func(t *testing.T, spec string) {
+		for system, want := range map[string]string{"": "{system Be brief.} {system Count.}", "Mine.": "{system Mine.}"} {
+			opts, requests := replying(t, modeltest.Reply{Text: "4"})
+			opts.SystemPrompt, opts.PromptTemplate = system, "Q: {{prompt}}"
+			var logged []datasets.Message
+			_ = json.Unmarshal(play(t, start(t, spec, opts, Brief{Task: &task}), nil)[0].Prompt, &logged)
+			if got := fmt.Sprint(logged); got != "["+want+" {user 1+1?} {assistant 2} {user Q: 2+2?}]" {
+				t.Errorf("logged %s", got)
+			}
+			sent, _ := json.Marshal((<-requests).Fields)
+			for _, m := range logged {
+				if !strings.Contains(string(sent), m.Content) || strings.Contains(string(sent), "four") {
+					t.Errorf("sent %s", sent)
+				}
 			}
 		}
 	})

@@ -64,7 +64,7 @@ func NewJudge(spec string, opts Options) (func(ctx context.Context, prompt strin
 		return nil, fmt.Errorf("judge %s: %w", spec, err)
 	}
 	return func(ctx context.Context, prompt string) (string, error) {
-		reply, err := m.complete(ctx, models.Request{Messages: opening(opts.SystemPrompt, prompt)})
+		reply, err := m.complete(ctx, models.Request{Messages: opening(opts.SystemPrompt, nil, prompt)})
 		return reply.Content, err
 	}, nil
 }

@@ -31,9 +31,9 @@ type Options struct {
 	// Extra holds more fields for each request. They replace ours, and a nil value removes one.
 	Extra map[string]any `json:"extra,omitempty"`
 
-	// SystemPrompt replaces the default for the kind of task.
+	// SystemPrompt replaces the task's own system message, or the default for its kind.
 	SystemPrompt string `json:"system_prompt,omitempty"`
-	// PromptTemplate makes the first user message. {{prompt}} stands for the task's prompt, and any
+	// PromptTemplate makes the user message that asks the task. {{prompt}} stands for the task's prompt, and any
 	// other {{name}} for that field of the dataset's row.
 	PromptTemplate string `json:"prompt_template,omitempty"`
 	// Tools is "native" (the default) for tool calls, or "fenced" for commands in fenced blocks.

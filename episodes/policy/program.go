@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/internal/redact"
 )
 
@@ -37,15 +38,16 @@ func (p *program) Start(_ context.Context, brief Brief) (Actor, error) {
 }
 
 type startMessage struct {
-	Type        string     `json:"type"`
-	Version     int        `json:"version"`
-	EpisodeID   string     `json:"episode_id"`
-	TaskID      string     `json:"task_id"`
-	Attempt     int        `json:"attempt"`
-	Seed        int64      `json:"seed"`
-	Instruction string     `json:"instruction"`
-	Tools       []string   `json:"tools"`
-	Past        []pastTurn `json:"past"`
+	Type        string             `json:"type"`
+	Version     int                `json:"version"`
+	EpisodeID   string             `json:"episode_id"`
+	TaskID      string             `json:"task_id"`
+	Attempt     int                `json:"attempt"`
+	Seed        int64              `json:"seed"`
+	Instruction string             `json:"instruction"`
+	Messages    []datasets.Message `json:"messages"`
+	Tools       []string           `json:"tools"`
+	Past        []pastTurn         `json:"past"`
 }
 
 type pastTurn struct {
@@ -127,7 +129,8 @@ func (a *programActor) Next(ctx context.Context, past []Turn) (Turn, error) {
 func (a *programActor) start(past []Turn) startMessage {
 	message := startMessage{
 		Type: "start", Version: protocolVersion, EpisodeID: a.brief.EpisodeID, TaskID: a.brief.Task.ID,
-		Attempt: a.brief.Attempt, Seed: a.brief.Seed, Instruction: a.brief.Task.Prompt, Tools: []string{}, Past: []pastTurn{},
+		Attempt: a.brief.Attempt, Seed: a.brief.Seed, Instruction: a.brief.Task.Text(), Messages: a.brief.Task.Conversation(),
+		Tools: []string{}, Past: []pastTurn{},
 	}
 	for _, tool := range a.brief.Tools {
 		message.Tools = append(message.Tools, tool.Name)

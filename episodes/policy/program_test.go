@@ -28,7 +28,7 @@ func TestProgramIsNotShownTheAnswers(t *testing.T) {
 	spec := fmt.Sprintf(`exec:head -n 1 >'%s'; echo; printf '{"type":"answer","message":"x","output_tokens":4}\r\n'`, path)
 	turns := play(t, start(t, spec, Options{}, Brief{EpisodeID: "e", Task: functionTask, Attempt: 2, Seed: 9}), nil)
 	got, _ := os.ReadFile(path)
-	want := `{"type":"start","version":1,"episode_id":"e","task_id":"f","attempt":2,"seed":9,"instruction":"def f():\n","tools":[],"past":[]}` + "\n"
+	want := `{"type":"start","version":1,"episode_id":"e","task_id":"f","attempt":2,"seed":9,"instruction":"def f():\n","messages":[{"role":"user","content":"def f():\n"}],"tools":[],"past":[]}` + "\n"
 	if string(got) != want || turns[0].Message != "x" || turns[0].OutputTokens != 4 {
 		t.Fatalf("got %s and %+v", got, turns)
 	}

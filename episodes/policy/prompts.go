@@ -33,12 +33,17 @@ func textParameters(names []string) json.RawMessage {
 	return fmt.Appendf(nil, `{"type":"object","properties":{%s},"required":%s}`, strings.Join(properties, ","), encode(names))
 }
 
-func opening(system, prompt string) []models.Message {
-	user := models.Message{Role: "user", Content: prompt}
-	if system == "" {
-		return []models.Message{user}
+// opening returns a task's messages and its prompt. A system message, if one is given, replaces the task's own.
+func opening(system string, before []datasets.Message, prompt string) (messages []models.Message) {
+	if system != "" {
+		messages = append(messages, models.Message{Role: "system", Content: system})
 	}
-	return []models.Message{{Role: "system", Content: system}, user}
+	for _, m := range before {
+		if m.Role != "system" || system == "" {
+			messages = append(messages, models.Message{Role: m.Role, Content: m.Content})
+		}
+	}
+	return append(messages, models.Message{Role: "user", Content: prompt})
 }
 
 var placeholder = regexp.MustCompile(`\{\{ *[A-Za-z_][A-Za-z0-9_]* *\}\}`)

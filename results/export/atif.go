@@ -74,7 +74,7 @@ func (x *exporter) atif(record *episodes.Record) error {
 		return err
 	}
 	row := &record.Episode
-	t := trajectory{Schema: "ATIF-v1.8", Session: row.RunID, ID: row.EpisodeID, Steps: openingSteps(opening)}
+	t := trajectory{Schema: "ATIF-v1.8", Session: row.RunID, ID: row.EpisodeID, Steps: openingSteps(opening, row.ParentStep != nil)}
 	t.Agent.Name, t.Agent.Version, t.Agent.Model = row.Policy, cmp.Or(row.PolicyVersion, "unknown"), row.PolicyVersion
 	t.Agent.Tools = offered(record, opening)
 	for _, turn := range turns(record.Steps) {
@@ -90,9 +90,10 @@ func (x *exporter) atif(record *episodes.Record) error {
 	return x.write(record, t)
 }
 
-// openingSteps converts the first prompt which, in a branch, also holds the parent's turns.
-func openingSteps(messages []Message) (steps []atifStep) {
-	copied := slices.ContainsFunc(messages, func(m Message) bool { return m.Role == "assistant" })
+// openingSteps converts the first prompt which, in a branch, also holds the parent's turns. Those, and
+// the replies in a few-shot prompt, are marked as copied.
+func openingSteps(messages []Message, branch bool) (steps []atifStep) {
+	copied := branch && slices.ContainsFunc(messages, func(m Message) bool { return m.Role == "assistant" })
 	for _, m := range messages {
 		if m.Role == "tool" && len(steps) > 0 {
 			results := &steps[len(steps)-1].Observation.Results
@@ -101,7 +102,7 @@ func openingSteps(messages []Message) (steps []atifStep) {
 		}
 		step := atifStep{Source: m.Role, Message: m.Content, Copied: copied}
 		if m.Role == "assistant" {
-			step.Source = "agent"
+			step.Source, step.Copied = "agent", true
 		}
 		for _, call := range m.Calls {
 			step.Calls = append(step.Calls, atifCall{call.ID, call.Function.Name, json.RawMessage(call.Function.Arguments)})

@@ -24,7 +24,7 @@ type Message struct {
 	Reasoning string `json:"reasoning_content,omitempty"`
 	Calls     []Call `json:"tool_calls,omitempty"`
 	CallID    string `json:"tool_call_id,omitempty"`
-	// Weight is 0 on the turns that a branch took over from its parent.
+	// Weight is 0 on the turns that a branch took over from its parent, and on those of a few-shot prompt.
 	Weight *int `json:"weight,omitempty"`
 }
 
@@ -121,7 +121,7 @@ func conversation(record *episodes.Record, opening []Message, reasoning bool) ([
 				return nil, err
 			}
 		}
-		// A branch's first prompt is the whole conversation so far.
+		// A branch's first prompt is the whole conversation so far. Neither its replies nor a few-shot prompt's are trained on.
 		for i := range unseen {
 			if unseen[i].Role == "assistant" {
 				messages, unseen[i].Weight = nil, new(0)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/reprise/reprise/episodes"
@@ -25,7 +26,7 @@ type Run struct {
 
 	mu sync.Mutex
 	// prompts is nil until an episode needs it. Its keys are a dataset's name and a task's id.
-	prompts map[[2]string]string
+	prompts map[[2]string][]Message
 }
 
 // NewRun reads the run that s belongs to. It unpacks the run's inputs under cache if it needs them.
@@ -43,19 +44,19 @@ func (r *Run) Manifest(ctx context.Context) (*plan.Manifest, error) {
 	return manifest, nil
 }
 
-func (r *Run) taskPrompt(ctx context.Context, row *episodes.Row) (string, error) {
+func (r *Run) taskPrompt(ctx context.Context, row *episodes.Row) ([]Message, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.prompts == nil {
 		if err := r.loadTasks(ctx); err != nil {
-			return "", fmt.Errorf("the prompt is not in the tables, and the run's copy of its tasks cannot be read: %w", err)
+			return nil, fmt.Errorf("the prompt is not in the tables, and the run's copy of its tasks cannot be read: %w", err)
 		}
 	}
 	t, ok := r.prompts[[2]string{row.Dataset, row.TaskID}]
 	if !ok {
-		return "", errNoTask
+		return nil, errNoTask
 	}
-	return t, nil
+	return slices.Clone(t), nil
 }
 
 func (r *Run) loadTasks(ctx context.Context) error {
@@ -67,22 +68,20 @@ func (r *Run) loadTasks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.prompts = map[[2]string]string{}
+	r.prompts = map[[2]string][]Message{}
 	for name, task := range tasks {
-		r.prompts[name] = task.Prompt
+		for _, m := range task.Conversation() {
+			r.prompts[name] = append(r.prompts[name], Message{Role: m.Role, Content: m.Content})
+		}
 	}
 	return nil
 }
 
 // Opening returns the messages that an episode began with: those that its model was sent, or else
-// its task's prompt.
+// its task's.
 func (r *Run) Opening(ctx context.Context, record *episodes.Record) ([]Message, error) {
 	if len(record.Steps) > 0 && record.Steps[0].Prompt != "" {
 		return prompt(&record.Steps[0])
 	}
-	text, err := r.taskPrompt(ctx, &record.Episode)
-	if err != nil {
-		return nil, err
-	}
-	return []Message{{Role: "user", Content: text}}, nil
+	return r.taskPrompt(ctx, &record.Episode)
 }

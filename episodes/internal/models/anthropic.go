@@ -42,10 +42,12 @@ func (a anthropic) fields(req *Request) map[string]any {
 	})
 	fields["max_tokens"] = cmp.Or(a.MaxTokens, 8192)
 	var messages []blockMessage
+	var system []string
 	for i := range req.Messages {
 		m := &req.Messages[i]
 		if m.Role == "system" {
-			fields["system"] = m.Content
+			system = append(system, m.Content)
+			fields["system"] = strings.Join(system, "\n\n")
 			continue
 		}
 		role := "user"

@@ -48,6 +48,8 @@ class Task:
     task_id: str
     instruction: str
     interactive: bool
+    messages: list[dict[str, str]] = field(default_factory=list, hash=False)
+    """The task as a chat, which ends with the user's question. `instruction` is the same as one text."""
 
 
 @dataclass(frozen=True)
