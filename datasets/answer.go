@@ -3,18 +3,34 @@ package datasets
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"strings"
 )
 
-// Answer is a question that is graded by its final answer, as in GSM8K.
+// Answer is a question that is graded by its final answer, as in GSM8K, MATH and MMLU.
 type Answer struct {
 	Value string
 	// Others are further answers, each as right as Value.
 	Others []string
+	// Options are those of a multiple-choice question, from A on. The Prompt shows them, and Value is a letter.
+	Options []string
+	// Boxed says that the answer is asked for in \boxed{}.
+	Boxed bool
+	// Multiple says that Value is a list, and Unit what it is measured in.
+	Multiple bool
+	Unit     string
+	// Tolerances is by how much a number may be off: one for all of Value, or one for each of its items.
+	Tolerances []float64
 }
 
 // digested returns what goes into a task's Digest.
-func (a *Answer) digested() []string { return append([]string{"answer", a.Value}, a.Others...) }
+func (a *Answer) digested() []string {
+	parts := append([]string{"answer", a.Value}, a.Others...)
+	if a.Tolerances != nil {
+		parts = append(parts, fmt.Sprint(a.Tolerances))
+	}
+	return parts
+}
 
 var questionNames = []string{"question", "problem", "prompt"}
 

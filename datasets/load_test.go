@@ -130,7 +130,7 @@ func TestRowsBecomeTasks(t *testing.T) {
 		`{"question":"Sum?","answer":"1+1\n#### 1,002 "}`: {ID: "0", Prompt: "Sum?", Reference: "1+1\n#### 1,002 ", Answer: &Answer{Value: "1,002"}},
 		`{"id":12345678901234567890,"problem":"Sum?","answer":12345678901234567891,"level":5}`: {
 			ID: "12345678901234567890", Prompt: "Sum?", Reference: "#### 12345678901234567891",
-			Metadata: map[string]string{"level": "5"}, Answer: &Answer{Value: "12345678901234567891"},
+			Metadata: map[string]string{"level": "5"}, Answer: &Answer{Value: "12345678901234567891", Boxed: true},
 		},
 		`{"prompt":"Name a prime.","answer":[2,3]}`: {ID: "0", Prompt: "Name a prime."},
 		`{"prompt":[{"role":"system","content":"Be brief."},{"role":"user","content":"Hi"}],"metadata":{"tone":"dry","tags":[]}}`: {

@@ -1,0 +1,82 @@
+// Package final reads the answer that a reply settles on: a value, or the letter of an option.
+package final
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/reprise/reprise/internal/boxed"
+	"github.com/reprise/reprise/scoring/internal/maths"
+)
+
+// maxReply is how many bytes at the end of a reply are searched for its answer.
+const maxReply = 256 << 10
+
+var (
+	// marker matches what announces a final answer. Its groups are a "####", a label, and "answer is" with any "this" before it.
+	marker = regexp.MustCompile(`(?im)(####)|(^A:|<answer>|\b(?:final )?answer(?:\*\*|")?:|答案(?:是|为)?[:：])|` +
+		`((\b(?:this|that|your) )?\b(?:final )?answer(?:\*\*)? is\b:?(?: actually\b)?|答案[是为])`)
+	// correction matches the markers that outrank a box for which the task asked.
+	correction = regexp.MustCompile(`(?i)^(?:final|####|<)|actually$`)
+	// bareNumber matches the rest of a line that holds only a number.
+	bareNumber = regexp.MustCompile(`^[ \t]*[-+$\d.,/]+(?:[eE][-+]?\d+)?[ \t\r]*(?:\n|$)`)
+)
+
+// Tail returns the part of a reply that is searched.
+func Tail(reply string) string { return lastBytes(reply, maxReply) }
+
+func lastBytes(text string, count int) string { return text[max(0, len(text)-count):] }
+
+// Answer is where a reply gives its answer.
+type Answer struct {
+	// text is a box's content, or all that follows a marker, or else the whole reply.
+	text string
+	// Marked says that a box or a marker announces the answer.
+	Marked bool
+	// passage is set only for a box. It adds the boxes just before it.
+	passage string
+}
+
+// Find takes a reply's last box, or what follows its last marker if that comes later. "Answer is" also occurs
+// in remarks on an answer, so after another marker, or after "this", it counts only before a number.
+// Where a box was asked for, only a correction comes after it.
+func Find(reply string, boxAsked bool) Answer {
+	box, hasBox := boxed.Find(reply)
+	found, from := Answer{text: reply}, 0
+	if hasBox {
+		found, from = Answer{text: box.Last, Marked: true, passage: box.Passage}, box.At
+	}
+	explicit, lastLine := hasBox, strings.LastIndexByte(strings.TrimRight(reply, " \t\r\n"), '\n')
+	for _, match := range marker.FindAllStringSubmatchIndex(reply[from:], -1) {
+		name, rest, prose := reply[from+match[0]:from+match[1]], reply[from+match[1]:], match[6] >= 0
+		start := rest[:min(len(rest), 100)]
+		heading := match[2] >= 0 && from+match[0] < lastLine && !bareNumber.MatchString(start) && !startsFormula.MatchString(start)
+		remark := prose && (explicit || match[8] >= 0) && !startsNumber.MatchString(start)
+		if !heading && !remark && (!hasBox || !boxAsked || correction.MatchString(name) && startsNumber.MatchString(start)) {
+			found, explicit = Answer{text: rest, Marked: true}, explicit || !prose
+		}
+	}
+	if found.Marked {
+		found.text, _, _ = strings.Cut(found.text, "</answer>")
+	}
+	return found
+}
+
+// Matches returns what the reply answers to a question with this expected answer, and whether that is right.
+func (f Answer) Matches(want maths.Expected) (got string, right bool) {
+	if letter := expectedLetter(want.Text); letter != "" {
+		if got = f.letter(); got != "" {
+			return got, got == letter
+		}
+	}
+	if f.passage == "" {
+		return matchProse(want, f.text, f.Marked)
+	}
+	if f.passage != f.text && want.Matches(f.passage) {
+		return f.passage, true
+	}
+	return f.text, want.Matches(f.text) || matchesAfterLabel(want, f.text)
+}
+
+// Empty reports whether the reply says nothing there.
+func (f Answer) Empty() bool { return strings.TrimSpace(f.text) == "" }
