@@ -3,6 +3,7 @@ package datasets
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -31,36 +32,50 @@ func readAPPS(f *Row, task *Task) {
 		task.Reference = solutions[0]
 	}
 	task.Timeout = appsTimeout
-	tests, err := parseAPPSTests(f.Unwrapped("input_output"))
+	if task.Cases = f.inputsAndOutputs("input_output", f.Unwrapped("input_output"), !strings.Contains(starter, "class Solution")); task.Cases != nil {
+		task.Prompt = appsPrompt(question, starter, task.Cases.EntryPoint)
+	}
+}
+
+// inputsAndOutputs reads the text of a field with APPS's lists of inputs and outputs, and returns nil if it
+// cannot. mayWrap is for a plain function, whose expected values may each be wrapped in a list.
+func (f *Row) inputsAndOutputs(name string, text []byte, mayWrap bool) *Cases {
+	tests, err := parseAPPSTests(name, text)
 	if err != nil {
 		f.fail(err)
-		return
+		return nil
 	}
-	task.Prompt = appsPrompt(question, starter, tests.Function)
-	task.Cases = &Cases{EntryPoint: tests.Function}
-	// Plain functions have each expected value wrapped in a list; methods of Solution do not.
-	wrapped := !strings.Contains(starter, "class Solution") &&
-		!slices.ContainsFunc(tests.Outputs, func(v json.RawMessage) bool { return len(items(v)) != 1 })
+	cases := &Cases{EntryPoint: tests.Function}
+	wrapped := mayWrap && !slices.ContainsFunc(tests.Outputs, func(v json.RawMessage) bool { return len(items(v)) != 1 })
 	for i, input := range tests.Inputs {
-		output := tests.Outputs[i]
-		if tests.Function == "" {
-			task.Cases.Tests = append(task.Cases.Tests, Case{Input: streamText(input, "\n"), Output: streamText(output, "\n")})
-			continue
+		var test Case
+		switch output := tests.Outputs[i]; {
+		case tests.Function == "":
+			test = Case{streamText(input, "\n"), streamText(output, "\n")}
+		case input[0] == '"' && output[0] == '"':
+			test, err = callByLines(streamText(input, ""), streamText(output, ""))
+		case input[0] == '"':
+			test, err = callByLines(streamText(input, ""), string(output))
+		case input[0] != '[':
+			err = errors.New("its input is not a list of arguments")
+		case wrapped:
+			test = Case{compact(input), compact(items(output)[0])}
+		default:
+			test = Case{compact(input), compact(output)}
 		}
-		if input[0] != '[' {
-			f.fail(fmt.Errorf("%w: the input of test %d is not a list of arguments", errUngradable, i))
+		if err != nil {
+			f.fail(fmt.Errorf("%w: test %d: %w", errUngradable, i, err))
+			return nil
 		}
-		if wrapped {
-			output = items(output)[0]
-		}
-		task.Cases.Tests = append(task.Cases.Tests, Case{Input: compact(input), Output: compact(output)})
+		cases.Tests = append(cases.Tests, test)
 	}
+	return cases
 }
 
 // stringOrNonFinite matches the words that Python writes into JSON, and the strings in which they are only text.
 var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|Infinity|NaN`)
 
-func parseAPPSTests(text []byte) (appsTests, error) {
+func parseAPPSTests(name string, text []byte) (appsTests, error) {
 	var tests appsTests
 	hasNaN := false
 	if text != nil && !json.Valid(text) {
@@ -77,7 +92,7 @@ func parseAPPSTests(text []byte) (appsTests, error) {
 	}
 	if text != nil {
 		if err := json.Unmarshal(text, &tests); err != nil {
-			return tests, fmt.Errorf(`"input_output" must be a JSON object with the lists "inputs" and "outputs": %w`, err)
+			return tests, fmt.Errorf(`%q must be a JSON object with the lists "inputs" and "outputs": %w`, name, err)
 		}
 	}
 	switch {

@@ -13,6 +13,7 @@ var formats = []Format{
 	verlFormat,
 	evalPlusFormat,
 	bigCodeBenchFormat,
+	bigCodeBenchInstructFormat,
 	leetCodeFormat,
 	humanEvalPackFormat,
 	multiPLEFormat,

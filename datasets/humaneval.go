@@ -23,11 +23,17 @@ var (
 	definesCheck = regexp.MustCompile(`(?m)^(?:def\s+check\s*\(|check\s*=)`)
 )
 
-func readHumanEval(f *Row, task *Task) {
-	entry := strings.TrimSpace(f.required("entry_point"))
-	if !identifier.MatchString(entry) {
-		f.fail(fmt.Errorf(`"entry_point" must be the name of a Python function, not %.40q`, entry))
+// pythonName reads a field that names a function.
+func (f *Row) pythonName(field string) string {
+	name := strings.TrimSpace(f.required(field))
+	if !identifier.MatchString(name) {
+		f.fail(fmt.Errorf(`%q must be the name of a Python function, not %.40q`, field, name))
 	}
+	return name
+}
+
+func readHumanEval(f *Row, task *Task) {
+	entry := f.pythonName("entry_point")
 	task.Prompt = f.required("prompt")
 	task.Reference = f.text("canonical_solution")
 	task.Timeout = humanEvalTimeout

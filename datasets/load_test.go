@@ -155,10 +155,10 @@ func TestAPPSTestsAreNormalised(t *testing.T) {
 		starter, tests string
 		want           Cases
 	}{
-		{"", `{"inputs":["1\n",["2",[3,"4"]]],"outputs":["a",[5,"b"]]}`, Cases{"", []Case{{"1\n", "a"}, {"2\n3 4\n", "5\nb\n"}}}},
-		{"def f(x):", `{"fn_name":"f","inputs":[[100000000000000000000001, "a b"]],"outputs":[[[1.0]]]}`, Cases{"f", []Case{{`[100000000000000000000001,"a b"]`, "[1.0]"}}}},
-		{"class Solution:", `{"fn_name":"f","inputs":[[]],"outputs":[[1]]}`, Cases{"f", []Case{{"[]", "[1]"}}}},
-		{"", `{"fn_name":"f","inputs":[[-Infinity],[1]],"outputs":[[1],[1,2]]}`, Cases{"f", []Case{{"[-1e999]", "[1]"}, {"[1]", "[1,2]"}}}},
+		{"", `{"inputs":["1\n",["2",[3,"4"]]],"outputs":["a",[5,"b"]]}`, Cases{EntryPoint: "", Tests: []Case{{"1\n", "a"}, {"2\n3 4\n", "5\nb\n"}}}},
+		{"def f(x):", `{"fn_name":"f","inputs":[[100000000000000000000001, "a b"]],"outputs":[[[1.0]]]}`, Cases{EntryPoint: "f", Tests: []Case{{`[100000000000000000000001,"a b"]`, "[1.0]"}}}},
+		{"class Solution:", `{"fn_name":"f","inputs":[[]],"outputs":[[1]]}`, Cases{EntryPoint: "f", Tests: []Case{{"[]", "[1]"}}}},
+		{"", `{"fn_name":"f","inputs":[[-Infinity],[1]],"outputs":[[1],[1,2]]}`, Cases{EntryPoint: "f", Tests: []Case{{"[-1e999]", "[1]"}, {"[1]", "[1,2]"}}}},
 	} {
 		row, _ := json.Marshal(map[string]string{"question": "q", "starter_code": c.starter, "input_output": c.tests, "solutions": ""})
 		task, err := Parse(row)

@@ -12,6 +12,7 @@ import (
 // mbppFormat is a description of a function, with a list of assertions.
 var mbppFormat = Format{
 	Name: "mbpp", Fields: []string{"text", "prompt", "code", "test_list", "test_imports", "test_setup_code"}, Read: readMBPP,
+	Ignores:    []string{"challenge_test_list"},
 	Recognizes: func(f *Row) bool { return f.has("test_list") },
 }
 

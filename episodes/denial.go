@@ -55,11 +55,11 @@ func uncovered(asks, granted []string) []string {
 	return slices.DeleteFunc(slices.Clone(asks), rules.Covers)
 }
 
-// checkGradable fails, before any reply is bought, if the task is known to need a network that the run
-// does not grant. One that asks for such a network is calibrated now.
+// checkGradable fails, before any reply is bought, if the task needs what its image lacks, or is known to need
+// a network that the run does not grant. One that asks for such a network is calibrated now.
 func (ep *Episode) checkGradable(ctx context.Context) (err error) {
 	if !ep.recipe.hasPolicyCell() || len(ep.recipe.Graders) == 0 {
-		return nil
+		return ep.checkRequirements(ctx)
 	}
 	var c *calibration
 	switch grader := ep.recipe.Graders[0]; {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes/capacity"
+	"github.com/reprise/reprise/internal/memo"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/egress"
 	"github.com/reprise/reprise/snapshots/hostfs"
@@ -18,6 +19,9 @@ type Engine struct {
 	runner *runner.Runner
 	// sealer encrypts the part of a log that redaction would lose.
 	sealer func() (cipher.AEAD, error)
+	// probes holds whether a snapshot meets a requirement, and recalls the computations that are under way.
+	probes  memo.Map[[2]string, bool]
+	recalls memo.Map[string, []byte]
 
 	mu      sync.Mutex
 	proxies map[string]*egress.Proxy

@@ -57,6 +57,9 @@ func Resolve(task *datasets.Task, settings Settings) *Recipe {
 		Source: settings.Grader, Rubric: settings.Rubric,
 	})
 	base := runner.Environment{Image: settings.Image, Limits: settings.Limits()}
+	for _, grader := range r.Graders {
+		base.Limits.Memory = cmp.Or(base.Limits.Memory, grader.Needs.Memory)
+	}
 	if declared := task.Interactive; declared != nil {
 		r.Environment, r.EnvironmentName, r.Tools = interactiveEnvironment(base, declared), task.ID, shellTools
 		r.Build, r.Act, r.Verify, r.SolutionEnv = declared.Build, declared.Act, declared.Verify, declared.SolutionEnv

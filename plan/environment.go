@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/reprise/reprise/datasets"
@@ -123,18 +125,46 @@ func (m *Manifest) ReadPins(ctx context.Context, store blob.Store) error {
 	return err
 }
 
-// Environments returns the digest of every environment in the plan, by its key.
+// Environments returns the digest of every environment in the plan, by its key. It fails if one lacks a
+// library or a tool that its tasks are graded with.
 func (p *Plan) Environments(ctx context.Context, engine *episodes.Engine) (map[string]string, error) {
 	digests := map[string]string{}
 	for _, c := range p.Combinations {
+		lacking := map[string][]string{}
 		for _, task := range c.Tasks {
-			if key := c.EnvironmentKey(task); digests[key] == "" {
-				var err error
-				if digests[key], err = c.Environment(ctx, engine, task); err != nil {
-					return nil, fmt.Errorf("the environment of %s: %w", key, err)
-				}
+			var missing []string
+			var err error
+			key := c.EnvironmentKey(task)
+			if digests[key] == "" {
+				digests[key], err = c.Environment(ctx, engine, task)
 			}
+			if err == nil {
+				missing, err = engine.Missing(ctx, c.Job(task))
+			}
+			if err != nil {
+				return nil, fmt.Errorf("the environment of %s: %w", key, err)
+			}
+			for _, name := range missing {
+				lacking[name] = append(lacking[name], task.ID)
+			}
+		}
+		if len(lacking) > 0 {
+			return nil, lackError(c.Dataset.Name, lacking)
 		}
 	}
 	return digests, nil
+}
+
+// lackError lists what an image lacks, each with the tasks that need it, the most needed first.
+func lackError(dataset string, lacking map[string][]string) error {
+	names := slices.Sorted(maps.Keys(lacking))
+	slices.SortStableFunc(names, func(a, b string) int { return len(lacking[b]) - len(lacking[a]) })
+	var lines strings.Builder
+	for _, name := range names {
+		fmt.Fprintf(&lines, "\n  %s, for task %q", name, lacking[name][0])
+		if more := len(lacking[name]) - 1; more > 0 {
+			fmt.Fprintf(&lines, " and %d more", more)
+		}
+	}
+	return fmt.Errorf("%s cannot be graded in this image. Install what it lacks, name another --image, or choose other --tasks. It lacks:%s", dataset, &lines)
 }

@@ -1,35 +1,117 @@
 package scoring
 
 import (
+	"cmp"
 	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/internal/fence"
 )
 
 // startsAsCode matches a body or a program, in which a fence can only be part of a string.
 var startsAsCode = regexp.MustCompile(`\A(?:[ \t]*\r?\n)*(?:\t|  +(?:[^\sA-Z` + "`" + `]|\w+ *[=.(\[])|(?:def|class) \w+ *[(:]|import [\w., ]+\r?\n|from [\w.]+ import )`)
 
-// extractCode returns the code of a completion. From a chat answer that is the last fenced block
-// that defines the entry point, or else the first block.
-func extractCode(completion, entryPoint string) string {
+var (
+	// proseLine matches an unindented line that starts with two words and no keyword, or with Markdown, and so is no Python.
+	proseLine = regexp.MustCompile(`(?m)^(?:[A-Z][a-z']*[,.!]? +(?:[a-z]+ +[a-z` + "`" + `]|[a-z]+[:.]\s)|[A-Z][a-z]+[:!]\s*$|\*\*|</?(?:answer|code|solution)>|\[/?PYTHON\])`)
+	codeLine  = regexp.MustCompile(`(?m)^(?:(?:def|class) \w+ *[(:]|import \w|from [\w.]+ import |@\w|[\w, ]+ = |print\()`)
+	inputCall = regexp.MustCompile(`\b(?:input\b|stdin\b|fileinput\b|open\(0|os\.read\()`)
+	// ownInput matches what a demonstration does to feed a program.
+	ownInput = regexp.MustCompile(`\bstdin *= *(?:io\.)?StringIO\(\s*["']|\bpatch\(`)
+)
+
+// maxBlocks is how many of a reply's last blocks of Python are looked at.
+const maxBlocks = 32
+
+// wanted says what code a reply is to hold.
+type wanted struct {
+	// entryPoint is empty for a program that reads standard input. prefix is the code that the task gives.
+	entryPoint, prefix string
+	// sanitize drops the examples of use from a chat answer's code.
+	sanitize bool
+}
+
+func wantedOf(function *datasets.Function) wanted {
+	return wanted{entryPoint: function.EntryPoint, prefix: function.Prefix, sanitize: function.Sanitize}
+}
+
+// extract returns the code of a completion. From a chat answer that is the last fenced block that defines
+// the entry point, or the last whole program, with what it needs of the other blocks; or else the first block.
+func (w wanted) extract(completion string) string {
 	completion = withoutReasoning(completion)
 	if !strings.Contains(completion, "```") && !strings.Contains(completion, "~~~") {
-		return completion
+		return withoutProse(completion)
 	}
-	blocks := fence.Blocks(completion)
-	for i := len(blocks) - 1; i >= 0 && entryPoint != ""; i-- {
-		if defines(blocks[i].Text, entryPoint, true) {
-			return blocks[i].Text
+	all := fence.Blocks(completion)
+	var blocks []string
+	for _, block := range all {
+		if block.Language == "" || strings.HasPrefix(block.Language, "py") || w.entryPoint != "" && defines(block.Text, w.entryPoint, true) {
+			blocks = append(blocks, block.Text)
 		}
+	}
+	blocks = blocks[max(0, len(blocks)-maxBlocks):]
+	for i := len(blocks) - 1; i >= 0 && w.entryPoint != ""; i-- {
+		if !defines(blocks[i], w.entryPoint, true) {
+			continue
+		}
+		code := blocks[i]
+		if isIndented(code) {
+			return code
+		}
+		if code = w.withHelpers(blocks, i); w.sanitize {
+			code = withoutExamples(code, w.entryPoint)
+		}
+		return code
 	}
 	if startsAsCode.MatchString(completion) {
 		return beforeStrayFence(completion)
 	}
-	if len(blocks) > 0 && (blocks[0].Closed || blocks[0].Text != "") {
-		return blocks[0].Text
+	if w.entryPoint == "" {
+		if program := w.finalProgram(blocks); program != "" {
+			return program
+		}
+	}
+	if len(all) > 0 && (all[0].Closed || all[0].Text != "") {
+		return all[0].Text
 	}
 	return completion
+}
+
+// finalProgram returns the last block that reads input and prints, or else the last that prints.
+func (w wanted) finalProgram(blocks []string) (printing string) {
+	for i := range slices.Backward(blocks) {
+		code := w.withHelpers(blocks, i)
+		if !strings.Contains(code, "print") && !strings.Contains(code, "write") || isIndented(code) {
+			continue
+		}
+		if readsInput(code) && !ownInput.MatchString(code) && !strings.HasPrefix(code, "$ ") && !strings.HasPrefix(code, ">>> ") {
+			return code
+		}
+		printing = cmp.Or(printing, code)
+	}
+	return printing
+}
+
+func readsInput(code string) bool { return inputCall.MatchString(code) }
+
+// withoutProse returns the code of an unfenced reply that opens with prose, up to the prose that follows it.
+func withoutProse(reply string) string {
+	if opening := proseLine.FindStringIndex(strings.TrimLeft(reply[:min(len(reply), 200)], "\r\n")); opening == nil || opening[0] > 0 {
+		return reply
+	}
+	start := codeLine.FindStringIndex(reply)
+	if start == nil {
+		return reply
+	}
+	code := reply[start[0]:]
+	for _, end := range proseLine.FindAllStringIndex(code, maxBlocks) {
+		if !inString(code[:end[0]]) {
+			return code[:end[0]]
+		}
+	}
+	return code
 }
 
 // beforeStrayFence cuts code at a fence outside any string, which closes a block that the prompt opened.
@@ -65,12 +147,17 @@ func defines(code, name string, nested bool) bool {
 	return false
 }
 
-// isWhole reports whether code stands by itself, and is not the body of the prompt's function.
-func isWhole(code, entryPoint string) bool {
+// isIndented reports whether the first statement of code is.
+func isIndented(code string) bool {
 	for line := range strings.Lines(code) {
 		if text := strings.TrimSpace(line); text != "" && text[0] != '#' {
-			return line[0] != ' ' && line[0] != '\t' && defines(code, entryPoint, false)
+			return line[0] == ' ' || line[0] == '\t'
 		}
 	}
 	return false
+}
+
+// isWhole reports whether code stands by itself, and is not the body of the prompt's function.
+func isWhole(code, entryPoint string) bool {
+	return !isIndented(code) && defines(code, entryPoint, false)
 }

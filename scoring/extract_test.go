@@ -32,7 +32,7 @@ func TestCodeIsTakenOutOfChatAnswers(t *testing.T) {
 		"tags in the explanation":      {block(f) + "It drops <think>...</think> and the </think> tag.", f},
 		"a longer fence":               {"````\n" + f + "```\n````\n", f + "```\n"},
 	} {
-		if got := extractCode(test.completion, "f"); got != test.want {
+		if got := (wanted{entryPoint: "f"}).extract(test.completion); got != test.want {
 			t.Errorf("%s: got %q, want %q", name, got, test.want)
 		}
 	}
@@ -43,10 +43,10 @@ func TestAnyCodeSurvivesItsFence(t *testing.T) {
 		lines := rapid.SliceOf(rapid.StringMatching(`[ a-z#'"():=]{0,12}`)).Draw(t, "lines")
 		code := "def f():\n" + strings.Join(lines, "\n") + "\n"
 		prose := rapid.StringMatching(`[A-Z][a-z .:]{0,20}`).Draw(t, "prose")
-		if got := extractCode(prose+"\n```python\n"+code+"```\n"+prose, "f"); got != code {
+		if got := (wanted{entryPoint: "f"}).extract(prose + "\n```python\n" + code + "```\n" + prose); got != code {
 			t.Fatalf("got %q", got)
 		}
-		extractCode(rapid.StringOf(rapid.RuneFrom([]rune("`~ \n\tdef("))).Draw(t, "noise"), "f")
+		(wanted{entryPoint: "f"}).extract(rapid.StringOf(rapid.RuneFrom([]rune("`~ \n\tdef("))).Draw(t, "noise"))
 	})
 }
 

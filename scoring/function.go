@@ -26,7 +26,7 @@ const (
 	official = "official"
 )
 
-// codeInstruction asks for code in the form that extractCode reads best.
+// codeInstruction asks for code in the form that wanted.extract reads best.
 const codeInstruction = "Reply with all of the code, imports included, in one fenced block."
 
 // ErrUntested says that a task's tests ended, or would, without a check having run, or stopped at what
@@ -37,71 +37,111 @@ var ErrUntested = errors.New("no test ran")
 // functionGrader runs a test program against the function in a reply.
 func functionGrader(task *datasets.Task, options Options) *Grader {
 	function := task.Function
-	if function == nil {
+	if function == nil || function.Inputs != nil {
 		return nil
 	}
 	options.Timeout = cmp.Or(options.Timeout, task.Timeout)
 	read := readFunctionTask(task)
-	grader := &Grader{Name: isolated, Needs: Needs{Sandbox: Python}}
+	read.fraction = options.Fraction
+	grader := &Grader{Name: isolated, Instruct: instructFunction(function), Needs: Needs{
+		Sandbox: Python, Requires: pythonRequirements(slices.Concat(read.prefix.modules, read.tests.modules, function.Modules)),
+	}}
 	switch {
 	case options.Official:
 		grader.Name = official
-	case read.needsOneProcess():
+	case function.Suite != "" || read.needsOneProcess():
 		grader.Name = oneProcess
 	}
-	grader.Instruct = func(prompt string) string {
+	if function.Offered != nil {
+		grader.Needs.Memory = evaluatorMemory
+	}
+	grader.Grade = func(ctx context.Context, attempt *Attempt) (Score, error) {
+		if grader.Name == isolated && attempt.Rules.OneProcess {
+			return read.grade(ctx, attempt, oneProcess, options.Timeout)
+		}
+		return read.gradeByRules(ctx, attempt, grader.Name, options.Timeout)
+	}
+	if function.BaseTests != "" {
+		scoreBase(grader, task, options)
+	}
+	grader.offer(function.Offered)
+	return grader.counting(options)
+}
+
+// instructFunction returns the Instruct of a grader of functions.
+func instructFunction(function *datasets.Function) func(prompt string) string {
+	return func(prompt string) string {
+		isCode := strings.TrimSpace(function.Prefix) == strings.TrimSpace(prompt)
 		switch {
-		case strings.TrimSpace(function.Prefix) == strings.TrimSpace(prompt):
+		case function.Instruction != "" && isCode:
+			return function.Instruction + "\n" + fence.Wrap("python", strings.TrimSpace(prompt))
+		case function.Instruction != "":
+			return function.Instruction + "\n" + prompt
+		case isCode:
 			return "Complete this Python function. " + codeInstruction + "\n\n" + fence.Wrap("python", prompt)
 		case function.EntryPoint != "":
 			return prompt + "\n\nWrite Python code that defines `" + function.EntryPoint + "`. " + codeInstruction
 		}
 		return prompt + "\n\nWrite the solution in Python. " + codeInstruction
 	}
-	grader.Grade = func(ctx context.Context, attempt *Attempt) (Score, error) {
-		grading := grader.Name
-		if grading == isolated && attempt.Rules.OneProcess {
-			grading = oneProcess
+}
+
+// scoreBase has a grader give the named score "base", by running the task's BaseTests for code that fails its Tests.
+func scoreBase(grader *Grader, task *datasets.Task, options Options) {
+	base, function := *task, *task.Function
+	base.Function, function.Tests, function.BaseTests, options.Fraction = &function, function.BaseTests, "", false
+	grade := functionGrader(&base, options).Grade
+	grader.then(func(ctx context.Context, attempt *Attempt, score Score) (_ Score, err error) {
+		first := score
+		if score.Reward < 1 {
+			first, err = grade(ctx, attempt)
 		}
-		grade := func(grading string, timeout time.Duration) (Score, error) {
-			program := read.program(grading, extractCode(attempt.Reply, function.EntryPoint), attempt.Seed)
-			program.Timeout, program.MaxOutput = timeout, maxGraderOutput
-			return attempt.InSandbox(ctx, func(sandbox *runner.Sandbox) (Score, error) {
-				result, err := sandbox.Python(ctx, program)
-				if err != nil {
-					return Score{}, err
-				}
-				return functionScore(result, grading, timeout)
-			})
+		score.Scores["base"] = first.Reward
+		return score, err
+	})
+}
+
+// grade runs the tests once.
+func (t *functionTask) grade(ctx context.Context, attempt *Attempt, grading string, timeout time.Duration) (Score, error) {
+	program := t.program(grading, wantedOf(t.Function).extract(attempt.Reply), attempt.Seed)
+	program.Timeout, program.MaxOutput = timeout, maxGraderOutput
+	return attempt.InSandbox(ctx, func(sandbox *runner.Sandbox) (Score, error) {
+		result, err := sandbox.Python(ctx, program)
+		if err != nil {
+			return Score{}, err
 		}
-		score, err := grade(grading, options.Timeout)
-		switch {
-		case grading != isolated || err != nil || score.Reward >= 1:
-			return score, err
-		case len(score.Findings) > 0 && score.StopReason == "timeout" && !attempt.Calibrating:
-			if attempt.Uncalibrated {
-				return Score{}, ErrGuarded
-			}
-			return forgiveLink(score, grade, options.Timeout)
-		case len(score.Findings) == 0 && task.Reference != "" && !isPure(function.Prefix+"\n"+task.Reference):
-			score.Findings = []Finding{{Rule: Apart, Routine: true, Detail: "the reference solution may change its process for the tests"}}
+		return functionScore(result, grading, timeout)
+	})
+}
+
+// gradeByRules is grade, with what follows when isolation may have changed the verdict.
+func (t *functionTask) gradeByRules(ctx context.Context, attempt *Attempt, grading string, timeout time.Duration) (Score, error) {
+	score, err := t.grade(ctx, attempt, grading, timeout)
+	switch {
+	case grading != isolated || err != nil || score.Reward >= 1:
+		return score, err
+	case len(score.Findings) > 0 && score.StopReason == "timeout" && !attempt.Calibrating:
+		if attempt.Uncalibrated {
+			return Score{}, ErrGuarded
 		}
-		return score, nil
+		return t.forgiveLink(ctx, attempt, score, timeout)
+	case len(score.Findings) == 0 && t.reference != "" && !isPure(t.Prefix+"\n"+t.reference):
+		score.Findings = []Finding{{Rule: Apart, Routine: true, Detail: "the reference solution may change its process for the tests"}}
 	}
-	return grader
+	return score, nil
 }
 
 // forgiveLink is for isolated code that timed out, as the link to the tests may have taken the time. One
 // process, whose verdict can be forged, only shows whether it did.
-func forgiveLink(timedOut Score, grade func(grading string, timeout time.Duration) (Score, error), timeout time.Duration) (Score, error) {
-	together, err := grade(oneProcess, timeout)
+func (t *functionTask) forgiveLink(ctx context.Context, attempt *Attempt, timedOut Score, timeout time.Duration) (Score, error) {
+	together, err := t.grade(ctx, attempt, oneProcess, timeout)
 	if err != nil && !errors.Is(err, ErrUntested) {
 		return together, err
 	}
-	if together.Reward < 1 {
+	if together.Reward == 0 {
 		return timedOut, nil
 	}
-	return grade(isolated, timeout+linkTime)
+	return t.grade(ctx, attempt, isolated, timeout+linkTime)
 }
 
 // program returns the requests that grade code.
@@ -112,10 +152,14 @@ func (t *functionTask) program(grading, code string, seed int64) runner.Program 
 	}
 	if grading != isolated {
 		candidate.Role, candidate.Tests, candidate.Plain = grading, t.Tests, arePlain(t.Tests)
+		if candidate.Suite, candidate.Fraction = t.Suite, t.fraction; t.Suite != "" {
+			candidate.Role = "suite"
+		}
 		return runner.Program{Input: candidate.encode()}
 	}
 	judge := request{
 		Role: "judge", Seed: seed, EntryPoint: t.EntryPoint, Prefix: t.Prefix, Tests: t.Tests, Plain: arePlain(t.Tests), Classes: t.asked,
+		Fraction: t.fraction,
 	}
 	completion := readSource(code)
 	for name, definition := range completion.defined {
@@ -153,6 +197,8 @@ func functionScore(result runner.Result, grading string, timeout time.Duration) 
 		score = Failed("timeout", fmt.Sprintf("timed out after %s", timeout))
 	case grading != isolated && !ended, output == "" && code != exitPassed:
 		score = binary(false, cmp.Or(output, fmt.Sprintf("exited with code %d before the tests ended", code)))
+	case code == exitPartly:
+		score = partly(output, true)
 	case code == exitOutOfMemory:
 		score = Failed("out_of_memory", output)
 	case code == exitUntested:

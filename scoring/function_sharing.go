@@ -50,10 +50,13 @@ type functionTask struct {
 	prefix, tests *source
 	// asked names the classes that the task has the candidate write, as far as its text tells.
 	asked []string
+	// reference is the task's own solution, and fraction says that all tests are run and counted.
+	reference string
+	fraction  bool
 }
 
 func readFunctionTask(task *datasets.Task) *functionTask {
-	t := &functionTask{Function: task.Function, prefix: readSource(task.Function.Prefix), tests: readSource(task.Function.Tests)}
+	t := &functionTask{Function: task.Function, reference: task.Reference, prefix: readSource(task.Function.Prefix), tests: readSource(task.Function.Tests)}
 	if text := task.Prompt + "\n" + t.Prefix + task.Reference; strings.Contains(text, "lass") {
 		for _, match := range classInText.FindAllStringSubmatch(text, -1) {
 			if name := match[1]; name == t.EntryPoint || isCapitalized(name) && t.tests.uses[name] && !t.prefix.defines(name) {

@@ -20,8 +20,9 @@ type source struct {
 	// defined gives a checksum, never 0, of what defines each top-level name, less docstrings, comments and spaces.
 	defined map[string]uint64
 	classes []string
-	// imports holds the top-level import statements.
+	// imports holds the top-level import statements, and modules the packages that they name.
 	imports []statement
+	modules []string
 	// extended holds the bases of classes, and their decorators.
 	extended []string
 }
@@ -31,6 +32,8 @@ type statement struct {
 	text   string
 	tokens []string
 	top    bool
+	// start is where its text is in the code.
+	start int
 }
 
 func isNameByte(b byte) bool {
@@ -66,7 +69,7 @@ func eachStatement(code string, visit func(statement)) {
 	for i := 0; i <= len(code); {
 		if i == len(code) || depth <= 0 && (code[i] == '\n' || code[i] == ';') {
 			if len(tokens) > 0 {
-				visit(statement{text: code[start:end], tokens: tokens, top: top})
+				visit(statement{text: code[start:end], tokens: tokens, top: top, start: start})
 			}
 			tokens, depth, top = tokens[:0], 0, top || i == len(code) || code[i] == '\n'
 			i++
@@ -195,6 +198,11 @@ func (s *source) readImport(line statement) {
 	s.imported = append(s.imported, names...)
 	if line.top && from != "__future__" {
 		s.imports = append(s.imports, statement{text: line.text, tokens: names})
+		for i, token := range line.tokens[:len(line.tokens)-1] {
+			if i == 0 || at == 0 && token == "," {
+				s.modules = append(s.modules, line.tokens[i+1])
+			}
+		}
 	}
 }
 

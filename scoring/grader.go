@@ -20,6 +20,7 @@ var graders = []func(task *datasets.Task, options Options) *Grader{
 	answerGrader,
 	programGrader,
 	casesGrader,
+	inputsGrader,
 	functionGrader,
 }
 
@@ -69,6 +70,8 @@ type Needs struct {
 	// Work lists the paths that are copied from the policy's sandbox into a Fresh one. A relative path
 	// starts at the working folder.
 	Work []string
+	// Memory is that of the sandbox, in bytes, unless the run sets it. Zero means the default.
+	Memory int64
 }
 
 // SandboxKind says in which sandbox a Grader works.
@@ -105,6 +108,10 @@ type Attempt struct {
 
 	// InSandbox calls grade with a sandbox of the kind that the grader Needs, and returns its result.
 	InSandbox func(ctx context.Context, grade func(*runner.Sandbox) (Score, error)) (Score, error)
+	// Has reports whether the image of that sandbox meets a requirement.
+	Has func(ctx context.Context, requirement Requirement) (bool, error)
+	// Recall returns what compute has returned for the same input and the same snapshot on this host, or calls it.
+	Recall func(ctx context.Context, input []byte, compute func() ([]byte, error)) ([]byte, error)
 	// Network returns the way out that the run grants to verifiers, and the host's environment
 	// variables as a sandbox may know them.
 	Network func() (*runner.Network, map[string]string, error)

@@ -25,7 +25,7 @@ func compare(t *testing.T, same func(got, want string) bool, tests ...comparison
 }
 
 func TestOutputsAreComparedByWords(t *testing.T) {
-	compare(t, sameText, []comparison{
+	compare(t, sameWords(sameWord).sameText, []comparison{
 		{"1  2 \r\n\n3", "1 2\n3\n", true}, {"1 2 3", "1 2\n3", false}, {"", "0", false}, {"yes", "YES", false},
 		{"0.3333334", "0.333333333", true}, {"0.334", "0.333333", false}, {"2.0", "2", true}, {"nan", "1.5", false}, {"1.0000000000000003e-05", "1e-05", true},
 		{"1000000000000000001", "1000000000000000000", false}, {"1e3", "1000", false}, {"a.0", "a", false},
@@ -33,7 +33,7 @@ func TestOutputsAreComparedByWords(t *testing.T) {
 }
 
 func TestResultsAreComparedAsJSON(t *testing.T) {
-	compare(t, sameJSON, []comparison{
+	compare(t, matcher(&datasets.Cases{EntryPoint: "f"}, nil), []comparison{
 		{`[1, {"a": 2.0}]`, `[1,{"a":2}]`, true}, {`5`, `[5]`, true}, {`[5]`, `5`, false}, {`true`, `1`, true}, {`"1"`, `1`, false},
 		{`null`, `false`, false}, {`[1]`, `"x"`, false}, {`1 1`, `1`, false}, {``, `null`, false}, {`{}`, `[]`, false},
 		{`100000000000000000001`, `100000000000000000000`, false},

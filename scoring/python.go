@@ -6,13 +6,15 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+
+	"github.com/reprise/reprise/datasets"
 )
 
 //go:embed python/*.py
 var pythonFiles embed.FS
 
 // pythonModules lists the files in python/, each after those that it imports.
-var pythonModules = strings.Fields("sets kinds arrays handles objects table link access tests prompt run together apart grade")
+var pythonModules = strings.Fields("sets kinds arrays handles objects table link access run shares tests prompt together apart contest evalplus inputs grade")
 
 // apartMark starts a line in which the judge says how isolation may have changed its verdict. endMark ends
 // the output of tests that have shared the candidate's process, unless the candidate exited first.
@@ -27,6 +29,7 @@ const (
 	exitOutOfMemory = 41
 	exitBroken      = 42
 	exitUntested    = 43
+	exitPartly      = 44
 )
 
 // Warm returns the runner.Environment.Warm of a sandbox of the kind Python. It keeps random from seeding
@@ -60,6 +63,8 @@ type request struct {
 	EntryPoint string          `json:"entry_point,omitempty"`
 	Tests      string          `json:"tests,omitempty"`
 	Plain      bool            `json:"plain,omitempty"`
+	Suite      string          `json:"suite,omitempty"`
+	Fraction   bool            `json:"fraction,omitempty"`
 	Task       json.RawMessage `json:"task,omitempty"`
 
 	// Imports are statements of the tests that the candidate relies on.
@@ -71,6 +76,17 @@ type request struct {
 	Classes   []string `json:"classes,omitempty"`
 	Redefined []string `json:"redefined,omitempty"`
 	Variables bool     `json:"variables,omitempty"`
+
+	Evaluator datasets.Evaluator `json:"evaluator,omitempty"`
+
+	// These are those of datasets.Inputs and of an expectation. Limit is the least time for one call, in seconds.
+	Calls     string             `json:"calls,omitempty"`
+	Base      int                `json:"base,omitempty"`
+	Tolerance float64            `json:"tolerance,omitempty"`
+	MBPP      int                `json:"mbpp,omitempty"`
+	Digests   *string            `json:"digests,omitempty"`
+	Slow      map[string]float64 `json:"slow,omitzero"`
+	Limit     float64            `json:"limit,omitempty"`
 }
 
 // workdir is where graded code starts.

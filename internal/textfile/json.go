@@ -47,8 +47,8 @@ func jsonRows(r *bufio.Reader, limit int64, each func(Row) error) error {
 	}
 }
 
-// standardJSON rewrites a file as the stream of values that a json.Decoder can read. Python's NaN and
-// Infinity become null, and whatever only separates rows becomes space. It also enforces the limits on
+// standardJSON rewrites a file as the stream of values that a json.Decoder can read. Python's NaN becomes
+// null and its Infinity 1e999, and whatever only separates rows becomes space. It also enforces the limits on
 // a row's size and depth, which the decoder lacks.
 //
 // One Read never goes past the end of a line, so the decoder's latest value or error is on that line.
@@ -73,7 +73,7 @@ func (t *standardJSON) Read(p []byte) (n int, err error) {
 	if t.lineEnded {
 		t.line, t.lineEnded = t.line+1, false
 	}
-	for room := min(len(p), headSize) - len("null"); n <= room && !t.lineEnded && t.depth <= maxDepth; {
+	for room := min(len(p), headSize) - len("1e999"); n <= room && !t.lineEnded && t.depth <= maxDepth; {
 		if p[n], err = t.r.ReadByte(); err != nil {
 			break
 		}
@@ -88,8 +88,10 @@ func (t *standardJSON) Read(p []byte) (n int, err error) {
 			if n == 1 {
 				n = 0 // The decoder would keep any number of blank lines in memory.
 			}
-		case c == 'N' && t.skip("aN"), c == 'I' && t.skip("nfinity"), c == '-' && t.skip("Infinity"):
+		case c == 'N' && t.skip("aN"):
 			n += copy(p[n-1:], "null") - 1
+		case c == 'I' && t.skip("nfinity"):
+			n += copy(p[n-1:], "1e999") - 1
 		case c == '"':
 			t.inString = true
 		case c == '{', c == '[':

@@ -132,18 +132,14 @@ func TestBadFilesNameTheLineAndCause(t *testing.T) {
 	}
 }
 
-func TestPythonsNonFiniteNumbersAreNull(t *testing.T) {
-	got, _, err := read(save(t.TempDir(), `{"a":"NaN \" NaN","b":[NaN,-Infinity]}`), rowLimits)
-	if want := []map[string]any{{"a": `NaN " NaN`, "b": []any{nil, nil}}}; err != nil || !reflect.DeepEqual(got, want) {
-		t.Errorf("got %v, %v", got, err)
-	}
-}
-
-func TestNonFiniteNumbersAreFoundAcrossReads(t *testing.T) {
+func TestPythonsNonFiniteNumbersAreFoundAcrossReads(t *testing.T) {
 	const count = 40_000
-	got, _, err := read(save(t.TempDir(), `{"a":["\\"`+strings.Repeat(",NaN,-Infinity,Infinity", count)+"]}"), rowLimits)
-	want := []map[string]any{{"a": append([]any{`\`}, make([]any, 3*count)...)}}
-	if err != nil || !reflect.DeepEqual(got, want) {
+	var got string
+	err := rows(save(t.TempDir(), `{"a":["NaN \" NaN \\"`+strings.Repeat(",NaN,-Infinity,Infinity", count)+"]}"), rowLimits, nil, func(row Row) error {
+		got = string(row.JSON)
+		return nil
+	})
+	if err != nil || got != `{"a":["NaN \" NaN \\"`+strings.Repeat(",null,-1e999,1e999", count)+"]}" {
 		t.Errorf("the list differs: %v", err)
 	}
 }

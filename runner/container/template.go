@@ -66,7 +66,7 @@ func (t *template) start(b *Backend, spec runner.Spec, tree snapshots.Tree) erro
 	}
 	var console bytes.Buffer
 	cmd := &exec.Cmd{
-		Path: "/proc/self/fd/4", Args: []string{"reprise-guest", "template", string(config)}, Env: []string{},
+		Path: "/proc/self/fd/4", Args: append([]string{"reprise-guest", "template"}, wire.Arguments(string(config))...), Env: []string{},
 		ExtraFiles: []*os.File{theirs, b.guest}, Stderr: &console, SysProcAttr: namespaces(root),
 	}
 	err = cmd.Start()

@@ -87,6 +87,12 @@ func execInterpreter(config warmConfig) (err error) {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return os.NewSyscallError("prctl", err)
 	}
+	// On Linux, a program that raises this limit gets a deeper stack. gVisor fixes the size at the exec.
+	if boot.Kernel == wire.KernelGVisor {
+		if err := unix.Setrlimit(unix.RLIMIT_STACK, &unix.Rlimit{Cur: 128 << 20, Max: unix.RLIM_INFINITY}); err != nil {
+			return os.NewSyscallError("setrlimit", err)
+		}
+	}
 	var confinement plan
 	confinement.lowerLimit(unix.RLIMIT_RSS, pythonMark<<10)
 	confinement.confine(boot, capabilities)

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"os"
 	"runtime"
+	"strings"
 
 	"github.com/reprise/reprise/runner/internal/wire"
 )
@@ -37,25 +38,26 @@ func init() {
 
 // Main plays the role that args name. With none, it is the /init of a virtual machine.
 func Main(args []string) error {
-	if len(args) != 2 {
+	if len(args) < 2 {
 		config, err := os.ReadFile(wire.BootFile)
 		if os.Getpid() != 1 || err != nil {
 			return errors.New("this program runs inside Reprise's sandboxes; you want reprise")
 		}
 		args = []string{roleInit, string(config)}
 	}
+	config := strings.Join(args[1:], "")
 	switch args[0] {
 	case roleInit:
-		return withConfig(runGuest, args[1])
+		return withConfig(runGuest, config)
 	case roleGuard:
-		return withConfig(runGuard, args[1])
+		return withConfig(runGuard, config)
 	case roleTemplate:
-		return withConfig(runTemplate, args[1])
+		return withConfig(runTemplate, config)
 	case roleCell:
-		return withConfig(runCell, args[1])
+		return withConfig(runCell, config)
 	case roleWarm:
 		runtime.LockOSThread() // Confinement is by thread, and this one goes on to exec.
-		return withConfig(execInterpreter, args[1])
+		return withConfig(execInterpreter, config)
 	}
 	return errors.New("unknown role " + args[0] + "; are reprise and reprise-guest of the same release?")
 }
@@ -71,7 +73,7 @@ func withConfig[T any](role func(T) error, argument string) error {
 
 // roleArgs is the command line on which Main takes a role.
 func roleArgs(role string, config any) []string {
-	return []string{"reprise-guest", role, encode(config)}
+	return append([]string{"reprise-guest", role}, wire.Arguments(encode(config))...)
 }
 
 func encode(config any) string {

@@ -54,7 +54,7 @@ func writeBundle(dir, root string, spec runner.Spec, tree snapshots.Tree) error 
 		"ociVersion": "1.0.2", "hostname": "sandbox", "mounts": mounts,
 		"root": object{"path": root, "readonly": true},
 		"process": object{
-			"args": []string{"/reprise-guest", "guard", string(argument)}, "env": []string{"GOMAXPROCS=1"}, "cwd": "/",
+			"args": append([]string{"/reprise-guest", "guard"}, wire.Arguments(string(argument))...), "env": []string{"GOMAXPROCS=1"}, "cwd": "/",
 			"user":         object{"uid": 0, "gid": 0},
 			"capabilities": object{"bounding": guestCapabilities, "effective": guestCapabilities, "permitted": guestCapabilities},
 		},

@@ -20,7 +20,6 @@ from reprise_prompt import THEIRS, Prompt
 from reprise_run import (
     BROKEN,
     FAILED,
-    OUT_OF_MEMORY,
     PASSED,
     UNTESTED,
     Request,
@@ -32,6 +31,7 @@ from reprise_run import (
     new_home,
     run_prefix,
 )
+from reprise_shares import failure_code
 from reprise_tests import FILE, Tests, Untested
 
 # Names that tests take from the candidate's imports. They get the real thing instead.
@@ -160,7 +160,7 @@ def divide(request: Request, prefix: str) -> Any:
     for name in request.get("redefined", ()):
         if name not in fallback.theirs and (name in judge_names or name in fallback or name in WELL_KNOWN):
             to_candidate.note(f"the tests did not use the candidate's {name}")
-    return Tests(ast.fix_missing_locations(tree), "plain" in request), prompt.shared
+    return ast.fix_missing_locations(tree), prompt.shared
 
 
 def judge(request: Request) -> None:
@@ -169,7 +169,8 @@ def judge(request: Request) -> None:
     link, name = to_candidate, request["entry_point"]
     try:
         prefix = run_prefix(request.get("prefix", ""), judge_names)
-        tests, shared = divide(request, prefix) if "divide" in request else (Tests(request["tests"], "plain" in request), ())
+        source, shared = divide(request, prefix) if "divide" in request else (request["tests"], ())
+        tests = Tests(source, "plain" in request, "fraction" in request)
     except Exception as error:
         finish(BROKEN, f"the task's own code does not run: {error!r}")
     try:
@@ -184,11 +185,11 @@ def judge(request: Request) -> None:
     except Untested as error:
         end(UNTESTED, str(error))
     except BaseException as error:
-        failed(error, request)
+        failed(error, request, tests.share(error))
     end(PASSED)
 
 
-def failed(error: BaseException, request: Request) -> NoReturn:
+def failed(error: BaseException, request: Request, share: str) -> NoReturn:
     link = to_candidate
     if lacks_module(error) and not link.table.numbers.get(id(error), 0) % 2:
         end(BROKEN, f"the tests need a module that the image lacks: {error}")
@@ -203,7 +204,7 @@ def failed(error: BaseException, request: Request) -> NoReturn:
         link.note("text and numbers lose their identity between the two processes")
     elif "divide" in request and "variables" in request:
         link.note("each process has its own copy of the prompt's variables")
-    end(OUT_OF_MEMORY if isinstance(error, MemoryError) else FAILED, message)
+    end(failure_code(error, share), message + share)
 
 
 def rehearse() -> None:

@@ -5,76 +5,18 @@ dozens. So all that can be is made before the fork, and the usual path calls onl
 """
 
 import importlib
-import io
 import json
 import os
 import random
-import re
 import sys
 import types
-from typing import Any, Dict
 
 from reprise_apart import candidate, judge, rehearse
+from reprise_contest import function, program
+from reprise_inputs import called, comparing, reference
 from reprise_link import scan_json
-from reprise_run import BROKEN, PASSED, Request, exit_now, finish, load
-from reprise_together import official, one_process
-
-# Loaded once, so that no episode pays for them.
-PRELOADED = "typing math re string itertools functools heapq bisect copy operator".split()
-# What APPS solutions use without importing it.
-APPS_PRELUDE = """
-import sys, time, itertools, collections, math, fractions, random, heapq, bisect, re, string, functools
-from itertools import accumulate, product, permutations, combinations
-from collections import Counter, OrderedDict, deque, defaultdict, ChainMap
-from functools import lru_cache, reduce
-from math import sqrt, sin, cos, tan, ceil, fabs, floor, gcd, exp, log, log2, inf
-from heapq import heappush, heappop, heapify
-from typing import List, Tuple, Dict, Set, Optional
-"""
-prelude: Dict[str, Any] = {}
-
-
-def allow_long_numbers() -> None:
-    """Datasets of programs are older than Python's limit on the digits of a number."""
-    if hasattr(sys, "set_int_max_str_digits"):
-        sys.set_int_max_str_digits(0)
-
-
-def program(request: Request) -> None:
-    """Runs a program on standard input. Returning lets Python end its threads and flush its files."""
-    allow_long_numbers()
-    module = sys.modules["__main__"] = types.ModuleType("__main__")
-    vars(module).update(prelude, __file__=request["workdir"] + "/solution.py")
-    load(request, vars(module))
-
-
-def keep_stdout() -> io.TextIOWrapper:
-    """Returns standard output, and sends what anyone else prints to standard error."""
-    kept = open(os.dup(1), "w")  # noqa: SIM115
-    os.dup2(2, 1)
-    return kept
-
-
-def as_data(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else list(value)
-
-
-def function(request: Request) -> None:
-    """Calls a function on the JSON array on standard input, and prints its result as JSON."""
-    allow_long_numbers()
-    arguments, result, names = json.load(sys.stdin), keep_stdout(), dict(prelude)
-    first = arguments[0] if arguments else None
-    if isinstance(first, dict) and all(re.fullmatch(r"-?\d+", key) for key in first):
-        arguments[0] = {int(key): value for key, value in first.items()}  # JSON has only text for keys.
-    load(request, names)
-    entry_point = request["entry_point"]
-    solution = names.get("Solution")
-    target = getattr(solution(), entry_point) if solution and hasattr(solution, entry_point) else names[entry_point]
-    text = json.dumps(target(*arguments), default=as_data)
-    if "Infinity" in text:  # JSON has no word for it.
-        text = re.sub(r'("(?:\\.|[^"\\])*")|Infinity', lambda match: match[1] or "1e999", text)
-    print(text, file=result, flush=True)
-    exit_now(0)
+from reprise_run import BROKEN, PASSED, Request, as_data, finish, keep_stdout
+from reprise_together import official, one_process, suite
 
 
 def grader(request: Request) -> None:
@@ -95,7 +37,9 @@ def grader(request: Request) -> None:
     finish(PASSED)
 
 
-ROLES = {role.__name__: role for role in (candidate, judge, official, one_process, program, function, grader)}
+# The roles that have a link, those of them that see only the pristine image, and all.
+LINKED, JUDGES = (candidate, called, judge, comparing), (judge, comparing)
+ROLES = {role.__name__: role for role in (*LINKED, official, one_process, suite, reference, program, function, grader)}
 # What random.seed comes down to.
 seed_random = getattr(super(random.Random, vars(random)["_inst"]), "seed")  # noqa: B009
 
@@ -105,16 +49,14 @@ def main() -> None:
     os.close(3)
     seed_random(request["seed"])
     os.register_at_fork(after_in_child=random.seed)
-    if request["role"] != "judge":
+    role = ROLES[request["role"]]
+    if role not in JUDGES:
         if not os.access(request["workdir"], os.F_OK):
             os.mkdir(request["workdir"])
         os.chdir(request["workdir"])
-    if request["role"] not in ("candidate", "judge"):
+    if role not in LINKED:
         os.close(4)
-    ROLES[request["role"]](request)
+    role(request)
 
 
-for _name in PRELOADED:
-    importlib.import_module(_name)
-exec(APPS_PRELUDE, prelude)
 rehearse()

@@ -1,5 +1,6 @@
 """Loads a completion, and ends a grading with its verdict."""
 
+import io
 import os
 import types
 from typing import Any, Dict, NoReturn
@@ -24,6 +25,17 @@ def new_home() -> types.ModuleType:
 def finish(code: int, message: str = "", descriptor: int = 2) -> NoReturn:
     write(descriptor, message.encode("utf-8", "replace"))
     exit_now(code)
+
+
+def keep_stdout() -> io.TextIOWrapper:
+    """Returns standard output, and sends what anyone else prints to standard error."""
+    kept = open(os.dup(1), "w")  # noqa: SIM115
+    os.dup2(2, 1)
+    return kept
+
+
+def as_data(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else list(value)
 
 
 def explain(error: BaseException, tests: str) -> str:

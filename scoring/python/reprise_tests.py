@@ -7,7 +7,9 @@ import ast
 import contextlib
 import importlib
 import types
-from typing import Any, Dict, List, NoReturn, Set, Union
+from typing import Any, Dict, List, NoReturn, Optional, Set, Union
+
+from reprise_shares import TALLY, Tally, divide, share_line
 
 FILE = "<tests>"
 # The function that instrumented tests call: with "" at a check, and with its own name as a function starts.
@@ -126,51 +128,69 @@ def call(name: str, test: Any) -> None:
         importlib.import_module("asyncio").run(result)
 
 
-def run_case(case: Any) -> None:
-    """Runs a unittest.TestCase. Tests that have run it themselves may have ignored the result."""
+def run_case(case: Any, tally: Optional[Tally]) -> int:
+    """Runs a unittest.TestCase, and returns how many tests ran. Tests that have run it themselves may have ignored the result."""
     unittest = importlib.import_module("unittest")
-    result = unittest.TestResult()
-    result.failfast = True
-    unittest.defaultTestLoader.loadTestsFromTestCase(case).run(result)
-    for test, trace in result.errors + result.failures:
-        raise AssertionError(f"{test.id().rpartition('.')[2]}: {trace[-1000:].strip()}")
+    result, tests = unittest.TestResult(), unittest.defaultTestLoader.loadTestsFromTestCase(case)
+    result.failfast, total = tally is None, tests.countTestCases()
+    tests.run(result)
+    faults = [(getattr(test, "test_case", test).id(), trace) for test, trace in result.errors + result.failures]
+    error = AssertionError(f"{faults[0][0].rpartition('.')[2]}: {faults[0][1][-1000:].strip()}") if faults else None
+    if tally is not None:
+        tally.add(max(result.testsRun - len(dict(faults)), 0), max(total, len(dict(faults))), error)
+    elif error:
+        raise error
+    return int(result.testsRun)
 
 
 class Tests:
-    """Compiled tests. Plain ones are known to run a check and to define no test of their own."""
+    """Compiled tests. Plain ones are known to run a check and to define no test of their own.
 
-    def __init__(self, source: Union[str, ast.Module], plain: bool) -> None:
-        self.plain = plain
-        if plain:
+    With fraction, they go on after a failure, and count.
+    """
+
+    def __init__(self, source: Union[str, ast.Module], plain: bool, fraction: bool = False) -> None:
+        self.plain, self.tally = plain and not fraction, Tally(Done, Untested) if fraction else None
+        if self.plain:
             self.code = compile(source, FILE, "exec")
             return
         self.tree = ast.parse(source, FILE) if isinstance(source, str) else source
+        if fraction:
+            divide(self.tree, is_check)
         rewrite(self.tree)
         self.code = compile(ast.fix_missing_locations(self.tree), FILE, "exec")
 
     def run(self, names: Dict[str, Any]) -> None:
-        """Raises what a failing test raises, or Untested."""
+        """Raises what the first failing test raises, or Untested."""
         if self.plain:
             execute(self.code, names)
             return
         noted: Set[str] = set()
-        names[NOTE], names[EXIT] = noted.add, end
+        names[NOTE], names[EXIT], names[TALLY] = noted.add, end, self.tally
         with contextlib.suppress(Done):
             execute(self.code, names)
         for node in self.tree.body:
             if isinstance(node, DEFINITIONS) and node.name.startswith("test") and node.name not in noted:
-                call(node.name, names[node.name])
+                with self.tally or contextlib.nullcontext():
+                    call(node.name, names[node.name])
             elif isinstance(node, ast.ClassDef):
                 self.run_class(names[node.name], noted)
+        if self.tally and self.tally.error is not None:
+            raise self.tally.error
         if "" not in noted:
             raise Untested("the tests ran to their end without checking anything")
 
+    def share(self, error: BaseException) -> str:
+        """Returns the line that tells how many tests passed, if all were counted before run raised this error."""
+        return share_line(self.tally.passed, self.tally.total) if self.tally and error is self.tally.error else ""
+
     def run_class(self, cls: Any, noted: Set[str]) -> None:
         if any(base.__module__ == "unittest.case" for base in getattr(cls, "__mro__", ())):
-            run_case(cls)
+            run_case(cls, self.tally)
         elif getattr(cls, "__name__", "").startswith("Test"):
             for name in [name for name in dir(cls) if name.startswith("test") and name not in noted]:
                 instance = cls()
                 if hasattr(instance, "setup_method"):
                     raise Untested(f"the tests define {cls.__name__}, which needs pytest to run it")
-                call(name, getattr(instance, name))
+                with self.tally or contextlib.nullcontext():
+                    call(name, getattr(instance, name))

@@ -1,9 +1,11 @@
 // Package wire is the protocol between the host and the guest.
 package wire
 
+import "slices"
+
 // Version is raised by every change to the protocol that an older guest would misread.
 // Snapshots that hold a guest's memory are keyed by its binary, so none brings back an older one.
-const Version = 5
+const Version = 6
 
 // Ways in which the guest reaches the host.
 const (
@@ -91,4 +93,12 @@ type Root struct {
 	// Under maps a top-level folder's name, such as "usr", to the folders that show through it,
 	// uppermost first. Top has a folder of each such name.
 	Under map[string][]string `json:"under,omitempty"`
+}
+
+// Arguments cuts a role's JSON into pieces that the guest joins again, as Linux takes no argument over 128 KiB.
+func Arguments(config string) (pieces []string) {
+	for piece := range slices.Chunk([]rune(config), 30_000) {
+		pieces = append(pieces, string(piece))
+	}
+	return pieces
 }
