@@ -67,7 +67,7 @@ func TestAStoredTableOpensWhateverItsDecimals(t *testing.T) {
 	if err := os.WriteFile(path, []byte("question;answer\na;1,250\nb;0,5"), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	set, err := LoadStored(t.Context(), path)
+	set, err := Options{Stored: true}.Load(t.Context(), path)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -3,7 +3,6 @@ package datasets
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,12 +10,8 @@ import (
 
 // loadFolder reads one task's folder, or the tasks directly in a folder. It reports every task that it
 // refuses, not only the first.
-func loadFolder(ctx context.Context, dir string, stored bool) (*Dataset, error) {
+func loadFolder(ctx context.Context, dir string, dirs []string, stored bool) (*Dataset, error) {
 	absolute, err := filepath.Abs(dir)
-	if err != nil {
-		return nil, err
-	}
-	dirs, err := taskFolders(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -26,7 +21,9 @@ func loadFolder(ctx context.Context, dir string, stored bool) (*Dataset, error) 
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		task, err := folderFormat(dir).ReadFolder(dir, stored)
+		format := folderFormat(dir)
+		task, err := format.ReadFolder(dir, stored)
+		task.Format, set.Positions = format.Name, append(set.Positions, Identity{ID: task.ID})
 		set.Tasks, faults = append(set.Tasks, task), append(faults, err)
 	}
 	if err := errors.Join(faults...); err != nil {
@@ -35,6 +32,7 @@ func loadFolder(ctx context.Context, dir string, stored bool) (*Dataset, error) 
 	return set, nil
 }
 
+// taskFolders returns none for a folder that is not a task and has none directly in it.
 func taskFolders(dir string) ([]string, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
@@ -49,9 +47,6 @@ func taskFolders(dir string) ([]string, error) {
 	// A folder whose subfolders are tasks is one itself only if it has a task.toml.
 	if exists(dir, taskFile) || len(dirs) == 0 && folderFormat(dir) != nil {
 		return []string{dir}, nil
-	}
-	if len(dirs) == 0 {
-		return nil, fmt.Errorf("%s: no %s in this folder or directly under it; name a Harbor task, a folder of them, or a file of rows", dir, taskFile)
 	}
 	return dirs, nil
 }

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/reprise/reprise/internal/textfile"
 )
 
 // formats lists every format that Load reads. A row or a folder is of the first that recognises
@@ -49,19 +51,57 @@ type Format struct {
 	ReadFolder func(dir string, stored bool) (Task, error)
 }
 
-// rowFormat returns the format of a row, or an error that says what each format needs.
-func rowFormat(row *Row) (*Format, error) {
-	var known []string
-	for i := range formats {
-		if format := &formats[i]; format.Recognizes != nil {
-			if format.Recognizes(row) {
-				return format, nil
-			}
-			known = append(known, format.Name+" ("+strings.Join(format.Fields, ", ")+")")
+// legacyFormats are those by which the runs that have no format on record were read.
+var legacyFormats = []string{"humaneval", "mbpp", "apps", "answer", "prompt"}
+
+// FormatNames lists the formats that a row can be read by.
+func FormatNames() (names []string) {
+	for _, format := range formats {
+		if format.Read != nil {
+			names = append(names, format.Name)
 		}
 	}
-	return nil, fmt.Errorf(`the row is of no known format: it needs a "prompt", a "question" with an "answer", or the fields of a `+
-		"benchmark, but has %.20q. The formats are %s", slices.Sorted(maps.Keys(row.Fields)), strings.Join(known, ", "))
+	return names
+}
+
+// CheckFormat refuses a name that is not empty and no format's.
+func CheckFormat(name string) error {
+	if name == "" || slices.ContainsFunc(formats, func(f Format) bool { return f.Name == name }) {
+		return nil
+	}
+	return fmt.Errorf("there is no dataset format %q; the formats are %s", name, strings.Join(FormatNames(), ", "))
+}
+
+// rowFormat returns the format of a row, or an error that says what each format needs.
+func (o Options) rowFormat(row *Row) (*Format, error) {
+	for i := range formats {
+		switch format := &formats[i]; {
+		case format.Read == nil, o.Legacy && !slices.Contains(legacyFormats, format.Name):
+		case format.Name == o.Format, o.Format == "" && format.Recognizes != nil && format.Recognizes(row):
+			return format, nil
+		}
+	}
+	switch {
+	case o.Format != "":
+		return nil, fmt.Errorf("%q is not a format of rows; those are %s", o.Format, strings.Join(FormatNames(), ", "))
+	case row.First(sweBenchTests...) != "":
+		return nil, fmt.Errorf("the row has %q: %s", row.First(sweBenchTests...), sweBenchRefusal)
+	}
+	var unread string
+	if name := row.unreadTests(&promptFormat); name != "" {
+		unread = fmt.Sprintf(", so the tests in %q cannot be run", name)
+	}
+	return nil, fmt.Errorf(`the row is of no known format%s: it needs a "prompt", a "question" with an "answer", or the fields of a `+
+		"benchmark, but has %.20q. The formats are %s", unread, slices.Sorted(maps.Keys(row.Fields)), strings.Join(FormatNames(), ", "))
+}
+
+// tableColumns returns the names by which a table's header is known, the commonest first.
+func tableColumns() []string {
+	names := slices.Concat([]string{"answer"}, questionNames, textfile.IDNames, labelNames, systemNames, []string{"messages"})
+	for _, format := range formats {
+		names = append(names, format.Fields...)
+	}
+	return names
 }
 
 // folderFormat returns the format of a task's folder, or nil if the folder is not a task.

@@ -64,7 +64,7 @@ healthcheck = {command = "true", retries = 9}
 	job, _ := filepath.EvalSymlinks(filepath.Join(dir, "job"))
 	hosts := []string{"*.example.com", "192.0.2.0/24"}
 	want := []Task{{
-		ID: "job", Prompt: "Do it.\n# canary kept\n", Metadata: map[string]string{"difficulty": "hard", "minutes": "5"},
+		ID: "job", Format: "harbor", Prompt: "Do it.\n# canary kept\n", Metadata: map[string]string{"difficulty": "hard", "minutes": "5"},
 		// Stored runs are compared by this value, so it must never change.
 		Digest: "92af9610c05545c9.6b68e5b01ea76914",
 		Interactive: &Interactive{

@@ -41,7 +41,7 @@ func TestANearMissOfAKeyIsRefusedUnlessItIsStored(t *testing.T) {
 		dir := harborTask(t, c.toml)
 		_, err := Load(t.Context(), dir)
 		wantError(t, err, "job/task.toml:"+c.where+" is not a key of task.toml; did you mean "+c.meant+"?")
-		if _, err := LoadStored(t.Context(), dir); err != nil {
+		if _, err := (Options{Stored: true}).Load(t.Context(), dir); err != nil {
 			t.Errorf("a stored %q: %v", c.toml, err)
 		}
 	}

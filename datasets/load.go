@@ -1,59 +1,81 @@
 package datasets
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/reprise/reprise/datasets/internal/arrowfile"
+	"github.com/reprise/reprise/datasets/internal/shards"
 	"github.com/reprise/reprise/internal/textfile"
 )
 
+// Options say how a dataset is read. The zero value recognises the format of each row.
+type Options struct {
+	// Format, if set, reads every row, and the tests that it does not use are left out.
+	Format string
+	// Split chooses among the splits and configs of a folder, or among a file's rows by their "split".
+	Split string
+	// Stored is for a dataset that a run has accepted before, and so has to open: an answer that can be read
+	// in two ways stays as it is written, and a near miss of a key in task.toml is ignored.
+	Stored bool
+	// Legacy is for a run that has no format on record. Its rows are read by legacyFormats, and a chat is joined into one text.
+	Legacy bool
+}
+
 // Load reads a dataset, which it recognises by content: a file of rows (JSON Lines, a JSON array, CSV
-// or TSV, each perhaps compressed, or Parquet), a Harbor task's folder, or a folder of those.
-// Its errors are of the form "file:line: cause".
-func Load(ctx context.Context, path string) (*Dataset, error) { return loadPath(ctx, path, false) }
+// or TSV, each perhaps compressed, Parquet or Arrow), a folder or a pattern of such files, a Harbor
+// task's folder, or a folder of those. Its errors are of the form "file:line: cause".
+func Load(ctx context.Context, path string) (*Dataset, error) { return Options{}.Load(ctx, path) }
 
-// LoadStored is Load for a dataset that a run has stored already, and so has to open: an answer
-// that can be read in two ways stays as it is written, and a near miss of a key in task.toml is ignored.
-func LoadStored(ctx context.Context, path string) (*Dataset, error) { return loadPath(ctx, path, true) }
-
-func loadPath(ctx context.Context, path string, stored bool) (*Dataset, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, pathError(path, err)
-	}
-	if !info.IsDir() && filepath.Base(path) == taskFile {
-		return loadFolder(ctx, filepath.Dir(path), stored)
-	}
-	if info.IsDir() {
-		return loadFolder(ctx, path, stored)
-	}
-	c := collector{set: &Dataset{Name: fileName(path), Path: path}, lines: map[string]int{}, unit: "line", stored: stored}
-	each := func(row textfile.Row) error {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		return c.add(row)
-	}
-	if info.Mode().IsRegular() && isParquet(path) {
-		c.unit = "row"
-		err = parquetRows(ctx, path, each)
-	} else {
-		err = textfile.Rows(path, columns, each)
-	}
+// Load is the function Load with options.
+func (o Options) Load(ctx context.Context, path string) (*Dataset, error) {
+	source, err := Find(path, o.Split)
 	if err != nil {
 		return nil, err
 	}
-	if len(c.set.Tasks) == 0 {
-		return nil, fmt.Errorf("%s: no task can be graded: %s", path, c.set.Skipped[0].Reason)
+	return o.Read(ctx, source)
+}
+
+// Read reads what Find has found. Positions run on from one file to the next.
+func (o Options) Read(ctx context.Context, source Source) (*Dataset, error) {
+	if err := CheckFormat(o.Format); err != nil {
+		return nil, err
 	}
-	return c.set, nil
+	if source.Files == nil {
+		if o.Format != "" && o.Format != harborFormat.Name {
+			return nil, fmt.Errorf("%s holds tasks of the format %s, not rows of %s", source.Path, harborFormat.Name, o.Format)
+		}
+		return loadFolder(ctx, source.Path, source.tasks, o.Stored)
+	}
+	c := collector{Options: o, set: &Dataset{Name: source.Name, Path: source.Path}, seen: map[string]place{}, filter: source.Filter}
+	var files []shard
+	for _, file := range source.Files {
+		start := len(c.set.Tasks)
+		// A shard may be empty, as when a filter has left it no rows.
+		if err := c.addFile(ctx, file); err != nil && (len(source.Files) == 1 || !errors.Is(err, textfile.ErrEmpty)) {
+			return nil, err
+		}
+		if tasks := c.set.Tasks[start:]; len(tasks) > 0 && !o.Stored {
+			files = append(files, shard{file, shards.Family(file), tasks})
+		}
+	}
+	switch {
+	case len(c.set.Tasks) > 0:
+		return c.set, checkOneDataset(files)
+	case len(c.set.Skipped) > 0:
+		return nil, fmt.Errorf("%s: no task can be graded: %s", source.Path, c.set.Skipped[0].Reason)
+	case len(c.otherSplits) > 0:
+		return nil, fmt.Errorf("%s has no split %q; its rows have %s", source.Path, o.Split, listed(c.otherSplits))
+	}
+	return nil, fmt.Errorf("%s: the files have no rows", source.Path)
 }
 
 // pathError words a fault of the file system as "path: cause".
@@ -64,68 +86,152 @@ func pathError(path string, err error) error {
 	return fmt.Errorf("%s: %w", path, err)
 }
 
-// fileName drops a file's extensions, but not a dotted version such as that of "set-v1.2.jsonl".
-func fileName(path string) string {
-	extensions := []string{".gz", ".gzip", ".zst", ".zstd", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".parquet", ".pq"}
-	name := filepath.Base(path)
-	for {
-		ext := filepath.Ext(name)
-		if ext == name || !slices.Contains(extensions, strings.ToLower(ext)) {
-			return name
-		}
-		name = strings.TrimSuffix(name, ext)
-	}
-}
-
-// collector gathers a file's rows into a dataset.
+// collector gathers the rows of files into a dataset.
 type collector struct {
+	Options
 	set *Dataset
-	// lines holds where each id was seen; unit is what the file's positions are called.
-	lines map[string]int
-	unit  string
+	// seen holds where each id was met, and at is where the reading is.
+	seen map[string]place
+	at   place
 	// graded says whether the first row brought its own means of grading.
 	graded   bool
 	decimals decimals
-	// stored is set by LoadStored.
-	stored bool
+	// filter is as in Source, and otherSplits names some of the splits that it has left out.
+	filter      bool
+	otherSplits []string
+}
+
+// place is a line or a row of a file.
+type place struct {
+	file, unit string
+	number     int
+}
+
+func (c *collector) addFile(ctx context.Context, path string) error {
+	each := func(row textfile.Row) error {
+		c.at.number = row.Line
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		return c.add(row)
+	}
+	c.at = place{file: path, unit: "row"}
+	switch head := firstBytes(path); {
+	case bytes.HasPrefix(head, []byte("PAR1")):
+		return parquetRows(ctx, path, each)
+	case arrowfile.Recognizes(head):
+		return arrowRows(path, each)
+	}
+	c.at.unit = "line"
+	read := func(_ context.Context, path string) (any, error) {
+		return nil, textfile.Rows(path, tableColumns(), each)
+	}
+	if c.Stored {
+		_, err := textfile.ReadStored(ctx, path, read)
+		return err
+	}
+	_, err := read(ctx, path)
+	return err
+}
+
+// firstBytes returns the start of a regular file. Any other can be read only once.
+func firstBytes(path string) []byte {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = f.Close() }()
+	head, _ := io.ReadAll(io.LimitReader(f, 8)) // The reader meets an error again.
+	return head
 }
 
 func (c *collector) add(row textfile.Row) error {
-	task, err := parse(row.JSON, strconv.Itoa(len(c.lines)))
+	values, err := textfile.ParseFields(row.JSON)
+	if err != nil {
+		return err
+	}
+	if keep, err := c.inSplit(values); !keep {
+		return err
+	}
+	task, err := c.parse(row.JSON, values, strconv.Itoa(len(c.seen)))
 	skip := errors.Is(err, errUngradable)
 	if err != nil && !skip {
 		return err
 	}
-	// A worked solution is prose, which no spreadsheet has rewritten.
-	if a := task.Answer; a != nil && row.Separator != 0 && row.Separator != ',' && task.Reference == "#### "+a.Value {
-		value, err := c.decimals.read(a.Value, row.Separator)
-		if err != nil && !c.stored {
-			return fmt.Errorf("task %q: %w", task.ID, err)
+	if err := c.readDecimals(&task, row.Separator); err != nil {
+		return err
+	}
+	if err := c.admit(task.ID, skip || task.Checks() != NoChecks); err != nil {
+		return err
+	}
+	identity := Identity{ID: task.ID, Aliases: task.Aliases}
+	for _, name := range KeyNames {
+		if key, _ := values.Scalar(name); key != "" {
+			if identity.Keys == nil {
+				identity.Keys = map[string]string{}
+			}
+			identity.Keys[name] = strings.TrimSpace(key)
 		}
-		a.Value = value
-		task.Reference = "#### " + a.Value
-		if err := task.setDigest(nil); err != nil {
-			return err
-		}
 	}
-	if line, ok := c.lines[task.ID]; ok {
-		return fmt.Errorf("task %q is repeated: it is also at %s %d", task.ID, c.unit, line)
-	}
-	graded := skip || task.Checks() != NoChecks
-	if len(c.lines) == 0 {
-		c.graded = graded
-	}
-	switch {
-	case c.graded && !graded:
-		return fmt.Errorf("task %q has no tests or answer, unlike the rows before it", task.ID)
-	case graded && !c.graded:
-		return fmt.Errorf("task %q has tests or an answer, unlike the rows before it", task.ID)
-	}
-	c.lines[task.ID] = row.Line
+	c.set.Positions = append(c.set.Positions, identity)
 	if skip {
 		c.set.Skipped = append(c.set.Skipped, Skipped{ID: task.ID, Reason: err.Error()})
 	} else {
 		c.set.Tasks = append(c.set.Tasks, task)
 	}
+	return nil
+}
+
+func (c *collector) inSplit(row textfile.Fields) (bool, error) {
+	if !c.filter {
+		return true, nil
+	}
+	split, _ := row.Scalar("split")
+	switch split = strings.TrimSpace(split); {
+	case split == "":
+		return false, fmt.Errorf(`--split %s: neither the file's name nor a field "split" says which split the row is of`, c.Split)
+	case split != c.Split && len(c.otherSplits) <= maxListed && !slices.Contains(c.otherSplits, split):
+		c.otherSplits = append(c.otherSplits, split)
+	}
+	return split == c.Split, nil
+}
+
+// readDecimals reads the answer in a table whose decimal mark may be a comma.
+func (c *collector) readDecimals(task *Task, separator rune) error {
+	a := task.Answer
+	// A worked solution is prose, which no spreadsheet has rewritten.
+	if a == nil || separator == 0 || separator == ',' || task.Reference != "#### "+a.Value {
+		return nil
+	}
+	value, err := c.decimals.read(a.Value, separator)
+	if err != nil && !c.Stored {
+		return fmt.Errorf("task %q: %w", task.ID, err)
+	}
+	a.Value, task.Reference = value, "#### "+value
+	question, _ := SplitDigest(task.Digest)
+	err = task.setDigest(nil)
+	task.Digest = question + task.Digest[len(question):]
+	return err
+}
+
+// admit refuses an id that is repeated, and a row that is unlike the others in bringing a means of grading.
+func (c *collector) admit(id string, graded bool) error {
+	if len(c.seen) == 0 {
+		c.graded = graded
+	}
+	switch first, repeated := c.seen[id]; {
+	case repeated && first.file != c.at.file:
+		return fmt.Errorf("task %q is repeated: it is also at %s %d of %s", id, first.unit, first.number, first.file)
+	case repeated:
+		return fmt.Errorf("task %q is repeated: it is also at %s %d", id, first.unit, first.number)
+	case c.graded && !graded:
+		return fmt.Errorf("task %q has no tests or answer, unlike the rows before it", id)
+	case graded && !c.graded:
+		return fmt.Errorf("task %q has tests or an answer, unlike the rows before it", id)
+	}
+	c.seen[id] = c.at
 	return nil
 }

@@ -141,7 +141,7 @@ func TestRowsBecomeTasks(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		want.Row, want.Digest = []byte(row), got.Digest
+		want.Row, want.Digest, want.Format = []byte(row), got.Digest, got.Format
 		same(t, got, want)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/reprise/reprise/datasets/internal/shards"
 	"github.com/reprise/reprise/internal/blob"
 )
 
@@ -45,13 +46,13 @@ const (
 	downloadTimeout = 2 * time.Minute
 )
 
-// Resolve returns the path to give to Load. An existing path is returned as it is. The names
+// Resolve returns the path to give to Load. An existing path, or a pattern, is returned as it is. The names
 // humaneval, mbpp and gsm8k are downloaded once into cacheDir, and checked against a pinned digest.
 func Resolve(ctx context.Context, nameOrPath, cacheDir string) (string, error) {
 	_, err := os.Stat(nameOrPath)
 	src, known := sources[strings.ToLower(nameOrPath)]
 	switch {
-	case err == nil:
+	case err == nil, shards.IsPattern(nameOrPath):
 		return nameOrPath, nil
 	case !errors.Is(err, fs.ErrNotExist):
 		return "", pathError(nameOrPath, err)

@@ -16,41 +16,53 @@ import (
 var (
 	// labelNames are the fields that become a task's metadata.
 	labelNames = []string{"difficulty", "level", "category", "subject", "topic", "type", "source", "split", "language"}
-	// columns are the names by which a table's header is known.
-	columns = slices.Concat(answerFormat.Fields, textfile.IDNames, labelNames)
 
 	errUngradable = errors.New("cannot be graded")
 )
 
 // Parse reads one dataset row, a JSON object. A row without an id gets "0".
-func Parse(row []byte) (Task, error) { return parse(bytes.Clone(row), "0") }
+func Parse(row []byte) (Task, error) { return Options{}.Parse(row) }
 
-// parse keeps row in the task. With errUngradable it still returns the task's id.
-func parse(row []byte, defaultID string) (Task, error) {
+// Parse is the function Parse with options.
+func (o Options) Parse(row []byte) (Task, error) {
+	row = bytes.Clone(row)
 	values, err := textfile.ParseFields(row)
 	if err != nil {
 		return Task{}, err
 	}
+	return o.parse(row, values, "0")
+}
+
+// parse keeps row in the task. With errUngradable it still returns the task's id.
+func (o Options) parse(row []byte, values textfile.Fields, defaultID string) (Task, error) {
 	id, err := values.ID()
 	if err != nil {
 		return Task{}, err
 	}
 	task := Task{ID: cmp.Or(id, defaultID), Row: row, Metadata: labels(values)}
-	if len(task.ID) > 512 || strings.ContainsFunc(task.ID, unicode.IsControl) {
-		return Task{}, errors.New("a task's id must be one line of at most 512 bytes")
-	}
 	f := &Row{Fields: values}
 	f.promptFromMessages()
-	format, err := rowFormat(f)
+	format, err := o.rowFormat(f)
 	if err != nil {
 		return Task{}, err
 	}
+	task.Format = format.Name
 	format.Read(f, &task)
+	if len(task.ID) > 512 || strings.ContainsFunc(task.ID, unicode.IsControl) {
+		return Task{}, errors.New("a task's id must be one line of at most 512 bytes")
+	}
 	if f.err != nil {
 		return task, fmt.Errorf("task %q: %w", task.ID, f.err)
 	}
 	err = task.setDigest(values)
+	if o.Legacy {
+		task.Prompt, task.Messages = task.Text(), nil
+		return task, err
+	}
 	f.systemColumn(&task) // Like --system-prompt, it does not make the question another.
+	if o.Format == "" {
+		task.Unread = f.unreadTests(format)
+	}
 	return task, err
 }
 

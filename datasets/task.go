@@ -13,12 +13,25 @@ import (
 type Dataset struct {
 	// Name is the file's or folder's name, without extensions.
 	Name string
-	// Path is the file or folder that was read.
+	// Path is the file, folder or pattern that was read.
 	Path  string
 	Tasks []Task
 	// Skipped lists rows that are sound but cannot be graded. Tell the user of them.
 	Skipped []Skipped
+	// Positions has an entry for each row or folder in order, the skipped ones among them.
+	Positions []Identity
 }
+
+// Identity holds all by which a sample may name a task.
+type Identity struct {
+	ID      string
+	Aliases []string
+	// Keys holds the row's values of KeyNames.
+	Keys map[string]string
+}
+
+// KeyNames are the fields by which some tools' samples name their task, in place of an id.
+var KeyNames = []string{"question_id", "name"}
 
 // Skipped is a task that was left out of its dataset, such as an APPS problem without tests.
 type Skipped struct {
@@ -31,6 +44,10 @@ type Task struct {
 	ID string
 	// Aliases are other ids by which samples may name the task.
 	Aliases []string
+	// Format names the format that the task was read by.
+	Format string
+	// Unread names a field with tests that the Format does not read, if the row has one.
+	Unread string
 	// Prompt is what a policy is shown. Verbatim says that it tells the policy how to answer, so that graders add nothing.
 	Prompt   string
 	Verbatim bool

@@ -20,6 +20,9 @@ func Check(task *datasets.Task, settings Settings, hasJudge bool) (warnings []st
 	if err := checkSettings(settings); err != nil {
 		return nil, err
 	}
+	if err := task.CheckUnread(); err != nil && settings.Grader == "" && settings.Rubric == "" {
+		return nil, err
+	}
 	recipe := Resolve(task, settings)
 	switch {
 	case recipe.needs(asksJudge) && !hasJudge:

@@ -95,6 +95,7 @@ func (e *Engine) newEpisode(job Job) *Episode {
 	job.Recipe = job.recipe()
 	ep := &Episode{engine: e, job: job, recipe: job.Recipe, row: job.Row}
 	ep.row.Backend, ep.row.StartedAt, ep.row.TaskDigest = e.runner.Backend(), time.Now().UTC(), job.Task.Digest
+	ep.row.Format = job.Task.Format
 	if graders := ep.recipe.Graders; len(graders) > 0 {
 		ep.row.Grading = graders[0].Rules.Label(graders[0].Name)
 	}

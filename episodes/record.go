@@ -24,7 +24,9 @@ type Row struct {
 	Dataset   string `json:"dataset"`
 	TaskID    string `json:"task_id"`
 	// TaskDigest is the task's datasets.Task.Digest. Rows of format 1 have none.
-	TaskDigest    string            `json:"task_digest"`
+	TaskDigest string `json:"task_digest"`
+	// Format names the format that the task was read by. Rows from before format 3 have none.
+	Format        string            `json:"format,omitempty"`
 	Metadata      map[string]string `json:"metadata"`
 	Policy        string            `json:"policy"`
 	PolicyVersion string            `json:"policy_version"`

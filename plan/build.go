@@ -5,19 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"slices"
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/internal/blob"
-	"github.com/reprise/reprise/internal/textfile"
 )
-
-// loadStored reads a dataset that a run has accepted before, even if a new run would refuse it.
-func loadStored(ctx context.Context, path string) (*datasets.Dataset, error) {
-	return textfile.ReadStored(ctx, path, datasets.LoadStored)
-}
 
 // readInputs reads a user's files and makes their plan. Every error is one of bad input. stored says
 // that the files are those of a stored run, which is being resumed, branched or regraded.
@@ -57,38 +49,6 @@ func readInputs(ctx context.Context, spec Spec, cache string, stored bool) (*Pla
 	return p, p.number(ctx)
 }
 
-func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string) error {
-	path, err := datasets.Resolve(ctx, d.Source, cache)
-	if err != nil {
-		return err
-	}
-	info, err := os.Stat(path)
-	if err != nil || !info.IsDir() {
-		if d.Input, err = fileInput(ctx, path); err != nil {
-			return err
-		}
-	}
-	load := datasets.Load
-	if p.stored {
-		load = loadStored
-	}
-	set, err := load(ctx, path)
-	if err != nil {
-		return err
-	}
-	if d.Input.Digest == "" {
-		if d.Input, err = folderContent(p.Spec.choose(set)).copyTo(ctx, io.Discard); err != nil {
-			return err
-		}
-	}
-	if slices.ContainsFunc(p.datasets, func(other *datasets.Dataset) bool { return other.Name == set.Name }) {
-		return fmt.Errorf("%s: another dataset is also named %s; rename one of them", d.Source, set.Name)
-	}
-	d.Name = cmp.Or(d.Name, set.Name)
-	p.datasets, p.paths = append(p.datasets, set), append(p.paths, path)
-	return nil
-}
-
 // Load makes the plan of a stored run, from the copies of its inputs. It keeps them in cache.
 func Load(ctx context.Context, store blob.Store, spec Spec, cache string) (_ *Plan, err error) {
 	sweepInputs(cache)
@@ -99,15 +59,9 @@ func Load(ctx context.Context, store blob.Store, spec Spec, cache string) (_ *Pl
 		}
 	}
 	for _, d := range spec.Datasets {
-		path, err := p.fetch(ctx, store, d.Input, cache)
+		set, err := d.loadCopy(ctx, func(in Input) (string, error) { return p.fetch(ctx, store, in, cache) })
 		if err != nil {
 			return nil, err
-		}
-		set := &datasets.Dataset{}
-		if d.Input.Size > 0 {
-			if set, err = loadStored(ctx, path); err != nil {
-				return nil, err
-			}
 		}
 		p.datasets = append(p.datasets, set)
 	}

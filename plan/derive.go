@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/blob"
 )
@@ -43,12 +44,12 @@ func (d Derivation) Branch(ctx context.Context, record episodes.Record, step int
 	if i < 0 {
 		return nil, nil, fmt.Errorf("the run has no copy of the dataset %q", row.Dataset)
 	}
-	path, err := from.Datasets[i].Input.fetch(ctx, d.Store, d.Cache)
+	dataset, err := d.storedDataset(ctx, from.Datasets[i])
 	if err != nil {
 		return nil, nil, err
 	}
 	spec := Spec{
-		Datasets: []Dataset{{Name: row.Dataset, Source: path}}, Tasks: []string{Literal(row.TaskID)},
+		Datasets: []Dataset{dataset}, Tasks: []string{Literal(row.TaskID)},
 		Attempts: d.Attempts, Seed: d.Seed, Settings: d.settingsOf(row), KeepChecks: from.KeepChecks,
 	}
 	for _, name := range d.Policies {
@@ -59,6 +60,22 @@ func (d Derivation) Branch(ctx context.Context, record episodes.Record, step int
 		err = fmt.Errorf("task %q has one turn and no shell, so there is no state to go back to", row.TaskID)
 	}
 	return p, warnings, err
+}
+
+// storedDataset returns a dataset that is read from the stored run's copy of one.
+func (d Derivation) storedDataset(ctx context.Context, was Dataset) (Dataset, error) {
+	now := Dataset{Name: was.Name, Split: was.Split, Filter: was.Filter, Format: was.Format, Legacy: was.Legacy}
+	paths, err := was.fetch(func(in Input) (string, error) { return in.fetch(ctx, d.Store, d.Cache) })
+	if err != nil {
+		return now, err
+	}
+	if now.Source = paths[0]; len(paths) > 1 {
+		now.Source = was.Source
+	}
+	if was.Input.File != "" {
+		now.copies = paths
+	}
+	return now, nil
 }
 
 // Literal is the pattern that matches an id and no other.
@@ -110,8 +127,8 @@ func (d Derivation) plan(ctx context.Context, spec Spec, regrade bool, records i
 	}
 	p.private = append(slices.Clone(d.From.HostImage.Hidden), d.Location)
 	for _, dataset := range d.From.Datasets {
-		if _, err := os.Stat(dataset.Source); err == nil {
-			p.private = append(p.private, dataset.Source)
+		if _, err := os.Stat(datasets.Root(dataset.Source)); err == nil {
+			p.private = append(p.private, datasets.Root(dataset.Source))
 		}
 	}
 	return p, warnings, nil

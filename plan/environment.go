@@ -72,12 +72,10 @@ func (c *Combination) BuildKey(task *datasets.Task) string {
 // Hide returns a view of the image "host" that also hides the plan's datasets, samples and sweep.
 func (p *Plan) Hide(view hostfs.View) hostfs.View {
 	view = view.Hiding(p.private...).HidingAround(p.samplePaths...)
-	for i, name := range p.paths {
-		if p.Spec.Datasets[i].Input.File != "" {
-			view = view.HidingAround(name)
+	for i, source := range p.sources {
+		if view = view.Hiding(datasets.Root(source.Path)).HidingAround(source.Files...); source.Files != nil {
 			continue
 		}
-		view = view.Hiding(name)
 		for _, task := range p.datasets[i].Tasks { // The folder may hold only links to them.
 			view = view.Hiding(task.Dir())
 		}

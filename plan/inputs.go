@@ -108,17 +108,24 @@ func folderContent(tasks []*datasets.Task) content {
 	}
 }
 
-func (p *Plan) datasetContent(i int) content {
-	if p.Spec.Datasets[i].Input.File == "" {
-		return folderContent(p.Spec.choose(p.datasets[i]))
+// uploadDataset copies one dataset's files, or its chosen task folders, into a store.
+func (p *Plan) uploadDataset(ctx context.Context, store blob.Store, i int) error {
+	d := &p.Spec.Datasets[i]
+	if d.Input.File == "" {
+		return d.Input.upload(ctx, store, folderContent(p.Spec.choose(p.datasets[i])))
 	}
-	return fileContent(p.paths[i])
+	for n, in := range d.inputs() {
+		if err := in.upload(ctx, store, fileContent(p.sources[i].Files[n])); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Upload copies the inputs of a plan that was made from a user's files into a store, unless they are there and sound.
 func (p *Plan) Upload(ctx context.Context, store blob.Store) error {
 	for i, d := range p.Spec.Datasets {
-		if err := d.Input.upload(ctx, store, p.datasetContent(i)); err != nil {
+		if err := p.uploadDataset(ctx, store, i); err != nil {
 			return fmt.Errorf("copying %s into the run: %w", d.Source, err)
 		}
 	}
@@ -253,14 +260,7 @@ func unpackEntry(root *os.Root, header *tar.Header, body io.Reader) error {
 func (m *Manifest) Tasks(ctx context.Context, store blob.Store, cache string) (map[[2]string]*datasets.Task, error) {
 	tasks := map[[2]string]*datasets.Task{}
 	for _, d := range m.Datasets {
-		if d.Input.Size == 0 {
-			continue
-		}
-		path, err := d.Input.fetch(ctx, store, cache)
-		if err != nil {
-			return nil, err
-		}
-		set, err := loadStored(ctx, path)
+		set, err := d.loadCopy(ctx, func(in Input) (string, error) { return in.fetch(ctx, store, cache) })
 		if err != nil {
 			return nil, err
 		}

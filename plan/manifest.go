@@ -20,7 +20,7 @@ import (
 )
 
 // FormatVersion is the version of run.json, of launches and of the other objects of this package.
-const FormatVersion = 2
+const FormatVersion = 3
 
 const manifestKey = "run.json"
 
@@ -56,6 +56,9 @@ func (m *Manifest) IsService() bool {
 func (m *Manifest) migrate() {
 	if m.FormatVersion == 1 {
 		m.HostImage = hostfs.View{Since: m.CreatedAt, Format1: true}
+	}
+	for i := range m.Datasets {
+		m.Datasets[i].Legacy = m.Datasets[i].Legacy || m.FormatVersion < 3
 	}
 }
 

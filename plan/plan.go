@@ -42,10 +42,10 @@ type Plan struct {
 	// Episodes is how many there are.
 	Episodes int
 
-	// datasets and paths follow Spec.Datasets, and samplePaths follows Spec.Policies. A plan that
-	// was loaded from a store has no paths.
+	// datasets and sources follow Spec.Datasets, and samplePaths follows Spec.Policies. A plan that
+	// was loaded from a store has no sources.
 	datasets    []*datasets.Dataset
-	paths       []string
+	sources     []datasets.Source
 	samplePaths []string
 	// private lists further files and folders of the user's that no sandbox may see.
 	private []string
@@ -138,7 +138,7 @@ func (p *Plan) number(ctx context.Context) error {
 				file, err = samples.Read(ctx, path)
 			}
 			// A stored folder holds only the chosen tasks, so samples are checked against the user's own.
-			if err == nil && p.paths != nil && p.Spec.Origin == nil {
+			if err == nil && p.sources != nil && p.Spec.Origin == nil {
 				err = file.Check(ctx, p.datasets...)
 			}
 			if err != nil {
@@ -249,7 +249,8 @@ func (s *Settings) readEnvironment() error {
 // check refuses a plan with a task that cannot run as set, and returns its distinct warnings.
 func (p *Plan) check() ([]string, error) {
 	var warnings []string
-	for _, set := range p.datasets {
+	for i, set := range p.datasets {
+		warnings = append(warnings, p.Spec.Datasets[i].mixtures(p.sources[i])...)
 		if len(set.Skipped) > 0 {
 			first := set.Skipped[0]
 			warnings = append(warnings, fmt.Sprintf("%s: %d tasks cannot be graded and are left out, such as %s: %s",

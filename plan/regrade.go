@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"iter"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -73,15 +72,16 @@ func (d Derivation) regradeSpec(ctx context.Context) (spec Spec, notes []string,
 		}
 	}
 	for i, was := range spec.Datasets {
-		now := Dataset{Name: was.Name, Source: was.Source}
+		now := Dataset{Name: was.Name, Source: was.Source, Split: cmp.Or(d.Split, was.Split), Format: was.Format}
 		if d.Source != "" {
-			now.Source = d.Source
-		} else if _, err := os.Stat(was.Source); err != nil {
+			now.Source, now.Split, now.Format = d.Source, d.Split, ""
+		} else if !datasets.Exists(was.Source) {
 			notes = append(notes, fmt.Sprintf("%s is not here, so the tests are those that the run kept; --dataset names others", was.Source))
-			if now.Source, err = was.Input.fetch(ctx, d.Store, d.Cache); err != nil {
+			if now, err = d.storedDataset(ctx, was); err != nil {
 				return spec, nil, err
 			}
 		}
+		now.Format, now.Legacy = cmp.Or(d.Format, now.Format), false
 		spec.Datasets[i] = now
 	}
 	d.dropMovedKeys(spec.Settings)
@@ -105,7 +105,7 @@ func (d Derivation) regradeSpec(ctx context.Context) (spec Spec, notes []string,
 func (d Derivation) checkChanged(ctx context.Context, p *Plan) error {
 	for i, now := range p.Spec.Datasets {
 		if now.Input.Digest != d.From.Datasets[i].Input.Digest {
-			if _, err := datasets.Load(ctx, p.paths[i]); err != nil {
+			if _, err := now.options(false).Read(ctx, p.sources[i]); err != nil {
 				return err
 			}
 		}

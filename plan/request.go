@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"context"
+	"errors"
 	"path/filepath"
 
 	"github.com/reprise/reprise/datasets"
@@ -13,7 +14,9 @@ type Request struct {
 	// Source is a dataset's name or path, or a sweep's path.
 	Source string
 	// More names further datasets.
-	More            []string
+	More []string
+	// Split and Format are as in Dataset, for every dataset.
+	Split, Format   string
 	Policies        []string
 	Settings        Values
 	Attempts, Limit int
@@ -72,6 +75,17 @@ func (r Request) spec() (spec Spec, err error) {
 	}
 	for _, source := range r.More {
 		spec.Datasets = append(spec.Datasets, Dataset{Source: source})
+	}
+	for i := range spec.Datasets {
+		d := &spec.Datasets[i]
+		d.Split, d.Format = cmp.Or(r.Split, d.Split), cmp.Or(r.Format, d.Format)
+		if r.Resumes != nil && i < len(r.Resumes.Datasets) {
+			was := r.Resumes.Datasets[i]
+			d.Legacy = was.Legacy
+			if was.Legacy && d.Format != "" {
+				return spec, errors.New("--dataset-format cannot change how a run that has begun is graded: resume without it, and then regrade")
+			}
+		}
 	}
 	spec.Partial, spec.KeepChecks = spec.Partial || r.Partial, r.KeepChecks
 	for _, name := range r.Policies {

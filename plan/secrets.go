@@ -162,7 +162,7 @@ func holds(value any, secret string) bool {
 // searchInputs reads files as they are decoded, since compression would hide a value.
 func (p *Plan) searchInputs(ctx context.Context, values map[string]string) error {
 	for i, d := range p.Spec.Datasets {
-		write := p.datasetContent(i)
+		write := folderContent(p.Spec.choose(p.datasets[i]))
 		if d.Input.File != "" {
 			write = func(w io.Writer) error {
 				for _, task := range p.datasets[i].Tasks {

@@ -40,11 +40,25 @@ type Spec struct {
 	Origin *Origin `json:"origin,omitempty"`
 }
 
-// Dataset is one of a run's datasets. A user gives Source, a name or a path; planning fills in the rest.
+// Dataset is one of a run's datasets. A user gives Source, which is a name, a path or a pattern, and may
+// give Name, Split and Format; planning fills in the rest.
 type Dataset struct {
 	Name   string `json:"name"`
 	Source string `json:"source"`
-	Input  Input  `json:"input"`
+	// Split is the one that was read, and Filter is as in datasets.Source.
+	Split  string `json:"split,omitempty"`
+	Filter bool   `json:"split_by_field,omitempty"`
+	// Format is that of --dataset-format, and Formats lists those that the tasks were read by.
+	Format  string   `json:"dataset_format,omitempty"`
+	Formats []string `json:"formats,omitempty"`
+	// Legacy is as in datasets.Options.
+	Legacy bool `json:"legacy,omitempty"`
+	// Input is the run's copy. Where there are several Shards, those are the copies, and Input only identifies them all.
+	Input  Input   `json:"input"`
+	Shards []Input `json:"shards,omitempty"`
+
+	// copies, if set, are files of rows in the cache, which are read in place of Source.
+	copies []string
 }
 
 // Policy is one of a run's policies. Name goes in the policy column, and is Spec by default.
@@ -152,8 +166,18 @@ func (s Spec) differences(now Spec) []string {
 		return found
 	}
 	for i, was := range s.Datasets {
-		if is := now.Datasets[i]; was.Input.Digest != is.Input.Digest {
+		is := now.Datasets[i]
+		if was.Input.Digest != is.Input.Digest {
 			differ("the dataset", was.Input.describe(was.Source), is.Input.describe(is.Source))
+		}
+		if was.Legacy != is.Legacy {
+			found = append(found, "an earlier release read "+was.Name+" by other formats")
+		}
+		if was.Filter || is.Filter {
+			differ("--split", orUnset(was.Split), orUnset(is.Split))
+		}
+		if was.Format != is.Format && !slices.Equal(was.Formats, is.Formats) {
+			differ("--dataset-format", orUnset(was.Format), orUnset(is.Format))
 		}
 	}
 	for i, was := range s.Policies {

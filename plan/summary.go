@@ -4,6 +4,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
+	"strings"
 	"text/tabwriter"
 )
 
@@ -15,11 +18,16 @@ type Summary struct {
 
 // CombinationSummary describes one dataset with one policy in one variant.
 type CombinationSummary struct {
-	Dataset  string `json:"dataset"`
-	Policy   string `json:"policy"`
-	Variant  string `json:"variant"`
-	Tasks    int    `json:"tasks"`
-	Episodes int    `json:"episodes"`
+	Dataset string `json:"dataset"`
+	// Split is empty unless the dataset's files or rows name one. Format lists the formats of the chosen tasks,
+	// which are seldom several, and Graders all that grade any of them.
+	Split    string   `json:"split,omitempty"`
+	Format   string   `json:"format"`
+	Graders  []string `json:"graders"`
+	Policy   string   `json:"policy"`
+	Variant  string   `json:"variant"`
+	Tasks    int      `json:"tasks"`
+	Episodes int      `json:"episodes"`
 	// Unsampled counts the chosen tasks for which a samples file has no row.
 	Unsampled int             `json:"tasks_without_samples"`
 	Settings  json.RawMessage `json:"settings"`
@@ -29,9 +37,19 @@ type CombinationSummary struct {
 func (p *Plan) Summary() Summary {
 	s := Summary{Episodes: p.Episodes}
 	for _, c := range p.Combinations {
-		s.Groups = append(s.Groups, CombinationSummary{
-			c.Dataset.Name, c.Policy.Name, c.Variant.Name, len(c.Tasks), c.Episodes, c.Unsampled, json.RawMessage(c.column),
-		})
+		g := CombinationSummary{
+			Dataset: c.Dataset.Name, Split: c.Dataset.Split, Policy: c.Policy.Name, Variant: c.Variant.Name,
+			Tasks: len(c.Tasks), Episodes: c.Episodes, Unsampled: c.Unsampled, Settings: json.RawMessage(c.column),
+		}
+		formats, graders := map[string]bool{}, map[string]bool{}
+		for _, task := range c.Tasks {
+			formats[task.Format] = true
+			for _, grader := range c.Recipe(task).Graders {
+				graders[grader.Name] = true
+			}
+		}
+		g.Format, g.Graders = strings.Join(slices.Sorted(maps.Keys(formats)), ","), append([]string{}, slices.Sorted(maps.Keys(graders))...)
+		s.Groups = append(s.Groups, g)
 	}
 	return s
 }
@@ -51,9 +69,12 @@ func (s Summary) Notes() []string {
 // WriteText writes the summary as a table.
 func (s Summary) WriteText(w io.Writer) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, "dataset\tpolicy\tvariant\ttasks\tepisodes")
+	_, _ = fmt.Fprintln(table, "dataset\tformat\tgraders\tpolicy\tvariant\ttasks\tepisodes")
 	for _, g := range s.Groups {
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\n", g.Dataset, g.Policy, g.Variant, g.Tasks, g.Episodes)
+		if g.Split != "" && g.Split != g.Dataset {
+			g.Dataset += " (" + g.Split + ")"
+		}
+		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%d\n", g.Dataset, g.Format, strings.Join(g.Graders, ","), g.Policy, g.Variant, g.Tasks, g.Episodes)
 	}
 	_, _ = fmt.Fprintf(table, "\n%d episodes\n", s.Episodes)
 	for _, note := range s.Notes() {

@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/reprise/reprise/datasets"
 )
 
 const (
@@ -50,12 +52,18 @@ func ReadSweep(path string) (Spec, error) {
 	if len(r.spec.Datasets) == 0 {
 		return Spec{}, fmt.Errorf("%s names no datasets", path)
 	}
+	for i := range r.spec.Datasets {
+		d := &r.spec.Datasets[i]
+		d.Split, d.Format = cmp.Or(d.Split, r.shared.Split), cmp.Or(d.Format, r.shared.Format)
+	}
 	return r.spec, nil
 }
 
 type sweepReader struct {
 	path string
 	spec Spec
+	// shared holds the Split and Format of the datasets that have none of their own.
+	shared Dataset
 }
 
 func (r *sweepReader) errorAt(node *yaml.Node, format string, args ...any) error {
@@ -69,11 +77,13 @@ func (r *sweepReader) topLevel(key, value *yaml.Node) (err error) {
 			return r.errorAt(value, "this version of reprise reads sweeps of version %d only", sweepVersion)
 		}
 	case "datasets":
-		names, err := r.words(key, value)
-		for _, name := range names {
-			r.spec.Datasets = append(r.spec.Datasets, Dataset{Source: r.existing(name)})
+		for _, item := range items(value) {
+			if err := r.dataset(key, item); err != nil {
+				return err
+			}
 		}
-		return err
+	case "split", "dataset_format", "dataset-format":
+		return r.datasetKey(&r.shared, key, value)
 	case "policies":
 		for _, item := range items(value) {
 			if err := r.policy(item); err != nil {
@@ -97,9 +107,39 @@ func (r *sweepReader) topLevel(key, value *yaml.Node) (err error) {
 		}
 		r.spec.Seed = &seed
 	default:
-		return r.errorAt(key, "unknown key %q; a sweep has datasets, policies, settings, attempts, tasks, limit, partial and seed", key.Value)
+		return r.errorAt(key, "unknown key %q; a sweep has datasets, policies, settings, attempts, split, dataset_format, tasks, limit, partial and seed", key.Value)
 	}
 	return err
+}
+
+// dataset reads one entry of the list: a path, or a mapping that has one.
+func (r *sweepReader) dataset(list, node *yaml.Node) (err error) {
+	var d Dataset
+	if node.Kind == yaml.MappingNode {
+		err = r.eachKey(node, func(key, value *yaml.Node) error { return r.datasetKey(&d, key, value) })
+	} else {
+		d.Source, err = r.word(list, node)
+	}
+	if err == nil && d.Source == "" {
+		return r.errorAt(node, "this entry needs a path, such as \"path: tasks.jsonl\"")
+	}
+	d.Source = r.existing(d.Source)
+	r.spec.Datasets = append(r.spec.Datasets, d)
+	return err
+}
+
+func (r *sweepReader) datasetKey(d *Dataset, key, value *yaml.Node) (err error) {
+	field := map[string]*string{"path": &d.Source, "name": &d.Name, "split": &d.Split, "dataset_format": &d.Format, "dataset-format": &d.Format}[key.Value]
+	if field == nil {
+		return r.errorAt(key, "unknown key %q; a dataset has path, name, split and dataset_format", key.Value)
+	}
+	if *field, err = r.word(key, value); err != nil {
+		return err
+	}
+	if err := datasets.CheckFormat(d.Format); err != nil {
+		return r.errorAt(value, "%v", err)
+	}
+	return nil
 }
 
 func (r *sweepReader) policy(node *yaml.Node) error {
@@ -133,6 +173,9 @@ func (r *sweepReader) policy(node *yaml.Node) error {
 
 // setting reads one shared value, or a list of values that multiplies the variants.
 func (r *sweepReader) setting(key, value *yaml.Node) error {
+	if slices.Contains([]string{"split", "dataset_format", "dataset-format"}, key.Value) {
+		return r.datasetKey(&r.shared, key, value)
+	}
 	s, _ := lookup(Known, key.Value)
 	choices := items(value)
 	if len(choices) == 0 {
@@ -220,12 +263,20 @@ func scalar[T any](r *sweepReader, key, value *yaml.Node, parse func([]string) (
 func (r *sweepReader) words(key, value *yaml.Node) ([]string, error) {
 	var words []string
 	for _, item := range items(value) {
-		if item.Kind != yaml.ScalarNode || item.Tag == "!!null" {
-			return nil, r.errorAt(item, "%s needs a plain value here", key.Value)
+		word, err := r.word(key, item)
+		if err != nil {
+			return nil, err
 		}
-		words = append(words, item.Value)
+		words = append(words, word)
 	}
 	return words, nil
+}
+
+func (r *sweepReader) word(key, value *yaml.Node) (string, error) {
+	if value.Kind != yaml.ScalarNode || value.Tag == "!!null" {
+		return "", r.errorAt(value, "%s needs a plain value here", key.Value)
+	}
+	return value.Value, nil
 }
 
 // eachKey visits a mapping in order, and refuses a key that it has seen.
@@ -256,7 +307,7 @@ func (r *sweepReader) beside(path string) string {
 
 // existing is beside, except that a bare name such as "humaneval" stays a name if no such file exists.
 func (r *sweepReader) existing(name string) string {
-	if _, err := os.Stat(r.beside(name)); err != nil && !strings.ContainsAny(name, "./") {
+	if _, err := os.Stat(r.beside(name)); err != nil && !strings.ContainsAny(name, "./*?[") {
 		return name
 	}
 	return r.beside(name)

@@ -34,6 +34,8 @@ type Catalog struct {
 
 	cache    string
 	settings plan.Values
+	// format, if set, reads every row, those that come with requests too.
+	format string
 	// plan has a combination for each dataset, and is nil if none is served. combination makes the jobs of any task.
 	plan        *plan.Plan
 	combination *plan.Combination
@@ -49,15 +51,34 @@ type dataset struct {
 	byID         map[string]*datasets.Task
 }
 
-// LoadCatalog reads and checks the datasets. Every error is one of bad input.
-func LoadCatalog(ctx context.Context, sources []string, settings plan.Values, cache string) (c *Catalog, warnings []string, err error) {
-	c = &Catalog{cache: cache, settings: settings, sets: map[string]*dataset{}}
-	request := plan.Request{Policies: []string{"nop"}, Settings: settings}
+// addAliases lets a request name a task by an alias, unless that is also another task's id or alias.
+func (d *dataset) addAliases() {
+	claims := map[string][]*datasets.Task{}
+	for _, task := range d.tasks {
+		for _, alias := range task.Aliases {
+			claims[alias] = append(claims[alias], task)
+		}
+	}
+	for alias, tasks := range claims {
+		if len(slices.Compact(tasks)) == 1 && d.byID[alias] == nil {
+			d.byID[alias] = tasks[0]
+		}
+	}
+}
+
+// LoadCatalog reads and checks the datasets. It takes the Settings, Split and Format of a request. Every error is one of bad input.
+func LoadCatalog(ctx context.Context, sources []string, request plan.Request, cache string) (c *Catalog, warnings []string, err error) {
+	c = &Catalog{cache: cache, settings: request.Settings, format: request.Format, sets: map[string]*dataset{}}
+	request.Policies = []string{"nop"}
+	if err := datasets.CheckFormat(c.format); err != nil {
+		return nil, nil, err
+	}
 	if i := slices.IndexFunc(sources, plan.IsSweep); i >= 0 {
 		return nil, nil, fmt.Errorf("%s is a sweep; name its datasets instead", sources[i])
 	}
 	if len(sources) == 0 { // The settings are then resolved as those of a run of one trivial task.
 		trivial := &datasets.Task{ID: "0", Row: []byte(`{"question": "0?", "answer": "0"}`)}
+		request.Split, request.Format = "", ""
 		return c, nil, c.planRows(ctx, request, inlineName, []*datasets.Task{trivial}, c.useSettings)
 	}
 	request.Source, request.More = sources[0], sources[1:]
@@ -70,6 +91,7 @@ func LoadCatalog(ctx context.Context, sources []string, settings plan.Values, ca
 		for _, task := range set.tasks {
 			set.byID[task.ID] = task
 		}
+		set.addAliases()
 		c.sets[set.name], c.Spec.Datasets = set, append(c.Spec.Datasets, *combination.Dataset)
 	}
 	return c, warnings, err
@@ -194,7 +216,7 @@ func (c *Catalog) parseInline(row Row) (*datasets.Task, error) {
 	if err := c.limits.checkEmbedded(row); err != nil {
 		return nil, err
 	}
-	task, err := datasets.Parse(withID(row, fmt.Sprintf("%.8x", sha256.Sum256(row))))
+	task, err := datasets.Options{Format: c.format}.Parse(withID(row, fmt.Sprintf("%.8x", sha256.Sum256(row))))
 	if err != nil {
 		return nil, err
 	}

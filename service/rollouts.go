@@ -119,6 +119,7 @@ func (s *Service) createRollout(ctx context.Context, request *RolloutRequest, re
 // planRollout checks a request, and hands its plan to use.
 func (s *Service) planRollout(ctx context.Context, request *RolloutRequest, use func(*plan.Plan) error) (err error) {
 	run := plan.Request{Policies: []string{request.Policy}, Attempts: max(request.N, 1), Seed: request.Seed, KeepChecks: s.Catalog.Spec.KeepChecks}
+	run.Format = s.Catalog.format
 	if err := s.checkN(run.Attempts); err != nil {
 		return err
 	}

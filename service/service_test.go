@@ -86,7 +86,7 @@ func start(t *testing.T, o options) *fixture {
 	config := Config{Access: o.access, Limits: o.limits, RunID: "served", Log: slog.New(slog.NewTextHandler(t.Output(), nil))}
 	config.Capacity, config.Protocols = capacity.New(o.capacity), ProtocolsUnderTest
 	var err error
-	config.Catalog, _, err = LoadCatalog(ctx, writeDatasets(t, f.dir), o.settings, testenv.Cache(t))
+	config.Catalog, _, err = LoadCatalog(ctx, writeDatasets(t, f.dir), plan.Request{Settings: o.settings}, testenv.Cache(t))
 	must(t, err)
 	config.Sandboxes, err = backends.Open(ctx, backends.Config{Name: cmp.Or(o.backend, "container"), Cache: testenv.Cache(t)})
 	must(t, err)

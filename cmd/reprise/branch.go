@@ -108,6 +108,7 @@ state or text cannot be had as it was graded, the command refuses.`,
 	}
 	var f derivedFlags
 	command.Flags().StringVar(&f.request.Source, "dataset", "", "`file` or folder with the same tasks and other tests")
+	datasetFlags(command.Flags(), &f.request)
 	command.Flags().BoolVar(&f.request.Partial, "partial", false, "grade the episodes that can be graded again, if some cannot")
 	f.outputFlags(command)
 	a.derive(command, &f, func(ctx context.Context, dir *launch.RunDir, d plan.Derivation, _ []string) (*plan.Plan, []string, error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/internal/temporal"
 	"github.com/reprise/reprise/launch"
 	"github.com/reprise/reprise/launch/backends"
@@ -27,6 +28,27 @@ func arguments(least, most int) cobra.PositionalArgs {
 		}
 		return nil
 	}
+}
+
+// oneDataset wants one argument, or the shards that a shell has made of one pattern. It puts the dataset in source.
+func oneDataset(source *string) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		args = datasets.JoinShards(args, true)
+		err := arguments(1, 1)(command, args)
+		if err == nil {
+			*source = args[0]
+		} else if len(args) > 1 {
+			err = fmt.Errorf("%w\nTo read several files as one dataset, name their folder or quote a pattern; several datasets need a sweep", err)
+		}
+		return err
+	}
+}
+
+// datasetFlags adds the flags that say how datasets are read.
+func datasetFlags(flags *pflag.FlagSet, request *plan.Request) {
+	flags.StringVar(&request.Split, "split", "", "`name` of the dataset's split, such as test, or CONFIG/SPLIT")
+	flags.StringVar(&request.Format, "dataset-format", "", "`name` of the format that reads every row, and leaves out any other tests: "+
+		strings.Join(datasets.FormatNames(), ", ")+" (default: by each row's fields)")
 }
 
 // onRun makes a command open the run that is its first argument, and call act with it.

@@ -35,20 +35,22 @@ func runCommand(a *app) *cobra.Command {
 		Short: "Run a policy on a dataset, or a sweep, and print the scores",
 		Long: `Run every attempt at every task in its own sandbox, record the episodes, and print the scores.
 
-DATASET is a file, a folder of Harbor tasks, or one of the names humaneval, mbpp and gsm8k.
+DATASET is a file of rows, a folder or a pattern of such files, a folder of Harbor tasks, or one of the
+names humaneval, mbpp and gsm8k.
 Repeating the command with the same --out resumes the run, and retries episodes that ended in error.`,
 		Example: `  reprise run humaneval --policy samples:samples.jsonl --out runs/first
   reprise run tasks/ --policy openai:qwen3 --base-url http://localhost:8000/v1 --attempts 4
   reprise run sweep.yaml --dry-run`,
-		Args: arguments(1, 1),
 	}
 	var f runFlags
+	command.Args = oneDataset(&f.request.Source)
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.StringArrayVar(&f.request.Policies, "policy", nil,
 		"`policy`: oracle, nop, samples:FILE, openai:MODEL, anthropic:MODEL or exec:COMMAND (repeatable)")
 	flags.StringVar(&f.options.Out, "out", "", "`folder` or s3://bucket/prefix for the run (default runs/NAME-TIME)")
 	flags.Var(count{&f.request.Attempts, plan.MaxEpisodes}, "attempts", "`number` of attempts at each task (default 1, or all of its samples)")
+	datasetFlags(flags, &f.request)
 	flags.StringSliceVar(&f.request.Tasks, "tasks", nil, "run only tasks whose id matches a `glob` (repeatable)")
 	flags.Var(count{&f.request.Limit, plan.MaxEpisodes}, "limit", "run only this `number` of tasks, from the start of each dataset")
 	flags.BoolVar(&f.request.Partial, "partial", false, "score only the tasks that a samples file answers, if it leaves some out")
@@ -62,8 +64,7 @@ Repeating the command with the same --out resumes the run, and retries episodes 
 	flags.BoolVar(&f.options.Detach, "detach", false, "with --temporal, return once the run has started")
 	metricsFlag(flags, &f.metrics)
 
-	command.RunE = func(command *cobra.Command, args []string) error {
-		f.request.Source = args[0]
+	command.RunE = func(command *cobra.Command, _ []string) error {
 		if flags.Changed("seed") {
 			f.request.Seed = seed
 		}

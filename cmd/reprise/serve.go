@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes/capacity"
 	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/internal/access"
@@ -33,7 +34,7 @@ type serveFlags struct {
 	modelServers                      []string
 	concurrency                       int
 	limits                            service.Limits
-	settings                          plan.Values
+	request                           plan.Request
 	options                           launch.Options
 }
 
@@ -55,7 +56,8 @@ in --out. Starting again with the same --out takes up the rollouts that had not 
 	flags := command.Flags()
 	flags.SortFlags = false
 	f.define(flags)
-	a.launchFlags(command, &f.options, &f.settings)
+	datasetFlags(flags, &f.request)
+	a.launchFlags(command, &f.options, &f.request.Settings)
 	temporalFlags(flags, &f.options.Temporal, "`host:port` of a Temporal server whose workers run the rollouts (default: all in this process)")
 	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	command.RunE = func(command *cobra.Command, args []string) error { return a.serve(command.Context(), &f, args) }
@@ -96,7 +98,7 @@ func (f *serveFlags) config(ctx context.Context, a *app, sources []string) (c se
 		}
 	}
 	var warnings []string
-	c.Catalog, warnings, err = service.LoadCatalog(ctx, sources, f.settings, a.cache)
+	c.Catalog, warnings, err = service.LoadCatalog(ctx, datasets.JoinShards(sources, false), f.request, a.cache)
 	a.warn(warnings)
 	return c, err
 }

@@ -25,12 +25,13 @@ the same reward, and no cheat earns more than nop. Each other task is named with
 status is then 1.`,
 		Example: `  reprise validate tasks/
   reprise validate tasks/ --allow-verifier files.example.com --out runs/check`,
-		Args: arguments(1, 1),
 	}
 	f := runFlags{request: plan.Request{Policies: validate.Policies(), Attempts: validate.Attempts}}
+	command.Args = oneDataset(&f.request.Source)
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.Var(count{&f.request.Attempts, plan.MaxEpisodes}, "attempts", "`number` of attempts by the oracle, and by nop")
+	datasetFlags(flags, &f.request)
 	flags.StringSliceVar(&f.request.Tasks, "tasks", nil, "check only tasks whose id matches a `glob` (repeatable)")
 	flags.Var(count{&f.request.Limit, plan.MaxEpisodes}, "limit", "check only this `number` of tasks, from the start")
 	flags.StringVar(&f.options.Out, "out", "", "`folder` or s3://bucket/prefix in which to keep the run (default: it is not kept)")
@@ -44,7 +45,6 @@ status is then 1.`,
 		if flags.Changed("seed") {
 			f.request.Seed = seed
 		}
-		f.request.Source = args[0]
 		if plan.IsSweep(args[0]) {
 			return launch.Refuse(fmt.Errorf("%s is a sweep; validate takes one dataset", args[0]))
 		}

@@ -26,8 +26,14 @@ type limits struct {
 	ratio, grace int64
 }
 
+// The most bytes that a file of rows, and one row, may have once unpacked. LiveCodeBench has rows of 200 MB.
+const (
+	MaxFile = 16 << 30
+	MaxRow  = 512 << 20
+)
+
 var (
-	rowLimits  = limits{file: 4 << 30, row: 128 << 20, ratio: 200, grace: 256 << 20}
+	rowLimits  = limits{file: MaxFile, row: MaxRow, ratio: 200, grace: 256 << 20}
 	textLimits = limits{file: 16 << 20, ratio: 200, grace: 16 << 20}
 
 	errEncoding = errors.New("the text is not UTF-8, or UTF-16 with a byte order mark; save the file as UTF-8")
@@ -156,6 +162,7 @@ var otherFormats = map[string]string{
 	"BZh91AY":                 "compressed with bzip2; unpack it, or use gzip or zstd",
 	"\x1f\x8b":                "compressed twice; unpack it",
 	"PAR1\x15":                "Parquet, where text is expected",
+	"ARROW1\x00":              "Arrow, where text is expected",
 	"version https://git-lfs": "a Git LFS pointer; fetch the data with `git lfs pull`",
 }
 

@@ -17,7 +17,7 @@ const bom = "\ufeff"
 // maxDepth is how deeply a row's lists and objects may nest.
 const maxDepth = 200
 
-// jsonRows calls each for the objects of JSON Lines or of a JSON array. It holds one of them at a time.
+// jsonRows calls each for the objects and lists of JSON Lines or of a JSON array. It holds one of them at a time.
 func jsonRows(r *bufio.Reader, limit int64, each func(Row) error) error {
 	text := &standardJSON{r: r, limit: limit, line: 1}
 	for decoder := json.NewDecoder(text); ; text.size = 0 {
@@ -36,8 +36,8 @@ func jsonRows(r *bufio.Reader, limit int64, each func(Row) error) error {
 			return &lineError{text.rowLine, fmt.Errorf("the row is not valid JSON: %w", err)}
 		case err != nil:
 			return &lineError{line, err}
-		case object[0] != '{':
-			return &lineError{line, fmt.Errorf("expected a JSON object, found %s", excerpt(object))}
+		case object[0] != '{' && object[0] != '[':
+			return &lineError{line, notAnObject(object)}
 		case !utf8.Valid(object):
 			return &lineError{line, errEncoding}
 		}
@@ -74,6 +74,9 @@ func (t *standardJSON) Read(p []byte) (n int, err error) {
 		t.line, t.lineEnded = t.line+1, false
 	}
 	for room := min(len(p), headSize) - len("1e999"); n <= room && !t.lineEnded && t.depth <= maxDepth; {
+		if t.inString && !t.escaped {
+			n += t.copyPlain(p[n:room])
+		}
 		if p[n], err = t.r.ReadByte(); err != nil {
 			break
 		}
@@ -102,6 +105,16 @@ func (t *standardJSON) Read(p []byte) (n int, err error) {
 	}
 	t.size += int64(n)
 	return n, err
+}
+
+// copyPlain passes on the buffered text of a string up to its next quote, escape or line end.
+func (t *standardJSON) copyPlain(p []byte) int {
+	text, _ := t.r.Peek(min(len(p), t.r.Buffered()))
+	if end := bytes.IndexAny(text, "\"\\\n"); end >= 0 {
+		text = text[:end]
+	}
+	n, _ := t.r.Discard(copy(p, text))
+	return n
 }
 
 // separates reports whether a byte outside any row is no part of the next one. Files that were joined

@@ -12,6 +12,9 @@ import (
 	"strings"
 )
 
+// ErrEmpty is the error of a file without rows.
+var ErrEmpty = errors.New("the file is empty: it has no rows")
+
 // Row is one record of a file.
 type Row struct {
 	// Line is where the row starts, from 1.
@@ -29,7 +32,25 @@ func Rows(path string, columns []string, each func(Row) error) error {
 	return rows(path, rowLimits, columns, each)
 }
 
+// RowsOrLists is Rows for a file that may also be a JSON array of lists, each of which is then a Row.
+func RowsOrLists(path string, columns []string, each func(Row) error) error {
+	return records(path, rowLimits, columns, each)
+}
+
 func rows(path string, lim limits, columns []string, each func(Row) error) error {
+	return records(path, lim, columns, func(row Row) error {
+		if row.JSON[0] != '{' {
+			return notAnObject(row.JSON)
+		}
+		return each(row)
+	})
+}
+
+func notAnObject(value []byte) error {
+	return fmt.Errorf("expected a JSON object, found %s", excerpt(value))
+}
+
+func records(path string, lim limits, columns []string, each func(Row) error) error {
 	return decode(path, lim, func(r *bufio.Reader) error {
 		count := 0
 		emit := func(row Row) error {
@@ -44,7 +65,7 @@ func rows(path string, lim limits, columns []string, each func(Row) error) error
 			err = tableRows(r, lim.row, columns, emit)
 		}
 		if err == nil && count == 0 {
-			return errors.New("the file is empty: it has no rows")
+			return ErrEmpty
 		}
 		return err
 	})

@@ -1,0 +1,87 @@
+package arrowfile
+
+import flatbuffers "github.com/google/flatbuffers/go"
+
+// The numbers of the fields that are read here, from Arrow's Message.fbs and Schema.fbs.
+const (
+	messageHeaderType, messageHeader, messageBodyLength = 1, 2, 3
+	schemaFields, schemaMetadata                        = 1, 2
+	fieldChildren, fieldMetadata                        = 5, 6
+	dictionaryData                                      = 1
+	batchCompression, batchVariadicCounts               = 3, 4
+
+	schemaMessage, dictionaryMessage, batchMessage = 1, 2, 3
+
+	maxDepth = 64
+)
+
+// table is a part of a message's metadata. room counts the bytes that all of its lists may still stand for.
+type table struct {
+	flatbuffers.Table
+	room *int
+}
+
+// inspect returns the size of a message's body, and whether that is compressed. It panics if the
+// metadata has a count, for which Arrow would allocate, that its own size cannot bear out.
+func inspect(meta []byte) (bodySize int64, compressed bool) {
+	message := table{flatbuffers.Table{Bytes: meta, Pos: flatbuffers.GetUOffsetT(meta)}, new(len(meta))}
+	switch header := message.child(messageHeader); message.GetByteSlot(slot(messageHeaderType), 0) {
+	case schemaMessage:
+		header.checkFields(schemaFields, schemaMetadata, 0)
+	case dictionaryMessage:
+		compressed = header.child(dictionaryData).checkBatch()
+	case batchMessage:
+		compressed = header.checkBatch()
+	}
+	return message.GetInt64Slot(slot(messageBodyLength), 0), compressed
+}
+
+func slot(field int) flatbuffers.VOffsetT { return flatbuffers.VOffsetT(4 + 2*field) }
+
+func (t table) offset(field int) flatbuffers.UOffsetT {
+	return flatbuffers.UOffsetT(t.Offset(slot(field)))
+}
+
+func (t table) at(position flatbuffers.UOffsetT) table {
+	t.Pos = t.Indirect(position)
+	return t
+}
+
+func (t table) child(field int) table { return t.at(t.Pos + t.offset(field)) }
+
+func (t table) spend(count int64) {
+	if count < 0 || count > int64(*t.room/4) {
+		panic("a list is longer than its message")
+	}
+	*t.room -= 4 * int(count)
+}
+
+// list returns where the items of a field start, and how many it has.
+func (t table) list(field int) (start, count flatbuffers.UOffsetT) {
+	offset := t.offset(field)
+	if offset == 0 {
+		return 0, 0
+	}
+	t.spend(int64(t.VectorLen(offset)))
+	return t.Vector(offset), flatbuffers.UOffsetT(t.VectorLen(offset))
+}
+
+// checkFields walks a schema or a field, given the numbers of its lists of fields and of metadata.
+func (t table) checkFields(fields, metadata, depth int) {
+	if depth > maxDepth {
+		panic("its columns nest too deeply")
+	}
+	t.list(metadata)
+	start, count := t.list(fields)
+	for i := range count {
+		t.at(start+4*i).checkFields(fieldChildren, fieldMetadata, depth+1)
+	}
+}
+
+func (t table) checkBatch() (compressed bool) {
+	start, count := t.list(batchVariadicCounts)
+	for i := range count {
+		t.spend(t.GetInt64(start + 8*i))
+	}
+	return t.offset(batchCompression) != 0
+}

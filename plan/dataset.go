@@ -1,0 +1,139 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/reprise/reprise/datasets"
+)
+
+// options say how the dataset is read. stored is as for readInputs.
+func (d *Dataset) options(stored bool) datasets.Options {
+	return datasets.Options{Format: d.Format, Split: d.Split, Legacy: d.Legacy, Stored: stored}
+}
+
+// inputs returns the objects that are the run's copy of the dataset.
+func (d *Dataset) inputs() []Input {
+	if len(d.Shards) > 0 {
+		return d.Shards
+	}
+	return []Input{d.Input}
+}
+
+// addDataset reads one of the user's datasets, and fills in what the run keeps of it.
+func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string) error {
+	source, err := d.find(ctx, cache)
+	if err != nil {
+		return err
+	}
+	if err := d.identify(ctx, source.Files); err != nil {
+		return err
+	}
+	set, err := d.options(p.stored).Read(ctx, source)
+	if err != nil {
+		return err
+	}
+	if source.Files == nil {
+		if d.Input, err = folderContent(p.Spec.choose(set)).copyTo(ctx, io.Discard); err != nil {
+			return err
+		}
+	}
+	d.Split, d.Filter, d.Formats = source.Split, source.Filter, nil
+	for i := range set.Tasks {
+		if format := set.Tasks[i].Format; !slices.Contains(d.Formats, format) {
+			d.Formats = append(d.Formats, format)
+		}
+	}
+	taken := func(name string) bool {
+		return slices.ContainsFunc(p.Spec.Datasets[:len(p.datasets)], func(other Dataset) bool { return other.Name == name })
+	}
+	if d.Name == "" && d.Split != "" && taken(set.Name) {
+		d.Name = set.Name + "-" + strings.ReplaceAll(d.Split, "/", "-")
+	}
+	if d.Name = cmp.Or(d.Name, set.Name); taken(d.Name) {
+		return fmt.Errorf("%s: another dataset is also named %s; rename one of them", d.Source, d.Name)
+	}
+	p.datasets, p.sources = append(p.datasets, set), append(p.sources, source)
+	return nil
+}
+
+func (d *Dataset) find(ctx context.Context, cache string) (datasets.Source, error) {
+	if d.copies != nil {
+		return d.sourceOf(d.copies), nil
+	}
+	path, err := datasets.Resolve(ctx, d.Source, cache)
+	if err != nil {
+		return datasets.Source{}, err
+	}
+	return datasets.Find(path, d.Split)
+}
+
+// sourceOf returns the source whose files are copies of the dataset's.
+func (d *Dataset) sourceOf(copies []string) datasets.Source {
+	return datasets.Source{Name: d.Name, Path: copies[0], Files: copies, Split: d.Split, Filter: d.Filter}
+}
+
+// identify fills in the Input, and the Shards, of a dataset's files.
+func (d *Dataset) identify(ctx context.Context, files []string) error {
+	d.Input, d.Shards = Input{}, nil
+	var digests []string
+	for _, file := range files {
+		in, err := fileInput(ctx, file)
+		if err != nil {
+			return err
+		}
+		d.Shards, digests = append(d.Shards, in), append(digests, in.Digest)
+		d.Input = Input{Digest: in.Digest, Size: d.Input.Size + in.Size, File: cmp.Or(d.Input.File, in.File)}
+	}
+	if len(files) > 1 {
+		d.Input.Digest = digest(digests)
+	} else {
+		d.Shards = nil
+	}
+	return nil
+}
+
+// fetch returns the paths of the run's copies of the dataset, each of which get puts in the cache.
+func (d *Dataset) fetch(get func(Input) (string, error)) (paths []string, err error) {
+	for _, in := range d.inputs() {
+		path, err := get(in)
+		if err != nil {
+			return nil, err
+		}
+		paths = append(paths, path)
+	}
+	return paths, nil
+}
+
+// loadCopy reads the run's copy of the dataset, even if a new run would refuse it. get is as for fetch.
+func (d *Dataset) loadCopy(ctx context.Context, get func(Input) (string, error)) (*datasets.Dataset, error) {
+	paths, err := d.fetch(get)
+	switch {
+	case err != nil:
+		return nil, err
+	case d.Input.Size == 0: // None of its task folders was chosen.
+		return &datasets.Dataset{}, nil
+	case d.Input.File == "":
+		return d.options(true).Load(ctx, paths[0])
+	}
+	return d.options(true).Read(ctx, d.sourceOf(paths))
+}
+
+// mixtures says in what way a dataset is of several things, which its score then pools.
+func (d *Dataset) mixtures(source datasets.Source) (warnings []string) {
+	if len(d.Formats) > 1 {
+		warnings = append(warnings, fmt.Sprintf("%s has rows of several formats (%s), and each is graded by its own; --dataset-format reads all by one",
+			d.Name, strings.Join(d.Formats, ", ")))
+	}
+	for _, file := range source.Files {
+		if first := source.Files[0]; d.copies == nil && filepath.Dir(file) != filepath.Dir(first) {
+			return append(warnings, fmt.Sprintf("%s pools the files of several folders, such as %s and %s", d.Name, first, file))
+		}
+	}
+	return warnings
+}
