@@ -1,9 +1,29 @@
 package datasets
 
-// Program is code in another language than Python, which is compiled and run together with its tests.
+// Program is code that is compiled and run together with its tests, by the tools of its language.
 type Program struct {
+	// Evaluator says whose rules apply: how the program is put together, compiled and judged.
+	Evaluator Evaluator
+	// Language is the usual extension of its files, such as "cpp" or "rs".
 	Language string
+	// Prefix is the code that a completion continues. It ends inside the function under test.
+	Prefix string
+	// Tests follows the completion. It may begin with the function's closing brace.
+	Tests string
+	// Stop lists the texts at which a completion of Prefix is cut.
+	Stop []string
 }
 
+// Evaluator names a benchmark's own way of grading a Program.
+type Evaluator string
+
+// The evaluators.
+const (
+	MultiPLE      Evaluator = "multipl-e"
+	HumanEvalPack Evaluator = "humanevalpack"
+)
+
 // digested returns what goes into a task's Digest.
-func (p *Program) digested() []string { return []string{"program", p.Language} }
+func (p *Program) digested() []string {
+	return append([]string{"program", string(p.Evaluator), p.Language, p.Tests}, p.Stop...)
+}

@@ -65,7 +65,12 @@ func Resolve(task *datasets.Task, settings Settings) *Recipe {
 		r.Build, r.Act, r.Verify, r.SolutionEnv = declared.Build, declared.Act, declared.Verify, declared.SolutionEnv
 		r.Approve = slices.Concat(declared.Approve, settings.Approve)
 	} else if r.needs(func(n scoring.Needs) bool { return n.Sandbox != scoring.NoSandbox }) {
-		base.Warm = scoring.Warm()
+		if r.needs(func(n scoring.Needs) bool { return n.Sandbox == scoring.Python }) {
+			base.Warm = scoring.Warm()
+		}
+		if needs := r.Graders[0].Needs; needs.Setup != "" {
+			base.Setup, r.EnvironmentName = []string{needs.Setup}, needs.SetupName
+		}
 		r.Environment = &base
 	}
 	return r

@@ -65,6 +65,9 @@ type Needs struct {
 	Sandbox SandboxKind
 	// Requires lists what the image of a Python sandbox must have. It is looked for before any policy is asked.
 	Requires []Requirement
+	// Setup, if set, is a script that is run once in the run's image, and whose files the sandbox then has.
+	// SetupName tells it from those of other tasks.
+	Setup, SetupName string
 	// Image, if set, is the grader's own image, for a Fresh sandbox.
 	Image *datasets.Verifier
 	// Work lists the paths that are copied from the policy's sandbox into a Fresh one. A relative path
