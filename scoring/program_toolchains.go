@@ -62,7 +62,9 @@ var toolchains = map[datasets.Evaluator]map[string]*toolchain{
 	datasets.MultiPLE: {
 		"cpp": cpp("#include <bits/stdc++.h>", ""),
 		"cs": {
-			tools: "mono, and csc or mcs (Debian: mono-mcs)", file: "problem.cs", sample: "class Problem { static void Main() { System.Diagnostics.Debug.Assert(true); } }",
+			tools: "mono, and csc or mcs (Debian: mono-mcs)", file: "problem.cs",
+			sample: `class Problem { static void Main() { System.Diagnostics.Debug.WriteLine(""); } }`,
+			files:  []string{"mono.sh"}, setup: ". ./mono.sh",
 			compile: "$(command -v csc || echo mcs) -d:DEBUG -r:System.Numerics.dll -out:problem.exe problem.cs",
 			run:     "MONO_TRACE_LISTENER=Console.Error mono problem.exe", proof: `System.Console.WriteLine("MARK");`, proofAt: endOfClass,
 			failure: regexp.MustCompile(`TraceListener\.Fail|(?m)^Fail:|Unhandled Exception`),
