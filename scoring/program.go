@@ -37,7 +37,7 @@ func programGrader(task *datasets.Task, options Options) *Grader {
 	if program == nil {
 		return nil
 	}
-	tools, syntax := toolchains[program.Evaluator][program.Language], splice.Syntaxes[program.Language]
+	tools, syntax := toolchains[program.Evaluator][program.Language], splice.Syntaxes()[program.Language]
 	function, fault := splice.NewTask(syntax, program.Prefix, program.Tests, program.Stop)
 	if fault == nil && tools.proofAt != nil && !tools.proofAt.MatchString(program.Tests) {
 		fault = fmt.Errorf("the tests do not end as those of %s do in %s", program.Evaluator, syntax.Name)

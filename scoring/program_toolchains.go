@@ -126,7 +126,7 @@ var toolchains = map[datasets.Evaluator]map[string]*toolchain{
 		"rs": {
 			tools: "rustc", file: "problem.rs", sample: "use {md5, rand::Rng, regex::Regex};", files: []string{"rand.rs", "md5.rs", "crates.sh"}, setup: ". ./crates.sh",
 			libraries: []library{{
-				Requirement{"the Rust crate regex (Debian: cargo librust-regex-dev)", "test -e " + programDir + "/has-regex"},
+				Requirement{"the Rust crate regex (Debian: cargo librust-regex+default-dev)", "test -e " + programDir + "/has-regex"},
 				regexp.MustCompile(`\bRegex::|\bregex::(?:[^R]|Regex[^;])`),
 			}},
 			compile: "rustc -A warnings --edition 2021 --test -L lib --extern rand --extern md5 --extern regex=lib/libregex.rlib problem.rs -o problem",
@@ -153,6 +153,7 @@ func cpp(headers, link string, libraries ...library) *toolchain {
 }
 
 // golang fills the build cache ahead of time. The folder is the module that has the stand-in for testify.
+// An evaluator with helpers chooses the imports by what the code uses.
 func golang(helpers []string) *toolchain {
 	const sample = "package main\nimport (\n_ \"testing\"\n_ \"github.com/stretchr/testify/assert\"\n)"
 	usual := strings.Join(goHelpers, " ") + " math/big math/bits container/heap container/list encoding/hex"
@@ -160,8 +161,10 @@ func golang(helpers []string) *toolchain {
 		tools: "go", file: "problem_test.go", sample: sample, files: []string{"assert/assert.go"},
 		setup: goEnv + "go mod init github.com/stretchr/testify; " + writeFile("problem_test.go", sample) +
 			`for name in ` + usual + `; do echo "import _ \"$name\""; done >>problem_test.go; go test problem_test.go; rm problem_test.go`,
-		compile: goEnv + "go test -c -o problem problem_test.go", run: "./problem",
-		proof:  `func TestZzzzEnd(*testing.T) { println("MARK") }`,
-		finish: func(code, tests string, isWhole bool) string { return splice.GoFile(code+"\n"+tests, helpers, isWhole) },
+		compile: goEnv + "go test -c -ldflags=-w -o problem problem_test.go", run: "./problem",
+		proof: `func TestZzzzEnd(*testing.T) { println("MARK") }`,
+		finish: func(code, tests string, isWhole bool) string {
+			return splice.GoFile(code+"\n"+tests, helpers, isWhole || helpers != nil)
+		},
 	}
 }

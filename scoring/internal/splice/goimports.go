@@ -20,12 +20,12 @@ func GoFile(code string, helpers []string, tidy bool) string {
 	var clause string
 	var body strings.Builder
 	imports, used := map[string]string{}, names{} // The first has each import's line, and the name that it brings.
-	for _, it := range Syntaxes["go"].split(code) {
+	for _, it := range Syntaxes()["go"].split(code) {
 		switch {
 		case strings.HasPrefix(it.code, "package"):
 			clause = cmp.Or(clause, it.code)
 		case it.isImport:
-			text := it.text[strings.Index(Syntaxes["go"].mask(it.text), "import")+len("import"):]
+			text := it.text[strings.Index(Syntaxes()["go"].mask(it.text), "import")+len("import"):]
 			for _, match := range goImport.FindAllStringSubmatch(text, -1) {
 				imports[match[0]] = cmp.Or(match[1], path.Base(goVersion.ReplaceAllString(match[2], "")))
 			}

@@ -50,8 +50,8 @@ func depth(code string) int { return strings.Count(code, "{") - strings.Count(co
 
 // split returns the items of a text, up to the first brace that closes nothing.
 func (s *Syntax) split(text string) (items []item) {
-	masked := s.mask(text)
-	for strings.TrimSpace(masked) != "" {
+	masked := strings.TrimRight(s.mask(text), " \t\r\n")
+	for masked != "" {
 		start := len(masked) - len(strings.TrimLeft(masked, " \t\r\n"))
 		length, isLast := s.itemLength(masked[start:])
 		if length > 0 {
@@ -119,7 +119,8 @@ func (s *Syntax) describe(text, code string) item {
 	}
 	it.name = firstGroup(s.function, head)
 	// Go calls init by itself, and a record's components look like parameters.
-	if it.isFunction = it.name != "" && it.name != "init" && !typeStart.MatchString(head); !it.isFunction {
+	it.isFunction = it.name != "" && !strings.HasPrefix(head, "func init(") && !typeStart.MatchString(head)
+	if !it.isFunction {
 		it.name = firstGroup(s.other, head)
 	}
 	return it

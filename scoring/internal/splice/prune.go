@@ -3,7 +3,7 @@ package splice
 import "slices"
 
 // prints matches a statement that is there only to show something.
-var prints = re(`^(?:console\.|(?:echo|print|printf|print_r|var_dump|puts|p|say)\b)`)
+var prints = re(`^(?:console\.|(?:echo|print|printf|print_r|var_dump|puts|say)\b|p [^=])`)
 
 // names is a set of names.
 type names map[string]bool
@@ -90,7 +90,7 @@ func (t *Task) withoutRunOn(items []item) []item {
 	end := 1 + slices.IndexFunc(items, func(it item) bool { return it.isFunction && it.name == t.entryPoint })
 	kept, before := slices.Clone(items[:end]), declaredBy(items[:end])
 	rest := slices.DeleteFunc(items[end:], func(it item) bool { return !it.isMember && (it.name == "" || before[it.name] || t.testNames[it.name]) })
-	needed := names{}.reach(slices.Concat(kept, rest), codeOf, t.entryPoint)
+	needed := names{}.reach(slices.Concat(kept, rest), codeOf, t.roots...)
 	for _, it := range rest {
 		if needed[it.name] || it.isMember && !it.isFunction && depth(it.code) == 0 {
 			kept = append(kept, it)

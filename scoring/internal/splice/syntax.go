@@ -3,7 +3,10 @@
 // the code into top-level items, and finds the name that each declares.
 package splice
 
-import "regexp"
+import (
+	"regexp"
+	"sync"
+)
 
 // layout says how a language's top-level items end.
 type layout int
@@ -66,55 +69,57 @@ func javaScript(name string, tags ...string) *Syntax {
 	}
 }
 
-// Syntaxes has each language by the extension of its files.
-var Syntaxes = map[string]*Syntax{
-	"cpp": {
-		Name: "C++", Tags: []string{"cpp", "c++", "cc", "cxx", "c"}, opaque: re(slashComments + `|R"\((?s:.*?)(?:\)"|\z)` + double + character),
-		function: re(cFunction), other: re(cOther), imports: re(`^#\s*include|^using namespace std\b`),
-	},
-	"cs": {
-		Name: "C#", Tags: []string{"csharp", "cs", "c#"}, classes: true, opaque: re(slashComments + `|@"[^"]*"?` + double + character),
-		function: re(cFunction), other: re(cOther), imports: re(`^using\s`), noise: re(`(?m)^namespace [\w.]+;`),
-	},
-	"go": {
-		Name: "Go", Tags: []string{"go", "golang"}, layout: lines, opaque: re(slashComments + double + character + "|`[^`]*`?"),
-		function: re(`^func\s+(\w+)`), other: re(`^(?:type|var|const)\s+(\w+)|^func\s*\((?:\w+\s+)?\*?(\w+)`), imports: re(`^(?:package|import)\b`),
-	},
-	"java": {
-		Name: "Java", Tags: []string{"java"}, classes: true, opaque: re(slashComments + tripled + double + character),
-		function: re(cFunction), other: re(cOther), imports: re(`^import\s`), noise: re(`(?m)^package [\w.]+;`),
-	},
-	"js": javaScript("JavaScript", "javascript", "js", "node"),
-	"lua": {
-		Name: "Lua", Tags: []string{"lua"}, layout: indentation, script: true, opaque: re(`(--\[\[(?s:.*?)(?:\]\]|\z)|--.*)` + double + single),
-		function: re(`^(?:local\s+)?(?:function\s+(\w+)\s*\(|(\w+)\s*=\s*function\b)`), other: re(`^local\s+(\w+)`), noise: re(`(?m)^return \w+\s*\z`),
-	},
-	"php": {
-		Name: "PHP", Tags: []string{"php"}, layout: lines, script: true, opaque: re(`(//.*|#.*|/\*(?s:.*?)(?:\*/|\z))` + double + single),
-		function: re(`^function\s+&?(\w+)`), other: re(`^class\s+(\w+)|^\$(\w+)\s*=`), imports: re(`^<\?php|^declare\b`), noise: re(`(?m)^\s*<\?php|^\?>`),
-	},
-	"pl": {
-		Name: "Perl", Tags: []string{"perl", "pl"}, layout: indentation, script: true, opaque: re(hashComments + double + single),
-		function: re(`^sub\s+(\w+)`), other: re(`^my\s+[$@%](\w+)`),
-	},
-	"py": {
-		Name: "Python", Tags: []string{"python", "py", "python3"}, layout: indentation, script: true,
-		opaque:   re(`(#.*)` + tripled + `|'''(?s:.*?)(?:'''|\z)` + double + single),
-		function: re(`^(?:@.*\s+)*def\s+(\w+)`), other: re(`^class\s+(\w+)|^(\w+)\s*=`), imports: re(`^(?:import|from)\s`),
-	},
-	"rb": {
-		Name: "Ruby", Tags: []string{"ruby", "rb"}, layout: indentation, script: true, opaque: re(hashComments + double + single),
-		function: re(`^def\s+(\w+)`), other: re(`^(\w+)\s*=`), imports: re(`^require\b`),
-	},
-	"rs": {
-		Name: "Rust", Tags: []string{"rust", "rs"},
-		opaque:   re(slashComments + `|\br#"(?s:.*?)(?:"#|\z)|\br"[^"]*"?|"(?:\\(?s:.)|[^"\\])*"?` + character),
-		function: re(rustStart + `(?:(?:const\s+)?fn|mod)\s+(\w+)`), imports: re(`^(?:use|extern crate)\s`), noise: re(`(?m)^#!\[.*\]$|^//!.*`),
-		other: re(rustStart + `(?:impl\b.*\bfor|impl(?:<.*?>)?|struct|enum|trait|type|const|static(?:\s+mut)?)\s+(\w+)`),
-	},
-	"sh": {
-		Name: "Bash", Tags: []string{"bash", "sh", "shell"}, layout: indentation, script: true, opaque: re(hashComments + double + single),
-		function: re(`^function\s+(\w+)|^(\w+)\s*\(\)`), other: re(`^(\w+)=`),
-	},
-	"ts": javaScript("TypeScript", "typescript", "ts"),
-}
+// Syntaxes returns each language by the extension of its files. Its patterns are compiled at the first call.
+var Syntaxes = sync.OnceValue(func() map[string]*Syntax {
+	return map[string]*Syntax{
+		"cpp": {
+			Name: "C++", Tags: []string{"cpp", "c++", "cc", "cxx", "c"}, opaque: re(slashComments + `|R"\((?s:.*?)(?:\)"|\z)` + double + character),
+			function: re(cFunction), other: re(cOther), imports: re(`^#\s*include|^using namespace std\b`),
+		},
+		"cs": {
+			Name: "C#", Tags: []string{"csharp", "cs", "c#"}, classes: true, opaque: re(slashComments + `|@"[^"]*"?` + double + character),
+			function: re(cFunction), other: re(cOther), imports: re(`^using\s`), noise: re(`(?m)^namespace [\w.]+;`),
+		},
+		"go": {
+			Name: "Go", Tags: []string{"go", "golang"}, layout: lines, opaque: re(slashComments + double + character + "|`[^`]*`?"),
+			function: re(`^func\s+(\w+)`), other: re(`^(?:type|var|const)\s+(\w+)|^func\s*\((?:\w+\s+)?\*?(\w+)`), imports: re(`^(?:package|import)\b`),
+		},
+		"java": {
+			Name: "Java", Tags: []string{"java"}, classes: true, opaque: re(slashComments + tripled + double + character),
+			function: re(cFunction), other: re(cOther), imports: re(`^import\s`), noise: re(`(?m)^package [\w.]+;`),
+		},
+		"js": javaScript("JavaScript", "javascript", "js", "node"),
+		"lua": {
+			Name: "Lua", Tags: []string{"lua"}, layout: indentation, script: true, opaque: re(`(--\[\[(?s:.*?)(?:\]\]|\z)|--.*)` + double + single),
+			function: re(`^(?:local\s+)?(?:function\s+(\w+)\s*\(|(\w+)\s*=\s*function\b)`), other: re(`^local\s+(\w+)`), noise: re(`(?m)^return \w+\s*\z`),
+		},
+		"php": {
+			Name: "PHP", Tags: []string{"php"}, layout: lines, script: true, opaque: re(`(//.*|#.*|/\*(?s:.*?)(?:\*/|\z))` + double + single),
+			function: re(`^function\s+&?(\w+)`), other: re(`^class\s+(\w+)|^\$(\w+)\s*=`), imports: re(`^<\?php|^declare\b`), noise: re(`(?m)^\s*<\?php|^\?>`),
+		},
+		"pl": {
+			Name: "Perl", Tags: []string{"perl", "pl"}, layout: indentation, script: true, opaque: re(hashComments + double + single),
+			function: re(`^sub\s+(\w+)`), other: re(`^my\s+[$@%](\w+)`),
+		},
+		"py": {
+			Name: "Python", Tags: []string{"python", "py", "python3"}, layout: indentation, script: true,
+			opaque:   re(`(#.*)` + tripled + `|'''(?s:.*?)(?:'''|\z)` + double + single),
+			function: re(`^(?:@.*\s+)*def\s+(\w+)`), other: re(`^class\s+(\w+)|^(\w+)\s*=`), imports: re(`^(?:import|from)\s`),
+		},
+		"rb": {
+			Name: "Ruby", Tags: []string{"ruby", "rb"}, layout: indentation, script: true, opaque: re(hashComments + double + single),
+			function: re(`^def\s+(\w+)`), other: re(`^(\w+)\s*=`), imports: re(`^require\b`),
+		},
+		"rs": {
+			Name: "Rust", Tags: []string{"rust", "rs"},
+			opaque:   re(slashComments + `|\br#"(?s:.*?)(?:"#|\z)|\br"[^"]*"?|"(?:\\(?s:.)|[^"\\])*"?` + character),
+			function: re(rustStart + `(?:(?:const\s+)?fn|mod)\s+(\w+)`), imports: re(`^(?:use|extern crate)\s`), noise: re(`(?m)^#!\[.*\]$|^//!.*`),
+			other: re(rustStart + `(?:impl\b.*\bfor|impl(?:<.*?>)?|struct|enum|trait|type|const|static(?:\s+mut)?)\s+(\w+)`),
+		},
+		"sh": {
+			Name: "Bash", Tags: []string{"bash", "sh", "shell"}, layout: indentation, script: true, opaque: re(hashComments + double + single),
+			function: re(`^function\s+(\w+)|^(\w+)\s*\(\)`), other: re(`^(\w+)=`),
+		},
+		"ts": javaScript("TypeScript", "typescript", "ts"),
+	}
+})

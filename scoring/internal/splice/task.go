@@ -16,7 +16,7 @@ type Task struct {
 	// prompt has the prefix's items, without the function itself, whose name is entryPoint.
 	prompt     file
 	entryPoint string
-	// roots are the function and the prompt's helpers, any of which the tests may call.
+	// roots are the function, the prompt's helpers and any constructor, all of which the tests may call.
 	roots []string
 	// Tests are the task's, less the function's closing brace if they began with it, as closedByTests says.
 	Tests         string
@@ -37,6 +37,9 @@ func NewTask(syntax *Syntax, prefix, tests string, stop []string) (*Task, error)
 		if it.isFunction {
 			t.roots = append(t.roots, it.name)
 		}
+	}
+	if syntax.classes {
+		t.roots = append(t.roots, t.prompt.class)
 	}
 	t.prompt.items = t.prompt.items[:last]
 	if t.closedByTests = firstByte(tests) == "}"; t.closedByTests {
@@ -61,8 +64,9 @@ func (t *Task) Code(reply string) (code string, isWhole bool) {
 		return t.continued(rest, t.cut(rest) == rest), false
 	}
 	blocks := t.blocks(reply)
-	if before := beforeFence(reply); len(blocks) == 0 || isCode(before) {
-		if plain := withoutProse(before); t.syntax.defines(t.parse(plain).items, t.entryPoint) {
+	if before := beforeFence(reply); len(blocks) == 0 || isCode(before) || depth(t.syntax.mask(before)) < 0 && strings.Contains(before, "\n}") {
+		isBody := isCode(before) && t.syntax.layout == indentation // What follows it may well define the function again.
+		if plain := withoutProse(before); !isBody && t.syntax.defines(t.parse(plain).items, t.entryPoint) {
 			return t.answered([]string{plain}, 0), true
 		}
 		return t.continued(t.cut(before), true), false
@@ -80,7 +84,7 @@ var endOfText = []string{"<|endoftext|>", "<file_sep>", "<|im_end|>"}
 
 var (
 	// prose matches a line that starts as a sentence does.
-	prose = re(`^\s*(?:[A-Z][a-z']*(?:[,!.:]|(?: [\w'+#` + "`" + `]+){2}[ ,.:])|\*\*|#+ [A-Z].*:$)`)
+	prose = re(`^\s*(?:[A-Z][a-z']*(?:[,!.:](?:\s|$)|(?: [\w'+#` + "`" + `]+){2}[ ,.:])|\*\*|#+ [A-Z].*:$)`)
 	// lateFence matches a fence that opens at the end of a line of prose.
 	lateFence = re("(?m)([^\n`\t ] ?)(```[\\w+#]+)$")
 )
@@ -152,6 +156,7 @@ func (t *Task) parse(text string) file {
 		own := re(`\b` + f.class + `\b`)
 		for i := range f.items {
 			f.items[i].text = own.ReplaceAllString(f.items[i].text, t.prompt.class)
+			f.items[i].name = own.ReplaceAllString(f.items[i].name, t.prompt.class)
 		}
 	}
 	return f
