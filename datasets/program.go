@@ -14,10 +14,7 @@ type Program struct {
 	Stop []string
 }
 
-// Evaluator names a benchmark's own way of grading a Program.
-type Evaluator string
-
-// The evaluators.
+// The evaluators of a Program.
 const (
 	MultiPLE      Evaluator = "multipl-e"
 	HumanEvalPack Evaluator = "humanevalpack"

@@ -127,7 +127,7 @@ func (t *toolchain) grade(ctx context.Context, function *splice.Task, attempt *A
 			return Score{}, err
 		}
 		if built.TimedOut || built.ExitCode != 0 {
-			return t.compileScore(ctx, cell, built, program)
+			return t.compileScore(ctx, attempt, built, program)
 		}
 		ran, err := cell.Exec(ctx, shell(t.run, "", timeout))
 		return t.runScore(ran, mark, timeout), err
@@ -140,7 +140,7 @@ func shell(script, input string, timeout time.Duration) runner.Command {
 
 // compileScore is for a program that was not built. That is an error if it uses a library that the
 // evaluator has and the image lacks.
-func (t *toolchain) compileScore(ctx context.Context, cell *runner.Cell, built runner.Result, program string) (Score, error) {
+func (t *toolchain) compileScore(ctx context.Context, attempt *Attempt, built runner.Result, program string) (Score, error) {
 	if built.TimedOut {
 		return Failed("timeout", "the compiler timed out after "+compileTimeout.String()), nil
 	}
@@ -148,7 +148,7 @@ func (t *toolchain) compileScore(ctx context.Context, cell *runner.Cell, built r
 		if !library.uses.MatchString(program) {
 			continue
 		}
-		if probed, err := cell.Exec(ctx, shell(library.Probe, "", compileTimeout)); err != nil || probed.ExitCode != 0 {
+		if has, err := attempt.Has(ctx, library.Requirement); err != nil || !has {
 			return Score{}, cmp.Or(err, errors.New("the answer uses "+library.Name+", which the image lacks"))
 		}
 	}
