@@ -16,7 +16,8 @@ func (n names) reach(items []item, text func(item) string, from ...string) names
 	}
 	for len(from) > 0 {
 		name := from[len(from)-1]
-		if from = from[:len(from)-1]; n[name] || name == "main" || name == "Main" {
+		from = from[:len(from)-1]
+		if n[name] || name == "main" || name == "Main" {
 			continue
 		}
 		n[name] = true
@@ -25,10 +26,6 @@ func (n names) reach(items []item, text func(item) string, from ...string) names
 		}
 	}
 	return n
-}
-
-func (n names) usedBy(it item) bool {
-	return slices.ContainsFunc(word.FindAllString(it.code, -1), func(name string) bool { return n[name] })
 }
 
 func declaredBy(items []item) names {
@@ -46,20 +43,32 @@ func codeOf(it item) string { return it.code }
 // textOf is for finding uses in literals too, as in a template or the name of a callback.
 func textOf(it item) string { return it.text }
 
-// withoutExamples drops the items that try the function out, and those that the tests declare again.
+// withoutExamples drops the items that the tests declare again, those that try the function out, and all
+// that use any of these.
 func (t *Task) withoutExamples(items []item) (kept []item) {
 	needed := names{}.reach(items, codeOf, t.roots...)
-	dropped := names{t.entryPoint: true}
-	for _, it := range items {
+	dropped, users, gone := make([]bool, len(items)), map[string][]int{}, []string{t.entryPoint}
+	for i, it := range items {
 		switch isNeeded := it.name != "" && needed[it.name]; {
-		case it.isImport, isNeeded && (it.isFunction || !t.testNames[it.name]):
-		case t.testNames[it.name]:
-			continue
-		case t.syntax.script && (prints.MatchString(it.code) || dropped.usedBy(it) && !t.setsProperty(it)), t.syntax.classes && !it.isMember && dropped.usedBy(it):
-			dropped[it.name] = true
-			continue
+		case it.isImport, isNeeded && (it.isFunction || !t.testNames[it.name]), t.setsProperty(it):
+		case t.testNames[it.name], t.syntax.script && prints.MatchString(it.code):
+			dropped[i], gone = true, append(gone, it.name)
+		case t.syntax.script, t.syntax.classes && !it.isMember:
+			for _, name := range word.FindAllString(it.code, -1) {
+				users[name] = append(users[name], i)
+			}
 		}
-		kept = append(kept, it)
+	}
+	for ; len(gone) > 0; gone = gone[1:] {
+		for _, i := range users[gone[0]] {
+			dropped[i], gone = true, append(gone, items[i].name)
+		}
+		delete(users, gone[0])
+	}
+	for i, it := range items {
+		if !dropped[i] {
+			kept = append(kept, it)
+		}
 	}
 	return kept
 }

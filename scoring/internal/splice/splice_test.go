@@ -62,7 +62,7 @@ func TestReplies(t *testing.T) {
 		"a shell function twice": {newTask(t, "sh", "f() {\n", "}", "\n}"), "  echo 1\n}\nf() {\n  echo 2\n}", "f() { echo 1 }"},
 		"braces in literals":     {js, "  return /[{']/.test(`{`) // {\n}", "function f(s){ return /[{']/.test(`{`) // { }"},
 		"examples": {
-			js, "```js\nconst memo = []\nmemo.push(1)\nfunction f(s) { return memo }\nf.cache = {}\nconst r = f(1)\nif (r) {\n  r.x()\n}\nelse {}\nfunction test() {}\n```",
+			js, "```js\nconst memo = []\nmemo.push(1)\nfunction f(s) { return memo }\nf.cache = {}\nconst r = f(1)\nif (r) {\n  r.x()\n}\nelse {}\nfunction all() { test() }\nfunction test() {}\nall()\n```",
 			"const memo = [] memo.push(1) function f(s) { return memo } f.cache = {}",
 		},
 	} {
