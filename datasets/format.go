@@ -1,6 +1,7 @@
 package datasets
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -95,13 +96,37 @@ func (o Options) rowFormat(row *Row) (*Format, error) {
 		"benchmark, but has %.20q. The formats are %s", unread, slices.Sorted(maps.Keys(row.Fields)), strings.Join(FormatNames(), ", "))
 }
 
-// tableColumns returns the names by which a table's header is known, the commonest first.
-func tableColumns() []string {
-	names := slices.Concat([]string{"answer"}, questionNames, textfile.IDNames, labelNames, systemNames, []string{"messages"})
+// rowReader knows a table's header by the fields that all formats share, or by those of any one.
+var rowReader = textfile.Reader{Columns: slices.Concat([]string{"answer"}, questionNames, textfile.IDNames, labelNames), Hints: formatFields()}
+
+func formatFields() []string {
+	names := []string{"messages"}
 	for _, format := range formats {
 		names = append(names, format.Fields...)
 	}
-	return names
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(names, systemNames))))
+}
+
+// respell returns a table's row with the columns that its format reads under that format's names, such as
+// "entry_point" for "Entry Point". The others keep their spelling, by which a user's grader reads them.
+func (o Options) respell(row []byte) []byte {
+	given, _ := textfile.ParseFields(row) // A table's row is always an object.
+	renamed := func(names []string) textfile.Fields {
+		fields := maps.Clone(given)
+		for name, value := range given {
+			if known := textfile.ColumnName(name, names); !slices.Contains(names, name) && fields[known] == nil {
+				fields[known] = value
+				delete(fields, name)
+			}
+		}
+		return fields
+	}
+	format, err := o.rowFormat(&Row{Fields: renamed(rowReader.Hints)})
+	if err != nil || o.Legacy || format.Name == promptFormat.Name {
+		return row
+	}
+	row, _ = json.Marshal(renamed(format.Fields)) // Each value has been parsed.
+	return row
 }
 
 // folderFormat returns the format of a task's folder, or nil if the folder is not a task.

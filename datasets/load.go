@@ -124,7 +124,7 @@ func (c *collector) addFile(ctx context.Context, path string) error {
 	}
 	c.at.unit = "line"
 	read := func(_ context.Context, path string) (any, error) {
-		return nil, textfile.Rows(path, tableColumns(), each)
+		return nil, rowReader.Rows(path, each)
 	}
 	if c.Stored {
 		_, err := textfile.ReadStored(ctx, path, read)
@@ -149,6 +149,9 @@ func firstBytes(path string) []byte {
 }
 
 func (c *collector) add(row textfile.Row) error {
+	if row.Separator != 0 {
+		row.JSON = c.respell(row.JSON)
+	}
 	values, err := textfile.ParseFields(row.JSON)
 	if err != nil {
 		return err

@@ -105,11 +105,14 @@ func contentText(content json.RawMessage) (text string, err error) {
 	return strings.Join(texts, "\n"), nil
 }
 
-// promptFromMessages lets a row's "messages" stand for the prompt that it lacks, in any format.
-func (f *Row) promptFromMessages() {
-	if list := f.Unwrapped("messages"); f.First(questionNames...) == "" && json.Valid(list) && list[0] == '[' {
-		f.Fields["prompt"] = list
+// promptFromMessages lets a row's "messages" stand for the prompt that it lacks, and reports whether they now do.
+func (f *Row) promptFromMessages() bool {
+	list := f.Unwrapped("messages")
+	if f.has("prompt") || !json.Valid(list) || list[0] != '[' {
+		return false
 	}
+	f.Fields["prompt"] = list
+	return true
 }
 
 // systemColumn puts a row's own field for the system message before a conversation that has none.

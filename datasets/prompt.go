@@ -8,7 +8,7 @@ var promptFormat = Format{
 	Name: "prompt", Fields: []string{"prompt", "reference", "canonical_solution", "solution"},
 	Recognizes: func(f *Row) bool { return f.has("prompt") },
 	Read: func(f *Row, task *Task) {
-		f.prompt(task, "prompt")
+		f.prompt(task, cmp.Or(f.First("prompt", "question", "problem"), "prompt"))
 		// A reference that is not text is the grader's own business.
 		reference, _ := f.Text(f.First("reference", "canonical_solution", "solution"))
 		task.Reference = cmp.Or(reference, f.reply)

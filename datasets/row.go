@@ -41,8 +41,10 @@ func (o Options) parse(row []byte, values textfile.Fields, defaultID string) (Ta
 	}
 	task := Task{ID: cmp.Or(id, defaultID), Row: row, Metadata: labels(values)}
 	f := &Row{Fields: values}
-	f.promptFromMessages()
 	format, err := o.rowFormat(f)
+	if (err != nil || o.Format != "") && f.promptFromMessages() {
+		format, err = o.rowFormat(f)
+	}
 	if err != nil {
 		return Task{}, err
 	}

@@ -39,7 +39,7 @@ func readInputs(ctx context.Context, spec Spec, cache string, stored bool) (*Pla
 			if path == "" {
 				return nil, errors.New("the policy samples: needs a file, as in samples:FILE")
 			}
-			input, err := fileInput(ctx, path)
+			input, err := samplesInput(ctx, path)
 			if err != nil {
 				return nil, err
 			}

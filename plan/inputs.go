@@ -133,7 +133,7 @@ func (p *Plan) Upload(ctx context.Context, store blob.Store) error {
 		if name == "" {
 			continue
 		}
-		if err := p.Spec.Policies[i].Input.upload(ctx, store, fileContent(name)); err != nil {
+		if err := p.Spec.Policies[i].Input.upload(ctx, store, samplesContent(name, fileContent)); err != nil {
 			return fmt.Errorf("copying %s into the run: %w", name, err)
 		}
 	}

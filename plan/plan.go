@@ -17,7 +17,6 @@ import (
 	"github.com/reprise/reprise/datasets/samples"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
-	"github.com/reprise/reprise/internal/textfile"
 	"github.com/reprise/reprise/runner/egress"
 )
 
@@ -76,7 +75,7 @@ type Combination struct {
 	run *Spec
 	// spec is the policy's, with the path that its file has on this host.
 	spec string
-	// samples is the policy's file, if it is a samples: policy.
+	// samples is the policy's file as it answers the dataset, if it is a samples: policy.
 	samples *samples.File
 	actor   policy.Policy
 	judge   episodes.Judge
@@ -128,30 +127,22 @@ func (p *Plan) number(ctx context.Context) error {
 	}
 	for i := range p.Spec.Policies {
 		entry := &p.Spec.Policies[i]
-		var file *samples.File
-		spec, attempts := entry.Spec, func(string) int { return p.Spec.attempts(*entry) }
-		if path := p.samplePaths[i]; path != "" {
-			var err error
-			if p.stored {
-				file, err = textfile.ReadStored(ctx, path, samples.Read)
-			} else {
-				file, err = samples.Read(ctx, path)
-			}
-			// A stored folder holds only the chosen tasks, so samples are checked against the user's own.
-			if err == nil && p.sources != nil && p.Spec.Origin == nil {
-				err = file.Check(ctx, p.datasets...)
-			}
-			if err != nil {
-				return err
-			}
-			spec = samplesPrefix + path
-			attempts = func(id string) int { return min(file.Attempts(id), p.Spec.attempts(*entry)) }
+		file, err := p.readSamples(ctx, p.samplePaths[i])
+		if err != nil {
+			return err
 		}
 		before := p.Episodes
 		for d := range p.datasets {
+			spec, own := entry.Spec, file
+			if file != nil {
+				if own, err = file.For(p.datasets[d]); err != nil {
+					return err
+				}
+				spec = samplesPrefix + p.samplePaths[i]
+			}
 			for v := range p.Spec.Variants {
-				combination := &Combination{Dataset: &p.Spec.Datasets[d], Policy: entry, Variant: &p.Spec.Variants[v], spec: spec, samples: file, run: &p.Spec}
-				if err := p.addCombination(combination, applicable.keep(entry, p.Spec.choose(p.datasets[d])), attempts); err != nil {
+				combination := &Combination{Dataset: &p.Spec.Datasets[d], Policy: entry, Variant: &p.Spec.Variants[v], spec: spec, samples: own, run: &p.Spec}
+				if err := p.addCombination(combination, applicable.keep(entry, p.Spec.choose(p.datasets[d]))); err != nil {
 					return err
 				}
 			}
@@ -169,8 +160,8 @@ func (p *Plan) number(ctx context.Context) error {
 	return nil
 }
 
-// addCombination numbers the episodes of c after those that the plan has. attempts gives their count for a task.
-func (p *Plan) addCombination(c *Combination, tasks []*datasets.Task, attempts func(id string) int) (err error) {
+// addCombination numbers the episodes of c after those that the plan has.
+func (p *Plan) addCombination(c *Combination, tasks []*datasets.Task) (err error) {
 	values := merge(p.Spec.Settings, c.Policy.Settings, c.Variant.Settings)
 	if c.Settings, err = values.Settings(); err != nil {
 		return err
@@ -180,7 +171,11 @@ func (p *Plan) addCombination(c *Combination, tasks []*datasets.Task, attempts f
 	delete(values, "rubric")
 	c.ownColumn = values.column()
 	for _, task := range tasks {
-		n := p.Spec.Origin.attempts(c, task, attempts(task.ID))
+		n := p.Spec.attempts(*c.Policy)
+		if c.samples != nil {
+			n = min(n, c.samples.Attempts(task.ID))
+		}
+		n = p.Spec.Origin.attempts(c, task, n)
 		if n == 0 {
 			c.Unsampled++
 			c.firstUnsampled = cmp.Or(c.firstUnsampled, task)
@@ -272,20 +267,6 @@ func (p *Plan) check() ([]string, error) {
 		}
 	}
 	return warnings, nil
-}
-
-// checkSamples refuses a samples file that answers only some of a dataset's chosen tasks, as its
-// score would pass for the dataset's.
-func (p *Plan) checkSamples() error {
-	for _, c := range p.Combinations {
-		if c.Unsampled == 0 || len(c.Tasks) == 0 || p.Spec.Partial || p.Spec.Origin != nil {
-			continue
-		}
-		file, _ := c.Policy.samplesFile()
-		return fmt.Errorf("%s has no samples for %d of the %d tasks of %s, such as %q: add them, choose the others with --tasks or --limit, "+
-			"or pass --partial to score only those that it answers", file, c.Unsampled, c.Unsampled+len(c.Tasks), c.Dataset.Name, c.firstUnsampled.ID)
-	}
-	return nil
 }
 
 // locate finds an episode by its number.

@@ -14,7 +14,6 @@ import (
 
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/internal/redact"
-	"github.com/reprise/reprise/internal/textfile"
 )
 
 // secretSet is all that a run keeps out of what it stores. What one variant or policy names holds for all.
@@ -181,7 +180,7 @@ func (p *Plan) searchInputs(ctx context.Context, values map[string]string) error
 		if name == "" {
 			continue
 		}
-		if err := textfile.Copy(io.MultiWriter(&meter{ctx: ctx}, &search{values: values}), name); err != nil {
+		if err := samplesContent(name, textContent)(io.MultiWriter(&meter{ctx: ctx}, &search{values: values})); err != nil {
 			return err
 		}
 	}

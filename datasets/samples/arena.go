@@ -2,6 +2,7 @@ package samples
 
 import (
 	"bytes"
+	"cmp"
 
 	"github.com/klauspost/compress/s2"
 )
@@ -18,6 +19,11 @@ type arena struct {
 
 // span is a text's place in its block, unpacked.
 type span struct{ block, start, end uint32 }
+
+// compare orders texts as they were added.
+func (s span) compare(other span) int {
+	return cmp.Or(cmp.Compare(s.block, other.block), cmp.Compare(s.start, other.start), cmp.Compare(s.end, other.end))
+}
 
 func (a *arena) add(text string) span {
 	if len(a.open) >= blockSize {

@@ -15,42 +15,49 @@ import (
 func (f *File) Check(ctx context.Context, sets ...*datasets.Dataset) error {
 	var first firstFault
 	var names []string
-	known := map[string]bool{}
-	for _, set := range sets {
-		name := set.Name
-		if set.Path != "" {
-			name = filepath.Base(set.Path)
+	known, views := map[string]bool{}, make([]*File, len(sets))
+	if f.lists > 0 && len(sets) > 1 {
+		return fmt.Errorf("%s goes by position, and so can answer only one dataset; run them apart", f.path)
+	}
+	for i, set := range sets {
+		view, err := f.For(set)
+		if err != nil {
+			return err
 		}
-		names = append(names, name)
-		for i := range set.Tasks {
-			task := &set.Tasks[i]
-			known[task.ID] = true
-			for _, e := range f.tasks[task.ID] {
+		names, views[i] = append(names, datasetName(set)), view
+		for name := range view.ids { // A task that its dataset had to leave out is no fault of the samples.
+			known[name] = true
+		}
+		for t := range set.Tasks {
+			task := &set.Tasks[t]
+			for _, e := range view.tasks[task.ID] {
 				if cause := mismatch(task, e); cause != "" {
 					first.note(e.line, task.ID, cause)
 				}
 			}
 		}
-		// A task that its dataset had to leave out is no fault of the samples.
-		for _, skipped := range set.Skipped {
-			known[skipped.ID] = true
+		view.checkCopies(ctx, set, &first)
+		view.checkOrder(set, &first)
+		for j, other := range sets[:i] {
+			view.checkSharedIDs(set, views[j], other, &first)
 		}
 	}
-	for i, set := range sets {
-		f.checkCopies(ctx, set, &first)
-		for _, other := range sets[:i] {
-			f.checkSharedIDs(other, set, &first)
-		}
-	}
-	for id, entries := range f.tasks {
-		if !known[id] {
-			first.note(entries[0].line, id, "is not in "+strings.Join(names, " or "))
+	for name, entries := range f.tasks {
+		if !known[name] {
+			first.note(entries[0].line, name, "is not in "+strings.Join(names, " or "))
 		}
 	}
 	if first.line == 0 || ctx.Err() != nil {
 		return ctx.Err()
 	}
-	return fmt.Errorf("%s:%d: task %q %s", f.path, first.line, first.id, first.cause)
+	return fmt.Errorf("%s: task %q %s", f.where(first.line), first.id, first.cause)
+}
+
+func datasetName(set *datasets.Dataset) string {
+	if set.Path == "" {
+		return set.Name
+	}
+	return filepath.Base(set.Path)
 }
 
 // checkCopies looks for rows whose reply is the dataset's. A short completion may equal the dataset's
@@ -91,19 +98,23 @@ func (f *File) checkCopies(ctx context.Context, set *datasets.Dataset, first *fi
 
 // checkSharedIDs looks for rows that would be graded in two datasets which have nothing in common
 // but their ids, as when both count their rows from 0.
-func (f *File) checkSharedIDs(a, b *datasets.Dataset, first *firstFault) {
-	questions := map[string]string{}
-	for i := range a.Tasks {
-		questions[a.Tasks[i].ID], _ = datasets.SplitDigest(a.Tasks[i].Digest)
+func (f *File) checkSharedIDs(set *datasets.Dataset, other *File, otherSet *datasets.Dataset, first *firstFault) {
+	questions := func(set *datasets.Dataset) map[string]string {
+		byID := map[string]string{}
+		for i := range set.Tasks {
+			byID[set.Tasks[i].ID], _ = datasets.SplitDigest(set.Tasks[i].Digest)
+		}
+		return byID
 	}
+	ours, theirs := questions(set), questions(otherSet)
 	var clash firstFault
-	for i := range b.Tasks {
-		id := b.Tasks[i].ID
-		if question, shared := questions[id]; shared && len(f.tasks[id]) > 0 {
-			if strings.HasPrefix(b.Tasks[i].Digest, question) {
+	for name, id := range f.ids {
+		a, inOurs := ours[id]
+		if b, inTheirs := theirs[other.ids[name]]; inOurs && inTheirs {
+			if a == b {
 				return
 			}
-			clash.note(f.tasks[id][0].line, id, fmt.Sprintf("is one question in %s and another in %s; run them apart", a.Name, b.Name))
+			clash.note(f.tasks[id][0].line, name, fmt.Sprintf("is one question in %s and another in %s; run them apart", otherSet.Name, set.Name))
 		}
 	}
 	if clash.line > 0 {

@@ -88,16 +88,22 @@ type ownFields struct {
 	Question, Problem              any
 	// code says that the task asks for code, whose samples are commonly named "solution".
 	code bool
+	// solutionFirst says that the task's own evaluator grades a sample's "solution", whatever else it has.
+	solutionFirst bool
 }
 
 func ownFieldsOf(task *datasets.Task) (own ownFields) {
 	_ = json.Unmarshal(task.Row, &own) // A task folder has no row, and so no fields.
-	own.code = task.Function != nil || task.Cases != nil
+	own.code = task.Function != nil || task.Cases != nil || task.Program != nil
+	own.solutionFirst = task.Format == "evalplus" || strings.HasPrefix(task.Format, "bigcodebench")
 	return own
 }
 
 // choose names the field to grade. A copy may have lost its spacing on the way through a table.
 func (r Reply) choose(own ownFields) (name string, copied bool) {
+	if own.solutionFirst && own.Solution == nil && r.Texts["solution"] != nil {
+		return "solution", false
+	}
 	for i, field := range []any{own.Completion, own.Response, own.Solution} {
 		switch theirs, isText := field.(string); {
 		case r.Texts[replyNames[i]] == nil:

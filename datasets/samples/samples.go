@@ -7,7 +7,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
+	"sort"
+	"strconv"
+	"strings"
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/internal/textfile"
@@ -24,11 +30,25 @@ type Sample struct {
 	Line int
 }
 
-// File holds a file's samples. It is safe for concurrent use.
+// File holds the samples of a file, or of a folder of files. It knows tasks by the names that its rows
+// give them, and For returns one that knows a dataset's by their ids. It is safe for concurrent use.
 type File struct {
 	path  string
 	tasks map[string][]entry
-	texts arena
+	texts *arena
+	// starts holds, for each file that was read, the number of lines before it. Entries count their lines through all.
+	starts []start
+	// key is the one of datasets.KeyNames by which the rows name tasks, if they have no ids.
+	key string
+	// lists counts the rows of a file that is a list of lists. Their names are their positions.
+	lists int
+	// ids gives the id for each of the rows' names that For has found.
+	ids map[string]string
+}
+
+type start struct {
+	path string
+	line int
 }
 
 // entry locates a sample's text: its actions as JSON, a reply that is all its row says, or else its whole Reply as JSON.
@@ -41,36 +61,78 @@ type entry struct {
 	others bool
 }
 
-var columns = slices.Concat(textfile.IDNames, replyNames, []string{"actions"})
+var reader = textfile.Reader{Columns: slices.Concat(textfile.IDNames, replyNames, []string{"actions"}), Hints: slices.Concat(datasets.KeyNames, listNames), Lists: true}
 
-// Read reads a samples file, and stops early if ctx ends. Its errors are of the form "file:line: cause".
+// Read reads a samples file or a folder of them, and stops early if ctx ends. Its errors are of the form "file:line: cause".
 func Read(ctx context.Context, path string) (*File, error) {
-	f := &File{path: path, tasks: map[string][]entry{}}
-	err := textfile.Rows(path, columns, func(row textfile.Row) error { return cmp.Or(ctx.Err(), f.add(row)) })
+	files, err := Files(path)
 	if err != nil {
 		return nil, err
+	}
+	f, line := &File{path: path, tasks: map[string][]entry{}, texts: &arena{}}, 0
+	for _, file := range files {
+		before := line
+		f.starts = append(f.starts, start{file, before})
+		err := reader.Rows(file, func(row textfile.Row) error {
+			line = before + row.Line
+			return cmp.Or(ctx.Err(), f.add(row.JSON, line))
+		})
+		if err != nil {
+			return nil, err
+		}
 	}
 	f.texts.seal()
 	return f, nil
 }
 
-func (f *File) add(row textfile.Row) error {
+// Files returns a file itself, or the JSON files in a folder, where MultiPL-E writes one for each task beside its results.
+func Files(path string) (files []string, err error) {
+	entries, err := os.ReadDir(path + "/")
+	if err != nil {
+		return []string{path}, nil // Reading it says what is wrong.
+	}
+	for _, entry := range entries {
+		if name := entry.Name(); jsonFile.MatchString(name) && !strings.Contains(name, ".results.") {
+			files = append(files, filepath.Join(path, name))
+		}
+	}
+	if files == nil {
+		return nil, fmt.Errorf("%s: the folder has no .json or .jsonl file of samples", path)
+	}
+	return files, nil
+}
+
+var jsonFile = regexp.MustCompile(`^[^.].*\.jsonl?(?:\.gz|\.zst)?$`)
+
+// where names a line as "file:line".
+func (f *File) where(line int) string {
+	in := f.starts[sort.Search(len(f.starts), func(i int) bool { return f.starts[i].line >= line })-1]
+	return fmt.Sprintf("%s:%d", in.path, line-in.line)
+}
+
+func (f *File) add(row []byte, line int) error {
+	if isList := row[0] == '['; isList != (f.lists > 0) && f.lists+len(f.tasks) > 0 || isList && len(f.starts) > 1 {
+		return errors.New("lists of completions, which go by position, must have a file to themselves")
+	} else if isList {
+		f.lists++
+		return f.addList(strconv.Itoa(f.lists-1), fmt.Sprintf("list %d", f.lists), row, line)
+	}
 	var fields textfile.Fields
-	_ = json.Unmarshal(row.JSON, &fields) // A Row is always an object.
+	_ = json.Unmarshal(row, &fields) // It is an object.
 	reply, replyErr := readReply(fields)
 	fields.DropNulls()
-	id, idErr := fields.ID()
+	id, idErr := f.taskName(fields)
 	actions, err := fields.List("actions")
-	e, name := entry{line: row.Line, actions: actions != nil, others: reply.Others}, fields.First(replyNames...)
-	switch {
+	e, name := entry{line: line, actions: actions != nil, others: reply.Others}, fields.First(replyNames...)
+	switch list := fields.First(listNames...); {
 	case idErr != nil:
 		return idErr
-	case id == "":
-		return errors.New(`the row has no "task_id"`)
 	case replyErr != nil, err != nil:
 		return cmp.Or(replyErr, err)
+	case actions == nil && name == "" && list != "":
+		return f.addList(id, strconv.Quote(list), fields.Unwrapped(list), line)
 	case actions == nil && name == "":
-		return errors.New(`the row needs a "completion" (or "solution" or "response"), or "actions"`)
+		return errors.New(`the row needs a "completion" (or "solution" or "response"), a list of them in "completions" or "output_list", or "actions"`)
 	case actions != nil && name != "" && *reply.Texts[name] != "":
 		return fmt.Errorf(`the row has both %q and "actions"; keep one`, name)
 	case actions != nil:
@@ -82,6 +144,52 @@ func (f *File) add(row textfile.Row) error {
 		e.text = f.texts.add(string(whole))
 	}
 	f.tasks[id] = append(f.tasks[id], e)
+	return nil
+}
+
+// taskName returns what a row calls its task: its id, or else its value of a key that all rows must then use.
+func (f *File) taskName(fields textfile.Fields) (name string, err error) {
+	key := ""
+	if name, err = fields.ID(); name == "" && err == nil {
+		key = fields.First(datasets.KeyNames...)
+		name, err = fields.Scalar(key)
+	}
+	switch name = strings.TrimSpace(name); {
+	case err != nil:
+		return "", err
+	case name == "" || key != "" && key != f.key && len(f.tasks) > 0:
+		return "", fmt.Errorf("the row has no %q", cmp.Or(f.key, "task_id"))
+	case key == "" && f.key != "":
+		return "", fmt.Errorf("the row names its task by an id, and those before it by %q", f.key)
+	}
+	f.key = key
+	return name, nil
+}
+
+// listNames are the fields that hold all of a task's replies: LiveCodeBench's, then the code that it took from those, and MultiPL-E's.
+var listNames = []string{"output_list", "code_list", "completions"}
+
+// addList adds an attempt for each item of a list, which is a text or has one. what names the list.
+func (f *File) addList(task, what string, list []byte, line int) error {
+	var items []json.RawMessage
+	if json.Unmarshal(list, &items) != nil {
+		return fmt.Errorf("%s must be a JSON list of strings", what)
+	}
+	attempts := f.tasks[task]
+	for i, item := range items {
+		var sample struct{ Text *string }
+		if json.Unmarshal(item, &sample.Text) != nil {
+			sample.Text = nil
+			_ = json.Unmarshal(item, &sample)
+		}
+		if sample.Text == nil {
+			return fmt.Errorf("item %d of %s must be text, not %#.40q", i+1, what, item)
+		}
+		attempts = append(attempts, entry{text: f.texts.add(*sample.Text), line: line, field: "completion"})
+	}
+	if attempts != nil {
+		f.tasks[task] = attempts
+	}
 	return nil
 }
 

@@ -25,35 +25,37 @@ type Row struct {
 	Separator rune
 }
 
-// Rows calls each for every row of a file of JSON Lines, a JSON array of objects, or a table with a
-// header that names one of columns. It stops at the first error, its own or each's, and returns it
-// as "file:line: cause". A file without rows is an error.
+// Reader reads the rows of files.
+type Reader struct {
+	// A table's header is the line that names one of Columns, or two of Hints. Columns are given under
+	// these names however the header spells them, and all others as it does.
+	Columns, Hints []string
+	// Lists allows a JSON array of lists, each of which is then a Row.
+	Lists bool
+}
+
+// Rows calls each for every row of a file of JSON Lines, a JSON array of objects, or a table. It stops at
+// the first error, its own or each's, and returns it as "file:line: cause". A file without rows is ErrEmpty.
+func (reader Reader) Rows(path string, each func(Row) error) error {
+	return reader.rows(path, rowLimits, each)
+}
+
+// Rows is that of a Reader with these Columns.
 func Rows(path string, columns []string, each func(Row) error) error {
-	return rows(path, rowLimits, columns, each)
-}
-
-// RowsOrLists is Rows for a file that may also be a JSON array of lists, each of which is then a Row.
-func RowsOrLists(path string, columns []string, each func(Row) error) error {
-	return records(path, rowLimits, columns, each)
-}
-
-func rows(path string, lim limits, columns []string, each func(Row) error) error {
-	return records(path, lim, columns, func(row Row) error {
-		if row.JSON[0] != '{' {
-			return notAnObject(row.JSON)
-		}
-		return each(row)
-	})
+	return Reader{Columns: columns}.Rows(path, each)
 }
 
 func notAnObject(value []byte) error {
 	return fmt.Errorf("expected a JSON object, found %s", excerpt(value))
 }
 
-func records(path string, lim limits, columns []string, each func(Row) error) error {
+func (reader Reader) rows(path string, lim limits, each func(Row) error) error {
 	return decode(path, lim, func(r *bufio.Reader) error {
 		count := 0
 		emit := func(row Row) error {
+			if row.JSON[0] != '{' && !reader.Lists {
+				return notAnObject(row.JSON)
+			}
 			count++
 			return each(row)
 		}
@@ -62,7 +64,7 @@ func records(path string, lim limits, columns []string, each func(Row) error) er
 		if start := bytes.TrimSpace(head); len(start) == 0 || start[0] == '{' || start[0] == '[' {
 			err = jsonRows(r, lim.row, emit)
 		} else {
-			err = tableRows(r, lim.row, columns, emit)
+			err = reader.tableRows(r, lim.row, emit)
 		}
 		if err == nil && count == 0 {
 			return ErrEmpty

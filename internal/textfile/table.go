@@ -25,9 +25,9 @@ type layout struct {
 	loneCR bool
 }
 
-// findLayout looks for the header: the first line that, split by some separator, names a known column.
-func findLayout(head []byte, columns []string) (layout, error) {
-	l := layout{}
+// findLayout looks for the header: the first line that, split by some separator, names known columns.
+func (reader Reader) findLayout(head []byte) (layout, error) {
+	l, columns := layout{}, reader.Columns
 	if i := bytes.IndexAny(head, "\r\n"); i >= 0 && head[i] == '\r' && !bytes.HasPrefix(bytes.TrimLeft(head[i:], "\r"), []byte("\n")) {
 		l.loneCR, head = true, bytes.ReplaceAll(head, []byte("\r"), []byte("\n"))
 	}
@@ -35,7 +35,7 @@ func findLayout(head []byte, columns []string) (layout, error) {
 	for line := range bytes.Lines(head) {
 		for _, l.comma = range ",\t;|" {
 			cells, _ := newCSV(bytes.NewReader(line), l.comma).Read()
-			if slices.ContainsFunc(cells, func(c string) bool { return slices.Contains(columns, columnName(c, columns)) }) {
+			if countKnown(cells, columns) > 0 || countKnown(cells, reader.Hints) > 1 {
 				return l, nil
 			}
 		}
@@ -51,8 +51,17 @@ func findLayout(head []byte, columns []string) (layout, error) {
 		strings.Join(columns[:min(len(columns), 7)], ", "), excerpt(bytes.TrimSpace(first)))}
 }
 
-// columnName returns the known column that a header cell stands for, or else the cell itself.
-func columnName(cell string, columns []string) string {
+func countKnown(cells, columns []string) (n int) {
+	for _, cell := range cells {
+		if slices.Contains(columns, ColumnName(cell, columns)) {
+			n++
+		}
+	}
+	return n
+}
+
+// ColumnName returns the one of columns that a header's cell stands for, or else the cell itself.
+func ColumnName(cell string, columns []string) string {
 	cell = strings.TrimSpace(cell)
 	if plain := strings.NewReplacer(" ", "_", "-", "_").Replace(strings.ToLower(cell)); slices.Contains(columns, plain) {
 		return plain
@@ -84,9 +93,9 @@ func (t *tableText) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func tableRows(r *bufio.Reader, limit int64, columns []string, each func(Row) error) error {
+func (reader Reader) tableRows(r *bufio.Reader, limit int64, each func(Row) error) error {
 	head, _ := r.Peek(headSize)
-	l, err := findLayout(head, columns)
+	l, err := reader.findLayout(head)
 	if err != nil {
 		return err
 	}
@@ -107,7 +116,7 @@ func tableRows(r *bufio.Reader, limit int64, columns []string, each func(Row) er
 		}
 		line, _ = table.FieldPos(0)
 		row := Row{Line: l.above + line, Separator: l.comma}
-		names := headerNames(cells, columns, header)
+		names := headerNames(cells, reader.Columns, header)
 		switch {
 		case blank(cells), header != nil && slices.Equal(names, header): // Joined files repeat their header.
 		case header == nil:
@@ -127,7 +136,7 @@ func tableRows(r *bufio.Reader, limit int64, columns []string, each func(Row) er
 func headerNames(cells, columns, known []string) []string {
 	var names []string
 	for i, cell := range cells {
-		name := columnName(string(Decode([]byte(cell))), columns)
+		name := ColumnName(string(Decode([]byte(cell))), columns)
 		if i < len(known) && name != known[i] {
 			return nil
 		}

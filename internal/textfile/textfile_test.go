@@ -56,7 +56,7 @@ func save(dir, content string) string {
 }
 
 func read(path string, lim limits) (objects []map[string]any, lines []int, err error) {
-	err = rows(path, lim, []string{"a"}, func(row Row) error {
+	err = Reader{Columns: []string{"a"}}.rows(path, lim, func(row Row) error {
 		objects, lines = append(objects, nil), append(lines, row.Line)
 		return json.Unmarshal(row.JSON, &objects[len(objects)-1])
 	})
@@ -135,7 +135,7 @@ func TestBadFilesNameTheLineAndCause(t *testing.T) {
 func TestPythonsNonFiniteNumbersAreFoundAcrossReads(t *testing.T) {
 	const count = 40_000
 	var got string
-	err := rows(save(t.TempDir(), `{"a":["NaN \" NaN \\"`+strings.Repeat(",NaN,-Infinity,Infinity", count)+"]}"), rowLimits, nil, func(row Row) error {
+	err := Reader{}.rows(save(t.TempDir(), `{"a":["NaN \" NaN \\"`+strings.Repeat(",NaN,-Infinity,Infinity", count)+"]}"), rowLimits, func(row Row) error {
 		got = string(row.JSON)
 		return nil
 	})
