@@ -60,3 +60,46 @@ func TestWholeProgramsAreToldFromBodies(t *testing.T) {
 		}
 	}
 }
+
+func TestAReplysBlocksMakeOneProgram(t *testing.T) {
+	const f, helper, program = "def f(x):\n    return g(x) + LIMIT\n", "@cache\ndef g(x):\n    return math.isqrt(x)\n", "print(int(input()) + 1)\n"
+	reply := func(blocks ...string) string {
+		return "So:\n```python\n" + strings.Join(blocks, "```\nand\n```python\n") + "```\n"
+	}
+	function, script := wanted{entryPoint: "f"}, wanted{}
+	for name, test := range map[string]struct {
+		wanted
+		reply, want string
+	}{
+		"helpers before and after":  {function, reply("import math, os\nimport sys\n", helper+"print(g(1))\n", f, "LIMIT = 3\n"), "import math, os\n" + helper + "LIMIT = 3\n" + f},
+		"a helper of a draft":       {function, reply("def g(x): pass\ndef f(x): pass\nassert f(1)\n", f), "def g(x): pass\n" + f},
+		"an explanation's names":    {function, reply("x = y + 1\nmax = 0\n", "def f(x): return max(x)\n"), "def f(x): return max(x)\n"},
+		"the prompt's own helper":   {wanted{entryPoint: "f", prefix: helper}, reply("def g(x): ...\n", f), f},
+		"examples of use":           {wanted{entryPoint: "f", sanitize: true}, reply(f + "a = 1\nLIMIT = a\nx = f(1)\nprint(x)\n"), f + "a = 1\nLIMIT = a\n"},
+		"the final program":         {script, reply("print(input())\n", program), program},
+		"a remark after it":         {script, reply(program, "n = int(input())\n", "print(n)\n") + "```\n9\n```\n```bash\necho print input\n```", program},
+		"a demonstration after it":  {script, reply(program, "sys.stdin = io.StringIO('1')\n"+program), program},
+		"a program in two blocks":   {script, reply("def main():\n    "+program, "main()\n"), "def main():\n    " + program + "main()\n"},
+		"prose around it, unfenced": {function, "Here is the function:\n\n" + f + "\nThis works because it adds.", f},
+		"in tags":                   {script, "<think>?</think>\n<answer>\n" + program + "</answer>", program},
+	} {
+		if got := strings.ReplaceAll(test.extract(test.reply), "\n\n", "\n"); got != test.want {
+			t.Errorf("%s: got %q, want %q", name, got, test.want)
+		}
+	}
+}
+
+func TestPartsMakeUpTheirCode(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		pieces := rapid.SampledFrom(strings.Split("def f|class |import |from |@|else|for | in |lambda|g|(|)|:|=|,|.|*|'|#|;|\n|\n  ", "|"))
+		code := "x" + strings.Join(rapid.SliceOf(pieces).Draw(t, "pieces"), "")
+		var joined strings.Builder
+		for _, p := range splitParts(code) {
+			joined.WriteString(p.text)
+		}
+		if joined.String() != code {
+			t.Fatalf("got %q", joined.String())
+		}
+		withoutExamples(wanted{}.withHelpers([]string{code, code + "\ng()"}, 1), "f")
+	})
+}
