@@ -22,8 +22,8 @@ type Function struct {
 	// Sanitize says that its authors drop the examples of use from a chat model's code.
 	Sanitize bool
 	// Modules are those that the task needs, beside what Prefix and Tests import. Offered are those
-	// that its evaluator has, and so a solution may use.
-	Modules, Offered []string
+	// that its evaluator has, and so a solution may use. Likely are those of them that it is invited to.
+	Modules, Offered, Likely []string
 }
 
 // Inputs are arguments on which a function must return what the task's reference returns, by EvalPlus's rules.

@@ -21,6 +21,12 @@ var leetCodeFormat = Format{
 
 var method = regexp.MustCompile(`^(` + pythonName + `)\(\)\.` + pythonName + `$`)
 
+// sortedImport matches an import that some prompts make for the solution, which may not need it. In its place,
+// lazySortedImport fails only a solution that does.
+var sortedImport = regexp.MustCompile(`(?m)^from sortedcontainers import (\w+)$`)
+
+const lazySortedImport = "try: $0\nexcept ImportError:\n    def $1(*args, **kwargs): import sortedcontainers"
+
 func readLeetCode(f *Row, task *Task) {
 	entry := strings.TrimSpace(f.required("entry_point"))
 	if task.Prompt, task.Verbatim = f.text("query"), true; task.Prompt == "" {
@@ -44,5 +50,9 @@ func (f *Row) methodTests(imports, entry, tests string) *Function {
 	case !definesCheck.MatchString(tests):
 		f.fail(fmt.Errorf("the tests of %s define no check(candidate)", entry))
 	}
-	return &Function{Prefix: imports + "\n", EntryPoint: match[1], Tests: tests + "\ncheck(" + entry + ")"}
+	function := &Function{EntryPoint: match[1], Tests: tests + "\ncheck(" + entry + ")", Offered: []string{"numpy", "sortedcontainers"}}
+	if function.Prefix = sortedImport.ReplaceAllString(imports, lazySortedImport) + "\n"; sortedImport.MatchString(imports) {
+		function.Likely = []string{"sortedcontainers"}
+	}
+	return function
 }

@@ -19,7 +19,8 @@ import (
 const probeTimeout = 2 * time.Minute
 
 // Missing names what the job's graders require and its image lacks. It builds the snapshot if they require anything.
-func (e *Engine) Missing(ctx context.Context, job Job) ([]string, error) {
+// paid says that the job's replies are yet to be bought.
+func (e *Engine) Missing(ctx context.Context, job Job, paid bool) ([]string, error) {
 	ep := e.newEpisode(job)
 	if !ep.recipe.needs(func(n scoring.Needs) bool { return len(n.Requires) > 0 }) {
 		return nil, nil
@@ -27,12 +28,15 @@ func (e *Engine) Missing(ctx context.Context, job Job) ([]string, error) {
 	if err := ep.prepare(ctx); err != nil {
 		return nil, err
 	}
-	return ep.missing(ctx)
+	return ep.missing(ctx, paid)
 }
 
-func (ep *Episode) missing(ctx context.Context) (names []string, err error) {
+func (ep *Episode) missing(ctx context.Context, paid bool) (names []string, err error) {
 	for _, grader := range ep.recipe.Graders {
 		for _, requirement := range grader.Needs.Requires {
+			if requirement.Optional && !paid {
+				continue
+			}
 			if has, err := ep.has(ctx, requirement); err != nil {
 				return nil, err
 			} else if !has {
@@ -45,7 +49,7 @@ func (ep *Episode) missing(ctx context.Context) (names []string, err error) {
 
 // checkRequirements fails if the image lacks something that the graders require.
 func (ep *Episode) checkRequirements(ctx context.Context) error {
-	names, err := ep.missing(ctx)
+	names, err := ep.missing(ctx, ep.job.Log != nil)
 	if len(names) > 0 {
 		return fmt.Errorf("task %q cannot be graded here: the image lacks %s", ep.job.Task.ID, strings.Join(names, ", "))
 	}

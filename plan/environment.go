@@ -137,7 +137,7 @@ func (p *Plan) Environments(ctx context.Context, engine *episodes.Engine) (map[s
 				digests[key], err = c.Environment(ctx, engine, task)
 			}
 			if err == nil {
-				missing, err = engine.Missing(ctx, c.Job(task))
+				missing, err = engine.Missing(ctx, c.Job(task), !c.Scripted())
 			}
 			if err != nil {
 				return nil, fmt.Errorf("the environment of %s: %w", key, err)
