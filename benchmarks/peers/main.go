@@ -20,6 +20,7 @@ import (
 // peers holds the flags, and the table so far.
 type peers struct {
 	humanEval, evaluator, python string
+	plusProblems, plusSamples    string
 	attempts                     int
 	long                         bool
 
@@ -32,10 +33,12 @@ func main() {
 	b := &peers{}
 	flag.StringVar(&b.humanEval, "humaneval", "humaneval", "HumanEval.jsonl.gz, or its name for a download")
 	flag.StringVar(&b.evaluator, "evaluator", "", "a clone of github.com/openai/human-eval")
+	flag.StringVar(&b.plusProblems, "plus", "", "HumanEvalPlus.jsonl.gz, as EvalPlus releases it")
+	flag.StringVar(&b.plusSamples, "plus-samples", "", "a model's samples for all of its tasks")
 	flag.StringVar(&b.python, "python", "python3", "the sandboxes' Python, with the peers' packages")
 	flag.IntVar(&b.attempts, "attempts", 20, "attempts at each HumanEval task")
 	flag.BoolVar(&b.long, "long", false, "also run ten times the episodes, to compare memory")
-	only := flag.String("only", "humaneval,steps,model", "the parts to run")
+	only := flag.String("only", "humaneval,plus,steps,model", "the parts to run")
 	backends := flag.String("backends", "", "the backends to measure (default: all that work)")
 	bench.Main("peers", func(ctx context.Context, dir string) {
 		defer b.print()
@@ -43,8 +46,8 @@ func main() {
 		if *backends == "" {
 			b.findBackends()
 		}
-		parts := map[string]func(context.Context){"humaneval": b.references, "steps": b.steps, "model": b.model}
-		for _, name := range []string{"humaneval", "steps", "model"} {
+		parts := map[string]func(context.Context){"humaneval": b.references, "plus": b.plus, "steps": b.steps, "model": b.model}
+		for _, name := range []string{"humaneval", "plus", "steps", "model"} {
 			if slices.Contains(strings.Split(*only, ","), name) {
 				bench.Part(name, func() { parts[name](ctx) })
 			}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -21,6 +22,8 @@ type measurement struct {
 	peakMB float64
 	// restoreMS is the median of the episodes' restore_ms.
 	restoreMS float64
+	// lastLine is that of its output.
+	lastLine string
 }
 
 func (m measurement) rate() float64 { return float64(m.episodes) / m.wall.Seconds() }
@@ -39,11 +42,13 @@ func (m measurement) against(peer measurement, name string) string {
 
 func timed(cmd *exec.Cmd, count int) measurement {
 	began := time.Now()
-	if output, err := cmd.CombinedOutput(); err != nil {
+	output, err := cmd.CombinedOutput()
+	if err != nil {
 		bench.Failf("%.200s: %w\n%s", cmd, err, output[max(0, len(output)-2000):])
 	}
 	peak := cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss
-	return measurement{episodes: count, wall: time.Since(began), peakMB: float64(peak) * 1024 / 1e6}
+	lines := strings.Split(strings.TrimSpace(string(output)), "\n")
+	return measurement{episodes: count, wall: time.Since(began), peakMB: float64(peak) * 1024 / 1e6, lastLine: lines[len(lines)-1]}
 }
 
 // ours times `reprise run`, and checks in the tables that every episode ran in a sandbox and passed.
