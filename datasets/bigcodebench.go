@@ -46,7 +46,7 @@ func isBigCodeBench(f *Row) bool {
 func readBigCodeBench(f *Row, task *Task, prefix string) {
 	task.Reference, task.Timeout = f.text("canonical_solution"), bigCodeBenchTimeout
 	task.Function = &Function{
-		Prefix: prefix, EntryPoint: f.pythonName("entry_point"), Tests: f.required("test"), Suite: "TestCases",
+		Prefix: prefix, EntryPoint: f.pythonName("entry_point"), Tests: f.required("test"), Suite: "TestCases", OneProcess: true,
 		Instruction: selfContained, Sanitize: true, Offered: bigCodeBenchOffers,
 		// On Hugging Face, this list is text in Python's syntax.
 		Modules: moduleName.FindAllString(string(f.Unwrapped("libs")), -1),

@@ -64,6 +64,8 @@ func readEvalPlus(f *Row, task *Task) {
 	if number > 0 {
 		task.Aliases = slices.DeleteFunc([]string{fmt.Sprint(number), fmt.Sprint("Mbpp/", number)}, func(id string) bool { return id == task.ID })
 	}
+	// A test program calls the reference where the results are too large to write down, and so to copy.
+	task.Function.OneProcess = strings.Contains(task.Function.Tests, "ref_func(*inp)")
 	task.Function.Instruction, task.Function.Sanitize, task.Function.Offered = selfContained, true, []string{"numpy"}
 }
 

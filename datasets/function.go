@@ -14,6 +14,8 @@ type Function struct {
 	BaseTests string
 	// Suite, if set, names the unittest class that Tests defines. It runs in the candidate's module.
 	Suite string
+	// OneProcess says that the tests have to share the candidate's process.
+	OneProcess bool
 	// Inputs, if set, take the place of Tests.
 	Inputs *Inputs
 

@@ -53,7 +53,7 @@ func functionGrader(task *datasets.Task, options Options) *Grader {
 	switch {
 	case options.Official:
 		grader.Name = official
-	case function.Suite != "" || read.needsOneProcess():
+	case function.OneProcess || read.needsOneProcess():
 		grader.Name = oneProcess
 	}
 	if function.Offered != nil {
@@ -111,7 +111,10 @@ func (t *functionTask) grade(ctx context.Context, attempt *Attempt, grading stri
 	program.Timeout, program.MaxOutput = timeout, maxGraderOutput
 	return attempt.InSandbox(ctx, func(sandbox *runner.Sandbox) (Score, error) {
 		result, err := sandbox.Python(ctx, program)
-		if err != nil {
+		if score, broken := policyBroke(err); broken && grading == isolated && score.StopReason == "out_of_memory" {
+			score.Findings = []Finding{{Rule: Apart, Routine: true, Detail: "the copies of values for the other process take memory"}}
+			return score, nil
+		} else if err != nil {
 			return Score{}, err
 		}
 		return functionScore(result, grading, timeout)
