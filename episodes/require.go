@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,7 +23,7 @@ const probeTimeout = 2 * time.Minute
 // paid says that the job's replies are yet to be bought.
 func (e *Engine) Missing(ctx context.Context, job Job, paid bool) ([]string, error) {
 	ep := e.newEpisode(job)
-	if !ep.recipe.needs(func(n scoring.Needs) bool { return len(n.Requires) > 0 }) {
+	if !ep.recipe.needs(func(n scoring.Needs) bool { return len(n.Requires)+len(n.Wants) > 0 }) {
 		return nil, nil
 	}
 	if err := ep.prepare(ctx); err != nil {
@@ -33,10 +34,11 @@ func (e *Engine) Missing(ctx context.Context, job Job, paid bool) ([]string, err
 
 func (ep *Episode) missing(ctx context.Context, paid bool) (names []string, err error) {
 	for _, grader := range ep.recipe.Graders {
-		for _, requirement := range grader.Needs.Requires {
-			if requirement.Optional && !paid {
-				continue
-			}
+		required := grader.Needs.Requires
+		if paid {
+			required = slices.Concat(required, grader.Needs.Wants)
+		}
+		for _, requirement := range required {
 			if has, err := ep.has(ctx, requirement); err != nil {
 				return nil, err
 			} else if !has {

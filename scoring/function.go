@@ -45,11 +45,8 @@ func functionGrader(task *datasets.Task, options Options) *Grader {
 	read.fraction = options.Fraction
 	grader := &Grader{Name: isolated, Instruct: instructFunction(function), Needs: Needs{
 		Sandbox: Python, Requires: pythonRequirements(slices.Concat(read.prefix.modules, read.tests.modules, function.Modules)),
+		Wants: pythonRequirements(function.Likely),
 	}}
-	for _, requirement := range pythonRequirements(function.Likely) {
-		requirement.Optional = true
-		grader.Needs.Requires = append(grader.Needs.Requires, requirement)
-	}
 	switch {
 	case options.Official:
 		grader.Name = official

@@ -75,6 +75,8 @@ type Needs struct {
 	Work []string
 	// Memory is that of the sandbox, in bytes, unless the run sets it. Zero means the default.
 	Memory int64
+	// Wants lists what only some replies need of the image. Recorded ones are graded without it, but none is bought.
+	Wants []Requirement
 }
 
 // SandboxKind says in which sandbox a Grader works.

@@ -13,8 +13,6 @@ type Requirement struct {
 	Name string
 	// Probe is a command for sh, which exits with 0 if it is there.
 	Probe string
-	// Optional says that only some replies need it. Recorded ones are graded without it, but none is bought.
-	Optional bool
 }
 
 // alwaysThere are standard modules that no build of Python leaves out, and that most tests stay within.

@@ -66,7 +66,8 @@ class Calls:
     def batch(self, first: int) -> str:
         """Returns a line for each of some calls from the first on. It never goes past an error, or the last base input."""
         self.results.clear()
-        request, lines, until = self.request, [], time.monotonic() + BATCH_TIME
+        lines: List[str] = []
+        request, until = self.request, time.monotonic() + BATCH_TIME
         for index in range(first, request["base"] if first < request.get("base", 0) else len(self.inputs)):
             try:
                 _signal.setitimer(_signal.ITIMER_PROF, max(request["limit"], TIME_FACTOR * request["slow"].get(str(index), 0)))

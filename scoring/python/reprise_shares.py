@@ -5,7 +5,7 @@ that does. Those of check() count one by one, and any other function counts as o
 """
 
 import ast
-from typing import Any, Callable, List, Optional, Set
+from typing import Callable, List, Optional, Set
 
 from reprise_run import FAILED, OUT_OF_MEMORY, lacks_module
 
@@ -35,7 +35,7 @@ class Tally:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, _kind: Any, error: Optional[BaseException], _traceback: Any) -> bool:
+    def __exit__(self, _kind: object, error: Optional[BaseException], _traceback: object) -> bool:
         if error is not None and (isinstance(error, self.passing) or lacks_module(error)):
             return False
         self.add(int(error is None), 1, error)
