@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"sort"
 	"strings"
 	"sync/atomic"
@@ -241,7 +242,7 @@ func (s *Settings) readEnvironment() error {
 	return errors.Join(append(missing, err)...)
 }
 
-// check refuses a plan with a task that cannot run as set, and returns its distinct warnings.
+// check refuses a plan with a task that cannot run as set, and returns its distinct warnings. It notes each dataset's Graders.
 func (p *Plan) check() ([]string, error) {
 	var warnings []string
 	for i, set := range p.datasets {
@@ -258,6 +259,11 @@ func (p *Plan) check() ([]string, error) {
 			found, err := episodes.Check(task, c.EpisodeSettings(task), c.Settings.Judge != "")
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", c.Dataset.Source, err)
+			}
+			for _, grader := range c.Recipe(task).Graders {
+				if !slices.Contains(c.Dataset.Graders, grader.Name) {
+					c.Dataset.Graders = append(c.Dataset.Graders, grader.Name)
+				}
 			}
 			for _, warning := range found {
 				if !seen[warning] {

@@ -84,6 +84,9 @@ func (d Derivation) regradeSpec(ctx context.Context) (spec Spec, notes []string,
 		now.Format, now.Legacy = cmp.Or(d.Format, now.Format), false
 		spec.Datasets[i] = now
 	}
+	if err := d.keepLegacy(ctx, &spec); err != nil {
+		return spec, nil, err
+	}
 	d.dropMovedKeys(spec.Settings)
 	// Only tests are run here, so a new limit is theirs. The run's own was that of a step.
 	timeout := d.Settings["timeout"]
@@ -139,7 +142,7 @@ func (d Derivation) checkRecords(ctx context.Context, p *Plan) error {
 	var first error
 	obstructed := 0
 	for index := range p.Episodes {
-		job, _ := p.Job("", index)
+		job, c := p.Job("", index)
 		record, err := job.Parent.Load()
 		if err != nil {
 			return err
@@ -155,7 +158,9 @@ func (d Derivation) checkRecords(ctx context.Context, p *Plan) error {
 			was, sameFields = cmp.Or(was, task.Digest), policy.TemplateFields(task, template) == policy.TemplateFields(job.Task, template)
 		}
 		if question, _ := datasets.SplitDigest(was); !sameFields || !strings.HasPrefix(job.Task.Digest, question) {
-			return fmt.Errorf("the questions differ: task %q of %s is no longer the one that the policy was asked", row.TaskID, row.Dataset)
+			if err := d.otherQuestion(row, c.Dataset, job.Task); err != nil {
+				return err
+			}
 		}
 		if err := episodes.CheckRegrade(&record, &job); err != nil {
 			obstructed++

@@ -51,6 +51,8 @@ type Dataset struct {
 	// Format is that of --dataset-format, and Formats lists those that the tasks were read by.
 	Format  string   `json:"dataset_format,omitempty"`
 	Formats []string `json:"formats,omitempty"`
+	// Graders lists those of its chosen tasks, under any of the run's settings.
+	Graders []string `json:"graders,omitempty"`
 	// Legacy is as in datasets.Options.
 	Legacy bool `json:"legacy,omitempty"`
 	// Input is the run's copy. Where there are several Shards, those are the copies, and Input only identifies them all.

@@ -72,6 +72,9 @@ func (v *Values) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(compact.Bytes(), (*map[string]json.RawMessage)(v))
 }
 
+// Defaults returns the values of the settings that have one where none is chosen.
+func Defaults() Values { return merge() }
+
 // merge lays each set of values over the defaults and the sets before it.
 func merge(layers ...Values) Values {
 	merged := Values{}

@@ -38,6 +38,7 @@ func (a *app) derive(command *cobra.Command, f *derivedFlags,
 			return err
 		}
 		defer func() { _ = os.RemoveAll(scratch) }()
+		f.request.Resumes = launch.Stored(ctx, f.options.Out)
 		p, warnings, err := planFrom(ctx, dir, plan.Derivation{Request: f.request, Replay: f.replay, Scratch: scratch}, args)
 		if err != nil {
 			return cmp.Or(context.Cause(ctx), err)

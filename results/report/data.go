@@ -37,7 +37,7 @@ func writeJSON(w io.Writer, value any) error {
 
 // WriteCSV writes a row for each group or, with a breakdown, for each slice.
 func (r *Report) WriteCSV(w io.Writer) error {
-	ks := r.allK()
+	ks, scores := r.allK(), r.scoreNames()
 	header := slices.Clone(nameColumns)
 	if r.By != "" {
 		header = append(header, "by", "value")
@@ -47,13 +47,18 @@ func (r *Report) WriteCSV(w io.Writer) error {
 		n := strconv.Itoa(k)
 		header = slices.Concat(header, estimateHeader("pass_at_"+n), estimateHeader("pass_all_"+n), []string{"left_out_" + n})
 	}
-	rows := [][]string{append(header, "input_tokens", "output_tokens", "violations")}
+	header = append(header, "input_tokens", "output_tokens", "violations")
+	for _, name := range scores {
+		column := "score_" + printable(name)
+		header = slices.Concat(header, estimateHeader(column), []string{column + "_tasks"})
+	}
+	rows := [][]string{header}
 	for _, g := range r.Groups {
 		if r.By == "" {
-			rows = append(rows, g.csvRow(g.names(), ks))
+			rows = append(rows, g.csvRow(g.names(), ks, scores))
 		}
 		for _, s := range g.Breakdown {
-			rows = append(rows, s.csvRow(append(g.names(), r.By, s.Value), ks))
+			rows = append(rows, s.csvRow(append(g.names(), r.By, s.Value), ks, scores))
 		}
 	}
 	return csv.NewWriter(w).WriteAll(rows)
@@ -61,7 +66,7 @@ func (r *Report) WriteCSV(w io.Writer) error {
 
 func estimateHeader(name string) []string { return []string{name, name + "_low", name + "_high"} }
 
-func (s Score) csvRow(names []string, ks []int) (row []string) {
+func (s Score) csvRow(names []string, ks []int, scores []string) (row []string) {
 	for _, name := range names {
 		row = append(row, csvText(name))
 	}
@@ -80,7 +85,11 @@ func (s Score) csvRow(names []string, ks []int) (row []string) {
 		}
 		row = slices.Concat(row, estimateCells(some), estimateCells(all), []string{leftOut})
 	}
-	return append(row, strconv.FormatInt(s.InputTokens, 10), strconv.FormatInt(s.OutputTokens, 10), strconv.Itoa(s.Violations))
+	row = append(row, strconv.FormatInt(s.InputTokens, 10), strconv.FormatInt(s.OutputTokens, 10), strconv.Itoa(s.Violations))
+	for _, name := range scores {
+		row = append(append(row, estimateCells(s.named(name))...), strconv.Itoa(s.Scores[name].Tasks))
+	}
+	return row
 }
 
 func estimateCells(e *stats.Estimate) []string {

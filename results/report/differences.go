@@ -11,6 +11,7 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/scoring"
 )
 
@@ -127,7 +128,7 @@ func differingSettings(a, b set) map[string]string {
 	}
 	values := func(columns set, key string) (all set) {
 		for _, column := range columns {
-			var settings map[string]json.RawMessage
+			settings := plan.Defaults() // An earlier release may not have had the setting.
 			_ = json.Unmarshal([]byte(column), &settings)
 			all.add(cmp.Or(string(settings[key]), "unset"))
 		}

@@ -54,6 +54,9 @@ type Group struct {
 	Dataset string `json:"dataset"`
 	Policy  string `json:"policy"`
 	Variant string `json:"variant"`
+	// Format and Graders are as in the plan's summary. Runs of earlier releases have neither on record.
+	Format  string   `json:"format,omitempty"`
+	Graders []string `json:"graders,omitempty"`
 	// Models counts the episodes by the names that the policy's server gave its model.
 	Models map[string]int `json:"models,omitempty"`
 	Score
@@ -75,6 +78,8 @@ type Score struct {
 	Violations int `json:"violations"`
 	// MeanReward is nil if no episode was scored.
 	MeanReward *stats.Estimate `json:"mean_reward"`
+	// Scores holds the means of the named scores.
+	Scores map[string]NamedScore `json:"scores,omitempty"`
 	// PassAt and PassAll (pass^k) lack a k for which some task has too few attempts.
 	PassAt  map[int]stats.Estimate `json:"pass_at"`
 	PassAll map[int]stats.Estimate `json:"pass_all"`
@@ -91,7 +96,7 @@ func Build(ctx context.Context, s *store.Store, options Options) (*Report, error
 	if i := slices.IndexFunc(options.K, func(k int) bool { return k < 1 }); i >= 0 {
 		return nil, usage("k must be 1 or more, not %d", options.K[i])
 	}
-	columns := []string{"episode_id", "dataset", "policy", "variant", "task_id", "reward", "stop_reason", "input_tokens", "output_tokens"}
+	columns := []string{"episode_id", "dataset", "policy", "variant", "task_id", "format", "reward", "scores", "stop_reason", "input_tokens", "output_tokens"}
 	columns = append(columns, modelColumns...)
 	if !slices.Contains([]string{"", byDataset, byStopReason, byVersion}, options.By) {
 		columns = append(columns, "metadata")
@@ -107,6 +112,9 @@ func Build(ctx context.Context, s *store.Store, options Options) (*Report, error
 			group.add(row, violated[row.EpisodeID])
 			for _, model := range models(row) {
 				group.models[model]++
+			}
+			if row.Format != "" {
+				group.formats.add(row.Format)
 			}
 			if options.By != "" {
 				group.slice(options.value(row)).add(row, violated[row.EpisodeID])
@@ -127,6 +135,7 @@ func Build(ctx context.Context, s *store.Store, options Options) (*Report, error
 	report := &Report{By: options.By, Warnings: warnings}
 	for _, name := range slices.SortedFunc(maps.Keys(groups), func(a, b [3]string) int { return slices.Compare(a[:], b[:]) }) {
 		group := groups[name].group(name, options)
+		group.Graders = run.graders(group.Dataset)
 		report.Groups, report.Warnings = append(report.Groups, group), append(report.Warnings, group.warnings()...)
 	}
 	return report, nil
@@ -191,10 +200,12 @@ func entry[K comparable, V any](m map[K]*V, key K) *V {
 
 // tally gathers the rows of a group or a slice.
 type tally struct {
-	counts Score
-	tasks  map[string]*stats.Task
-	slices map[string]*tally
-	models map[string]int
+	counts  Score
+	tasks   map[string]*stats.Task
+	slices  map[string]*tally
+	models  map[string]int
+	formats set
+	named   namedTally
 }
 
 func (t *tally) add(row *episodes.Row, violated bool) {
@@ -210,6 +221,7 @@ func (t *tally) add(row *episodes.Row, violated bool) {
 	t.counts.InputTokens += row.InputTokens
 	t.counts.OutputTokens += row.OutputTokens
 	entry(t.tasks, row.TaskID).Record(row.Reward)
+	t.named.add(row)
 }
 
 func (t *tally) slice(value string) *tally { return entry(t.slices, value) }
@@ -219,7 +231,7 @@ func (t *tally) group(name [3]string, options Options) Group {
 	if len(ks) == 0 {
 		ks = t.defaultK()
 	}
-	group := Group{Dataset: name[0], Policy: name[1], Variant: name[2], Models: t.models, Score: t.score(ks)}
+	group := Group{Dataset: name[0], Policy: name[1], Variant: name[2], Format: strings.Join(t.formats, ","), Models: t.models, Score: t.score(ks)}
 	if options.By == byStopReason {
 		ks = nil // Attempts chosen by how they ended are no sample to draw k from.
 	}
@@ -247,7 +259,7 @@ func (t *tally) score(ks []int) Score {
 		score.Errors += t.tasks[id].Errors
 	}
 	if score.Errors < score.Episodes {
-		score.MeanReward = new(stats.MeanReward(tasks))
+		score.MeanReward, score.Scores = new(stats.MeanReward(tasks)), t.named.means(t.tasks)
 	}
 	score.PassAt, score.PassAll, score.LeftOut = map[int]stats.Estimate{}, map[int]stats.Estimate{}, map[int]int{}
 	for _, k := range ks {

@@ -81,6 +81,16 @@ func (r *storedRun) shortfall(rows, missing int) (warnings []string, err error) 
 	return warnings, nil
 }
 
+// graders returns those that the run has on record for a dataset.
+func (r *storedRun) graders(dataset string) []string {
+	for _, d := range r.manifest.Datasets {
+		if d.Name == dataset {
+			return d.Graders
+		}
+	}
+	return nil
+}
+
 // modelColumns are those that models reads.
 var modelColumns = []string{"models", "policy_version"}
 

@@ -31,16 +31,22 @@ func (r *Report) writeTables(w io.Writer, render func(*table) string, escape fun
 	if passes := r.passTable(); len(passes.rows) > 1 {
 		blocks = append(blocks, render(passes))
 	}
+	if scores := r.scoresTable(); len(scores.rows) > 1 {
+		blocks = append(blocks, render(scores))
+	}
 	// The groups are by dataset already.
 	if r.By != "" && r.By != byDataset {
 		blocks = append(blocks, render(r.breakdownTable()))
 	}
-	note := "Intervals are 95%, clustered by task."
+	note := r.formatNotes(escape) + "Intervals are 95%, clustered by task."
 	if slices.ContainsFunc(r.Groups, func(g Group) bool { return g.Errors > 0 }) {
 		note += " They cover every error being 0 and every error being 1."
 	}
 	if r.hasViolations() {
 		note += "\nViolations are episodes with a violation event; the events table says what each one did."
+	}
+	if _, more := r.shownScores(); more != "" {
+		note += "\n" + more
 	}
 	blocks = append(blocks, note+"\n")
 	for _, warning := range r.Warnings {
@@ -48,6 +54,21 @@ func (r *Report) writeTables(w io.Writer, render func(*table) string, escape fun
 	}
 	_, err := io.WriteString(w, strings.Join(blocks, "\n"))
 	return err
+}
+
+// formatNotes has a line on how each dataset was read and graded.
+func (r *Report) formatNotes(escape func(string) string) string {
+	var lines []string
+	for _, g := range r.Groups {
+		line := fmt.Sprintf("Format of %s: %s", g.Dataset, g.Format)
+		if len(g.Graders) > 0 {
+			line += "; graders: " + strings.Join(g.Graders, ", ")
+		}
+		if line = escape(line) + ".\n"; g.Format != "" && !slices.Contains(lines, line) {
+			lines = append(lines, line)
+		}
+	}
+	return strings.Join(lines, "")
 }
 
 var nameColumns = []string{"dataset", "policy", "variant"}
@@ -112,12 +133,16 @@ func (r *Report) breakdownTable() *table {
 	for _, k := range ks {
 		figures = append(figures, fmt.Sprintf("pass@%d", k))
 	}
-	t := newTable(append(slices.Clone(nameColumns), r.By), figures...)
+	scores, _ := r.shownScores()
+	t := newTable(append(slices.Clone(nameColumns), r.By), append(figures, scores...)...)
 	for _, g := range r.Groups {
 		for _, s := range g.Breakdown {
 			figures := []string{count(s.Tasks), count(s.Episodes), count(s.Passes), count(s.Errors), r.violations(s.Score), reward(s.MeanReward)}
 			for _, k := range ks {
 				figures = append(figures, percent(s.PassAt, k))
+			}
+			for _, name := range scores {
+				figures = append(figures, reward(s.named(name)))
 			}
 			t.add(append(r.distinctNames(g), cmp.Or(s.Value, "(none)")), figures...)
 		}

@@ -3,7 +3,6 @@
 package arrowfile
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/binary"
 	"errors"
@@ -17,7 +16,7 @@ import (
 )
 
 const (
-	// magic starts and ends the file format, which otherwise holds a stream. marker starts each message.
+	// magic starts and ends the file format. marker starts each message.
 	magic, marker = "ARROW1", "\xff\xff\xff\xff"
 
 	maxMetadata = 16 << 20
@@ -64,9 +63,17 @@ func Read(file *os.File, limit int64, each func(arrow.Record) error) (err error)
 // messages is the ipc.MessageReader of a file, and the allocator for the latest message's buffers.
 type messages struct {
 	memory.GoAllocator
-	r *bufio.Reader
-	// left counts the file's unread bytes, and room those that may still be allocated.
-	left, room, limit int64
+	file *os.File
+	// at is where the next message starts, and end where the last must end.
+	at, end int64
+	// room counts the bytes that may still be allocated.
+	room, limit int64
+
+	// hasFooter says that the file is of the file format. schema is then the first message, and blocks
+	// are where the others start.
+	hasFooter bool
+	schema    []byte
+	blocks    []int64
 }
 
 func open(file *os.File, limit int64) (*messages, error) {
@@ -74,36 +81,48 @@ func open(file *os.File, limit int64) (*messages, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &messages{r: bufio.NewReader(file), left: info.Size(), limit: limit}
-	if head, _ := m.r.Peek(len(magic)); string(head) != magic {
+	m := &messages{file: file, end: info.Size(), limit: limit}
+	if head, _ := m.take(int64(len(magic))); string(head) != magic {
+		m.at = 0
 		return m, nil
 	}
-	tail := make([]byte, 4+len(magic))
-	if _, err := file.ReadAt(tail, m.left-int64(len(tail))); err != nil || string(tail[4:]) != magic {
+	const tailSize = int64(4 + len(magic))
+	m.at = m.end - tailSize
+	tail, err := m.take(tailSize)
+	if err != nil || string(tail[4:]) != magic {
 		return nil, errCutOff
 	}
-	m.left -= int64(len(tail)) + int64(binary.LittleEndian.Uint32(tail))
-	// Writers pad the magic with zeros, to 8 bytes or to 64.
-	for next := []byte(nil); err == nil && (next == nil || binary.LittleEndian.Uint64(next) == 0); next, _ = m.r.Peek(8) {
-		_, err = m.take(8)
+	size := int64(binary.LittleEndian.Uint32(tail))
+	m.at = m.end - tailSize - size
+	footer, err := m.take(min(size, maxMetadata))
+	if err != nil {
+		return nil, err
 	}
-	return m, err
+	m.hasFooter = true
+	m.schema, m.blocks = readFooter(footer)
+	return m, nil
 }
 
 func (m *messages) take(size int64) ([]byte, error) {
-	if size < 0 || size > m.left {
+	if m.at < 0 || size < 0 || size > m.end-m.at {
 		return nil, errCutOff
 	}
-	m.left -= size
 	data := make([]byte, size)
-	if _, err := io.ReadFull(m.r, data); err != nil {
+	if _, err := m.file.ReadAt(data, m.at); err != nil {
 		return nil, fmt.Errorf("%v", err) // Arrow would take an io.EOF for the end.
 	}
+	m.at += size
 	return data, nil
 }
 
 func (m *messages) Message() (*ipc.Message, error) {
-	if m.left == 0 { // The last marker is optional.
+	switch schema := m.schema; {
+	case schema != nil:
+		m.schema = nil
+		return m.withBody(schema)
+	case len(m.blocks) > 0:
+		m.at, m.blocks = m.blocks[0], m.blocks[1:]
+	case m.hasFooter, m.at == m.end: // A stream's last marker is optional.
 		return nil, io.EOF
 	}
 	prefix, err := m.take(8)
@@ -114,7 +133,7 @@ func (m *messages) Message() (*ipc.Message, error) {
 	switch {
 	case string(prefix[:4]) != marker, size > maxMetadata:
 		return nil, errors.New("a message does not start as it must")
-	case size == 0 && m.left > 0:
+	case size == 0 && m.at < m.end:
 		return nil, errors.New("more follows its end")
 	case size == 0:
 		return nil, io.EOF
@@ -123,8 +142,13 @@ func (m *messages) Message() (*ipc.Message, error) {
 	if err != nil {
 		return nil, err
 	}
+	return m.withBody(meta)
+}
+
+// withBody returns the message whose metadata has just been read.
+func (m *messages) withBody(meta []byte) (*ipc.Message, error) {
 	bodySize, compressed := inspect(meta)
-	if bodySize > m.limit && bodySize <= m.left {
+	if bodySize > m.limit && bodySize <= m.end-m.at {
 		return nil, fmt.Errorf("a batch of rows is larger than the limit of %d MiB", m.limit>>20)
 	}
 	body, err := m.take(bodySize)

@@ -2,17 +2,18 @@ package arrowfile
 
 import flatbuffers "github.com/google/flatbuffers/go"
 
-// The numbers of the fields that are read here, from Arrow's Message.fbs and Schema.fbs.
+// The numbers of the fields that are read here, from Arrow's Message.fbs, Schema.fbs and File.fbs.
 const (
 	messageHeaderType, messageHeader, messageBodyLength = 1, 2, 3
 	schemaFields, schemaMetadata                        = 1, 2
 	fieldChildren, fieldMetadata                        = 5, 6
+	footerSchema, footerDictionaries, footerBatches     = 1, 2, 3
 	dictionaryData                                      = 1
 	batchCompression, batchVariadicCounts               = 3, 4
 
 	schemaMessage, dictionaryMessage, batchMessage = 1, 2, 3
 
-	maxDepth = 64
+	maxDepth, blockSize = 64, 24
 )
 
 // table is a part of a message's metadata. room counts the bytes that all of its lists may still stand for.
@@ -24,7 +25,7 @@ type table struct {
 // inspect returns the size of a message's body, and whether that is compressed. It panics if the
 // metadata has a count, for which Arrow would allocate, that its own size cannot bear out.
 func inspect(meta []byte) (bodySize int64, compressed bool) {
-	message := table{flatbuffers.Table{Bytes: meta, Pos: flatbuffers.GetUOffsetT(meta)}, new(len(meta))}
+	message := root(meta)
 	switch header := message.child(messageHeader); message.GetByteSlot(slot(messageHeaderType), 0) {
 	case schemaMessage:
 		header.checkFields(schemaFields, schemaMetadata, 0)
@@ -34,6 +35,29 @@ func inspect(meta []byte) (bodySize int64, compressed bool) {
 		compressed = header.checkBatch()
 	}
 	return message.GetInt64Slot(slot(messageBodyLength), 0), compressed
+}
+
+// readFooter returns the schema in a file's footer as a message, and where its other messages start.
+// The schema at the start of the file is of no use, since Polars writes it without its size.
+func readFooter(data []byte) (schema []byte, blocks []int64) {
+	footer := root(data)
+	for _, field := range []int{footerDictionaries, footerBatches} {
+		start, count := footer.list(field)
+		for i := range count {
+			blocks = append(blocks, footer.GetInt64(start+blockSize*i))
+		}
+	}
+	b := flatbuffers.NewBuilder(len(data))
+	header := b.CreateByteVector(data) - flatbuffers.SizeUOffsetT - footer.child(footerSchema).Pos
+	b.StartObject(messageBodyLength)
+	b.PrependUOffsetTSlot(messageHeader, header, 0)
+	b.PrependByteSlot(messageHeaderType, schemaMessage, 0)
+	b.Finish(b.EndObject())
+	return b.FinishedBytes(), blocks
+}
+
+func root(data []byte) table {
+	return table{flatbuffers.Table{Bytes: data, Pos: flatbuffers.GetUOffsetT(data)}, new(len(data))}
 }
 
 func slot(field int) flatbuffers.VOffsetT { return flatbuffers.VOffsetT(4 + 2*field) }
