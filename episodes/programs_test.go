@@ -166,8 +166,17 @@ func TestProgramsFaultsAreThePolicys(t *testing.T) {
 	} {
 		j := job(task, replying(reply))
 		j.Settings.Timeout, j.Settings.Reward = stretched(300*time.Millisecond), "fraction"
-		if scores := l.ends(want, j).Episode.Scores; len(scores) != 2 {
+		scores := l.ends(want, j).Episode.Scores
+		if share, given := scores["tests_passed"]; !given || share != 0 {
 			t.Errorf("the scores are %v", scores)
 		}
+	}
+}
+
+func TestAMissingCompilerIsNamedBeforeAnyReply(t *testing.T) {
+	j := job(programTasks[0].parse(t), replying(programTasks[0].right))
+	j.Settings.Image = testenv.Image(t)
+	if row := newLab(t).ends("error error", j).Episode; !strings.Contains(row.Error, "lacks g++") || row.Steps != 0 {
+		t.Errorf("after %d steps the error is %q", row.Steps, row.Error)
 	}
 }
