@@ -59,6 +59,7 @@ func readHumanEvalPack(f *Row, task *Task) {
 		task.Prompt += f.text("declaration")
 	}
 	task.Program = &Program{Evaluator: HumanEvalPack, Language: language.extension, Prefix: task.Prompt, Tests: f.required("test")}
+	task.Program.check(f)
 	if name != "go" {
 		return
 	}

@@ -53,4 +53,5 @@ func readMultiPLE(f *Row, task *Task) {
 	if slices.Contains(task.Program.Stop, "") {
 		f.fail(errors.New(`"stop_tokens" has an empty text, which would cut every completion to nothing`))
 	}
+	task.Program.check(f)
 }

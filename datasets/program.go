@@ -1,5 +1,7 @@
 package datasets
 
+import "github.com/reprise/reprise/internal/splice"
+
 // Program is code that is compiled and run together with its tests, by the tools of its language.
 type Program struct {
 	// Evaluator says whose rules apply: how the program is put together, compiled and judged.
@@ -19,6 +21,13 @@ const (
 	MultiPLE      Evaluator = "multipl-e"
 	HumanEvalPack Evaluator = "humanevalpack"
 )
+
+// check refuses a row of whose prompt and tests no program could be made.
+func (p *Program) check(f *Row) {
+	if f.err == nil {
+		_, f.err = splice.NewTask(splice.Syntaxes()[p.Language], p.Prefix, p.Tests, p.Stop)
+	}
+}
 
 // digested returns what goes into a task's Digest.
 func (p *Program) digested() []string {

@@ -12,8 +12,8 @@ import (
 func TestProgramRows(t *testing.T) {
 	for _, c := range []struct{ row, id, language, prompt string }{
 		{`{"name": "HumanEval_1_f", "language": "go_test.go", "prompt": "func f() {\n", "tests": "t", "stop_tokens": ["\nfunc"]}`, "HumanEval_1_f", "go", "func f() {\n"},
-		{`{"task_id": "a", "name": "b", "language": "rs", "prompt": "fn f() {", "tests": "t", "test": "t", "stop_tokens": "[\"}\"]"}`, "a", "rs", "fn f() {"},
-		{`{"task_id": "Rust/1", "prompt": "/* Do. */\n", "declaration": "fn f() {", "test": "t"}`, "Rust/1", "rs", "/* Do. */\nfn f() {"},
+		{`{"task_id": "a", "name": "b", "language": "rs", "prompt": "fn f() {", "tests": "}}", "test": "}}", "stop_tokens": "[\"}\"]"}`, "a", "rs", "fn f() {"},
+		{`{"task_id": "Rust/1", "prompt": "/* Do. */\n", "declaration": "fn f() {", "test": "mod t {}"}`, "Rust/1", "rs", "/* Do. */\nfn f() {"},
 	} {
 		task, err := datasets.Parse([]byte(c.row))
 		if err != nil || task.ID != c.id || task.Program.Language != c.language || task.Prompt != c.prompt || task.Timeout < time.Second {
@@ -33,12 +33,14 @@ func TestHumanEvalXsPythonIsAFunction(t *testing.T) {
 
 func TestProgramRowsAreRefusedByName(t *testing.T) {
 	for row, want := range map[string]string{
-		`{"name": "a", "language": "swift", "prompt": "p", "tests": "t", "stop_tokens": []}`:                 `language "swift" cannot be graded`,
-		`{"name": "a", "language": "js", "prompt": "p", "tests": "t", "stop_tokens": [""]}`:                  `"stop_tokens" has an empty text`,
-		`{"name": "a", "language": "js", "prompt": "p", "tests": "t", "test": "u", "stop_tokens": []}`:       `"test" differs`,
-		`{"language": "js", "prompt": "p", "tests": "t", "stop_tokens": []}`:                                 `"name" is missing`,
-		`{"task_id": "Kotlin/1", "prompt": "p", "declaration": "d", "test": "t"}`:                            "must start with CPP/",
-		`{"task_id": "Go/1", "prompt": "p", "declaration": "d", "test": "assert.Nil(x)", "test_setup": "s"}`: "assert.Nil",
+		`{"name": "a", "language": "swift", "prompt": "p", "tests": "t", "stop_tokens": []}`:                          `language "swift" cannot be graded`,
+		`{"name": "a", "language": "js", "prompt": "p", "tests": "t", "stop_tokens": [""]}`:                           `"stop_tokens" has an empty text`,
+		`{"name": "a", "language": "js", "prompt": "p", "tests": "t", "test": "u", "stop_tokens": []}`:                `"test" differs`,
+		`{"task_id": "CPP/1", "prompt": "// Write f.", "declaration": "d", "test": "int main() {}"}`:                  "does not end inside a C++ function",
+		`{"task_id": "CPP/1", "prompt": "int f() {", "declaration": "d", "test": "f();"}`:                             "the tests do not end as",
+		`{"language": "js", "prompt": "p", "tests": "t", "stop_tokens": []}`:                                          `"name" is missing`,
+		`{"task_id": "Kotlin/1", "prompt": "p", "declaration": "d", "test": "t"}`:                                     "must start with CPP/",
+		`{"task_id": "Go/1", "prompt": "func f() {", "declaration": "d", "test": "assert.Nil(x)", "test_setup": "s"}`: "assert.Nil",
 	} {
 		if _, err := datasets.Parse([]byte(row)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", row, err, want)

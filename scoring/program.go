@@ -13,8 +13,8 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/internal/fence"
+	"github.com/reprise/reprise/internal/splice"
 	"github.com/reprise/reprise/runner"
-	"github.com/reprise/reprise/scoring/internal/splice"
 )
 
 const (
@@ -38,11 +38,7 @@ func programGrader(task *datasets.Task, options Options) *Grader {
 		return nil
 	}
 	tools, syntax := toolchains[program.Evaluator][program.Language], splice.Syntaxes()[program.Language]
-	function, fault := splice.NewTask(syntax, program.Prefix, program.Tests, program.Stop)
-	if fault == nil && tools.proofAt != nil && !tools.proofAt.MatchString(program.Tests) {
-		fault = fmt.Errorf("the tests do not end as those of %s do in %s", program.Evaluator, syntax.Name)
-	}
-	grader := &Grader{
+	return &Grader{
 		Name: oneProcess,
 		Needs: Needs{
 			Sandbox: Fresh, Requires: tools.requirements(program.Prefix + task.Reference + program.Tests),
@@ -52,8 +48,9 @@ func programGrader(task *datasets.Task, options Options) *Grader {
 			return "Complete this " + syntax.Name + " function, and keep its signature. " + codeInstruction + "\n\n" + fence.Wrap(syntax.Tags[0], prompt)
 		},
 		Grade: func(ctx context.Context, attempt *Attempt) (Score, error) {
-			if fault != nil {
-				return Score{}, fault
+			function, err := splice.NewTask(syntax, program.Prefix, program.Tests, program.Stop)
+			if err != nil {
+				return Score{}, err
 			}
 			score, err := tools.grade(ctx, function, attempt, cmp.Or(options.Timeout, task.Timeout))
 			if err == nil && options.Fraction {
@@ -62,10 +59,6 @@ func programGrader(task *datasets.Task, options Options) *Grader {
 			return score, err
 		},
 	}
-	if fault != nil {
-		grader.Check = func(context.Context, *runner.Sandbox) error { return fmt.Errorf("task %q: %w", task.ID, fault) }
-	}
-	return grader
 }
 
 // writeFile returns a command for sh that writes text to a file.
@@ -100,11 +93,7 @@ func (t *toolchain) requirements(code string) []Requirement {
 func (t *toolchain) assemble(function *splice.Task, reply string) (program, mark string) {
 	code, isWhole := function.Code(reply)
 	mark = fmt.Sprintf("end-%.12x", sha256.Sum256([]byte(reply)))
-	tests, at := function.Tests, len(function.Tests)
-	if t.proofAt != nil {
-		at = t.proofAt.FindStringIndex(tests)[0]
-	}
-	tests = tests[:at] + "\n" + strings.Replace(t.proof, "MARK", mark, 1) + "\n" + tests[at:]
+	tests := function.Tests(strings.Replace(t.proof, "MARK", mark, 1))
 	if t.finish != nil {
 		return t.finish(code, tests, isWhole), mark
 	}

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/reprise/reprise/datasets"
-	"github.com/reprise/reprise/scoring/internal/splice"
+	"github.com/reprise/reprise/internal/splice"
 )
 
 // toolchain is how one evaluator builds, runs and judges the programs of one language. Its commands are
@@ -21,9 +21,8 @@ type toolchain struct {
 
 	// file is the program's name. compile may be empty.
 	file, compile, run string
-	// proof is the statement that prints MARK. It goes where proofAt matches the tests, or else after them.
-	proof   string
-	proofAt *regexp.Regexp
+	// proof is the statement that prints MARK. It goes at the end of the tests.
+	proof string
 	// finish, if set, makes a file of the code and the tests.
 	finish func(code, tests string, isWhole bool) string
 	// failure matches the output of a program that has failed, whatever its exit code.
@@ -37,9 +36,6 @@ type library struct {
 }
 
 var (
-	endOfMain  = regexp.MustCompile(`(?:return 0;\s*)?\}\s*$`)
-	endOfClass = regexp.MustCompile(`\}\s*\}\s*$`)
-
 	// cppHelpers and goHelpers are what HumanEvalPack's evaluator imports for every program.
 	cppHelpers = strings.Fields(`stdlib.h algorithm cmath math.h numeric stdio.h vector set map queue stack list deque boost/any.hpp
 		string climits cstring iostream sstream fstream`)
@@ -66,7 +62,7 @@ var toolchains = map[datasets.Evaluator]map[string]*toolchain{
 			sample: `class Problem { static void Main() { System.Diagnostics.Debug.WriteLine(""); } }`,
 			files:  []string{"mono.sh"}, setup: ". ./mono.sh",
 			compile: "$(command -v csc || echo mcs) -d:DEBUG -r:System.Numerics.dll -out:problem.exe problem.cs",
-			run:     "MONO_TRACE_LISTENER=Console.Error mono problem.exe", proof: `System.Console.WriteLine("MARK");`, proofAt: endOfClass,
+			run:     "MONO_TRACE_LISTENER=Console.Error mono problem.exe", proof: `System.Console.WriteLine("MARK");`,
 			failure: regexp.MustCompile(`TraceListener\.Fail|(?m)^Fail:|Unhandled Exception`),
 		},
 		"go": golang(nil),
@@ -75,12 +71,12 @@ var toolchains = map[datasets.Evaluator]map[string]*toolchain{
 			sample: "import org.javatuples.*; class Problem { public static void main(String[] args) {} }",
 			files:  []string{"Tuple.java", "Pair.java", "Triplet.java"}, setup: "mkdir classes; " + javac + "*.java",
 			compile: javac + javaTuples + "Problem.java", run: java + "-ea " + javaTuples + "Problem",
-			proof: `java.lang.System.out.println("MARK");`, proofAt: endOfClass,
+			proof: `java.lang.System.out.println("MARK");`,
 		},
 		"js": {tools: "node 16 or later (Debian: nodejs)", file: "problem.js", sample: "require('node:assert')", run: "node problem.js", proof: `;console.log("MARK")`},
 		"lua": {
 			tools: "lua and luaunit (Debian: lua5.3 lua-unit)", file: "problem.lua", sample: "require('luaunit')", run: "lua problem.lua",
-			proof: `print("MARK") `, proofAt: regexp.MustCompile(`end\s+os\.exit\(.*\)\s*$`),
+			proof: `print("MARK") `,
 		},
 		"php": {
 			tools: "php (Debian: php-cli)", file: "problem.php", sample: "<?php ctype_digit('1');", proof: `echo "MARK\n";`,
@@ -95,11 +91,11 @@ var toolchains = map[datasets.Evaluator]map[string]*toolchain{
 		"py": {tools: "python3", file: "problem.py", run: "python3 problem.py", proof: `print("MARK")`},
 		"rb": {
 			tools: "ruby and test-unit (Debian: ruby)", file: "problem.rb", sample: "require 'test/unit'", run: "ruby problem.rb",
-			proof: "puts 'MARK'\n", proofAt: regexp.MustCompile(`end\s+end\s*$`),
+			proof: "puts 'MARK'\n",
 		},
 		"rs": {
 			tools: "rustc", file: "problem.rs", sample: "fn main() {}", compile: "rustc -A warnings problem.rs -o problem", run: "./problem",
-			proof: `;::std::println!("MARK");`, proofAt: endOfMain,
+			proof: `;::std::println!("MARK");`,
 		},
 		"sh": {tools: "bash", file: "problem.sh", run: "bash problem.sh", proof: `[ $? = 0 ] && builtin echo MARK`},
 		"ts": {
@@ -117,7 +113,7 @@ var toolchains = map[datasets.Evaluator]map[string]*toolchain{
 		"java": {
 			tools: "javac and java (Debian: default-jdk-headless)", file: "Main.java", sample: "public class Main { public static void main(String[] args) {} }",
 			setup: "mkdir classes", compile: javac + "Main.java", run: java + "-cp classes Main",
-			proof: `java.lang.System.out.println("MARK");`, proofAt: endOfClass,
+			proof: `java.lang.System.out.println("MARK");`,
 		},
 		"js": {
 			tools: "node (Debian: nodejs)", file: "problem.js", files: []string{"js-md5.js"}, run: `NODE_PATH="$NODE_PATH:$PWD" node problem.js`,
@@ -144,7 +140,7 @@ func cpp(headers, link string, libraries ...library) *toolchain {
 		tools: "g++", file: "problem.cpp", sample: "int main() {}", libraries: libraries, files: []string{"any.hpp"},
 		setup:   "mkdir boost; mv any.hpp boost; " + writeFile("start.h", headers) + compiler + "-x c++-header start.h",
 		compile: compiler + "-include start.h problem.cpp -o problem" + link, run: "./problem",
-		proof: `::puts("MARK");`, proofAt: endOfMain,
+		proof: `::puts("MARK");`,
 		// The header defines assert anew, whatever the code has made of it.
 		finish: func(code, tests string, _ bool) string {
 			return code + "\n#undef NDEBUG\n#include <assert.h>\n" + tests

@@ -39,6 +39,8 @@ type Syntax struct {
 	imports *regexp.Regexp
 	// noise matches what only a file of its own can have, such as an export.
 	noise *regexp.Regexp
+	// endOfTests, if set, matches what follows the tests' last statement.
+	endOfTests *regexp.Regexp
 }
 
 // Every pattern for a comment or a long literal also matches one that is never closed, which keeps the search linear.
@@ -53,9 +55,10 @@ const (
 	slashed       = `|((?:[(,=:!&|?\[>]|\breturn)\s{0,40})/(?:\\.|\[(?:\\.|[^\]\\\n])*\]?|[^/*\\\[\n])(?:\\.|\[(?:\\.|[^\]\\\n])*\]?|[^/\\\[\n])*/?`
 
 	// cFunction matches a return type, a name and parameters. A method with @Override is called by no name of ours.
-	cFunction = `^(?:@Suppress\w+\(.*?\)\s*)?[\w\s:<>,*&\[\]?.]*[\w>\]*&?]\s*[\s*&](\w+)\s*\(`
-	cOther    = `^(?:template\s*<.*>\s*)?(?:\w+\s+)*?(?:class|struct|enum|interface|record)\s+(\w+)|^[\w\s:<>,*&\[\]?.]*[\s*&](\w+)\s*[=;\[{]`
-	rustStart = `^(?:#\[.*?\]\s*)*(?:pub(?:\(\w+\))?\s+)?`
+	cFunction  = `^(?:@Suppress\w+\(.*?\)\s*)?[\w\s:<>,*&\[\]?.]*[\w>\]*&?]\s*[\s*&](\w+)\s*\(`
+	cOther     = `^(?:template\s*<.*>\s*)?(?:\w+\s+)*?(?:class|struct|enum|interface|record)\s+(\w+)|^[\w\s:<>,*&\[\]?.]*[\s*&](\w+)\s*[=;\[{]`
+	endOfClass = `\}\s*\}\s*$`
+	rustStart  = `^(?:#\[.*?\]\s*)*(?:pub(?:\(\w+\))?\s+)?`
 )
 
 var re = regexp.MustCompile
@@ -74,11 +77,11 @@ var Syntaxes = sync.OnceValue(func() map[string]*Syntax {
 	return map[string]*Syntax{
 		"cpp": {
 			Name: "C++", Tags: []string{"cpp", "c++", "cc", "cxx", "c"}, opaque: re(slashComments + `|R"\((?s:.*?)(?:\)"|\z)` + double + character),
-			function: re(cFunction), other: re(cOther), imports: re(`^#\s*include|^using namespace std\b`),
+			function: re(cFunction), other: re(cOther), imports: re(`^#\s*include|^using namespace std\b`), endOfTests: re(`(?:return 0;\s*)?\}\s*$`),
 		},
 		"cs": {
 			Name: "C#", Tags: []string{"csharp", "cs", "c#"}, classes: true, opaque: re(slashComments + `|@"[^"]*"?` + double + character),
-			function: re(cFunction), other: re(cOther), imports: re(`^using\s`), noise: re(`(?m)^namespace [\w.]+;`),
+			function: re(cFunction), other: re(cOther), imports: re(`^using\s`), noise: re(`(?m)^namespace [\w.]+;`), endOfTests: re(endOfClass),
 		},
 		"go": {
 			Name: "Go", Tags: []string{"go", "golang"}, layout: lines, opaque: re(slashComments + double + character + "|`[^`]*`?"),
@@ -86,12 +89,13 @@ var Syntaxes = sync.OnceValue(func() map[string]*Syntax {
 		},
 		"java": {
 			Name: "Java", Tags: []string{"java"}, classes: true, opaque: re(slashComments + tripled + double + character),
-			function: re(cFunction), other: re(cOther), imports: re(`^import\s`), noise: re(`(?m)^package [\w.]+;`),
+			function: re(cFunction), other: re(cOther), imports: re(`^import\s`), noise: re(`(?m)^package [\w.]+;`), endOfTests: re(endOfClass),
 		},
 		"js": javaScript("JavaScript", "javascript", "js", "node"),
 		"lua": {
 			Name: "Lua", Tags: []string{"lua"}, layout: indentation, script: true, opaque: re(`(--\[\[(?s:.*?)(?:\]\]|\z)|--.*)` + double + single),
 			function: re(`^(?:local\s+)?(?:function\s+(\w+)\s*\(|(\w+)\s*=\s*function\b)`), other: re(`^local\s+(\w+)`), noise: re(`(?m)^return \w+\s*\z`),
+			endOfTests: re(`end\s+os\.exit\(.*\)\s*$`),
 		},
 		"php": {
 			Name: "PHP", Tags: []string{"php"}, layout: lines, script: true, opaque: re(`(//.*|#.*|/\*(?s:.*?)(?:\*/|\z))` + double + single),
@@ -108,10 +112,10 @@ var Syntaxes = sync.OnceValue(func() map[string]*Syntax {
 		},
 		"rb": {
 			Name: "Ruby", Tags: []string{"ruby", "rb"}, layout: indentation, script: true, opaque: re(hashComments + double + single),
-			function: re(`^def\s+(\w+)`), other: re(`^(\w+)\s*=`), imports: re(`^require\b`),
+			function: re(`^def\s+(\w+)`), other: re(`^(\w+)\s*=`), imports: re(`^require\b`), endOfTests: re(`end\s+end\s*$`),
 		},
 		"rs": {
-			Name: "Rust", Tags: []string{"rust", "rs"},
+			Name: "Rust", Tags: []string{"rust", "rs"}, endOfTests: re(`\}\s*$`),
 			opaque:   re(slashComments + `|\br#"(?s:.*?)(?:"#|\z)|\br"[^"]*"?|"(?:\\(?s:.)|[^"\\])*"?` + character),
 			function: re(rustStart + `(?:(?:const\s+)?fn|mod)\s+(\w+)`), imports: re(`^(?:use|extern crate)\s`), noise: re(`(?m)^#!\[.*\]$|^//!.*`),
 			other: re(rustStart + `(?:impl\b.*\bfor|impl(?:<.*?>)?|struct|enum|trait|type|const|static(?:\s+mut)?)\s+(\w+)`),

@@ -18,8 +18,10 @@ type Task struct {
 	entryPoint string
 	// roots are the function, the prompt's helpers and any constructor, all of which the tests may call.
 	roots []string
-	// Tests are the task's, less the function's closing brace if they began with it, as closedByTests says.
-	Tests         string
+	// tests are the task's, less the function's closing brace if they began with it, as closedByTests says.
+	// Their last statement ends at end.
+	tests         string
+	end           int
 	closedByTests bool
 	testNames     names
 }
@@ -27,7 +29,7 @@ type Task struct {
 // NewTask reads a prefix that ends inside a function, and the tests that follow a completion of it. stop
 // lists the texts at which a completion is cut. With none, it ends where the function does.
 func NewTask(syntax *Syntax, prefix, tests string, stop []string) (*Task, error) {
-	t := &Task{syntax: syntax, prefix: prefix, stop: stop, prompt: syntax.parse(prefix, ""), Tests: tests}
+	t := &Task{syntax: syntax, prefix: prefix, stop: stop, prompt: syntax.parse(prefix, ""), tests: tests}
 	last := len(t.prompt.items) - 1
 	if last < 0 || !t.prompt.items[last].isFunction {
 		return nil, errors.New("the prompt does not end inside a " + syntax.Name + " function")
@@ -43,10 +45,23 @@ func NewTask(syntax *Syntax, prefix, tests string, stop []string) (*Task, error)
 	}
 	t.prompt.items = t.prompt.items[:last]
 	if t.closedByTests = firstByte(tests) == "}"; t.closedByTests {
-		_, t.Tests, _ = strings.Cut(tests, "}")
+		_, t.tests, _ = strings.Cut(tests, "}")
 	}
-	t.testNames = declaredBy(syntax.split(t.Tests))
+	t.testNames = declaredBy(syntax.split(t.tests))
+	t.end = len(t.tests)
+	if syntax.endOfTests != nil {
+		match := syntax.endOfTests.FindStringIndex(t.tests)
+		if match == nil {
+			return nil, errors.New("the tests do not end as the benchmark's " + syntax.Name + " tests do")
+		}
+		t.end = match[0]
+	}
 	return t, nil
+}
+
+// Tests returns the code that follows a reply's Code, with one more statement at the end of the tests.
+func (t *Task) Tests(last string) string {
+	return t.tests[:t.end] + "\n" + last + "\n" + t.tests[t.end:]
 }
 
 // Code returns the code that goes before the Tests, for a reply that has no reasoning in it. The reply may

@@ -72,12 +72,6 @@ func TestReplies(t *testing.T) {
 	}
 }
 
-func TestPromptMustEndInAFunction(t *testing.T) {
-	if _, err := NewTask(Syntaxes()["rs"], "// Write f.", "", nil); err == nil {
-		t.Error("a prompt without a function is taken")
-	}
-}
-
 func TestGoImports(t *testing.T) {
 	const code = "package a\nimport \"os\"\n// See \"x\" and sort.Ints.\nimport (\n\tr \"math/rand\"\n\t\"os\"\n)\nfunc f() { r.Int(); math.Abs(1) }\npackage b\nimport \"fmt\"\nvar _ = fmt.Sprint"
 	for tidy, want := range map[bool]string{false: `"fmt" "math" "math/rand" "os"`, true: `"fmt" "math" "math/rand"`} {
@@ -117,8 +111,8 @@ func TestItemsLoseNoCode(t *testing.T) {
 
 func TestAnyReplyKeepsThePromptsImports(t *testing.T) {
 	tasks := []*Task{
-		newTask(t, "java", "import marker;\nclass P {\nint f() {\n", "}}", "\n}"), newTask(t, "go", "import \"marker\"\nfunc f() {\n", ""),
-		newTask(t, "rs", "use marker;\nfn f() {\n", ""), newTask(t, "py", "import marker\ndef f():\n", "", "\ndef"),
+		newTask(t, "java", "import marker;\nclass P {\nint f() {\n", "}}}", "\n}"), newTask(t, "go", "import \"marker\"\nfunc f() {\n", ""),
+		newTask(t, "rs", "use marker;\nfn f() {\n", "mod t {}"), newTask(t, "py", "import marker\ndef f():\n", "", "\ndef"),
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		task := rapid.SampledFrom(tasks).Draw(t, "task")
