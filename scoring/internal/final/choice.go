@@ -10,17 +10,19 @@ import (
 	"github.com/reprise/reprise/scoring/internal/maths"
 )
 
-// maxStatements is how many of a reply's last statements of an answer are read.
+// maxStatements is how many statements of an answer are read: the first and the last of a reply.
 const maxStatements = 50
 
 var (
 	// statement matches what leads up to a chosen option. Its group is set if the option is called wrong.
 	statement = regexp.MustCompile(`(?i)(\b(?:incorrect|wrong) )?(?:\b(?:answer|(?:correct|best|right|closest|final|my) (?:option|choice|statement))\b` +
 		`(?:(?: to (?:this|the|your) question| here)?[*"]*(?: is\b| would be\b| should be\b| must be\b|:)|\**[ \t]*\n)|<answer>|####|\bI(?: would|'d| will|'ll)? (?:choose|pick|select|go with)\b|答案[是为]?|故选)`)
-	typesetting = regexp.MustCompile(`\\(?:text(?:bf|it|rm)?|math(?:rm|bf|it)|boxed|left|right)\b|\\[][(), ;]|[*${}"“”` + "`]|</?[bi]>")
+	conclusion    = regexp.MustCompile(`^answer is \(?[A-Z]\)?\.?[ \t\r]*\n`)
+	secondThought = regexp.MustCompile(`(?i)\b(?:wait|actually|mistake|however|but|no|sorry|oops|hmm+|instead|wrong|correct\w*|final|re-?(?:check|consider|think|eval|read|exam)\w*|second thoughts?|double-check\w*)\b`)
+	typesetting   = regexp.MustCompile(`\\(?:text(?:bf|it|rm)?|math(?:rm|bf|it)|boxed|left|right)\b|\\[][(), ;]|[*${}"“”` + "`]|</?[bi]>")
 	// label matches a letter at the start of a text: in brackets, or with what follows it.
 	label = regexp.MustCompile(`^[\s:：_'-]*(?i:(?:actually|therefore|thus|then|clearly|most likely|likely|probably|indeed),? )?(?i:(?:option|choice|letter|answer):? *)?` +
-		`(?:[(\[（] *([A-Za-z]) *[)\]）]|([A-Z])(?:$|[\s.,:;!)）_'<。，/&—–-])|([a-z])(?:\)|\.?[ \t]*(?:\n|$)))`)
+		`(?:[(\[（] *([A-Za-z]) *[)\]）]|\(?([A-Z])(?:$|[\s.,:;!)）_'<。，/&—–-])|([a-z])(?:\)|\.?[ \t]*(?:\n|$)))`)
 	// secondLabel matches another letter right after the first, and alternative one that an "or" offers later in the sentence.
 	secondLabel = regexp.MustCompile(`^[\s.,;/&(]*(?:(?:and|or|and/or|maybe|perhaps|possibly|also|[Oo]ption) +)*(?:\(([A-Z])\)|([A-Z])\b)( +(?:is|are|was|would|does|can|has|isn't)\b)?`)
 	alternative = regexp.MustCompile(`(?:\bor|\band|\bbut|[,;.] *(?:[Oo]r|[Mm]aybe))(?: it| could| might| may| also| be| maybe| perhaps| possibly| [Oo]ption)* +(?:\(([A-Z])\)|([A-Z])(?:[.:)]|$))( +(?:is|are)\b)?`)
@@ -49,22 +51,29 @@ func CutAtNextQuestion(reply string) (string, bool) {
 // Options holds the texts of A, B and so on. Its methods return a letter, "A or B" for a hedge, or "".
 type Options []string
 
-// Stated reads the last statement or box that names an option.
-func (o Options) Stated(reply string) string {
+// Stated reads the statements and the box that name an option. The last counts, except that "the answer is (X)" at the
+// end of a line stands until the reply takes it back: MMLU-Pro's evaluator reads the first, as models go on after it.
+func (o Options) Stated(reply string) (letter string) {
 	box, hasBox := boxed.Find(reply)
 	statements := statement.FindAllStringSubmatchIndex(reply, -1)
-	for _, match := range slices.Backward(statements[max(0, len(statements)-maxStatements):]) {
-		if hasBox && match[0] < box.At {
-			if got := o.leading(box.Last); got != "" {
-				return got
-			}
-			hasBox = false
-		}
-		if got := o.leading(reply[match[1]:]); got != "" && match[2] < 0 {
-			return got
-		}
+	if len(statements) > maxStatements {
+		statements = slices.Delete(statements, maxStatements/2, len(statements)-maxStatements/2)
 	}
-	return o.leading(box.Last)
+	at, searched, settled := -1, 0, false
+	for _, match := range statements {
+		got := o.leading(reply[match[1]:])
+		if got == "" || match[2] >= 0 {
+			continue
+		}
+		if !settled || secondThought.MatchString(reply[searched:min(len(reply), match[1]+len(" actually"))]) {
+			letter, at, settled = got, match[0], conclusion.MatchString(reply[match[0]:min(len(reply), match[0]+30)])
+		}
+		searched = match[1]
+	}
+	if hasBox && box.At > at {
+		return cmp.Or(o.leading(box.Last), letter)
+	}
+	return cmp.Or(letter, o.leading(box.Last))
 }
 
 // Implied reads a reply without a statement: by its last line, its first, or the one option that its last sentence names.
@@ -79,6 +88,9 @@ func (o Options) Implied(reply string) string {
 			}
 		}
 	}
+	if quoted := o.labelled(reply); len(quoted) == 1 {
+		return quoted[0]
+	}
 	last = lastBytes(last, maxPassage)
 	if ends := sentence.FindAllStringIndex(last, -1); ends != nil {
 		last = last[ends[len(ends)-1][1]-1:]
@@ -92,6 +104,21 @@ func (o Options) Implied(reply string) string {
 		}
 	}
 	return strings.Join(letters, " or ")
+}
+
+// labelled returns the letters that a reply gives together with their option's text, as in "C. Sulfur".
+func (o Options) labelled(reply string) (letters []string) {
+	for i, option := range o {
+		letter := string(rune('A' + i))
+		for _, mark := range []string{". ", ") "} {
+			before, after, found := strings.Cut(reply, letter+mark+strings.TrimRight(option, ". "))
+			rest, _, _ := strings.Cut(after, "\n")
+			if found && option != "" && !denial.MatchString(lastBytes(before, 20)+rest[:min(len(rest), 20)]) {
+				letters = append(letters, letter)
+			}
+		}
+	}
+	return letters
 }
 
 func (o Options) has(letter string) bool { return len(letter) == 1 && int(letter[0]-'A') < len(o) }

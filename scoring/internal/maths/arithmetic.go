@@ -34,7 +34,7 @@ func times(a, b *node) *node {
 		return scaled
 	case b.op == quantity && scales[b.text] == nil && a.op != quantity:
 		return b.with(times(a, b.args[0]))
-	case a.op == product:
+	case a.op == product && len(a.args) < 32: // Copying a longer one for each factor would be quadratic.
 		return a.with(append(slices.Clip(a.args), b)...)
 	}
 	return &node{op: product, args: []*node{a, b}}
@@ -68,7 +68,7 @@ func (p *parser) sum() *node {
 	}
 	switch {
 	case p.accept(`\choose`):
-		return called("binom", total, p.signed(p.product))
+		return called("binomial", total, p.signed(p.product))
 	case p.at("(") && p.peek(1).kind == word:
 		p.pos++
 		defer p.expect(")")
@@ -110,7 +110,7 @@ func (p *parser) product() *node {
 				left = over(left, p.power())
 			}
 		case p.accept(`\mod`):
-			left = called("mod", left, p.power())
+			left = called("modulo", left, p.power())
 		case p.atFactor():
 			left = times(left, p.juxtaposed())
 		default:

@@ -59,7 +59,7 @@ func (p *parser) compound(start string) *node {
 	case `\frac`:
 		return over(p.argument(true), p.argument(true))
 	case `\binom`:
-		return called("binom", p.argument(true), p.argument(true))
+		return called("binomial", p.argument(true), p.argument(true))
 	case `\sqrt`, "√":
 		index := integer(2)
 		if p.accept("[") {

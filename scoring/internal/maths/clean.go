@@ -42,6 +42,7 @@ var (
 		{regexp.MustCompile(`(\d) *(?:\^\{? *(?:\\text *)?\{?(?:st|nd|rd|th)\}*|(?:st|nd|rd|th)\b)`), "$1"},
 		{regexp.MustCompile(`(?i)([\d {])([ap])\. ?m\b\.?`), "$1 ${2}m"},
 		{regexp.MustCompile(` != `), "≠"},
+		{regexp.MustCompile(`((?:^|[^a-zA-Z\\])[a-zA-Z])\{(\([^(){}]*\))\}`), "$1$2"}, // SymPy prints f{(x)}.
 	}
 	// forAll matches the end of "f(x) = x for all real x", which says nothing about the formula.
 	forAll = regexp.MustCompile(`(=.*?),? *(?:(?:\\text *\{ *)?\bfor (?:all|every|any)\b|\\forall)(?:[a-zA-Z {},∈ℝ]|\\text|\\mathbb|\^\{?\+)*$`)

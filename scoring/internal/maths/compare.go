@@ -14,7 +14,7 @@ type comparer struct {
 
 // same reports whether got says what want does. It is not symmetric: want decides the form of an answer.
 func (c *comparer) same(want, got *node) bool {
-	if c.work += 10; c.work > maxWork {
+	if c.work += 5 + (want.size()+got.size())/4; c.work > maxWork {
 		return false
 	}
 	want, got = c.single(want), c.single(got)

@@ -22,16 +22,16 @@ var (
 		"ceil":       unary(func(c *calculator, x number) number { return roundDown(c, x.neg()).neg() }),
 		"factorial":  unary(func(c *calculator, x number) number { return fallingProduct(c, x, x, 1) }),
 		"factorial2": unary(func(c *calculator, x number) number { return fallingProduct(c, x, x, 2) }),
-		"binom":      binomial, "binomial": binomial,
-		"gcd": fold(gcd),
-		"lcm": fold(func(c *calculator, a, b number) number { return abs(c, c.div(c.mul(a, b), gcd(c, a, b))) }),
-		"mod": fold(func(c *calculator, a, b number) number { return c.sub(a, c.mul(b, roundDown(c, c.div(a, b)))) }),
-		"max": fold(func(c *calculator, a, b number) number { return slices.MaxFunc([]number{a, b}, c.compare) }),
-		"min": fold(func(c *calculator, a, b number) number { return slices.MinFunc([]number{a, b}, c.compare) }),
+		"binomial":   binomial,
+		"gcd":        fold(gcd),
+		"lcm":        fold(func(c *calculator, a, b number) number { return abs(c, c.div(c.mul(a, b), gcd(c, a, b))) }),
+		"modulo":     fold(func(c *calculator, a, b number) number { return c.sub(a, c.mul(b, roundDown(c, c.div(a, b)))) }),
+		"max":        fold(func(c *calculator, a, b number) number { return slices.MaxFunc([]number{a, b}, c.compare) }),
+		"min":        fold(func(c *calculator, a, b number) number { return slices.MinFunc([]number{a, b}, c.compare) }),
 	}
 	// trigonometric functions take an angle, and stepwise ones may agree at many points without being the same.
 	trigonometric = []string{"sin", "cos", "tan", "cot", "sec", "csc"}
-	stepwise      = []string{"abs", "floor", "ceil", "factorial", "factorial2", "binom", "binomial", "gcd", "lcm", "mod", "max", "min"}
+	stepwise      = []string{"abs", "floor", "ceil", "factorial", "factorial2", "binomial", "gcd", "lcm", "modulo", "max", "min"}
 
 	half = rational(big.NewRat(1, 2))
 )

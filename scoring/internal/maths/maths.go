@@ -14,9 +14,9 @@ import (
 const (
 	// MaxLength is the most bytes of an answer that are read as mathematics.
 	MaxLength = 4096
-	// maxDepth bounds nesting, maxItems a list, and maxSigns the ± of one of its items.
+	// maxDepth bounds nesting, maxSigns the ± in one value, and maxNodes an answer with its ± written out.
 	maxDepth = 64
-	maxItems = 256
+	maxNodes = 4096
 	maxSigns = 4
 	// maxBits bounds a numerator or a denominator: about 39,000 digits.
 	maxBits = 1 << 17

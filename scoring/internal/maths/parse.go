@@ -49,6 +49,17 @@ func (n *node) has(test func(*node) bool) bool {
 
 func (n *node) hasOp(op operator) bool { return n.has(func(m *node) bool { return m.op == op }) }
 
+// size counts the nodes of a tree, shared ones each time, and stops once they are more than maxNodes.
+func (n *node) size() int {
+	count := 1
+	for _, arg := range n.args {
+		if count += arg.size(); count > maxNodes {
+			break
+		}
+	}
+	return count
+}
+
 func (n *node) with(args ...*node) *node {
 	changed := *n
 	changed.args = args
@@ -141,13 +152,18 @@ func (p *parser) list() *node {
 
 // expandSigns writes out every choice of signs. Those of one item are independent, unless it has a ∓.
 func (p *parser) expandSigns(items []*node) (expanded []*node) {
+	size := 0
 	for _, item := range items {
+		if p.err != nil || item.size() > maxNodes {
+			p.err = errLimit
+			return items
+		}
 		count, linked := 0, item.has(func(n *node) bool { return n.op == plusMinus && n.text == "∓" })
 		chooseSigns(item, func() bool { count++; return false })
 		if linked {
 			count = 1
 		}
-		if count > maxSigns || len(expanded) >= maxItems {
+		if size += item.size() << min(count, maxSigns); count > maxSigns || size > maxNodes {
 			p.err = errLimit
 			return items
 		}

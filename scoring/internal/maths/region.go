@@ -7,7 +7,7 @@ import "slices"
 
 // isRegion reports whether a node can be nothing else, unlike (1, 2), which may be a point.
 func isRegion(n *node) bool {
-	return n.op == setAlgebra || n.op == constant && n.text == "ℝ" || n.op == relation && !n.states() ||
+	return n.op == tuple && n.has(func(bound *node) bool { return bound.text == "∞" }) || n.op == setAlgebra || n.op == constant && n.text == "ℝ" || n.op == relation && !n.states() ||
 		n.op == list && slices.ContainsFunc(n.args, isRegion)
 }
 

@@ -45,14 +45,17 @@ func (c *comparer) anyResult(n *node, test func(*node) bool) bool {
 		return test(exact) || c.near(exact, value) && test(value)
 	}
 	if last == 1 && !isName(first) && first.hasOp(variable) {
-		shared := value.has(func(v *node) bool {
-			return v.op == variable && first.has(func(w *node) bool { return w.op == variable && w.text == v.text })
-		})
-		if shared || value.op == literal && value.value.Sign() == 0 {
+		if sharesVariable(first, value) || value.op == literal && value.value.Sign() == 0 {
 			return false
 		}
 	}
 	return test(value)
+}
+
+func sharesVariable(a, b *node) bool {
+	names := map[string]bool{}
+	a.has(func(n *node) bool { names[n.text] = names[n.text] || n.op == variable; return false })
+	return b.has(func(n *node) bool { return n.op == variable && names[n.text] })
 }
 
 // near reports whether two numbers are within a twentieth of each other.

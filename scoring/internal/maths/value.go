@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// minAgreeing is at how many points expressions with variables must be defined.
-const minAgreeing = 3
+// Expressions with variables must be defined at minAgreeing points. Costly ones need not be tried at more than enoughAgreeing.
+const minAgreeing, enoughAgreeing = 3, 16
 
 // rounded matches a decimal that is long enough to stand for a number that no decimal spells.
 var rounded = regexp.MustCompile(`^-?\d*\.(\d{6,})$`)
@@ -63,6 +63,8 @@ func (c *comparer) everywhere(x, y *node, agree func(a, b number) bool) (same, k
 		a, b := c.eval(x, at), c.eval(y, at)
 		agrees := c.err == nil && agree(a, b)
 		switch tried++; {
+		case agreeing >= enoughAgreeing && c.work > maxWork/4 && (c.recover() || agrees):
+			return true, c.work <= maxWork
 		case c.recover():
 		case agrees:
 			agreeing++
