@@ -35,7 +35,7 @@ var (
 	listedOption = regexp.MustCompile(`(?m)^[\s*-]*\(?[A-Z][.):]`)
 	loneLetter   = regexp.MustCompile(`^\(?([A-J])\)?$`)
 	// goesOn matches what makes a word or a variable of the letter before it.
-	goesOn  = regexp.MustCompile(`^(?:[-_'][\pL\d]| *[+=^<>] *[\pL\d\\]+(?:$|[^>\pL])| - .$|\.\pL\.)`)
+	goesOn  = regexp.MustCompile(`^(?:[-_'][\pL\d]| *\\[a-z]| *[+=^<>] *[\pL\d\\]+(?:$|[^>\pL])| - .$|\.\pL\.)`)
 	article = regexp.MustCompile(`^ +\pL`)
 	reason  = regexp.MustCompile(`^ +(?:because|since|as|is|and|or|which)\b`)
 )

@@ -26,12 +26,15 @@ var (
 	// unitPower matches the likes of m^2, and tightUnit a letter that prose means as a unit.
 	unitPower = regexp.MustCompile(`^([a-zA-Z/]+)(?:\^\{?[23]\}?|[²³])$`)
 	tightUnit = regexp.MustCompile(`^([\d.,]+)([mgshL][²³]?)$`)
+	// rate matches the end of "$5/hour".
+	rate      = regexp.MustCompile(`(\d)/(?:[a-z]{3,}|hr|lb|kg|km)$`)
 	pageRange = regexp.MustCompile(`^\d+[-–](\d+)$`)
 	// continuesNumber matches the second part of "12 000" and of "2 1/2".
 	continuesNumber = regexp.MustCompile(`^(?:\d{3}\b|\d+/\d|[¼-¾⅐-⅞])`)
 	// hedge and listed match the words between two values that make one answer of them.
 	hedge       = regexp.MustCompile(`^(?:(\pL+),? )?\(?or(?: maybe| perhaps| possibly)?$`)
 	listed      = regexp.MustCompile(`^(?:and)?$`)
+	jsonString  = regexp.MustCompile(`^"([^"\n]*)"\s*[,}]`)
 	sentenceEnd = regexp.MustCompile(`[^.\s][.!?]\**\s+\p{Lu}`)
 	// optionLabel matches the "(C)" that contest solutions put before a value.
 	optionLabel = regexp.MustCompile(`^(?:\\(?:text|textbf|mathrm|mathbf) *\{ *\(?[A-E]\)[ \\]*\}|\([A-E]\) )(?:\\[ ,;]|[ ~])*`)
@@ -48,6 +51,9 @@ func matchProse(want maths.Expected, text string, marked bool) (got string, righ
 	shape, line := want.Shape(), ""
 	if text = strings.TrimSpace(text); marked {
 		text = strings.TrimLeft(text, " \t\r\n*:：")
+		if quoted := jsonString.FindStringSubmatch(text); quoted != nil {
+			text = quoted[1]
+		}
 		text = text[:min(len(text), max(maxPassage, 2*len(want.Text)))]
 		line, _, _ = strings.Cut(text, "\n")
 		if end := sentenceEnd.FindStringIndex(line); end != nil && !maths.SameText(want.Text, line) {
@@ -77,7 +83,7 @@ func matchProse(want maths.Expected, text string, marked bool) (got string, righ
 		return "not " + got, false
 	}
 	if shape == maths.Number {
-		got = tightUnit.ReplaceAllString(got, "$1 $2")
+		got = tightUnit.ReplaceAllString(rate.ReplaceAllString(got, "$1"), "$1 $2")
 	}
 	if pages := pageRange.FindStringSubmatch(got); pages != nil && !marked {
 		got = pages[1]

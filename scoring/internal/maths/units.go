@@ -16,11 +16,11 @@ var (
 		"mm": "mm millimeter millimeters millimetre millimetres", "cm": "cm centimeter centimeters centimetre centimetres", "dm": "dm",
 		"m": "m meter meters metre metres", "km": "km kilometer kilometers kilometre kilometres",
 		"in": "in inch inches", "ft": "ft foot feet", "yd": "yd yard yards", "mi": "mi mile miles",
-		"mg": "mg milligram milligrams", "g": "g gram grams", "kg": "kg kilogram kilograms", "lb": "lb lbs pound pounds", "oz": "oz ounce ounces",
+		"mg": "mg milligram milligrams", "g": "g gram grams", "kg": "kg kgs kilogram kilograms", "lb": "lb lbs pound pounds", "oz": "oz ounce ounces",
 		"ml": "ml milliliter milliliters millilitre millilitres", "l": "l liter liters litre litres", "gal": "gal gallon gallons",
 		"s": "s sec secs second seconds", "min": "min mins minute minutes", "h": "h hr hrs hour hours",
 		"day": "day days", "week": "week weeks", "month": "month months", "year": "yr year years", "am": "am", "pm": "pm",
-		"mi/h": "mph", "km/h": "kph kmh", "°": "° deg degree degrees", "rad": "rad radian radians", "dollar": "dollar dollars usd", "cent": "cent cents",
+		"mb": "mb megabytes", "gb": "gb gigabytes", "kwh": "kwh", "mi/h": "mph", "km/h": "kph kmh", "°": "° deg degree degrees", "rad": "rad radian radians", "dollar": "dollar dollars usd", "cent": "cent cents",
 		"%": "%", "hundred": "hundred", "thousand": "thousand", "million": "million", "billion": "billion", "trillion": "trillion", "dozen": "dozen",
 	})
 	// scales are the units that multiply their number.
