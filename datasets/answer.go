@@ -44,6 +44,9 @@ var answerFormat = Format{
 	},
 }
 
+// finalLine is a reply that gives an answer and nothing else.
+func finalLine(answer string) string { return "#### " + strings.ReplaceAll(answer, "\n", " ") }
+
 // readAnswer reads a question whose answer stands alone, or after "####" at the end of a worked solution.
 func readAnswer(f *Row, task *Task) {
 	f.prompt(task, f.First(questionNames...))
@@ -56,6 +59,6 @@ func readAnswer(f *Row, task *Task) {
 	if value = strings.TrimSpace(value); value == "" {
 		f.fail(errors.New(`"answer" is empty`))
 	}
-	task.Reference = cmp.Or(task.Reference, "#### "+value)
+	task.Reference = cmp.Or(task.Reference, finalLine(value))
 	task.Answer = &Answer{Value: value}
 }

@@ -63,7 +63,7 @@ func readMath(f *Row, task *Task) {
 		f.fail(fmt.Errorf(`it %w: it has no "answer", and its "solution" has no \boxed{} one`, errUngradable))
 	}
 	if task.Reference = solution; !hasBox {
-		task.Reference = "#### " + strings.ReplaceAll(task.Answer.Value, "\n", " ")
+		task.Reference = finalLine(task.Answer.Value)
 	}
 }
 

@@ -17,13 +17,16 @@ import (
 func TestAFormulaIsReadWholeInABoxOrInProse(t *testing.T) {
 	compare(t, answers, []comparison{
 		{`So $\boxed{7\sqrt{3}}$.`, "7", false}, {`So $\boxed{12 \text{ cm}^2}$.`, "12", true}, {`\boxed{\textbf{(C) } 12}`, "12", true},
+		{`So $\boxed{25}\%$.`, "0.25", true}, {"#### 0.5", `Half of 1 is $\boxed{\frac12}$.`, true},
 		{`The answer is $7\sqrt{3}$.`, "7", false}, {`The side is 3 \sqrt{7} long.`, "7", false}, {"It is 12 pi", "12", false}, {"#### 2^8", "8", false},
 		{"We get √7", "7", false}, {"We get sqrt(7).", "7", false}, {"We get 1/7", "7", false}, {"It is x + 7", "7", false}, {"The answer is 7x", "7", false},
 		{`\boxed{7\sqrt{3}`, "3", false}, {`#### 2\frac{1}{2}`, "2.5", true}, {"She has 2 1/2 cups left.", "2.5", true}, {"He paid 12 000 in all.", "12000", true},
 		{"The answer is 2*sqrt(2), as shown in step 3.", `\sqrt8`, true}, {`Hence the point is \( (1, \frac72) \) here.`, "(1,3.5)", true},
 		{"The roots are $x = 1$ and $x = -2$.", "-2,1", true}, {"The answer is:\n\\[\n\\frac{x}{2}\n\\]\nDone.", "x/2", true},
 		{"#### $\\frac{1}{2}$\nThat took 3 steps.", "0.5", true}, {"Thus 3 x 4 = <<3*4=12>>12", "12", true}, {"It costs $5 and $7 in all.", "7", true},
-		{"The length is 5 meters.", "5 cm", false}, {"They earn $2.5 million.", "2500000", true}, {"Total:\n- 18", "18", true}, {"So she has 18!", "18", true},
+		{"The length is 5 meters.", "5 cm", false}, {"They earn $2.5 million.", "2500000", true}, {"The answer is 18 a day.", "18", true}, {"#### 5</s>", "5", true},
+		{"\\boxed{5}\nAnswer: There are five ways, over 3 days.", "5", true}, {"The answer is yes, because it is.", "yes", true}, {`\boxed{\text{(C) ellipse}}`, "ellipse", true},
+		{"Total:\n- 18", "18", true}, {"So she has 18!", "18", true},
 		{"She earns $25,000/year.", "25000", true}, {"It is 7/pi", "7", false}, {"答案是：18。", "18", true}, {`{"answer": "\\frac{1}{2}"}`, "0.5", true},
 	}...)
 }
@@ -32,6 +35,7 @@ func TestAHedgeFails(t *testing.T) {
 	for _, reply := range []string{
 		"The answer is 3 or 4.", "#### 3 or 4", "It is either 3 or maybe 4", "She has 3 cats or 4 cats.", "Answer: 3 (or 4)", "#### 3, 4", "<answer>3 or 4</answer>",
 		`\boxed{3} or \boxed{4}`, `$\boxed{3}$, $\boxed{4}$`, "\\boxed{3}\n\\boxed{4}", `\boxed{3 \text{ or } 4}`, `\boxed{3}, or it may be \boxed{4}`, "The answer is not 3.",
+		"Answer: 3 to 4", "It is between 3 and 4.",
 	} {
 		compare(t, answers, comparison{reply, "3", false}, comparison{reply, "4", false})
 	}
@@ -39,6 +43,15 @@ func TestAHedgeFails(t *testing.T) {
 		{"The answer is 120 minutes or 2 hours.", "120", true}, {"The answer is 1/2 or 0.5", "0.5", true}, {`\boxed{3} \boxed{3}`, "3", true},
 		{`\boxed{3} was wrong. It is \boxed{4}.`, "4", true}, {`The least is \boxed{3} and the greatest is \boxed{4}.`, "3,4", true}, {`\boxed{3}, in \boxed{}`, "3", true},
 	}...)
+}
+
+func TestSeveralAnswersMayBeBoxedFarApart(t *testing.T) {
+	reply := `One root is \boxed{3}.` + strings.Repeat(" Now for the other.", 20) + ` It is \boxed{4}.`
+	for _, multiple := range []bool{true, false} {
+		if got := gradeAnswer(&datasets.Task{Answer: &datasets.Answer{Value: "4,3", Multiple: multiple}}, reply); (got.Reward == 1) != multiple {
+			t.Errorf("with Multiple %t: %s", multiple, got.Output)
+		}
+	}
 }
 
 func TestOnlyACorrectionOutranksABoxThatWasAskedFor(t *testing.T) {

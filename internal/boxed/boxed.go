@@ -17,8 +17,9 @@ const (
 var (
 	opening = regexp.MustCompile(`\\(?:boxed|fbox|framebox)(?:\s*\{| +([^\s${}\\]+))`)
 	// beside matches what parts the boxes of one list, or those of a hedge.
-	beside = regexp.MustCompile(`^(?:[\s$,;*]|\\[][(), ;]|\\q?quad|\\text\{|\}|\band\b)*$|^[^.\n]{0,30}\bor\b[^.\n]{0,30}$`)
-	or     = regexp.MustCompile(`\bor\b`)
+	beside  = regexp.MustCompile(`^(?:[\s$,;*]|\\[][(), ;]|\\q?quad|\\text\{|\}|\band\b)*$|^[^.\n]{0,30}\bor\b[^.\n]{0,30}$`)
+	percent = regexp.MustCompile(`^\$?\\?%`)
+	or      = regexp.MustCompile(`\bor\b`)
 )
 
 // Answer is what a text's last boxes hold.
@@ -27,6 +28,8 @@ type Answer struct {
 	Last string
 	// Passage also has those that only a few words part from these, as the parts of one answer may be.
 	Passage string
+	// All has every box, each value once.
+	All string
 	// At is where the last box starts.
 	At int
 }
@@ -35,26 +38,33 @@ type Answer struct {
 func Find(text string) (answer Answer, found bool) {
 	opens := opening.FindAllStringSubmatchIndex(text, -1)
 	var seen []string
-	next, adjacent := len(text), true
+	next, adjacent, near := len(text), true, true
 	for _, open := range slices.Backward(opens[max(0, len(opens)-maxBoxes):]) {
 		inside, end := content(text[:next], open)
-		if end < 0 || found && next-end > maxGap {
+		if end < 0 {
 			break
 		}
 		gap := text[end:next]
 		if inside = strings.TrimSpace(inside); inside == "" {
 			continue
 		}
-		adjacent = !found || adjacent && beside.MatchString(gap)
+		if percent.MatchString(gap[:min(len(gap), 8)]) {
+			inside += `\%`
+		}
+		near = !found || near && len(gap) <= maxGap
+		adjacent = !found || adjacent && near && beside.MatchString(gap)
 		if !found {
-			answer, found = Answer{Last: inside, Passage: inside, At: open[0]}, true
+			answer, found = Answer{Last: inside, Passage: inside, All: inside, At: open[0]}, true
 		} else if !slices.Contains(seen, inside) {
 			separator := ", "
-			if or.MatchString(gap) {
+			if near && or.MatchString(gap) {
 				separator = " or "
 			}
-			if answer.Passage = inside + separator + answer.Passage; adjacent {
-				answer.Last = answer.Passage
+			if answer.All = inside + separator + answer.All; near {
+				answer.Passage = answer.All
+			}
+			if adjacent {
+				answer.Last = answer.All
 			}
 		}
 		seen, next = append(seen, inside), open[0]

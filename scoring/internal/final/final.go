@@ -18,12 +18,18 @@ var (
 		`((\b(?:this|that|your) )?\b(?:final )?answer(?:\*\*)? is\b:?(?: actually\b)?|答案[是为])`)
 	// correction matches the markers that outrank a box for which the task asked.
 	correction = regexp.MustCompile(`(?i)^(?:final|####|<)|actually$`)
+	fewWords   = regexp.MustCompile(`^[\s*]*\S+(?: \S+){0,2}[ \r]*(?:\n|$)`)
+	// endToken matches what a server may leave at the end of a reply.
+	endToken = regexp.MustCompile(`(?:\s*(?:<\|\w+\|>|</s>|<eos>|<end_of_turn>))+\s*$`)
 	// bareNumber matches the rest of a line that holds only a number.
 	bareNumber = regexp.MustCompile(`^[ \t]*[-+$\d.,/]+(?:[eE][-+]?\d+)?[ \t\r]*(?:\n|$)`)
 )
 
 // Tail returns the part of a reply that is searched.
-func Tail(reply string) string { return lastBytes(reply, maxReply) }
+func Tail(reply string) string {
+	end := lastBytes(reply, 100)
+	return lastBytes(reply[:len(reply)-len(endToken.FindString(end))], maxReply)
+}
 
 func lastBytes(text string, count int) string { return text[max(0, len(text)-count):] }
 
@@ -33,18 +39,18 @@ type Answer struct {
 	text string
 	// Marked says that a box or a marker announces the answer.
 	Marked bool
-	// passage is set only for a box. It adds the boxes just before it.
-	passage string
+	// box is set if the text is that of a box.
+	box *boxed.Answer
 }
 
 // Find takes a reply's last box, or what follows its last marker if that comes later. "Answer is" also occurs
 // in remarks on an answer, so after another marker, or after "this", it counts only before a number.
-// Where a box was asked for, only a correction comes after it.
+// After a box, a sentence only restates it. Where a box was asked for, so does all but a correction.
 func Find(reply string, boxAsked bool) Answer {
 	box, hasBox := boxed.Find(reply)
 	found, from := Answer{text: reply}, 0
 	if hasBox {
-		found, from = Answer{text: box.Last, Marked: true, passage: box.Passage}, box.At
+		found, from = Answer{text: box.Last, Marked: true, box: &box}, box.At
 	}
 	explicit, lastLine := hasBox, strings.LastIndexByte(strings.TrimRight(reply, " \t\r\n"), '\n')
 	for _, match := range marker.FindAllStringSubmatchIndex(reply[from:], -1) {
@@ -52,7 +58,8 @@ func Find(reply string, boxAsked bool) Answer {
 		start := rest[:min(len(rest), 100)]
 		heading := match[2] >= 0 && from+match[0] < lastLine && !bareNumber.MatchString(start) && !startsFormula.MatchString(start)
 		remark := prose && (explicit || match[8] >= 0) && !startsNumber.MatchString(start)
-		if !heading && !remark && (!hasBox || !boxAsked || correction.MatchString(name) && startsNumber.MatchString(start)) {
+		outranks := startsNumber.MatchString(start) && (!boxAsked || correction.MatchString(name)) || !boxAsked && fewWords.MatchString(start)
+		if !heading && !remark && (!hasBox || outranks) {
 			found, explicit = Answer{text: rest, Marked: true}, explicit || !prose
 		}
 	}
@@ -64,16 +71,23 @@ func Find(reply string, boxAsked bool) Answer {
 
 // Matches returns what the reply answers to a question with this expected answer, and whether that is right.
 func (f Answer) Matches(want maths.Expected) (got string, right bool) {
+	if box, isSolution := boxed.Find(want.Text); isSolution {
+		want.Text = box.Last
+	}
 	if letter := expectedLetter(want.Text); letter != "" {
 		if got = f.letter(); got != "" {
 			return got, got == letter
 		}
 	}
-	if f.passage == "" {
+	if f.box == nil {
 		return matchProse(want, f.text, f.Marked)
 	}
-	if f.passage != f.text && want.Matches(f.passage) {
-		return f.passage, true
+	if parts := f.box.Passage; parts != f.text && want.Matches(parts) {
+		return parts, true
+	}
+	// OlympiadBench's judge gathers several answers from the whole reply.
+	if parts := f.box.All; want.Multiple && parts != f.box.Passage && want.Matches(parts) {
+		return parts, true
 	}
 	return f.text, want.Matches(f.text) || matchesAfterLabel(want, f.text)
 }

@@ -20,7 +20,7 @@ var (
 	plainWord = regexp.MustCompile(`^[*_("'“]*\pL[\pL'’-]*[*_)"'”.,;:!?]*$`)
 	valued    = regexp.MustCompile(`[\pNπ∞]|\\(?:pi|infty)|\bpi\b`)
 	typeset   = regexp.MustCompile(`[\\^√π∞!/]|\*\*\d|sqrt|\d[a-zA-Z]\b`)
-	twoWords  = regexp.MustCompile(`(?:^|[^\\\pL])\pL{2,}[,.:;]? +\pL`)
+	twoWords  = regexp.MustCompile(`(?:^|[^\\\pL])(?:\pL{2,}[,.:;]? +\pL|\pL +\pL{2})`)
 	// bareDigits matches the number in "3rd-floor", "#7" or "12am".
 	bareDigits = regexp.MustCompile(`(?:\B-)?(?:[1-9]\d{0,2}(?:,\d{3})+\b|\d+)(?:\.\d+)?`)
 	// unitPower matches the likes of m^2, and tightUnit a letter that prose means as a unit.
@@ -35,14 +35,13 @@ var (
 	hedge       = regexp.MustCompile(`^(?:(\pL+),? )?\(?or(?: maybe| perhaps| possibly)?$`)
 	listed      = regexp.MustCompile(`^(?:and)?$`)
 	jsonString  = regexp.MustCompile(`^"([^"\n]*)"\s*[,}]`)
-	sentenceEnd = regexp.MustCompile(`[^.\s][.!?]\**\s+\p{Lu}`)
+	sentenceEnd = regexp.MustCompile(`[^.\s]([.!?]\**\s+\p{Lu}|,? (?:because|since) )`)
 	// optionLabel matches the "(C)" that contest solutions put before a value.
-	optionLabel = regexp.MustCompile(`^(?:\\(?:text|textbf|mathrm|mathbf) *\{ *\(?[A-E]\)[ \\]*\}|\([A-E]\) )(?:\\[ ,;]|[ ~])*`)
+	optionLabel = regexp.MustCompile(`^(\\(?:text|textbf|mathrm|mathbf) *\{ *)\(?[A-E]\)|^\([A-E]\) `)
 )
 
 func matchesAfterLabel(want maths.Expected, text string) bool {
-	label := optionLabel.FindString(text)
-	return label != "" && want.Matches(text[len(label):])
+	return optionLabel.MatchString(text) && want.Matches(optionLabel.ReplaceAllString(text, "$1"))
 }
 
 // matchProse grades an answer that is not in a box. That is its whole line, if it is no sentence. Otherwise it is the
@@ -56,8 +55,8 @@ func matchProse(want maths.Expected, text string, marked bool) (got string, righ
 		}
 		text = text[:min(len(text), max(maxPassage, 2*len(want.Text)))]
 		line, _, _ = strings.Cut(text, "\n")
-		if end := sentenceEnd.FindStringIndex(line); end != nil && !maths.SameText(want.Text, line) {
-			line = line[:end[0]+strings.IndexAny(line[end[0]:], ".!?")]
+		if end := sentenceEnd.FindStringSubmatchIndex(line); end != nil && !maths.SameText(want.Text, line) {
+			line = line[:end[2]]
 		}
 	} else {
 		line = text[strings.LastIndexByte(text, '\n')+1:]
@@ -171,7 +170,9 @@ func joinValue(values []proseValue, v proseValue, text, after string, shape math
 	}
 	last := &values[len(values)-1]
 	between, separator := strings.Trim(text[last.end:v.start], " "), ", "
-	if words := hedge.FindStringSubmatch(between); words != nil && (words[1] == "" || words[1] == after) {
+	before := strings.ToLower(lastBytes(text[:last.start], len("between ")))
+	isRange := between == "to" && !strings.HasSuffix(before, "from ") || between == "and" && before == "between "
+	if words := hedge.FindStringSubmatch(between); words != nil && (words[1] == "" || words[1] == after) || isRange {
 		separator = " or "
 	} else if shape != maths.Several || !listed.MatchString(between) || between == "" && !strings.HasSuffix(last.text, ",") {
 		return append(values, v)

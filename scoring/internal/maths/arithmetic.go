@@ -1,58 +1,9 @@
 package maths
 
 import (
-	"math/big"
 	"slices"
-	"strconv"
 	"strings"
 )
-
-func integer(n int64) *node {
-	return &node{op: literal, text: strconv.FormatInt(n, 10), value: big.NewRat(n, 1)}
-}
-
-func (n *node) isWhole() bool { return n.op == literal && strings.Trim(n.text, "0123456789") == "" }
-
-func negative(n *node) *node {
-	switch n.op {
-	case literal:
-		return &node{op: literal, text: "-" + n.text, value: new(big.Rat).Neg(n.value)}
-	case quantity:
-		return n.with(negative(n.args[0]))
-	}
-	return times(integer(-1), n)
-}
-
-// times multiplies two values. A matrix is multiplied entry by entry, and a unit stays outermost.
-func times(a, b *node) *node {
-	switch {
-	case b.op == tuple && a.op != tuple && b.text != "()" && b.text != "[]" && b.text != "(]" && b.text != "[)":
-		scaled := b.with()
-		for _, entry := range b.args {
-			scaled.args = append(scaled.args, times(a, entry))
-		}
-		return scaled
-	case b.op == quantity && scales[b.text] == nil && a.op != quantity:
-		return b.with(times(a, b.args[0]))
-	case a.op == product && len(a.args) < 32: // Copying a longer one for each factor would be quadratic.
-		return a.with(append(slices.Clip(a.args), b)...)
-	}
-	return &node{op: product, args: []*node{a, b}}
-}
-
-func over(a, b *node) *node {
-	if a.op == quantity && a.text == "°" || b.op == quantity && scales[b.text] == nil { // 90°/7 and 90/7° are angles.
-		top, unitA := withoutUnit(a)
-		if bottom, unitB := withoutUnit(b); unitA == "" || unitB == "" {
-			return &node{op: quantity, text: unitA + unitB, args: []*node{over(top, bottom)}}
-		}
-	}
-	return times(a, raised(b, integer(-1)))
-}
-
-func raised(base, exponent *node) *node { return &node{op: power, args: []*node{base, exponent}} }
-
-func called(name string, args ...*node) *node { return &node{op: call, text: name, args: args} }
 
 func (p *parser) sum() *node {
 	terms := []*node{p.signed(p.product)}

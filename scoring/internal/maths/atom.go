@@ -48,11 +48,11 @@ func (p *parser) compound(start string) *node {
 		return p.set()
 	case "{":
 		defer p.expect("}")
-		if inside := p.items(); len(inside.args) > 1 {
+		inside := p.items()
+		if len(inside.args) > 1 {
 			return inside.with(p.expandSigns(inside.args)...)
-		} else {
-			return inside.args[0]
 		}
+		return inside.args[0]
 	case "|", "⌊", "⌈":
 		defer p.expect(map[string]string{"|": "|", "⌊": "⌋", "⌈": "⌉"}[start])
 		return called(map[string]string{"|": "abs", "⌊": "floor", "⌈": "ceil"}[start], p.sum())

@@ -41,9 +41,14 @@ var (
 		{regexp.MustCompile(`\^ *(?:\{ *(?:\\circ|°|o) *\}|\\circ|°)|\\circ`), "°"},
 		{regexp.MustCompile(`(\d) *(?:\^\{? *(?:\\text *)?\{?(?:st|nd|rd|th)\}*|(?:st|nd|rd|th)\b)`), "$1"},
 		{regexp.MustCompile(`(?i)([\d {])([ap])\. ?m\b\.?`), "$1 ${2}m"},
+		{regexp.MustCompile(`\\frac *\{(\\text\{[^{}]*\})\}\{(\\text\{[^{}]*\}(?:\^\{?\d\}?)?)\}`), "$1/$2"},
+		{regexp.MustCompile(`(?i)^(\\text *\{ *)?(?:the )?(?:final )?answer(?: is|:)`), "$1"},
+		{regexp.MustCompile(`(.) *(?:\\text *\{ *\(|\( *\\text *\{ *)(?:since|because|rounded|to the nearest)\b.*`), "$1"},
 		{regexp.MustCompile(` != `), "≠"},
 		{regexp.MustCompile(`((?:^|[^a-zA-Z\\])[a-zA-Z])\{(\([^(){}]*\))\}`), "$1$2"}, // SymPy prints f{(x)}.
 	}
+	// system matches equations that are set one under another.
+	system = regexp.MustCompile(`^(?:\\\{ ?)?\\begin\{(?:cases|aligned|gathered)\}(.*)\\end\{[a-z]+\}\.?$`)
 	// forAll matches the end of "f(x) = x for all real x", which says nothing about the formula.
 	forAll = regexp.MustCompile(`(=.*?),? *(?:(?:\\text *\{ *)?\bfor (?:all|every|any)\b|\\forall)(?:[a-zA-Z {},∈ℝ]|\\text|\\mathbb|\^\{?\+)*$`)
 )
@@ -81,6 +86,9 @@ func clean(text string) string {
 	text = strings.Join(strings.Fields(symbols.Replace(text)), " ")
 	for _, rewrite := range rewrites {
 		text = rewrite.from.ReplaceAllString(text, rewrite.to)
+	}
+	if lines := system.FindStringSubmatch(text); lines != nil {
+		text = strings.NewReplacer("&", "", `\\`, ",").Replace(lines[1])
 	}
 	return forAll.ReplaceAllString(strings.TrimRight(text, " .,;"), "$1")
 }

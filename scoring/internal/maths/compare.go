@@ -41,7 +41,7 @@ func (c *comparer) same(want, got *node) bool {
 
 // single returns the one value of {5}, or of "1/2 or 0.5", and any other node as it is.
 func (c *comparer) single(n *node) *node {
-	if n.op == set && len(n.args) == 1 && !isCollection(n.args[0]) || n.op == set && len(n.args) == 1 && n.args[0].op == tuple && len(n.args[0].args) > 2 {
+	if n.op == set && len(n.args) == 1 && !isCollection(n.args[0]) {
 		return n.args[0]
 	}
 	if n.op == list && n.text == "or" && !slices.ContainsFunc(n.args[1:], func(other *node) bool { return !c.same(n.args[0], other) }) {

@@ -26,8 +26,10 @@ const (
 
 var (
 	// notAFormula matches what would be misread as one: a date, a range or a score, an order such as "BAC", or a name such as "12 March".
-	notAFormula  = regexp.MustCompile(`^(?:\d+(?:-\d+)+|\d+/\d+/\d+|[A-Z]{3,}|\d+(?: [A-Z][a-z]{2,})+)$`)
-	decimalComma = regexp.MustCompile(`^-?\d+,\d+$`)
+	notAFormula = regexp.MustCompile(`^(?:\d+(?:-\d+)+|\d+/\d+/\d+|[A-Z]{3,}|\d+(?: [A-Z][a-z]{2,})+)$`)
+	// operatorEquals matches the value given to what is not worked out here, such as a limit.
+	operatorEquals = regexp.MustCompile(`^\\(?:lim|sum|prod|int|det|deg)(?:[^=,{]|\{[^{}]*\}|\{)*=([^=]+)$`)
+	decimalComma   = regexp.MustCompile(`^-?\d+,\d+$`)
 )
 
 // Expected is an answer that others are compared with.
@@ -63,7 +65,11 @@ func (e Expected) Matches(answer string) bool {
 	}
 	c := &comparer{}
 	for _, reading := range readings {
-		if got, err := parse(answer, reading); err == nil && c.within(e.Tolerances, want, got) {
+		got, err := parse(answer, reading)
+		if sides := operatorEquals.FindStringSubmatch(answer); err != nil && sides != nil {
+			got, err = parse(sides[1], reading)
+		}
+		if err == nil && c.within(e.Tolerances, want, got) {
 			return c.work <= maxWork
 		}
 		if !strings.Contains(answer, ",") {

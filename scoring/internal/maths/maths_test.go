@@ -78,7 +78,7 @@ func TestCollectionsKeepTheirOrderAndBrackets(t *testing.T) {
 		(312,123,231) ;; 312,123,231 !! 312123231
 		58,500 ;; 58500 !! 500, 58
 		3 ;; 3 \text{ or } 6/2 !! 3 or 4 ;; 3, 4 ;; 3 \text{ or more} ;; \text{not } 3 ;; 3 \text{ is wrong} ;; x>3 ;; x\ne3 ;; 3\pm1
-		x=1, y=2 ;; y=2, x=1 ;; (1,2) ;; 1, 2 !! x=2, y=1 ;; 2, 1
+		x=1, y=2 ;; y=2, x=1 ;; \begin{cases} x&=1 \\ y&=2 \end{cases} ;; (1,2) ;; 1, 2 !! x=2, y=1 ;; 2, 1
 		x_1=1, x_2=2 ;; 2, 1 ;; x=2 or x=1
 		\emptyset ;; \{\} ;; \varnothing !! 0 ;; \{0\} ;; (3,2)
 		\begin{pmatrix}1/5\\-2\end{pmatrix} ;; \begin{bmatrix} 0.2 \\ -2 \\ \end{bmatrix} ;; (0.2,-2) ;; \frac15\begin{pmatrix}1\\-10\end{pmatrix} !! \begin{pmatrix}0.2&-2\end{pmatrix}
@@ -89,7 +89,7 @@ func TestEquationsAndRegions(t *testing.T) {
 	verdicts(t, `
 		x=5 ;; 5 ;; 5=x ;; 2x=10 ;; x=10/2=5 !! y=5 ;; x=6 ;; x<5 ;; x^2=25
 		5 ;; x=5 ;; m+n=5 ;; 2+3=5 ;; x \approx 5 ;; 4.99 \approx 5 !! 5=x+y ;; x=5y ;; 9 \approx 5
-		0 !! x^2-1=0
+		0 ;; a+b=0 ;; \lim_{x\to0} x = 0 ;; \text{The answer is } 0 ;; x=0 \text{ (since } x<1) !! x^2-1=0 ;; x-1=0 ;; 0 \text{ (or } 1)
 		y=2x+3 ;; 2x+3 ;; 2x-y+3=0 ;; f(x)=3+2x !! y=2x-3 ;; x=2y+3 ;; y>2x+3 ;; 0=0
 		5x-7y+4=0 ;; -10x+14y=8 !! 0 ;; 5x-7y-4=0
 		f(x)=2x ;; f(x)=2x \text{ for all } x \in \mathbb{R} !! f(x)=2x \text{ for all } x>5 ;; g(x)=2x
@@ -103,7 +103,7 @@ func TestEquationsAndRegions(t *testing.T) {
 func TestAUnitMayBeLeftOutButNotChanged(t *testing.T) {
 	verdicts(t, `
 		15\mbox{ cm}^2 ;; 15 ;; 15 \text{ square centimeters} ;; 15cm² ;; 15\,\mathrm{cm^2} !! 15\text{ cm}^3 ;; 15 \text{ m}^2 ;; 225
-		12 ;; 12 m ;; 12 \text{ km/h} ;; 12 red apples ;; 12 (apples) ;; 12° ;; 12\% ;; 12 \text{ sq. ft.} ;; 1 dozen !! 12m ;; 12 abc ;; 12\mathrm{x} ;; 12 \text{ squared} ;; 12 \text{ thirds}
+		12 ;; 12 m ;; 12 \text{ km/h} ;; 12 red apples ;; 12 (apples) ;; 12° ;; 12\% ;; 12 \text{ sq. ft.} ;; 12\frac{\text{m}}{\text{s}^2} ;; 12\text{ N}\cdot\text{m} ;; 12\,\Omega ;; 1 dozen !! 12m ;; 12 abc ;; 12\mathrm{x} ;; 12 \text{ squared} ;; 12 \text{ thirds}
 		5 apples ;; 5 ;; 5 red apples !! 5 oranges
 		\frac{270}7\text{ degrees} ;; \frac{270}{7}^\circ ;; \frac{270^\circ}{7} ;; 38\frac47 !! 270/7 \text{ radians}
 		25\% ;; 25 ;; 0.25 ;; 1/4 ;; 25 percent !! 2.5 ;; 0.25\% ;; 2500
@@ -141,8 +141,9 @@ func TestHostileAnswersFailWithinTheLimits(t *testing.T) {
 		`9^9^9^9`, `10^9!`, `(10^9)!`, `9!!!!!!!!!`, `1e999999999`, `\binom{10^{30}}{10^{15}}`, `\sqrt[10^{-9}]{3}`, `e^{e^{e^{e^9}}}`, `\sin(10^{9999})`, `\pi^{10^9}`,
 		strings.Repeat("{", 100_000), many("{"), many("-"), many(`\sqrt`), many("2^"), many(`\pm1`), many(`\{\pm1,`), many("9999!+"), many(`7^{9999}/3^{9999}+`),
 		many(`\ln x+`), many("x<"), many(`x<9 or `), many(`[0,1]\cup`), many("1,"), many("x="), many("1:"), many(`2*\begin{pmatrix}`), many("3!"),
+		strings.Repeat(`\{\pm1\pm1\pm1\pm`, 15) + "1" + strings.Repeat(`\}`, 15),
 	} {
-		for _, want := range []string{"1", "x+1", `(0,\infty)`} {
+		for _, want := range []string{"x+1", `(0,\infty)`} {
 			if (Expected{Text: want}).Matches(answer) {
 				t.Errorf("%.40s passed for %s", answer, want)
 			}

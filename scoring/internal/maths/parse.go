@@ -2,69 +2,11 @@ package maths
 
 import (
 	"errors"
-	"math/big"
 	"slices"
 	"strings"
 )
 
 var errSyntax = errors.New("not mathematics that can be read")
-
-// operator is the kind of a node.
-type operator int
-
-const (
-	literal  operator = iota // value, as text spells it
-	variable                 // text; with args, an unknown function of them
-	constant                 // text: π, e, i, ∞ or ℝ
-	phrase                   // text, which is words
-	sum
-	product
-	power
-	call       // the function named text
-	plusMinus  // text is ± or ∓
-	quantity   // args[0], in the unit text
-	ratio      // text is "clock" if it may be a time of day
-	relation   // relations stand between the args
-	list       // text is "or" if that word parts any of the args
-	set        // in braces
-	tuple      // text is its brackets, as in "(]", or "column", "row" or "matrix"
-	setAlgebra // text is ∪, ∩ or ∖
-)
-
-// node is a part of an answer. It does not change once it is parsed.
-type node struct {
-	op        operator
-	text      string
-	value     *big.Rat
-	args      []*node
-	relations []string
-	// counted holds the words of a quantity that are no known unit.
-	counted []string
-}
-
-// has reports whether a node or any below it passes a test.
-func (n *node) has(test func(*node) bool) bool {
-	return test(n) || slices.ContainsFunc(n.args, func(arg *node) bool { return arg.has(test) })
-}
-
-func (n *node) hasOp(op operator) bool { return n.has(func(m *node) bool { return m.op == op }) }
-
-// size counts the nodes of a tree, shared ones each time, and stops once they are more than maxNodes.
-func (n *node) size() int {
-	count := 1
-	for _, arg := range n.args {
-		if count += arg.size(); count > maxNodes {
-			break
-		}
-	}
-	return count
-}
-
-func (n *node) with(args ...*node) *node {
-	changed := *n
-	changed.args = args
-	return &changed
-}
 
 // parser is a recursive descent. After its first fault it sees only the end, so that every rule returns.
 type parser struct {

@@ -45,11 +45,15 @@ func (c *comparer) anyResult(n *node, test func(*node) bool) bool {
 		return test(exact) || c.near(exact, value) && test(value)
 	}
 	if last == 1 && !isName(first) && first.hasOp(variable) {
-		if sharesVariable(first, value) || value.op == literal && value.value.Sign() == 0 {
+		if sharesVariable(first, value) || value.op == literal && value.value.Sign() == 0 && first.has(needsSolving) {
 			return false
 		}
 	}
 	return test(value)
+}
+
+func needsSolving(n *node) bool {
+	return n.op == power && n.args[1].text != "-1" || n.op == sum && slices.ContainsFunc(n.args, func(term *node) bool { return term.op == literal })
 }
 
 func sharesVariable(a, b *node) bool {

@@ -31,7 +31,7 @@ var (
 	// variableLike are the units that are as often variables.
 	variableLike = []string{"m", "g", "s", "h", "l", "mg", "ml", "mi", "dm"}
 	// looseUnit matches a number with one of those after a space, which a reply may give for a plain number.
-	looseUnit = regexp.MustCompile(`^((?:[^a-zA-Z]|\\[a-z]+|[a-zA-Z] ?=)+) ((?:m|g|s|h|L|mg|m[lL]|mi|dm)(?:/s)?)(\^\{?[23]\}?)?$`)
+	looseUnit = regexp.MustCompile(`^((?:[^a-zA-Z]|\\[a-z]+|[a-zA-Z] ?=)+) ((?:m|g|s|h|L|Ω|mg|m[lL]|mi|dm)(?:/s)?)(\^\{?[23]\}?)?$`)
 	// qualifiers are the words that make something else of the number before them.
 	qualifiers = strings.Fields("not no plus minus than least most wrong incorrect false half halves third thirds quarters fifths factorial root " +
 		"if but unless maybe perhaps possibly is are was were because since which that two three four five six seven eight nine ten")
@@ -47,6 +47,8 @@ func (p *parser) unit(value *node) *node {
 	for first := true; p.err == nil; first = false {
 		if p.at("/") && !first && p.peek(1).kind != digits {
 			p.pos, per = p.pos+1, "/"
+		} else if p.at("*") && !first && p.peek(1).kind == word {
+			p.pos++
 		} else if next := p.peek(0); next.kind != word && (first || next.kind != letter && next.kind != function) {
 			break
 		}
