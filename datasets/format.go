@@ -121,11 +121,14 @@ func (o Options) respell(row []byte) []byte {
 		}
 		return fields
 	}
-	format, err := o.rowFormat(&Row{Fields: renamed(rowReader.Hints)})
-	if err != nil || o.Legacy || format.Name == promptFormat.Name {
-		return row
+	names := rowReader.Hints
+	if format, err := o.rowFormat(&Row{Fields: renamed(names)}); err == nil {
+		if o.Legacy || format.Name == promptFormat.Name {
+			return row
+		}
+		names = format.Fields
 	}
-	row, _ = json.Marshal(renamed(format.Fields)) // Each value has been parsed.
+	row, _ = json.Marshal(renamed(names)) // Each value has been parsed.
 	return row
 }
 

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/reprise/reprise/internal/textfile"
 )
 
 // Message is a turn of a chat. Its Role is system, user or assistant.
@@ -65,7 +67,7 @@ func parseMessages(list []byte) ([]Message, error) {
 	}
 	var messages []Message
 	for i, m := range given {
-		role := strings.Replace(strings.ToLower(m.Role), "developer", "system", 1)
+		role := strings.Replace(strings.ToLower(strings.TrimSpace(m.Role)), "developer", "system", 1)
 		text, err := contentText(m.Content)
 		switch blank := strings.TrimSpace(text) == ""; {
 		case role != "system" && role != "user" && role != "assistant":
@@ -120,7 +122,14 @@ func (f *Row) systemColumn(task *Task) {
 	if slices.ContainsFunc(task.Messages, func(m Message) bool { return m.Role == "system" }) {
 		return
 	}
-	for _, name := range systemNames {
+	var names []string
+	for name := range f.Fields {
+		if slices.Contains(systemNames, textfile.ColumnName(name, systemNames)) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	for _, name := range slices.Backward(names) { // "system_prompt" is surer than "system".
 		// A value that is not text is some other thing of that name.
 		if text, _ := contentText(f.Fields[name]); strings.TrimSpace(text) != "" {
 			task.Messages = slices.Insert(task.Messages, 0, Message{"system", text})

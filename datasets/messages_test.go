@@ -16,7 +16,7 @@ func TestAChatKeepsItsTurnsAndHidesItsLastReply(t *testing.T) {
 	want := []Message{{"system", "Be brief."}, {"user", "1+1?"}, {"assistant", "2"}, {"user", "2+2?"}}
 	for row, reference := range map[string]string{
 		`{"prompt":[{"role":"developer","content":"Be brief."},` + shots + `],"system":"Not this."}`:          "",
-		`{"messages":[` + shots + `,{"role":"assistant","content":"4"}],"system_prompt":"Be brief."}`:         "4",
+		`{"messages":[` + shots + `,{"role":"assistant","content":"4"}],"System Prompt":"Be brief."}`:         "4",
 		`{"messages":[{"role":"system","content":""},` + shots + `],"system":"Be brief.","reference":"four"}`: "four",
 	} {
 		task := parseRow(t, row)

@@ -54,6 +54,18 @@ func TestTheHostImageHidesPrivateFilesAndTheRunsFolders(t *testing.T) {
 	}
 }
 
+func TestTheHostImageHidesEverySplitOfADatasetAndWhatItsLinksLeadTo(t *testing.T) {
+	u, usr := newUserInUsr(t)
+	const hub = "/usr/share/sums"
+	u.write("../../share/blobs/9f", `{"prompt": "p"}`)
+	u.write("../../share/sums/train/0.jsonl", `{"prompt": "q"}`)
+	u.write("../../share/sums/test/0.jsonl", `{"prompt": "r"}`)
+	u.must(os.Symlink("../../blobs/9f", usr+"/share/sums/test/1.jsonl"))
+	u.write("look.py", "import glob\ndef grade(task, completion):\n    return not glob.glob('"+hub+"/*') + glob.glob('/usr/share/blobs/*')\n")
+	u.run(0, "run "+hub+" --split test --policy nop --grader look.py --out run")
+	u.allPass("run", 2)
+}
+
 func TestAChangedHostImageIsNoticed(t *testing.T) {
 	u, _ := newUserInUsr(t)
 	const deep = "../../local/lib/reprise-test/deep/er/word"

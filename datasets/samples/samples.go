@@ -61,7 +61,7 @@ type entry struct {
 	others bool
 }
 
-var reader = textfile.Reader{Columns: slices.Concat(textfile.IDNames, replyNames, []string{"actions"}), Hints: slices.Concat(datasets.KeyNames, listNames), Lists: true}
+var reader = textfile.Reader{Columns: slices.Concat(textfile.IDNames, replyNames, []string{"actions"}, datasets.KeyNames, listNames), Lists: true}
 
 // Read reads a samples file or a folder of them, and stops early if ctx ends. Its errors are of the form "file:line: cause".
 func Read(ctx context.Context, path string) (*File, error) {

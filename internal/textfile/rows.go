@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 // ErrEmpty is the error of a file without rows.
@@ -104,6 +105,10 @@ func (f Fields) First(names ...string) string {
 
 // Text returns a string field, or "" if it is absent.
 func (f Fields) Text(name string) (string, error) {
+	// Text without escapes needs no decoding, which would take a second for each 100 MB.
+	if raw := f[name]; len(raw) > 1 && raw[0] == '"' && bytes.IndexByte(raw, '\\') < 0 && utf8.Valid(raw) {
+		return string(raw[1 : len(raw)-1]), nil
+	}
 	var s string
 	if f[name] != nil && json.Unmarshal(f[name], &s) != nil {
 		return "", fmt.Errorf("%q must be text, not %s", name, excerpt(f[name]))
