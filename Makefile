@@ -14,6 +14,9 @@ LDFLAGS := -s -w -X github.com/reprise/reprise/plan.release=$(VERSION)
 # HUMANEVAL is the dataset of the benchmark, and EVALUATOR a clone of github.com/openai/human-eval.
 HUMANEVAL ?= $(or $(wildcard ../shared/data/humaneval/HumanEval.jsonl.gz),humaneval)
 EVALUATOR ?=
+# PLUS is EvalPlus's release of HumanEval+, and PLUS_SAMPLES a model's samples for all of it.
+PLUS         ?= $(wildcard ../shared/data/evalplus/HumanEvalPlus.jsonl.gz)
+PLUS_SAMPLES ?= $(wildcard ../shared/data/evalplus/humanevalplus.codellama34b.samples.jsonl)
 # CONCURRENT are the packages whose tests run under the race detector. Those that link the Temporal server are
 # left out, as it takes minutes to build again.
 CONCURRENT := ./episodes/... ./internal/audit/... ./internal/blob/... ./results/viewer/... ./runner/container/... \
@@ -23,7 +26,7 @@ environment = $(TOOLS)/$(1)/requirements.txt
 with = PATH="$(TOOLS)/$(1)/bin:$$PATH"
 
 .PHONY: build install demo test test-race test-rest test-python test-gvisor test-firecracker test-fleet test-model test-trl lint \
-	bench bench-more bench-firecracker bench-scale dist clean
+	bench bench-answers bench-more bench-firecracker bench-scale dist clean
 
 build:
 	go build -o bin/ ./cmd/...
@@ -86,7 +89,12 @@ lint: $(call environment,test) $(call environment,clients)
 # The peers run on the Python that sandboxes have.
 bench: PYTHON = /usr/bin/python3
 bench: build $(call environment,bench)
-	go run ./benchmarks/peers -python $(TOOLS)/bench/bin/python -humaneval $(HUMANEVAL) -evaluator '$(EVALUATOR)' $(BENCHFLAGS)
+	go run ./benchmarks/peers -python $(TOOLS)/bench/bin/python -humaneval $(HUMANEVAL) -evaluator '$(EVALUATOR)' \
+		-plus '$(abspath $(PLUS))' -plus-samples '$(PLUS_SAMPLES)' $(BENCHFLAGS)
+
+bench-answers: PYTHON = /usr/bin/python3
+bench-answers: build $(call environment,bench)
+	go run ./benchmarks/answers -python $(TOOLS)/bench/bin/python $(BENCHFLAGS)
 
 bench-more: build
 	go test ./episodes -run '^$$' -bench Lockdown -benchtime 5x

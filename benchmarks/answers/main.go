@@ -1,5 +1,5 @@
 // Command answers times the whole of `reprise run` on recorded answers to MATH, beside the math-verify
-// package on the same cores, and prints both rates. See docs/answers.md.
+// package on the same cores, and prints both rates. See docs/benchmarks.md.
 package main
 
 import (
