@@ -77,6 +77,7 @@ func TestEachBenchmarkHasItsEvaluatorsRules(t *testing.T) {
 	}{
 		{live("", "", "0.50 2\n"), "print(.5, 2.0); exit(1)", "print(.5000001, 2)"},
 		{live("f", "[2, 1]\n5", "[[1], 3]"), "f = lambda v, m: ([min(v)], pow(2, 3, m))", "f = lambda v, m: [(1,), 3]"},
+		{streamRow([]string{""}, []string{"p"}), "print(open(__file__).read(1))", "print(__file__)"},
 		{contest, "print('yes 0.500001', 2**53 + 1)", "print('YES 0.5', 2**53)"},
 		{streamRow([]string{"2", "4"}, []string{"1.414214", "2"}), "print(sqrt(int(input())) - 1e-9)", "print(isqrt(int(input())))"},
 		{streamRow([]string{""}, []string{"0"}), "@cache\ndef f(n): return n and f(n - 1)\nprint(f(40000))", "def f(n): return f(n)\nprint(f(0))"},

@@ -52,7 +52,11 @@ def prepare(request: Request) -> Dict[str, Any]:
 def program(request: Request) -> None:
     """Runs a program on standard input. Returning lets Python end its threads and flush its files."""
     module = sys.modules["__main__"] = types.ModuleType("__main__")
-    vars(module).update(prepare(request), __file__=request["workdir"] + "/solution.py")
+    path = request["workdir"] + "/solution.py"
+    vars(module).update(prepare(request), __file__=path)
+    if "__file__" in request.get("code", ""):
+        with open(path, "w", encoding="utf-8") as source:
+            source.write(request["code"])
     try:
         load(request, vars(module))
     except SystemExit:
