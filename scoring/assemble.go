@@ -122,7 +122,7 @@ func (w wanted) withHelpers(blocks []string, main int) string {
 	return imports.String() + helpers.String() + rest.String()
 }
 
-// withoutExamples drops what follows the entry point's definition, unless it declares something or sets a
+// withoutExamples drops what follows the entry point's definition, unless it declares something, or sets or fills a
 // variable that the declarations use.
 func withoutExamples(code, entryPoint string) string {
 	parts := splitParts(code)
@@ -139,9 +139,16 @@ func withoutExamples(code, entryPoint string) string {
 			}
 		}
 	}
+	var tables []string
+	for _, p := range parts {
+		if !p.declares {
+			tables = append(tables, slices.DeleteFunc(p.names(), func(name string) bool { return !needed[name] })...)
+		}
+	}
 	keep := make([]bool, len(parts))
 	for i, p := range slices.Backward(parts) {
-		keep[i] = i <= at || p.declares || slices.ContainsFunc(slices.Collect(maps.Keys(p.defined)), func(name string) bool { return needed[name] })
+		keep[i] = i <= at || p.declares || slices.ContainsFunc(slices.Collect(maps.Keys(p.defined)), func(name string) bool { return needed[name] }) ||
+			!p.uses[entryPoint] && slices.ContainsFunc(tables, func(name string) bool { return p.uses[name] })
 		if keep[i] {
 			maps.Copy(needed, freeNames(p.text))
 		}

@@ -19,7 +19,7 @@ var (
 	codeLine  = regexp.MustCompile(`(?m)^(?:(?:def|class) \w+ *[(:]|import \w|from [\w.]+ import |@\w|[\w, ]+ = |print\()`)
 	inputCall = regexp.MustCompile(`\b(?:input\b|stdin\b|fileinput\b|open\(0|os\.read\()`)
 	// ownInput matches what a demonstration does to feed a program.
-	ownInput = regexp.MustCompile(`\bstdin *= *(?:io\.)?StringIO\(\s*["']|\bpatch\(`)
+	ownInput = regexp.MustCompile(`\bstdin *= *(?:io\.)?StringIO\(\s*["']|\bpatch\(|\bsubprocess\.\w+\(`)
 )
 
 // maxBlocks is how many of a reply's last blocks of Python are looked at.
@@ -52,6 +52,11 @@ func (w wanted) extract(completion string) string {
 		}
 	}
 	blocks = blocks[max(0, len(blocks)-maxBlocks):]
+	if real := slices.DeleteFunc(slices.Clone(blocks), w.isOutline); slices.ContainsFunc(real, w.mayAnswer) && len(real) < len(blocks) {
+		if blocks = real; !slices.ContainsFunc(real, func(block string) bool { return defines(block, w.entryPoint, true) }) {
+			return real[slices.IndexFunc(real, w.mayAnswer)]
+		}
+	}
 	for i := len(blocks) - 1; i >= 0 && w.entryPoint != ""; i-- {
 		if !defines(blocks[i], w.entryPoint, true) {
 			continue
@@ -79,11 +84,41 @@ func (w wanted) extract(completion string) string {
 	return completion
 }
 
+// mayAnswer reports whether a block has the entry point, or is a body for it.
+func (w wanted) mayAnswer(block string) bool {
+	return defines(block, w.entryPoint, true) || isIndented(block)
+}
+
+// isOutline reports whether a block has the entry point's signature and no code for it, as when a reply quotes its task.
+func (w wanted) isOutline(block string) bool {
+	if w.entryPoint == "" || !defines(block, w.entryPoint, true) {
+		return false
+	}
+	inside, empty := false, true
+	eachStatement(block, func(line statement) {
+		first, last := line.tokens[0], line.tokens[len(line.tokens)-1]
+		isHeader := (first == "def" || first == "class") && len(line.tokens) > 1
+		inside = inside || isHeader && line.tokens[1] == w.entryPoint || first == "async"
+		if inside && (!isHeader || last != ":") && last != "pass" && last != "." && last != "..." && (len(line.tokens) > 1 || isName(first)) {
+			empty = false
+		}
+	})
+	return inside && empty
+}
+
+// isExcerpt reports whether a block is a small part of an earlier one, quoted to explain it.
+func isExcerpt(block string, earlier []string) bool {
+	words := strings.Join(strings.Fields(block), " ")
+	return slices.ContainsFunc(earlier, func(other string) bool {
+		return 2*len(block) < len(other) && strings.Contains(strings.Join(strings.Fields(other), " "), words) && readsInput(block)
+	})
+}
+
 // finalProgram returns the last block that reads input and prints, or else the last that prints.
 func (w wanted) finalProgram(blocks []string) (printing string) {
 	for i := range slices.Backward(blocks) {
 		code := w.withHelpers(blocks, i)
-		if !strings.Contains(code, "print") && !strings.Contains(code, "write") || isIndented(code) {
+		if !strings.Contains(code, "print") && !strings.Contains(code, "write") || isIndented(code) || isExcerpt(blocks[i], blocks[:i]) {
 			continue
 		}
 		if readsInput(code) && !ownInput.MatchString(code) && !strings.HasPrefix(code, "$ ") && !strings.HasPrefix(code, ">>> ") {

@@ -30,6 +30,10 @@ func TestCodeIsTakenOutOfChatAnswers(t *testing.T) {
 		"a tag in the code":            {block("def f(s):\n    return s.split('</think>')\n"), "def f(s):\n    return s.split('</think>')\n"},
 		"a tag in a docstring":         {"def f():\n    '''\n<think>\n</think>\n'''\n", "def f():\n    '''\n<think>\n</think>\n'''\n"},
 		"tags in the explanation":      {block(f) + "It drops <think>...</think> and the </think> tag.", f},
+		"a tag after the fence":        {"<answer>```python\n" + f + "```</answer>", f},
+		"a sentence after the fence":   {"```python\n" + f + "``` This is `f`.", f},
+		"its signature after it":       {block(f) + block("def f():\n    ...\n") + block("def f():\n"), f},
+		"the prompt, then a body":      {block("def f():\n    'Do.'\n") + block("    return 3\n"), "    return 3\n"},
 		"a longer fence":               {"````\n" + f + "```\n````\n", f + "```\n"},
 	} {
 		if got := (wanted{entryPoint: "f"}).extract(test.completion); got != test.want {
@@ -76,6 +80,8 @@ func TestAReplysBlocksMakeOneProgram(t *testing.T) {
 		"an explanation's names":    {function, reply("x = y + 1\nmax = 0\n", "def f(x): return max(x)\n"), "def f(x): return max(x)\n"},
 		"the prompt's own helper":   {wanted{entryPoint: "f", prefix: helper}, reply("def g(x): ...\n", f), f},
 		"examples of use":           {wanted{entryPoint: "f", sanitize: true}, reply(f + "a = 1\nLIMIT = a\nx = f(1)\nprint(x)\n"), f + "a = 1\nLIMIT = a\n"},
+		"a table that a loop fills": {wanted{entryPoint: "f", sanitize: true}, reply(f + "LIMIT = []\nfor i in 1, 2: LIMIT.append(i)\nf(LIMIT)\n"), f + "LIMIT = []\nfor i in 1, 2: LIMIT.append(i)\n"},
+		"a line of it after it":     {script, reply("for _ in range(int(input())):\n  "+program, program), "for _ in range(int(input())):\n  " + program},
 		"the final program":         {script, reply("print(input())\n", program), program},
 		"a remark after it":         {script, reply(program, "n = int(input())\n", "print(n)\n") + "```\n9\n```\n```bash\necho print input\n```", program},
 		"a demonstration after it":  {script, reply(program, "sys.stdin = io.StringIO('1')\n"+program), program},

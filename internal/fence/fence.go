@@ -24,8 +24,11 @@ func (b Block) IsShell() bool {
 // fenceLine matches a line that is a fence: its indentation, its marks, and its language.
 var fenceLine = regexp.MustCompile("^([ \t]*)(`{3,}|~{3,})([^`]*)$")
 
+// afterClosing matches a closing fence with the tags or the sentence that follow it on its line.
+var afterClosing = regexp.MustCompile("(```)(?: *<[^<>]+>)+$|^([ \t]*`{3,}) *[A-Z][a-z']*[ ,.!].*")
+
 // Blocks returns the fenced blocks of a text. It departs from CommonMark where models do: a Python block
-// may open at the end of a line of prose, and a block may close at the end of its last line of code.
+// may open at the end of a line of prose, and a block may close at the end of its last line of code, or before more text.
 // Within a shell block, a fence that names a language opens a nested block, as when a command writes a
 // Markdown file.
 func Blocks(text string) []Block {
@@ -65,6 +68,9 @@ func (b *Block) read(text, indent, opening string) (rest string) {
 	for line := range strings.Lines(text) {
 		text = text[len(line):]
 		trimmed := strings.TrimRight(line, " \t\r\n")
+		if depth == 1 && strings.Contains(trimmed, "```") {
+			trimmed = afterClosing.ReplaceAllString(trimmed, "$1$2")
+		}
 		ownIndent, marks, language := parse(trimmed)
 		isFence := strings.HasPrefix(marks, opening) && (b.IsShell() || len(ownIndent) < len(indent)+4)
 		switch {

@@ -41,6 +41,7 @@ func TestReplies(t *testing.T) {
 		"the prompt first":        {cpp, strings.TrimSpace(cppPrefix) + "\n  return n;<|endoftext|>x", cppRight},
 		"a fenced body":           {cpp, "Use this:\n```cpp\n  return n;\n```", cppRight},
 		"a fence after prose":     {cpp, "  Sure! Here:```cpp\nint f(int n) { return n; }\n```", "#include <a> int f(int n) { return n; }"},
+		"an outline after it":     {cpp, "```\nint f(int n) { return n; }\n```\n```\nint f(int n) {\n// as above\n}\nint main() {}\n```</answer>", "#include <a> int f(int n) { return n; }"},
 		"no fence":                {cpp, "Here is the code:\nint f(int n) { return '}'; }\nThat's all there is.", "#include <a> int f(int n) { return '}'; }"},
 		"a helper after the end":  {pack, "  return g();\n}\nint g() { return 2; }\nint main() {}\nint h(", "int given() { return 1; } int f(int n) { return g(); } int g() { return 2; }"},
 		"the function once more":  {pack, "  return 1;\n}\nint f(int n) { return 2; }", "int given() { return 1; } int f(int n) { return 1; }"},

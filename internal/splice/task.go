@@ -86,12 +86,23 @@ func (t *Task) Code(reply string) (code string, isWhole bool) {
 		}
 		return t.continued(t.cut(before), true), false
 	}
+	if real := slices.DeleteFunc(slices.Clone(blocks), t.isOutline); len(real) > 0 {
+		blocks = real
+	}
 	for i, block := range slices.Backward(blocks) {
 		if t.syntax.defines(t.parse(block).items, t.entryPoint) {
 			return t.answered(blocks, i), true
 		}
 	}
 	return t.continued(blocks[0], t.cut(blocks[0]) == blocks[0]), false
+}
+
+// emptyBody matches the end of a function whose body is left out.
+var emptyBody = re(`^[^{]*\{\s*(?:\.\.\.\s*)?\}\s*$`)
+
+// isOutline reports whether a block has the function without its code, as an example of use may.
+func (t *Task) isOutline(block string) bool {
+	return slices.ContainsFunc(t.parse(block).items, func(it item) bool { return it.name == t.entryPoint && emptyBody.MatchString(it.code) })
 }
 
 // endOfText lists the special tokens that a server may leave at the end of a reply.
