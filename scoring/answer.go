@@ -23,7 +23,9 @@ func answerGrader(task *datasets.Task, _ Options) *Grader {
 		Name:     "answer",
 		Instruct: func(prompt string) string { return prompt + "\n\n" + answerInstruction(task.Answer) },
 		Grade: func(_ context.Context, attempt *Attempt) (Score, error) {
-			if attempt.CutOff {
+			if first, wentOn := final.CutAtNextQuestion(final.Tail(withoutReasoning(attempt.Reply))); wentOn {
+				return gradeAnswer(task, first), nil
+			} else if attempt.CutOff {
 				return gradeCutOffAnswer(task, attempt.Reply, attempt.Reasoned), nil
 			}
 			return gradeAnswer(task, attempt.Reply), nil

@@ -31,6 +31,40 @@ func TestAFormulaIsReadWholeInABoxOrInProse(t *testing.T) {
 	}...)
 }
 
+func TestWorkingAfterALabelIsReadByItsEnd(t *testing.T) {
+	for reply, want := range map[string]string{
+		"Answer: She lays 20 eggs.\nSo she makes $18.": "18", "<answer>\n4 * 5 = 20 eggs\nThat makes 18.\n</answer>": "18",
+		"A: 2 * 10 = 20\nSo she makes 18.": "18", "Answer: 20 dollars every day\n\nShe sells 18.": "20",
+		"Answer: She makes $20.\n\nExplanation: it is 2 more than 18.": "20", "Answer: She makes **$20** a day.\nShe had 18.": "20",
+		"2 + 18\n## Final Answer\n\n**20**\n\nThis uses 18.": "20", "She makes **$20** from 18 eggs.": "20", "**20.** The total is 18": "18",
+		"It is <|begin_of_box|>20<|end_of_box|> for 18.": "20", "**20**\n\nIt is 2 + 18.": "20", "It is **20** (for b = 18).": "20",
+		"So **20** eggs - 2 = 18": "18",
+	} {
+		compare(t, answers, comparison{reply, "18", want == "18"}, comparison{reply, "20", want == "20"})
+	}
+}
+
+func TestWhatIsSaidAroundAValueIsNotTheValue(t *testing.T) {
+	for _, box := range []string{`5 \text{ at } x=2`, `5, \text{ attained when } n=2`, `\text{The least value is } 5`, `\Large\color{red}{5}`, `{10 \over 2}`, `5 \quad (\approx 2)`} {
+		compare(t, answers, comparison{`\boxed{` + box + "}", "5", true}, comparison{`\boxed{` + box + "}", "2", false})
+	}
+	compare(t, answers, []comparison{
+		{`\boxed{k_{\min}=2n}`, "k=2n", true}, {`\boxed{f \equiv 1}`, "f(x)=1", true}, {`\boxed{\text{an ellipse}}`, "ellipse", true}, {"So **Eve** is fastest.", "Eve", true},
+		{`\boxed{\text{None for } n=2}`, "2", false}, {`\boxed{f(x)=2x, \quad x>0}`, "f(x)=2x", true}, {`\boxed{(52)_8}`, "52_8", true},
+		{`\boxed{\begin{pmatrix} 1 \\[4pt] 2 \end{pmatrix}}`, "(1,2)", true}, {`\boxed{1 \text{ for } n=3}`, `1 \text{ for } n=2`, false},
+	}...)
+}
+
+func TestQuestionsThatAReplyMakesUpAreNotGraded(t *testing.T) {
+	for want, right := range map[string]bool{"18": true, "4": false} {
+		for _, reply := range []string{"#### 18\n\nQuestion: 3 + 1?\n#### 4", "So $\\boxed{18}$.\n\nProblem: 3 + 1?\nSolution: $\\boxed{4}$"} {
+			if passes(t, &datasets.Task{Answer: &datasets.Answer{Value: want}}, reply) != right {
+				t.Errorf("%q against %s: want %t", reply, want, right)
+			}
+		}
+	}
+}
+
 func TestAHedgeFails(t *testing.T) {
 	for _, reply := range []string{
 		"The answer is 3 or 4.", "#### 3 or 4", "It is either 3 or maybe 4", "She has 3 cats or 4 cats.", "Answer: 3 (or 4)", "#### 3, 4", "<answer>3 or 4</answer>",
@@ -58,6 +92,7 @@ func TestOnlyACorrectionOutranksABoxThatWasAskedFor(t *testing.T) {
 	task := &datasets.Task{Answer: &datasets.Answer{Value: `3\sqrt2`, Others: []string{"5"}, Boxed: true}}
 	for reply, want := range map[string]float64{
 		`\boxed{\sqrt{18}}, so the answer is 4.24`: 1, `\boxed{\sqrt{18}} No, the answer is actually 4`: 0, `\boxed{4} Final answer: 5`: 1, `\boxed{4}`: 0,
+		`\boxed{p=\frac23} **Answer: 5**`: 1, `\boxed{\sqrt{18}} Answer: 4.24`: 1,
 	} {
 		if got := gradeAnswer(task, reply); got.Reward != want {
 			t.Errorf("%q: %s", reply, got.Output)
@@ -77,6 +112,7 @@ func TestTheChosenLetterIsReadAsModelsWriteIt(t *testing.T) {
 		"The answer is option B because it is a metal.", "A metal shines. I choose B.", "The answer is (B), and (A) is a gas.", "The answer is A metal, so the answer is B.",
 		"The answer is (A).\nBut wait, that is a gas. The answer is (B).", "It is not listed, but the closest is (B).", "B\n\nZinc is a metal.", "So B is correct.",
 		"The answer is (B).\n\nQuestion: Which is wrong?\nThe answer is (A).", "<think>The answer is (A).</think>B", "The only metal is B. Zinc.", "Answer: B. A metal it is.",
+		"Option B is correct. Option A is incorrect.", "(A) is a gas. So (B) is correct.", "Answer: B\n\nIf it were a gas, the answer would be A.",
 	}} {
 		for _, reply := range replies {
 			if got := gradeChoice(answer, &Attempt{Reply: reply}); got.Reward != float64(want) {

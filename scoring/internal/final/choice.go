@@ -30,8 +30,13 @@ var (
 	named    = regexp.MustCompile(`(?:^|\W)\(([A-Z])\)|\*\*([A-Z])(?:\*\*|[.):])|\b(?:[Oo]ption|[Cc]hoice) ([A-Z])\b|\b([A-Z]) is (?:the )?(?:correct|right|best|answer)|\bis:? ([A-Z])\.?$`)
 	denial   = regexp.MustCompile(`(?i)\b(?:not|incorrect|wrong|false|cannot|eliminate\w*|rule[sd]? out|neither)\b|n't\b`)
 	sentence = regexp.MustCompile(`[\pL)]{2}[.!?]\s+\p{Lu}|\n`)
+	// supposition matches the start of a sentence about another question.
+	supposition = regexp.MustCompile(`\b(?:If|Had)\b[^.\n]*$`)
+	// discussed matches an option that a sentence is about, and upheld one that it calls right.
+	discussed = regexp.MustCompile(`^\W*(?:[Oo]ption |[Cc]hoice )?\(?[A-Z][)*]* (?:is|was|gives|would|has)\b`)
+	upheld    = regexp.MustCompile(`\b([A-Z])[)*]* is (?:the )?(?:correct|right|best)\b`)
 	// nextQuestion matches where a model that continues few-shot examples makes up another.
-	nextQuestion = regexp.MustCompile(`(?i:answer is|answer:) *\(?[A-Z]\b[^\n]*(\n)\s*(?:Question|Q):`)
+	nextQuestion = regexp.MustCompile(`(?:(?i:answer is|answer:) *[$\\(]*(?:[A-Z]\b|-?\d)[^\n]*|(?:#### -?\d|\\boxed\{)[^\n]*|^\s*\(?[A-Z][.)]?)(\n)\s*(?:Question:|Q:|Problem:(?s:.*?)\nSolution:)`)
 	listedOption = regexp.MustCompile(`(?m)^[\s*-]*\(?[A-Z][.):]`)
 	loneLetter   = regexp.MustCompile(`^\(?([A-J])\)?$`)
 	// goesOn matches what makes a word or a variable of the letter before it.
@@ -62,7 +67,8 @@ func (o Options) Stated(reply string) (letter string) {
 	at, searched, settled := -1, 0, false
 	for _, match := range statements {
 		got := o.leading(reply[match[1]:])
-		if got == "" || match[2] >= 0 {
+		supposed := letter != "" && strings.HasSuffix(reply[:match[1]], " would be") && supposition.MatchString(lastBytes(reply[:match[0]], 200))
+		if got == "" || match[2] >= 0 || supposed {
 			continue
 		}
 		if !settled || secondThought.MatchString(reply[searched:min(len(reply), match[1]+len(" actually"))]) {
@@ -80,10 +86,16 @@ func (o Options) Stated(reply string) (letter string) {
 func (o Options) Implied(reply string) string {
 	reply = strings.TrimSpace(reply)
 	last := reply[strings.LastIndexByte(reply, '\n')+1:]
+	right := ""
+	if all := upheld.FindAllStringSubmatch(reply, 2); len(all) == 1 && o.has(all[0][1]) {
+		right = all[0][1]
+	}
 	if len(listedOption.FindAllString(reply, 2)) < 2 {
 		for _, line := range []string{last, reply} {
 			first, _, _ := strings.Cut(line, "\n")
-			if got := o.leading(line); got != "" && (!denial.MatchString(first) || o.quotes(first, got)) {
+			if got := o.leading(line); got != "" && right != "" && discussed.MatchString(first) {
+				return right
+			} else if got != "" && (!denial.MatchString(first) || o.quotes(first, got)) {
 				return got
 			}
 		}
@@ -103,7 +115,7 @@ func (o Options) Implied(reply string) string {
 			letters = append(letters, letter)
 		}
 	}
-	return strings.Join(letters, " or ")
+	return cmp.Or(strings.Join(letters, " or "), right)
 }
 
 // labelled returns the letters that a reply gives together with their option's text, as in "C. Sulfur".

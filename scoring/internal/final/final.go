@@ -12,21 +12,33 @@ import (
 // maxReply is how many bytes at the end of a reply are searched for its answer.
 const maxReply = 256 << 10
 
+const digits = "0123456789"
+
 var (
 	// marker matches what announces a final answer. Its groups are a "####", a label, and "answer is" with any "this" before it.
-	marker = regexp.MustCompile(`(?im)(####)|(^A:|<answer>|\b(?:final )?answer(?:\*\*|")?:|答案(?:是|为)?[:：])|` +
+	marker = regexp.MustCompile(`(?im)(####)|(^A:|<answer>|\b(?:final )?answer(?:\*\*|")?:|(?:(?-i:\bFinal )|^#+ |^\*\*)answer\**[ \t\r]*$|答案(?:是|为)?[:：])|` +
 		`((\b(?:this|that|your) )?\b(?:final )?answer(?:\*\*)? is\b:?(?: actually\b)?|答案[是为])`)
 	// correction matches the markers that outrank a box for which the task asked.
 	correction = regexp.MustCompile(`(?i)^(?:final|####|<)|actually$`)
 	fewWords   = regexp.MustCompile(`^[\s*]*\S+(?: \S+){0,2}[ \r]*(?:\n|$)`)
 	// endToken matches what a server may leave at the end of a reply.
-	endToken = regexp.MustCompile(`(?:\s*(?:<\|\w+\|>|</s>|<eos>|<end_of_turn>))+\s*$`)
+	endToken = regexp.MustCompile(`(?:\s*(?:<\|\w+\|>|<｜[^<>]+｜>|</s>|<eos>|<end_of_turn>))+\s*$`)
+	// boxTokens are those that GLM's models put around their answer.
+	boxTokens = strings.NewReplacer("<|begin_of_box|>", `\boxed{`, "<|end_of_box|>", "}")
+	// wholeNumber matches a last line that holds only that, and so does not round what a box has said.
+	wholeNumber = regexp.MustCompile(`^[\s*$]*-?\d+[\s*$.]*$`)
+	// explanation matches the line from which a reply explains an answer that it has given.
+	explanation = regexp.MustCompile(`(?im)\n[ \t#*(]*(?:explanation|reasoning|working|solution|check|verif\w+|note|why|here(?:'s| is) (?:how|why|the)|step[- ]by[- ]step|step 1)\b`)
+	arithmetic  = regexp.MustCompile(`\d *[-+*/×x] *\$?\.?\d[^=]*=`)
+	// boldOpening matches a first line that is only the answer.
+	boldOpening = regexp.MustCompile(`^\s*\*\*\$?-?\d[\d,]*(?:\.\d+)?\*\*\.?[ \r]*\n`)
 	// bareNumber matches the rest of a line that holds only a number.
 	bareNumber = regexp.MustCompile(`^[ \t]*[-+$\d.,/]+(?:[eE][-+]?\d+)?[ \t\r]*(?:\n|$)`)
 )
 
 // Tail returns the part of a reply that is searched.
 func Tail(reply string) string {
+	reply = boxTokens.Replace(lastBytes(reply, maxReply+100))
 	end := lastBytes(reply, 100)
 	return lastBytes(reply[:len(reply)-len(endToken.FindString(end))], maxReply)
 }
@@ -52,21 +64,54 @@ func Find(reply string, boxAsked bool) Answer {
 	if hasBox {
 		found, from = Answer{text: box.Last, Marked: true, box: &box}, box.At
 	}
+	opens, firstDigit := false, strings.IndexAny(reply, digits)
 	explicit, lastLine := hasBox, strings.LastIndexByte(strings.TrimRight(reply, " \t\r\n"), '\n')
 	for _, match := range marker.FindAllStringSubmatchIndex(reply[from:], -1) {
 		name, rest, prose := reply[from+match[0]:from+match[1]], reply[from+match[1]:], match[6] >= 0
 		start := rest[:min(len(rest), 100)]
 		heading := match[2] >= 0 && from+match[0] < lastLine && !bareNumber.MatchString(start) && !startsFormula.MatchString(start)
 		remark := prose && (explicit || match[8] >= 0) && !startsNumber.MatchString(start)
-		outranks := startsNumber.MatchString(start) && (!boxAsked || correction.MatchString(name)) || !boxAsked && fewWords.MatchString(start)
+		outranks := startsNumber.MatchString(start) && (!boxAsked || correction.MatchString(name)) || !boxAsked && fewWords.MatchString(start) ||
+			!prose && len(rest) == len(start) && wholeNumber.MatchString(rest)
 		if !heading && !remark && (!hasBox || outranks) {
 			found, explicit = Answer{text: rest, Marked: true}, explicit || !prose
+			opens = match[4] >= 0 && (name[0] == '<' || from+match[0] <= firstDigit && !correction.MatchString(name))
 		}
 	}
-	if found.Marked {
+	if found.Marked = found.Marked || boldOpening.MatchString(reply); found.Marked {
 		found.text, _, _ = strings.Cut(found.text, "</answer>")
 	}
+	if opens {
+		if working, is := asWorking(found.text); is {
+			return Answer{text: working}
+		}
+	}
 	return found
+}
+
+// asWorking looks at what follows a label that opens a reply, or a tag. If that is several lines of working, whose
+// answer is at the end, it returns them without any explanation that follows.
+func asWorking(text string) (working string, is bool) {
+	text = strings.TrimLeft(text, " \t\r\n*:")
+	first := strings.IndexAny(text, digits)
+	if first < 0 {
+		return "", false
+	}
+	if end := explanation.FindStringIndex(text[first:]); end != nil {
+		text = text[:first+end[0]]
+	}
+	line, rest, _ := strings.Cut(text[first:], "\n")
+	line = lastBytes(text[:first+len(line)], maxPassage)
+	values := findValues(line, maths.Number)
+	alone := len(values) == 1 && startsNumber.MatchString(line) && !strings.Contains(line, "=")
+	return text, strings.ContainsAny(rest, digits) && !alone && twoWords.MatchString(line+rest[:min(len(rest), maxPassage)]) &&
+		!strings.HasPrefix(line, `\`) && !strings.HasPrefix(line, "$$") && !statesResult(line, values)
+}
+
+// statesResult reports whether a line is an answer for all that follows it: it stresses a value, or is a short formula.
+func statesResult(line string, values []proseValue) bool {
+	_, stressed := stressedValue(line, values)
+	return stressed && !strings.Contains(line, "=") || !twoWords.MatchString(line) && !arithmetic.MatchString(line)
 }
 
 // Matches returns what the reply answers to a question with this expected answer, and whether that is right.

@@ -36,6 +36,9 @@ var (
 	listed      = regexp.MustCompile(`^(?:and)?$`)
 	jsonString  = regexp.MustCompile(`^"([^"\n]*)"\s*[,}]`)
 	sentenceEnd = regexp.MustCompile(`[^.\s]([.!?]\**\s+\p{Lu}|,? (?:because|since) )`)
+	// operand matches what follows a value that is only a step of a sum.
+	operand  = regexp.MustCompile(`^[^=]*[-+*/×x] *\$?\.?\d[^=]*=`)
+	boldSpan = regexp.MustCompile(`\*\*([^*\n]+)\*\*`)
 	// optionLabel matches the "(C)" that contest solutions put before a value.
 	optionLabel = regexp.MustCompile(`^(\\(?:text|textbf|mathrm|mathbf) *\{ *)\(?[A-E]\)|^\([A-E]\) `)
 )
@@ -45,7 +48,7 @@ func matchesAfterLabel(want maths.Expected, text string) bool {
 }
 
 // matchProse grades an answer that is not in a box. That is its whole line, if it is no sentence. Otherwise it is the
-// value that a marked answer starts with, or the only bold one or the last of its first line that has any; or the last value of all.
+// value that a marked answer starts with, or the only bold one or the last of its first line that has any; or the last value of all, unless its line stresses another.
 func matchProse(want maths.Expected, text string, marked bool) (got string, right bool) {
 	shape, line := want.Shape(), ""
 	if text = strings.TrimSpace(text); marked {
@@ -60,10 +63,13 @@ func matchProse(want maths.Expected, text string, marked bool) (got string, righ
 		}
 	} else {
 		line = text[strings.LastIndexByte(text, '\n')+1:]
-		if last := strings.LastIndexAny(text, "0123456789"); shape == maths.Number && last >= 0 {
+		if last := strings.LastIndexAny(text, digits); shape == maths.Number && last >= 0 {
 			text = text[:min(len(text), last+maxPassage/3)]
 		}
 		text = lastBytes(text, maxPassage)
+	}
+	if bold := boldSpan.FindAllStringSubmatch(line, 2); shape == maths.Text && len(bold) == 1 && !denial.MatchString(line) && want.Matches(bold[0][1]) {
+		return bold[0][1], true
 	}
 	if line = undecorated(line); want.Matches(line) || len(line) <= maxPassage && want.Matches(text) && marked {
 		return line, true
@@ -77,6 +83,8 @@ func matchProse(want maths.Expected, text string, marked bool) (got string, righ
 	value := values[len(values)-1]
 	if marked {
 		value = markedValue(text, values)
+	} else if stressed, ok := stressedValue(text, values); ok {
+		value = stressed
 	}
 	if got = undecorated(value.text); value.denied {
 		return "not " + got, false
@@ -132,6 +140,18 @@ func markedValue(text string, values []proseValue) proseValue {
 		return bold[0]
 	}
 	return line[len(line)-1]
+}
+
+// stressedValue returns the only value that is bold by itself in the line of the last one. A list's number is not that.
+func stressedValue(text string, values []proseValue) (value proseValue, found bool) {
+	count := 0
+	for _, v := range values {
+		opensLine := v.start == 0 || text[v.start-1] == '\n'
+		if strings.HasPrefix(text[v.start:], "**") && !opensLine && !strings.Contains(text[v.start:values[len(values)-1].start], "\n") {
+			value, count = v, count+1
+		}
+	}
+	return value, count == 1 && !operand.MatchString(text[value.end:values[len(values)-1].end])
 }
 
 // findValues returns the numbers and formulas of a text, each whole and with its unit.

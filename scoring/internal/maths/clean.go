@@ -13,7 +13,7 @@ var (
 	// aliases gives one spelling to commands that mean the same, and none to those that only set type.
 	aliases = synonyms(map[string]string{
 		"": `\left \right \left. \right. \big \Big \bigg \Bigg \bigl \bigr \Bigl \Bigr \biggl \biggr \middle \displaystyle \textstyle \limits \! \$ ` +
-			`\boxed \fbox \mathbf \boldsymbol \bm \bf \rm \mathit \underline \pounds \euro`,
+			`\boxed \fbox \mathbf \boldsymbol \bm \bf \rm \mathit \underline \pounds \euro \small \large \Large \LARGE \huge \Huge`,
 		" ":      `\, \; \: \quad \qquad \( \) \[ \] \enspace \thinspace`,
 		`\text`:  `\textbf \textit \textrm \textnormal \textsf \texttt \mathrm \mathsf \mbox \operatorname \emph`,
 		`\frac`:  `\dfrac \tfrac \cfrac \nicefrac`,
@@ -28,7 +28,7 @@ var (
 		"ψ": `\psi`, "ω": `\omega`, "Γ": `\Gamma`, "Δ": `\Delta`, "Θ": `\Theta`, "Λ": `\Lambda`, "Φ": `\Phi`, "Ψ": `\Psi`, "Ω": `\Omega`, "ħ": `\hbar`, " l ": `\ell`,
 	})
 	symbols = strings.NewReplacer("−", "-", "–", "-", "×", "*", "·", "*", "⋅", "*", "∗", "*", "÷", "/", "⁄", "/", "∶", ":", "、", ",", "。", ".", "⩽", "≤", "⩾", "≥",
-		"<=", "≤", ">=", "≥", "**", "^", "∛", `\sqrt[3]`, "∜", `\sqrt[4]`, "+/-", "±", "~", " ", "$", "", "€", "", "£", "", "¥", "", "₹", "", "`", "")
+		"<=", "≤", ">=", "≥", "**", "^", "∛", `\sqrt[3]`, "∜", `\sqrt[4]`, "+/-", "±", "~", " ", "$", "", "€", "", "£", "", "¥", "", "₹", "", "¢", " cents", "`", "")
 
 	scripts      = regexp.MustCompile(`[⁰¹²³⁴-⁹⁺⁻ⁿ]+|[₀-₉]+|[¼-¾⅐-⅞]|º|ℝ`)
 	escapedTwice = regexp.MustCompile(`\\(\\[a-zA-Z]{2})`)
@@ -44,13 +44,22 @@ var (
 		{regexp.MustCompile(`\\frac *\{(\\text\{[^{}]*\})\}\{(\\text\{[^{}]*\}(?:\^\{?\d\}?)?)\}`), "$1/$2"},
 		{regexp.MustCompile(`(?i)^(\\text *\{ *)?(?:the )?(?:final )?answer(?: is|:)`), "$1"},
 		{regexp.MustCompile(`(.) *(?:\\text *\{ *\(|\( *\\text *\{ *)(?:since|because|rounded|to the nearest)\b.*`), "$1"},
+		{regexp.MustCompile(`(.) *\( *≈[ \d.,-]+\)$|^≈`), "$1"},
+		{regexp.MustCompile(`^\\text *\{ *The [a-z ]+ (?:is|are):? *\}(.)`), "$1"},
+		{regexp.MustCompile(`\\(?:text)?color *\{[^{}]*\}|(\\\\) ?\[[\d.-]+ ?(?:pt|e[mx]|[mc]m)\]`), "$1"},
+		{regexp.MustCompile(`(?:^|\{)((?:[^{}]|\{[^{}]*\})+)\\over([^a-z](?:[^{}]|\{[^{}]*\})*)(?:\}|$)`), `\frac{$1}{$2}`},
+		{regexp.MustCompile(`^\((\d+)\)_`), "${1}_"},
+		{regexp.MustCompile(`^(\d+) ?(?:\\text ?\{)? ?\(?(?:in )?base (\d+)\)?\}?$`), "${1}_{$2}"},
+		{regexp.MustCompile(`^(\(.*,.*\))\^\{?(?:T|\\top)\}?$`), "$1"},
+		{regexp.MustCompile(`^(f(?:\([a-z]\))?) ?\\equiv([ \d-]+)$`), "$1=$2"},
+		{regexp.MustCompile(`^(\\text\{)?(?:[Aa]n?|[Tt]he) ([a-z]{4,}\}?)$`), "$1$2"},
 		{regexp.MustCompile(` != `), "≠"},
 		{regexp.MustCompile(`((?:^|[^a-zA-Z\\])[a-zA-Z])\{(\([^(){}]*\))\}`), "$1$2"}, // SymPy prints f{(x)}.
 	}
 	// system matches equations that are set one under another.
 	system = regexp.MustCompile(`^(?:\\\{ ?)?\\begin\{(?:cases|aligned|gathered)\}(.*)\\end\{[a-z]+\}\.?$`)
 	// forAll matches the end of "f(x) = x for all real x", which says nothing about the formula.
-	forAll = regexp.MustCompile(`(=.*?),? *(?:(?:\\text *\{ *)?\bfor (?:all|every|any)\b|\\forall)(?:[a-zA-Z {},∈ℝ]|\\text|\\mathbb|\^\{?\+)*$`)
+	forAll = regexp.MustCompile(`(=.*?),? *(?:(?:\\text *\{ *)?\bfor (?:all|every|any)\b|\\forall)(?:[a-zA-Z {},∈ℝ]|\\text|\\mathbb|\^\{?\+|_\{[>≥+]0?)*$`)
 )
 
 // synonyms turns lists of spellings, by what they stand for, into a table by spelling.

@@ -29,7 +29,10 @@ var (
 	notAFormula = regexp.MustCompile(`^(?:\d+(?:-\d+)+|\d+/\d+/\d+|[A-Z]{3,}|\d+(?: [A-Z][a-z]{2,})+)$`)
 	// operatorEquals matches the value given to what is not worked out here, such as a limit.
 	operatorEquals = regexp.MustCompile(`^\\(?:lim|sum|prod|int|det|deg)(?:[^=,{]|\{[^{}]*\}|\{)*=([^=]+)$`)
-	decimalComma   = regexp.MustCompile(`^-?\d+,\d+$`)
+	// condition matches a value with where it is reached, or a formula with the range of its variable.
+	condition = regexp.MustCompile(`^(.+?),? ?\(?(?:\\text ?\{ ?)?\(?(?:(?:attained|achieved|reached) )?\b(?:when|at|for)\b ?\}? ?[a-zA-Zα-ω] ?=[^,=]+$|` +
+		`^(.*[a-z].*?) ?(?:,|, ?\(|\() ?[a-z] ?(?:> ?0|≥ ?[01]|∈ ?(?:ℝ|\\mathbb ?\{?[NZ]\}?)[_^{}+>0]*)\)?$`)
+	decimalComma = regexp.MustCompile(`^-?\d+,\d+$`)
 )
 
 // Expected is an answer that others are compared with.
@@ -54,6 +57,9 @@ func (e Expected) Matches(answer string) bool {
 		return false
 	}
 	answer = clean(answer)
+	if sides := condition.FindStringSubmatch(answer); sides != nil && want.op != list && !condition.MatchString(clean(e.Text)) {
+		answer = strings.TrimSpace(sides[1] + sides[2])
+	}
 	if !want.hasOp(variable) {
 		answer = looseUnit.ReplaceAllString(answer, `$1\text{$2}$3`)
 	}

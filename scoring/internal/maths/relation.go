@@ -95,9 +95,10 @@ func (c *comparer) sameRelation(want, got *node) bool {
 	return forwards || backwards
 }
 
-// standsFor reports whether one name may be used for another: y for f(x), and x for x_1.
+// standsFor reports whether one name may be used for another: y or f for f(x), x for x_1, and k for k_min.
 func standsFor(a, b *node) bool {
-	return a.op == variable && b.op == variable && (a.text == "y" && b.args != nil || a.text == "x" && strings.HasPrefix(b.text, "x_"))
+	return a.op == variable && b.op == variable && ((a.text == "y" || a.text == b.text && a.args == nil) && b.args != nil ||
+		a.text == "x" && strings.HasPrefix(b.text, "x_") || strings.HasPrefix(b.text, a.text+"_") && (strings.Contains(b.text, "min") || strings.Contains(b.text, "max")))
 }
 
 // sameLink reports whether one link of a chain of relations is a link of another, rearranged or scaled.
