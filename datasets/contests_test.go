@@ -67,7 +67,8 @@ func TestContestRowsGiveTheirTests(t *testing.T) {
 		verl(`["assert set(f(1)) == {2}"]`):        &Function{EntryPoint: "f", Tests: "assert set(f(1)) == {2}\n", Sanitize: true},
 		verl(`{"target": 24, "numbers": [4, 6]}`):  NoChecks,
 		verl(`[{'instruction_id': ['no_comma']}]`): NoChecks,
-		verl(""): "ground_truth is empty",
+		verl("def test_f():\n    assert f(1)"):     NoChecks,
+		verl(""):                                   "ground_truth is empty",
 	} {
 		task, err := Parse([]byte(row))
 		var got any = task.Checks()

@@ -31,7 +31,7 @@ type Identity struct {
 }
 
 // KeyNames are the fields by which some tools' samples name their task, in place of an id.
-var KeyNames = []string{"question_id", "name"}
+var KeyNames = []string{"question_id", "problem_idx", "name"}
 
 // Skipped is a task that was left out of its dataset, such as an APPS problem without tests.
 type Skipped struct {

@@ -54,6 +54,9 @@ func readVerl(f *Row, task *Task) {
 	}
 }
 
+// testProgram matches tests that need a runner such as pytest. They are no answer, and are left to the user's grader.
+var testProgram = regexp.MustCompile(`(?m)^[ \t]*(?:def \w+\(|(?:self\.)?assert\w*[ (])`)
+
 // textTruth reads assertions, or else answers of which any one is right.
 func (f *Row) textTruth(task *Task, texts []string) {
 	isTest := func(text string) bool {
@@ -63,7 +66,7 @@ func (f *Row) textTruth(task *Task, texts []string) {
 		f.assertionTruth(task, texts)
 		return
 	}
-	if ability := task.Metadata["ability"]; ability == "code" || ability == "coding" {
+	if ability := task.Metadata["ability"]; ability == "code" || ability == "coding" || slices.ContainsFunc(texts, testProgram.MatchString) {
 		return
 	}
 	if slices.Contains(texts, "") {

@@ -19,7 +19,11 @@ func (f *File) For(set *datasets.Dataset) (*File, error) {
 	view := *f
 	view.tasks, view.ids = map[string][]entry{}, map[string]string{}
 	var first firstFault
-	for name, ids := range f.candidates(identities(set)) {
+	tasks := identities(set)
+	if key := f.rivalKey(tasks); key != "" {
+		return nil, fmt.Errorf("%s: each id may be a position in %s or its %q, which are other tasks; name the tasks in a field %[3]q", f.path, datasetName(set), key)
+	}
+	for name, ids := range f.candidates(tasks) {
 		entries := f.tasks[name]
 		if len(ids) > 1 {
 			first.note(entries[0].line, name, fmt.Sprintf("may be %q or %q of %s; name each task by its id alone", ids[0], ids[1], datasetName(set)))
@@ -34,6 +38,27 @@ func (f *File) For(set *datasets.Dataset) (*File, error) {
 		return nil, fmt.Errorf("%s: task %q %s", f.where(first.line), first.id, first.cause)
 	}
 	return &view, nil
+}
+
+// rivalKey returns a field that the rows' ids fit as well as they do the positions of a dataset without ids, or "".
+func (f *File) rivalKey(tasks []datasets.Identity) string {
+	if f.key != "" || f.lists > 0 || len(f.tasks) >= len(tasks) {
+		return ""
+	}
+	for _, key := range datasets.KeyNames {
+		named, differs := map[string]bool{}, false
+		for position, task := range tasks {
+			if task.ID != strconv.Itoa(position) {
+				return ""
+			} else if name := task.Keys[key]; f.tasks[name] != nil {
+				named[name], differs = true, differs || name != task.ID
+			}
+		}
+		if differs && len(named) == len(f.tasks) {
+			return key
+		}
+	}
+	return ""
 }
 
 // identities returns those of a dataset, which lacks them if it was not read from files.

@@ -60,6 +60,19 @@ func TestSamplesOfOtherHarnessesFindTheirTasks(t *testing.T) {
 	}
 }
 
+func TestIdsThatFitAFieldAsWellAsPositionsAreRefused(t *testing.T) {
+	t.Chdir(t.TempDir())
+	set := &datasets.Dataset{Name: "set", Tasks: []datasets.Task{{ID: "0"}, {ID: "1"}}, Positions: []datasets.Identity{
+		{ID: "0", Keys: map[string]string{"problem_idx": "1"}}, {ID: "1", Keys: map[string]string{"problem_idx": "2"}},
+	}}
+	for name, want := range map[string]string{`"id":1`: `or its "problem_idx"`, `"id":0`: "0=x", `"problem_idx":1`: "0=x"} {
+		f, err := readText(`{"completion":"x",` + name + "}")
+		if got := answers(t, set, f, err); !strings.Contains(got, want) {
+			t.Errorf("%s: got %s, want %s", name, got, want)
+		}
+	}
+}
+
 func TestAFolderOfSamplesNamesTheFileAtFault(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for name, text := range map[string]string{"a.json": "\n\n" + `{"name":"a","completions":["1"]}`, "a.results.json": "{}", "b.json": "\n" + `{"name":"b","completions":["2"]}`} {
