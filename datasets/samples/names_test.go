@@ -54,7 +54,7 @@ func TestSamplesOfOtherHarnessesFindTheirTasks(t *testing.T) {
 		`{"id":"both","completion":"1"}`:                          `samples.jsonl:1: task "both" may be "skipped" or "7"`,
 	} {
 		f, err := readText(text)
-		if got := answers(t, set, f, err); got != want && !(strings.HasPrefix(want, "samples") && strings.HasPrefix(got, want)) {
+		if got := answers(t, set, f, err); got != want && (!strings.HasPrefix(want, "samples") || !strings.HasPrefix(got, want)) {
 			t.Errorf("%s: got %s, want %s", text, got, want)
 		}
 	}

@@ -125,9 +125,10 @@ func (l *lexer) lexeme(text string) {
 	case unicode.IsLetter(first) && text != "π" && text != "ℝ":
 		l.letters(text)
 	default:
-		if text == "(" || text == "[" || text == `\{` || text == "⟨" {
+		switch text {
+		case "(", "[", `\{`, "⟨":
 			l.brackets++
-		} else if text == ")" || text == "]" || text == `\}` || text == "⟩" {
+		case ")", "]", `\}`, "⟩":
 			l.brackets--
 		}
 		l.emit(symbol, strings.ReplaceAll(text, " ", ""))
