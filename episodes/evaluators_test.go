@@ -59,6 +59,12 @@ func TestEvalPlusComparesWithTheReference(t *testing.T) {
 		l.ends("pass done", job(rowTask(t, row), replying(code)))
 		l.ends("fail done", job(rowTask(t, row), replying("  return None")))
 	}
+	const busy = "  import time\n  end = time.process_time() + .15 * (x == 1)\n  while time.process_time() < end: pass\n  return x"
+	slow := rowTask(t, plusRow("HumanEval/3", "f", busy, "[[1]]", "[[2], [3]]"))
+	l.ends("pass done", job(slow, replying("  return x")))
+	if row := l.ends("fail done", job(slow, replying("  return min(x, 2)"))).Episode; row.Scores["base"] != 1 {
+		t.Errorf("after a slow reference, the scores are %v", row.Scores)
+	}
 	l.ends("error error", job(rowTask(t, plusRow("HumanEval/2", "f", "  return 1 / x", "[[0]]", "[]")), replying("  return 0")))
 }
 

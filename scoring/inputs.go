@@ -19,6 +19,10 @@ const (
 	// allCallsTimeout is EvalPlus's limit for a whole task, and referenceTimeout ours for its reference.
 	allCallsTimeout  = time.Minute
 	referenceTimeout = 10 * time.Minute
+	// firstLook is the CPU time after which a reference stops at first. Few wrong replies pass the inputs up to there.
+	firstLook = 100 * time.Millisecond
+	// unknown is the digest of an input that the reference has not reached.
+	unknown = "?"
 )
 
 // expectation is what the reference solution gives for a task's inputs: a digest of each result, and the
@@ -39,19 +43,32 @@ func inputsGrader(task *datasets.Task, options Options) *Grader {
 		Name: isolated, Instruct: instructFunction(function),
 		Needs: Needs{Sandbox: Python, Memory: evaluatorMemory, Requires: pythonRequirements(readSource(function.Prefix + task.Reference).modules)},
 		Grade: func(ctx context.Context, attempt *Attempt) (Score, error) {
-			expected, err := expect(ctx, task, attempt)
-			if err != nil {
-				return Score{}, err
+			if !options.Fraction {
+				if score, whole, err := compareUpTo(ctx, firstLook, task, attempt, options); err != nil || whole || score.Reward < 1 {
+					return score, err
+				}
 			}
-			return attempt.InSandbox(ctx, func(sandbox *runner.Sandbox) (Score, error) {
-				program := compareProgram(task, expected, attempt, options)
-				result, err := sandbox.Python(ctx, program)
-				return comparedScore(result, err, program.Timeout, options.Fraction)
-			})
+			score, _, err := compareUpTo(ctx, referenceTimeout, task, attempt, options)
+			return score, err
 		},
 	}
 	grader.offer(function.Offered)
 	return grader.counting(options)
+}
+
+// compareUpTo grades by the original benchmark's inputs, and the others that the reference gets through in
+// budget. whole says that those are all.
+func compareUpTo(ctx context.Context, budget time.Duration, task *datasets.Task, attempt *Attempt, options Options) (score Score, whole bool, err error) {
+	expected, err := expect(ctx, budget, task, attempt)
+	if err != nil {
+		return Score{}, false, err
+	}
+	score, err = attempt.InSandbox(ctx, func(sandbox *runner.Sandbox) (Score, error) {
+		program := compareProgram(task, expected, attempt, options)
+		result, err := sandbox.Python(ctx, program)
+		return comparedScore(result, err, program.Timeout, options.Fraction)
+	})
+	return score, !strings.HasSuffix(expected.Digests, unknown), err
 }
 
 // callsRequest returns the request for a role that calls the function in code.
@@ -64,8 +81,10 @@ func callsRequest(role string, function *datasets.Function, code string) request
 }
 
 // expect runs the task's reference, unless that has been done in this snapshot before.
-func expect(ctx context.Context, task *datasets.Task, attempt *Attempt) (expected expectation, err error) {
-	input := callsRequest("reference", task.Function, task.Reference).encode()
+func expect(ctx context.Context, budget time.Duration, task *datasets.Task, attempt *Attempt) (expected expectation, err error) {
+	reference := callsRequest("reference", task.Function, task.Reference)
+	reference.Limit = budget.Seconds()
+	input := reference.encode()
 	text, err := attempt.Recall(ctx, input, func() (text []byte, err error) {
 		_, err = attempt.InSandbox(ctx, func(sandbox *runner.Sandbox) (Score, error) {
 			result, err := sandbox.Python(ctx, runner.Program{Input: input, Timeout: referenceTimeout, MaxOutput: 64 << 20})

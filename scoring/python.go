@@ -79,7 +79,8 @@ type request struct {
 
 	Evaluator datasets.Evaluator `json:"evaluator,omitempty"`
 
-	// These are those of datasets.Inputs and of an expectation. Limit is the least time for one call, in seconds.
+	// These are those of datasets.Inputs and of an expectation. Limit is the least time for one call, in seconds,
+	// or the reference's budget for all.
 	Calls     string             `json:"calls,omitempty"`
 	Base      int                `json:"base,omitempty"`
 	Tolerance float64            `json:"tolerance,omitempty"`

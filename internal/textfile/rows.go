@@ -110,7 +110,8 @@ func (f Fields) Text(name string) (string, error) {
 		return string(raw[1 : len(raw)-1]), nil
 	}
 	var s string
-	if f[name] != nil && json.Unmarshal(f[name], &s) != nil {
+	// Unmarshal would first check the whole of a list.
+	if raw := f[name]; raw != nil && (bytes.HasPrefix(raw, []byte("[")) || json.Unmarshal(raw, &s) != nil) {
 		return "", fmt.Errorf("%q must be text, not %s", name, excerpt(f[name]))
 	}
 	return s, nil

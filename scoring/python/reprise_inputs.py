@@ -27,6 +27,8 @@ MAX_TIMEOUTS = 30
 BASE_PASSED = b"\x1ebase\n"
 # Starts what the candidate sends in place of a digest.
 ERROR = "!"
+# Stands for the digest of an input that the reference has not reached.
+UNKNOWN = "?"
 
 
 class TimedOut(Exception):
@@ -89,8 +91,12 @@ def reference(request: Request) -> None:
     try:
         calls = Calls(request, {})
         load(request, calls.names)
+        until = time.process_time() + request["limit"]
         for index in range(len(calls.inputs)):
             began = time.process_time()
+            if began > until and index >= request.get("base", 1):
+                digests += [UNKNOWN] * (len(calls.inputs) - index)
+                break
             result = calls.call(index)
             if (took := time.process_time() - began) > 0.001:
                 slow[index] = round(took, 4)
@@ -115,6 +121,7 @@ class Comparison:
 
     def __init__(self, request: Request) -> None:
         self.request, self.digests = request, request["digests"].split(" ")
+        self.known = len(self.digests) - self.digests.count(UNKNOWN)
         self.passed = self.timeouts = 0
         self.complaint = ""
         self.calls: Any = None
@@ -140,8 +147,8 @@ class Comparison:
 
     def run(self) -> NoReturn:
         index, total = 0, len(self.digests)
-        while index < total and self.timeouts < MAX_TIMEOUTS:
-            for line in self.ask(lambda: to_candidate.ask("batch", index).split("\n")[: total - index]):  # noqa: B023
+        while index < self.known and self.timeouts < MAX_TIMEOUTS:
+            for line in self.ask(lambda: to_candidate.ask("batch", index).split("\n")[: self.known - index]):  # noqa: B023
                 fault = "" if line and line == self.digests[index] else self.fault(index, line)
                 index, self.passed = index + 1, self.passed + (not fault)
                 if self.passed == index == self.request.get("base"):
@@ -159,7 +166,7 @@ class Comparison:
             self.end(explain(error, ""))
 
     def end(self, why: str = "") -> NoReturn:
-        if self.passed == len(self.digests):
+        if self.passed == self.known:
             finish(PASSED)
         finish(PARTLY, (self.complaint or why).replace("\x1e", "") + share_line(self.passed, len(self.digests)))
 
