@@ -2,6 +2,7 @@ package scoring
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/reprise/reprise/internal/fence"
@@ -13,6 +14,9 @@ var reasoningTag = regexp.MustCompile(
 	`(</(?:seed:)?(?:think|thinking|thought|reasoning)>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|END_THINKING\|>|<channel\|>|<\|channel\|>final<\|message\|>)|` +
 		`<(?:seed:)?(?:think|thinking|thought|reasoning)>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|START_THINKING\|>|<\|channel>thought|<\|channel\|>analysis<\|message\|>`)
 
+// tagWords has a part of each of those tags. Most replies have none, and they are far quicker to look for.
+var tagWords = []string{"think>", "think▷", "thinking>", "thought", "reasoning>", "THINK", "channel"}
+
 // answerSpan returns the part of a reply that follows the model's reasoning. It starts at 0 if no
 // reasoning was closed, and ends before any that was opened and never closed.
 //
@@ -20,7 +24,7 @@ var reasoningTag = regexp.MustCompile(
 // A tag that is only mentioned, as in code that parses such tags, does not.
 func answerSpan(reply string) (start, end int) {
 	end = len(reply)
-	if !strings.ContainsAny(reply, "<[◁") {
+	if !slices.ContainsFunc(tagWords, func(word string) bool { return strings.Contains(reply, word) }) {
 		return 0, end
 	}
 	for _, match := range reasoningTag.FindAllStringSubmatchIndex(reply, -1) {
