@@ -50,7 +50,7 @@ func TestProgramRowsAreRefusedByName(t *testing.T) {
 
 func TestHumanEvalPackLoads(t *testing.T) {
 	for name, language := range map[string]string{"cpp": "cpp", "go": "go", "java": "java", "js": "js", "rust": "rs"} {
-		set, err := datasets.Load(t.Context(), testenv.Shared(t, "humanevalpack/humanevalpack_"+name+".jsonl.gz"))
+		set, err := datasets.Load(t.Context(), testenv.Shared(t, "data/humanevalpack/humanevalpack_"+name+".jsonl.gz"))
 		if err != nil || len(set.Tasks) != 164 || set.Tasks[163].Program.Language != language {
 			t.Errorf("%s: %v", name, err)
 		}

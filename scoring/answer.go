@@ -49,8 +49,7 @@ func answerInstruction(answer *datasets.Answer) string {
 
 // gradeAnswer passes a reply whose final answer means the same as any that the task accepts.
 func gradeAnswer(task *datasets.Task, reply string) Score {
-	answer := task.Answer
-	found := final.Find(final.Tail(withoutReasoning(reply)), answer.Boxed)
+	answer, found := task.Answer, final.Find(final.Tail(withoutReasoning(reply)), task.Answer.Boxed)
 	if found.Empty() {
 		return binary(false, fmt.Sprintf("the reply gives no answer outside its reasoning; expected %.200s", answer.Value))
 	}

@@ -89,7 +89,7 @@ func instructFunction(function *datasets.Function) func(prompt string) string {
 
 // scoreBase has a grader give the named score "base", by running the task's BaseTests for code that fails its Tests.
 func scoreBase(grader *Grader, task *datasets.Task, options Options) {
-	base, function := *task, *task.Function
+	function, base := *task.Function, *task
 	base.Function, function.Tests, function.BaseTests, options.Fraction = &function, function.BaseTests, "", false
 	grade := functionGrader(&base, options).Grade
 	grader.then(func(ctx context.Context, attempt *Attempt, score Score) (_ Score, err error) {
