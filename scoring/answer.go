@@ -23,12 +23,11 @@ func answerGrader(task *datasets.Task, _ Options) *Grader {
 		Name:     "answer",
 		Instruct: func(prompt string) string { return prompt + "\n\n" + answerInstruction(task.Answer) },
 		Grade: func(_ context.Context, attempt *Attempt) (Score, error) {
-			if first, wentOn := final.CutAtNextQuestion(final.Tail(withoutReasoning(attempt.Reply))); wentOn {
-				return gradeAnswer(task, first), nil
-			} else if attempt.CutOff {
+			said, wentOn := final.CutAtNextQuestion(final.Tail(withoutReasoning(attempt.Reply)))
+			if attempt.CutOff && !wentOn {
 				return gradeCutOffAnswer(task, attempt.Reply, attempt.Reasoned), nil
 			}
-			return gradeAnswer(task, attempt.Reply), nil
+			return gradeSaid(task.Answer, said), nil
 		},
 	}
 }
@@ -49,14 +48,19 @@ func answerInstruction(answer *datasets.Answer) string {
 
 // gradeAnswer passes a reply whose final answer means the same as any that the task accepts.
 func gradeAnswer(task *datasets.Task, reply string) Score {
-	answer, found := task.Answer, final.Find(final.Tail(withoutReasoning(reply)), task.Answer.Boxed)
+	return gradeSaid(task.Answer, final.Tail(withoutReasoning(reply)))
+}
+
+// gradeSaid is gradeAnswer for the part of a reply that is searched.
+func gradeSaid(answer *datasets.Answer, said string) Score {
+	found := final.Find(said, answer.Boxed)
 	if found.Empty() {
 		return binary(false, fmt.Sprintf("the reply gives no answer outside its reasoning; expected %.200s", answer.Value))
 	}
 	got, right := found.Matches(maths.Expected{Text: answer.Value, Multiple: answer.Multiple, Tolerances: answer.Tolerances})
 	for _, other := range answer.Others {
-		if said, ok := found.Matches(maths.Expected{Text: other}); ok {
-			return answered(true, said, other)
+		if got, ok := found.Matches(maths.Expected{Text: other}); ok {
+			return answered(true, got, other)
 		}
 	}
 	return answered(right, got, answer.Value)

@@ -47,18 +47,20 @@ func (w wanted) extract(completion string) string {
 	all := fence.Blocks(completion)
 	var blocks []string
 	for _, block := range all {
-		if block.Language == "" || strings.HasPrefix(block.Language, "py") || w.entryPoint != "" && defines(block.Text, w.entryPoint, true) {
+		if block.Language == "" || strings.HasPrefix(block.Language, "py") || w.hasEntryPoint(block.Text) {
 			blocks = append(blocks, block.Text)
 		}
 	}
 	blocks = blocks[max(0, len(blocks)-maxBlocks):]
-	if real := slices.DeleteFunc(slices.Clone(blocks), w.isOutline); slices.ContainsFunc(real, w.mayAnswer) && len(real) < len(blocks) {
-		if blocks = real; !slices.ContainsFunc(real, func(block string) bool { return defines(block, w.entryPoint, true) }) {
-			return real[slices.IndexFunc(real, w.mayAnswer)]
+	if rest := slices.DeleteFunc(slices.Clone(blocks), w.isOutline); len(rest) < len(blocks) {
+		if slices.ContainsFunc(rest, w.hasEntryPoint) {
+			blocks = rest
+		} else if body := slices.IndexFunc(rest, isIndented); body >= 0 {
+			return rest[body]
 		}
 	}
-	for i := len(blocks) - 1; i >= 0 && w.entryPoint != ""; i-- {
-		if !defines(blocks[i], w.entryPoint, true) {
+	for i := len(blocks) - 1; i >= 0; i-- {
+		if !w.hasEntryPoint(blocks[i]) {
 			continue
 		}
 		code := blocks[i]
@@ -84,14 +86,13 @@ func (w wanted) extract(completion string) string {
 	return completion
 }
 
-// mayAnswer reports whether a block has the entry point, or is a body for it.
-func (w wanted) mayAnswer(block string) bool {
-	return defines(block, w.entryPoint, true) || isIndented(block)
+func (w wanted) hasEntryPoint(block string) bool {
+	return w.entryPoint != "" && defines(block, w.entryPoint, true)
 }
 
 // isOutline reports whether a block has the entry point's signature and no code for it, as when a reply quotes its task.
 func (w wanted) isOutline(block string) bool {
-	if w.entryPoint == "" || !defines(block, w.entryPoint, true) {
+	if !w.hasEntryPoint(block) {
 		return false
 	}
 	inside, empty := false, true
@@ -109,8 +110,8 @@ func (w wanted) isOutline(block string) bool {
 // isExcerpt reports whether a block is a small part of an earlier one, quoted to explain it.
 func isExcerpt(block string, earlier []string) bool {
 	words := strings.Join(strings.Fields(block), " ")
-	return slices.ContainsFunc(earlier, func(other string) bool {
-		return 2*len(block) < len(other) && strings.Contains(strings.Join(strings.Fields(other), " "), words) && readsInput(block)
+	return readsInput(block) && slices.ContainsFunc(earlier, func(other string) bool {
+		return 2*len(block) < len(other) && strings.Contains(strings.Join(strings.Fields(other), " "), words)
 	})
 }
 

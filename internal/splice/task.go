@@ -86,8 +86,8 @@ func (t *Task) Code(reply string) (code string, isWhole bool) {
 		}
 		return t.continued(t.cut(before), true), false
 	}
-	if real := slices.DeleteFunc(slices.Clone(blocks), t.isOutline); len(real) > 0 {
-		blocks = real
+	if rest := slices.DeleteFunc(slices.Clone(blocks), t.isOutline); len(rest) > 0 {
+		blocks = rest
 	}
 	for i, block := range slices.Backward(blocks) {
 		if t.syntax.defines(t.parse(block).items, t.entryPoint) {
