@@ -22,6 +22,7 @@ var harborFormat = Format{
 	RecognizesFolder: func(dir string) bool { return exists(dir, taskFile) || exists(dir, instructionFile) },
 }
 
+// readHarbor returns the task's ID beside an *UnsupportedError.
 func readHarbor(dir string, stored bool) (Task, error) {
 	absolute, err := filepath.Abs(dir)
 	if err != nil {
@@ -39,7 +40,7 @@ func readHarbor(dir string, stored bool) (Task, error) {
 		return Task{}, err
 	}
 	if need := unmetNeed(config, dir); need != "" {
-		return Task{}, fmt.Errorf("%s: task %q needs %s, which Reprise does not offer; leave it out of the dataset", dir, task.ID, need)
+		return task, fmt.Errorf("%s: %w", dir, &UnsupportedError{Task: task.ID, Need: need})
 	}
 	if task.Interactive, err = config.agent(); err != nil {
 		return Task{}, err
@@ -99,10 +100,8 @@ func unmetNeed(c *config, dir string) string {
 	if need := c.Environment.unmetNeed(); need != "" {
 		return need
 	}
-	for _, name := range []string{"docker-compose.yaml", "docker-compose.yml", "compose.yaml", "compose.yml"} {
-		if exists(dir, "environment", name) {
-			return "Docker Compose, for several services (environment/" + name + ")"
-		}
+	if exists(dir, "environment", "docker-compose.yaml") { // To Harbor, a file of any other name is data.
+		return "Docker Compose, for several services (environment/docker-compose.yaml)"
 	}
 	for _, artifact := range c.Artifacts {
 		if table, ok := artifact.(map[string]any); ok && table["service"] != nil && table["service"] != "main" {
@@ -148,8 +147,13 @@ func (e *environmentConfig) unmetNeed() string {
 		return "Windows"
 	case e.OS != "" && !strings.EqualFold(e.OS, "linux"):
 		return fmt.Sprintf("the operating system %q", e.OS)
-	case len(e.MCPServers) > 0:
-		return "MCP servers"
+	}
+	for _, server := range e.MCPServers {
+		for _, value := range server.Headers {
+			if strings.Contains(value, "${") {
+				return fmt.Sprintf("a variable of the host in a header for the MCP server %q", server.Name)
+			}
+		}
 	}
 	return ""
 }

@@ -1,6 +1,7 @@
 package datasets
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -73,7 +74,7 @@ healthcheck = {command = "true", retries = 9}
 			Build:       Phase{Timeout: 10 * time.Minute, Env: map[string]string{"A": "b"}, Hosts: hosts},
 			Act:         Phase{Timeout: 1500 * time.Millisecond, User: "1000"},
 			Verify:      Phase{Timeout: 20 * time.Second, User: "root", Env: map[string]string{"KEY": "${KEY}"}, Hosts: hosts},
-			SolutionEnv: map[string]string{"S": "1"}, Separate: true, Artifacts: []string{"/out", "/log"},
+			SolutionEnv: map[string]string{"S": "1", "DEBIAN_FRONTEND": "noninteractive"}, Separate: true, Artifacts: []string{"/out", "/log"},
 			Setup: []string{"make"}, Start: []string{"serve &"}, Workspace: "/app",
 			Locked: []string{"/app/spec"}, Approve: []string{`^rm\b`}, Rubric: "Tidy?",
 		},
@@ -88,7 +89,7 @@ func TestOlderSpellingsAndSilence(t *testing.T) {
 	old := load(t, harborTask(t, "version = '1.0'\n[environment]\nmemory = '1.5G'\nstorage = '300m'\nallow_internet = true")).Tasks[0].Interactive
 	same(t, []any{old.Memory, old.Disk, old.Act.Hosts}, []any{int64(1536 << 20), int64(300 << 20), []string{"*"}})
 	silent := load(t, harborTask(t, "")).Tasks[0].Interactive
-	same(t, silent, &Interactive{Dir: silent.Dir, Build: Phase{Timeout: harborTimeout}, Verify: Phase{Timeout: harborTimeout}})
+	same(t, silent, &Interactive{Dir: silent.Dir, SolutionEnv: silent.SolutionEnv, Build: Phase{Timeout: harborTimeout}, Verify: Phase{Timeout: harborTimeout}})
 }
 
 func TestAVerifiersOwnImageIsNamed(t *testing.T) {
@@ -106,7 +107,7 @@ func TestTasksThatCannotBeHonouredAreRefusedByName(t *testing.T) {
 		{"[environment]\ngpus = 1", "x", "a GPU"},
 		{"[environment.tpu]\ntype = 'v4'", "x", "a TPU"},
 		{"[environment]\nos = 'Windows'", "x", "Windows"},
-		{"[[environment.mcp_servers]]\nname = 'm'", "x", "MCP servers"},
+		{"[[environment.mcp_servers]]\nname = 'm'\nheaders.Key = '${KEY}'", "x", "a variable of the host in a header"},
 		{"[[steps]]\nname = 'one'", "x", "several graded stages"},
 		{"", "environment/docker-compose.yaml", "Docker Compose, for several services"},
 		{"artifacts = [{source = '/x', service = 'db'}]", "x", "several services"},
@@ -117,6 +118,9 @@ func TestTasksThatCannotBeHonouredAreRefusedByName(t *testing.T) {
 	} {
 		_, err := Load(t.Context(), harborTask(t, c.toml, c.file))
 		wantError(t, err, `task "job" needs `+c.need)
+		if refusal, ok := errors.AsType[*UnsupportedError](err); !ok || refusal.Task != "job" {
+			t.Errorf("%v is no UnsupportedError of the task", err)
+		}
 	}
 }
 
@@ -189,4 +193,29 @@ func TestWhatHarborScaffoldsIsLoaded(t *testing.T) {
 	}
 	_, err = scaffold("--steps", "2")
 	wantError(t, err, `task "hello" needs several graded stages`)
+}
+
+func TestMCPServersAreRead(t *testing.T) {
+	const header = "[[environment.mcp_servers]]\n"
+	servers := header + "name = 'a'\nurl = 'http://old/sse'\n" + header + "name = 'b'\ntransport = 'stdio'\ncommand = 'serve'\nargs = ['-v']\n"
+	task := load(t, harborTask(t, servers+header+"name = 'a'\ntransport = 'http'\nurl = 'http://a:8000/mcp'")).Tasks[0]
+	same(t, task.Interactive.MCPServers, []MCPServer{
+		{Name: "a", Transport: MCPStreamableHTTP, URL: "http://a:8000/mcp"},
+		{Name: "b", Transport: MCPStdio, Command: "serve", Args: []string{"-v"}},
+	})
+	for third, want := range map[string]string{
+		"name = 'c'\nurl = 'c:80'":        "11: environment.mcp_servers[2].url must be an http",
+		"name = 'c'\ntransport = 'stdio'": "9: environment.mcp_servers[2].command is missing",
+		"name = 'c'\ntransport = 'ws'":    "11: environment.mcp_servers[2].transport must be",
+	} {
+		_, err := Load(t.Context(), harborTask(t, servers+header+third))
+		wantError(t, err, "task.toml:"+want)
+	}
+}
+
+func TestOnlyAWholeValueNamesAHostVariable(t *testing.T) {
+	got := Expand(map[string]string{"SET": "v", "EMPTY": ""}, map[string]string{
+		"A": "${SET}", "B": "/bin:${SET}", "C": "${UNSET:-d}", "D": "${EMPTY:-d}", "E": "${SET}${SET}", "F": "$SET",
+	})
+	same(t, got, []string{"A=v", "B=/bin:${SET}", "C=d", "D=", "E=${SET}${SET}", "F=$SET"})
 }

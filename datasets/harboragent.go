@@ -29,10 +29,12 @@ func (c *config) agent() (*Interactive, error) {
 		Healthcheck: c.healthcheck(),
 		Build:       Phase{Timeout: c.seconds("environment.build_timeout_sec", env.BuildTimeout, harborTimeout), Env: env.Env, Hosts: hosts},
 		Act:         c.phase("agent", c.Agent, 0, hosts),
-		SolutionEnv: c.Solution.Env,
+		SolutionEnv: map[string]string{"DEBIAN_FRONTEND": "noninteractive"},
+		MCPServers:  c.mcpServers(),
 		Separate:    c.separate(),
 		Artifacts:   c.artifacts(),
 	}
+	maps.Copy(a.SolutionEnv, c.Solution.Env)
 	verifyEnv := c.Verifier.Env
 	if own := c.Verifier.Environment; own != nil {
 		hosts, verifyEnv = c.baseline("verifier.environment", own), map[string]string{}

@@ -3,6 +3,7 @@ package datasets
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -60,7 +61,7 @@ type environmentConfig struct {
 	Storage       any               `toml:"storage"`
 	GPUs          float64           `toml:"gpus"`
 	TPU           map[string]any    `toml:"tpu"`
-	MCPServers    []any             `toml:"mcp_servers"`
+	MCPServers    []MCPServer       `toml:"mcp_servers"`
 	Env           map[string]string `toml:"env"`
 	Workdir       string            `toml:"workdir"`
 	Healthcheck   *struct {
@@ -113,12 +114,26 @@ func (c *config) fail(key, format string, args ...any) {
 	}
 }
 
+// indexed names one table of a list of tables, counting from 0, for use in a dotted key.
+func indexed(list string, i int) string { return fmt.Sprintf("%s[%d]", list, i) }
+
 // lineOf finds the line that sets a dotted key or a key below it, or else the nearest table that holds it.
 func (c *config) lineOf(key string) int {
 	best, longest, table := 1, 0, ""
 	plain := strings.NewReplacer(" ", "", "\t", "", `"`, "", "'", "")
-	key = plain.Replace(key)
+	list, rest, isIndexed := strings.Cut(plain.Replace(key), "[")
+	index, rest, _ := strings.Cut(rest, "]")
+	key = list + rest
+	// Where the key has an index, only the lines of that table of its list count.
+	seen, skipping := -1, false
 	for i, line := range strings.Split(c.text, "\n") {
+		if isIndexed && strings.HasPrefix(plain.Replace(line), "[["+list+"]]") {
+			seen++
+			skipping = strconv.Itoa(seen) != index
+		}
+		if skipping {
+			continue
+		}
 		name, _, _ := strings.Cut(plain.Replace(line), "=")
 		if strings.HasPrefix(name, "[") {
 			name, _, _ = strings.Cut(strings.TrimLeft(name, "["), "]")
