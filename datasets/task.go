@@ -141,6 +141,8 @@ type Interactive struct {
 
 	// Build, Act and Verify are the three phases. Build.Env is set in all of them.
 	Build, Act, Verify Phase
+	// MCPServers give the policy more tools.
+	MCPServers []MCPServer
 	// SolutionEnv is set for solution/solve.sh.
 	SolutionEnv map[string]string
 	// Separate asks for grading in a pristine sandbox that is given the workspace or the Artifacts.
