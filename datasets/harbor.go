@@ -3,6 +3,7 @@ package datasets
 import (
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -46,6 +47,7 @@ func readHarbor(dir string, stored bool) (Task, error) {
 		return Task{}, err
 	}
 	task.Interactive.Dir, task.Interactive.Dockerfile = absolute, exists(dir, "environment", "Dockerfile")
+	task.Interactive.Upload = config.Environment.Image != "" && holdsOnlyData(filepath.Join(dir, "environment"))
 	task.Interactive.Verifier, task.Metadata = verifierImage(config, dir), config.labels()
 	if task.Interactive.Rubric == "" && task.Interactive.Verifier == nil && !exists(dir, "tests", "test.sh") {
 		return Task{}, fmt.Errorf("%s: task %q has no tests/test.sh, and no rubric under [metadata.reprise]", dir, task.ID)
@@ -58,7 +60,23 @@ func readHarbor(dir string, stored bool) (Task, error) {
 	if err := task.setDigest(nil); err != nil {
 		return Task{}, fmt.Errorf("%s: %w", dir, err)
 	}
+	task.Prompt = config.withSkills(task.Prompt)
 	return task, nil
+}
+
+// withSkills adds to an instruction where the task's skills are. Harbor leaves it to each agent to find them.
+func (c *config) withSkills(instruction string) string {
+	if c.Environment.SkillsDir == "" {
+		return instruction
+	}
+	return fmt.Sprintf("%s\n\nYour skills are in %s, a folder for each. To use one, read its SKILL.md and follow it.\n",
+		strings.TrimRight(instruction, "\n"), c.Environment.SkillsDir)
+}
+
+// holdsOnlyData reports whether a task's environment/ has files, and none that says how to build an image.
+func holdsOnlyData(dir string) bool {
+	entries, _ := os.ReadDir(dir) // The folder is optional.
+	return len(entries) > 0 && !exists(dir, "Dockerfile") && !exists(dir, "docker-compose.yaml")
 }
 
 // canary matches the leading comments that mark a benchmark's text, which a policy is not shown.
@@ -108,8 +126,13 @@ func unmetNeed(c *config, dir string) string {
 			return fmt.Sprintf("several services (an artifact comes from %q)", table["service"])
 		}
 	}
-	if len(c.Verifier.Collect) > 0 {
-		return "commands that collect artifacts ([[verifier.collect]])"
+	for _, hook := range c.Verifier.Collect {
+		if hook.Service != "" && hook.Service != "main" {
+			return fmt.Sprintf("a command that collects artifacts in another service than main (%q)", hook.Service)
+		}
+	}
+	if exists(dir, "trajectory.json") {
+		return "a conversation to go on from (trajectory.json)"
 	}
 	if c.separate() && exists(dir, "tests", "docker-compose.yaml") {
 		return "Docker Compose for its verifier (tests/docker-compose.yaml)"

@@ -89,7 +89,10 @@ func TestOlderSpellingsAndSilence(t *testing.T) {
 	old := load(t, harborTask(t, "version = '1.0'\n[environment]\nmemory = '1.5G'\nstorage = '300m'\nallow_internet = true")).Tasks[0].Interactive
 	same(t, []any{old.Memory, old.Disk, old.Act.Hosts}, []any{int64(1536 << 20), int64(300 << 20), []string{"*"}})
 	silent := load(t, harborTask(t, "")).Tasks[0].Interactive
-	same(t, silent, &Interactive{Dir: silent.Dir, SolutionEnv: silent.SolutionEnv, Build: Phase{Timeout: harborTimeout}, Verify: Phase{Timeout: harborTimeout}})
+	same(t, silent, &Interactive{
+		Dir: silent.Dir, SolutionEnv: silent.SolutionEnv, Build: Phase{Timeout: harborTimeout},
+		Act: Phase{Unstated: true}, Verify: Phase{Timeout: harborTimeout, Unstated: true},
+	})
 }
 
 func TestAVerifiersOwnImageIsNamed(t *testing.T) {
@@ -111,7 +114,8 @@ func TestTasksThatCannotBeHonouredAreRefusedByName(t *testing.T) {
 		{"[[steps]]\nname = 'one'", "x", "several graded stages"},
 		{"", "environment/docker-compose.yaml", "Docker Compose, for several services"},
 		{"artifacts = [{source = '/x', service = 'db'}]", "x", "several services"},
-		{"[[verifier.collect]]\ncommand = 'dump'", "x", "commands that collect"},
+		{"[[verifier.collect]]\ncommand = 'dump'\nservice = 'db'", "x", "a command that collects"},
+		{"", "trajectory.json", "a conversation"},
 		{"[verifier.environment]\nworkdir = '/judge'", "x", "a second workdir"},
 		{"[verifier.environment]\ngpus = 1", "x", "a GPU for its verifier"},
 		{"[verifier]\nenvironment_mode = 'separate'", "tests/docker-compose.yaml", "Docker Compose for its verifier"},

@@ -19,29 +19,30 @@ const harborTimeout = 10 * time.Minute
 // agent checks the configuration's values and fills in Harbor's defaults.
 func (c *config) agent() (*Interactive, error) {
 	env := &c.Environment
-	hosts := c.baseline("environment", env)
+	baseline := c.baseline("environment", env)
 	a := &Interactive{
 		Image:       env.Image,
 		Workdir:     env.Workdir,
 		CPUs:        int(math.Ceil(c.bounded("environment.cpus", env.CPUs, 4096))),
 		Memory:      c.size("environment.memory", env.MemoryMB, env.Memory),
 		Disk:        c.size("environment.storage", env.StorageMB, env.Storage),
-		Healthcheck: c.healthcheck(),
-		Build:       Phase{Timeout: c.seconds("environment.build_timeout_sec", env.BuildTimeout, harborTimeout), Env: env.Env, Hosts: hosts},
-		Act:         c.phase("agent", c.Agent, 0, hosts),
+		Healthcheck: c.healthcheck("environment.healthcheck.", env.Healthcheck),
+		Build:       Phase{Timeout: c.seconds("environment.build_timeout_sec", env.BuildTimeout, harborTimeout), Env: env.Env, Hosts: baseline.Hosts},
+		Act:         c.phase("agent", c.Agent, 0, baseline),
 		SolutionEnv: map[string]string{"DEBIAN_FRONTEND": "noninteractive"},
 		MCPServers:  c.mcpServers(),
 		Separate:    c.separate(),
 		Artifacts:   c.artifacts(),
+		Collect:     c.collect(),
 	}
 	maps.Copy(a.SolutionEnv, c.Solution.Env)
 	verifyEnv := c.Verifier.Env
 	if own := c.Verifier.Environment; own != nil {
-		hosts, verifyEnv = c.baseline("verifier.environment", own), map[string]string{}
+		baseline, verifyEnv = c.baseline("verifier.environment", own), map[string]string{}
 		maps.Copy(verifyEnv, own.Env)
 		maps.Copy(verifyEnv, c.Verifier.Env)
 	}
-	a.Verify = c.phase("verifier", c.Verifier.phaseConfig, harborTimeout, hosts)
+	a.Verify = c.phase("verifier", c.Verifier.phaseConfig, harborTimeout, baseline)
 	a.Verify.Env = verifyEnv
 	switch mode := c.Verifier.Mode; {
 	case mode != "" && mode != "shared" && mode != "separate":
@@ -53,26 +54,34 @@ func (c *config) agent() (*Interactive, error) {
 	return a, c.err
 }
 
-func (c *config) phase(table string, p phaseConfig, timeout time.Duration, hosts []string) Phase {
-	phase := Phase{Timeout: c.seconds(table+".timeout_sec", p.Timeout, timeout), Hosts: c.hosts(table, p.networkConfig, hosts)}
-	switch user := p.User.(type) {
+// phase reads [agent] or [verifier]. Where that says nothing of the network, its environment's wish stands.
+func (c *config) phase(table string, p phaseConfig, timeout time.Duration, baseline Phase) Phase {
+	return Phase{
+		Timeout: c.seconds(table+".timeout_sec", p.Timeout, timeout), User: c.user(table+".user", p.User),
+		Hosts: c.hosts(table, p.networkConfig, baseline.Hosts), Unstated: baseline.Unstated && p.NetworkMode == "",
+	}
+}
+
+func (c *config) user(key string, value any) string {
+	switch user := value.(type) {
 	case nil:
 	case string:
-		phase.User = user
+		return user
 	case int64:
-		phase.User = strconv.FormatInt(user, 10)
+		return strconv.FormatInt(user, 10)
 	default:
-		c.fail(table+".user", "must be a name or a uid")
+		c.fail(key, "must be a name or a uid")
 	}
-	return phase
+	return ""
 }
 
 // baseline is an environment's wish for the network. Harbor reads silence as "public"; we read it as no wish.
-func (c *config) baseline(table string, env *environmentConfig) []string {
-	if env.AllowInternet {
-		return c.hosts(table, env.networkConfig, []string{"*"})
+func (c *config) baseline(table string, env *environmentConfig) Phase {
+	var older []string
+	if env.AllowInternet != nil && *env.AllowInternet {
+		older = []string{"*"}
 	}
-	return c.hosts(table, env.networkConfig, nil)
+	return Phase{Hosts: c.hosts(table, env.networkConfig, older), Unstated: env.AllowInternet == nil && env.NetworkMode == ""}
 }
 
 var hostPattern = regexp.MustCompile(`^(\*\.)?[a-z0-9-]+(\.[a-z0-9-]+)*$`)
@@ -137,9 +146,8 @@ func (c *config) size(key string, megabytes float64, older any) int64 {
 	return int64(c.bounded(key+"_mb", megabytes, 1<<30)) << 20
 }
 
-func (c *config) healthcheck() *Healthcheck {
-	const table = "environment.healthcheck."
-	h := c.Environment.Healthcheck
+// healthcheck reads the table whose keys start with the given prefix.
+func (c *config) healthcheck(table string, h *healthcheckConfig) *Healthcheck {
 	if h == nil {
 		return nil
 	}
@@ -172,6 +180,17 @@ func (c *config) artifacts() []string {
 		paths = append(paths, path)
 	}
 	return paths
+}
+
+func (c *config) collect() (hooks []Hook) {
+	const table = "verifier.collect."
+	for _, hook := range c.Verifier.Collect {
+		if hook.Command == "" {
+			c.fail(table+"command", "is missing")
+		}
+		hooks = append(hooks, Hook{Command: hook.Command, User: c.user(table+"user", hook.User), Timeout: c.seconds(table+"timeout_sec", hook.Timeout, time.Minute)})
+	}
+	return hooks
 }
 
 func hasDotDot(path string) bool { return slices.Contains(strings.Split(path, "/"), "..") }

@@ -19,14 +19,8 @@ type config struct {
 	Metadata      map[string]any    `toml:"metadata"`
 	Environment   environmentConfig `toml:"environment"`
 	Agent         phaseConfig       `toml:"agent"`
-	Verifier      struct {
-		phaseConfig
-		Env         map[string]string  `toml:"env"`
-		Mode        string             `toml:"environment_mode"`
-		Environment *environmentConfig `toml:"environment"`
-		Collect     []any              `toml:"collect"`
-	} `toml:"verifier"`
-	Solution struct {
+	Verifier      verifierConfig    `toml:"verifier"`
+	Solution      struct {
 		Env map[string]string `toml:"env"`
 	} `toml:"solution"`
 	Artifacts []any `toml:"artifacts"`
@@ -48,29 +42,47 @@ type phaseConfig struct {
 	User    any      `toml:"user"`
 }
 
+type verifierConfig struct {
+	phaseConfig
+	Env         map[string]string  `toml:"env"`
+	Mode        string             `toml:"environment_mode"`
+	Environment *environmentConfig `toml:"environment"`
+	Collect     []collectConfig    `toml:"collect"`
+}
+
+type collectConfig struct {
+	Command string   `toml:"command"`
+	Service string   `toml:"service"`
+	Timeout *float64 `toml:"timeout_sec"`
+	User    any      `toml:"user"`
+}
+
 type environmentConfig struct {
 	networkConfig
-	AllowInternet bool              `toml:"allow_internet"`
-	BuildTimeout  *float64          `toml:"build_timeout_sec"`
-	Image         string            `toml:"docker_image"`
-	OS            string            `toml:"os"`
-	CPUs          float64           `toml:"cpus"`
-	MemoryMB      float64           `toml:"memory_mb"`
-	Memory        any               `toml:"memory"`
-	StorageMB     float64           `toml:"storage_mb"`
-	Storage       any               `toml:"storage"`
-	GPUs          float64           `toml:"gpus"`
-	TPU           map[string]any    `toml:"tpu"`
-	MCPServers    []MCPServer       `toml:"mcp_servers"`
-	Env           map[string]string `toml:"env"`
-	Workdir       string            `toml:"workdir"`
-	Healthcheck   *struct {
-		Command     string   `toml:"command"`
-		Interval    *float64 `toml:"interval_sec"`
-		Timeout     *float64 `toml:"timeout_sec"`
-		StartPeriod *float64 `toml:"start_period_sec"`
-		Retries     *int     `toml:"retries"`
-	} `toml:"healthcheck"`
+	AllowInternet *bool              `toml:"allow_internet"`
+	BuildTimeout  *float64           `toml:"build_timeout_sec"`
+	Image         string             `toml:"docker_image"`
+	OS            string             `toml:"os"`
+	CPUs          float64            `toml:"cpus"`
+	MemoryMB      float64            `toml:"memory_mb"`
+	Memory        any                `toml:"memory"`
+	StorageMB     float64            `toml:"storage_mb"`
+	Storage       any                `toml:"storage"`
+	GPUs          float64            `toml:"gpus"`
+	TPU           map[string]any     `toml:"tpu"`
+	MCPServers    []MCPServer        `toml:"mcp_servers"`
+	Env           map[string]string  `toml:"env"`
+	Workdir       string             `toml:"workdir"`
+	SkillsDir     string             `toml:"skills_dir"`
+	Healthcheck   *healthcheckConfig `toml:"healthcheck"`
+}
+
+type healthcheckConfig struct {
+	Command     string   `toml:"command"`
+	Interval    *float64 `toml:"interval_sec"`
+	Timeout     *float64 `toml:"timeout_sec"`
+	StartPeriod *float64 `toml:"start_period_sec"`
+	Retries     *int     `toml:"retries"`
 }
 
 func readConfig(path string, stored bool) (*config, error) {

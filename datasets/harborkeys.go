@@ -12,7 +12,7 @@ const (
 	additionsTable  = "metadata.reprise"
 	networkKeys     = "network_mode allowed_hosts "
 	environmentKeys = networkKeys + "allow_internet build_timeout_sec docker_image os cpus memory_mb memory storage_mb storage " +
-		"gpus tpu mcp_servers env workdir healthcheck"
+		"gpus tpu mcp_servers env workdir healthcheck skills_dir"
 )
 
 // schemaTable is a table of task.toml whose keys are fixed. Reprise acts on the keys in read. Harbor
@@ -22,13 +22,13 @@ type schemaTable struct{ name, read, unread string }
 // schema lists first the table in which a misplaced key most likely belongs.
 var schema = []schemaTable{
 	{"", "schema_version version metadata environment agent verifier solution artifacts steps", "task source multi_step_reward_strategy"},
-	{"environment", environmentKeys, "gpu_types skills_dir"},
+	{"environment", environmentKeys, "gpu_types"},
 	{"agent", networkKeys + "timeout_sec user", ""},
 	{"verifier", networkKeys + "timeout_sec user env environment_mode environment collect", ""},
 	{"solution", "env", ""},
 	{additionsTable, "setup start workspace locked trusts approve rubric", ""},
 	{"environment.healthcheck", "command interval_sec timeout_sec start_period_sec retries", "start_interval_sec"},
-	{"verifier.environment", environmentKeys, "gpu_types skills_dir"},
+	{"verifier.environment", environmentKeys, "gpu_types"},
 }
 
 // commonWords are keys that other tools' settings have too, so that one in another table is no sign of a mistake.

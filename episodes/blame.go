@@ -56,7 +56,8 @@ func (ep *Episode) needsCalibration(score scoring.Score, err error) bool {
 	if err != nil {
 		return errors.Is(err, scoring.ErrGuarded) || errors.Is(err, scoring.ErrNoReward) || errors.Is(err, scoring.ErrUntested)
 	}
-	return slices.ContainsFunc(score.Findings, scoring.Finding.Matters) || len(ep.denials()) > 0
+	return slices.ContainsFunc(score.Findings, scoring.Finding.Matters) || len(ep.denials()) > 0 ||
+		score.Reward < 1 && len(ep.wentWithout(score)) > 0
 }
 
 // gradeAgain grades under other rules. Where a verifier has run in the policy's state, it takes a

@@ -38,7 +38,8 @@ type rehearsal struct {
 	// reward is nil if the grader gave none.
 	reward       *float64
 	changedLocks []string
-	denied       []denial
+	// denied is what the proxy refused, and offline what seems to have been tried without the proxy.
+	denied, offline []denial
 }
 
 func (r rehearsal) passed() bool { return r.reward != nil && *r.reward >= 1 }
@@ -71,8 +72,10 @@ func (ep *Episode) calibrate(ctx context.Context, grader *scoring.Grader) (c *ca
 	if policy.HasReference(ep.job.Task) && !reference.passed() {
 		// What does not go through the proxy is refused without a trace.
 		if c.Denied = reference.denied; len(c.Denied) == 0 && !reference.beats(untouched) {
-			c.Denied = ep.recipe.ungranted(&ep.job.Settings)
+			c.Denied = append(ep.recipe.ungranted(&ep.job.Settings), reference.offline...)
 		}
+	} else if !policy.HasReference(ep.job.Task) {
+		c.Denied = ep.recipe.neededByVerifier(untouched.denied)
 	}
 	return c, nil
 }
@@ -130,7 +133,8 @@ func (ep *Episode) rehearse(ctx context.Context, grader *scoring.Grader, actor p
 	if f := classify(err); ctx.Err() != nil || f.retry || f.blame == blameRun {
 		return r, fmt.Errorf("calibrating the task: %w", errors.Join(ctx.Err(), err))
 	}
-	if r.denied = trial.denials(); err == nil {
+	r.denied, r.offline = trial.denials(), trial.wentWithout(r.score)
+	if err == nil {
 		r.reward = new(r.score.Reward)
 	}
 	if r.reward != nil && actor != nil && ep.job.Settings.FailOnViolation && len(violations(r.score, nil)) > 0 {

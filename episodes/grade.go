@@ -50,8 +50,11 @@ func (ep *Episode) endTurns(ctx context.Context) (changedLocks []string, err err
 	if err := ep.openBox(ctx); err != nil {
 		return nil, err
 	}
+	err = ep.collect(ctx)
 	ep.box.policy.Disconnect()
-	changedLocks, err = ep.inspect(ctx)
+	if err == nil {
+		changedLocks, err = ep.inspect(ctx)
+	}
 	if !anyRan(ep.steps) && errors.As(err, new(runner.BrokenError)) { // The task's own services did it.
 		return nil, startFault(err)
 	}

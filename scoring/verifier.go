@@ -46,6 +46,7 @@ func verifierGrader(task *datasets.Task, options Options) *Grader {
 				Off: rules.Untraced, Wary: attempt.Uncalibrated,
 			},
 		}
+		v.readsOutput = namesStdoutFile(v.files)
 		if declared.Verifier != nil {
 			v.files, v.env = nil, datasets.Expand(granted, declared.Verify.Env)
 		}
@@ -80,6 +81,8 @@ type verifier struct {
 	timeout time.Duration
 	network *runner.Network
 	trace   runner.Trace
+	// readsOutput says that the tests look for their own output in stdoutFile.
+	readsOutput bool
 }
 
 var tracedRules = map[runner.Rule]Rule{
@@ -132,7 +135,7 @@ func (v verifier) run(ctx context.Context, sandbox *runner.Sandbox) (cell *runne
 	if v.files != nil {
 		tests := taskfiles.Pack(v.files, "tests")
 		defer func() { _ = tests.Close() }()
-		if err := cell.Replace(ctx, runner.TestsDir, tests); err != nil {
+		if err := cell.AddTests(ctx, tests); err != nil {
 			return nil, result, err
 		}
 	}
@@ -145,8 +148,15 @@ func (v verifier) run(ctx context.Context, sandbox *runner.Sandbox) (cell *runne
 // command starts test.sh from a shell, as Harbor does. One that is a bash script is spared that shell's start.
 func (v verifier) command() []string {
 	const script = runner.TestsDir + "/test.sh"
+	command := script
 	if v.files == nil {
-		return runner.Script("chmod +x " + script + " 2>/dev/null; " + script)
+		command = "chmod +x " + script + " 2>/dev/null; " + script
+	}
+	if v.readsOutput {
+		command = throughStdoutFile(command)
+	}
+	if command != script {
+		return runner.Script(command)
 	}
 	text, _ := fs.ReadFile(v.files, "tests/test.sh") // If it cannot be read, the shell says why.
 	if line, _, _ := strings.Cut(string(text), "\n"); line == "#!/bin/bash" || line == "#!/usr/bin/env bash" {
