@@ -45,6 +45,9 @@ func (t *Task) setDigest(row textfile.Fields) (err error) {
 		if a.Verifier != nil {
 			note(a.Verifier.Image, a.Verifier.Workdir)
 		}
+		for _, hook := range a.Collect {
+			note("collect", hook.Command)
+		}
 		if len(a.Trusts) > 0 {
 			note("trusts")
 			note(a.Trusts...)

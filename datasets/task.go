@@ -133,7 +133,9 @@ type Interactive struct {
 	// Image is the task's docker_image. Dockerfile says that environment/Dockerfile exists.
 	Image      string
 	Dockerfile bool
-	Workdir    string
+	// Upload says that environment/ holds no recipe, but files that belong in the workdir.
+	Upload  bool
+	Workdir string
 	// CPUs, Memory and Disk (in bytes) are zero where the task is silent.
 	CPUs         int
 	Memory, Disk int64
@@ -148,6 +150,8 @@ type Interactive struct {
 	// Separate asks for grading in a pristine sandbox that is given the workspace or the Artifacts.
 	Separate  bool
 	Artifacts []string
+	// Collect lists the commands that write Artifacts, after the policy's last step.
+	Collect []Hook
 	// Verifier, if set, is the image that Separate grading must run in, in place of the task's own.
 	Verifier *Verifier
 
@@ -181,6 +185,14 @@ type Phase struct {
 	// Hosts is the network that the task asks for: nothing, a list, or "*" for all. Only the
 	// person who runs the task can grant it.
 	Hosts []string
+	// Unstated says that the task is silent about the network, all of which its authors' harness then gives.
+	Unstated bool
+}
+
+// Hook is a shell command of the task's own.
+type Hook struct {
+	Command, User string
+	Timeout       time.Duration
 }
 
 // Healthcheck is a command that succeeds once the task's services are ready.

@@ -39,6 +39,7 @@ func TestCases(t *testing.T) {
 		{"SeparateVerifierTakesOnlyArtifacts", lab.artifacts},
 		{"VerifierHasItsOwnImage", lab.verifierImage},
 		{"NetworkIsGrantedByPhase", lab.networkWishes},
+		{"FilesArePlacedAsByHarbor", lab.harborFiles},
 		{"OwnGrader", lab.ownGrader},
 		{"ModelActsAndItsFaultsAreNotZeros", lab.modelEpisodes},
 		{"ResumeAsksForNoReplyTwice", lab.resume},

@@ -37,6 +37,8 @@ type Recipe struct {
 	// Build, Act and Verify are what the task asks for in each phase, and SolutionEnv for its solution.
 	Build, Act, Verify datasets.Phase
 	SolutionEnv        map[string]string
+	// Collect lists the commands that run in the policy's sandbox after its last step.
+	Collect []datasets.Hook
 	// Approve holds the patterns of actions that need a person's approval: the task's and the run's.
 	Approve []string
 }
@@ -63,7 +65,7 @@ func Resolve(task *datasets.Task, settings Settings) *Recipe {
 	if declared := task.Interactive; declared != nil {
 		r.Environment, r.EnvironmentName, r.Tools = interactiveEnvironment(base, declared), task.ID, shellTools
 		r.Build, r.Act, r.Verify, r.SolutionEnv = declared.Build, declared.Act, declared.Verify, declared.SolutionEnv
-		r.Approve = slices.Concat(declared.Approve, settings.Approve)
+		r.Approve, r.Collect = slices.Concat(declared.Approve, settings.Approve), declared.Collect
 	} else if r.needs(func(n scoring.Needs) bool { return n.Sandbox != scoring.NoSandbox }) {
 		if r.needs(func(n scoring.Needs) bool { return n.Sandbox == scoring.Python }) {
 			base.Warm = scoring.Warm()
