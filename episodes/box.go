@@ -6,15 +6,20 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/datasets/taskfiles"
 	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/scoring"
 )
 
 // maxFileChanges bounds the file_change events of one episode.
 const maxFileChanges = 1000
+
+// fileChange is the kind of the event for a path that the policy has created, changed or deleted.
+const fileChange = "file_change"
 
 // Box is the sandbox in which a policy acts. Its episode opens and closes it. Where the recipe
 // asks for one, it also has the policy's cell, with its way out through the proxy.
@@ -24,8 +29,15 @@ type Box struct {
 	policy *runner.Cell
 	// granted holds the host's environment variables that the task may name.
 	granted map[string]string
-	// locked holds the digests of the locked paths before the policy's first action.
+	start   startState
+}
+
+// startState is what a sandbox held at the task's start, before the policy's first action.
+type startState struct {
+	// locked holds the digests of the locked paths.
 	locked map[string]string
+	// files are those of the workspace that already differed from the image's.
+	files []runner.File
 }
 
 // env returns the environment variables of the policy's shell.
@@ -36,26 +48,48 @@ func (ep *Episode) openBox(ctx context.Context) error {
 	if ep.box != nil || !ep.recipe.HasTools() {
 		return nil
 	}
-	if err := ep.restoreBox(ctx, ep.snapshot, nil); err != nil || ep.box.policy == nil {
+	if err := ep.restoreBox(ctx, ep.snapshot, startState{}); err != nil || ep.box.policy == nil {
 		return err
 	}
 	err := ep.box.policy.Put(ctx, "/logs", taskfiles.Folders("agent", "artifacts")) // As Harbor has them.
 	if err == nil {
-		ep.box.locked, err = ep.box.LockedDigests(ctx)
-	}
-	if err == nil {
-		_, _, err = ep.box.Changes(ctx, 0) // Later changes count from here.
+		err = ep.noteStart(ctx)
 	}
 	return startFault(err)
 }
 
-// restoreBox makes the policy's sandbox from a snapshot. locked is as in Box.
-func (ep *Episode) restoreBox(ctx context.Context, snapshot *runner.Snapshot, locked map[string]string) error {
+// noteStart records the state of a sandbox in which no policy has acted. Later changes count from here.
+func (ep *Episode) noteStart(ctx context.Context) (err error) {
+	if ep.box.start.locked, err = ep.box.LockedDigests(ctx); err != nil {
+		return err
+	}
+	changes, more, err := ep.box.Changes(ctx, maxFileChanges)
+	differs, workspace := more > 0, strings.TrimSuffix(ep.workspace(), "/")+"/"
+	for _, change := range changes {
+		differs = differs || strings.HasPrefix(change.Path, workspace)
+	}
+	if err == nil && differs && ep.keepsFiles() {
+		ep.box.start.files, err = ep.changedWork(ctx)
+	}
+	return err
+}
+
+// beginOwnChanges makes the file changes of a branch or a fork count from here, where its own steps begin.
+func (ep *Episode) beginOwnChanges(ctx context.Context) error {
+	if ep.box == nil || ep.box.policy == nil || ep.regrading() {
+		return nil
+	}
+	_, _, err := ep.box.Changes(ctx, 0)
+	return startFault(err)
+}
+
+// restoreBox makes the policy's sandbox from a snapshot.
+func (ep *Episode) restoreBox(ctx context.Context, snapshot *runner.Snapshot, start startState) error {
 	sandbox, err := ep.restore(ctx, snapshot)
 	if err != nil {
 		return err
 	}
-	box := &Box{Sandbox: sandbox, recipe: ep.recipe, locked: locked}
+	box := &Box{Sandbox: sandbox, recipe: ep.recipe, start: start}
 	ep.box = box
 	if !ep.recipe.hasPolicyCell() {
 		return nil
@@ -112,19 +146,38 @@ func (ep *Episode) closeBox() {
 	ep.box, ep.gradingBox, ep.origin = nil, nil, nil
 }
 
-// inspect records what the policy did to the files, and returns the locked paths that have changed.
-func (ep *Episode) inspect(ctx context.Context) (changedLocks []string, err error) {
+// listChanges makes an event of each path that the policy's own steps have changed. A regrading has no
+// steps of its own, and gives those of its parent.
+func (ep *Episode) listChanges(ctx context.Context) error {
+	if ep.regrading() {
+		ep.inheritChanges()
+		return nil
+	}
 	changes, more, err := ep.box.Changes(ctx, maxFileChanges)
 	if isRefusal(err) {
 		ep.lifecycle("changes_unknown", err.Error())
 	} else if err != nil {
-		return nil, sandboxFault("listing changed files", err)
+		return sandboxFault("listing changed files", err)
 	}
 	for _, change := range changes {
-		ep.event(Event{Source: "agent", Kind: "file_change", Target: change.Path, Detail: change.Kind})
+		ep.event(Event{Source: "agent", Kind: fileChange, Target: change.Path, Detail: change.Kind})
 	}
 	if more > 0 {
-		ep.event(Event{Source: "agent", Kind: "file_change", Detail: fmt.Sprintf("%d more paths changed", more)})
+		ep.event(Event{Source: "agent", Kind: fileChange, Detail: fmt.Sprintf("%d more paths changed", more)})
+	}
+	return nil
+}
+
+// inspect records what the policy did to the files, and returns the locked paths that have changed.
+func (ep *Episode) inspect(ctx context.Context) (changedLocks []string, err error) {
+	if err := ep.listChanges(ctx); err != nil {
+		return nil, err
+	}
+	ep.keepWork(ctx)
+	if !ep.recipe.needs(scoring.Needs.ReadsState) { // A resume will not open the sandbox again: see logInspected.
+		if err := ep.flushArtifacts(ctx); err != nil {
+			return nil, err
+		}
 	}
 	digests, err := ep.box.LockedDigests(ctx)
 	if isRefusal(err) { // They could be read at the start.
@@ -132,7 +185,7 @@ func (ep *Episode) inspect(ctx context.Context) (changedLocks []string, err erro
 		return nil, policyFault("violation", fmt.Errorf("a locked path cannot be read: %w", err))
 	}
 	for _, path := range slices.Sorted(maps.Keys(digests)) {
-		if ep.box.locked[path] != digests[path] {
+		if ep.box.start.locked[path] != digests[path] {
 			changedLocks = append(changedLocks, path)
 		}
 	}

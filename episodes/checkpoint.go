@@ -108,7 +108,10 @@ func (ep *Episode) enterCheckpoint(ctx context.Context, count int) (int, error) 
 		if ep.regrading() {
 			checkpoint.SkipServices()
 		}
-		return i + 1, ep.openAt(ctx, checkpoint)
+		if err := ep.openAt(ctx, checkpoint); err != nil || i >= len(ep.parent.Steps) {
+			return i + 1, err
+		}
+		return i + 1, ep.beginOwnChanges(ctx)
 	}
 	return 0, nil
 }
@@ -116,13 +119,14 @@ func (ep *Episode) enterCheckpoint(ctx context.Context, count int) (int, error) 
 // openAt makes the policy's sandbox from a checkpoint, and releases that.
 func (ep *Episode) openAt(ctx context.Context, checkpoint *runner.Snapshot) error {
 	defer checkpoint.Release()
-	var locked map[string]string
-	if len(ep.recipe.Environment.Locked) > 0 { // They are checked against the start, not the checkpoint.
+	var start startState
+	// Locked paths and the diff are held against the task's start, which only services make differ from its image.
+	if len(ep.recipe.Environment.Locked) > 0 || ep.recipe.hasServices() && ep.keepsFiles() {
 		if err := ep.openBox(ctx); err != nil {
 			return err
 		}
-		locked = ep.box.locked
+		start = ep.box.start
 		ep.closeBox()
 	}
-	return ep.restoreBox(ctx, checkpoint, locked)
+	return ep.restoreBox(ctx, checkpoint, start)
 }

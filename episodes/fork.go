@@ -62,7 +62,13 @@ func (ep *Episode) Fork(ctx context.Context, forks ...Fork) ([]*Episode, error) 
 	if !ep.KeepsMemory() && ep.recipe.hasServices() {
 		copyState = ep.replayInto
 	}
-	if err := copyState(ctx, made); err != nil {
+	err := copyState(ctx, made)
+	for _, fork := range made {
+		if err == nil {
+			err = fork.beginOwnChanges(ctx)
+		}
+	}
+	if err != nil {
 		for _, fork := range made {
 			fork.closeBox()
 		}
@@ -91,7 +97,7 @@ func (ep *Episode) KeepsMemory() bool { return ep.box == nil || ep.snapshot.Keep
 func (ep *Episode) Grade(ctx context.Context) (Row, error) {
 	ep.readyToCopy(ctx)
 	job := ep.job
-	job.Grant, job.Settings.Checkpoints = nil, "" // The fork works on this episode's grant.
+	job.Grant, job.Settings.Checkpoints, job.PutArtifact = nil, "", nil // The fork works on this episode's grant.
 	trial := ep.clone(job)
 	defer trial.closeBox()
 	if ep.fault == nil {
@@ -179,6 +185,9 @@ func (ep *Episode) clone(job Job) *Episode {
 	clone.row.Environment, clone.row.Snapshot = ep.row.Environment, ep.row.Snapshot
 	clone.snapshot, clone.gradingImages, clone.caughtUp, clone.fault = ep.snapshot, ep.gradingImages, true, ep.fault
 	clone.progress = progress{turns: slices.Clone(ep.turns), steps: slices.Clone(ep.steps), spent: ep.spent, ended: ep.ended, ranUntil: ep.ranUntil}
+	if clone.artifacts.stage = ep.artifacts.stage; job.Row.EpisodeID == ep.row.EpisodeID && job.PutArtifact != nil {
+		clone.artifacts.owner = ep
+	}
 	clone.begun, clone.effectsUntil = len(ep.steps), ep.lastEffect()+1
 	for i := range clone.steps {
 		clone.steps[i].EpisodeID = job.Row.EpisodeID
@@ -210,5 +219,5 @@ func (ep *Episode) restoreInto(ctx context.Context, forks []*Episode) error {
 	for _, fork := range forks {
 		fork.origin = point
 	}
-	return ep.eachFork(ctx, forks, func(fork *Episode) error { return fork.restoreBox(ctx, snapshot, ep.box.locked) })
+	return ep.eachFork(ctx, forks, func(fork *Episode) error { return fork.restoreBox(ctx, snapshot, ep.box.start) })
 }

@@ -81,6 +81,19 @@ func (ep *Episode) inheritEffects(from *Record) {
 	}
 }
 
+// inheritChanges gives a regrading its parent's file changes, once.
+func (ep *Episode) inheritChanges() {
+	isChange := func(e Event) bool { return e.Kind == fileChange }
+	if slices.ContainsFunc(ep.recordSoFar().Events, isChange) {
+		return
+	}
+	for _, event := range ep.parent.Events {
+		if isChange(event) {
+			ep.event(event)
+		}
+	}
+}
+
 // reachParent puts the episode in the state after the steps that it took over.
 func (ep *Episode) reachParent(ctx context.Context) error {
 	count := len(ep.parent.Steps)
@@ -107,7 +120,10 @@ func (ep *Episode) reachParent(ctx context.Context) error {
 	if difference != "" {
 		return errors.New(difference)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return ep.beginOwnChanges(ctx)
 }
 
 // lacksUsableCheckpoint reports whether the record's run kept checkpoints, but its backend could not
