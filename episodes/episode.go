@@ -47,6 +47,7 @@ type Episode struct {
 	parent    Record
 	inherited int
 	log       logState
+	artifacts artifactSet
 	// fault, once set, ends the episode.
 	fault error
 
@@ -178,6 +179,7 @@ func (ep *Episode) try(ctx context.Context, work func(context.Context) error) er
 
 // conclude lets the policy finish, grades its work, and releases the sandboxes. If it cannot, it sets ep.fault.
 func (ep *Episode) conclude(ctx context.Context, reason string) (score scoring.Score) {
+	defer ep.storeArtifacts(ctx)
 	defer ep.closeBox()
 	if ep.fault != nil {
 		ep.fault = cmp.Or(ep.checkHost(ctx), ep.fault)

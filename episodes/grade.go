@@ -78,7 +78,7 @@ func (ep *Episode) logInspected(ctx context.Context) error {
 // attempt presents the episode to a grader, with the means that it needs.
 func (ep *Episode) attempt(grader *scoring.Grader, rules scoring.Rules) *scoring.Attempt {
 	attempt := &scoring.Attempt{
-		Seed: ep.row.Seed, Rules: rules, Judge: ep.askJudge, Has: ep.has, Recall: ep.recall,
+		Seed: ep.row.Seed, Rules: rules, Judge: ep.askJudge, Has: ep.has, Recall: ep.recall, Artifacts: ep.keeper(),
 		InSandbox: func(ctx context.Context, grade func(*runner.Sandbox) (scoring.Score, error)) (scoring.Score, error) {
 			score, err := ep.inSandbox(ctx, grader, grade)
 			if grader.Needs.ReadsState() {

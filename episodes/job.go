@@ -35,6 +35,8 @@ type Job struct {
 	Log Log
 	// Calibrations, if set, returns the Log whose first entry is one of the run's calibrations.
 	Calibrations func(name string) Log
+	// PutArtifact, if set, stores a file with the run. Without it the episode keeps none.
+	PutArtifact func(ctx context.Context, digest string, content []byte) error
 	// Approver decides on the actions that need approval. Without one they are denied.
 	Approver Approver
 	// Audit, if set, is told of all that happens, before it takes effect where that is possible.

@@ -39,6 +39,8 @@ type Recipe struct {
 	SolutionEnv        map[string]string
 	// Collect lists the commands that run in the policy's sandbox after its last step.
 	Collect []datasets.Hook
+	// Artifacts are the paths that the task wants kept with the run. A relative one starts at the working folder.
+	Artifacts []string
 	// Approve holds the patterns of actions that need a person's approval: the task's and the run's.
 	Approve []string
 }
@@ -66,6 +68,7 @@ func Resolve(task *datasets.Task, settings Settings) *Recipe {
 		r.Environment, r.EnvironmentName, r.Tools = interactiveEnvironment(base, declared), task.ID, shellTools
 		r.Build, r.Act, r.Verify, r.SolutionEnv = declared.Build, declared.Act, declared.Verify, declared.SolutionEnv
 		r.Approve, r.Collect = slices.Concat(declared.Approve, settings.Approve), declared.Collect
+		r.Artifacts = declared.Artifacts
 	} else if r.needs(func(n scoring.Needs) bool { return n.Sandbox != scoring.NoSandbox }) {
 		if r.needs(func(n scoring.Needs) bool { return n.Sandbox == scoring.Python }) {
 			base.Warm = scoring.Warm()

@@ -49,7 +49,9 @@ func (s *scrubber) steps(steps []Step) []Step {
 func (s *scrubber) events(events []Event) []Event {
 	events = slices.Clone(events)
 	for i := range events {
-		s.text(&events[i].Target, &events[i].Detail)
+		if events[i].Kind != artifactEvent { // It is redacted already, and a pattern could match its digest.
+			s.text(&events[i].Target, &events[i].Detail)
+		}
 	}
 	return events
 }

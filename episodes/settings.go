@@ -53,6 +53,8 @@ type Settings struct {
 	// The run stops when its checkpoints on one host have reached CheckpointBytes.
 	Checkpoints     string `json:"checkpoints,omitempty"`
 	CheckpointBytes int64  `json:"checkpoint_bytes,omitempty"`
+	// ArtifactBytes caps the files that one episode leaves with the run. If it is negative, none are taken from sandboxes.
+	ArtifactBytes int64 `json:"artifact_bytes,omitempty"`
 
 	// Env holds the host variables that tasks may name. Only the names are ever stored.
 	Env map[string]string `json:"-"`

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -106,6 +107,15 @@ func traffic(words []string) (int64, error) {
 		return 0, fmt.Errorf("%q is not a size above zero, such as 100MiB", words[0])
 	}
 	return n, nil
+}
+
+// sizeOrNone reads zero as a negative size, since a zero field means the default.
+func sizeOrNone(words []string) (int64, error) {
+	n, err := units.RAMInBytes(words[0])
+	if err != nil || n < 0 || n > 4<<30 {
+		return 0, fmt.Errorf("%q is not a size from 0 to 4GiB, such as 100MiB", words[0])
+	}
+	return cmp.Or(n, -1), nil
 }
 
 // rules reads a set, in which each word may hold several members between commas.

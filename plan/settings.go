@@ -70,6 +70,8 @@ func (s *Settings) table() []Setting {
 			"`when` to keep a sandbox's state, for branch, shell and regrade: after all steps, or the final one"),
 		define(&s.Episode.CheckpointBytes, "checkpoint-bytes", traffic,
 			"`size` of a run's checkpoints on one host at which the run stops (default 10GiB)").mayChangeOnResume(),
+		define(&s.Episode.ArtifactBytes, "artifact-bytes", sizeOrNone,
+			"`size` of the artifacts, verifier's files and diff that an episode keeps, 0 for none (default 64MiB)").mayChangeOnResume(),
 		define(&s.Model.BaseURL, "base-url", address, "`URL` of the model's server, such as http://localhost:8000/v1").mayChangeOnResume(),
 		define(&s.Model.KeyEnv, "key-env", variable,
 			"`name` of the variable that holds the model's key (default: OPENAI_API_KEY or ANTHROPIC_API_KEY for that provider's own server, else none)").mayChangeOnResume(),

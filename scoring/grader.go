@@ -122,6 +122,8 @@ type Attempt struct {
 	Network func() (*runner.Network, map[string]string, error)
 	// Judge sends one prompt to a model and returns its reply, or ErrTooLong.
 	Judge func(ctx context.Context, prompt string) (string, error)
+	// Artifacts is nil where nothing is recorded. Graders use it through Keep and the methods beside that.
+	Artifacts Artifacts
 }
 
 // Step is one call of a tool, or a final reply, as a judge is shown it.

@@ -40,7 +40,7 @@ func verifierGrader(task *datasets.Task, options Options) *Grader {
 		rules := attempt.Rules
 		v := verifier{
 			files: task.Files(), env: datasets.Expand(granted, declared.Build.Env, declared.Verify.Env),
-			user: declared.Verify.User, timeout: cmp.Or(options.VerifierTimeout, declared.Verify.Timeout), network: network,
+			user: declared.Verify.User, timeout: cmp.Or(options.VerifierTimeout, declared.Verify.Timeout), network: network, attempt: attempt,
 			trace: runner.Trace{
 				Trusts: rules.Trusts, ReadTests: rules.ReadTests, TestsWrite: rules.TestsWrite, Upgrades: rules.Upgrades,
 				Off: rules.Untraced, Wary: attempt.Uncalibrated,
@@ -83,6 +83,7 @@ type verifier struct {
 	trace   runner.Trace
 	// readsOutput says that the tests look for their own output in stdoutFile.
 	readsOutput bool
+	attempt     *Attempt
 }
 
 var tracedRules = map[runner.Rule]Rule{
@@ -93,6 +94,8 @@ var tracedRules = map[runner.Rule]Rule{
 // If there is none, the error is ErrNoReward and the Score is what the policy gets if it is to blame.
 func (v verifier) verify(ctx context.Context, sandbox *runner.Sandbox) (score Score, err error) {
 	cell, result, err := v.run(ctx, sandbox)
+	defer v.attempt.KeepVerifier(ctx, cell, result.Stdout) // Only once the reward has been read.
+	result.Stdout = result.Stdout.Cut(2 * maxGraderOutput)
 	switch {
 	case err == nil && v.trace.Wary && len(result.Guarded) > 0:
 		return score, ErrGuarded
@@ -140,7 +143,7 @@ func (v verifier) run(ctx context.Context, sandbox *runner.Sandbox) (cell *runne
 		}
 	}
 	result, err = cell.Verify(ctx, runner.Command{
-		Argv: v.command(), Env: v.env, User: v.user, Timeout: v.timeout, MaxOutput: 2 * maxGraderOutput,
+		Argv: v.command(), Env: v.env, User: v.user, Timeout: v.timeout, MaxOutput: v.attempt.MaxOutput(sandbox),
 	}, v.trace)
 	return cell, result, err
 }

@@ -16,6 +16,7 @@ import (
 func (s *Service) newJob(dataset string, task *datasets.Task, version string) episodes.Job {
 	job := s.Catalog.combination.Job(task)
 	job.Audit, job.Redactor, job.Calibrations = s.Audit, s.Catalog.redactor, s.Store.Calibration
+	job.PutArtifact = s.Store.PutArtifact
 	row := &job.Row
 	row.RunID, row.EpisodeID, row.GroupID, row.Worker = s.RunID, newID(), newID(), s.worker
 	row.Dataset, row.Policy = dataset, plan.ClientPolicy

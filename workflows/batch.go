@@ -184,6 +184,9 @@ func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *p
 	w := b.worker
 	job.Row.Worker, job.Audit, job.Redactor = w.name, b.session.audit, b.session.redactor.Load()
 	job.Calibrations = func(name string) episodes.Log { return retryingLog{w.retrier(), b.session.store.Calibration(name)} }
+	job.PutArtifact = func(ctx context.Context, digest string, content []byte) error {
+		return w.retrier().Do(ctx, func() error { return b.session.store.PutArtifact(ctx, digest, content) })
+	}
 	if b.Single {
 		job.Log = retryingLog{w.retrier(), b.session.store.Log(job.Row.EpisodeID)}
 		job.Approver = b.approver(&job.Row, combination.Settings.Approval, job.Grant)

@@ -67,6 +67,8 @@ func (c *cell) handle(stream *stream, request wire.Request) {
 		err := unpack(body, request.Put)
 		_, cut := io.Copy(io.Discard, body)
 		reply(stream, wire.Response{}, errors.Join(err, cut))
+	case request.Get != nil && request.Get.Collect != nil:
+		collectInCell(stream, request.Get)
 	case request.Get != nil:
 		_, err := os.Lstat(request.Get.Path)
 		if reply(stream, wire.Response{}, err); err == nil {

@@ -151,6 +151,8 @@ func (g *guest) handle(stream *stream, request wire.Request) {
 		_ = wire.SendChunks(stream, g.packLayer) // The host sees a failure as a cut stream.
 	case request.Changes != nil:
 		reply(stream, g.changes(request.Changes.Max), nil)
+	case request.Get != nil && request.Get.Collect != nil && request.Cell == "":
+		g.collect(stream, request.Get)
 	case request.Listen != nil:
 		reply(stream, wire.Response{}, g.listen(*request.Listen))
 	case request.Dial != nil:

@@ -131,6 +131,8 @@ type Put struct {
 // Get packs Path, under its last element, into a tar that follows the Response, in chunks.
 type Get struct {
 	Path string `json:"path"`
+	// Collect, if set, changes what is sent. The request may then name no cell.
+	Collect *Collect `json:"collect,omitempty"`
 }
 
 // Volatile asks a nested cell what it holds outside the disk, apart from its shell.
