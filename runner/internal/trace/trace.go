@@ -85,7 +85,7 @@ func (t *Tracer) Guarded() []string { return slices.Sorted(maps.Keys(t.guarded))
 // once the child has ended, and kills whatever that left running.
 func (t *Tracer) Run(pid int, release func()) (Result, error) {
 	const options = unix.PTRACE_O_TRACESECCOMP | unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_EXITKILL |
-		unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK | unix.PTRACE_O_TRACECLONE
+		unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK | unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEEXIT
 	if !t.config.Off {
 		if err := ptrace(unix.PTRACE_SEIZE, pid, options); err != nil {
 			return Result{}, os.NewSyscallError("ptrace", err)
@@ -115,10 +115,8 @@ func (t *Tracer) Run(pid int, release func()) (Result, error) {
 const manyStops = 200_000
 
 func (t *Tracer) finish(status unix.WaitStatus, stops int, took time.Duration) Result {
-	for _, id := range slices.Concat(slices.Collect(maps.Keys(t.threads)), slices.Collect(maps.Keys(t.unclaimed))) {
-		_ = unix.Kill(id, unix.SIGKILL)
-	}
 	if !t.config.Off {
+		t.killRest()
 		t.checkLoader()
 		t.checkUsed()
 	}
@@ -131,6 +129,10 @@ func (t *Tracer) finish(status unix.WaitStatus, stops int, took time.Duration) R
 // stopped deals with one stop of a thread, and lets the thread go on.
 func (t *Tracer) stopped(id int, status unix.WaitStatus) {
 	th := t.threads[id]
+	if int(status>>16) == unix.PTRACE_EVENT_EXIT {
+		t.exiting(id)
+		return
+	}
 	if th == nil {
 		t.unclaimed[id] = true
 		return
@@ -185,16 +187,6 @@ func (t *Tracer) executed(th *thread) {
 	}
 	th.program = caller.next
 	*th = thread{id: th.id, process: th.process}
-}
-
-func (t *Tracer) ended(id int, status unix.WaitStatus) {
-	th := t.threads[id]
-	delete(t.threads, id)
-	delete(t.unclaimed, id)
-	if th != nil && th.process.id == id {
-		th.endedAt = time.Now()
-		t.checkRunner(th.process, status)
-	}
 }
 
 // find records a finding, once for each rule and path.
