@@ -6,8 +6,6 @@ import (
 	"log/slog"
 	"maps"
 	"net"
-	"slices"
-	"strings"
 
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/egress"
@@ -23,11 +21,13 @@ func (e *Engine) proxy(settings Settings) (*egress.Proxy, []egress.Secret, error
 		}
 		secrets = append(secrets, secret)
 	}
-	key := fmt.Sprintf("%q %d %d", settings.Secrets, settings.EgressBytes, settings.EgressRate)
+	key := fmt.Sprintf("%q %d %d %t", settings.Secrets, settings.EgressBytes, settings.EgressRate, settings.Downloads != "")
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.proxies[key] == nil {
-		proxy, err := egress.New(egress.Config{Secrets: secrets, MaxBytes: settings.EgressBytes, BytesPerSecond: settings.EgressRate})
+		proxy, err := egress.New(egress.Config{
+			Secrets: secrets, Downloads: settings.Downloads != "", MaxBytes: settings.EgressBytes, BytesPerSecond: settings.EgressRate,
+		})
 		if err != nil {
 			return nil, nil, err
 		}
@@ -59,13 +59,10 @@ func (ep *Episode) watchedNetwork(phase string, allowed []string, watch func(egr
 		Serve: func(ctx context.Context, conn net.Conn) { proxy.Serve(ctx, conn, session) },
 		CA:    proxy.CACert(),
 	}
-	if rules.Covers("127.0.0.1") { // The host's loopback is meant, so only a name leads to the guest's.
-		direct := "localhost"
-		if slices.ContainsFunc(allowed, func(rule string) bool { return strings.HasPrefix(rule, "localhost") }) {
-			direct = "sandbox"
-		}
-		network.Env = []string{"no_proxy=" + direct, "NO_PROXY=" + direct}
+	if network.Recording, err = ep.useDownloads(session, phase, allowed); err != nil {
+		return nil, nil, err
 	}
+	network.Direct = session.Direct
 	granted := map[string]string{}
 	maps.Copy(granted, ep.job.Settings.Env)
 	for _, secret := range secrets {
@@ -81,10 +78,17 @@ func (ep *Episode) egress(phase string, attempt egress.Attempt) error {
 	if phase == "agent" {
 		event.Source = "agent"
 	}
+	if attempt.Replayed {
+		event.Decision = "replayed"
+	}
+	if attempt.Unrecorded {
+		ep.lifecycle(NotRecorded, attempt.Target+": "+event.Detail)
+		return nil
+	}
 	if attempt.Done && attempt.Allowed {
 		return ep.audit("", event, map[string]int64{"sent": attempt.Sent, "received": attempt.Received})
 	}
-	if attempt.Allowed && ep.job.Audit == nil { // No run records this sandbox.
+	if attempt.Allowed && !attempt.Replayed && ep.job.Audit == nil { // No run records this sandbox.
 		slog.Info("allowed egress", "phase", phase, "target", attempt.Target)
 	}
 	if attempt.Allowed && attempt.Effect && phase == "agent" {

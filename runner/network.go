@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,7 +24,7 @@ const (
 	// The proxy's ports on the guest's loopback, above the range that the kernel hands out.
 	policyPort, verifierPort = 63128, 63129
 	// maxConnections bounds what one sandbox can make the host hold open.
-	maxConnections = 128
+	maxConnections = 1024
 )
 
 // Network is a cell's only way out: an HTTP proxy on the host.
@@ -32,9 +33,14 @@ type Network struct {
 	Serve func(ctx context.Context, conn net.Conn)
 	// CA, if set, is a PEM certificate for the cell to trust beside the image's own.
 	CA []byte
-	// Env holds more variables for the cell, such as the placeholders of secrets. They may replace
-	// no_proxy, by which the guest's own loopback is reached directly.
+	// Direct, if set, reports whether a name of the loopback interface can only mean the guest's own. Clients
+	// are told to reach those without the proxy.
+	Direct func(ctx context.Context, host string) bool
+	// Env holds more variables for the cell, such as the placeholders of secrets.
 	Env []string
+	// Recording, if set, identifies the recorded downloads that Serve answers from. A build step's result
+	// is reused only under the same one, and apt is told to take indexes that have expired.
+	Recording string
 }
 
 // Connect gives the cell's later commands a network, with the usual variables set. The verifier's
@@ -63,12 +69,15 @@ func (c *Cell) Connect(ctx context.Context, network *Network) error {
 	if _, err := s.exchange(ctx, exchange{request: wire.Request{Listen: &wire.Port{Port: port}}}); err != nil {
 		return err
 	}
-	proxy, direct := fmt.Sprintf("http://%s127.0.0.1:%d", credentials, port), "localhost,127.0.0.1,::1"
+	own := slices.DeleteFunc([]string{"localhost", "127.0.0.1", "::1", "0.0.0.0", "sandbox"}, func(host string) bool {
+		return network.Direct != nil && !network.Direct(ctx, host)
+	})
+	proxy, direct := fmt.Sprintf("http://%s127.0.0.1:%d", credentials, port), strings.Join(own, ",")
 	env := append([]string{
 		"http_proxy=" + proxy, "https_proxy=" + proxy, "HTTP_PROXY=" + proxy, "HTTPS_PROXY=" + proxy,
 		"no_proxy=" + direct, "NO_PROXY=" + direct,
 	}, network.Env...)
-	trusting, err := c.trust(ctx, network.CA)
+	trusting, err := c.trust(ctx, network)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.env = append(env, trusting...)
@@ -80,23 +89,6 @@ func (c *Cell) Disconnect() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.disconnect()
-}
-
-// trust adds a certificate, if there is one, to a copy of the image's bundle. It returns the environment
-// variables that point to the copy.
-func (c *Cell) trust(ctx context.Context, ca []byte) (env []string, err error) {
-	if ca == nil {
-		return nil, nil
-	}
-	bundle := privateDir(c.name) + "/ca.pem"
-	join := `{ cat /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt 2>/dev/null; cat; } >` + bundle
-	if err := c.mustExec(ctx, Command{Argv: []string{"/bin/sh", "-c", join}, Dir: "/", User: "root", Stdin: ca}); err != nil {
-		return nil, fmt.Errorf("installing the proxy's certificate: %w", err)
-	}
-	for _, name := range []string{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"} {
-		env = append(env, name+"="+bundle)
-	}
-	return env, nil
 }
 
 // Dial connects to a TCP port of 127.0.0.1 in the sandbox. The context bounds only the connecting. The

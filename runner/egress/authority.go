@@ -9,45 +9,64 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"net"
+	"sync"
 	"time"
 )
 
-// authority is what remains of a run's certificate authority. Its key is dropped as soon as it has
-// signed for the hosts of secrets.
+// maxCertificates bounds those that an authority remembers, since a guest chooses the hosts.
+const maxCertificates = 1000
+
+// authority is a run's certificate authority. Its key is only ever in this process's memory.
 type authority struct {
-	pem   []byte
-	hosts map[string]*tls.Config
+	pem  []byte
+	root *tls.Certificate
+
+	mu     sync.Mutex
+	leaves map[string]*tls.Certificate
 }
 
-func newAuthority(secrets []Secret) (authority, error) {
+func newAuthority() (*authority, error) {
 	root, err := issue(&x509.Certificate{
 		Subject: pkix.Name{CommonName: "Reprise run " + rand.Text()[:12]},
 		IsCA:    true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
 	}, nil)
 	if err != nil {
-		return authority{}, err
+		return nil, err
 	}
-	a := authority{
-		pem:   pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Leaf.Raw}),
-		hosts: map[string]*tls.Config{},
+	return &authority{
+		pem:  pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Leaf.Raw}),
+		root: root, leaves: map[string]*tls.Certificate{},
+	}, nil
+}
+
+// certificate returns the one with which the proxy stands in for a target's host.
+func (a *authority) certificate(t target) (*tls.Certificate, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if leaf := a.leaves[t.host]; leaf != nil {
+		return leaf, nil
 	}
-	for _, secret := range secrets {
-		template := &x509.Certificate{
-			Subject:  pkix.Name{Organization: []string{"Reprise proxy"}},
-			KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-		}
-		if address := secret.host.address; address.IsValid() {
-			template.IPAddresses = []net.IP{address.AsSlice()}
-		} else {
-			template.DNSNames = []string{secret.host.host}
-		}
-		leaf, err := issue(template, root)
-		if err != nil {
-			return authority{}, err
-		}
-		a.hosts[secret.host.host] = &tls.Config{Certificates: []tls.Certificate{*leaf}, NextProtos: []string{"http/1.1"}}
+	template := &x509.Certificate{
+		Subject:  pkix.Name{Organization: []string{"Reprise proxy"}},
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
-	return a, nil
+	if len(t.host) <= 64 { // The most that a common name may have. wget looks there for an address.
+		template.Subject.CommonName = t.host
+	}
+	if t.address.IsValid() {
+		template.IPAddresses = []net.IP{t.address.AsSlice()}
+	} else {
+		template.DNSNames = []string{t.host}
+	}
+	leaf, err := issue(template, a.root)
+	if err != nil {
+		return nil, err
+	}
+	if len(a.leaves) >= maxCertificates {
+		clear(a.leaves)
+	}
+	a.leaves[t.host] = leaf
+	return leaf, nil
 }
 
 // issue makes a key and its certificate, which is self-signed if there is no signer.

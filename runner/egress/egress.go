@@ -2,7 +2,8 @@
 //
 // It carries HTTP and TLS and nothing else. A tunnel must begin with a TLS greeting that names the
 // tunnel's host, or hold plain HTTP requests to that host. TLS is passed on unread, except to the
-// host of a secret: there the proxy ends it, puts the secret in and takes it out of the response.
+// host of a secret: there the proxy ends it, puts the secret in and takes it out of the response. It
+// also ends all TLS of a session that has recorded downloads, to answer from them and to add to them.
 package egress
 
 import (
@@ -24,12 +25,14 @@ const (
 	connectTimeout = 30 * time.Second
 	maxHeaderBytes = 64 << 10
 	// maxConnections is how many connections a session serves at once. More are closed.
-	maxConnections = 256
+	maxConnections = 512
 )
 
 // Config sets up a Proxy. The limits hold for each Session apart, and a zero value means the default.
 type Config struct {
 	Secrets []Secret
+	// Downloads says that sessions may have recorded downloads.
+	Downloads bool
 
 	// MaxBytes limits what is sent and received together. The default is 16 GiB.
 	MaxBytes int64
@@ -41,7 +44,7 @@ type Config struct {
 	// Lookup and Dial default to the host's resolver and to TCP.
 	Lookup func(ctx context.Context, host string) ([]netip.Addr, error)
 	Dial   func(ctx context.Context, address netip.AddrPort) (net.Conn, error)
-	// RootCAs verifies the hosts of secrets. The default is the host's own list.
+	// RootCAs verifies the hosts whose TLS the proxy ends. The default is the host's own list.
 	RootCAs *x509.CertPool
 }
 
@@ -49,12 +52,12 @@ type Config struct {
 type Proxy struct {
 	config Config
 	own    []netip.Addr
-	// authority is empty, and scrubber is nil, if there are no secrets.
-	authority authority
+	// authority is nil if there are neither secrets nor downloads, and scrubber if there are no secrets.
+	authority *authority
 	scrubber  *redact.Redactor
 }
 
-// New returns a Proxy. If there are secrets it makes a certificate authority, whose key is never stored.
+// New returns a Proxy. For secrets and downloads it makes a certificate authority, whose key is never stored.
 func New(config Config) (*Proxy, error) {
 	if config.MaxBytes < 0 || config.BytesPerSecond < 0 || config.AttemptsPerSecond < 0 {
 		return nil, errors.New("a network limit cannot be negative")
@@ -77,7 +80,7 @@ func New(config Config) (*Proxy, error) {
 		return nil, fmt.Errorf("list the host's own addresses: %w", err)
 	}
 	p := &Proxy{config: config, own: own}
-	if len(config.Secrets) == 0 {
+	if len(config.Secrets) == 0 && !config.Downloads {
 		return p, nil
 	}
 	placeholders := map[string]string{}
@@ -88,15 +91,20 @@ func New(config Config) (*Proxy, error) {
 		placeholders[secret.Value()] = secret.Placeholder()
 	}
 	p.scrubber = redact.Replacing(placeholders)
-	if p.authority, err = newAuthority(config.Secrets); err != nil {
+	if p.authority, err = newAuthority(); err != nil {
 		return nil, fmt.Errorf("make the run's certificate authority: %w", err)
 	}
 	return p, nil
 }
 
-// CACert returns, as PEM, the certificate that a guest must trust to reach the hosts of secrets. It
-// is nil if there are no secrets, and differs from one Proxy to the next.
-func (p *Proxy) CACert() []byte { return slices.Clone(p.authority.pem) }
+// CACert returns, as PEM, the certificate that a guest must trust where the proxy ends TLS. It is nil
+// if the proxy never does, and differs from one Proxy to the next.
+func (p *Proxy) CACert() []byte {
+	if p.authority == nil {
+		return nil
+	}
+	return slices.Clone(p.authority.pem)
+}
 
 // Serve speaks the HTTP proxy protocol on one connection from a guest, which must support deadlines.
 // It returns when the connection or ctx ends, having closed it and made its last call to the session.

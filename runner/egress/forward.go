@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -13,13 +12,18 @@ import (
 )
 
 // forward passes one request to its target, and the response back. A redirect is just a response.
-func (g *guest) forward(w http.ResponseWriter, r *http.Request, t target, scheme string) {
-	what, effect := describe(r), hasEffect(r)
+// effect is as in Attempt, and recording may be nil.
+func (g *guest) forward(w http.ResponseWriter, r *http.Request, t target, scheme string, effect bool, recording *recording) {
+	what := describe(r)
 	route := g.admit(w, t, what, effect)
 	if route == nil {
 		return
 	}
 	proxy, out := g.session.proxy, outbound(r, t, scheme, route)
+	respond := copyResponse
+	if recording != nil {
+		out, respond = recording.prepare(out), recording.keep
+	}
 	guarded := proxy.guardsSecret(t)
 	if guarded {
 		used, err := proxy.insertSecrets(out, t)
@@ -48,10 +52,11 @@ func (g *guest) forward(w http.ResponseWriter, r *http.Request, t target, scheme
 			err = withoutQuotes(err)
 		}
 		end("", err)
+		recording.skip("the server did not answer")
 		g.answer(w, t.String(), err)
 		return
 	}
-	if err := copyResponse(w, resp); err != nil {
+	if err := respond(w, resp); err != nil {
 		end(fmt.Sprintf("status %d, cut off", resp.StatusCode), nil)
 		panic(http.ErrAbortHandler) // The guest must not take the part for the whole.
 	}
@@ -71,7 +76,7 @@ func withoutQuotes(err error) error {
 func outbound(r *http.Request, t target, scheme string, route []netip.AddrPort) *http.Request {
 	out := r.Clone(context.WithValue(r.Context(), routeKey{}, route))
 	out.URL.Scheme, out.URL.Host, out.URL.User, out.URL.Opaque = scheme, t.String(), nil, ""
-	out.Host = strings.TrimSuffix(t.String(), map[string]string{"http": ":80", "https": ":443"}[scheme])
+	out.Host = t.hostHeader(scheme)
 	out.RequestURI, out.Close, out.Trailer = "", false, nil
 	dropHopHeaders(out.Header)
 	out.Header.Del("Expect") // The server on the guest's side answers it.
@@ -100,8 +105,7 @@ func copyResponse(w http.ResponseWriter, resp *http.Response) error {
 		return errors.New("the server changed protocol unasked")
 	}
 	dropHopHeaders(resp.Header)
-	w.Header()["Content-Type"] = nil // Else Go guesses one.
-	maps.Copy(w.Header(), resp.Header)
+	setHeader(w, resp.Header)
 	w.WriteHeader(resp.StatusCode)
 	buffer := buffers.Get().(*[chunk]byte)
 	defer buffers.Put(buffer)

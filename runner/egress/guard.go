@@ -63,10 +63,17 @@ type denial string
 
 func (d denial) Error() string { return string(d) }
 
+func (s *Session) notAllowed() denial {
+	if s.downloads.Set != nil {
+		return "it is not among the recorded downloads, and no rule allows it"
+	}
+	return "no rule allows it"
+}
+
 // route returns the addresses at which the target may be dialled. It looks up only allowed names.
 func (s *Session) route(ctx context.Context, t target) ([]netip.AddrPort, error) {
 	if !s.rules.allow(t) {
-		return nil, denial("no rule allows it")
+		return nil, s.notAllowed()
 	}
 	if s.spent() {
 		return nil, s.overBudget()

@@ -68,10 +68,12 @@ func (g *guest) dial(route []netip.AddrPort) (net.Conn, error) {
 	return nil, err
 }
 
+const errUnlogged = denial("the attempt could not be recorded")
+
 // begin records that an attempt goes ahead, and returns the function that records its end.
 func (g *guest) begin(t target, what string, effect bool) (end func(outcome string, err error), err error) {
 	if g.session.report(Attempt{Target: t.String(), Allowed: true, Detail: what, Effect: effect}) != nil {
-		return nil, denial("the attempt could not be recorded")
+		return nil, errUnlogged
 	}
 	return func(outcome string, err error) {
 		if g.meter.cut.Swap(false) {
@@ -119,7 +121,7 @@ func (g *guest) answer(w http.ResponseWriter, target string, err error) {
 // proxyRequest serves a request that is addressed to the proxy.
 func (g *guest) proxyRequest(w http.ResponseWriter, r *http.Request) {
 	g.pace()
-	defaultPort := map[string]uint16{"http": 80, "https": 443}[r.URL.Scheme]
+	defaultPort := defaultPorts[r.URL.Scheme]
 	t, err := parseTarget(r.URL.Host, defaultPort)
 	switch {
 	case r.Method != http.MethodConnect && defaultPort == 0:
@@ -129,7 +131,16 @@ func (g *guest) proxyRequest(w http.ResponseWriter, r *http.Request) {
 	case r.Method == http.MethodConnect:
 		g.connect(w, t)
 	default:
-		g.forward(w, r, t, r.URL.Scheme)
+		g.serve(w, r, t, r.URL.Scheme)
+	}
+}
+
+// serve answers a request for a target.
+func (g *guest) serve(w http.ResponseWriter, r *http.Request, t target, scheme string) {
+	if g.session.downloads.Set != nil {
+		g.serveDownload(w, r, t, scheme)
+	} else {
+		g.forward(w, r, t, scheme, hasEffect(r), nil)
 	}
 }
 

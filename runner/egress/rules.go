@@ -136,6 +136,13 @@ func parseHost(host string, port uint16) (target, error) {
 
 func (t target) String() string { return net.JoinHostPort(t.host, strconv.Itoa(int(t.port))) }
 
+var defaultPorts = map[string]uint16{"http": 80, "https": 443}
+
+// hostHeader is String without the scheme's default port.
+func (t target) hostHeader(scheme string) string {
+	return strings.TrimSuffix(t.String(), fmt.Sprint(":", defaultPorts[scheme]))
+}
+
 // rule returns the rule that holds the target alone.
 func (t target) rule() rule {
 	if t.address.IsValid() {

@@ -74,7 +74,9 @@ func (s Secret) allowsPlain() bool {
 
 // guardsSecret reports whether the target's host may know a secret. Every port counts, since what
 // is sent to one may be read back from another.
-func (p *Proxy) guardsSecret(t target) bool { return p.authority.hosts[t.host] != nil }
+func (p *Proxy) guardsSecret(t target) bool {
+	return slices.ContainsFunc(p.config.Secrets, func(s Secret) bool { return s.host.host == t.host })
+}
 
 // insertSecrets puts the target's secrets in place of their placeholders, and returns their names.
 // It also asks for a response that can be searched: whole, and not compressed.

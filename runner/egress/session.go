@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/time/rate"
+
+	"github.com/reprise/reprise/internal/redact"
 )
 
 // chunk is the most that is read or written at once.
@@ -28,6 +30,11 @@ type Attempt struct {
 	// tunnel whose contents the proxy cannot see. A tunnel that the proxy reads is not reported at
 	// all: each request inside it is. An attempt that is denied before it starts has no effect.
 	Effect bool
+	// Replayed says that the recorded downloads answered. Nothing is dialled, and there is no Done report.
+	Replayed bool
+	// Unrecorded marks one more report of an allowed attempt, in a session that records: it says why a later
+	// session will not find it in the set.
+	Unrecorded bool
 
 	Done bool
 	// Sent and Received count the bytes to and from the target.
@@ -39,6 +46,9 @@ type Session struct {
 	proxy  *Proxy
 	rules  Rules
 	record func(Attempt) error
+	// downloads has no Set if the session has none. private finds what may not go into it.
+	downloads Downloads
+	private   *redact.Redactor
 
 	attempts *rate.Limiter
 	// speed counts bytes. Its burst is the most that one read or write may carry.
@@ -57,6 +67,11 @@ func (p *Proxy) NewSession(rules Rules, record func(Attempt) error) *Session {
 		s.speed = rate.NewLimiter(rate.Limit(speed), int(min(speed, chunk)))
 	}
 	return s
+}
+
+// UseDownloads gives recorded downloads to a session that has yet to be served. Its Proxy's Config must say so.
+func (s *Session) UseDownloads(use Downloads) {
+	s.downloads, s.private = use, s.proxy.newPrivate(use.Private)
 }
 
 func (s *Session) spent() bool { return s.bytes.Load() >= s.proxy.config.MaxBytes }

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/netip"
 	"regexp"
+	"slices"
 	"time"
 )
 
@@ -19,9 +20,16 @@ const tlsHandshakeRecord = 22
 
 // connect serves a CONNECT request. Nothing is dialled until the guest has shown what it speaks.
 func (g *guest) connect(w http.ResponseWriter, t target) {
-	route := g.admit(w, t, "CONNECT", true)
-	if route == nil {
+	recorded, err := g.session.hasRecorded(g.ctx, t)
+	if err != nil {
+		g.answer(w, t.String(), errUnusableSet)
 		return
+	}
+	var route []netip.AddrPort
+	if !recorded { // A recorded host is not even looked up, until a request has to be sent to it.
+		if route = g.admit(w, t, "CONNECT", true); route == nil {
+			return
+		}
 	}
 	raw, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
@@ -59,7 +67,7 @@ func looksLikeHTTP(source *bufio.Reader) bool {
 
 // tunnelTLS returns an error if it denied the tunnel.
 func (g *guest) tunnelTLS(conn *replayConn, t target, route []netip.AddrPort) error {
-	name, err := conn.peekServerName()
+	name, speaksHTTP1, err := conn.peekGreeting()
 	if err != nil {
 		return err
 	}
@@ -67,13 +75,17 @@ func (g *guest) tunnelTLS(conn *replayConn, t target, route []netip.AddrPort) er
 	if named, _ := parseHost(name, t.port); named != t && (name != "" || !t.address.IsValid()) {
 		return fmt.Errorf("the TLS name %q is not the tunnel's host", name)
 	}
-	if proxy := g.session.proxy; proxy.guardsSecret(t) {
-		inner := tls.Server(conn, proxy.authority.hosts[t.host])
-		if err := inner.HandshakeContext(g.ctx); err != nil {
-			return fmt.Errorf("TLS failed; the client must trust the run's certificate authority (%w)", err)
+	s := g.session
+	if s.proxy.guardsSecret(t) || s.downloads.Set != nil && speaksHTTP1 {
+		return g.endTLS(conn, t)
+	}
+	if route == nil {
+		if route, err = s.route(g.ctx, t); err != nil {
+			return err
 		}
-		g.serveInside(inner, t, "https")
-		return nil
+	}
+	if s.downloads.Record {
+		s.unrecorded(t, "CONNECT", "the client does not speak HTTP/1.1")
 	}
 	end, err := g.begin(t, "CONNECT", true) // Any request may be inside.
 	if err != nil {
@@ -88,6 +100,20 @@ func (g *guest) tunnelTLS(conn *replayConn, t target, route []netip.AddrPort) er
 	return nil
 }
 
+// endTLS stands in for the target, and serves the requests inside the tunnel.
+func (g *guest) endTLS(conn net.Conn, t target) error {
+	leaf, err := g.session.proxy.authority.certificate(t)
+	if err != nil {
+		return err
+	}
+	inner := tls.Server(conn, &tls.Config{Certificates: []tls.Certificate{*leaf}, NextProtos: []string{"http/1.1", "http/1.0"}})
+	if err := inner.HandshakeContext(g.ctx); err != nil {
+		return fmt.Errorf("TLS failed; the client must trust the run's certificate authority (%w)", err)
+	}
+	g.serveInside(inner, t, "https")
+	return nil
+}
+
 // serveInside serves the HTTP requests in a tunnel. Each is an attempt of its own.
 func (g *guest) serveInside(conn net.Conn, t target, scheme string) {
 	_ = conn.SetDeadline(time.Time{})
@@ -98,7 +124,7 @@ func (g *guest) serveInside(conn net.Conn, t target, scheme string) {
 		} else if r.Method == http.MethodConnect {
 			g.refuse(w, t.String(), describe(r), errors.New("a tunnel cannot hold another"))
 		} else {
-			g.forward(w, r, t, scheme)
+			g.serve(w, r, t, scheme)
 		}
 	})
 }
@@ -131,20 +157,23 @@ type replayConn struct {
 
 func (c *replayConn) Read(p []byte) (int, error) { return c.source.Read(p) }
 
-// peekServerName returns the name in the TLS greeting, and leaves the greeting to be read again.
-func (c *replayConn) peekServerName() (string, error) {
+// peekGreeting returns the name in the TLS greeting, and whether the protocols that it offers leave room for
+// HTTP/1. It leaves the greeting to be read again.
+func (c *replayConn) peekGreeting() (_ string, speaksHTTP1 bool, _ error) {
 	var seen bytes.Buffer
 	var name *string
 	listener := mutedConn{&replayConn{c.Conn, io.TeeReader(io.LimitReader(c.source, maxHeaderBytes), &seen)}}
 	_ = tls.Server(listener, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		name = &hello.ServerName
+		offered := hello.SupportedProtos
+		speaksHTTP1 = len(offered) == 0 || slices.Contains(offered, "http/1.1") || slices.Contains(offered, "http/1.0")
 		return nil, io.EOF // That is all that we wanted.
 	}}).Handshake()
 	if name == nil {
-		return "", errors.New("the TLS greeting is malformed")
+		return "", false, errors.New("the TLS greeting is malformed")
 	}
 	c.source = io.MultiReader(&seen, c.source)
-	return *name, nil
+	return *name, speaksHTTP1, nil
 }
 
 // mutedConn drops what is written to it.

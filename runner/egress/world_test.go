@@ -35,7 +35,7 @@ type world struct {
 	proxy     *Proxy
 	addresses []netip.Addr
 	// public signed the TLS server's certificates, for a.test and b.test.
-	public      authority
+	public      *authority
 	plain, tls  *httptest.Server
 	url         *url.URL
 	endSession  func()
@@ -57,7 +57,7 @@ func newWorld(t *testing.T, config Config, secrets ...string) *world {
 		config.Secrets = append(config.Secrets, secret)
 	}
 	var err error
-	w.public, err = newAuthority([]Secret{{host: target{host: "a.test"}}, {host: target{host: "b.test"}}})
+	w.public, err = newAuthority()
 	w.must(err)
 	config.RootCAs = x509.NewCertPool()
 	config.RootCAs.AppendCertsFromPEM(w.public.pem)
@@ -93,7 +93,12 @@ func (w *world) note(format string, args ...any) {
 // start serves the handler upstream, and a session with these rules at w.url.
 func (w *world) start(rules string, handler http.HandlerFunc) *world {
 	w.plain, w.tls = httptest.NewServer(handler), httptest.NewUnstartedServer(handler)
-	w.tls.TLS = &tls.Config{Certificates: slices.Concat(w.public.hosts["a.test"].Certificates, w.public.hosts["b.test"].Certificates)}
+	w.tls.TLS = new(tls.Config)
+	for _, host := range []string{"a.test", "b.test"} {
+		leaf, err := w.public.certificate(target{host: host})
+		w.must(err)
+		w.tls.TLS.Certificates = append(w.tls.TLS.Certificates, *leaf)
+	}
 	w.tls.Config.ErrorLog = log.New(io.Discard, "", 0)
 	w.tls.StartTLS()
 	session := w.proxy.NewSession(mustRules(w.t, rules), func(a Attempt) error {

@@ -1,0 +1,99 @@
+package episodes
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/runner/egress"
+	"github.com/reprise/reprise/runner/egress/downloads"
+)
+
+// NotRecorded is the lifecycle event for something that was fetched while downloads were being recorded,
+// and that a later run will not find among them.
+const NotRecorded = "not_recorded"
+
+// recording is a set of recorded downloads, as an Engine has opened it.
+type recording struct {
+	set *downloads.Set
+	// builds is the digest that the build's entries had then.
+	builds string
+}
+
+// recording returns nil if the run has no recorded downloads. It opens them at the first call.
+func (ep *Episode) recording(ctx context.Context) (*recording, error) {
+	location, id := ep.job.Settings.Downloads, ep.job.Settings.DownloadsID
+	if location == "" {
+		return nil, nil
+	}
+	r, err := ep.engine.recordings.Get(ctx, [2]string{location, id + ep.row.RunID}, func(*recording) bool { return true }, func() (*recording, error) {
+		set, err := downloads.Open(ctx, location, id, filepath.Join(ep.engine.runner.CacheDir(), "recorded"))
+		if err != nil {
+			return nil, err
+		}
+		builds, err := set.Summarize(ctx, "build")
+		return &recording{set, builds.Digest}, err
+	})
+	if err != nil {
+		return nil, runFault(err)
+	}
+	return r, nil
+}
+
+// openDownloads makes sure that the later calls of recording do not wait.
+func (ep *Episode) openDownloads(ctx context.Context) error {
+	_, err := ep.recording(ctx)
+	return err
+}
+
+// checkDownloads fails if the set has failed any sandbox since the episode began. That includes the sandboxes
+// of other episodes, whose builds and calibrations this one shares.
+func (ep *Episode) checkDownloads(ctx context.Context) error {
+	r, err := ep.recording(ctx)
+	if r == nil {
+		return err
+	}
+	if err := r.set.Fault(ep.row.StartedAt); err != nil {
+		return runFault(err)
+	}
+	return nil
+}
+
+// useDownloads gives a phase's session the run's recorded downloads, if it has any, and returns what
+// runner.Network calls its Recording.
+func (ep *Episode) useDownloads(session *egress.Session, phase string, allowed []string) (string, error) {
+	r, err := ep.recording(context.Background())
+	if r == nil {
+		return "", err
+	}
+	use := egress.Downloads{
+		Set: r.set, Phase: phase, Record: ep.isTrusted(phase), IndexesOf: "build", Private: slices.Collect(maps.Values(ep.job.Settings.Env)),
+	}
+	session.UseDownloads(use)
+	// A build step may pass although it was denied something. It must run again once it would get more.
+	if len(allowed) == 0 {
+		return fmt.Sprint(r.set.ID(), " ", r.builds), nil
+	}
+	return fmt.Sprint(r.set.ID(), " ", strings.Join(allowed, ",")), nil
+}
+
+// isTrusted reports whether all that runs in a phase is the task's own: the build, the reference solution,
+// or the verifier on that solution's result or on the untouched start.
+func (ep *Episode) isTrusted(phase string) bool {
+	isControl, isOracle := policy.IsControl(ep.job.Policy)
+	switch {
+	case phase == "build":
+		return true
+	case ep.job.Parent != nil:
+		return false
+	case phase == "agent":
+		return isOracle
+	}
+	// A calibration's untouched start has no Policy.
+	untouched := ep.job.Policy == nil && ep.job.Row.Policy == "nop"
+	return (isControl || untouched) && !slices.ContainsFunc(ep.steps, func(s Step) bool { return s.ran() && s.Tool != policy.Solve })
+}
