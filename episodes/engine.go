@@ -22,6 +22,8 @@ type Engine struct {
 	// probes holds whether a snapshot meets a requirement, and recalls the computations that are under way.
 	probes  memo.Map[[2]string, bool]
 	recalls memo.Map[string, []byte]
+	// recordings holds the recorded downloads, by their location and id.
+	recordings memo.Map[[2]string, *recording]
 
 	mu      sync.Mutex
 	proxies map[string]*egress.Proxy

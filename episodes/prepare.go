@@ -21,6 +21,9 @@ func (ep *Episode) prepare(ctx context.Context) (err error) {
 	if env == nil {
 		return nil
 	}
+	if err := ep.openDownloads(ctx); err != nil {
+		return err
+	}
 	if ep.snapshot, err = ep.build(ctx, *env); err != nil {
 		return fmt.Errorf("building the environment: %w", err)
 	}
@@ -66,7 +69,7 @@ func (ep *Episode) build(ctx context.Context, env runner.Environment) (snapshot 
 		}
 	}
 	if snapshot, err = ep.engine.runner.Prepare(ctx, env); err != nil && len(denied) > 0 {
-		err = fmt.Errorf("%w (the build was denied %s: see --allow-build)", err, strings.Join(slices.Sorted(maps.Keys(denied)), ", "))
+		err = fmt.Errorf("%w (the build was denied %s: see --allow-build and --downloads)", err, strings.Join(slices.Sorted(maps.Keys(denied)), ", "))
 	}
 	// The error names the task's files from its folder on. The rest of their paths is that of a
 	// worker's copy, which is not the one to edit.
@@ -85,9 +88,12 @@ type reworded struct {
 func (r reworded) Error() string { return r.text }
 func (r reworded) Unwrap() error { return r.error }
 
-// checkHost fails if the host's folders changed beneath the episode's sandboxes. Its outcome is
-// then not that of the snapshot that its row names.
+// checkHost fails if the host's folders changed beneath the episode's sandboxes, or the recorded downloads
+// failed them. Its outcome is then not that of the snapshot that its row names.
 func (ep *Episode) checkHost(ctx context.Context) error {
+	if err := ep.checkDownloads(ctx); err != nil {
+		return err
+	}
 	for _, snapshot := range append(slices.Collect(maps.Values(ep.gradingImages)), ep.snapshot) {
 		if snapshot == nil {
 			continue

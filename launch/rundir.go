@@ -210,6 +210,9 @@ func (p *RunDir) writeManifest(ctx context.Context, m *plan.Manifest) error {
 	if err := p.blobs.Check(ctx); err != nil {
 		return err
 	}
+	if err := m.NameDownloads(ctx); err != nil {
+		return Refuse(err)
+	}
 	if err := m.Write(ctx, p.blobs, p.Manifest == nil); err != nil {
 		return fmt.Errorf("%s: %w", p.name, err)
 	}

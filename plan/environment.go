@@ -71,7 +71,7 @@ func (c *Combination) BuildKey(task *datasets.Task) string {
 
 // Hide returns a view of the image "host" that also hides the plan's datasets, samples and sweep.
 func (p *Plan) Hide(view hostfs.View) hostfs.View {
-	view = view.Hiding(p.private...).HidingAround(p.samplePaths...)
+	view = view.Hiding(p.private...).Hiding(p.Spec.downloadLocations()...).HidingAround(p.samplePaths...)
 	for i, source := range p.sources {
 		if view = view.Hiding(datasets.Root(source.Path)).HidingAround(source.Files...); source.Files != nil {
 			continue

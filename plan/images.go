@@ -44,6 +44,7 @@ func (l *Launch) Load(ctx context.Context, store blob.Store, cache string) (*Pla
 	if err != nil {
 		return nil, err
 	}
+	l.pinDownloads(p)
 	for name, in := range l.Images {
 		path, err := p.fetch(ctx, store, in, cache)
 		if err != nil {

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/runner/egress/downloads"
 	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
@@ -35,8 +36,10 @@ type Manifest struct {
 	// Environments holds digests by Combination.EnvironmentKey.
 	Environments map[string]string `json:"environments,omitempty"`
 	// HostImage is what the run's sandboxes see of the image "host".
-	HostImage hostfs.View       `json:"host_image,omitzero"`
-	Versions  map[string]string `json:"versions"`
+	HostImage hostfs.View `json:"host_image,omitzero"`
+	// Downloads names the sets of recorded downloads, as they were when the run was last launched.
+	Downloads []downloads.Summary `json:"downloads,omitempty"`
+	Versions  map[string]string   `json:"versions"`
 }
 
 // NewManifest returns the manifest of a run that begins now, with a new id.

@@ -53,6 +53,8 @@ func (s *Settings) table() []Setting {
 		define(&s.Episode.Allow, "allow", rules, "`host[:port]` that the policy's steps may reach (repeatable)").list(),
 		define(&s.Episode.AllowBuild, "allow-build", rules, "`host[:port]` that the build of a snapshot may reach (repeatable)").list(),
 		define(&s.Episode.AllowVerifier, "allow-verifier", rules, "`host[:port]` that a task's verifier may reach (repeatable)").list(),
+		define(&s.Episode.Downloads, "downloads", location,
+			"`folder` or s3://bucket/prefix of recorded downloads, which answer without a grant; the build, the oracle and nop add what is granted"),
 		define(&s.Episode.Secrets, "secret", secrets,
 			"`NAME@HOST`: send the variable NAME to HOST, without showing it to the sandbox (repeatable)").list(),
 		define(&s.Episode.EgressBytes, "egress-bytes", traffic, "`size` of the traffic that one phase of an episode may have"),

@@ -229,7 +229,7 @@ func (r *sweepReader) set(values Values, key, value *yaml.Node) error {
 	if err != nil {
 		return err
 	}
-	if s.isFile && len(words) == 1 {
+	if len(words) == 1 && (s.isFile || s.Name == "downloads" && !strings.Contains(words[0], "://")) {
 		words[0] = r.beside(words[0])
 	}
 	if err := values.Set(s, words...); err != nil {

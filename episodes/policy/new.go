@@ -21,7 +21,7 @@ func New(spec string, opts Options) (Policy, error) {
 	case spec == "oracle":
 		return Oracle(), nil
 	case spec == "nop":
-		return script(nop), nil
+		return control{script: nop}, nil
 	case cheats.Find(spec) != nil:
 		return cheating(cheats.Find(spec)), nil
 	case strings.HasPrefix(spec, cheats.Prefix):

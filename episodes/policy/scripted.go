@@ -39,7 +39,19 @@ func oracle(brief *Brief, past []Turn) (Turn, error) {
 }
 
 // Oracle returns the policy that gives each task its reference solution.
-func Oracle() Policy { return script(oracle) }
+func Oracle() Policy { return control{script: oracle, solves: true} }
+
+// control is the oracle or nop, whose episodes hold nothing but what the task's authors wrote.
+type control struct {
+	script
+	solves bool
+}
+
+// IsControl reports whether a policy is the Oracle or nop, and which.
+func IsControl(p Policy) (isControl, isOracle bool) {
+	c, isControl := p.(control)
+	return isControl, c.solves
+}
 
 // HasReference reports whether the Oracle can solve a task.
 func HasReference(task *datasets.Task) bool {
