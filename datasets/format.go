@@ -13,6 +13,7 @@ import (
 // formats lists every format that Load reads. A row or a folder is of the first that recognises
 // it, so a format stands before any looser one. Each is defined in a file of its own.
 var formats = []Format{
+	sweBenchFormat,
 	verlFormat,
 	evalPlusFormat,
 	bigCodeBenchFormat,
@@ -82,11 +83,8 @@ func (o Options) rowFormat(row *Row) (*Format, error) {
 			return format, nil
 		}
 	}
-	switch {
-	case o.Format != "":
+	if o.Format != "" {
 		return nil, fmt.Errorf("%q is not a format of rows; those are %s", o.Format, strings.Join(FormatNames(), ", "))
-	case row.First(sweBenchTests...) != "":
-		return nil, fmt.Errorf("the row has %q: %s", row.First(sweBenchTests...), sweBenchRefusal)
 	}
 	var unread string
 	if name := row.unreadTests(&promptFormat); name != "" {

@@ -23,19 +23,13 @@ var (
 	aboutTests = regexp.MustCompile(`^(?:n|num|number|count|has|is|use|passed|failed|prompt)_`)
 	wordStart  = regexp.MustCompile(`([a-z\d])([A-Z])|[- .]`)
 
-	sweBenchTests = []string{"FAIL_TO_PASS", "fail_to_pass"}
 	// containers are the fields in which training sets keep more fields.
 	containers = []string{"metadata", "meta", "extra_info", "info", "ground_truth", "reward_model"}
 )
 
-const sweBenchRefusal = "it is a SWE-bench task, whose tests run in its repository, and no format reads those yet"
-
 // unreadTests returns the name of a field that holds tests and that the format does not know, or "".
 // It looks inside containers only if the format has no tests of its own, as they are then no copy.
 func (f *Row) unreadTests(format *Format) string {
-	if name := f.First(sweBenchTests...); name != "" {
-		return name
-	}
 	var found []string
 	for name, value := range f.Fields {
 		if holdsTests(name, value) && !slices.Contains(format.Fields, name) && !slices.Contains(format.Ignores, name) {
@@ -98,8 +92,6 @@ func (t *Task) CheckUnread() error {
 	switch {
 	case t.Unread == "":
 		return nil
-	case slices.Contains(sweBenchTests, t.Unread):
-		return fmt.Errorf("task %q has %q: %s", t.ID, t.Unread, sweBenchRefusal)
 	case t.Checks() == NoChecks:
 		return fmt.Errorf(`task %q has tests in "%s", which no format reads in such a row: grade it with --grader FILE.py`, t.ID, t.Unread)
 	}

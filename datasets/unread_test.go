@@ -23,8 +23,8 @@ func TestTestsThatGoUnreadAreNamed(t *testing.T) {
 		same(t, parseRow(t, row+field+`}`).Unread, "")
 	}
 	same(t, parseRow(t, `{"question":"q","answer":"1","metadata":{"test_cases":["x"]}}`).Unread, "metadata.test_cases")
-	_, err := Parse([]byte(`{"problem_statement":"p","FAIL_TO_PASS":"[]"}`))
-	wantError(t, err, `"FAIL_TO_PASS": it is a SWE-bench task`)
+	_, err := Parse([]byte(`{"problem_statement":"p","fail_to_pass":["t"]}`))
+	wantError(t, err, `the tests in "fail_to_pass" cannot be run`)
 }
 
 func TestARunWithoutFormatsOnRecordIsReadAsItWas(t *testing.T) {

@@ -126,7 +126,9 @@ func mismatch(task *datasets.Task, e entry) string {
 	switch {
 	case e.actions && task.Interactive == nil:
 		return `is answered with a "completion", not with "actions"`
-	case !e.actions && task.Interactive != nil && task.Interactive.Rubric == "":
+	case e.field == patchField && task.Patch == nil:
+		return `is not answered with a "model_patch"`
+	case !e.actions && task.Interactive != nil && task.Patch == nil && task.Interactive.Rubric == "":
 		return `is an agent task, which takes "actions", not a "completion"`
 	}
 	return ""

@@ -1,4 +1,4 @@
-// Package samples reads files of recorded attempts: completions, or lists of shell commands.
+// Package samples reads files of recorded attempts: completions, patches, or lists of shell commands.
 package samples
 
 import (
@@ -61,7 +61,7 @@ type entry struct {
 	others bool
 }
 
-var reader = textfile.Reader{Columns: slices.Concat(textfile.IDNames, replyNames, []string{"actions"}, datasets.KeyNames, listNames), Lists: true}
+var reader = textfile.Reader{Columns: slices.Concat(textfile.IDNames, replyNames, []string{"actions", instanceField, patchField}, datasets.KeyNames, listNames), Lists: true}
 
 // Read reads a samples file or a folder of them, and stops early if ctx ends. Its errors are of the form "file:line: cause".
 func Read(ctx context.Context, path string) (*File, error) {
@@ -119,6 +119,11 @@ func (f *File) add(row []byte, line int) error {
 	}
 	var fields textfile.Fields
 	_ = json.Unmarshal(row, &fields) // It is an object.
+	if fields[patchField] != nil {
+		return f.addPrediction(fields, "", line)
+	} else if holdsPredictions(fields) {
+		return f.addPredictions(fields, line)
+	}
 	reply, replyErr := readReply(fields)
 	fields.DropNulls()
 	id, idErr := f.taskName(fields)
@@ -132,7 +137,7 @@ func (f *File) add(row []byte, line int) error {
 	case actions == nil && name == "" && list != "":
 		return f.addList(id, strconv.Quote(list), fields.Unwrapped(list), line)
 	case actions == nil && name == "":
-		return errors.New(`the row needs a "completion" (or "solution" or "response"), a list of them in "completions" or "output_list", or "actions"`)
+		return errors.New(`the row needs a "completion" (or "solution" or "response"), a list of them in "completions" or "output_list", "actions", or a "model_patch"`)
 	case actions != nil && name != "" && *reply.Texts[name] != "":
 		return fmt.Errorf(`the row has both %q and "actions"; keep one`, name)
 	case actions != nil:
@@ -151,6 +156,9 @@ func (f *File) add(row []byte, line int) error {
 func (f *File) taskName(fields textfile.Fields) (name string, err error) {
 	key := ""
 	if name, err = fields.ID(); name == "" && err == nil {
+		name, err = fields.Scalar(instanceField)
+	}
+	if name == "" && err == nil {
 		key = fields.First(datasets.KeyNames...)
 		name, err = fields.Scalar(key)
 	}
