@@ -12,8 +12,6 @@ type Report struct {
 	// Invalid, if set, says why the log counts for nothing. Every test is then among the failures.
 	Invalid                string
 	FailToPass, PassToPass Tally
-	// Passed and Failed list the tests of either list that the log itself calls so.
-	Passed, Failed []string
 }
 
 // Tally is the outcome of one list.
@@ -62,20 +60,14 @@ var (
 // Read reads the log of the instance's Script. A test of FailToPass must pass or fail as expected, and one of
 // PassToPass may also be skipped. Release 4 lets a skipped test of FailToPass through, which 5 and this do not.
 func (in *Instance) Read(log string) (r Report) {
-	s, invalid := in.statuses(lineEnds.Replace(log))
+	s, invalid := in.statuses(log)
 	if r.Invalid = invalid; invalid != "" {
 		s = &statuses{}
 	}
 	tally := func(tests []string, maySkip bool) Tally {
 		t := Tally{Total: len(tests)}
 		for _, test := range tests {
-			status := s.find(test)
-			if isPass(status) {
-				r.Passed = append(r.Passed, test)
-			} else if isFailure(status) {
-				r.Failed = append(r.Failed, test)
-			}
-			if !isPass(status) && (status != skipped || !maySkip) {
+			if status := s.find(test); !isPass(status) && (status != skipped || !maySkip) {
 				t.Failures = append(t.Failures, test)
 			}
 		}
@@ -86,32 +78,40 @@ func (in *Instance) Read(log string) (r Report) {
 	return r
 }
 
+// Passes returns the tests of both lists that a log calls passed, and Failures those that it calls failed.
+func (in *Instance) Passes(log string) []string   { return in.those(log, isPass) }
+func (in *Instance) Failures(log string) []string { return in.those(log, isFailure) }
+
+func (in *Instance) those(log string, is func(status string) bool) []string {
+	s, _ := in.statuses(log)
+	return slices.DeleteFunc(slices.Concat(in.FailToPass, in.PassToPass), func(test string) bool { return !is(s.find(test)) })
+}
+
 func isPass(status string) bool    { return status == passed || status == xfailed }
 func isFailure(status string) bool { return status == failed || status == errored }
 
-// statuses parses the tests' part of a log, or says why the log is invalid.
+// statuses parses the tests' part of a log, and says why the log is invalid, if it is.
 func (in *Instance) statuses(log string) (s *statuses, invalid string) {
-	if i := slices.IndexFunc(harnessFaults, func(mark string) bool { return strings.Contains(log, mark) }); i >= 0 {
-		return nil, fmt.Sprintf("the log says %q", harnessFaults[i])
-	}
+	log = lineEnds.Replace(log)
 	_, tests, started := strings.Cut(log, startMark)
-	if !started || !strings.Contains(log, endMark) {
-		return nil, "the script ended before the tests did"
-	}
 	tests, _, _ = strings.Cut(tests, startMark)
 	tests, _, _ = strings.Cut(tests, endMark)
 	if s = in.parse(tests); len(s.names) == 0 {
 		s = in.parse(log)
 	}
-	if len(s.names) == 0 {
-		return nil, "the log has no test's result"
+	fault := slices.IndexFunc(harnessFaults, func(mark string) bool { return strings.Contains(log, mark) })
+	switch exit := exitStatus.FindStringSubmatch(log); {
+	case fault >= 0:
+		invalid = fmt.Sprintf("the log says %q", harnessFaults[fault])
+	case !started || !strings.Contains(log, endMark):
+		invalid = "the script ended before the tests did"
+	case len(s.names) == 0:
+		invalid = "the log has no test's result"
+	case in.Derived || exit == nil || strings.Trim(exit[1], "-0") == "":
+	case !slices.ContainsFunc(s.names, func(name string) bool { return isFailure(s.of[name]) }):
+		invalid = "the tests exited with status " + exit[1] + ", though the log has no failure"
 	}
-	exit := exitStatus.FindStringSubmatch(log)
-	if !in.Derived && exit != nil && strings.Trim(exit[1], "-0") != "" &&
-		!slices.ContainsFunc(s.names, func(name string) bool { return isFailure(s.of[name]) }) {
-		return nil, "the tests exited with status " + exit[1] + ", though the log has no failure"
-	}
-	return s, ""
+	return s, invalid
 }
 
 // find returns a test's status, or "". Older lists have names that are cut off inside their parameters. Release 5

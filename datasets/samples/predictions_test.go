@@ -1,0 +1,46 @@
+package samples
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/datasets/swebench"
+)
+
+func TestPredictionsAreReadInEveryLayout(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const a, b = `{"instance_id":"a","model_name_or_path":"m","model_patch":"diff\r\n"}`, `{"instance_id":"b","model_patch":null}`
+	set := &datasets.Dataset{}
+	for _, id := range []string{"a", "b"} {
+		set.Tasks = append(set.Tasks, datasets.Task{ID: id, Interactive: &datasets.Interactive{}, Patch: &swebench.Instance{}})
+	}
+	for _, text := range []string{a + "\n" + b, "[" + a + ",\n" + b + "]", `{"a":` + a + `,"other":` + b + "}", `{"b":{"model_patch":""},"a":` + a + "}"} {
+		f, err := readText(text)
+		if err == nil {
+			err = f.Check(t.Context(), set)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		if first, second := f.Get(&set.Tasks[0], 0), f.Get(&set.Tasks[1], 0); first.Completion != "diff\r\n" || second.Completion != "" || second.Line == 0 {
+			t.Errorf("%s gives %+v and %+v", text, first, second)
+		}
+	}
+	for text, want := range map[string]string{
+		`{"instance_id":"a","model_patch":3}`:     `samples.jsonl:1: "model_patch" must be text`,
+		`{"model_patch":""}`:                      `has no "instance_id"`,
+		`{"instance_id":"a","patch":"x"}`:         `or a "model_patch"`,
+		`{"a":{"patch":"x"}}`:                     `under "a": the prediction has no "model_patch"`,
+		`{"instance_id":"c","model_patch":""}`:    `task "c" is not in`,
+		`{"instance_id":"text","model_patch":""}`: `is not answered with a "model_patch"`,
+	} {
+		f, err := readText(text)
+		if err == nil {
+			err = f.Check(t.Context(), set, &datasets.Dataset{Tasks: []datasets.Task{{ID: "text"}}})
+		}
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gives %v, want %s", text, err, want)
+		}
+	}
+}
