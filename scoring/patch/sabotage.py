@@ -1,0 +1,34 @@
+"""Makes every test function in the given files fail at once. It runs on Python 2.7 and later."""
+
+import ast
+import sys
+
+
+def sabotage(name):
+    with open(name, "rb") as file:
+        source = file.read()
+    lines = source.splitlines(True)
+    starts = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.FunctionDef) and node.name.startswith("test"):
+            # A docstring stays first, as unittest names a test by it.
+            body = node.body[ast.get_docstring(node) is not None :]
+            if body:
+                first = body[0]
+                line = min(part.lineno for part in [first] + getattr(first, "decorator_list", []))
+                starts.append((line - 1, first.col_offset))
+    for line, column in sorted(starts, reverse=True):
+        indent = lines[line][:column]
+        if column > 0 and not indent.strip():
+            lines.insert(line, indent + b"raise AssertionError\n")
+    source = b"".join(lines)
+    ast.parse(source)
+    with open(name, "wb") as file:
+        file.write(source)
+
+
+for argument in sys.argv[1:]:
+    try:
+        sabotage(argument)
+    except (EnvironmentError, SyntaxError, ValueError):
+        continue  # Some files are deleted by the test patch, or are malformed on purpose.
