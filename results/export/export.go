@@ -16,17 +16,22 @@ import (
 // ErrEmpty says that no episode was written.
 var ErrEmpty = errors.New("there is nothing to export")
 
+// ErrAmbiguous says that the filters leave more episodes than the format can hold.
+var ErrAmbiguous = errors.New("the episodes must be chosen")
+
 var formats = map[string]func(*exporter, *episodes.Record) error{
-	"atif": (*exporter).atif, "chat": (*exporter).chat, "tokens": (*exporter).tokens,
+	"atif": (*exporter).atif, "chat": (*exporter).chat, "tokens": (*exporter).tokens, "predictions": (*exporter).predictions,
 }
 
 // Options choose a format and the episodes. An empty filter lets all through.
 type Options struct {
-	// Format is "atif", "chat" or "tokens".
+	// Format is "atif", "chat", "tokens" or "predictions".
 	Format string
-	// Verdicts is by default pass and fail.
+	// Verdicts is by default pass and fail. Predictions are graded anew, so there it is all three.
 	Verdicts                 []string
 	Policy, Variant, Dataset string
+	// Attempt counts from 0.
+	Attempt *int
 	// Metadata and Reasoning add to the chat format what some services refuse.
 	Metadata, Reasoning bool
 }
@@ -34,7 +39,7 @@ type Options struct {
 // Check refuses options that name no format or verdict.
 func (o Options) Check() error {
 	if formats[o.Format] == nil {
-		return fmt.Errorf("unknown format %q: choose atif, chat or tokens", o.Format)
+		return fmt.Errorf("unknown format %q: choose atif, chat, tokens or predictions", o.Format)
 	}
 	for _, verdict := range o.Verdicts {
 		if !slices.Contains([]string{episodes.Pass, episodes.Fail, episodes.Error}, verdict) {
@@ -47,6 +52,7 @@ func (o Options) Check() error {
 func (o Options) admits(row *episodes.Row) bool {
 	is := func(wanted, value string) bool { return wanted == "" || wanted == value }
 	return is(o.Policy, row.Policy) && is(o.Variant, row.Variant) && is(o.Dataset, row.Dataset) &&
+		(o.Attempt == nil || *o.Attempt == row.Attempt) &&
 		(len(o.Verdicts) == 0 || slices.Contains(o.Verdicts, row.Verdict))
 }
 
@@ -67,6 +73,9 @@ type exporter struct {
 	opening func(*episodes.Record) ([]Message, error)
 	sink    Sink
 	skipped map[string]int
+	// artifact reads a kept file by its digest, and predicted holds the tasks that have a prediction.
+	artifact  func(digest string) ([]byte, error)
+	predicted map[string]bool
 }
 
 // Export gives sink each chosen episode, holding one Parquet part in memory at a time. It works
@@ -75,7 +84,8 @@ func (r *Run) Export(ctx context.Context, options Options, sink Sink) (Result, e
 	if err := options.Check(); err != nil {
 		return Result{}, err
 	}
-	x := &exporter{Options: options, sink: sink, skipped: map[string]int{}}
+	x := &exporter{Options: options, sink: sink, skipped: map[string]int{}, predicted: map[string]bool{}}
+	x.artifact = func(digest string) ([]byte, error) { return r.Store.Artifact(ctx, digest) }
 	x.opening = func(record *episodes.Record) ([]Message, error) { return r.Opening(ctx, record) }
 	manifest, err := r.Manifest(ctx)
 	if err != nil {
@@ -111,7 +121,7 @@ func (x *exporter) one(ctx context.Context, record *episodes.Record) error {
 		return context.Cause(ctx)
 	case !x.admits(&record.Episode):
 		return nil
-	case record.Episode.Verdict == episodes.Error && len(x.Verdicts) == 0:
+	case record.Episode.Verdict == episodes.Error && len(x.Verdicts) == 0 && x.Format != "predictions":
 		return x.skip("ended in error, which --verdict error includes")
 	}
 	if err := formats[x.Format](x, record); errors.Is(err, errNoTask) {
