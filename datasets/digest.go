@@ -39,6 +39,8 @@ func (t *Task) setDigest(row textfile.Fields) (err error) {
 		note(t.Program.digested()...)
 	case t.Answer != nil:
 		note(t.Answer.digested()...)
+	case t.Patch != nil:
+		note(digestedPatch(t.Patch)...)
 	case t.Interactive != nil:
 		a := t.Interactive
 		note("verifier", a.Rubric, fmt.Sprint(a.Separate, a.Artifacts, a.Verify.Timeout, a.Verify.User, a.Verify.Env))

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"time"
 
+	"github.com/reprise/reprise/datasets/swebench"
 	"github.com/reprise/reprise/datasets/taskfiles"
 )
 
@@ -70,6 +71,8 @@ type Task struct {
 	Program     *Program
 	Answer      *Answer
 	Interactive *Interactive
+	// Patch, if set, grades an Interactive task by the changes to its repository. The Reference is then a patch.
+	Patch *swebench.Instance
 }
 
 // Dir returns the task's own folder, or "" for a task that is a row.
@@ -126,9 +129,9 @@ func (t *Task) Checks() Checks {
 	return NoChecks
 }
 
-// Interactive is a Harbor task: a policy acts in a shell, and then a script grades what it did.
+// Interactive is a task in which a policy acts in a shell, and then a script grades what it did.
 type Interactive struct {
-	// Dir is the task's folder. It holds tests/, and may hold environment/ and solution/.
+	// Dir is the task's folder. It holds tests/, and may hold environment/ and solution/. A row has none.
 	Dir string
 	// Image is the task's docker_image. Dockerfile says that environment/Dockerfile exists.
 	Image      string

@@ -58,7 +58,7 @@ func Resolve(task *datasets.Task, settings Settings) *Recipe {
 	r.Graders, r.Prompt = scoring.Choose(task, scoring.Options{
 		Timeout: settings.Timeout, VerifierTimeout: settings.VerifierTimeout,
 		Official: settings.Grading == "official", Fraction: settings.Reward == "fraction",
-		Source: settings.Grader, Rubric: settings.Rubric,
+		Source: settings.Grader, Rubric: settings.Rubric, VerifierHosts: settings.AllowVerifier,
 	})
 	base := runner.Environment{Image: settings.Image, Limits: settings.Limits()}
 	for _, grader := range r.Graders {
@@ -80,6 +80,9 @@ func Resolve(task *datasets.Task, settings Settings) *Recipe {
 	}
 	return r
 }
+
+// TakesPatch reports whether a reply with no action before it is graded as a patch, although the recipe has tools.
+func (r *Recipe) TakesPatch() bool { return r.needs(func(n scoring.Needs) bool { return n.Patch }) }
 
 // HasTools reports whether the policy acts in a sandbox, and does not only reply.
 func (r *Recipe) HasTools() bool { return len(r.Tools) > 0 }

@@ -15,6 +15,7 @@ import (
 var graders = []func(task *datasets.Task, options Options) *Grader{
 	customGrader,
 	rubricGrader,
+	patchGrader,
 	verifierGrader,
 	choiceGrader,
 	answerGrader,
@@ -36,6 +37,8 @@ type Options struct {
 	Source string
 	// Rubric has a judge grade the tasks that have no rubric of their own.
 	Rubric string
+	// VerifierHosts is what verifiers may reach, on which their outcome can depend.
+	VerifierHosts []string
 }
 
 // Grader scores attempts at one task. It is safe for concurrent use, and holds no sandbox: it says
@@ -56,7 +59,10 @@ type Grader struct {
 	Instruct func(prompt string) string
 	// Check, if set, is called once before a run, in a sandbox like Grade's. Its error refuses the run.
 	Check func(ctx context.Context, sandbox *runner.Sandbox) error
-	Grade func(ctx context.Context, attempt *Attempt) (Score, error)
+	// Control, if set, is called in each episode before the policy is asked for anything. Its error says
+	// that the task cannot be graded here, and is the episode's.
+	Control func(ctx context.Context, attempt *Attempt) error
+	Grade   func(ctx context.Context, attempt *Attempt) (Score, error)
 }
 
 // Needs says what an Attempt must offer a Grader.
@@ -73,6 +79,8 @@ type Needs struct {
 	// Work lists the paths that are copied from the policy's sandbox into a Fresh one. A relative path
 	// starts at the working folder.
 	Work []string
+	// Patch says that a policy may reply with a patch to the Work, in place of acting.
+	Patch bool
 	// Memory is that of the sandbox, in bytes, unless the run sets it. Zero means the default.
 	Memory int64
 	// Wants lists what only some replies need of the image. Recorded ones are graded without it, but none is bought.
@@ -113,6 +121,10 @@ type Attempt struct {
 
 	// InSandbox calls grade with a sandbox of the kind that the grader Needs, and returns its result.
 	InSandbox func(ctx context.Context, grade func(*runner.Sandbox) (Score, error)) (Score, error)
+	// WithPristine lends a new sandbox at the task's start, for a grader that needs several.
+	WithPristine func(ctx context.Context, use func(*runner.Sandbox) error) error
+	// WithWork lends the main grader the policy's sandbox, once, beside such a one. An error of use is the policy's.
+	WithWork func(ctx context.Context, use func(work, pristine *runner.Sandbox) error) error
 	// Has reports whether the image of that sandbox meets a requirement.
 	Has func(ctx context.Context, requirement Requirement) (bool, error)
 	// Recall returns what compute has returned for the same input and the same snapshot on this host, or calls it.

@@ -135,6 +135,7 @@ func (sample *Sample) resolve(job *episodes.Job) error {
 	switch hasTools := job.Recipe.HasTools(); {
 	case !hasTools && (sample.Completion == nil || sample.Actions != nil):
 		return invalid("task %q takes a completion, and no actions", job.Task.ID)
+	case job.Recipe.TakesPatch() && sample.Actions == nil && sample.Completion != nil:
 	case hasTools && (sample.Actions == nil || slices.Contains(sample.Actions, nil)):
 		return invalid("task %q is interactive: give actions, a list of shell commands", job.Task.ID)
 	}

@@ -13,7 +13,7 @@ var choices = map[string][]string{
 	"log-format":    {"text", "json"},
 	"tools":         {"native", "fenced"},
 	"verdict":       {"pass", "fail", "error"},
-	"export format": {"atif", "chat", "tokens"},
+	"export format": {"atif", "chat", "tokens", "predictions"},
 	"report format": {"text", "json", "csv", "markdown"},
 }
 
