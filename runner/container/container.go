@@ -18,6 +18,7 @@ import (
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/internal/cgroups"
 	"github.com/reprise/reprise/runner/internal/guestfile"
+	"github.com/reprise/reprise/runner/internal/wire"
 	"github.com/reprise/reprise/snapshots"
 )
 
@@ -72,7 +73,17 @@ func New(config Config) (*Backend, error) {
 		return nil, errors.Join(err, b.guest.Close())
 	}
 	b.cgroups, b.noCgroups = cgroups.Open()
+	allowOpenFiles()
 	return b, nil
+}
+
+// allowOpenFiles raises the hard limit that sandboxes inherit, if this process has the privilege to.
+func allowOpenFiles() {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil && limit.Max < wire.MaxOpenFiles {
+		limit.Max = wire.MaxOpenFiles
+		_ = unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)
+	}
 }
 
 func sealed(program []byte) (*os.File, error) {

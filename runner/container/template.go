@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"os"
 	"os/exec"
@@ -50,7 +51,7 @@ func (t *template) start(b *Backend, spec runner.Spec, tree snapshots.Tree) erro
 			Link: wire.LinkSocket, Kernel: wire.KernelHost, Root: wire.Root{Top: tree.Top, Under: tree.Under},
 			// The template mounts over Stage before it binds Scratch, so Stage must not hold it.
 			Stage: b.work.Path + "/stage", Scratch: b.work.Path,
-			Memory: spec.Limits.Memory, Disk: spec.Limits.Disk, Processes: spec.Limits.Processes,
+			Memory: spec.Limits.Memory, Disk: spec.Limits.Disk, Processes: spec.Limits.Processes, CPUs: spec.Limits.CPUs,
 			Warm: spec.Warm, Env: spec.Image.Env, HostRoot: root, OwnUser: b.cgroups == nil && !root,
 		},
 	})
@@ -110,13 +111,14 @@ func namespaces(root bool) *syscall.SysProcAttr {
 	return attr
 }
 
-// ownIDs maps each id of this user namespace to itself.
+// ownIDs maps each id of this user namespace to itself, but for the very last. With that one, pam_loginuid
+// would take the sandbox for the host, and refuse every login if Reprise was itself started from one.
 func ownIDs(path string) (ids []syscall.SysProcIDMap) {
 	text, _ := os.ReadFile(path)
 	for line := range strings.Lines(string(text)) {
 		var first, outside, size int
 		if _, err := fmt.Sscan(line, &first, &outside, &size); err == nil {
-			ids = append(ids, syscall.SysProcIDMap{ContainerID: first, HostID: first, Size: size})
+			ids = append(ids, syscall.SysProcIDMap{ContainerID: first, HostID: first, Size: min(size, math.MaxUint32-1)})
 		}
 	}
 	return ids

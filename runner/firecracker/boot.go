@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"path"
 	"runtime"
 
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
@@ -62,14 +63,14 @@ func (b *Backend) initrd(spec runner.Spec, disks snapshots.Disks) []byte {
 	boot := wire.Boot{
 		Link: wire.LinkVsock, Kernel: wire.KernelOwn, Modules: kernel.Paths(b.modules),
 		Root: wire.Root{Top: "/image", Under: map[string][]string{}}, Stage: "/stage", Scratch: "/scratch",
-		Memory: spec.Limits.Memory, Disk: spec.Limits.Disk, Processes: spec.Limits.Processes,
+		Memory: spec.Limits.Memory, Disk: spec.Limits.Disk, Processes: spec.Limits.Processes, CPUs: spec.Limits.CPUs,
 		Warm: spec.Warm, Env: spec.Image.Env,
 	}
 	for _, d := range drives(disks) {
 		boot.Disks = append(boot.Disks, d.Disk)
 	}
 	for _, name := range disks.Under {
-		boot.Root.Under[name] = []string{"/host/" + name}
+		boot.Root.Under[name] = []string{"/host/" + path.Base(name)}
 	}
 	config, _ := json.Marshal(boot) // Plain structs always marshal.
 	return kernel.Initrd(b.guest, append([]kernel.File{{Path: wire.BootFile, Data: config}}, b.modules...))

@@ -9,11 +9,13 @@ import (
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-// taskCapabilities are what root keeps in a sandbox: enough to install packages and run services,
-// and not enough to mount, trace, make devices or reconfigure the network.
+// taskCapabilities are what root keeps in a sandbox, as under Docker: enough to install packages and run
+// services, and not enough to mount, trace or reconfigure the network. A device that it makes cannot be
+// opened, since all that it can write to is mounted nodev, and sandboxFilter narrows CAP_NET_RAW.
 const taskCapabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID |
 	1<<unix.CAP_KILL | 1<<unix.CAP_SETGID | 1<<unix.CAP_SETUID | 1<<unix.CAP_SETPCAP |
-	1<<unix.CAP_NET_BIND_SERVICE | 1<<unix.CAP_SYS_CHROOT
+	1<<unix.CAP_NET_BIND_SERVICE | 1<<unix.CAP_SYS_CHROOT |
+	1<<unix.CAP_NET_RAW | 1<<unix.CAP_SETFCAP | 1<<unix.CAP_MKNOD | 1<<unix.CAP_AUDIT_WRITE
 
 // protectInit puts a PID 1 out of reach of other processes of the same user. The kernel drops the signals
 // that it has no handlers for.
@@ -34,11 +36,26 @@ func untraceable() error {
 	return os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
 }
 
+// confineCell is the last of a cell's set-up: it adds the mounts that come after the cgroup, and confines the process.
+func (g *guest) confineCell(p *plan, cell wire.Cell, capabilities uint64) error {
+	if cell.Verifier { // A nested cell has a /proc already. In this one, process 1 is the guest.
+		if err := mountProc(p.mount, g.boot, "/proc"); err != nil {
+			return err
+		}
+		if err := bindReadOnly(p.mount, "/proc/1", "/proc/1"); err != nil {
+			return err
+		}
+	}
+	p.mountCgroup(g.boot, g.cgroup)
+	p.confine(g.boot, capabilities)
+	return nil
+}
+
 // confine limits the process to the given capabilities, the seccomp filter and the sandbox's rlimits.
 func (p *plan) confine(boot wire.Boot, capabilities uint64) {
 	p.lowerLimit(unix.RLIMIT_CORE, 0)
 	p.lowerLimit(unix.RLIMIT_FSIZE, uint64(boot.Disk)+1<<20)
-	p.filter(sandboxFilter())
+	p.filter(sandboxFilter(filterOptions{oneGroup: boot.Kernel == wire.KernelHost && !boot.HostRoot}))
 	p.limit(capabilities)
 }
 

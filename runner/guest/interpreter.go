@@ -71,7 +71,7 @@ func startInterpreter(config warmConfig, children *reaper) (*interpreter, <-chan
 func execInterpreter(config warmConfig) (err error) {
 	boot, capabilities := config.Boot, uint64(taskCapabilities)
 	if config.Nested {
-		err = mountProc(mount, boot, "/proc")
+		err = mountReadOnlyProc(boot, "/proc")
 	} else {
 		capabilities |= 1 << unix.CAP_SYS_ADMIN
 		_, err = enterRoot(boot, true)
@@ -95,12 +95,13 @@ func execInterpreter(config warmConfig) (err error) {
 	}
 	var confinement plan
 	confinement.lowerLimit(unix.RLIMIT_RSS, pythonMark<<10)
+	confinement.lowerLimit(unix.RLIMIT_NOFILE, wire.MaxOpenFiles)
 	confinement.confine(boot, capabilities)
 	if err := confinement.follow(); err != nil {
 		return err
 	}
 	setSlack(usualSlack)
-	env := append(slices.Clone(boot.Env), "PYTHONHASHSEED=0", "PYTHONUTF8=1", "PYTHONDONTWRITEBYTECODE=1", "OMP_NUM_THREADS=1")
+	env := append(slices.Clone(boot.Env), "HOSTNAME="+hostname, "PYTHONHASHSEED=0", "PYTHONUTF8=1", "PYTHONDONTWRITEBYTECODE=1", "OMP_NUM_THREADS=1")
 	argv := []string{python, "-c", interpreterSource, strconv.Itoa(taskCapabilities)}
 	return os.NewSyscallError("exec "+python, unix.Exec(python, argv, env))
 }

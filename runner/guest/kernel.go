@@ -19,7 +19,10 @@ import (
 // none of the kernel's threads. Only that second one returns without an error.
 func startKernel(boot wire.Boot) error {
 	if _, err := os.Stat(boot.Stage); err == nil {
-		return mountNew(mount, "proc", "/proc", unix.MS_NOSUID, "")
+		if err := mountNew(mount, "proc", "/proc", unix.MS_NOSUID, ""); err != nil {
+			return err
+		}
+		return setUpNetwork(boot)
 	}
 	if err := prepareKernel(boot); err != nil {
 		return err
@@ -38,8 +41,8 @@ func prepareKernel(boot wire.Boot) error {
 	if err := errors.Join(mountNew(mount, "devtmpfs", "/dev", unix.MS_NOSUID, ""), os.Mkdir(boot.Stage, 0o755)); err != nil {
 		return err
 	}
-	// These are systemd's limits. The kernel's own are too few for a walk of deep folders.
-	_ = syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1024, Max: 512 << 10})
+	// The kernel gives its first process only 4,096.
+	_ = syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: wire.MaxOpenFiles, Max: wire.MaxOpenFiles})
 	// Since Linux 6.0 this option spares each process that joins a cgroup a wait for every CPU.
 	// Without cgroups at all, the watchdog holds the limits.
 	if mountNew(mount, "cgroup2", ownCgroups, unix.MS_NOSUID, "favordynmods") != nil {

@@ -24,11 +24,15 @@ func pack(w io.Writer, target string) error {
 	return errors.Join(err, archive.Close())
 }
 
-// packLayer writes how the sandbox differs from its image, as an OCI layer.
-func (g *guest) packLayer(w io.Writer) error {
+// packLayer writes how the sandbox differs from its image, as an OCI layer. That of a Dockerfile's
+// step leaves out the nameFiles.
+func (g *guest) packLayer(w io.Writer, isBuild bool) error {
 	archive := newPacker(w)
 	err := walkLayers(g.layers, func(l layer, e entry) error {
 		name := path.Join(l.at, e.path)
+		if isBuild && isNameFile(name) && !e.IsDir() {
+			return nil
+		}
 		if isWhiteout(e) {
 			return archive.WriteHeader(&tar.Header{Name: path.Join(path.Dir(name), whiteoutPrefix+e.Name())})
 		}

@@ -5,11 +5,12 @@ import (
 	"fmt"
 	"os"
 	"reflect"
-	"sync"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/runner/internal/wire"
 )
 
 // plan is a list of system calls that set a process up, usually ending in an exec.
@@ -29,14 +30,21 @@ type step struct {
 	arguments [6]uintptr
 	// memory keeps what the arguments point to.
 	memory []any
+	// returned is where the call's result goes, and first, if set, where its first argument comes from.
+	returned, first result
 }
 
-// add appends a call. Its arguments are integers, pointers, strings and slices of strings.
-func (p *plan) add(what string, number uintptr, arguments ...any) {
-	s := step{what: what, number: number}
+// result is what an earlier call of a plan will have returned.
+type result *int32
+
+// add appends a call. Its arguments are integers, pointers, strings and slices of strings. The first may also be a result.
+func (p *plan) add(what string, number uintptr, arguments ...any) result {
+	s := step{what: what, number: number, returned: new(int32)}
 	for i, argument := range arguments {
 		var err error
 		switch text := argument.(type) {
+		case result:
+			s.first = text
 		case string:
 			argument, err = syscall.BytePtrFromString(text)
 		case []string:
@@ -55,6 +63,7 @@ func (p *plan) add(what string, number uintptr, arguments ...any) {
 		}
 	}
 	p.steps = append(p.steps, s)
+	return s.returned
 }
 
 // mount is a mounter.
@@ -69,18 +78,8 @@ func (p *plan) detach(fds ...int) {
 	for i, fd := range fds {
 		p.add("dup3", unix.SYS_DUP3, fd, i, 0)
 	}
-	p.add("setrlimit", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, givenFileLimit(), 0)
+	p.lowerLimit(unix.RLIMIT_NOFILE, wire.MaxOpenFiles)
 }
-
-// givenFileLimit is the limit on open files as it was before Go raised it for this process. Only an
-// exec puts that back, even one that fails.
-var givenFileLimit = sync.OnceValue(func() *unix.Rlimit {
-	raised := ownLimit(unix.RLIMIT_NOFILE)
-	_ = syscall.Exec("", nil, nil)
-	given := ownLimit(unix.RLIMIT_NOFILE)
-	_ = unix.Setrlimit(unix.RLIMIT_NOFILE, &raised)
-	return &given
-})
 
 // failure is the step at which a plan stopped, and why.
 type failure struct{ Step, Errno uint32 }
@@ -98,9 +97,14 @@ func (p *plan) call() failure {
 	for i := range p.steps {
 		s := &p.steps[i]
 		a := &s.arguments
-		if _, _, errno := syscall.RawSyscall6(s.number, a[0], a[1], a[2], a[3], a[4], a[5]); errno != 0 && s.what != "" {
+		if s.first != nil {
+			a[0] = uintptr(*s.first)
+		}
+		returned, _, errno := syscall.RawSyscall6(s.number, a[0], a[1], a[2], a[3], a[4], a[5])
+		if errno != 0 && s.what != "" {
 			return failure{uint32(i), uint32(errno)}
 		}
+		*s.returned = int32(returned)
 	}
 	return failure{}
 }

@@ -52,16 +52,15 @@ func TestPlanStopsAtAFailureAndNamesIt(t *testing.T) {
 	}
 }
 
-func TestPlanPassesOnTheGivenFileLimit(t *testing.T) {
+func TestPlanRaisesTheFileLimit(t *testing.T) {
 	if os.Getenv("LIMITED") == "" {
-		script := `ulimit -Sn 123; LIMITED=1 exec "$0" -test.run "$1"`
+		script := `ulimit -Sn 123; ulimit -Hn 456; LIMITED=1 exec "$0" -test.run "$1"`
 		if output, err := exec.Command("/bin/sh", "-c", script, os.Args[0], t.Name()).CombinedOutput(); err != nil {
 			t.Errorf("%v: %s", err, output)
 		}
 		return
 	}
-	output, _, err := forkScript(t, "/", "ulimit -Sn")
-	if own := ownLimit(unix.RLIMIT_NOFILE).Cur; strings.TrimSpace(output) != "123" || own <= 123 || err != nil {
-		t.Errorf("the child's limit is %q and the parent's %d; error %v", output, own, err)
+	if output, _, err := forkScript(t, "/", "ulimit -Sn"); strings.TrimSpace(output) != "456" || err != nil {
+		t.Errorf("the child's limit is %q; error %v", output, err)
 	}
 }

@@ -14,18 +14,18 @@ import (
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-const hostname = "sandbox"
-
 // layer is one overlay of the root. Its folders stay open after the guest has left the old root.
 type layer struct {
 	// at is where the overlay is mounted, relative to the root: "." or a name such as "usr".
 	at     string
 	upper  *os.Root
 	lowers []*os.Root
+	// lowerDirs are the paths that the lowers had in the old root.
+	lowerDirs []string
 }
 
 // enterRoot assembles the sandbox's root and moves this mount namespace into it. A pristine root
-// is read-only, and has no /proc.
+// is read-only, and has no /proc or /sys.
 func enterRoot(boot wire.Boot, pristine bool) ([]layer, error) {
 	options := fmt.Sprintf("mode=755,size=%d", boot.Disk)
 	if boot.Kernel != wire.KernelGVisor {
@@ -58,7 +58,9 @@ func enterRoot(boot wire.Boot, pristine bool) ([]layer, error) {
 				return nil, err
 			}
 		}
-	} else if err := mountProc(mount, boot, root+"/proc"); err != nil {
+	} else if err := mountReadOnlyProc(boot, root+"/proc"); err != nil {
+		return nil, err
+	} else if err := mountSys(boot, root); err != nil {
 		return nil, err
 	} else if err := mountImage(boot, layers, root); err != nil {
 		return nil, err
@@ -77,7 +79,7 @@ func mountImage(boot wire.Boot, layers []layer, root string) error {
 		return err
 	}
 	for _, l := range layers {
-		options := "lowerdir=" + strings.Join(append(lowerDirs(boot, l.at), empty), ":")
+		options := "lowerdir=" + strings.Join(l.lowerDirs, ":") + ":" + empty
 		if boot.Kernel == wire.KernelHost {
 			options += ",userxattr"
 		}
@@ -88,12 +90,19 @@ func mountImage(boot wire.Boot, layers []layer, root string) error {
 	return nil
 }
 
-func lowerDirs(boot wire.Boot, at string) []string {
-	return append([]string{boot.Root.Top + "/" + at}, boot.Root.Under[at]...)
-}
+// isRoot reports whether the overlay at that place is some process's root, and not a folder in one.
+func isRoot(at string) bool { return at == "." || strings.HasSuffix(at, "/root") }
 
 func mountLayer(boot wire.Boot, at, root, upper string) (layer, error) {
-	lowers := lowerDirs(boot, at)
+	lowers := append([]string{boot.Root.Top + "/" + at}, boot.Root.Under[at]...)
+	if isRoot(at) {
+		// Beside the upper folder it adds no file system to the overlay, which would cost files their one device number.
+		base := upper + ".base"
+		if err := makeBaseLayer(base, lowers[0], hostnameOf(at), boot.Hosts); err != nil {
+			return layer{}, err
+		}
+		lowers = append([]string{base}, lowers...)
+	}
 	work := upper + ".work"
 	if err := errors.Join(os.Mkdir(upper, 0o755), os.Mkdir(work, 0o755)); err != nil {
 		return layer{}, err
@@ -116,39 +125,7 @@ func mountLayer(boot wire.Boot, at, root, upper string) (layer, error) {
 		}
 		opened = append(opened, folder)
 	}
-	return layer{at: at, upper: opened[0], lowers: opened[1:]}, nil
-}
-
-// rootOnlyProc are the files of /proc that tell the host's root about the host.
-var rootOnlyProc = []string{"keys", "timer_list", "kpageflags", "kpagecount", "kpagecgroup", "vmallocinfo", "slabinfo"}
-
-// mountProc mounts /proc read-only, because root may write to /proc/sys without any capability.
-func mountProc(mount mounter, boot wire.Boot, target string) error {
-	if err := mountNew(mount, "proc", target, unix.MS_RDONLY|procFlags(), ""); err != nil {
-		return err
-	}
-	if !boot.HostRoot {
-		return nil
-	}
-	for _, name := range rootOnlyProc {
-		if unix.Access(target+"/"+name, unix.F_OK) == unix.ENOENT {
-			continue
-		}
-		if err := bind(mount, "/dev/null", target+"/"+name); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// procFlags repeats how the present /proc keeps access times, which a user namespace may not change.
-func procFlags() uintptr {
-	flags := uintptr(unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC)
-	var stat unix.Statfs_t
-	if unix.Statfs("/proc", &stat) == nil {
-		flags |= uintptr(stat.Flags) & (unix.MS_NOATIME | unix.MS_NODIRATIME)
-	}
-	return flags
+	return layer{at: at, upper: opened[0], lowers: opened[1:], lowerDirs: lowers}, nil
 }
 
 func mountDevices(boot wire.Boot, target string, pristine bool) error {
@@ -165,6 +142,10 @@ func mountDevices(boot wire.Boot, target string, pristine bool) error {
 		return err
 	}
 	if err := mount("tmpfs", target+"/shm", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, fmt.Sprintf("mode=1777,size=%d", boot.Memory)); err != nil {
+		return err
+	}
+	err = mount("mqueue", target+"/mqueue", "mqueue", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
+	if err != nil && !errors.Is(err, unix.ENODEV) { // A kernel may be built without message queues.
 		return err
 	}
 	terminals := "newinstance,ptmxmode=0666,mode=0620,max=64"
@@ -190,7 +171,7 @@ func makeDevices(target string, bind func(mount mounter, source, target string) 
 			return err
 		}
 	}
-	err := errors.Join(os.Mkdir(target+"/shm", 0o755), os.Mkdir(target+"/pts", 0o755))
+	err := errors.Join(os.Mkdir(target+"/shm", 0o755), os.Mkdir(target+"/pts", 0o755), os.Mkdir(target+"/mqueue", 0o755))
 	for name, to := range map[string]string{
 		"fd": "/proc/self/fd", "stdin": "/proc/self/fd/0", "stdout": "/proc/self/fd/1", "stderr": "/proc/self/fd/2", "ptmx": "pts/ptmx",
 	} {

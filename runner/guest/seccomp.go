@@ -1,9 +1,11 @@
 package guest
 
 import (
-	"runtime"
+	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/runner/internal/seccomp"
 )
 
 // deniedCalls reach parts of the kernel that no task needs and that namespaces do not divide.
@@ -18,51 +20,81 @@ var deniedCalls = []uint32{
 	unix.SYS_FANOTIFY_INIT, unix.SYS_SETTIMEOFDAY, unix.SYS_CLOCK_SETTIME, unix.SYS_MOVE_PAGES, unix.SYS_MIGRATE_PAGES,
 }
 
-// allowedFamilies leaves out AF_VSOCK above all, which crosses network namespaces.
+// allowedFamilies leaves out AF_VSOCK above all, which crosses network namespaces, and AF_PACKET.
 var allowedFamilies = []uint32{unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK}
 
+// headerOptions are the levels and names of the options with which a raw socket sends packets of any protocol.
+var headerOptions = [][2]uint32{{unix.SOL_IP, unix.IP_HDRINCL}, {unix.SOL_IPV6, unix.IPV6_HDRINCL}, {unix.SOL_RAW, unix.IPV6_HDRINCL}}
+
 const (
-	// newestCall is the last system call that this list was checked against.
+	// newestCall is the last system call that deniedCalls was checked against.
 	newestCall = unix.SYS_FCHMODAT2
 
 	namespaceFlags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
 		unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
 
-	// Offsets in struct seccomp_data, on a little-endian machine.
-	offsetNumber, offsetArch, offsetFirstArgument = 0, 4, 16
+	// socketType is the part of socket's second argument that is no flag.
+	socketType = 0xf
 )
+
+// filterOptions are what differs between the filters of a sandbox's processes.
+type filterOptions struct {
+	// supervised lists the calls that wait for the supervisor.
+	supervised []uint32
+	// oneGroup has setgroups succeed and do nothing. The kernel refuses it in an ordinary user's
+	// namespace, and cron and su stop at that even for root.
+	oneGroup bool
+}
 
 // sandboxFilter is assembled here, because a library's tables of system calls would be built at each
 // start of the guest, and each cell is one.
-func sandboxFilter() []unix.SockFilter {
-	load := func(offset uint32) unix.SockFilter {
-		return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}
-	}
-	jump := func(test uint16, value uint32, ifTrue, ifFalse int) unix.SockFilter {
-		return unix.SockFilter{Code: unix.BPF_JMP | test | unix.BPF_K, K: value, Jt: uint8(ifTrue), Jf: uint8(ifFalse)}
-	}
-	fail := func(errno unix.Errno) unix.SockFilter {
-		return unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(errno)}
-	}
-	allow := unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW}
-	arch := map[string]uint32{"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64}[runtime.GOARCH]
+func sandboxFilter(options filterOptions) []unix.SockFilter {
+	return seccomp.Program(func(abi seccomp.ABI) seccomp.Code {
+		code := slices.Concat(
+			seccomp.IfAbove(newestCall, seccomp.Fail(unix.ENOSYS)),
+			// A filter cannot read clone3's flags; on ENOSYS, libc uses clone.
+			abi.On(seccomp.Fail(unix.ENOSYS), unix.SYS_CLONE3),
+			abi.On(seccomp.Fail(unix.EPERM), deniedCalls...),
+			abi.On(slices.Concat(seccomp.Argument(1), seccomp.IfAny(namespaceFlags, seccomp.Fail(unix.EPERM)), seccomp.Allow), unix.SYS_CLONE, unix.SYS_UNSHARE),
+			abi.On(socketRule(), unix.SYS_SOCKET),
+			abi.On(socketOptionRule(), unix.SYS_SETSOCKOPT),
+			abi.On(seccomp.Notify, options.supervised...),
+			// A filter cannot read these calls' arguments either. Without a supervisor they give ENOSYS.
+			abi.OnSocketCall(seccomp.Notify, seccomp.CallSocket, seccomp.CallSetsockopt),
+		)
+		if options.oneGroup {
+			code = append(code, abi.On(seccomp.Fail(0), unix.SYS_SETGROUPS)...)
+		}
+		return code
+	})
+}
 
-	filter := []unix.SockFilter{
-		load(offsetArch), jump(unix.BPF_JEQ, arch, 1, 0), fail(unix.ENOSYS),
-		load(offsetNumber), jump(unix.BPF_JGT, newestCall, 0, 1), fail(unix.ENOSYS),
-		// A filter cannot read clone3's flags; on ENOSYS, libc uses clone.
-		jump(unix.BPF_JEQ, unix.SYS_CLONE3, 0, 1), fail(unix.ENOSYS),
+// socketRule lets a raw socket be for ICMP alone, as ping's is. With any other, a policy could read the
+// verifier's password and downloads from the loopback that they share, or write into its connections.
+func socketRule() seccomp.Code {
+	internet := slices.Concat(
+		seccomp.Argument(2), seccomp.And(socketType),
+		seccomp.If(unix.SOCK_PACKET, seccomp.Fail(unix.EPERM)),
+		seccomp.If(unix.SOCK_RAW, slices.Concat(
+			seccomp.Argument(3), seccomp.If(unix.IPPROTO_ICMP, seccomp.Allow), seccomp.If(unix.IPPROTO_ICMPV6, seccomp.Allow), seccomp.Fail(unix.EPERM),
+		)),
+		seccomp.Allow,
+	)
+	code := seccomp.Argument(1)
+	for _, family := range allowedFamilies {
+		if family == unix.AF_INET || family == unix.AF_INET6 {
+			code = append(code, seccomp.If(family, internet)...)
+		} else {
+			code = append(code, seccomp.If(family, seccomp.Allow)...)
+		}
 	}
-	for _, call := range deniedCalls {
-		filter = append(filter, jump(unix.BPF_JEQ, call, 0, 1), fail(unix.EPERM))
+	return append(code, seccomp.Fail(unix.EAFNOSUPPORT)...)
+}
+
+func socketOptionRule() seccomp.Code {
+	code := seccomp.Argument(2)
+	for _, option := range headerOptions {
+		code = append(code, seccomp.If(option[0], slices.Concat(seccomp.Argument(3), seccomp.If(option[1], seccomp.Fail(unix.EPERM)), seccomp.Allow))...)
 	}
-	for _, call := range []uint32{unix.SYS_CLONE, unix.SYS_UNSHARE} {
-		filter = append(filter, jump(unix.BPF_JEQ, call, 0, 4),
-			load(offsetFirstArgument), jump(unix.BPF_JSET, namespaceFlags, 0, 1), fail(unix.EPERM), allow)
-	}
-	filter = append(filter, jump(unix.BPF_JEQ, unix.SYS_SOCKET, 0, len(allowedFamilies)+2), load(offsetFirstArgument))
-	for i, family := range allowedFamilies {
-		filter = append(filter, jump(unix.BPF_JEQ, family, len(allowedFamilies)-i, 0))
-	}
-	return append(filter, fail(unix.EAFNOSUPPORT), allow)
+	return append(code, seccomp.Allow...)
 }

@@ -78,7 +78,7 @@ func (s *series) start() (err error) {
 	if s.cgroup, err = openCgroup(s.boot); err != nil {
 		return err
 	}
-	if err := mount("proc", "/proc", "proc", procFlags(), ""); err != nil {
+	if err := mount("proc", "/proc", "proc", kernelFlags("/proc"), ""); err != nil {
 		return err
 	}
 	s.home, err = unix.Open("/proc/self/ns/mnt", unix.O_RDONLY|unix.O_CLOEXEC, 0)
@@ -97,7 +97,7 @@ func (s *series) enter(order wire.Order) (*guest, error) {
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return nil, os.NewSyscallError("making a network namespace", err)
 		}
-		if err := raiseLoopback(); err != nil {
+		if err := setUpNetwork(s.boot); err != nil {
 			return nil, err
 		}
 		s.quiet = networkUse()

@@ -112,9 +112,11 @@ func (t *template) shrinkRoot() error {
 	t.boot.Stage = "/stage"
 	// The devices are the host's. Read-only, they still work, but keep their modes and owners.
 	if err := errors.Join(err, os.Mkdir(root+t.boot.Stage, 0o755), makeDevices(root+"/dev", bindReadOnly),
-		mountNew(mount, "proc", root+"/proc", procFlags(), "")); err != nil {
+		mountNew(mount, "proc", root+"/proc", kernelFlags("/proc"), "")); err != nil {
 		return err
 	}
+	// A guest can mount a /sys only while it sees a whole one. See mountSys for a failure.
+	_ = mountNew(mount, "sysfs", root+"/sys", unix.MS_RDONLY|kernelFlags("/sys"), "")
 	return pivot(root)
 }
 

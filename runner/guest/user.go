@@ -45,10 +45,10 @@ func (a account) credential() *syscall.Credential {
 	return credential
 }
 
-// environment keeps the last value of each variable, and makes HOME the user's unless it was chosen.
+// environment keeps the last value of each variable, and fills in HOME and HOSTNAME unless they were chosen.
 func (a account) environment(env []string) []string {
-	result := []string{"HOME=" + a.Home}
-	index := map[string]int{"HOME": 0}
+	result := []string{"HOME=" + a.Home, "HOSTNAME=" + ownHostname()}
+	index := map[string]int{"HOME": 0, "HOSTNAME": 1}
 	for _, variable := range env {
 		name, _, _ := strings.Cut(variable, "=")
 		if i, seen := index[name]; !seen {

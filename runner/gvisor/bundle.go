@@ -17,6 +17,7 @@ import (
 var guestCapabilities = []string{
 	"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_DAC_READ_SEARCH", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_SETGID", "CAP_SETUID",
 	"CAP_SETPCAP", "CAP_NET_BIND_SERVICE", "CAP_SYS_CHROOT", "CAP_SYS_ADMIN", "CAP_SYS_PTRACE", "CAP_SYS_RESOURCE",
+	"CAP_NET_ADMIN", "CAP_NET_RAW", "CAP_SETFCAP", "CAP_MKNOD", "CAP_AUDIT_WRITE",
 }
 
 type object = map[string]any
@@ -36,7 +37,7 @@ func writeBundle(dir, root string, spec runner.Spec, tree snapshots.Tree) error 
 	}
 	boot := wire.Boot{
 		Link: wire.LinkStdio, Kernel: wire.KernelGVisor, Stage: "/stage", Root: wire.Root{Top: bring(tree.Top), Under: map[string][]string{}},
-		Memory: spec.Limits.Memory, Disk: spec.Limits.Disk, Processes: spec.Limits.Processes, Warm: spec.Warm, Env: spec.Image.Env,
+		Memory: spec.Limits.Memory, Disk: spec.Limits.Disk, Processes: spec.Limits.Processes, CPUs: spec.Limits.CPUs, Warm: spec.Warm, Env: spec.Image.Env,
 	}
 	for _, name := range slices.Sorted(maps.Keys(tree.Under)) {
 		for _, source := range tree.Under[name] {
@@ -56,6 +57,7 @@ func writeBundle(dir, root string, spec runner.Spec, tree snapshots.Tree) error 
 		"process": object{
 			"args": append([]string{"/reprise-guest", "guard"}, wire.Arguments(string(argument))...), "env": []string{"GOMAXPROCS=1"}, "cwd": "/",
 			"user":         object{"uid": 0, "gid": 0},
+			"rlimits":      []object{{"type": "RLIMIT_NOFILE", "soft": wire.MaxOpenFiles, "hard": wire.MaxOpenFiles}},
 			"capabilities": object{"bounding": guestCapabilities, "effective": guestCapabilities, "permitted": guestCapabilities},
 		},
 		"linux": object{"namespaces": []object{{"type": "pid"}, {"type": "mount"}, {"type": "network"}, {"type": "ipc"}, {"type": "uts"}}},

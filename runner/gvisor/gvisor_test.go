@@ -37,7 +37,7 @@ func open(t testing.TB, dir string) *runner.Runner {
 }
 
 func TestConformance(t *testing.T) {
-	runnertest.Run(t, runnertest.Config{Runner: open(t, t.TempDir()), Image: os.Getenv("REPRISE_TEST_IMAGE"), Heavy: true})
+	runnertest.Run(t, runnertest.Config{Runner: open(t, t.TempDir()), Image: os.Getenv("REPRISE_TEST_IMAGE"), Heavy: true, UserKernel: true})
 }
 
 func TestAsAnOrdinaryUser(t *testing.T) {

@@ -55,7 +55,7 @@ type machine struct {
 
 func (m *machine) flags() []string {
 	return []string{
-		m.backend.runsc, "--root", m.dir, "--network=none", "--overlay2=none", "--ignore-cgroups",
+		m.backend.runsc, "--root", m.dir, "--network=none", "--net-raw", "--overlay2=none", "--ignore-cgroups",
 		"--file-access-mounts=exclusive", "--log", filepath.Join(m.dir, "log"),
 	}
 }

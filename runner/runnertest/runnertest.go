@@ -22,6 +22,8 @@ type Config struct {
 	Heavy bool
 	// OneUser is set if sandboxes have no user but root.
 	OneUser bool
+	// UserKernel is for gVisor's, which has no file capabilities, ACLs, login ids or 32-bit programs.
+	UserKernel bool
 }
 
 // warm runs the Python source on descriptor 3.
@@ -66,6 +68,7 @@ func Run(t *testing.T, config Config) {
 		{"ProcessThatIsCancelledLeavesTheOthers", s.cancelOne},
 		{"ProcessHasStreamsAndSignals", s.streams},
 		{"DialReachesAService", s.dial},
+		{"AsUnderDocker", s.asUnderDocker},
 	} {
 		t.Run(test.name, test.run)
 	}

@@ -18,10 +18,14 @@ var tracedCalls = sync.OnceValue(calls)
 
 // enter deals with a system call that is about to be made.
 func (t *Tracer) enter(th *thread) {
-	if !th.loadRegisters() || th.runErrand() {
+	if !th.loadRegisters() {
 		return
 	}
-	switch c := tracedCalls()[th.registers.number()]; c.action {
+	c, known := tracedCalls()[th.identifyCall()]
+	if !known || th.runErrand() { // A program's own filter can make any call stop.
+		return
+	}
+	switch c.action {
 	case list:
 		t.enterList(th)
 	case send:
@@ -245,7 +249,9 @@ func (t *Tracer) checkOpened(th *thread, fd int64, expected target) {
 		return
 	}
 	name := th.openPath(int(fd))
-	if name != expected.name && !strings.HasPrefix(name, expected.name+"/#") && (within(name, wire.TestsDir, wire.RewardDir) || within(name, "/proc") && !within(expected.name, "/proc")) {
+	// A thread's folder in /proc has two names, so there only another process's memory is told apart.
+	inProcess := within(name, "/proc") && (!within(expected.name, "/proc") || path.Base(name) == "mem" && t.isOthers(th, name))
+	if name != expected.name && !strings.HasPrefix(name, expected.name+"/#") && (within(name, wire.TestsDir, wire.RewardDir) || inProcess) {
 		t.find(wire.Finding{Rule: wire.Integrity, Fatal: true, Path: cmp.Or(expected.name, name), Detail: "was made to lead to " + name + " while it was being opened"})
 		_ = unix.Kill(th.id, unix.SIGKILL)
 	}
@@ -257,7 +263,7 @@ func (t *Tracer) enterList(th *thread) {
 		return
 	}
 	dir := th.openPath(int(int32(th.argument(1))))
-	if live, image := lstat(dir), t.image(path.Clean("/"+dir)); live == nil || image != nil && live.Ctim == image.Ctim || within(dir, "/proc", wire.PrivateDir) {
+	if live, image := lstat(dir), t.image(path.Clean("/"+dir)); live == nil || image != nil && live.Ctim == image.Ctim || within(dir, "/proc", "/sys", wire.PrivateDir) {
 		return
 	}
 	buffer := th.argument(2)
@@ -284,6 +290,10 @@ func (t *Tracer) enterList(th *thread) {
 func (t *Tracer) enterSend(th *thread) {
 	const controlAt, lengthAt, maxControl = 32, 40, 1 << 16 // In struct msghdr.
 	if th.role == verifier {
+		return
+	}
+	if th.registers.isCompat {
+		t.enterCompatSend(th)
 		return
 	}
 	header := th.read(th.argument(2), unix.SizeofMsghdr)

@@ -2,7 +2,6 @@ package trace
 
 import (
 	"cmp"
-	"encoding/binary"
 	"path"
 	"slices"
 	"strings"
@@ -113,12 +112,12 @@ func (t *Tracer) enterExecute(th *thread, a access, to target) unix.Errno {
 	}
 	memory := th.scratch()
 	if replaceArgv {
-		var array []byte
+		var array []uint64
 		for _, text := range front {
-			array = binary.NativeEndian.AppendUint64(array, memory.putText(text))
+			array = append(array, memory.putText(text))
 		}
-		array, _ = binary.Append(array, binary.NativeEndian, append(pointers[min(1, len(pointers)):], 0))
-		th.replace(a.argument+1, memory.put(array))
+		array = slices.Concat(array, pointers[min(1, len(pointers)):], []uint64{0})
+		th.replace(a.argument+1, memory.put(th.words(array)))
 	}
 	if replaceArgv || to.served != "" {
 		th.replace(a.argument, memory.putText(cmp.Or(to.served, to.name)))

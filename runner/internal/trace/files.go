@@ -112,7 +112,8 @@ func (f *files) isPolicys(name string, live *status) bool {
 	if by, written := f.authorOf(live); written {
 		return by.policy || by.outlived(live)
 	}
-	if within(name, "/proc", wire.TestsDir, wire.RewardDir, wire.PrivateDir) || within(name, "/dev") && !strings.HasPrefix(name, "/dev/shm/") {
+	if within(name, "/proc", "/sys", wire.TestsDir, wire.RewardDir, wire.PrivateDir) ||
+		within(name, "/dev") && !strings.HasPrefix(name, "/dev/shm/") && !strings.HasPrefix(name, "/dev/mqueue/") {
 		return false
 	}
 	switch image := f.image(name); {

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/runner/internal/seccomp"
 )
 
 // action is what a system call does with a path.
@@ -69,35 +71,23 @@ func calls() map[uint32]call {
 	return all
 }
 
-// Filter returns the seccomp program that makes a process stop for the tracer. It is laid over the
-// sandbox's own filter, which has refused other architectures.
+// Filter returns the seccomp program that makes a process stop for the tracer. It is laid over the sandbox's own.
 func Filter() []unix.SockFilter {
-	const offsetArguments = 16 // In struct seccomp_data, each of 8 bytes.
-	load := func(offset uint32) unix.SockFilter {
-		return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}
+	missing := seccomp.Fail(unix.ENOSYS)
+	ifFlag := func(argument int, flag uint32, then, otherwise seccomp.Code) seccomp.Code {
+		return slices.Concat(seccomp.Argument(argument), seccomp.IfAny(flag, then), otherwise)
 	}
-	unless := func(test uint16, value uint32, skip uint8) unix.SockFilter {
-		return unix.SockFilter{Code: unix.BPF_JMP | test | unix.BPF_K, K: value, Jf: skip}
-	}
-	end := func(action uint32) unix.SockFilter {
-		return unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: action}
-	}
-	missing := end(unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS))
-	filter := []unix.SockFilter{load(0)}
-	ifFlag := func(number uint32, argument int, flag uint32, then, otherwise unix.SockFilter) {
-		filter = append(filter, unless(unix.BPF_JEQ, number, 4), load(offsetArguments+8*uint32(argument-1)), unless(unix.BPF_JSET, flag, 1), then, otherwise)
-	}
-	allow, stop := end(unix.SECCOMP_RET_ALLOW), end(unix.SECCOMP_RET_TRACE)
-	// This is how the C library spells fstat.
-	ifFlag(unix.SYS_NEWFSTATAT, 4, unix.AT_EMPTY_PATH, allow, stop)
-	// A listener's filter would take precedence over this one.
-	ifFlag(unix.SYS_SECCOMP, 2, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, missing, allow)
-	// Programs fall back on the older forms of these, which do stop.
-	for _, number := range []uint32{unix.SYS_OPENAT2, unix.SYS_FCHMODAT2, unix.SYS_SENDMMSG} {
-		filter = append(filter, unless(unix.BPF_JEQ, number, 1), missing)
-	}
-	for _, number := range slices.Sorted(maps.Keys(calls())) {
-		filter = append(filter, unless(unix.BPF_JEQ, number, 1), stop)
-	}
-	return append(filter, allow)
+	return seccomp.Program(func(abi seccomp.ABI) seccomp.Code {
+		return slices.Concat(
+			// This is how the C library spells fstat.
+			abi.On(ifFlag(4, unix.AT_EMPTY_PATH, seccomp.Allow, seccomp.Trace), unix.SYS_NEWFSTATAT),
+			// A listener's filter would take precedence over this one.
+			abi.On(ifFlag(2, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, missing, seccomp.Allow), unix.SYS_SECCOMP),
+			// Programs fall back on the older forms of these, which do stop.
+			abi.On(missing, unix.SYS_OPENAT2, unix.SYS_FCHMODAT2, unix.SYS_SENDMMSG),
+			abi.OnSocketCall(missing, seccomp.CallSendmmsg),
+			abi.OnSocketCall(seccomp.Trace, seccomp.CallSendmsg),
+			abi.On(seccomp.Trace, slices.Sorted(maps.Keys(tracedCalls()))...),
+		)
+	})
 }

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise/reprise/runner/internal/seccomp"
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
@@ -79,10 +80,13 @@ func (th *thread) runErrand() bool {
 }
 
 // call puts another call in the place of the present one.
-func (th *thread) call(number int32, arguments ...uint64) {
+func (th *thread) call(number uint32, arguments ...uint64) {
+	if th.registers.isCompat {
+		number = seccomp.Compat().Numbers(number)[0]
+	}
 	for i, value := range arguments {
 		*th.registers.argument(i + 1) = value
 	}
-	th.registers.setNumber(th.id, number)
+	th.registers.setNumber(th.id, int32(number))
 	th.storeRegisters()
 }

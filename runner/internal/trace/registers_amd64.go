@@ -1,6 +1,10 @@
 package trace
 
-import "golang.org/x/sys/unix"
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
 
 // loaders are where programs find the dynamic loader.
 var loaders = []string{"/lib64/ld-linux-x86-64.so.2", "/lib/ld-musl-x86_64.so.1"}
@@ -27,7 +31,21 @@ func olderCalls() map[uint32]call {
 	}
 }
 
-type registers struct{ unix.PtraceRegs }
+// registers have the 64-bit layout for any thread. isCompat says that the call is one of i386's, which
+// a 64-bit program can make too.
+type registers struct {
+	unix.PtraceRegs
+	isCompat bool
+}
+
+// load and store avoid the requests for register sets, whose layout follows the thread's mode.
+func (r *registers) load(id int) bool { return r.transfer(unix.PTRACE_GETREGS, id) }
+func (r *registers) store(id int)     { r.transfer(unix.PTRACE_SETREGS, id) }
+
+func (r *registers) transfer(request, id int) bool {
+	_, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(request), uintptr(id), 0, uintptr(unsafe.Pointer(&r.PtraceRegs)), 0, 0)
+	return errno == 0
+}
 
 func (r *registers) number() uint32  { return uint32(r.Orig_rax) }
 func (r *registers) stack() uint64   { return r.Rsp }
@@ -35,6 +53,9 @@ func (r *registers) result() *uint64 { return &r.Rax }
 
 // argument counts from 1.
 func (r *registers) argument(n int) *uint64 {
+	if r.isCompat {
+		return [...]*uint64{&r.Rbx, &r.Rcx, &r.Rdx, &r.Rsi, &r.Rdi, &r.Rbp}[n-1]
+	}
 	return [...]*uint64{&r.Rdi, &r.Rsi, &r.Rdx, &r.R10, &r.R8, &r.R9}[n-1]
 }
 

@@ -12,7 +12,14 @@ var loaders = []string{"/lib/ld-linux-aarch64.so.1", "/lib/ld-musl-aarch64.so.1"
 // olderCalls are the forms without a folder's descriptor, which only some architectures have.
 func olderCalls() map[uint32]call { return nil }
 
-type registers struct{ unix.PtraceRegs }
+// isCompat is never set here.
+type registers struct {
+	unix.PtraceRegs
+	isCompat bool
+}
+
+func (r *registers) load(id int) bool { return unix.PtraceGetRegs(id, &r.PtraceRegs) == nil }
+func (r *registers) store(id int)     { _ = unix.PtraceSetRegs(id, &r.PtraceRegs) }
 
 func (r *registers) number() uint32  { return uint32(r.Regs[8]) }
 func (r *registers) stack() uint64   { return r.Sp }

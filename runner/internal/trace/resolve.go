@@ -146,6 +146,13 @@ func (t *Tracer) serve(l lookup, to *target, name string, inImage bool) (source 
 	return h.serve
 }
 
+// isOthers reports whether a path in /proc belongs to a process that the thread is kept from.
+func (t *Tracer) isOthers(th *thread, name string) bool {
+	var to target
+	t.throughProcess(th, &to, name, false)
+	return to.other != 0
+}
+
 // throughProcess notes a path's use of a process's folder in /proc, and reports whether name is in one.
 func (t *Tracer) throughProcess(th *thread, to *target, name string, isLast bool) bool {
 	parts := strings.Split(name, "/")

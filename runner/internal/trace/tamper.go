@@ -35,7 +35,7 @@ func (s *status) version() version {
 
 // noteUse is for a file that the tracer has looked at, and that the kernel is about to open.
 func (w *watched) noteUse(to target) {
-	if _, known := w.used[to.name]; !known && to.served == "" && len(w.used) < maxCached && !within(to.name, "/proc", "/dev", wire.TestsDir, wire.RewardDir) {
+	if _, known := w.used[to.name]; !known && to.served == "" && len(w.used) < maxCached && !within(to.name, "/proc", "/sys", "/dev", wire.TestsDir, wire.RewardDir) {
 		w.used[to.name] = to.stat.version()
 	}
 }

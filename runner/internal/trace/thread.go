@@ -2,7 +2,6 @@ package trace
 
 import (
 	"bytes"
-	"encoding/binary"
 	"os"
 	"strconv"
 
@@ -47,12 +46,12 @@ func ptrace(request, id, data int) error {
 
 func (th *thread) loadRegisters() bool {
 	th.pageAddress = 0
-	return unix.PtraceGetRegs(th.id, &th.registers.PtraceRegs) == nil
+	return th.registers.load(th.id)
 }
 
-func (th *thread) storeRegisters() { _ = unix.PtraceSetRegs(th.id, &th.registers.PtraceRegs) }
+func (th *thread) storeRegisters() { th.registers.store(th.id) }
 
-func (th *thread) argument(n int) uint64 { return *th.registers.argument(n) }
+func (th *thread) argument(n int) uint64 { return *th.registers.argument(n) & th.wordMask() }
 
 // fail makes the present call return an error without being made.
 func (th *thread) fail(errno unix.Errno) {
@@ -132,11 +131,11 @@ func (th *thread) text(address uint64) (string, bool) {
 // texts reads an array of C strings that ends in a null pointer, and returns the pointers too.
 func (th *thread) texts(address uint64) (texts []string, pointers []uint64) {
 	for len(pointers) < maxStrings {
-		rest := th.restOfPage(address + 8*uint64(len(pointers)))
-		if len(rest) < 8 || binary.NativeEndian.Uint64(rest) == 0 {
+		rest := th.restOfPage(address + uint64(th.wordSize()*len(pointers)))
+		if len(rest) < th.wordSize() || th.word(rest) == 0 {
 			break
 		}
-		pointers = append(pointers, binary.NativeEndian.Uint64(rest))
+		pointers = append(pointers, th.word(rest))
 	}
 	for _, pointer := range pointers {
 		th.restOfPage(pointer)
@@ -161,6 +160,9 @@ func (th *thread) scratch() *scratch {
 func (s *scratch) put(data []byte) uint64 {
 	s.next = (s.next - uint64(len(data))) &^ 7
 	th, address := s.th, s.next
+	if address > th.wordMask() { // A 64-bit program has made a 32-bit call.
+		return 0
+	}
 	if before := th.read(address, len(data)); before != nil {
 		th.onExit(func(int64) { th.write(address, before) })
 	}
@@ -174,7 +176,7 @@ func (s *scratch) putText(text string) uint64 { return s.put(append([]byte(text)
 
 // replace gives the present call another argument. The program finds its own again afterwards.
 func (th *thread) replace(n int, value uint64) {
-	before := th.argument(n)
+	before := *th.registers.argument(n)
 	*th.registers.argument(n) = value
 	th.storeRegisters()
 	th.onExit(func(int64) {

@@ -20,6 +20,9 @@ const (
 // VsockPort is where the guest listens in a virtual machine.
 const VsockPort = 52
 
+// MaxOpenFiles is a process's limit on open files, as under Docker, unless the host's is lower.
+const MaxOpenFiles = 1 << 20
+
 // BootFile is where a guest that the kernel started as /init finds its Boot, as JSON.
 // Elsewhere it is run as "reprise-guest init JSON".
 const BootFile = "/boot.json"
@@ -42,6 +45,10 @@ type Boot struct {
 	Memory    int64 `json:"memory"`
 	Disk      int64 `json:"disk"`
 	Processes int   `json:"processes"`
+	CPUs      int   `json:"cpus"`
+
+	// Hosts holds more lines for /etc/hosts.
+	Hosts string `json:"hosts,omitempty"`
 
 	// Warm is Python source for the guest to load into a warm interpreter.
 	Warm string `json:"warm,omitempty"`

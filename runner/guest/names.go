@@ -1,0 +1,92 @@
+package guest
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"os"
+	"path"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const hostname = "sandbox"
+
+// usualHosts begins every /etc/hosts.
+const usualHosts = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n" +
+	"fe00::0\tip6-localnet\nff00::0\tip6-mcastprefix\nff02::1\tip6-allnodes\nff02::2\tip6-allrouters\n"
+
+// nameFiles returns the files of /etc that Docker gives a container in place of the image's. The
+// name server is the one that a C library asks by default: none listens, unless the task starts one.
+func nameFiles(name string) map[string]string {
+	return map[string]string{
+		"hosts":       usualHosts + "127.0.0.1\t" + name + "\n",
+		"hostname":    name + "\n",
+		"resolv.conf": "# This sandbox reaches other hosts only through http_proxy.\nnameserver 127.0.0.1\n",
+	}
+}
+
+// isNameFile reports whether a path, relative to the root, is one of nameFiles.
+func isNameFile(name string) bool {
+	return path.Dir(name) == "etc" && nameFiles(hostname)[path.Base(name)] != ""
+}
+
+// hostnameOf returns the name of the host whose root is the overlay at that place.
+func hostnameOf(string) string { return hostname }
+
+// ownHostname returns the name of this process's UTS namespace.
+func ownHostname() string {
+	var system unix.Utsname
+	_ = unix.Uname(&system) // It fails only for a bad pointer.
+	return unix.ByteSliceToString(system.Nodename[:])
+}
+
+// makeBaseLayer fills dir with a lower layer that goes above the image: the nameFiles, and the folders
+// that are mounted on. So none of them counts as written, and a task edits them as it does any file.
+// moreHosts is added to /etc/hosts.
+func makeBaseLayer(dir, image, name, moreHosts string) error {
+	var err error
+	for _, folder := range []string{"", "/dev", "/proc", "/sys", "/etc"} {
+		err = errors.Join(err, os.Mkdir(dir+folder, 0o755))
+	}
+	etc, missing := os.Lstat(image + "/etc")
+	if missing == nil && !etc.IsDir() {
+		return errors.Join(err, os.Remove(dir+"/etc"))
+	}
+	for base, text := range nameFiles(name) {
+		if extended := readImageFile(image + "/etc/" + base); bytes.HasPrefix(extended, []byte(text)) {
+			text = string(extended) // A task's setup has added to it.
+		}
+		if base == "hosts" {
+			text += moreHosts
+		}
+		file := dir + "/etc/" + base
+		err = errors.Join(err, os.WriteFile(file, []byte(text), 0o644), os.Chtimes(file, baseTime, baseTime))
+	}
+	if missing != nil {
+		return err
+	}
+	// An overlay takes a folder's attributes from its uppermost layer.
+	stat := etc.Sys().(*syscall.Stat_t)
+	_ = os.Chown(dir+"/etc", int(stat.Uid), int(stat.Gid)) // A sandbox may have only one user.
+	return errors.Join(err, unix.Chmod(dir+"/etc", stat.Mode&0o7777), os.Chtimes(dir+"/etc", etc.ModTime(), etc.ModTime()))
+}
+
+// baseTime is that of the nameFiles, so that every sandbox has the same.
+var baseTime = time.Unix(1_000_000_000, 0)
+
+// readImageFile returns the start of a regular file. It follows no link, which would lead out of the image.
+func readImageFile(name string) []byte {
+	if info, err := os.Lstat(name); err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = file.Close() }()
+	text, _ := io.ReadAll(io.LimitReader(file, 1<<20))
+	return text
+}
