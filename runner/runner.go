@@ -219,7 +219,10 @@ func workdir(env Environment, image *snapshots.Image) string {
 // buildImage returns the image with the Dockerfile's steps and the set-up done.
 func (r *Runner) buildImage(ctx context.Context, env Environment) (*snapshots.Image, error) {
 	run := func(ctx context.Context, step snapshots.Step, layer io.Writer) error {
-		return r.runStep(ctx, env, step, layer)
+		return r.runStep(ctx, env, step, wire.Layer{Build: true}, layer)
+	}
+	setUp := func(ctx context.Context, step snapshots.Step, layer io.Writer) error {
+		return r.runStep(ctx, env, step, wire.Layer{}, layer)
 	}
 	image, err := r.base(ctx, env)
 	if err == nil && env.Dockerfile != "" {
@@ -233,7 +236,7 @@ func (r *Runner) buildImage(ctx context.Context, env Environment) (*snapshots.Im
 			Image: image, Argv: Script(command), Env: slices.Concat(image.Env, env.Env),
 			Workdir: workdir(env, image), User: image.User,
 		}
-		if image, err = r.store.Extend(ctx, step, run); err != nil {
+		if image, err = r.store.Extend(ctx, step, setUp); err != nil {
 			return nil, fmt.Errorf("setup command %q: %w", command, err)
 		}
 	}
@@ -246,7 +249,7 @@ func Script(text string) []string {
 }
 
 // runStep runs one step of a build in a sandbox of its own, with room for a compiler.
-func (r *Runner) runStep(ctx context.Context, env Environment, step snapshots.Step, layer io.Writer) (err error) {
+func (r *Runner) runStep(ctx context.Context, env Environment, step snapshots.Step, kind wire.Layer, layer io.Writer) (err error) {
 	limits := env.Limits
 	limits.Memory, limits.Disk = max(limits.Memory, 1<<30), max(limits.Disk, 10<<30)
 	start, err := r.blank(ctx, Environment{Limits: limits}, step.Image)
@@ -273,7 +276,7 @@ func (r *Runner) runStep(ctx context.Context, env Environment, step snapshots.St
 	if err != nil {
 		return err
 	}
-	return sandbox.download(ctx, wire.Request{Layer: &wire.Layer{}}, layer)
+	return sandbox.download(ctx, wire.Request{Layer: &kind}, layer)
 }
 
 // mustExec runs a command whose failure is an error, which ends with the last of its output.

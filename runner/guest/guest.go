@@ -2,8 +2,8 @@ package guest
 
 import (
 	"fmt"
+	"io"
 	"net"
-	"os"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -87,11 +87,6 @@ func (g *guest) start() (err error) {
 	if err := g.makeRoot(); err != nil {
 		return err
 	}
-	if g.boot.Kernel != wire.KernelGVisor {
-		if err := raiseLoopback(); err != nil {
-			return err
-		}
-	}
 	if g.warm == nil {
 		return nil
 	}
@@ -114,20 +109,6 @@ func (g *guest) makeRoot() (err error) {
 	return err
 }
 
-func raiseLoopback() error {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer closeFDs(fd)
-	request, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
-	return os.NewSyscallError("raising loopback", unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request))
-}
-
 func (g *guest) handle(stream *stream, request wire.Request) {
 	switch {
 	case request.Hello != nil:
@@ -148,7 +129,7 @@ func (g *guest) handle(stream *stream, request wire.Request) {
 		reply(stream, response, err)
 	case request.Layer != nil:
 		reply(stream, wire.Response{}, nil)
-		_ = wire.SendChunks(stream, g.packLayer) // The host sees a failure as a cut stream.
+		_ = wire.SendChunks(stream, func(w io.Writer) error { return g.packLayer(w, request.Layer.Build) }) // The host sees a failure as a cut stream.
 	case request.Changes != nil:
 		reply(stream, g.changes(request.Changes.Max), nil)
 	case request.Get != nil && request.Get.Collect != nil && request.Cell == "":
@@ -169,6 +150,9 @@ func (g *guest) hello(hello *wire.Hello) error {
 	}
 	if g.boot.Kernel == wire.KernelOwn {
 		return refreshKernel(hello)
+	}
+	if g.boot.Kernel == wire.KernelGVisor { // A restore makes its network anew.
+		return setUpNetwork(g.boot)
 	}
 	return nil
 }

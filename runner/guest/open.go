@@ -82,7 +82,9 @@ func (g *guest) startCell(cell wire.Cell, socket int) (pid int, outcome func() e
 	if cell.Verifier {
 		capabilities |= tracerCapabilities
 	}
-	p.confine(g.boot, capabilities)
+	if err := g.confineCell(&p, cell, capabilities); err != nil {
+		return 0, nil, err
+	}
 	p.detach(null, null, null, socket)
 	p.setSlack(ownSlack)
 	p.add("exec", unix.SYS_EXECVE, self, roleArgs(roleCell, cell.Verifier), selfEnv)

@@ -142,7 +142,10 @@ type Volatile struct {
 }
 
 // Layer packs all that differs from the image into an OCI layer, which follows as for Get.
-type Layer struct{}
+type Layer struct {
+	// Build is for a Dockerfile's step, whose changes to /etc/hosts, hostname and resolv.conf are not kept.
+	Build bool `json:"build,omitempty"`
+}
 
 // Changes lists what changed since the last Changes.
 type Changes struct {
