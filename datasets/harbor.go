@@ -1,9 +1,11 @@
 package datasets
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -49,19 +51,29 @@ func readHarbor(dir string, stored bool) (Task, error) {
 	task.Interactive.Dir, task.Interactive.Dockerfile = absolute, exists(dir, "environment", "Dockerfile")
 	task.Interactive.Upload = config.Environment.Image != "" && holdsOnlyData(filepath.Join(dir, "environment"))
 	task.Interactive.Verifier, task.Metadata = verifierImage(config, dir), config.labels()
-	if task.Interactive.Rubric == "" && task.Interactive.Verifier == nil && !exists(dir, "tests", "test.sh") {
-		return Task{}, fmt.Errorf("%s: task %q has no tests/test.sh, and no rubric under [metadata.reprise]", dir, task.ID)
+	switch a := task.Interactive; {
+	case len(config.Steps) > 0:
+		err = config.readStages(&task, dir)
+	case a.Rubric == "" && a.Verifier == nil && !exists(dir, "tests", "test.sh"):
+		err = fmt.Errorf("%s: task %q has no tests/test.sh, and no rubric under [metadata.reprise]", dir, task.ID)
+	default:
+		task.Prompt, err = readInstruction(dir)
 	}
-	instruction, err := textfile.ReadAll(filepath.Join(dir, instructionFile))
 	if err != nil {
-		return Task{}, err
+		return Task{ID: task.ID}, err
 	}
-	task.Prompt = canary.ReplaceAllString(string(instruction), "")
 	if err := task.setDigest(nil); err != nil {
 		return Task{}, fmt.Errorf("%s: %w", dir, err)
 	}
-	task.Prompt = config.withSkills(task.Prompt)
+	if len(config.Steps) == 0 { // The digest is of the task's own words.
+		task.Prompt = config.withSkills(task.Prompt)
+	}
 	return task, nil
+}
+
+func readInstruction(dir string) (string, error) {
+	instruction, err := textfile.ReadAll(filepath.Join(dir, instructionFile))
+	return canary.ReplaceAllString(string(instruction), ""), err
 }
 
 // withSkills adds to an instruction where the task's skills are. Harbor leaves it to each agent to find them.
@@ -84,13 +96,13 @@ var canary = regexp.MustCompile(`(?i)\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*
 
 // checkLinks refuses links that would carry a host's files into a sandbox or a prompt.
 func checkLinks(dir string) error {
-	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+	return filepath.WalkDir(dir, func(file string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
-		name, _ := filepath.Rel(dir, path)
+		name, _ := filepath.Rel(dir, file)
 		switch top, _, _ := strings.Cut(name, "/"); top {
-		case ".", "tests", "solution", taskFile, instructionFile:
+		case ".", "tests", "solution", stagesDir, taskFile, instructionFile:
 		default:
 			// An image's own files may link anywhere in the image; only the folder itself must be the task's.
 			if entry.IsDir() {
@@ -102,7 +114,7 @@ func checkLinks(dir string) error {
 		if entry.Type()&fs.ModeSymlink == 0 {
 			return nil
 		}
-		target, err := filepath.EvalSymlinks(path)
+		target, err := filepath.EvalSymlinks(file)
 		if err != nil || !strings.HasPrefix(target, dir+"/") {
 			return fmt.Errorf("%s is a link that is broken or leaves the task's folder", name)
 		}
@@ -112,8 +124,9 @@ func checkLinks(dir string) error {
 
 // unmetNeed names what a task asks for that a Reprise sandbox cannot give, if anything.
 func unmetNeed(c *config, dir string) string {
-	if len(c.Steps) > 0 {
-		return "several graded stages ([[steps]])"
+	folder := "."
+	if c.step != nil {
+		folder = path.Join(stagesDir, c.step.Name)
 	}
 	if need := c.Environment.unmetNeed(); need != "" {
 		return need
@@ -131,10 +144,10 @@ func unmetNeed(c *config, dir string) string {
 			return fmt.Sprintf("a command that collects artifacts in another service than main (%q)", hook.Service)
 		}
 	}
-	if exists(dir, "trajectory.json") {
+	if exists(dir, folder, "trajectory.json") && (len(c.Steps) == 0 || c.step == &c.Steps[0]) {
 		return "a conversation to go on from (trajectory.json)"
 	}
-	if c.separate() && exists(dir, "tests", "docker-compose.yaml") {
+	if c.separate() && exists(dir, folder, "tests", "docker-compose.yaml") {
 		return "Docker Compose for its verifier (tests/docker-compose.yaml)"
 	}
 	if own := c.Verifier.Environment; own != nil {
@@ -148,13 +161,29 @@ func unmetNeed(c *config, dir string) string {
 	return ""
 }
 
-// verifierImage returns the verifier's own image, or nil if it runs in the task's.
+// verifierImage returns the verifier's own image, or nil if it runs in the task's. A step's own image goes
+// before the task's, and of each a prebuilt one before a Dockerfile.
 func verifierImage(c *config, dir string) *Verifier {
-	verifier := &Verifier{Workdir: c.Environment.Workdir}
-	if own := c.Verifier.Environment; own != nil {
-		verifier = &Verifier{Image: own.Image, Workdir: own.Workdir}
+	if !c.separate() {
+		return nil
 	}
-	if !c.separate() || verifier.Image == "" && !exists(dir, "tests", "Dockerfile") {
+	verifier := &Verifier{Workdir: cmp.Or(c.Verifier.Environment, &c.Environment).Workdir}
+	shared := c.Verifier.Environment
+	if step := c.step; step != nil {
+		if own := step.Verifier.Environment; own != nil && own.Image != "" {
+			verifier.Image = own.Image
+			return verifier
+		}
+		if exists(dir, stagesDir, step.Name, "tests", "Dockerfile") {
+			verifier.Parent = path.Join(stagesDir, step.Name)
+			return verifier
+		}
+		shared = c.taskVerifier
+	}
+	if shared != nil {
+		verifier.Image = shared.Image
+	}
+	if verifier.Image == "" && !exists(dir, "tests", "Dockerfile") {
 		return nil
 	}
 	return verifier

@@ -23,8 +23,15 @@ type config struct {
 	Solution      struct {
 		Env map[string]string `toml:"env"`
 	} `toml:"solution"`
-	Artifacts []any `toml:"artifacts"`
-	Steps     []any `toml:"steps"`
+	Artifacts []any        `toml:"artifacts"`
+	Steps     []stepConfig `toml:"steps"`
+	Strategy  string       `toml:"multi_step_reward_strategy"`
+
+	// step is set in the configuration of one step, which forStep makes. table is then the step's dotted
+	// key, and taskVerifier the task's own [verifier.environment].
+	step         *stepConfig
+	table        string
+	taskVerifier *environmentConfig
 
 	// path and text place a fault; err is the first one.
 	path, text string
@@ -122,6 +129,7 @@ func readConfig(path string, stored bool) (*config, error) {
 // fail records a fault in the value of a dotted key.
 func (c *config) fail(key, format string, args ...any) {
 	if c.err == nil {
+		key = dotted(c.table, key)
 		c.err = fmt.Errorf("%s:%d: %s %s", c.path, c.lineOf(key), key, fmt.Sprintf(format, args...))
 	}
 }

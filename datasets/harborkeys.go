@@ -13,6 +13,9 @@ const (
 	networkKeys     = "network_mode allowed_hosts "
 	environmentKeys = networkKeys + "allow_internet build_timeout_sec docker_image os cpus memory_mb memory storage_mb storage " +
 		"gpus tpu mcp_servers env workdir healthcheck skills_dir"
+	agentKeys       = networkKeys + "timeout_sec user"
+	verifierKeys    = agentKeys + " env environment_mode environment collect"
+	healthcheckKeys = "command interval_sec timeout_sec start_period_sec retries"
 )
 
 // schemaTable is a table of task.toml whose keys are fixed. Reprise acts on the keys in read. Harbor
@@ -21,18 +24,23 @@ type schemaTable struct{ name, read, unread string }
 
 // schema lists first the table in which a misplaced key most likely belongs.
 var schema = []schemaTable{
-	{"", "schema_version version metadata environment agent verifier solution artifacts steps", "task source multi_step_reward_strategy"},
+	{"", "schema_version version metadata environment agent verifier solution artifacts steps multi_step_reward_strategy", "task source"},
 	{"environment", environmentKeys, "gpu_types"},
-	{"agent", networkKeys + "timeout_sec user", ""},
-	{"verifier", networkKeys + "timeout_sec user env environment_mode environment collect", ""},
+	{"agent", agentKeys, ""},
+	{"verifier", verifierKeys, ""},
 	{"solution", "env", ""},
 	{additionsTable, "setup start workspace locked trusts approve rubric", ""},
-	{"environment.healthcheck", "command interval_sec timeout_sec start_period_sec retries", "start_interval_sec"},
+	{"environment.healthcheck", healthcheckKeys, "start_interval_sec"},
 	{"verifier.environment", environmentKeys, "gpu_types"},
+	{"steps", "name agent verifier min_reward healthcheck artifacts", ""},
+	{"steps.agent", agentKeys, ""},
+	{"steps.verifier", verifierKeys, ""},
+	{"steps.healthcheck", healthcheckKeys, "start_interval_sec"},
+	{"steps.verifier.environment", environmentKeys, "gpu_types"},
 }
 
 // commonWords are keys that other tools' settings have too, so that one in another table is no sign of a mistake.
-var commonWords = []string{"version", "schema_version", "metadata", "environment", "agent", "solution", "steps", "env", "command", "retries", "interval_sec"}
+var commonWords = []string{"version", "schema_version", "metadata", "environment", "agent", "solution", "steps", "name", "env", "command", "retries", "interval_sec"}
 
 // checkKeys refuses a key that Harbor would ignore although it was probably meant as one that Reprise
 // reads: the task would run without that setting, which may be what protects its tests.
@@ -46,7 +54,7 @@ func (c *config) checkKeys(root map[string]any) {
 			}
 			// A table, or a list of them, takes in every key that is written below its header.
 			for _, item := range asList(values[name]) {
-				if inner, ok := item.(map[string]any); ok && key != "steps" {
+				if inner, ok := item.(map[string]any); ok {
 					walk(key, inner)
 				}
 			}
@@ -74,8 +82,11 @@ func meantKey(root map[string]any, table, name string, value any) string {
 	if meant := protectingKey(name, value); meant != "" {
 		return meant
 	}
-	if table == "verifier" && value == "separate" {
-		return "verifier.environment_mode"
+	if strings.TrimPrefix(table, "steps.") == "verifier" && value == "separate" {
+		return table + ".environment_mode"
+	}
+	if table == "steps" && name == "timeout_sec" { // The task's own does not stand in for it.
+		return "steps.agent.timeout_sec"
 	}
 	return misplacedKey(root, name)
 }

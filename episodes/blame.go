@@ -1,6 +1,7 @@
 package episodes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,6 +48,9 @@ func (ep *Episode) gradeByRules(ctx context.Context, grader *scoring.Grader) (sc
 			ep.setGrading(c.Rules.Label(grader.Name))
 		}
 	}
+	if errors.Is(err, scoring.ErrNoReward) && ep.hasStages() { // As in Harbor, no stage follows it.
+		score.StopReason = cmp.Or(score.StopReason, noReward)
+	}
 	score, err = ep.blame(c, score, err)
 	return ep.noteFindings(score, c.Usual), err
 }
@@ -69,7 +73,11 @@ func (ep *Episode) gradeAgain(ctx context.Context, grader *scoring.Grader, rules
 		job.Grant, job.Policy, job.Parent, job.Log, job.Settings.Checkpoints = nil, nil, nil, nil, ""
 		fork := ep.clone(job)
 		defer fork.closeBox()
+		fork.setStage(ep.stage)
 		if !anyRan(ep.steps) || ep.replayInto(ctx, []*Episode{fork}) == nil && fork.box != nil {
+			if err := fork.reachStage(ctx, ep.stage); err != nil {
+				return scoring.Score{}, err
+			}
 			if graded = fork; fork.box != nil && fork.box.policy != nil {
 				fork.box.policy.Disconnect()
 			}
@@ -81,16 +89,17 @@ func (ep *Episode) gradeAgain(ctx context.Context, grader *scoring.Grader, rules
 // blame decides whose fault it is that a grader gave no reward, or tested nothing. If it does better for the
 // task's reference or its untouched start, the policy broke it, and fails. If not, the grader is broken.
 func (ep *Episode) blame(c *calibration, score scoring.Score, err error) (scoring.Score, error) {
-	noReward := errors.Is(err, scoring.ErrNoReward)
-	acted := anyRan(ep.steps) || !ep.recipe.HasTools() && slices.ContainsFunc(ep.steps, func(s Step) bool { return s.Message != "" })
+	unrewarded := errors.Is(err, scoring.ErrNoReward)
+	// The untouched start of a later stage has the reference's work on the earlier ones.
+	acted := anyRan(ep.steps) || ep.stage > 0 || !ep.recipe.HasTools() && slices.ContainsFunc(ep.steps, func(s Step) bool { return s.Message != "" })
 	switch {
 	case errors.Is(err, scoring.ErrUntested) && c.Reference != nil && *c.Reference >= 1:
 		score.Output += "\n[they do check the reference solution, so this attempt kept them from it]"
-	case noReward && c.Untouched != nil && acted:
+	case unrewarded && c.Untouched != nil && acted:
 		score.Output += fmt.Sprintf("\n[%v; it gives one for an attempt that does nothing, so this attempt broke it]", err)
-	case noReward && c.Untouched == nil && c.Reference != nil:
+	case unrewarded && c.Untouched == nil && c.Reference != nil:
 		score.Output += fmt.Sprintf("\n[%v; it gives one for the reference solution, so this attempt is at fault]", err)
-	case noReward && acted:
+	case unrewarded && acted:
 		return score, fmt.Errorf("%w, nor does it give one for an attempt that does nothing", err)
 	default:
 		return score, err

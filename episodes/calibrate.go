@@ -18,6 +18,7 @@ const maxWidenings = 5
 // It is stored with the run, so its JSON is a format.
 type calibration struct {
 	Task   string `json:"task"`
+	Stage  string `json:"stage,omitempty"`
 	Grader string `json:"grader"`
 	// Rules are the strictest under which the reference gets its best reward.
 	Rules scoring.Rules `json:"rules"`
@@ -50,7 +51,7 @@ func (r rehearsal) beats(other rehearsal) bool {
 
 // calibrate grades the task's reference and its untouched start, in sandboxes of their own.
 func (ep *Episode) calibrate(ctx context.Context, grader *scoring.Grader) (c *calibration, err error) {
-	c = &calibration{Task: ep.job.Task.ID, Grader: grader.Name, Rules: ep.ownRules(grader)}
+	c = &calibration{Task: ep.job.Task.ID, Stage: ep.recipe.Declared.Name, Grader: grader.Name, Rules: ep.ownRules(grader)}
 	var reference rehearsal
 	if policy.HasReference(ep.job.Task) {
 		if c.Rules, reference, err = ep.strictestRules(ctx, grader, c.Rules); err != nil {
@@ -108,19 +109,17 @@ func (ep *Episode) strictestRules(ctx context.Context, grader *scoring.Grader, o
 // rehearse lets the oracle act, or nobody, and has one grader score that under the given rules.
 // Nothing is recorded but in the audit log. The error is for a fault that says nothing of the task.
 func (ep *Episode) rehearse(ctx context.Context, grader *scoring.Grader, actor policy.Policy, rules scoring.Rules) (r rehearsal, err error) {
-	recipe := *ep.recipe
-	recipe.Approve = nil // The solution is the task's own script, as its tests are.
-	row := Row{RunID: ep.row.RunID, EpisodeID: ep.row.EpisodeID + "/calibration", Policy: "nop", Seed: ep.row.Seed}
+	row := Row{RunID: ep.row.RunID, Dataset: ep.row.Dataset, EpisodeID: ep.row.EpisodeID + "/calibration", Policy: "nop", Seed: ep.row.Seed}
 	if actor != nil {
 		row.Policy = "oracle"
 	}
 	trial := ep.engine.newEpisode(Job{
-		Row: row, Task: ep.job.Task, Settings: ep.job.Settings.unbudgeted(), Recipe: &recipe, Policy: actor,
+		Row: row, Task: ep.job.Task, Settings: ep.job.Settings.unbudgeted(), Recipe: ep.job.Recipe.withoutApprovals(),
 		Environment: ep.job.Environment, Judge: ep.job.Judge, Audit: ep.job.Audit, Redactor: ep.job.Redactor,
 	})
 	defer trial.closeBox()
 	err = trial.try(ctx, func(ctx context.Context) (err error) {
-		if err = trial.advance(ctx); err == nil {
+		if err = trial.rehearseUpTo(ctx, ep.stage, actor); err == nil {
 			r.changedLocks, err = trial.endTurns(ctx)
 		}
 		if err == nil {
@@ -143,6 +142,36 @@ func (ep *Episode) rehearse(ctx context.Context, grader *scoring.Grader, actor p
 	return r, nil
 }
 
+// rehearseUpTo lets an actor, or nobody, work on one stage. The stages before it are left to the reference, if there is one.
+func (ep *Episode) rehearseUpTo(ctx context.Context, stage int, actor policy.Policy) error {
+	for {
+		next := len(ep.graded)
+		ep.job.Policy = actor
+		if next < stage && policy.HasReference(ep.job.Task) {
+			ep.job.Policy = policy.Oracle()
+		}
+		if ep.hasStages() {
+			if err := ep.reachStage(ctx, next); err != nil {
+				return err
+			}
+		}
+		if err := ep.advance(ctx); err != nil || next == stage {
+			return err
+		}
+		ep.graded, ep.ended = append(ep.graded, stageResult{Spent: ep.spent.model + ep.spent.sandbox}), ""
+	}
+}
+
+// withoutApprovals returns the recipe for the task's solution, which is its own script, as its tests are.
+func (r *Recipe) withoutApprovals() *Recipe {
+	own := *r
+	own.Approve, own.Stages = nil, nil
+	for _, stage := range r.Stages {
+		own.Stages = append(own.Stages, stage.withoutApprovals())
+	}
+	return &own
+}
+
 // ownRules returns the rules that the task itself declares for a grader.
 func (ep *Episode) ownRules(grader *scoring.Grader) scoring.Rules {
 	rules := grader.Rules
@@ -162,6 +191,9 @@ func (c *calibration) String() string {
 	}
 	text := fmt.Sprintf("under the grading %s, the reference gets %s and the untouched start %s",
 		c.Rules.Label(c.Grader), reward(c.Reference), reward(c.Untouched))
+	if c.Stage != "" {
+		text = fmt.Sprintf("in the stage %q, %s", c.Stage, text)
+	}
 	if paths := slices.Concat(c.Rules.Trusts, c.Unlocked); len(paths) > 0 {
 		text += "; the policy may change " + strings.Join(paths, ", ")
 	}

@@ -32,6 +32,9 @@ func (ep *Episode) calibrationKey(grader *scoring.Grader) calibrationKey {
 		ep.row.Dataset, task.ID, task.Digest, task.Reference, ep.row.Environment, ep.row.Backend,
 		slices.Index(ep.recipe.Graders, grader), grader.Name, ep.job.Settings.unbudgeted(),
 	})
+	if ep.hasStages() {
+		_, _ = fmt.Fprint(hash, ep.stage)
+	}
 	return calibrationKey{ep.row.RunID, task.Dir(), fmt.Sprintf("%.16x", hash.Sum(nil))}
 }
 

@@ -32,6 +32,18 @@ func Check(task *datasets.Task, settings Settings, hasJudge bool) (warnings []st
 	case len(recipe.Graders) == 0:
 		return nil, fmt.Errorf("task %q has no tests and no answer: grade it with --grader FILE.py, or --rubric and --judge", task.ID)
 	}
+	for _, stage := range recipe.eachStage() {
+		more, err := checkGrants(task, stage, settings)
+		if err != nil {
+			return nil, err
+		}
+		warnings = append(warnings, slices.DeleteFunc(more, func(warning string) bool { return slices.Contains(warnings, warning) })...)
+	}
+	return warnings, nil
+}
+
+// checkGrants compares what a task, or one of its stages, asks of the host with what the run grants.
+func checkGrants(task *datasets.Task, recipe *Recipe, settings Settings) (warnings []string, err error) {
 	if warnings, err = checkVariables(task, recipe, settings); err != nil {
 		return nil, err
 	}

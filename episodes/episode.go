@@ -37,8 +37,10 @@ var ErrOver = errors.New("the episode is over")
 type Episode struct {
 	engine *Engine
 	job    Job
-	recipe *Recipe
 	row    Row
+	// recipe is the job's, or in a task with stages that of the stage with this number.
+	recipe *Recipe
+	stage  int
 
 	progress
 	// discarded holds the turns that were paid for and then taken back. The row still counts their tokens.
@@ -57,6 +59,9 @@ type Episode struct {
 	// box is nil until the policy is first asked to act, and origin is the checkpoint that a fork's came from.
 	box    *Box
 	origin *forkPoint
+	// boxStages counts the stages that have been set up in box, and boxVerified says that the last one's verifier has run there.
+	boxStages   int
+	boxVerified bool
 	// gradingBox takes the place of box once the policy's work has been copied to the main grader's own sandbox.
 	gradingBox *runner.Sandbox
 	// caughtUp says that the snapshots are prepared, and that box, or a new one if it is nil, is in the
@@ -83,6 +88,8 @@ type progress struct {
 	// spent counts against the budgets, and spentAtTurn is what it was as each of the episode's own turns arrived.
 	spent       clocks
 	spentAtTurn []clocks
+	// graded holds the results of the stages that are over. The rest is about the stage that follows them.
+	graded []stageResult
 	// ended is the stop reason, once the policy has one. inspected says that its files have been listed since.
 	ended     string
 	inspected bool
@@ -94,13 +101,18 @@ type clocks struct{ model, sandbox time.Duration }
 
 func (e *Engine) newEpisode(job Job) *Episode {
 	job.Recipe = job.recipe()
-	ep := &Episode{engine: e, job: job, recipe: job.Recipe, row: job.Row}
+	ep := &Episode{engine: e, job: job, recipe: job.Recipe.eachStage()[0], row: job.Row}
 	ep.row.Backend, ep.row.StartedAt, ep.row.TaskDigest = e.runner.Backend(), time.Now().UTC(), job.Task.Digest
-	ep.row.Format = job.Task.Format
-	if graders := ep.recipe.Graders; len(graders) > 0 {
-		ep.row.Grading = graders[0].Rules.Label(graders[0].Name)
-	}
+	ep.row.Format, ep.row.Grading = job.Task.Format, ep.recipe.label()
 	return ep
+}
+
+// label is the value of the grading column under the rules that the task itself declares.
+func (r *Recipe) label() string {
+	if len(r.Graders) == 0 {
+		return ""
+	}
+	return r.Graders[0].Rules.Label(r.Graders[0].Name)
 }
 
 // Steps returns the steps so far, unredacted. The caller must not change them.
@@ -185,9 +197,13 @@ func (ep *Episode) conclude(ctx context.Context, reason string) (score scoring.S
 		ep.fault = cmp.Or(ep.checkHost(ctx), ep.fault)
 		return score
 	}
-	ep.fault = ep.try(ctx, func(ctx context.Context) error {
+	ep.fault = ep.try(ctx, func(ctx context.Context) (err error) {
+		if ep.hasStages() {
+			score, err = ep.playStages(ctx)
+			return err
+		}
 		score = scoring.Score{}
-		err := ep.checkGradable(ctx)
+		err = ep.checkGradable(ctx)
 		if err == nil {
 			err = ep.advance(ctx)
 		}

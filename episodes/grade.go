@@ -64,7 +64,7 @@ func (ep *Episode) endTurns(ctx context.Context) (changedLocks []string, err err
 // logInspected notes that only text is graded from here on, if that is so. If the judge is then away, a
 // resume needs no sandbox and no replay.
 func (ep *Episode) logInspected(ctx context.Context) error {
-	if !ep.recipe.hasPolicyCell() || ep.inspected || ep.recipe.needs(scoring.Needs.ReadsState) {
+	if !ep.recipe.hasPolicyCell() || ep.inspected || ep.hasStages() || ep.recipe.needs(scoring.Needs.ReadsState) {
 		return nil
 	}
 	ep.inspected = true
@@ -90,11 +90,12 @@ func (ep *Episode) attempt(grader *scoring.Grader, rules scoring.Rules) *scoring
 			return ep.network("verifier", ep.job.Settings.AllowVerifier)
 		},
 	}
-	if n := len(ep.turns); n > 0 && len(ep.turns[n-1].Calls) == 0 {
-		last := &ep.turns[n-1]
+	if turns := ep.stageTurns(); len(turns) > 0 && len(turns[len(turns)-1].Calls) == 0 {
+		last := &turns[len(turns)-1]
 		attempt.Reply, attempt.CutOff, attempt.Reasoned = last.Message, last.CutOff(), last.Reasoning != ""
 	}
-	for _, s := range ep.steps {
+	first, _ := ep.stageStart()
+	for _, s := range ep.steps[first:] {
 		attempt.Steps = append(attempt.Steps, scoring.Step{Message: s.Message, Tool: s.Tool, Arguments: s.Arguments, Output: s.Output, ExitCode: s.ExitCode})
 	}
 	return attempt
@@ -117,7 +118,7 @@ func (ep *Episode) inSandbox(ctx context.Context, grader *scoring.Grader, grade 
 		return grade(ep.gradingBox)
 	}
 	if grader.Needs.ReadsState() {
-		if err := ep.openBox(ctx); err != nil {
+		if err := ep.reachStage(ctx, ep.stage); err != nil {
 			return scoring.Score{}, err
 		}
 	}
@@ -138,7 +139,7 @@ func (ep *Episode) inSandbox(ctx context.Context, grader *scoring.Grader, grade 
 			return scoring.Score{}, fmt.Errorf("copying the work to the verifier: %w", err)
 		}
 	}
-	if !grader.Extra {
+	if !grader.Extra && ep.inLastStage() {
 		if ep.closeBox(); grader.Needs.ReadsState() {
 			ep.gradingBox = sandbox
 		}

@@ -29,7 +29,9 @@ type entry struct {
 	Turn    *policy.Turn `json:"turn,omitempty"`
 	// Inspected is the stop reason of an episode that needs its sandbox no longer.
 	Inspected string `json:"inspected,omitempty"`
-	// Checkpoint goes with Inspected. It is the Snapshot of the last step that ran, which a final
+	// Stage is the result of a stage that has just been graded.
+	Stage *stageResult `json:"stage,omitempty"`
+	// Checkpoint goes with Inspected or Stage. It is the Snapshot of the last step that ran, which a final
 	// checkpoint sets only after that step has been logged.
 	Checkpoint string `json:"checkpoint,omitempty"`
 	totals
@@ -65,7 +67,7 @@ type logState struct {
 	last    totals
 }
 
-// save appends an entry, of which the caller sets only Turn, Restart and Keep, or Inspected and Checkpoint.
+// save appends an entry, of which the caller sets only Turn, Restart and Keep, or Checkpoint with Inspected or Stage.
 func (ep *Episode) save(ctx context.Context, e entry) (err error) {
 	if ep.job.Log == nil {
 		return nil
@@ -136,6 +138,9 @@ func (ep *Episode) load(ctx context.Context) (err error) {
 	if err := ep.inherit(); err != nil {
 		return err
 	}
+	if err := ep.inheritStages(); err != nil {
+		return err
+	}
 	var entries [][]byte
 	if ep.job.Log != nil {
 		if entries, err = ep.job.Log.Read(ctx); err != nil {
@@ -164,6 +169,9 @@ func (ep *Episode) load(ctx context.Context) (err error) {
 		ep.lifecycle(stepsRedacted, "in the parent")
 	}
 	ep.inheritEffects(&ep.parent)
+	for _, result := range ep.graded {
+		ep.noteStage(result)
+	}
 	return nil
 }
 
@@ -189,6 +197,9 @@ func (ep *Episode) apply(e entry) {
 	ep.ranUntil = e.RanUntil
 	if e.Inspected != "" {
 		ep.ended, ep.inspected = e.Inspected, true
+	}
+	if e.Stage != nil {
+		ep.graded = append(ep.graded, *e.Stage)
 	}
 	if e.Checkpoint != "" {
 		ep.steps[lastRan(ep.steps)].Snapshot = e.Checkpoint

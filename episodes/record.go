@@ -70,9 +70,11 @@ type Row struct {
 // Step is a row of the steps table: one tool call, or a final reply. What belongs to a whole turn
 // of the policy (its prompt, message and tokens) sits on the turn's first step.
 type Step struct {
-	EpisodeID     string `json:"episode_id"`
-	Step          int    `json:"step"`
-	Turn          int    `json:"turn"`
+	EpisodeID string `json:"episode_id"`
+	Step      int    `json:"step"`
+	Turn      int    `json:"turn"`
+	// Stage is the name of the task's stage, if it has any. Each stage is a conversation of its own.
+	Stage         string `json:"stage,omitempty"`
 	PolicyVersion string `json:"policy_version"`
 	// Model is the name that the policy's server gave, whatever PolicyVersion says.
 	Model string `json:"model"`

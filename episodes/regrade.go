@@ -34,6 +34,15 @@ func (r *Record) ending(recipe *Recipe) (reason string, gradable bool) {
 // shows that: what it would be graded on is not what its policy did. The job has a Parent.
 func CheckRegrade(parent *Record, job *Job) error {
 	recipe := job.recipe()
+	ends, err := parent.atStageEnds(recipe)
+	for stage := 0; err == nil && stage < len(ends); stage++ {
+		err = checkRegrade(&ends[stage], recipe.eachStage()[stage], job.Parent.Replay)
+	}
+	return err
+}
+
+// checkRegrade is CheckRegrade for one stage, and the record as it was at that stage's end.
+func checkRegrade(parent *Record, recipe *Recipe, replay bool) error {
 	if _, gradable := parent.ending(recipe); !gradable {
 		return nil
 	}
@@ -51,7 +60,7 @@ func CheckRegrade(parent *Record, job *Job) error {
 	switch {
 	case from > last:
 		return nil
-	case job.Parent.Replay || parent.lacksUsableCheckpoint(recipe):
+	case replay || parent.lacksUsableCheckpoint(recipe):
 		return parent.checkReplay(from)
 	case parent.Steps[last].Snapshot == "":
 		return errors.New("the run kept no checkpoints of it: pass --replay to run its steps again, or keep them next time with --checkpoints final")
@@ -70,6 +79,9 @@ func regradesFrom(steps []Step, i int, recipe *Recipe) bool {
 // regrade stands in for the policy's part: it ends as the parent's did, and in the same state.
 func (ep *Episode) regrade(ctx context.Context) error {
 	row := ep.parent.Episode
+	if _, err := ep.parent.stageResults(ep.job.Recipe); err != nil {
+		return fmt.Errorf("the episode cannot be graded again: %w", err)
+	}
 	reason, gradable := ep.parent.ending(ep.recipe)
 	switch {
 	case !gradable && reason == "":
@@ -77,7 +89,7 @@ func (ep *Episode) regrade(ctx context.Context) error {
 	case !gradable:
 		return policyFault(reason, errors.New(row.GraderOutput))
 	}
-	if err := CheckRegrade(&ep.parent, &ep.job); err != nil {
+	if err := checkRegrade(&ep.parent, ep.recipe, ep.job.Parent.Replay); err != nil {
 		return fmt.Errorf("the episode cannot be graded again: %w", err)
 	}
 	ep.ended = reason

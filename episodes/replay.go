@@ -32,7 +32,7 @@ func (ep *Episode) catchUp(ctx context.Context) error {
 		return nil
 	}
 	err := ep.prepare(ctx)
-	if err == nil && ep.regrading() {
+	if err == nil && ep.regrading() && !ep.hasStages() { // Each stage is caught up with by itself.
 		err = ep.regrade(ctx)
 	}
 	for err == nil && !ep.regrading() {
@@ -67,7 +67,7 @@ func (ep *Episode) retrace(ctx context.Context) (keep int, obstacle string, err 
 			return keep, "a recorded turn was redacted on another host", nil
 		}
 		ep.inspected = false
-	case ep.inspected:
+	case ep.inspected || ep.stagesOver():
 		return 0, "", nil
 	case anyRan(ep.steps[inheritedSteps:]) && ep.snapshot.KeepsMemory(): // Any other checkpoint lacks processes.
 		if from, err = ep.enterCheckpoint(ctx, len(ep.steps)); err != nil {
@@ -104,6 +104,8 @@ func isRedacted(turn policy.Turn) bool {
 // sandbox is not in that policy's state, and replay returns the step and how it differed.
 func (ep *Episode) replay(ctx context.Context, from, to int, until time.Time) (step *Step, difference string, err error) {
 	defer ep.attachResults()
+	defer ep.setStage(ep.stage)
+	ep.placeBox(ep.steps[:from])
 	for i := from; i < to; i++ {
 		step = &ep.steps[i]
 		action, malformed := ep.recipe.parse(step)
@@ -113,11 +115,11 @@ func (ep *Episode) replay(ctx context.Context, from, to int, until time.Time) (s
 		if needed, err := ep.needsApproval(action); needed || err != nil {
 			return step, fmt.Sprintf("step %d needs approval, and so cannot be replayed", i), nil
 		}
-		if err := ep.openBox(ctx); err != nil {
-			return nil, "", err
-		}
 		if before, difference, err := ep.pause(ctx, ep.steps[:i], step.StartedAt, 0); difference != "" || err != nil {
 			return before, difference, err
+		}
+		if err := ep.reachStage(ctx, ep.stageOf(step)); err != nil {
+			return nil, "", err
 		}
 		if err := ep.auditStep(step, "replay", step.Arguments, nil, ""); err != nil {
 			return nil, "", err
@@ -198,8 +200,14 @@ func (ep *Episode) rewind(keep int) {
 	if steps < len(ep.steps) {
 		ranUntil = ep.steps[steps].StartedAt
 	}
+	graded := ep.graded // The stage of the last turn that is kept is open again.
+	if i := slices.IndexFunc(ep.steps, func(s Step) bool { return s.Turn >= turns-1 }); turns == 0 {
+		graded = nil
+	} else if i >= 0 {
+		graded = graded[:min(len(graded), ep.stageOf(&ep.steps[i]))]
+	}
 	ep.begun, ep.discarded = steps, append(ep.discarded, ep.turns[turns:]...)
-	ep.progress = progress{turns: ep.turns[:turns], steps: ep.steps[:steps], spent: spent, spentAtTurn: ep.spentAtTurn[:keep], ranUntil: ranUntil}
+	ep.progress = progress{turns: ep.turns[:turns], steps: ep.steps[:steps], spent: spent, spentAtTurn: ep.spentAtTurn[:keep], graded: graded, ranUntil: ranUntil}
 	ep.attachResults()
 }
 

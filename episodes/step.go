@@ -12,7 +12,7 @@ import (
 // carryOut makes steps of the calls of the latest turn that have no result yet.
 func (ep *Episode) carryOut(ctx context.Context) error {
 	number := len(ep.turns) - 1
-	if number < 0 {
+	if len(ep.stageTurns()) == 0 {
 		return nil
 	}
 	turn := &ep.turns[number]
@@ -60,6 +60,7 @@ func (s *Step) result() *policy.Result {
 func (ep *Episode) newStep(number int) Step {
 	turn := &ep.turns[number]
 	step := Step{EpisodeID: ep.row.EpisodeID, Step: len(ep.steps), Turn: number, PolicyVersion: turn.Version, Model: turn.Model, StartedAt: time.Now().UTC()}
+	step.Stage = ep.recipe.Declared.Name
 	if len(ep.steps) == 0 || ep.steps[len(ep.steps)-1].Turn != number {
 		step.Prompt, step.Message, step.Reasoning, step.FinishReason = string(turn.Prompt), turn.Message, turn.Reasoning, turn.FinishReason
 		step.InputTokens, step.OutputTokens = turn.InputTokens, turn.OutputTokens

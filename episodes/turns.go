@@ -10,13 +10,14 @@ import (
 	"github.com/reprise/reprise/episodes/policy"
 )
 
-// defaultMaxSteps ends an episode whose policy never would.
+// defaultMaxSteps ends an episode whose policy never would, or one of its stages.
 const defaultMaxSteps = 100
 
 // advance carries out the calls that have no result yet. If the job has a policy, it then lets that
 // take turns until it is done or out of budget.
 func (ep *Episode) advance(ctx context.Context) error {
 	var actor policy.Actor
+	_, first := ep.stageStart()
 	for ep.ended == "" {
 		if err := ep.carryOut(ctx); err != nil {
 			return err
@@ -28,8 +29,8 @@ func (ep *Episode) advance(ctx context.Context) error {
 		if actor == nil {
 			var err error
 			actor, err = ep.job.Policy.Start(ctx, policy.Brief{
-				EpisodeID: ep.row.EpisodeID, Task: ep.job.Task, Prompt: ep.recipe.Prompt, Tools: ep.recipe.offeredTools(),
-				Attempt: ep.row.Attempt, Seed: ep.row.Seed, Inherited: ep.inherited,
+				EpisodeID: ep.row.EpisodeID, Task: cmp.Or(ep.recipe.Declared.Task, ep.job.Task), Prompt: ep.recipe.Prompt, Tools: ep.recipe.offeredTools(),
+				Attempt: ep.row.Attempt, Seed: ep.row.Seed, Inherited: max(0, ep.inherited-first),
 			})
 			if err != nil {
 				return ep.actorFault(err)
@@ -57,7 +58,7 @@ func (ep *Episode) nextTurn(ctx context.Context, actor policy.Actor) error {
 		}
 	})
 	began := time.Now()
-	turn, err := actor.Next(ctx, ep.turns)
+	turn, err := actor.Next(ctx, ep.stageTurns())
 	took := time.Since(began)
 	meanwhile.Wait()
 	ep.row.ModelMS += milliseconds(took)
@@ -68,6 +69,12 @@ func (ep *Episode) nextTurn(ctx context.Context, actor policy.Actor) error {
 	}
 	_, cancelled := ep.job.Grant.Resume(ctx)
 	return cmp.Or(err, cancelled)
+}
+
+// stageTurns returns the turns of the present stage, which are all that its policy knows of.
+func (ep *Episode) stageTurns() []policy.Turn {
+	_, first := ep.stageStart()
+	return ep.turns[first:]
 }
 
 func (ep *Episode) addTurn(turn policy.Turn) {
@@ -91,8 +98,8 @@ func (ep *Episode) actorFault(err error) error {
 
 // stopReason is empty if the policy may take another turn.
 func (ep *Episode) stopReason() string {
-	if len(ep.turns) > 0 {
-		last := ep.turns[len(ep.turns)-1]
+	if turns := ep.stageTurns(); len(turns) > 0 {
+		last := turns[len(turns)-1]
 		if len(last.Calls) == 0 {
 			return "done"
 		}
@@ -121,7 +128,8 @@ func (ep *Episode) stopReason() string {
 
 // outOfSteps names the budget that allows no further step.
 func (ep *Episode) outOfSteps() string {
-	if len(ep.steps) >= cmp.Or(ep.job.Settings.MaxSteps, defaultMaxSteps) {
+	first, _ := ep.stageStart()
+	if len(ep.steps) >= cmp.Or(ep.job.Settings.MaxSteps, first+defaultMaxSteps) {
 		return "max_steps"
 	}
 	if left, reason := ep.timeLeft(); left <= 0 {
@@ -134,7 +142,7 @@ func (ep *Episode) outOfSteps() string {
 func (ep *Episode) timeLeft() (left time.Duration, reason string) {
 	left = 24 * time.Hour
 	if limit := ep.recipe.Act.Timeout; limit > 0 {
-		left, reason = limit-ep.spent.model-ep.spent.sandbox, "timeout"
+		left, reason = limit-ep.spentInStage(), "timeout"
 	}
 	if limit := ep.job.Settings.MaxSandboxTime; limit > 0 && limit-ep.spent.sandbox < left {
 		left, reason = limit-ep.spent.sandbox, "max_sandbox_time"
