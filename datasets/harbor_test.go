@@ -111,7 +111,7 @@ func TestTasksThatCannotBeHonouredAreRefusedByName(t *testing.T) {
 		{"[environment.tpu]\ntype = 'v4'", "x", "a TPU"},
 		{"[environment]\nos = 'Windows'", "x", "Windows"},
 		{"[[environment.mcp_servers]]\nname = 'm'\nheaders.Key = '${KEY}'", "x", "a variable of the host in a header"},
-		{"[[steps]]\nname = 'one'", "x", "several graded stages"},
+		{"[[steps]]\nname = 'one'\nverifier.environment.gpus = 1", "x", `a GPU for its verifier in its step "one"`},
 		{"", "environment/docker-compose.yaml", "Docker Compose, for several services"},
 		{"artifacts = [{source = '/x', service = 'db'}]", "x", "several services"},
 		{"[[verifier.collect]]\ncommand = 'dump'\nservice = 'db'", "x", "a command that collects"},
@@ -195,8 +195,9 @@ func TestWhatHarborScaffoldsIsLoaded(t *testing.T) {
 	if set, err = scaffold("--verifier-mode", "shared"); err != nil || set.Tasks[0].Interactive.Separate {
 		t.Errorf("a shared verifier gives %+v, %v", set, err)
 	}
-	_, err = scaffold("--steps", "2")
-	wantError(t, err, `task "hello" needs several graded stages`)
+	if set, err = scaffold("--steps", "2"); err != nil || len(set.Tasks[0].Stages()) != 2 {
+		t.Errorf("two steps give %+v, %v", set, err)
+	}
 }
 
 func TestMCPServersAreRead(t *testing.T) {

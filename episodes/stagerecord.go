@@ -113,6 +113,7 @@ func (ep *Episode) regradeStage(ctx context.Context) (score scoring.Score, err e
 	if ep.stage >= len(ends) {
 		return score, neverAsked
 	}
+	ep.inheritChanges() // Those of every stage, while the whole parent is at hand.
 	whole, steps, turns := ep.parent, ep.steps, ep.turns
 	defer func() { ep.parent, ep.steps, ep.turns = whole, steps, turns }()
 	ep.parent, ep.turns = ends[ep.stage], nil

@@ -112,6 +112,7 @@ func (ep *Episode) playStages(ctx context.Context) (scoring.Score, error) {
 		ep.setStage(len(ep.graded))
 		ep.setGrading(ep.recipe.label())
 		ep.lifecycle(stageBegan, ep.recipe.Declared.Name)
+		ep.nameStage(ep.recipe.Declared.Name)
 		ep.row.GradeMS = 0
 		score, err := ep.playStage(ctx)
 		if err := ep.checkHost(ctx); err != nil {
@@ -167,6 +168,9 @@ func (ep *Episode) beginStage(ctx context.Context) error {
 
 // endStage records the present stage's result. Once that is in the log, the stage is never graded again.
 func (ep *Episode) endStage(ctx context.Context, score scoring.Score) error {
+	if err := ep.flushArtifacts(ctx); err != nil {
+		return err
+	}
 	result := ep.newStageResult(score)
 	ep.graded, ep.ended, ep.boxVerified = append(ep.graded, result), "", true
 	ep.noteStage(result)

@@ -69,6 +69,7 @@ func (ep *Episode) repeatVerifier(ctx context.Context) error {
 			continue
 		}
 		attempt := ep.attempt(grader, ep.ownRules(grader))
+		attempt.Artifacts = nil
 		var c *calibration
 		if c, err = ep.storedCalibration(ctx, ep.calibrationKey(grader)); c != nil {
 			attempt.Rules = c.Rules

@@ -1,0 +1,2 @@
+#!/bin/bash
+rm -f /app/march.txt "$0"
