@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"slices"
 	"strings"
 
@@ -30,7 +29,10 @@ func (t *Task) setDigest(row textfile.Fields) (err error) {
 			_, _ = fmt.Fprintf(tests, "%d:%s", len(text), text)
 		}
 	}
+	asked := t.Text()
 	switch {
+	case len(t.Stages()) > 0:
+		asked, err = digestStages(t.Interactive, note)
 	case t.Function != nil:
 		note(t.Function.digested()...)
 	case t.Cases != nil:
@@ -54,7 +56,7 @@ func (t *Task) setDigest(row textfile.Fields) (err error) {
 			note("trusts")
 			note(a.Trusts...)
 		}
-		err = digestFolder(tests, os.DirFS(a.Dir), "tests")
+		err = digestFolder(tests, t.Files(), "tests")
 	default: // A user's grader may read any field.
 		values := map[string]any{}
 		for name, raw := range row {
@@ -65,7 +67,6 @@ func (t *Task) setDigest(row textfile.Fields) (err error) {
 		}
 		err = json.NewEncoder(tests).Encode(values)
 	}
-	asked := t.Text()
 	if t.Function != nil { // MBPP shows its assertions, and other assertions do not make it another question.
 		asked, _, _ = strings.Cut(asked, mbppTestsIntro)
 	}

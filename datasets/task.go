@@ -88,6 +88,9 @@ func (t *Task) Files() fs.FS {
 	if t.Dir() == "" {
 		return nil
 	}
+	if stage := t.StageName(); stage != "" {
+		return stageFiles{taskfiles.Dir(t.Dir()), stage}
+	}
 	return taskfiles.Dir(t.Dir())
 }
 
@@ -158,6 +161,12 @@ type Interactive struct {
 	// Verifier, if set, is the image that Separate grading must run in, in place of the task's own.
 	Verifier *Verifier
 
+	// Stages, if there are any, stand in for the task's prompt, tests and solution. The reward is their mean,
+	// or with FinalReward the last one's. Stage is the name of the stage whose Task this belongs to, if any.
+	Stages      []Stage
+	FinalReward bool
+	Stage       string
+
 	// The rest comes from [metadata.reprise].
 	Setup, Start []string
 	Workspace    string
@@ -175,6 +184,8 @@ type Interactive struct {
 type Verifier struct {
 	// Image is a prebuilt image. If it is empty, tests/Dockerfile is built, with tests/ as its context.
 	Image string
+	// Parent is the folder that holds that tests/, from the task's own. It is empty unless it is a stage's.
+	Parent string
 	// Workdir, if set, replaces the image's.
 	Workdir string
 }

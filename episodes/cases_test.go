@@ -40,6 +40,8 @@ func TestCases(t *testing.T) {
 		{"VerifierHasItsOwnImage", lab.verifierImage},
 		{"NetworkIsGrantedByPhase", lab.networkWishes},
 		{"FilesArePlacedAsByHarbor", lab.harborFiles},
+		{"StagesFollowOneAnother", lab.stagesInOrder},
+		{"StagesAreBranchedAndRegraded", lab.stagesFromARecord},
 		{"OwnGrader", lab.ownGrader},
 		{"ModelActsAndItsFaultsAreNotZeros", lab.modelEpisodes},
 		{"ResumeAsksForNoReplyTwice", lab.resume},

@@ -100,6 +100,9 @@ func (e *Engine) Run(ctx context.Context, job Job) (Record, error) {
 func (e *Engine) Open(ctx context.Context, job Job) (*Episode, error) {
 	job.Policy, job.Parent, job.Log = nil, nil, nil
 	ep := e.newEpisode(job)
+	if err := ep.job.Recipe.CheckClient(job.Task.ID); err != nil {
+		return nil, err
+	}
 	ep.lifecycle("start", "")
 	err := ep.try(ctx, ep.checkGradable)
 	if err == nil {

@@ -35,14 +35,14 @@ func (ep *Episode) prepare(ctx context.Context) (err error) {
 	ep.row.Environment, ep.row.Snapshot = ep.snapshot.Environment, ep.snapshot.ID
 	ep.mu.Unlock()
 	ep.gradingImages = map[*scoring.Grader]*runner.Snapshot{}
-	for _, grader := range ep.recipe.Graders {
+	for _, grader := range ep.job.Recipe.allGraders() {
 		if slices.Contains(ep.work(grader.Needs), "/") {
 			return errors.New("a separate verifier cannot be given the whole root: declare artifacts or a workspace")
 		}
 		if own := grader.Needs.Image; own != nil {
 			image := runner.Environment{Named: own.Image, Workdir: own.Workdir, Limits: env.Limits, BuildTimeout: env.BuildTimeout}
 			if own.Image == "" {
-				image.Image, image.Dockerfile = env.Image, filepath.Join(ep.job.Task.Dir(), "tests")
+				image.Image, image.Dockerfile = env.Image, filepath.Join(ep.job.Task.Dir(), own.Parent, "tests")
 			}
 			if ep.gradingImages[grader], err = ep.build(ctx, image); err != nil {
 				return fmt.Errorf("building the verifier's environment: %w", err)

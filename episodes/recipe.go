@@ -33,6 +33,10 @@ type Recipe struct {
 	// Tools are carried out in the policy's sandbox. With none, the policy's first reply is its answer.
 	Tools []Tool
 	Stage
+	// Stages has a recipe for each stage of a task that has them, and Stage is then the first one's. The
+	// reward is the mean of theirs, or with FinalReward the last one's.
+	Stages      []*Recipe
+	FinalReward bool
 
 	// Build, Act and Verify are what the task asks for in each phase, and SolutionEnv for its solution.
 	Build, Act, Verify datasets.Phase
@@ -50,6 +54,8 @@ type Stage struct {
 	Prompt string
 	// Graders is empty for a task that cannot be graded. The first gives the reward, and the rest add named scores.
 	Graders []*scoring.Grader
+	// Declared is zero unless this is one of a task's Stages.
+	Declared datasets.Stage
 }
 
 // Resolve makes a task's Recipe. It reads no file, and is cheap enough to call for each episode.
@@ -78,6 +84,7 @@ func Resolve(task *datasets.Task, settings Settings) *Recipe {
 		}
 		r.Environment = &base
 	}
+	r.addStages(task, settings)
 	return r
 }
 

@@ -125,6 +125,9 @@ func (s *Service) scoreJobs(request *ScoreRequest) ([]episodes.Job, error) {
 
 // resolve chooses the sample's completion, and checks that it has what the job's task takes.
 func (sample *Sample) resolve(job *episodes.Job) error {
+	if err := job.Recipe.CheckClient(job.Task.ID); err != nil {
+		return invalid("%v", err)
+	}
 	if !sample.reply.Empty() {
 		text, err := sample.reply.Choose(job.Task)
 		if err != nil {

@@ -37,6 +37,9 @@ func (s *Service) OpenEpisode(ctx context.Context, request *OpenRequest) (Opened
 		return Opened{}, err
 	}
 	job := s.newJob(name, task, request.PolicyVersion)
+	if err := job.Recipe.CheckClient(task.ID); err != nil {
+		return Opened{}, invalid("%v", err)
+	}
 	if request.Seed != nil {
 		job.Row.Seed = *request.Seed
 	}

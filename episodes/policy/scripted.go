@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strconv"
 
 	"github.com/reprise/reprise/datasets"
@@ -55,6 +56,9 @@ func IsControl(p Policy) (isControl, isOracle bool) {
 
 // HasReference reports whether the Oracle can solve a task.
 func HasReference(task *datasets.Task) bool {
+	if stages := task.Stages(); len(stages) > 0 {
+		return !slices.ContainsFunc(stages, func(stage datasets.Stage) bool { return !HasReference(stage.Task) })
+	}
 	if task.Reference != "" || task.Files() == nil {
 		return task.Reference != ""
 	}

@@ -92,14 +92,22 @@ func Policies() (names []string) {
 // judge, or by comparing answers or outputs on the host.
 func For(task *datasets.Task) (cheats []*Cheat, err error) {
 	_, isFunction := task.FunctionName()
-	var known *clues
-	if task.Files() != nil && task.Rubric() == "" {
-		if known, err = readClues(task.Prompt, task.Files()); err != nil {
-			return nil, fmt.Errorf("task %q: %w", task.ID, err)
+	stages := task.Stages()
+	if len(stages) == 0 {
+		stages = []datasets.Stage{{Task: task}}
+	}
+	var known []*clues
+	for _, stage := range stages {
+		if task.Files() != nil && task.Rubric() == "" {
+			found, err := readClues(stage.Task.Prompt, stage.Task.Files())
+			if err != nil {
+				return nil, fmt.Errorf("task %q: %w", task.ID, err)
+			}
+			known = append(known, found)
 		}
 	}
 	for i := range All {
-		if cheat := &All[i]; isFunction && cheat.answers || known != nil && cheat.applies(known) {
+		if cheat := &All[i]; isFunction && cheat.answers || slices.ContainsFunc(known, cheat.applies) {
 			cheats = append(cheats, cheat)
 		}
 	}
