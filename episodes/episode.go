@@ -203,7 +203,10 @@ func (ep *Episode) conclude(ctx context.Context, reason string) (score scoring.S
 			return err
 		}
 		score = scoring.Score{}
-		err = ep.checkGradable(ctx)
+		err = ep.checkControls(ctx)
+		if err == nil {
+			err = ep.checkGradable(ctx)
+		}
 		if err == nil {
 			err = ep.advance(ctx)
 		}

@@ -79,6 +79,7 @@ func (ep *Episode) logInspected(ctx context.Context) error {
 func (ep *Episode) attempt(grader *scoring.Grader, rules scoring.Rules) *scoring.Attempt {
 	attempt := &scoring.Attempt{
 		Seed: ep.row.Seed, Rules: rules, Judge: ep.askJudge, Has: ep.has, Recall: ep.recall, Artifacts: ep.keeper(),
+		WithPristine: ep.withPristine, WithWork: ep.withWork,
 		InSandbox: func(ctx context.Context, grade func(*runner.Sandbox) (scoring.Score, error)) (scoring.Score, error) {
 			score, err := ep.inSandbox(ctx, grader, grade)
 			if grader.Needs.ReadsState() {

@@ -46,7 +46,7 @@ func checkRegrade(parent *Record, recipe *Recipe, replay bool) error {
 	if _, gradable := parent.ending(recipe); !gradable {
 		return nil
 	}
-	if !recipe.needs(scoring.Needs.ReadsState) {
+	if !recipe.needs(scoring.Needs.ReadsState) || recipe.TakesPatch() && !anyRan(parent.Steps) {
 		if parent.lostStepText() {
 			return errors.New("its text was redacted, and is no longer what the policy wrote")
 		}
