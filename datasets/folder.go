@@ -10,7 +10,7 @@ import (
 
 // loadFolder reads one task's folder, or the tasks directly in a folder. It reports every task that it
 // refuses, not only the first.
-func loadFolder(ctx context.Context, dir string, dirs []string, stored bool) (*Dataset, error) {
+func (o Options) loadFolder(ctx context.Context, dir string, dirs []string) (*Dataset, error) {
 	absolute, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
@@ -22,9 +22,16 @@ func loadFolder(ctx context.Context, dir string, dirs []string, stored bool) (*D
 			return nil, err
 		}
 		format := folderFormat(dir)
-		task, err := format.ReadFolder(dir, stored)
+		task, err := format.ReadFolder(dir, o.Stored)
+		if absolute, _ := filepath.Abs(dir); task.ID == "" { // A task that cannot be read is still known by its folder.
+			task.ID = filepath.Base(absolute)
+		}
 		task.Format, set.Positions = format.Name, append(set.Positions, Identity{ID: task.ID})
-		set.Tasks, faults = append(set.Tasks, task), append(faults, err)
+		if o.tolerates(task.ID, err) {
+			set.Skipped = append(set.Skipped, Skipped{ID: task.ID, Reason: err.Error(), Fault: err})
+		} else {
+			set.Tasks, faults = append(set.Tasks, task), append(faults, err)
+		}
 	}
 	if err := errors.Join(faults...); err != nil {
 		return nil, err

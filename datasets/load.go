@@ -2,6 +2,7 @@ package datasets
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,13 @@ type Options struct {
 	Stored bool
 	// Legacy is for a run that has no format on record. Its rows are read by legacyFormats, and a chat is joined into one text.
 	Legacy bool
+	// Tolerate, if set, is asked about each task that has an id but cannot be read. If it agrees, the task
+	// is among the Skipped with its Fault, and the dataset may be left with no other.
+	Tolerate func(id string, fault error) bool
+}
+
+func (o Options) tolerates(id string, fault error) bool {
+	return fault != nil && id != "" && o.Tolerate != nil && o.Tolerate(id, fault)
 }
 
 // Load reads a dataset, which it recognises by content: a file of rows (JSON Lines, a JSON array, CSV
@@ -53,7 +61,7 @@ func (o Options) Read(ctx context.Context, source Source) (*Dataset, error) {
 		if o.Format != "" && o.Format != harborFormat.Name {
 			return nil, fmt.Errorf("%s holds tasks of the format %s, not rows of %s", source.Path, harborFormat.Name, o.Format)
 		}
-		return loadFolder(ctx, source.Path, source.tasks, o.Stored)
+		return o.loadFolder(ctx, source.Path, source.tasks)
 	}
 	c := collector{Options: o, set: &Dataset{Name: source.Name, Path: source.Path}, seen: map[string]place{}, filter: source.Filter}
 	var files []shard
@@ -68,7 +76,7 @@ func (o Options) Read(ctx context.Context, source Source) (*Dataset, error) {
 		}
 	}
 	switch {
-	case len(c.set.Tasks) > 0:
+	case len(c.set.Tasks) > 0 || slices.ContainsFunc(c.set.Skipped, func(task Skipped) bool { return task.Fault != nil }):
 		return c.set, checkOneDataset(files)
 	case len(c.set.Skipped) > 0:
 		return nil, fmt.Errorf("%s: no task can be graded: %s", source.Path, c.set.Skipped[0].Reason)
@@ -93,8 +101,8 @@ type collector struct {
 	// seen holds where each id was met, and at is where the reading is.
 	seen map[string]place
 	at   place
-	// graded says whether the first row brought its own means of grading.
-	graded   bool
+	// graded says whether the first sound row brought its own means of grading.
+	graded   *bool
 	decimals decimals
 	// filter is as in Source, and otherSplits names some of the splits that it has left out.
 	filter      bool
@@ -160,16 +168,25 @@ func (c *collector) add(row textfile.Row) error {
 		return err
 	}
 	task, err := c.parse(row.JSON, values, strconv.Itoa(len(c.seen)))
-	skip := errors.Is(err, errUngradable)
-	if err != nil && !skip {
+	ungradable := errors.Is(err, errUngradable)
+	if err == nil || ungradable {
+		err = cmp.Or(c.readDecimals(&task, row.Separator), c.checkLike(task.ID, ungradable || task.Checks() != NoChecks), err)
+	}
+	switch {
+	case err == nil:
+		c.set.Tasks = append(c.set.Tasks, task)
+	case errors.Is(err, errUngradable):
+		c.set.Skipped = append(c.set.Skipped, Skipped{ID: task.ID, Reason: err.Error()})
+	case c.tolerates(task.ID, err):
+		c.set.Skipped = append(c.set.Skipped, Skipped{ID: task.ID, Reason: err.Error(), Fault: err})
+	default:
 		return err
 	}
-	if err := c.readDecimals(&task, row.Separator); err != nil {
-		return err
-	}
-	if err := c.admit(task.ID, skip || task.Checks() != NoChecks); err != nil {
-		return err
-	}
+	c.set.Positions = append(c.set.Positions, identify(&task, values))
+	return c.admit(task.ID)
+}
+
+func identify(task *Task, values textfile.Fields) Identity {
 	identity := Identity{ID: task.ID, Aliases: task.Aliases}
 	for _, name := range KeyNames {
 		if key, _ := values.Scalar(name); key != "" {
@@ -179,13 +196,7 @@ func (c *collector) add(row textfile.Row) error {
 			identity.Keys[name] = strings.TrimSpace(key)
 		}
 	}
-	c.set.Positions = append(c.set.Positions, identity)
-	if skip {
-		c.set.Skipped = append(c.set.Skipped, Skipped{ID: task.ID, Reason: err.Error()})
-	} else {
-		c.set.Tasks = append(c.set.Tasks, task)
-	}
-	return nil
+	return identity
 }
 
 func (c *collector) inSplit(row textfile.Fields) (bool, error) {
@@ -220,20 +231,24 @@ func (c *collector) readDecimals(task *Task, separator rune) error {
 	return err
 }
 
-// admit refuses an id that is repeated, and a row that is unlike the others in bringing a means of grading.
-func (c *collector) admit(id string, graded bool) error {
-	if len(c.seen) == 0 {
-		c.graded = graded
+// checkLike refuses a row that is unlike the others in bringing a means of grading.
+func (c *collector) checkLike(id string, graded bool) error {
+	switch c.graded = cmp.Or(c.graded, &graded); {
+	case *c.graded && !graded:
+		return fmt.Errorf("task %q has no tests or answer, unlike the rows before it", id)
+	case graded && !*c.graded:
+		return fmt.Errorf("task %q has tests or an answer, unlike the rows before it", id)
 	}
+	return nil
+}
+
+// admit refuses an id that is repeated.
+func (c *collector) admit(id string) error {
 	switch first, repeated := c.seen[id]; {
 	case repeated && first.file != c.at.file:
 		return fmt.Errorf("task %q is repeated: it is also at %s %d of %s", id, first.unit, first.number, first.file)
 	case repeated:
 		return fmt.Errorf("task %q is repeated: it is also at %s %d", id, first.unit, first.number)
-	case c.graded && !graded:
-		return fmt.Errorf("task %q has no tests or answer, unlike the rows before it", id)
-	case graded && !c.graded:
-		return fmt.Errorf("task %q has tests or an answer, unlike the rows before it", id)
 	}
 	c.seen[id] = c.at
 	return nil

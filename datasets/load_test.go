@@ -173,7 +173,7 @@ func TestProblemsWithoutTestsAreSkippedAndKeepTheirPosition(t *testing.T) {
 	set := load(t, writeFile(t, "apps-v1.2.JSONL", `{"question":"q","input_output":""}
 		{"question":"q","input_output":{"inputs":["1"],"outputs":["1"]}}`))
 	same(t, []any{set.Name, len(set.Tasks), set.Tasks[0].ID}, []any{"apps-v1.2", 1, "1"})
-	same(t, set.Skipped, []Skipped{{"0", `task "0": cannot be graded: it has no tests`}})
+	same(t, set.Skipped, []Skipped{{ID: "0", Reason: `task "0": cannot be graded: it has no tests`}})
 }
 
 func TestTablesAreRead(t *testing.T) {

@@ -14,7 +14,8 @@ import (
 
 // options say how the dataset is read. stored is as for readInputs.
 func (d *Dataset) options(stored bool) datasets.Options {
-	return datasets.Options{Format: d.Format, Split: d.Split, Legacy: d.Legacy, Stored: stored}
+	unread := func(id string, _ error) bool { return slices.Contains(d.Unread, id) }
+	return datasets.Options{Format: d.Format, Split: d.Split, Legacy: d.Legacy, Stored: stored, Tolerate: unread}
 }
 
 // inputs returns the objects that are the run's copy of the dataset.
@@ -34,7 +35,12 @@ func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string) error {
 	if err := d.identify(ctx, source.Files); err != nil {
 		return err
 	}
-	set, err := d.options(p.stored).Read(ctx, source)
+	options := d.options(p.stored)
+	options.Tolerate = p.Spec.tolerance(source)
+	set, err := options.Read(ctx, source)
+	if err == nil {
+		err = p.Spec.settle(d, set)
+	}
 	if err != nil {
 		return err
 	}

@@ -24,6 +24,9 @@ import (
 // MaxEpisodes limits one run.
 const MaxEpisodes = 100_000_000
 
+// maxRefusals is how many distinct reasons an error gives for which tasks cannot run.
+const maxRefusals = 5
+
 // Plan is a run's Spec with its inputs read and its episodes numbered from 0: combination by
 // combination, then task by task, then attempt by attempt. The numbering depends only on the Spec and
 // the inputs, so every process that plans a run agrees on it, and workflows pass only numbers around.
@@ -242,23 +245,20 @@ func (s *Settings) readEnvironment() error {
 	return errors.Join(append(missing, err)...)
 }
 
-// check refuses a plan with a task that cannot run as set, and returns its distinct warnings. It notes each dataset's Graders.
+// check refuses a plan with tasks that cannot run as set, and returns its warnings, each once. It notes each dataset's Graders.
 func (p *Plan) check() ([]string, error) {
-	var warnings []string
-	for i, set := range p.datasets {
-		warnings = append(warnings, p.Spec.Datasets[i].mixtures(p.sources[i])...)
-		if len(set.Skipped) > 0 {
-			first := set.Skipped[0]
-			warnings = append(warnings, fmt.Sprintf("%s: %d tasks cannot be graded and are left out, such as %s: %s",
-				set.Name, len(set.Skipped), first.ID, first.Reason))
-		}
+	var mixtures []string
+	for i := range p.datasets {
+		mixtures = append(mixtures, p.Spec.Datasets[i].mixtures(p.sources[i])...)
 	}
-	seen := map[string]bool{}
+	var warnings taskMessages
 	for _, c := range p.Combinations {
+		var refusals taskMessages
 		for _, task := range c.Tasks {
 			found, err := episodes.Check(task, c.EpisodeSettings(task), c.Settings.Judge != "")
 			if err != nil {
-				return nil, fmt.Errorf("%s: %w", c.Dataset.Source, err)
+				refusals.addSentence(err.Error(), task.ID)
+				continue
 			}
 			for _, grader := range c.Recipe(task).Graders {
 				if !slices.Contains(c.Dataset.Graders, grader.Name) {
@@ -266,13 +266,14 @@ func (p *Plan) check() ([]string, error) {
 				}
 			}
 			for _, warning := range found {
-				if !seen[warning] {
-					seen[warning], warnings = true, append(warnings, warning)
-				}
+				warnings.addSentence(warning, task.ID)
 			}
 		}
+		if lines := refusals.lines(namedTasks); len(lines) > 0 {
+			return nil, fmt.Errorf("%s: %s", c.Dataset.Source, strings.Join(lines[:min(len(lines), maxRefusals)], "\n"))
+		}
 	}
-	return warnings, nil
+	return slices.Concat(mixtures, p.omissions(), warnings.lines(namedTasks)), nil
 }
 
 // locate finds an episode by its number.

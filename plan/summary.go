@@ -29,8 +29,11 @@ type CombinationSummary struct {
 	Tasks    int      `json:"tasks"`
 	Episodes int      `json:"episodes"`
 	// Unsampled counts the chosen tasks for which a samples file has no row.
-	Unsampled int             `json:"tasks_without_samples"`
-	Settings  json.RawMessage `json:"settings"`
+	Unsampled int `json:"tasks_without_samples"`
+	// Excluded and Unsupported are as in Dataset.
+	Excluded    int             `json:"tasks_excluded,omitempty"`
+	Unsupported []Unsupported   `json:"unsupported,omitempty"`
+	Settings    json.RawMessage `json:"settings"`
 }
 
 // Summary counts the plan's tasks and episodes.
@@ -40,6 +43,7 @@ func (p *Plan) Summary() Summary {
 		g := CombinationSummary{
 			Dataset: c.Dataset.Name, Split: c.Dataset.Split, Policy: c.Policy.Name, Variant: c.Variant.Name,
 			Tasks: len(c.Tasks), Episodes: c.Episodes, Unsampled: c.Unsampled, Settings: json.RawMessage(c.column),
+			Excluded: c.Dataset.Excluded, Unsupported: c.Dataset.Unsupported,
 		}
 		formats, graders := map[string]bool{}, map[string]bool{}
 		for _, task := range c.Tasks {
@@ -54,10 +58,13 @@ func (p *Plan) Summary() Summary {
 	return s
 }
 
-// Notes says how many tasks are not run for want of samples.
+// Notes says how many tasks are not run, because they are unsupported or have no samples.
 func (s Summary) Notes() []string {
 	var notes []string
 	for _, g := range s.Groups {
+		if n := len(g.Unsupported); n > 0 && g.Variant == s.Groups[0].Variant && g.Policy == s.Groups[0].Policy {
+			notes = append(notes, fmt.Sprintf("%q has %s that Reprise does not support, which the scores leave out", g.Dataset, countTasks(n)))
+		}
 		if g.Unsampled > 0 && g.Variant == s.Groups[0].Variant {
 			notes = append(notes, fmt.Sprintf("%d of %d tasks of %q have no samples in %s, and are not run",
 				g.Unsampled, g.Unsampled+g.Tasks, g.Dataset, g.Policy))
