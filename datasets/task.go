@@ -37,6 +37,8 @@ var KeyNames = []string{"question_id", "problem_idx", "name"}
 // Skipped is a task that was left out of its dataset, such as an APPS problem without tests.
 type Skipped struct {
 	ID, Reason string
+	// Fault is set if the task could not be read, and Options.Tolerate let the dataset do without it.
+	Fault error
 }
 
 // Task is one problem. At most one of Function, Cases, Program, Answer and Interactive is set, and says

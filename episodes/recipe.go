@@ -60,9 +60,12 @@ type Stage struct {
 
 // Resolve makes a task's Recipe. It reads no file, and is cheap enough to call for each episode.
 func Resolve(task *datasets.Task, settings Settings) *Recipe {
-	r := &Recipe{Files: task.Files()}
+	r, times := &Recipe{Files: task.Files()}, settings.TimeoutMultiplier
+	if times != 0 {
+		task = task.ScaleTimeouts(times.Scale)
+	}
 	r.Graders, r.Prompt = scoring.Choose(task, scoring.Options{
-		Timeout: settings.Timeout, VerifierTimeout: settings.VerifierTimeout,
+		Timeout: times.Scale(settings.Timeout), VerifierTimeout: times.Scale(settings.VerifierTimeout), Multiplier: times,
 		Official: settings.Grading == "official", Fraction: settings.Reward == "fraction",
 		Source: settings.Grader, Rubric: settings.Rubric, VerifierHosts: settings.AllowVerifier,
 	})

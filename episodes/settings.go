@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/scoring"
 )
 
 // Settings are the choices that shape an episode. A zero value means the task's own, or the default.
@@ -14,6 +15,8 @@ type Settings struct {
 	Timeout time.Duration `json:"timeout,omitempty"`
 	// VerifierTimeout replaces the limit that a task sets its verifier.
 	VerifierTimeout time.Duration `json:"verifier_timeout,omitempty"`
+	// TimeoutMultiplier scales both, and the time limits of the task itself.
+	TimeoutMultiplier scoring.Multiplier `json:"timeout_multiplier,omitempty"`
 	// Memory and Disk are in bytes.
 	Memory    int64 `json:"memory,omitempty"`
 	Disk      int64 `json:"disk,omitempty"`

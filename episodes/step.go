@@ -113,7 +113,7 @@ func (ep *Episode) perform(ctx context.Context, step *Step) error {
 func (ep *Episode) execute(ctx context.Context, step int, a action, left time.Duration) (Observation, error) {
 	ep.setStep(&step)
 	defer ep.setStep(nil)
-	timeout := cmp.Or(ep.job.Settings.Timeout, a.tool.Timeout, ep.job.Task.Timeout, defaultStepTimeout)
+	timeout := ep.job.Settings.TimeoutMultiplier.Scale(cmp.Or(ep.job.Settings.Timeout, a.tool.Timeout, ep.job.Task.Timeout, defaultStepTimeout))
 	seen, err := a.tool.Run(ctx, ep.box, a.arguments, min(left, timeout))
 	return seen, sandboxFault("running a step", err)
 }

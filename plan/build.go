@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 
-	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/internal/blob"
 )
 
@@ -28,11 +25,8 @@ func readInputs(ctx context.Context, spec Spec, cache string, stored bool) (*Pla
 		}
 	}
 	p.Spec.KeepChecks = cmp.Or(spec.KeepChecks, keptChecks(p.datasets))
-	for _, pattern := range spec.Tasks {
-		only := Spec{Tasks: []string{pattern}}
-		if !slices.ContainsFunc(p.datasets, func(d *datasets.Dataset) bool { return len(only.choose(d)) > 0 }) {
-			return nil, fmt.Errorf("--tasks %q matches no task; ids look like %q", pattern, p.datasets[0].Tasks[0].ID)
-		}
+	if err := p.checkChoice(); err != nil {
+		return nil, err
 	}
 	for i := range spec.Policies {
 		if path, ok := spec.Policies[i].samplesFile(); ok {

@@ -18,6 +18,7 @@ import (
 	"github.com/reprise/reprise/internal/redact"
 	"github.com/reprise/reprise/internal/textfile"
 	"github.com/reprise/reprise/runner/egress"
+	"github.com/reprise/reprise/scoring"
 )
 
 // maxTextFile limits a grader, a rubric and a sweep.
@@ -71,6 +72,14 @@ func between(low, high float64) func([]string) (*float64, error) {
 		}
 		return nil, fmt.Errorf("%q is not a number from %g to %g", words[0], low, high)
 	}
+}
+
+func multiplier(words []string) (scoring.Multiplier, error) {
+	x, err := between(0.001, 1000)(words)
+	if err != nil {
+		return 0, err
+	}
+	return scoring.Multiplier(*x), nil
 }
 
 // duration reads "90s" or "1m30s". A bare number is seconds.

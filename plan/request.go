@@ -20,7 +20,8 @@ type Request struct {
 	Policies        []string
 	Settings        Values
 	Attempts, Limit int
-	Tasks           []string
+	Tasks, Exclude  []string
+	SkipUnsupported bool
 	Seed            *int64
 	// Partial and KeepChecks are as in Spec. The default of KeepChecks follows from the datasets.
 	Partial    bool
@@ -96,5 +97,7 @@ func (r Request) spec() (spec Spec, err error) {
 	if len(r.Tasks) > 0 {
 		spec.Tasks = r.Tasks
 	}
+	spec.Exclude = append(spec.Exclude, r.Exclude...)
+	spec.SkipUnsupported = spec.SkipUnsupported || r.SkipUnsupported || r.Resumes != nil && r.Resumes.SkipUnsupported
 	return spec, spec.override(r.Settings)
 }

@@ -34,6 +34,8 @@ func (s *Settings) table() []Setting {
 		define(&s.Episode.Image, "image", text, "base `image`: a registry reference, an archive, a folder or \"host\""),
 		define((*span)(&s.Episode.Timeout), "timeout", duration, "`time` limit of one test program or one step (default: the dataset's own)"),
 		define((*span)(&s.Episode.VerifierTimeout), "verifier-timeout", duration, "`time` limit of a task's verifier (default: the task's own)"),
+		define(&s.Episode.TimeoutMultiplier, "timeout-multiplier", multiplier,
+			"`number` that multiplies the time limits of a task's build, policy, steps, verifier and tests (default 1)"),
 		define(&s.Episode.Memory, "memory", size, "memory `size` of a sandbox, such as 512MiB"),
 		define(&s.Episode.Disk, "disk", size, "`size` of what a sandbox may write"),
 		define(&s.Episode.CPUs, "cpus", count[int], "`number` of CPUs of a sandbox"),

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"path"
 	"slices"
 	"strings"
 
@@ -29,6 +28,9 @@ type Spec struct {
 	// Tasks holds patterns for the ids to run, and Limit keeps the first so many of each dataset.
 	Tasks []string `json:"tasks,omitempty"`
 	Limit int      `json:"limit,omitempty"`
+	// Exclude holds patterns for the ids to leave out. SkipUnsupported leaves out the tasks that would be refused as unsupported.
+	Exclude         []string `json:"exclude,omitempty"`
+	SkipUnsupported bool     `json:"skip_unsupported,omitempty"`
 	// Seed, if set, makes the episodes' seeds the same in every run.
 	Seed *int64 `json:"seed,omitempty"`
 	// Partial lets a samples file leave out tasks, and a regrading episodes, which are then not scored.
@@ -53,6 +55,11 @@ type Dataset struct {
 	Formats []string `json:"formats,omitempty"`
 	// Graders lists those of its chosen tasks, under any of the run's settings.
 	Graders []string `json:"graders,omitempty"`
+	// Unsupported lists the chosen tasks that SkipUnsupported has left out, and Excluded counts those that Exclude has.
+	Unsupported []Unsupported `json:"unsupported,omitempty"`
+	Excluded    int           `json:"excluded,omitempty"`
+	// Unread lists the rows that cannot be read and are not run, which whoever reads the run's copy passes over.
+	Unread []string `json:"unread,omitempty"`
 	// Legacy is as in datasets.Options.
 	Legacy bool `json:"legacy,omitempty"`
 	// Input is the run's copy. Where there are several Shards, those are the copies, and Input only identifies them all.
@@ -120,33 +127,7 @@ func (s Spec) check() error {
 			}
 		}
 	}
-	for _, pattern := range s.Tasks {
-		if _, err := path.Match(pattern, ""); err != nil {
-			return fmt.Errorf("--tasks %q: %w", pattern, err)
-		}
-	}
-	return nil
-}
-
-// matches is path.Match, except that a slash in an id is an ordinary character.
-func matches(pattern, id string) bool {
-	ok, _ := path.Match(strings.ReplaceAll(pattern, "/", "\x00"), strings.ReplaceAll(id, "/", "\x00"))
-	return ok || pattern == id
-}
-
-// choose returns the tasks that Tasks and Limit select.
-func (s Spec) choose(dataset *datasets.Dataset) []*datasets.Task {
-	var chosen []*datasets.Task
-	for i := range dataset.Tasks {
-		task := &dataset.Tasks[i]
-		if len(s.Tasks) == 0 || slices.ContainsFunc(s.Tasks, func(p string) bool { return matches(p, task.ID) }) {
-			chosen = append(chosen, task)
-		}
-	}
-	if s.Limit > 0 && len(chosen) > s.Limit {
-		return chosen[:s.Limit]
-	}
-	return chosen
+	return s.checkPatterns()
 }
 
 // differences lists the ways in which a later command is not the same run as s.
@@ -158,6 +139,7 @@ func (s Spec) differences(now Spec) []string {
 		}
 	}
 	differ("--tasks", orUnset(strings.Join(s.Tasks, ",")), orUnset(strings.Join(now.Tasks, ",")))
+	differ("--exclude", orUnset(strings.Join(s.Exclude, ",")), orUnset(strings.Join(now.Exclude, ",")))
 	differ("--limit", orUnset(s.Limit), orUnset(now.Limit))
 	differ("what it starts from", s.Origin, now.Origin)
 	differ("--seed", s.seedText(), now.seedText())

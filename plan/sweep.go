@@ -94,6 +94,10 @@ func (r *sweepReader) topLevel(key, value *yaml.Node) (err error) {
 		return r.eachKey(value, r.setting)
 	case "tasks":
 		r.spec.Tasks, err = r.words(key, value)
+	case "exclude":
+		r.spec.Exclude, err = r.words(key, value)
+	case "skip_unsupported", "skip-unsupported":
+		r.spec.SkipUnsupported, err = scalar(r, key, value, boolean)
 	case "attempts":
 		r.spec.Attempts, err = scalar(r, key, value, count[int])
 	case "limit":
@@ -107,7 +111,7 @@ func (r *sweepReader) topLevel(key, value *yaml.Node) (err error) {
 		}
 		r.spec.Seed = &seed
 	default:
-		return r.errorAt(key, "unknown key %q; a sweep has datasets, policies, settings, attempts, split, dataset_format, tasks, limit, partial and seed", key.Value)
+		return r.errorAt(key, "unknown key %q; a sweep has datasets, policies, settings, attempts, split, dataset_format, tasks, exclude, skip_unsupported, limit, partial and seed", key.Value)
 	}
 	return err
 }
@@ -175,6 +179,9 @@ func (r *sweepReader) policy(node *yaml.Node) error {
 func (r *sweepReader) setting(key, value *yaml.Node) error {
 	if slices.Contains([]string{"split", "dataset_format", "dataset-format"}, key.Value) {
 		return r.datasetKey(&r.shared, key, value)
+	}
+	if slices.Contains([]string{"exclude", "skip_unsupported", "skip-unsupported"}, key.Value) {
+		return r.topLevel(key, value)
 	}
 	s, _ := lookup(Known, key.Value)
 	choices := items(value)

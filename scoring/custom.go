@@ -29,7 +29,7 @@ func customGrader(task *datasets.Task, options Options) *Grader {
 		Grade: func(ctx context.Context, attempt *Attempt) (Score, error) {
 			input := request{Role: "grader", Seed: attempt.Seed, Workdir: workdir, Tests: options.Source, Task: task.Row, Code: DropUnfinished(attempt.Reply)}
 			return attempt.InSandbox(ctx, func(sandbox *runner.Sandbox) (Score, error) {
-				return gradeCustom(ctx, sandbox, input, cmp.Or(options.Timeout, defaultCustomTimeout))
+				return gradeCustom(ctx, sandbox, input, cmp.Or(options.Timeout, options.Multiplier.Scale(defaultCustomTimeout)))
 			})
 		},
 	}

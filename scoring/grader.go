@@ -29,6 +29,8 @@ var graders = []func(task *datasets.Task, options Options) *Grader{
 type Options struct {
 	// Timeout limits one test program, and VerifierTimeout a task's verifier.
 	Timeout, VerifierTimeout time.Duration
+	// Multiplier is for a grader's own limits. The task's, and the two above, have been scaled already.
+	Multiplier Multiplier
 	// Official runs a function and its tests in one process, where the verdict can be forged.
 	Official bool
 	// Fraction makes the reward the share of tests that pass.

@@ -110,11 +110,11 @@ func compareProgram(task *datasets.Task, expected expectation, attempt *Attempt,
 	judge := callsRequest("comparing", task.Function, task.Reference)
 	judge.Digests, judge.Fraction = &expected.Digests, options.Fraction
 	// The judge may run the reference again, and the candidate is not charged for that.
-	timeout := max(allCallsTimeout, options.Timeout)
+	timeout := max(options.Multiplier.Scale(allCallsTimeout), options.Timeout)
 	for _, seconds := range expected.Slow {
 		timeout += time.Duration(seconds * float64(time.Second))
 	}
-	return runner.Program{Input: candidate.encode(), Tests: judge.encode(), Timeout: timeout.Round(time.Second), MaxOutput: maxGraderOutput}
+	return runner.Program{Input: candidate.encode(), Tests: judge.encode(), Timeout: max(timeout.Round(time.Second), time.Second), MaxOutput: maxGraderOutput}
 }
 
 func comparedScore(result runner.Result, err error, timeout time.Duration, fraction bool) (Score, error) {

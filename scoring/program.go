@@ -52,7 +52,7 @@ func programGrader(task *datasets.Task, options Options) *Grader {
 			if err != nil {
 				return Score{}, err
 			}
-			score, err := tools.grade(ctx, function, attempt, cmp.Or(options.Timeout, task.Timeout))
+			score, err := tools.grade(ctx, function, attempt, options.Multiplier.Scale(compileTimeout), cmp.Or(options.Timeout, task.Timeout))
 			if err == nil && options.Fraction {
 				score.Scores["tests_passed"] = score.Reward // The program is one test.
 			}
@@ -100,7 +100,7 @@ func (t *toolchain) assemble(function *splice.Task, reply string) (program, mark
 	return code + tests, mark
 }
 
-func (t *toolchain) grade(ctx context.Context, function *splice.Task, attempt *Attempt, timeout time.Duration) (Score, error) {
+func (t *toolchain) grade(ctx context.Context, function *splice.Task, attempt *Attempt, toCompile, timeout time.Duration) (Score, error) {
 	reply := withoutReasoning(attempt.Reply)
 	if len(reply) > maxProgram {
 		return binary(false, fmt.Sprintf("the answer has %d bytes, and the limit is %d", len(reply), maxProgram)), nil
@@ -111,11 +111,13 @@ func (t *toolchain) grade(ctx context.Context, function *splice.Task, attempt *A
 		if err != nil {
 			return Score{}, err
 		}
-		built, err := cell.Exec(ctx, shell("cat >"+t.file+" && { "+cmp.Or(t.compile, ":")+"; }", program, compileTimeout))
+		built, err := cell.Exec(ctx, shell("cat >"+t.file+" && { "+cmp.Or(t.compile, ":")+"; }", program, toCompile))
 		if err != nil {
 			return Score{}, err
 		}
-		if built.TimedOut || built.ExitCode != 0 {
+		if built.TimedOut {
+			return Failed("timeout", "the compiler timed out after "+toCompile.String()), nil
+		} else if built.ExitCode != 0 {
 			return t.compileScore(ctx, attempt, built, program)
 		}
 		ran, err := cell.Exec(ctx, shell(t.run, "", timeout))
@@ -130,9 +132,6 @@ func shell(script, input string, timeout time.Duration) runner.Command {
 // compileScore is for a program that was not built. That is an error if it uses a library that the
 // evaluator has and the image lacks.
 func (t *toolchain) compileScore(ctx context.Context, attempt *Attempt, built runner.Result, program string) (Score, error) {
-	if built.TimedOut {
-		return Failed("timeout", "the compiler timed out after "+compileTimeout.String()), nil
-	}
 	for _, library := range t.libraries {
 		if !library.uses.MatchString(program) {
 			continue

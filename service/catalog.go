@@ -78,7 +78,7 @@ func LoadCatalog(ctx context.Context, sources []string, request plan.Request, ca
 	}
 	if len(sources) == 0 { // The settings are then resolved as those of a run of one trivial task.
 		trivial := &datasets.Task{ID: "0", Row: []byte(`{"question": "0?", "answer": "0"}`)}
-		request.Split, request.Format = "", ""
+		request.Split, request.Format, request.Exclude = "", "", nil
 		return c, nil, c.planRows(ctx, request, inlineName, []*datasets.Task{trivial}, c.useSettings)
 	}
 	request.Source, request.More = sources[0], sources[1:]
@@ -102,6 +102,7 @@ func (c *Catalog) useSettings(p *plan.Plan) (err error) {
 	c.Spec = plan.Spec{
 		Datasets: []plan.Dataset{}, Policies: []plan.Policy{{Name: plan.ClientPolicy, Spec: plan.ClientPolicy}},
 		Variants: p.Spec.Variants, Settings: p.Spec.Settings, KeepChecks: p.Spec.KeepChecks,
+		Exclude: p.Spec.Exclude, SkipUnsupported: p.Spec.SkipUnsupported,
 	}
 	c.combination = p.Combinations[0]
 	c.redactor, err = p.Spec.Redactor()

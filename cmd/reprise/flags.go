@@ -51,6 +51,12 @@ func datasetFlags(flags *pflag.FlagSet, request *plan.Request) {
 		strings.Join(datasets.FormatNames(), ", ")+" (default: by each row's fields)")
 }
 
+// omissionFlags adds the flags that leave tasks out.
+func omissionFlags(flags *pflag.FlagSet, request *plan.Request) {
+	flags.StringSliceVar(&request.Exclude, "exclude", nil, "leave out tasks whose id matches a `glob`, even broken ones (repeatable)")
+	flags.BoolVar(&request.SkipUnsupported, "skip-unsupported", false, "leave out and name the tasks that need what Reprise does not offer, such as a GPU")
+}
+
 // onRun makes a command open the run that is its first argument, and call act with it.
 func (a *app) onRun(command *cobra.Command, act func(ctx context.Context, dir *launch.RunDir, args []string) error) *cobra.Command {
 	command.RunE = func(command *cobra.Command, args []string) error {

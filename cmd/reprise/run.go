@@ -52,6 +52,7 @@ Repeating the command with the same --out resumes the run, and retries episodes 
 	flags.Var(count{&f.request.Attempts, plan.MaxEpisodes}, "attempts", "`number` of attempts at each task (default 1, or all of its samples)")
 	datasetFlags(flags, &f.request)
 	flags.StringSliceVar(&f.request.Tasks, "tasks", nil, "run only tasks whose id matches a `glob` (repeatable)")
+	omissionFlags(flags, &f.request)
 	flags.Var(count{&f.request.Limit, plan.MaxEpisodes}, "limit", "run only this `number` of tasks, from the start of each dataset")
 	flags.BoolVar(&f.request.Partial, "partial", false, "score only the tasks that a samples file answers, if it leaves some out")
 	seed := flags.Int64("seed", 0, "`number` from which the episodes' seeds are derived (default: new for each run)")

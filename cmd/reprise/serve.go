@@ -57,6 +57,7 @@ in --out. Starting again with the same --out takes up the rollouts that had not 
 	flags.SortFlags = false
 	f.define(flags)
 	datasetFlags(flags, &f.request)
+	omissionFlags(flags, &f.request)
 	a.launchFlags(command, &f.options, &f.request.Settings)
 	temporalFlags(flags, &f.options.Temporal, "`host:port` of a Temporal server whose workers run the rollouts (default: all in this process)")
 	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")

@@ -105,12 +105,14 @@ func snapshotBuildCommand(a *app) *cobra.Command {
 	request := plan.Request{Policies: []string{"nop"}}
 	flags := command.Flags()
 	flags.StringSliceVar(&request.Tasks, "tasks", nil, "only tasks whose id matches a `glob` (repeatable)")
+	omissionFlags(flags, &request)
 	asJSON := flags.Bool("json", false, "print JSON")
 	var options launch.Options
 	a.launchFlags(command, &options, &request.Settings)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		request.Source = args[0]
-		p, _, err := request.Plan(command.Context(), a.cache, true)
+		p, warnings, err := request.Plan(command.Context(), a.cache, true)
+		a.warn(warnings)
 		if err != nil {
 			return launch.Refuse(err)
 		}

@@ -33,6 +33,7 @@ status is then 1.`,
 	flags.Var(count{&f.request.Attempts, plan.MaxEpisodes}, "attempts", "`number` of attempts by the oracle, and by nop")
 	datasetFlags(flags, &f.request)
 	flags.StringSliceVar(&f.request.Tasks, "tasks", nil, "check only tasks whose id matches a `glob` (repeatable)")
+	omissionFlags(flags, &f.request)
 	flags.Var(count{&f.request.Limit, plan.MaxEpisodes}, "limit", "check only this `number` of tasks, from the start")
 	flags.StringVar(&f.options.Out, "out", "", "`folder` or s3://bucket/prefix in which to keep the run (default: it is not kept)")
 	seed := flags.Int64("seed", 0, "`number` that fixes the episodes' seeds")
