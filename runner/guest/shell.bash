@@ -1,0 +1,125 @@
+# What bash reads before its first step. shellstep.go has the line that runs a step, and shellstate.go
+# reads the reports. A step may have changed any option, variable, alias or function, so this calls only
+# builtins, and says so. The shell's own output is /dev/null, which keeps all this out of `set -x`.
+
+# 60 is /dev/null, 61 the steps' output, and 62 takes the reports.
+exec 60>&1 61>&2 62>&3 2>&1 3>&- 4>&-
+shopt -s expand_aliases
+
+# Reports the shell's state, and passes $? on.
+__reprise_save() {
+	builtin set -- "$?"
+	builtin printf '\0o%s\0s%s\0d' "${SHELLOPTS-}" "${BASHOPTS-}"
+	builtin pwd
+	builtin printf '\0m'
+	builtin umask
+	builtin printf '\0x'
+	builtin export -p
+	builtin printf '\0v'
+	[[ ${__reprise_skip_variables-} ]] || builtin declare -p
+	builtin printf '\0f'
+	builtin declare -f
+	builtin printf '\0a'
+	builtin alias -p
+	builtin printf '\0.\0'
+	builtin return "$1"
+} >&62
+
+# A trap runs this to leave the function or file that it interrupted, or else the loop around the step.
+# It fails, so that in a DEBUG trap under extdebug it also skips the next command.
+__reprise_leave='if [[ ${FUNCNAME-}${BASH_SOURCE-} ]]; then \builtin return 1; else ! \builtin break 9999; fi'
+
+__reprise_on_exit='{ \__reprise_save && \builtin :; } 2>&60'
+__reprise_on_stop='{ if \__reprise_stop "$?"; then '$__reprise_leave'; fi; } 2>&60'
+__reprise_on_error='{ case $- in *e*) if \__reprise_fail "$?"; then '$__reprise_leave'; fi ;; esac; } 2>&60'
+__reprise_on_unwind='{ if [[ $BASH_COMMAND == *__reprise_end* ]]; then \builtin trap - DEBUG; else '$__reprise_leave'; fi; } 2>&60'
+# A call sets $_ to its last argument.
+__reprise_on_command='{ case ${__reprise_trapped-}$BASH_COMMAND in new*|*exec*|*kill*|*trap*) \__reprise_watch "$_" ;; esac; } 2>&60'
+
+# Starts a step, and returns $1, the status of the last one. $2 has e if the step may turn errexit on,
+# and d if it may end the shell without running our EXIT trap. T follows it into functions.
+__reprise_begin() {
+	builtin unset __reprise_status __reprise_trapped
+	builtin trap "$__reprise_on_exit" EXIT
+	builtin trap "$__reprise_on_stop" 63
+	[[ $2 != *e* ]] || builtin trap "$__reprise_on_error" ERR
+	[[ $2 != *T* ]] || builtin set -T
+	[[ $2 != *d* ]] || builtin trap "$__reprise_on_command" DEBUG
+	builtin return "$1"
+}
+
+# Ends step $2, whose status is $1. Strict mode and the traps that go with it end here too: they are
+# meant for the script that set them, and would turn an ordinary failure of a later step into an exit.
+__reprise_end() {
+	unset -f builtin
+	builtin enable printf eval
+	__reprise_relax
+	builtin trap - DEBUG RETURN
+	builtin shopt -u extdebug
+	builtin set +ET
+	builtin trap "$__reprise_on_exit" EXIT
+	__reprise_save
+	builtin printf '\0c%s %s\0' "$2" "${__reprise_status-$1}" >&62 || builtin exit "$1"
+}
+
+__reprise_relax() {
+	[[ $- != *[eu]* ]] || builtin set +eu +o pipefail
+}
+
+# Succeeds if the step is to be left, as its time is up. $1 is the status of the last command.
+__reprise_stop() {
+	[[ ${FUNCNAME[1]-} != __reprise_* ]] || builtin return 1
+	# Nothing else keeps a command from running with half of the output of its $(...).
+	if [[ $1 != 137 && ($BASH_COMMAND == *'$('* || $BASH_COMMAND == *'`'*) ]]; then
+		builtin exit 137
+	fi
+	__reprise_abort 137
+}
+
+# Succeeds if the step is to be left in place of an exit under errexit, which would lose the shell's
+# jobs. A step with an EXIT trap of its own counts on the exit.
+__reprise_fail() {
+	[[ $BASH_SUBSHELL == 0 ]] || builtin return 1
+	if [[ ${__reprise_trapped-} ]]; then
+		__reprise_keep_exit_trap
+		[[ $__reprise_trapped != exit ]] || builtin return 1
+	fi
+	__reprise_abort "$1"
+}
+
+# Gives the step the status $1. If a trap came in a function or a file, each caller is left in its turn.
+__reprise_abort() {
+	__reprise_status=$1
+	__reprise_relax
+	if ((${#BASH_SOURCE[@]} > 2)); then
+		builtin shopt -s extdebug
+		builtin trap "$__reprise_on_unwind" DEBUG
+	fi
+}
+
+# Runs before a command that may replace or kill the shell, or set a trap, and after one that set a trap.
+__reprise_watch() {
+	[[ $BASH_SUBSHELL == 0 ]] || builtin return 0
+	[[ ${__reprise_trapped-} != new ]] || __reprise_keep_exit_trap
+	case " $BASH_COMMAND" in
+	*' kill -0 '* | *' -exec'*) ;;
+	*' trap '*) __reprise_trapped=new ;;
+	*[\ /\\]exec\ * | *[\ /\\p]kill\ * | *[\ /]killall*) __reprise_save || builtin : ;;
+	esac
+}
+
+# Puts our EXIT trap before the step's own, or back if the step has removed it.
+__reprise_keep_exit_trap() {
+	builtin eval "builtin set -- $(builtin trap -p EXIT)"
+	builtin set -- "${3-}"
+	builtin set -- "${1#"$__reprise_on_exit"}"
+	builtin set -- "${1#$'\n'}"
+	builtin trap "$__reprise_on_exit${1:+$'\n'}$1" EXIT
+	__reprise_trapped=other
+	[[ ! $1 ]] || __reprise_trapped=exit
+}
+
+readonly __reprise_leave "${!__reprise_on_@}"
+# What a function does to the DEBUG and RETURN traps lasts only if it has the trace attribute.
+declare -ft __reprise_{begin,end,stop,fail,abort}
+readonly -f __reprise_{save,begin,end,relax,stop,fail,abort,watch,keep_exit_trap}
