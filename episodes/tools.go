@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -53,13 +54,29 @@ var shellTools = []Tool{
 		return observe(box.policy.Shell(ctx, arguments["command"], box.env(), timeout))
 	}},
 	{Tool: policy.ShellTools[1], Run: func(ctx context.Context, box *Box, arguments map[string]string, timeout time.Duration) (Observation, error) {
-		return observe(box.policy.Exec(ctx, runner.Command{Argv: []string{"cat", "--", arguments["path"]}, Timeout: timeout}))
+		argv := []string{"cat", "--", arguments["path"]}
+		if homePrefix.MatchString(arguments["path"]) {
+			argv = onPath(policy.ReadFile, `exec cat -- "$path"`, arguments["path"])
+		}
+		return observe(box.policy.Exec(ctx, runner.Command{Argv: argv, Env: box.env(), Timeout: timeout}))
 	}},
 	{Tool: policy.ShellTools[2], Run: func(ctx context.Context, box *Box, arguments map[string]string, timeout time.Duration) (Observation, error) {
-		argv := []string{"sh", "-c", `mkdir -p -- "$(dirname -- "$1")" && cat >"$1"`, "write_file", arguments["path"]}
-		return observe(box.policy.Exec(ctx, runner.Command{Argv: argv, Stdin: []byte(arguments["content"]), Timeout: timeout}))
+		argv := onPath(policy.WriteFile, `mkdir -p -- "$(dirname -- "$path")" && cat >"$path"`, arguments["path"])
+		return observe(box.policy.Exec(ctx, runner.Command{Argv: argv, Env: box.env(), Stdin: []byte(arguments["content"]), Timeout: timeout}))
 	}},
 	{Tool: policy.Tool{Name: policy.Solve}, OracleOnly: true, Timeout: defaultSolveTimeout, Run: solve},
+}
+
+// homePrefix matches the start of a path that names a user's home as a shell would.
+var homePrefix = regexp.MustCompile(`^(~[\w.-]*|\$HOME|\$\{HOME\})(?:/|$)`)
+
+// onPath returns the command line of a tool's script, in which $path is the path with its homePrefix expanded.
+func onPath(tool, script, path string) []string {
+	var home string
+	if match := homePrefix.FindStringSubmatch(path); match != nil {
+		home = match[1]
+	}
+	return []string{"sh", "-c", "home=" + home + "; path=$home$1; " + script, tool, path[len(home):]}
 }
 
 func observe(result runner.Result, err error) (Observation, error) {
@@ -69,7 +86,8 @@ func observe(result runner.Result, err error) (Observation, error) {
 	}, err
 }
 
-// solve copies the task's reference solution into the sandbox, and runs it.
+// solve copies the task's reference solution into the sandbox, and runs it as Harbor's oracle does: not
+// in the policy's shell, and so without the image's start-up files.
 func solve(ctx context.Context, box *Box, _ map[string]string, timeout time.Duration) (Observation, error) {
 	inspector, err := box.Inspector(ctx)
 	if err != nil {
@@ -80,7 +98,7 @@ func solve(ctx context.Context, box *Box, _ map[string]string, timeout time.Dura
 	if err := inspector.Put(ctx, "/solution", solution); err != nil {
 		return Observation{}, err
 	}
-	env := append(box.env(), datasets.Expand(box.granted, box.recipe.SolutionEnv)...)
+	env := slices.Concat(box.env(), []string{"DEBIAN_FRONTEND=noninteractive"}, datasets.Expand(box.granted, box.recipe.SolutionEnv))
 	return observe(box.policy.Exec(ctx, runner.Command{Argv: runner.Script("/solution/solve.sh"), Env: env, Timeout: timeout}))
 }
 
