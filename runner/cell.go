@@ -8,12 +8,10 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"math/rand/v2"
 	"path"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -109,29 +107,6 @@ func (s *Sandbox) opened(name string) *Cell {
 func (c *Cell) Exec(ctx context.Context, command Command) (Result, error) {
 	command.Terminal = false
 	return c.sandbox.run(ctx, command.Timeout, wire.Request{Cell: c.name, Exec: c.resolve(command)})
-}
-
-// Shell runs a script as one step of the cell's shell, with no input. The shell keeps its folder,
-// variables and background jobs from one step to the next. The time limit, or the end of the context,
-// kills the shell and what this step started, but not the jobs of earlier steps. After that, or an exit,
-// the next shell starts in the same folder with the same exported variables. env counts at the first call only.
-func (c *Cell) Shell(ctx context.Context, script string, env []string, timeout time.Duration) (Result, error) {
-	if err := c.shellTurn.Acquire(ctx, 1); err != nil {
-		return Result{}, err
-	}
-	defer c.shellTurn.Release(1)
-	command := c.resolve(Command{Env: env})
-	if state := c.sandbox.shellState; !c.hasShell.Load() && c.name == policyCell && state != "" {
-		command.Script = state
-		if _, err := c.sandbox.run(ctx, time.Minute, wire.Request{Cell: c.name, Shell: command}); err != nil {
-			return Result{}, err
-		}
-	}
-	if !c.hasShell.Swap(true) {
-		command.Random = rand.Uint32()
-	}
-	command.Script = script
-	return c.sandbox.run(ctx, timeout, wire.Request{Cell: c.name, Shell: command})
 }
 
 // HasJobs reports whether any process that a step of the policy's shell started is still running.
