@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"time"
@@ -38,6 +39,28 @@ func (c *Cell) Shell(ctx context.Context, script string, env []string, timeout t
 	}
 	command.Script = script
 	return c.sandbox.run(ctx, timeout, wire.Request{Cell: c.name, Shell: command})
+}
+
+// EndShell ends the cell's shell, and leaves its jobs running. The next step starts a new one, which has
+// nothing of its state.
+func (c *Cell) EndShell(ctx context.Context) error {
+	if err := c.shellTurn.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer c.shellTurn.Release(1)
+	c.hasShell.Store(false)
+	if c.name == policyCell {
+		c.sandbox.shellState = ""
+	}
+	_, err := c.sandbox.exchange(ctx, exchange{request: wire.Request{Cell: c.name, Shell: &wire.Command{Argv: []string{wire.ShellEnd}}}})
+	return err
+}
+
+// SetUser sets the user of the cell's later commands, and of its next new shell. Empty means the image's.
+func (c *Cell) SetUser(user string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.user = cmp.Or(user, c.sandbox.from.imageUser())
 }
 
 // shellScript returns the script that gives a new shell the state of the policy's, or "" if there has been none.

@@ -57,10 +57,13 @@ func shellArgv(env []string) []string {
 func (s *shell) run(c *cell, command *wire.Command, serial int, stop <-chan struct{}) (response wire.Response, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.first == nil {
-		if err := s.open(command); err != nil {
+	if s.output == nil {
+		if err := s.open(); err != nil {
 			return response, err
 		}
+	}
+	if s.first == nil {
+		s.first = &wire.Command{Env: command.Env, Dir: command.Dir, User: command.User}
 	}
 	if p := s.process; p != nil && len(p.exited) > 0 {
 		p.collect()
@@ -76,22 +79,25 @@ func (s *shell) run(c *cell, command *wire.Command, serial int, stop <-chan stru
 	case wire.ShellDescribe:
 		script := s.script()
 		response.Stdout = wire.Output{Head: []byte(script), Bytes: int64(len(script))}
+	case wire.ShellEnd:
+		if s.process != nil {
+			s.process.kill()
+		}
+		s.first, s.last, s.restored, s.process = nil, nil, "", nil
 	default:
 		err = fmt.Errorf("the shell has no operation %q", operation)
 	}
 	return response, err
 }
 
-func (s *shell) open(command *wire.Command) (err error) {
+func (s *shell) open() (err error) {
 	if s.null, err = unix.Open("/dev/null", unix.O_RDWR|unix.O_CLOEXEC, 0); err != nil {
 		return os.NewSyscallError("open /dev/null", err)
 	}
 	if s.output, s.outputFD, err = newCapture(0); err != nil {
 		closeFDs(s.null)
-		return err
 	}
-	s.first = &wire.Command{Env: command.Env, Dir: command.Dir, User: command.User}
-	return nil
+	return err
 }
 
 func (s *shell) step(c *cell, command *wire.Command, serial int, stop <-chan struct{}) (_ wire.Response, err error) {
@@ -137,6 +143,9 @@ func (s *shell) script() string {
 // login reads the image's start-up files in a process that is then thrown away, so that they may print,
 // read, hang, exit or exec. If it cannot be started, neither can the first step, which then says why.
 func (s *shell) login(c *cell, serial int, stop <-chan struct{}) {
+	if s.last != nil { // The host has restored a sandbox whose shell is running.
+		return
+	}
 	start := *s.first
 	start.Argv = append(shellArgv(start.Env), "-i")
 	if start.Argv[0] == "bash" {

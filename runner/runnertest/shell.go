@@ -186,6 +186,12 @@ EOF`)
 	b.says(`echo $PATH; activate; cat /tmp/count`, path+"\nactive\nonce")
 	equal(t, "the PATH of other commands", run(t.Context(), t, b.policy, "echo $PATH"), "/image/bin:/usr/local/bin:/usr/bin:/bin")
 
+	clone := s.restore(t, b.checkpoint())
+	clone.says(`activate; cat /tmp/count`, "active\nonce")
+	clone.says(`PATH=/changed:$PATH; cd /tmp`, "")
+	must(t, clone.policy.EndShell(t.Context()))
+	clone.says(`echo $PATH $PWD; cat /tmp/count`, path+" /workspace\nonce\nonce")
+
 	for _, ending := range []string{"exec sh", "exit 1", "set -e; false", `echo "`} {
 		b := login(`echo 'export A=a' >/etc/profile.d/a.sh; printf 'export B=b\n%s\n' '` + ending + `' >~/.bashrc`)
 		b.says(`echo $A $B`, "a b")

@@ -9,4 +9,6 @@ const (
 	ShellDescribe = "describe"
 	// ShellRestore has the first shell begin with Stdin, a script from ShellDescribe.
 	ShellRestore = "restore"
+	// ShellEnd ends the shell but not its jobs, and forgets its state. The next request begins a new one.
+	ShellEnd = "end"
 )
