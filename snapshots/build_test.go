@@ -55,7 +55,7 @@ HEALTHCHECK --interval=5s CMD true
 `}.write(t, t.TempDir())
 	var steps []Step
 	s := open(t, t.TempDir())
-	img := got(s.Build(t.Context(), dir, nil, recording(&steps)))
+	img := got(s.Build(t.Context(), Dockerfile{Context: dir}, nil, recording(&steps)))
 	want := [][]string{{"/bin/sh", "-c", "echo $BOTH   more"}, {"exact", "$BOTH"}, {"bash", "-ec", "one\ntwo\n"}, {"bash", "-ec", "cat <<'EOF' >f\n$text\nEOF"}}
 	if !slices.EqualFunc(steps, want, func(s Step, argv []string) bool { return slices.Equal(s.Argv, argv) }) {
 		t.Fatalf("steps: %+v", steps)
@@ -73,7 +73,7 @@ HEALTHCHECK --interval=5s CMD true
 func TestAHeredocWithAShebangRunsAsAProgram(t *testing.T) {
 	dir := files{"Dockerfile": "FROM scratch\nRUN <<EOF\n#!/bin/cat\nit's $here\nEOF\n"}.write(t, t.TempDir())
 	var steps []Step
-	got(open(t, t.TempDir()).Build(t.Context(), dir, nil, recording(&steps)))
+	got(open(t, t.TempDir()).Build(t.Context(), Dockerfile{Context: dir}, nil, recording(&steps)))
 	if out := got(exec.Command(steps[0].Argv[0], steps[0].Argv[1:]...).Output()); string(out) != "#!/bin/cat\nit's $here\n" {
 		t.Errorf("it printed %q", out)
 	}
@@ -107,7 +107,7 @@ hello "$NAME"
 EOF
 `}.write(t, t.TempDir())
 	s := open(t, t.TempDir())
-	img := got(s.Build(t.Context(), dir, nil, recording(new([]Step))))
+	img := got(s.Build(t.Context(), Dockerfile{Context: dir}, nil, recording(new([]Step))))
 	expect(t, top(t, s, img), files{
 		"app/a.txt": "a", "app/b.txt": "b", "app/skip.txt": absent, "app/renamed": "a", "etc/link": "a",
 		"app/src/deep/y": "y", "app/src/out": "->" + outside, "all/logs/keep": "keep", "all/logs/old": absent, "all/cache": absent,
@@ -146,7 +146,7 @@ func TestRefusalsComeBeforeAnyStep(t *testing.T) {
 	} {
 		dir := files{"Dockerfile": "FROM scratch\nRUN first\n" + line + "\n", "out": "->" + outside}.write(t, t.TempDir())
 		var steps []Step
-		_, err := open(t, t.TempDir()).Build(t.Context(), dir, nil, recording(&steps))
+		_, err := open(t, t.TempDir()).Build(t.Context(), Dockerfile{Context: dir}, nil, recording(&steps))
 		if wantError(t, err, filepath.Join(dir, "Dockerfile")+":3: ", want); len(steps) > 0 {
 			t.Errorf("%s: a step ran", line)
 		}
@@ -156,7 +156,7 @@ func TestRefusalsComeBeforeAnyStep(t *testing.T) {
 func TestAFailingStepNamesItsLine(t *testing.T) {
 	dir := files{"Dockerfile": "FROM scratch AS a\n\nRUN false\nFROM scratch\nCOPY --from=a / /\n"}.write(t, t.TempDir())
 	cause := errors.New("exit status 1")
-	_, err := open(t, t.TempDir()).Build(t.Context(), dir, nil, func(context.Context, Step, io.Writer) error { return cause })
+	_, err := open(t, t.TempDir()).Build(t.Context(), Dockerfile{Context: dir}, nil, func(context.Context, Step, io.Writer) error { return cause })
 	if !errors.Is(err, cause) || err.Error() != dir+"/Dockerfile:3: RUN: exit status 1" {
 		t.Error(err)
 	}
@@ -170,7 +170,7 @@ func TestStepsAreCachedAndRecipesFollowContent(t *testing.T) {
 		t.Helper()
 		dir := files{"Dockerfile": text, "a": a, "unused": fmt.Sprint(len(steps))}.write(t, t.TempDir())
 		check(t, os.Chtimes(dir+"/a", time.Now(), time.Unix(int64(len(steps)), 0)))
-		img := got(open(t, cache).Build(t.Context(), dir, nil, recording(&steps)))
+		img := got(open(t, cache).Build(t.Context(), Dockerfile{Context: dir}, nil, recording(&steps)))
 		if len(steps) != wantSteps {
 			t.Fatalf("%d steps so far, want %d", len(steps), wantSteps)
 		}
@@ -196,9 +196,9 @@ func TestAGivenBaseReplacesTheImageAtTheBottom(t *testing.T) {
 	dir := files{
 		"Dockerfile": "FROM /never/pulled AS base\nCOPY tree /\nFROM base\nCOPY --from=host /bin/tool /copied\n", "tree/bin/new": "new",
 	}.write(t, t.TempDir())
-	img := got(s.Build(t.Context(), dir, host, nil))
+	img := got(s.Build(t.Context(), Dockerfile{Context: dir}, host, nil))
 	expect(t, top(t, s, img), files{"bin": "->usr/bin", "usr/bin/new": "new", "copied": "tool"})
 	files{"Dockerfile": "FROM host\nCOPY --from=host /usr/share/private /\n"}.write(t, dir)
-	_, err := s.Build(t.Context(), dir, nil, nil)
+	_, err := s.Build(t.Context(), Dockerfile{Context: dir}, nil, nil)
 	wantError(t, err, "Dockerfile:2: COPY", "does not exist")
 }

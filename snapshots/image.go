@@ -33,6 +33,8 @@ type Image struct {
 	Env []string
 	// User is as in a Dockerfile's USER, and Workdir is absolute. Either may be empty.
 	User, Workdir string
+	// Process is not part of Digest.
+	Process Process
 
 	name string
 	// host is set if the image lies above the host's system folders.
@@ -41,6 +43,8 @@ type Image struct {
 	layers []string
 	// shell and triggers are a Dockerfile's SHELL and ONBUILD.
 	shell, triggers []string
+	// grafts are other images, each by the folder of this one at which it shows.
+	grafts map[string]*Image
 }
 
 // Image returns the image that ref names: "host"; the path of an OCI layout, a "docker save"
@@ -96,6 +100,9 @@ func (img *Image) seal() *Image {
 
 // files identifies the file system that the first n layers make.
 func (img *Image) files(n int) string {
+	if len(img.grafts) > 0 {
+		return img.graftedFiles(n)
+	}
 	if img.host != nil {
 		return sum(img.host.id, img.layers[:n])
 	}
@@ -123,7 +130,7 @@ func (l *local) index(img *Image) (*rootfs.FS, error) {
 			return nil, fmt.Errorf("image %s, layer %d: %w", img.name, i+1, err)
 		}
 	}
-	return fs, nil
+	return fs, l.indexGrafts(fs, img)
 }
 
 // layer returns the digest of the layer with o's key. If need be, write supplies it as a plain tar.
@@ -169,15 +176,19 @@ func pipe(write func(io.Writer) error, read func(io.Reader) error) error {
 	return group.Wait()
 }
 
-// Step is a command that changes an image's files.
+// Step is a command that changes an image's files, or else a download.
 type Step struct {
 	Image         *Image
 	Argv, Env     []string
 	Workdir, User string
+	// Offline denies the command the build's network.
+	Offline bool
+	// URL is set for a download, which has no Image or Argv.
+	URL string
 }
 
 // RunFunc runs a step in a sandbox, and writes what changed to layer as an uncompressed OCI layer:
-// a tar in which ".wh." files mark deletions.
+// a tar in which ".wh." files mark deletions. For a download it writes the body of the response.
 type RunFunc func(ctx context.Context, step Step, layer io.Writer) error
 
 // Extend returns step.Image with the changes that the step makes, and its settings as they were.
@@ -187,6 +198,9 @@ func (s *Store) Extend(ctx context.Context, step Step, run RunFunc) (*Image, err
 		return nil, errors.New("a build step needs an image and a command")
 	}
 	command := sum("RUN", step.Argv, step.Env, step.Workdir, step.User)
+	if step.Offline {
+		command = sum(command, "offline")
+	}
 	o := object{key: sum(step.Image.Digest, command), label: brief("RUN", step.Argv[len(step.Argv)-1]), shared: true}
 	digest, err := s.layer(ctx, o, func(w io.Writer) error { return run(ctx, step, w) })
 	if err != nil {

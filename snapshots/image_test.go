@@ -95,7 +95,7 @@ func TestPullWithDockerCredentialsThenOffline(t *testing.T) {
 	s = open(t, dir)
 	expectSample(t, s, ref)
 	context := files{"Dockerfile": "FROM " + ref + "\nCOPY --from=" + ref + " /etc/kept .\n"}.write(t, t.TempDir())
-	expect(t, top(t, s, got(s.Build(t.Context(), context, nil, nil))), files{"app/kept": "1", "app/new": "2"})
+	expect(t, top(t, s, got(s.Build(t.Context(), Dockerfile{Context: context}, nil, nil))), files{"app/kept": "1", "app/new": "2"})
 }
 
 func TestArchivesAndLayouts(t *testing.T) {

@@ -141,6 +141,13 @@ func (s *Store) layeredImage(ctx context.Context, name string, config []byte, li
 		Recipe: fmt.Sprintf("%s%x", digestPrefix, sha256.Sum256(config)), Env: c.Env, User: c.User,
 		layers: make([]string, len(file.RootFS.DiffIDs)), shell: c.Shell, triggers: c.OnBuild,
 	}
+	img.Process = Process{Entrypoint: c.Entrypoint, Cmd: c.Cmd}
+	if h := c.Healthcheck; h != nil {
+		img.Process.Health = Healthcheck{Test: h.Test, Interval: h.Interval, Timeout: h.Timeout, StartPeriod: h.StartPeriod, Retries: h.Retries}
+	}
+	for port := range c.ExposedPorts {
+		img.Process.Expose(port)
+	}
 	if c.WorkingDir != "" {
 		img.Workdir = path.Join("/", c.WorkingDir)
 	}

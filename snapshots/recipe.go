@@ -7,13 +7,13 @@ import (
 )
 
 // Recipe identifies what Build would make an image from: its bases, its instructions and the files
-// that they copy. It pulls the bases, but runs no step.
-func (s *Store) Recipe(ctx context.Context, contextDir string, base *Image) (string, error) {
-	b, last, err := s.plan(ctx, contextDir, base)
+// that they copy. It leaves out the image's Process, and returns that too. It pulls the bases, but runs no step.
+func (s *Store) Recipe(ctx context.Context, source Dockerfile, base *Image) (string, Process, error) {
+	b, last, err := s.plan(ctx, source, base)
 	if err != nil {
-		return "", err
+		return "", Process{}, err
 	}
-	return digestPrefix + b.recipe(last, map[*dockerfile.Stage]string{}), nil
+	return digestPrefix + b.recipe(last, map[*dockerfile.Stage]string{}), last.Settings.Process, nil
 }
 
 func (b *builder) recipe(stage *dockerfile.Stage, known map[*dockerfile.Stage]string) string {
@@ -27,10 +27,21 @@ func (b *builder) recipe(stage *dockerfile.Stage, known map[*dockerfile.Stage]st
 	for _, op := range stage.Ops {
 		if r := op.Run; r != nil {
 			recipe = sum(recipe, r.Argv, r.Env, r.Workdir, r.User)
-		} else {
-			recipe = sum(recipe, b.recipe(op.Copy.From, known), op.Copy.Recipe())
+			if r.Offline {
+				recipe = sum(recipe, "offline")
+			}
+		} else if op.Download != nil {
+			recipe = sum(recipe, *op.Download)
+		}
+		for _, c := range copies(op) {
+			recipe = sum(recipe, b.recipe(c.From, known), c.Recipe())
 		}
 	}
-	known[stage] = sum(recipe, stage.Settings)
+	set := stage.Settings
+	known[stage] = sum(recipe, struct { // Stored runs have digests of this shape.
+		Env           []string
+		User, Workdir string
+		Shell         []string
+	}{set.Env, set.User, set.Workdir, set.Shell})
 	return known[stage]
 }

@@ -124,10 +124,10 @@ func TestALeaseHoldsUntilItExpires(t *testing.T) {
 func TestBuiltLayersAreShared(t *testing.T) {
 	f := fleet{t, t.TempDir()}
 	dir := files{"Dockerfile": "FROM scratch\nCOPY a /\nRUN make\n", "a": "a"}.write(t, t.TempDir())
-	a := got(f.host().Build(t.Context(), dir, nil, layerOf(files{"made": "first"})))
+	a := got(f.host().Build(t.Context(), Dockerfile{Context: dir}, nil, layerOf(files{"made": "first"})))
 	check(t, os.Chtimes(filepath.Join(dir, "a"), time.Unix(5, 0), time.Unix(5, 0)))
 	s := f.host()
-	b := got(s.Build(t.Context(), dir, nil, layerOf(files{"made": "second"})))
+	b := got(s.Build(t.Context(), Dockerfile{Context: dir}, nil, layerOf(files{"made": "second"})))
 	if expect(t, top(t, s, b), files{"made": "first"}); a.Digest != b.Digest {
 		t.Errorf("digests %s and %s", a.Digest, b.Digest)
 	}

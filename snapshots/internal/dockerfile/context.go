@@ -19,8 +19,8 @@ import (
 )
 
 // scanContext indexes the files that COPY may take. Links among them cannot lead out of dir.
-func scanContext(ctx context.Context, dir string) (*rootfs.FS, error) {
-	matcher, err := readIgnored(dir)
+func scanContext(ctx context.Context, dir, dockerfile string) (*rootfs.FS, error) {
+	matcher, err := readIgnored(dir, dockerfile)
 	if err != nil {
 		return nil, err
 	}
@@ -49,9 +49,8 @@ func scanContext(ctx context.Context, dir string) (*rootfs.FS, error) {
 	return files, nil
 }
 
-func readIgnored(dir string) (*patternmatcher.PatternMatcher, error) {
-	for _, name := range []string{"Dockerfile.dockerignore", ".dockerignore"} {
-		name = filepath.Join(dir, name)
+func readIgnored(dir, dockerfile string) (*patternmatcher.PatternMatcher, error) {
+	for _, name := range []string{dockerfile + ".dockerignore", filepath.Join(dir, ".dockerignore")} {
 		text, err := readText(name)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue

@@ -27,6 +27,8 @@ type Copy struct {
 	intoFolder   bool
 	chown, chmod string
 	unpack       bool
+	// replace is set for a Mount.
+	replace bool
 
 	context        *rootfs.FS
 	content, modes []byte
@@ -34,7 +36,11 @@ type Copy struct {
 
 // Recipe identifies the instruction and the content that it takes from the Dockerfile's folder.
 func (c *Copy) Recipe() string {
-	return fmt.Sprintf("%q %#v %q %t %q %q %t %x", c.sources, c.texts, c.dest, c.intoFolder, c.chown, c.chmod, c.unpack, c.content)
+	recipe := fmt.Sprintf("%q %#v %q %t %q %q %t %x", c.sources, c.texts, c.dest, c.intoFolder, c.chown, c.chmod, c.unpack, c.content)
+	if c.replace {
+		return recipe + " mount"
+	}
+	return recipe
 }
 
 // Key is the Recipe with the exact modes of the files.
@@ -75,7 +81,12 @@ func (c *Copy) Write(ctx context.Context, w io.Writer, places Places) error {
 	if !c.intoFolder && !existing.IsDir() && len(matches)+len(c.texts) == 1 {
 		cp.file = dest
 	}
-	if err := cp.all(matches); err != nil {
+	if c.replace {
+		err = cp.replaceAt(dest, matches)
+	} else {
+		err = cp.all(matches)
+	}
+	if err != nil {
 		return err
 	}
 	return cp.out.Close()

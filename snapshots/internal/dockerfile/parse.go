@@ -22,7 +22,7 @@ const maxSize = 1 << 20
 // knownFlags lists the instructions that are understood, and the flags that each may have.
 var knownFlags = map[string][]string{
 	"FROM": {"platform"}, "RUN": {"mount", "network"},
-	"COPY": {"from", "chown", "chmod", "link"}, "ADD": {"chown", "chmod", "link"},
+	"COPY": {"from", "chown", "chmod", "link"}, "ADD": {"chown", "chmod", "link", "checksum"},
 	"WORKDIR": nil, "ENV": nil, "ARG": nil, "USER": nil, "SHELL": nil,
 
 	"CMD": nil, "ENTRYPOINT": nil, "EXPOSE": nil, "VOLUME": nil, "LABEL": nil, "MAINTAINER": nil, "STOPSIGNAL": nil,
@@ -69,10 +69,13 @@ func readText(path string) ([]byte, error) {
 	return []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))), nil
 }
 
-func parse(path string) (*file, error) {
-	text, err := readText(path)
-	if err != nil {
-		return nil, err
+// parse reads the file at path, unless its text is given inline.
+func parse(path, inline string) (_ *file, err error) {
+	text := []byte(inline)
+	if inline == "" {
+		if text, err = readText(path); err != nil {
+			return nil, err
+		}
 	}
 	f := &file{path: path}
 	result, err := parser.Parse(bytes.NewReader(text))

@@ -1,6 +1,7 @@
 package dockerfile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,19 @@ type Settings struct {
 	Env           []string
 	User, Workdir string
 	Shell         []string
+	Process       Process
+}
+
+// Source names a Dockerfile, and says how to build it.
+type Source struct {
+	// Context is the folder that COPY takes files from.
+	Context string
+	// File is the Dockerfile's path, and is Context/Dockerfile if empty. Inline, if set, is its text.
+	File, Inline string
+	// Target names the stage to build, if that is not the last.
+	Target string
+	// Args replace the defaults of ARG.
+	Args map[string]string
 }
 
 // Stage is an image: one that exists, or a parent stage with the changes that its Ops make.
@@ -32,59 +46,72 @@ type Stage struct {
 	Settings Settings
 }
 
-// Op is an instruction that changes files. One of Run and Copy is set.
+// Op is an instruction that changes files. One of Run, Copy and Download is set.
 type Op struct {
 	// Where is the file, line and name of the instruction.
 	Where string
 	Run   *Run
 	Copy  *Copy
+	Download *Download
 }
 
 // Run is a command for a sandbox.
 type Run struct {
 	Argv, Env     []string
 	Workdir, User string
+	// Mounts are in place while it runs. What it writes to them is dropped.
+	Mounts []*Copy
+	// Offline denies it the build's network.
+	Offline bool
 }
 
 // Options are what planning needs from outside.
 type Options struct {
 	// Image looks up an image that FROM or COPY --from names, "scratch" too.
 	Image func(name string) (Settings, error)
-	// Base, if set, is the name to use in place of the image that the last stage descends from.
+	// Base, if set, is the name to use in place of the image that the target stage descends from.
 	Base string
 }
 
-// Plan reads dir/Dockerfile and returns its last stage. Stages that it does not need are left out.
-func Plan(ctx context.Context, dir string, options Options) (*Stage, error) {
-	f, err := parse(filepath.Join(dir, "Dockerfile"))
+// Plan reads a Dockerfile and returns its target stage. Stages that it does not need are left out.
+func Plan(ctx context.Context, source Source, options Options) (*Stage, error) {
+	f, err := parse(cmp.Or(source.File, filepath.Join(source.Context, "Dockerfile")), source.Inline)
 	if err != nil {
 		return nil, err
 	}
-	p := &planner{file: f, options: options, lex: shell.NewLex(f.escape), planned: map[int]*Stage{}, stageArgs: map[*Stage][]string{}}
-	if p.context, err = scanContext(ctx, dir); err != nil {
+	p := &planner{file: f, options: options, given: source.Args, lex: shell.NewLex(f.escape), planned: map[int]*Stage{}, stageArgs: map[*Stage]variables{}}
+	if p.context, err = scanContext(ctx, source.Context, f.path); err != nil {
 		return nil, err
 	}
 	for _, side := range []string{"BUILD", "TARGET"} {
 		p.globals = append(p.globals, side+"OS=linux", side+"ARCH="+runtime.GOARCH, side+"PLATFORM=linux/"+runtime.GOARCH)
 	}
 	for _, arg := range f.args {
-		if p.globals, err = p.declare(p.globals, arg, nil); err != nil {
+		pairs, err := p.declare(arg, p.globals)
+		if err != nil {
 			return nil, fmt.Errorf("%s: ARG: %w", f.where(arg.Location()), err)
 		}
+		p.globals = set(p.globals, pairs...)
 	}
 	for _, stage := range f.stages {
 		if err := p.expandFrom(stage); err != nil {
 			return nil, fmt.Errorf("%s: FROM: %w", f.where(stage.Location), err)
 		}
 	}
+	target := len(f.stages) - 1
+	if source.Target != "" {
+		if target = p.earlier(source.Target, len(f.stages)); target < 0 {
+			return nil, fmt.Errorf("%s has no stage named %q", f.path, source.Target)
+		}
+	}
 	if options.Base != "" {
-		i := len(f.stages) - 1
+		i := target
 		for p.parentOf(i) >= 0 {
 			i = p.parentOf(i)
 		}
 		f.stages[i].BaseName, f.stages[i].Platform = options.Base, ""
 	}
-	return p.stage(len(f.stages) - 1)
+	return p.stage(target)
 }
 
 type planner struct {
@@ -92,10 +119,19 @@ type planner struct {
 	options Options
 	lex     *shell.Lex
 	context *rootfs.FS
+	// given are the Source's Args, and globals the ARGs before the first FROM.
+	given   map[string]string
 	globals []string
 	planned map[int]*Stage
 	// stageArgs are the ARGs in force at the end of each planned stage.
-	stageArgs map[*Stage][]string
+	stageArgs map[*Stage]variables
+}
+
+// variables are a stage's ARGs, as NAME=value.
+type variables struct {
+	args []string
+	// overrides are those that were declared after any ENV of the same name, and so win over it.
+	overrides []string
 }
 
 // expander substitutes variables. Of two pairs with one name, the later counts.
@@ -153,14 +189,14 @@ func (p *planner) stage(i int) (*Stage, error) {
 	if err != nil {
 		return nil, locate(where, err)
 	}
-	s := &stagePlanner{planner: p, index: i, args: p.stageArgs[parent], Stage: &Stage{Parent: parent, Settings: parent.Settings}}
+	s := &stagePlanner{planner: p, index: i, variables: p.stageArgs[parent], Stage: &Stage{Parent: parent, Settings: parent.Settings}}
 	for _, command := range parsed.Commands {
 		s.at = p.where(command.Location()) + ": " + strings.ToUpper(command.Name())
 		if err := s.plan(command); err != nil {
 			return nil, locate(s.at, err)
 		}
 	}
-	p.planned[i], p.stageArgs[s.Stage] = s.Stage, s.args
+	p.planned[i], p.stageArgs[s.Stage] = s.Stage, s.variables
 	return s.Stage, nil
 }
 
@@ -184,21 +220,22 @@ func (p *planner) copySource(name string, n int) (*Stage, error) {
 	return p.source(name, n)
 }
 
-// declare returns args with those of an ARG. One without a value takes that from before the first FROM.
-func (p *planner) declare(args []string, c *instructions.ArgCommand, env []string) ([]string, error) {
+// declare returns the pairs that an ARG sets. One without a value takes that from before the first FROM.
+func (p *planner) declare(c *instructions.ArgCommand, env []string) (pairs []string, err error) {
 	for _, arg := range c.Args {
-		value, ok := shell.EnvsFromSlice(p.globals).Get(arg.Key)
-		if arg.Value != nil {
-			var err error
-			if value, err = expander(p.lex, args, env)(*arg.Value); err != nil {
+		value, ok := p.given[arg.Key]
+		if !ok && arg.Value != nil {
+			if value, err = expander(p.lex, env, pairs)(*arg.Value); err != nil {
 				return nil, err
 			}
+		} else if !ok {
+			value, ok = shell.EnvsFromSlice(p.globals).Get(arg.Key)
 		}
 		if ok || arg.Value != nil {
-			args = set(args, arg.Key+"="+value)
+			pairs = set(pairs, arg.Key+"="+value)
 		}
 	}
-	return args, nil
+	return pairs, nil
 }
 
 // set returns a copy of env with the given pairs, each in the place of any of the same name.

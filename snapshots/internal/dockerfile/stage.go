@@ -2,7 +2,6 @@ package dockerfile
 
 import (
 	"errors"
-	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -19,8 +18,10 @@ const runScript = `f=/tmp/.heredoc.$$; printf %s "$1" >$f && chmod 700 $f && $f;
 type stagePlanner struct {
 	*planner
 	*Stage
+	variables
 	index int
-	args  []string
+	// hasCmd says that the stage has a CMD of its own.
+	hasCmd bool
 	// at is the Op.Where of the current instruction.
 	at string
 }
@@ -28,13 +29,13 @@ type stagePlanner struct {
 func (s *stagePlanner) plan(command instructions.Command) error {
 	switch c := command.(type) {
 	case *instructions.ArgCommand:
-		args, err := s.declare(s.args, c, s.Settings.Env)
-		s.args = args
+		pairs, err := s.declare(c, s.environment())
+		s.args, s.overrides = set(s.args, pairs...), set(s.overrides, pairs...)
 		return err
 	case *instructions.LabelCommand, *instructions.VolumeCommand, *instructions.StopSignalCommand:
 		return nil
 	case instructions.SupportsSingleWordExpansion:
-		if err := c.Expand(expander(s.lex, s.args, s.Settings.Env)); err != nil {
+		if err := c.Expand(expander(s.lex, s.environment())); err != nil {
 			return err
 		}
 	}
@@ -42,6 +43,7 @@ func (s *stagePlanner) plan(command instructions.Command) error {
 	case *instructions.EnvCommand:
 		for _, pair := range c.Env {
 			s.Settings.Env = set(s.Settings.Env, pair.String())
+			s.overrides = slices.DeleteFunc(slices.Clone(s.overrides), func(arg string) bool { return strings.HasPrefix(arg, pair.Key+"=") })
 		}
 	case *instructions.UserCommand:
 		s.Settings.User = c.User
@@ -55,14 +57,14 @@ func (s *stagePlanner) plan(command instructions.Command) error {
 	case *instructions.CopyCommand:
 		return s.copy(c.SourcesAndDest, c.From, &Copy{chown: c.Chown, chmod: c.Chmod})
 	case *instructions.AddCommand:
-		for _, source := range c.SourcePaths {
-			if strings.Contains(source, "://") || strings.HasPrefix(source, "git@") {
-				return fmt.Errorf("a URL (%s) is not supported; fetch it with RUN, or put the file beside the Dockerfile", source)
-			}
-		}
-		return s.copy(c.SourcesAndDest, "", &Copy{chown: c.Chown, chmod: c.Chmod, unpack: true})
+		return s.add(c)
 	}
-	return nil
+	return s.describeProcess(command)
+}
+
+// environment returns the variables that an instruction sees.
+func (s *stagePlanner) environment() []string {
+	return set(s.args, slices.Concat(s.Settings.Env, s.overrides)...)
 }
 
 func (s *stagePlanner) absolute(name string) string {
@@ -73,20 +75,19 @@ func (s *stagePlanner) absolute(name string) string {
 }
 
 func (s *stagePlanner) run(c *instructions.RunCommand) error {
-	if network := instructions.GetNetwork(c); network != instructions.NetworkDefault {
-		return fmt.Errorf("--network=%s is not supported; a build reaches the hosts that --allow-build names", network)
-	}
-	for _, mount := range instructions.GetMounts(c) {
-		if mount.Type != instructions.MountTypeCache {
-			return fmt.Errorf("--mount=type=%s is not supported", mount.Type)
-		} else if mount.From != "" {
-			return errors.New("--mount with from= is not supported")
-		}
-	}
 	if len(c.CmdLine) == 0 {
 		return errors.New("there is no command")
 	}
-	run := &Run{Argv: c.CmdLine, Env: set(s.args, s.Settings.Env...), Workdir: s.absolute("."), User: s.Settings.User}
+	run := &Run{Argv: c.CmdLine, Env: s.environment(), Workdir: s.absolute("."), User: s.Settings.User}
+	run.Offline = instructions.GetNetwork(c) == instructions.NetworkNone
+	for _, m := range instructions.GetMounts(c) {
+		mount, err := s.mount(m)
+		if err != nil {
+			return err
+		} else if mount != nil {
+			run.Mounts = append(run.Mounts, mount)
+		}
+	}
 	if c.PrependShell {
 		run.Argv = s.shellCommand(strings.Join(c.CmdLine, " "), c.Files)
 	}
@@ -117,7 +118,7 @@ func (s *stagePlanner) shellCommand(line string, heredocs []instructions.ShellIn
 func (s *stagePlanner) copy(files instructions.SourcesAndDest, from string, c *Copy) (err error) {
 	raw := shell.NewLex('\\')
 	raw.SkipProcessQuotes = true
-	if err := files.ExpandRaw(expander(raw, s.args, s.Settings.Env)); err != nil {
+	if err := files.ExpandRaw(expander(raw, s.environment())); err != nil {
 		return err
 	}
 	c.sources, c.texts, c.dest = files.SourcePaths, files.SourceContents, s.absolute(files.DestPath)
@@ -127,7 +128,7 @@ func (s *stagePlanner) copy(files instructions.SourcesAndDest, from string, c *C
 	}
 	if from != "" {
 		c.From, err = s.copySource(from, s.index)
-	} else {
+	} else if c.From == nil {
 		err = c.takeContext(s.context)
 	}
 	s.Ops = append(s.Ops, Op{Where: s.at, Copy: c})
