@@ -25,6 +25,8 @@ type Spec struct {
 	Limits Limits
 	// Warm is Python source to keep loaded in a warm interpreter; empty for none.
 	Warm string
+	// Bridges says that the guest will join services with veth and bridge interfaces.
+	Bridges bool
 }
 
 // Backend makes machines that run the guest. It is safe for concurrent use.
@@ -51,6 +53,13 @@ type DiskUser interface {
 	Restorer
 	// Disks identifies those disks, as far as the image's digest does not.
 	Disks(ctx context.Context, spec Spec) (string, error)
+}
+
+// NetworkLoser is a Restorer that cannot restore a guest with several network namespaces. Snapshots
+// of environments with Compose services then hold no memory.
+type NetworkLoser interface {
+	Restorer
+	LosesNetworks()
 }
 
 // MemoryUser is a Backend that knows how much of the host's memory it needs to run a sandbox.

@@ -9,18 +9,16 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
-	"time"
 
 	"github.com/reprise/reprise/runner/internal/wire"
 	"github.com/reprise/reprise/snapshots"
 )
 
 // A checkpoint without memory is what changed on the disk, and a script that gives a new shell the
-// old one's folder and exported variables.
+// old one's state.
 const (
-	layerFile     = "layer.tar"
-	shellFile     = "shell.sh"
-	describeShell = `{ export -p; echo 'cd "$PWD"'; } 2>/dev/null`
+	layerFile = "layer.tar"
+	shellFile = "shell.sh"
 )
 
 // nameFile holds the name of any Checkpoint.
@@ -78,13 +76,14 @@ func (s *Snapshot) at(key string, stored *snapshots.Snapshot) *Snapshot {
 		return nil
 	}
 	checkpoint := &Snapshot{ID: stored.ID, Environment: s.Environment, runner: s.runner, env: s.env, spec: s.spec, disks: s.disks, key: key, dir: stored.Dir}
+	checkpoint.containers, checkpoint.localNames, checkpoint.first = s.containers, s.localNames, s.first
 	checkpoint.worked.Store(true) // It cannot be built again, so a failed restore does not drop it.
 	return checkpoint
 }
 
 // SkipServices makes a checkpoint without memory restore its files alone. Services that were
 // started anew could change them. Call it before any Restore.
-func (s *Snapshot) SkipServices() { s.env.Start, s.env.Ready = nil, nil }
+func (s *Snapshot) SkipServices() { s.filesOnly = true }
 
 func (s *Sandbox) save(ctx context.Context, dir string) error {
 	if !s.from.KeepsMemory() {
@@ -109,7 +108,7 @@ func (s *Sandbox) Unsaved(ctx context.Context) (string, error) {
 	switch {
 	case s.from.KeepsMemory():
 		return "", nil
-	case len(s.from.env.Start) > 0:
+	case s.from.HasServices() && !s.from.filesOnly:
 		return "the memory of the task's services", nil
 	case s.opened(policyCell) == nil:
 		return "", nil
@@ -136,15 +135,9 @@ func (s *Snapshot) Release() { s.runner.store.Release(s.key) }
 func (s *Snapshot) Discard() error { return s.runner.store.Discard(s.key) }
 
 func (s *Sandbox) saveDisk(ctx context.Context, dir string) error {
-	state := s.shellState
-	if cell := s.opened(policyCell); cell != nil && cell.hasShell.Load() {
-		result, err := cell.Shell(ctx, describeShell, nil, time.Minute)
-		if err != nil {
-			return err
-		}
-		if state = result.Stdout.Text(); result.TimedOut || result.Stdout.Truncated() {
-			state = ""
-		}
+	state, err := s.shellScript(ctx)
+	if err != nil {
+		return err
 	}
 	file, err := os.Create(filepath.Join(dir, layerFile))
 	if err != nil {
@@ -171,7 +164,9 @@ func (s *Sandbox) restoreDisk(ctx context.Context) error {
 	}
 	defer func() { _ = layer.Close() }()
 	open := s.Inspector
-	if env := s.from.env; env.Interactive && !env.restricted() { // This cell is needed anyway, and can write all that was written.
+	if env := s.from.env; env.Compose != nil {
+		open = s.restorer
+	} else if env.Interactive && !env.restricted() { // This cell is needed anyway, and can write all that was written.
 		open = s.Policy
 	}
 	cell, err := open(ctx)
@@ -181,6 +176,19 @@ func (s *Sandbox) restoreDisk(ctx context.Context) error {
 	err = cell.put(ctx, wire.Put{Dir: "/", Layer: true}, layer)
 	if errors.As(err, new(guestError)) || errors.As(err, new(BrokenError)) {
 		return fmt.Errorf("%w: restoring a checkpoint: %v", ErrUnpackable, err)
+	}
+	return err
+}
+
+// restorer returns the cell that puts back the files of all containers. Open it before they are arranged,
+// since a file cannot be replaced while it is mounted.
+func (s *Sandbox) restorer(ctx context.Context) (*Cell, error) {
+	return s.open(ctx, "restorer", wire.Cell{SeesServices: true})
+}
+
+func (s *Sandbox) openRestorer(ctx context.Context) (err error) {
+	if s.from.env.Compose != nil {
+		_, err = s.restorer(ctx)
 	}
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/reprise/reprise/datasets/compose"
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
@@ -25,6 +26,15 @@ type Environment struct {
 	Named string `json:"-"`
 	// Dockerfile is the folder that holds a Dockerfile and its context.
 	Dockerfile string `json:"-"`
+	// Files, if set, is a folder of the host whose contents are copied into the workdir, before Setup.
+	// It does not go with a Dockerfile.
+	Files string `json:"-"`
+	// Compose, if set, adds services, and says more of the one that the policy acts in. Its Main's Build replaces
+	// Dockerfile's own file and arguments. Main's Image, Env and limits count only through the other fields.
+	Compose *compose.Project `json:"compose,omitempty"`
+	// Granted holds more variables for each Compose service, by its name. They are the host's, and stay out
+	// of the store: with any of them, snapshots hold no memory.
+	Granted map[string][]string `json:"-"`
 	// Setup commands run once, and only what they write is kept. Start commands leave services running.
 	Setup []string `json:"setup,omitempty"`
 	Start []string `json:"start,omitempty"`
@@ -48,6 +58,7 @@ type Environment struct {
 	Locked    []string `json:"locked,omitempty"`
 
 	// BuildTimeout limits each step of the build, and BuildNetwork is what those steps may reach.
+	// The same goes for the first start of the ENTRYPOINT and the Compose services.
 	BuildTimeout time.Duration `json:"-"`
 	BuildNetwork *Network      `json:"-"`
 }
@@ -70,6 +81,11 @@ func (l Limits) WithDefaults() Limits {
 func (e Environment) withDefaults() Environment {
 	e.Limits, e.BuildTimeout = e.Limits.WithDefaults(), cmp.Or(e.BuildTimeout, 10*time.Minute)
 	return e
+}
+
+// runsEntrypoint reports whether the environment is a task's own container, and does not only lend its files to a grader.
+func (e Environment) runsEntrypoint() bool {
+	return e.Warm == "" && (e.Interactive || e.Dockerfile != "" || e.Named != "")
 }
 
 // restricted reports whether the policy may write less than root could.

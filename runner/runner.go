@@ -98,6 +98,10 @@ func (r *Runner) Close() error { return errors.Join(r.backend.Close(), r.store.C
 // host's folders beneath it have changed, or its files have been deleted, it builds another.
 func (r *Runner) Prepare(ctx context.Context, env Environment) (*Snapshot, error) {
 	env = env.withDefaults()
+	key := preparedKey{digest(env, env.Image, env.Named, env.Dockerfile, env.Files), env.Warm}
+	if env.Compose != nil {
+		key.digest += digest(env.Compose.Dir, env.Granted)
+	}
 	valid := func(p preparation) bool {
 		if p.err != nil {
 			return time.Now().Before(p.expires)
@@ -108,7 +112,7 @@ func (r *Runner) Prepare(ctx context.Context, env Environment) (*Snapshot, error
 		}
 		return !p.snapshot.discarded.Load() && p.snapshot.CheckHost(ctx) == nil
 	}
-	p, err := r.prepared.Get(ctx, preparedKey{digest(env, env.Image, env.Named, env.Dockerfile), env.Warm}, valid, func() (preparation, error) {
+	p, err := r.prepared.Get(ctx, key, valid, func() (preparation, error) {
 		snapshot, err := retryBuild(ctx, r, func() (*Snapshot, error) { return r.prepare(ctx, env) })
 		if err != nil && (ctx.Err() != nil || r.isTransient(err)) {
 			return preparation{}, err // It is not remembered.
@@ -154,11 +158,29 @@ func (r *Runner) recipe(ctx context.Context, env Environment) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if env.Dockerfile == "" {
-		return digest(base.Recipe, env.withDefaults()), nil
+	parts, err := r.imageRecipe(ctx, env, base)
+	if err == nil && env.Compose != nil {
+		var services []any
+		services, err = r.composeRecipe(ctx, env)
+		parts = append(parts, services...)
 	}
-	recipe, err := r.store.Recipe(ctx, env.Dockerfile, base)
-	return digest(recipe, env.withDefaults()), err
+	return digest(append(parts, env.withDefaults())...), err
+}
+
+// imageRecipe identifies the policy's image before the set-up.
+func (r *Runner) imageRecipe(ctx context.Context, env Environment, base *snapshots.Image) ([]any, error) {
+	if env.Files != "" {
+		files, err := snapshots.FolderRecipe(ctx, env.Files)
+		return []any{base.Recipe, files}, err
+	}
+	if env.Dockerfile == "" {
+		return []any{base.Recipe}, nil
+	}
+	recipe, process, err := r.store.Recipe(ctx, env.dockerfile(), base)
+	if len(process.Entrypoint)+len(process.Health.Test) > 0 {
+		return []any{recipe, process.Entrypoint, process.Health}, err
+	}
+	return []any{recipe}, err
 }
 
 // base returns nil if a Dockerfile's own base stands.
@@ -178,6 +200,10 @@ func (r *Runner) prepare(ctx context.Context, env Environment) (*Snapshot, error
 		return nil, err
 	}
 	image, err := r.buildImage(ctx, env)
+	var containers []*container
+	if err == nil && env.runsEntrypoint() {
+		containers, image, err = r.buildContainers(ctx, env, image)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -188,7 +214,7 @@ func (r *Runner) prepare(ctx context.Context, env Environment) (*Snapshot, error
 	if err != nil {
 		return nil, err
 	}
-	s.Environment = recipe
+	s.Environment, s.containers, s.localNames, s.spec.Bridges = recipe, containers, env.localNames(), len(containers) > 1 || len(containers) == 1 && len(containers[0].Addresses) > 0
 	if s.KeepsMemory() {
 		err = s.freezeStart(ctx)
 	} else {
@@ -200,7 +226,7 @@ func (r *Runner) prepare(ctx context.Context, env Environment) (*Snapshot, error
 // blank returns a snapshot of an image that has yet to boot. It unpacks the image for the backend.
 func (r *Runner) blank(ctx context.Context, env Environment, image *snapshots.Image) (*Snapshot, error) {
 	env.Workdir = workdir(env, image)
-	s := &Snapshot{runner: r, env: env, spec: Spec{Image: image, Limits: env.Limits, Warm: env.Warm}}
+	s := &Snapshot{runner: r, env: env, first: new(firstStart), spec: Spec{Image: image, Limits: env.Limits, Warm: env.Warm}}
 	s.env.Locked = s.Absolute(env.Locked)
 	if r.followsHost() {
 		tree, err := r.store.Tree(ctx, image)
@@ -218,15 +244,15 @@ func workdir(env Environment, image *snapshots.Image) string {
 
 // buildImage returns the image with the Dockerfile's steps and the set-up done.
 func (r *Runner) buildImage(ctx context.Context, env Environment) (*snapshots.Image, error) {
-	run := func(ctx context.Context, step snapshots.Step, layer io.Writer) error {
-		return r.runStep(ctx, env, step, wire.Layer{Build: true}, layer)
-	}
 	setUp := func(ctx context.Context, step snapshots.Step, layer io.Writer) error {
 		return r.runStep(ctx, env, step, wire.Layer{}, layer)
 	}
 	image, err := r.base(ctx, env)
 	if err == nil && env.Dockerfile != "" {
-		image, err = r.store.Build(ctx, env.Dockerfile, image, run)
+		image, err = r.store.Build(ctx, env.dockerfile(), image, r.stepRunner(env))
+	}
+	if err == nil && env.Files != "" {
+		image, err = r.store.AddFolder(ctx, image, env.Files, workdir(env, image))
 	}
 	if err != nil {
 		return nil, err
@@ -246,6 +272,20 @@ func (r *Runner) buildImage(ctx context.Context, env Environment) (*snapshots.Im
 // Script is the command line that runs text with bash where the image has it, and sh elsewhere.
 func Script(text string) []string {
 	return []string{"/bin/sh", "-c", `command -v bash >/dev/null && exec bash -c "$1"; exec /bin/sh -c "$1"`, "sh", text}
+}
+
+// stepRunner carries out the steps of an environment's Dockerfiles.
+func (r *Runner) stepRunner(env Environment) snapshots.RunFunc {
+	return func(ctx context.Context, step snapshots.Step, w io.Writer) error {
+		env := env
+		if step.Offline {
+			env.BuildNetwork = nil
+		}
+		if step.URL != "" {
+			return download(ctx, env, step.URL, w)
+		}
+		return r.runStep(ctx, env, step, wire.Layer{Build: true}, w)
+	}
 }
 
 // runStep runs one step of a build in a sandbox of its own, with room for a compiler.

@@ -28,6 +28,13 @@ type Snapshot struct {
 	runner *Runner
 	env    Environment
 	spec   Spec
+	// containers has Main and then the other services, and is empty if the environment does not run its entrypoint.
+	containers []*container
+	localNames []string
+	// first is shared by an environment's start and its checkpoints.
+	first *firstStart
+	// filesOnly is set by SkipServices.
+	filesOnly bool
 	// key and dir are the snapshot's place in the store. A backend that keeps no memory has none
 	// for an environment's start, which is just its image.
 	key, dir string
@@ -44,10 +51,11 @@ type Snapshot struct {
 // Workdir is the folder in which commands start.
 func (s *Snapshot) Workdir() string { return s.env.Workdir }
 
-// KeepsMemory reports whether running processes are part of this backend's snapshots.
+// KeepsMemory reports whether running processes are part of the snapshot and its checkpoints.
 func (s *Snapshot) KeepsMemory() bool {
 	_, keeps := s.runner.backend.(Restorer)
-	return keeps
+	_, losesNetworks := s.runner.backend.(NetworkLoser)
+	return keeps && !(losesNetworks && s.spec.Bridges) && len(s.env.Granted) == 0
 }
 
 // CheckHost returns an error if the files on the host that the snapshot's sandboxes read have changed
@@ -60,7 +68,12 @@ func (s *Snapshot) CheckHost(ctx context.Context) error {
 	case !s.files.Intact():
 		return ErrCacheDeleted
 	}
-	return s.runner.store.CheckHost(ctx, s.spec.Image)
+	for _, image := range s.spec.Image.Parts() {
+		if err := s.runner.store.CheckHost(ctx, image); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // startKey covers all that shapes a machine at its start, and no more, so that tasks share it.
@@ -71,6 +84,12 @@ func (s *Snapshot) keyOn(backend string) string {
 	parts := []any{backend, s.spec.Image.Digest, s.disks, s.spec.Limits, s.spec.Warm, s.env.Interactive, s.env.policyCell()}
 	if len(s.env.Start) > 0 || s.env.Ready != nil {
 		parts = append(parts, s.env.Start, s.env.Ready, s.env.Env, s.env.Workdir)
+	}
+	if s.env.Compose != nil || s.hasDaemons() || s.hasHealthcheck() {
+		parts = append(parts, s.env.Env)
+		for _, c := range s.containers {
+			parts = append(parts, c.Service, c.image.Digest, c.image.Process)
+		}
 	}
 	return digest(parts...)
 }
@@ -85,7 +104,9 @@ func (s *Snapshot) freezeStart(ctx context.Context) (err error) {
 	s.key = s.startKey()
 	label := s.runner.backend.Name() + " start of image " + s.spec.Image.Digest[:min(19, len(s.spec.Image.Digest))]
 	stored, err := s.runner.store.Snapshot(ctx, s.key, label, func(ctx context.Context, dir string) (err error) {
-		sandbox, err := s.bootThen(ctx, (*Sandbox).startServices)
+		sandbox, err := s.bootThen(ctx, (*Sandbox).writeNames, (*Sandbox).arrange, func(sandbox *Sandbox, ctx context.Context) error {
+			return sandbox.startServices(ctx, s.env.BuildNetwork)
+		})
 		if err != nil {
 			return err
 		}
@@ -111,7 +132,7 @@ func (s *Snapshot) freezeStart(ctx context.Context) (err error) {
 // the backend gets ready outside any episode's clock, and services that fail do so now.
 func (s *Snapshot) tryStart(ctx context.Context) error {
 	s.ID = digest(s.spec.Image.Digest, s.startKey())
-	sandbox, err := s.Restore(ctx)
+	sandbox, err := s.RestoreOnline(ctx, s.env.BuildNetwork)
 	if err != nil {
 		return err
 	}
@@ -120,14 +141,18 @@ func (s *Snapshot) tryStart(ctx context.Context) error {
 
 // Restore starts a sandbox, which the caller closes. If the stored files have gone, or have never
 // restored here and fail to twice, the next Prepare builds the snapshot again.
-func (s *Snapshot) Restore(ctx context.Context) (*Sandbox, error) {
+func (s *Snapshot) Restore(ctx context.Context) (*Sandbox, error) { return s.RestoreOnline(ctx, nil) }
+
+// RestoreOnline is Restore with a network for the ENTRYPOINT and the Compose services while they start, as
+// they do anew if the snapshot holds no memory. It takes the place of the environment's BuildNetwork.
+func (s *Snapshot) RestoreOnline(ctx context.Context, network *Network) (*Sandbox, error) {
 	if !s.files.Intact() {
 		return nil, ErrCacheDeleted
 	}
-	restorer, keepsMemory := s.runner.backend.(Restorer)
-	if !keepsMemory {
-		return s.rebuild(ctx)
+	if !s.KeepsMemory() {
+		return s.rebuild(ctx, network)
 	}
+	restorer := s.runner.backend.(Restorer)
 	sandbox, err := s.clone(ctx, restorer)
 	if err != nil && ctx.Err() == nil && !s.worked.Load() {
 		sandbox, err = s.clone(ctx, restorer)
@@ -156,10 +181,11 @@ func (s *Snapshot) clone(ctx context.Context, restorer Restorer) (*Sandbox, erro
 // rebuild restores without memory: it boots, puts a checkpoint's files back, and starts services anew.
 // The policy may have broken what they start from, which did not stop them when it did so. They are
 // then started first, on the task's own files, as they were before the checkpoint.
-func (s *Snapshot) rebuild(ctx context.Context) (*Sandbox, error) {
-	sandbox, err := s.bootThen(ctx, (*Sandbox).restoreDisk, (*Sandbox).startServices)
-	if err != nil && s.dir != "" && (len(s.env.Start) > 0 || s.env.Ready != nil) && ctx.Err() == nil {
-		return s.bootThen(ctx, (*Sandbox).startServices, (*Sandbox).restoreDisk)
+func (s *Snapshot) rebuild(ctx context.Context, network *Network) (*Sandbox, error) {
+	start := func(sandbox *Sandbox, ctx context.Context) error { return sandbox.startServices(ctx, network) }
+	sandbox, err := s.bootThen(ctx, (*Sandbox).writeNames, (*Sandbox).restoreDisk, (*Sandbox).arrange, start)
+	if err != nil && s.dir != "" && (s.HasServices() || s.env.Ready != nil) && ctx.Err() == nil {
+		return s.bootThen(ctx, (*Sandbox).writeNames, (*Sandbox).openRestorer, (*Sandbox).arrange, start, (*Sandbox).restoreDisk)
 	}
 	return sandbox, err
 }
@@ -182,21 +208,24 @@ func (s *Snapshot) bootThen(ctx context.Context, steps ...func(*Sandbox, context
 	return sandbox, nil
 }
 
-// startServices runs the environment's Start commands beside the policy. If the policy is
-// restricted they get a cell of their own, as it could reach past its restrictions through them.
-func (s *Sandbox) startServices(ctx context.Context) error {
-	env := s.from.env
-	if !env.Interactive && len(env.Start) == 0 {
+// startServices starts the containers, and then runs the environment's Start commands. Those and the ENTRYPOINT
+// run beside the policy. If the policy is restricted they get a cell of their own, as it could reach past its
+// restrictions through them.
+func (s *Sandbox) startServices(ctx context.Context, network *Network) (err error) {
+	from, env := s.from, s.from.env
+	hasContainers := from.hasDaemons() || from.hasHealthcheck()
+	if from.filesOnly || !env.Interactive && len(env.Start) == 0 && !hasContainers {
 		return nil
 	}
-	if !env.restricted() || len(env.Start) == 0 {
-		cell, err := s.Policy(ctx)
-		if err != nil {
-			return err
-		}
-		return s.runStart(ctx, cell)
+	var cell *Cell
+	if env.restricted() && (len(env.Start) > 0 || hasContainers) {
+		cell, err = s.open(ctx, "services", wire.Cell{Nested: true, Pinned: env.policyCell().Pinned})
+	} else {
+		cell, err = s.Policy(ctx)
 	}
-	cell, err := s.open(ctx, "services", wire.Cell{Nested: true, Pinned: env.policyCell().Pinned})
+	if err == nil && hasContainers {
+		err = s.startContainers(ctx, cell, network)
+	}
 	if err == nil {
 		err = s.runStart(ctx, cell)
 	}
@@ -228,7 +257,12 @@ func (s *Sandbox) runStart(ctx context.Context, cell *Cell) error {
 	return nil
 }
 
-func (s *Snapshot) imageUser() string { return cmp.Or(s.spec.Image.User, "root") }
+func (s *Snapshot) imageUser() string {
+	if len(s.containers) > 0 {
+		return s.containers[0].user()
+	}
+	return cmp.Or(s.spec.Image.User, "root")
+}
 
 // freeze leaves the sandbox without a session.
 func (s *Sandbox) freeze(ctx context.Context, dir string) error {

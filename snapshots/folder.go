@@ -11,7 +11,7 @@ import (
 func (s *Store) AddFolder(ctx context.Context, img *Image, dir, dest string) (*Image, error) {
 	files, err := dockerfile.CopyFolder(ctx, dir, dest)
 	if err == nil {
-		img, err = (&builder{Store: s}).copy(ctx, dockerfile.Op{Where: dir, Copy: files}, (&Image{}).seal(), img)
+		img, err = s.copy(ctx, dir, files, (&Image{}).seal(), img)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("copying %s to %s: %w", dir, dest, err)

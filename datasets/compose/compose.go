@@ -20,8 +20,6 @@ type Project struct {
 	Main Service
 	// Services are the others, each after those that it depends on.
 	Services []Service
-	// Unset lists the variables that the file names without a default, and that nothing has set.
-	Unset []string `json:"-"`
 }
 
 // All returns Main and then the other services.
@@ -41,7 +39,7 @@ type Service struct {
 	User, Workdir string   `json:",omitempty"`
 	Health        Healthcheck
 	// HostEnv holds the values that Env would have if the run granted the host's variables that they
-	// name, as templates for os.Expand.
+	// name. Each of those is between two HostMarks.
 	HostEnv map[string]string `json:",omitempty"`
 	// Ports are the TCP ports that the service exposes or publishes.
 	Ports []int `json:",omitempty"`

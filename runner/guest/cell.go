@@ -23,6 +23,7 @@ type cell struct {
 	starting sync.Mutex
 	// controlled maps a serial number to the *process that a Start made.
 	controlled sync.Map
+	daemon     atomic.Pointer[daemon]
 	// A verifier's cell traces its commands, and holds tracing while it does.
 	isVerifier bool
 	tracing    sync.Mutex
@@ -57,6 +58,11 @@ func (c *cell) handle(stream *stream, request wire.Request) {
 	case request.Shell != nil:
 		response, err := c.shell.run(c, request.Shell, request.Serial, stream.hangup())
 		reply(stream, response, err)
+	case request.Start != nil && request.Start.Daemon != nil:
+		reply(stream, wire.Response{}, c.startDaemon(request.Start, request.Serial))
+	case request.Activity != nil:
+		activity, err := c.activity()
+		reply(stream, wire.Response{Activity: activity}, err)
 	case request.Start != nil:
 		reply(stream, wire.Response{Serial: request.Serial}, c.startControlled(request.Start, request.Serial))
 	case request.Control != nil:

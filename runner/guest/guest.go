@@ -43,6 +43,8 @@ type guest struct {
 	verifier  string
 	listeners map[int]net.Listener
 	mark      map[string]stamp
+	// members is nil unless the sandbox has been arranged for services.
+	members map[string]member
 }
 
 func newGuest(boot wire.Boot, children *reaper) *guest {
@@ -136,6 +138,8 @@ func (g *guest) handle(stream *stream, request wire.Request) {
 		g.collect(stream, request.Get)
 	case request.Listen != nil:
 		reply(stream, wire.Response{}, g.listen(*request.Listen))
+	case request.Arrange != nil:
+		reply(stream, wire.Response{}, g.arrange(request.Arrange))
 	case request.Dial != nil:
 		g.dial(stream, *request.Dial)
 	default:

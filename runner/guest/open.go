@@ -69,6 +69,9 @@ func (g *guest) startCell(cell wire.Cell, socket int) (pid int, outcome func() e
 	if err := mountCell(p.mount, g.boot, cell); err != nil {
 		return 0, nil, err
 	}
+	if err := g.placeCell(&p, cell); err != nil {
+		return 0, nil, err
+	}
 	for _, fd := range cgroupFDs {
 		p.add("joining the cgroup", unix.SYS_WRITE, fd, "0", 1)
 	}

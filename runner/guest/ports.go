@@ -1,10 +1,16 @@
 package guest
 
 import (
+	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net"
+	"net/netip"
+	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/net/netutil"
@@ -22,15 +28,22 @@ func (g *guest) listen(request wire.Port) error {
 	if g.listeners[request.Port] != nil {
 		return nil
 	}
-	var listener net.Listener
-	if err := g.inside(func() (err error) {
-		listener, err = net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: request.Port})
+	return g.inside(func() error {
+		listener, err := g.relayPort(request)
+		if err == nil {
+			g.listeners[request.Port] = listener
+		}
 		return err
-	}); err != nil {
-		return err
+	})
+}
+
+// relayPort opens a port in this thread's network namespace, and relays until the listener is closed.
+func (g *guest) relayPort(request wire.Port) (net.Listener, error) {
+	socket, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: request.Port})
+	if err != nil {
+		return nil, err
 	}
-	listener = netutil.LimitListener(listener, maxRelays)
-	g.listeners[request.Port] = listener
+	listener := netutil.LimitListener(socket, maxRelays)
 	go func() {
 		for {
 			conn, err := listener.Accept()
@@ -43,7 +56,7 @@ func (g *guest) listen(request wire.Port) error {
 			}
 		}
 	}()
-	return nil
+	return listener, nil
 }
 
 func (g *guest) relay(conn net.Conn, request wire.Port) {
@@ -58,12 +71,16 @@ func (g *guest) relay(conn net.Conn, request wire.Port) {
 	}
 }
 
-// dial connects a stream of the host's to a loopback port.
+// dial connects a stream of the host's to a port.
 func (g *guest) dial(stream *stream, request wire.Port) {
 	var conn net.Conn
-	err := g.inside(func() (err error) {
-		// Only a server whose backlog is full makes this wait.
-		conn, err = net.DialTimeout("tcp4", fmt.Sprint("127.0.0.1:", request.Port), 10*time.Second)
+	err := g.inside(func() error {
+		address, err := lookUpHost(request.Host)
+		if err != nil {
+			return err
+		}
+		// Only a server whose backlog is full, or an address that no service has, makes this wait.
+		conn, err = net.DialTimeout("tcp4", fmt.Sprint(address, ":", request.Port), 10*time.Second)
 		return err
 	})
 	reply(stream, wire.Response{}, err)
@@ -71,6 +88,26 @@ func (g *guest) dial(stream *stream, request wire.Port) {
 		splice(conn, stream)
 		_ = conn.Close()
 	}
+}
+
+// lookUpHost returns a host's IPv4 address, going by /etc/hosts alone. "" is the loopback.
+func lookUpHost(host string) (netip.Addr, error) {
+	if address, err := netip.ParseAddr(cmp.Or(host, "127.0.0.1")); err == nil {
+		return address, nil
+	}
+	for lines := bufio.NewScanner(readTable("/etc/hosts")); lines.Scan(); {
+		line, _, _ := strings.Cut(lines.Text(), "#")
+		fields := strings.Fields(line)
+		if len(fields) > 1 && slices.ContainsFunc(fields[1:], func(name string) bool { return strings.EqualFold(name, host) }) {
+			if address, err := netip.ParseAddr(fields[0]); err == nil && address.Is4() {
+				return address, nil
+			}
+		}
+	}
+	if host == "localhost" {
+		return lookUpHost("")
+	}
+	return netip.Addr{}, fmt.Errorf("%s is not in the sandbox's /etc/hosts: %w", host, fs.ErrNotExist)
 }
 
 // splice copies in both directions until the host closes the stream, or the connection fails.

@@ -4,7 +4,7 @@ package wire
 // pointers is set, and the guest answers with a Response. Streams are served concurrently. The host
 // stops a Stoppable request, or a download, by closing its side of the stream.
 type Request struct {
-	// Cell names the cell that carries out Open, Exec, Shell, Start, Control, Put, Get and Volatile.
+	// Cell names the cell that carries out Open, Exec, Shell, Start, Control, Put, Get, Volatile and Activity.
 	Cell string `json:"cell,omitempty"`
 	// Serial numbers a sandbox's commands, from 1. The guest fills it in on the way to the cell.
 	Serial int `json:"serial,omitempty"`
@@ -21,6 +21,8 @@ type Request struct {
 	Volatile *Volatile `json:"volatile,omitempty"`
 	Layer    *Layer    `json:"layer,omitempty"`
 	Changes  *Changes  `json:"changes,omitempty"`
+	Arrange  *Arrange  `json:"arrange,omitempty"`
+	Activity *Activity `json:"activity,omitempty"`
 	// Listen opens the port. Each connection to it becomes a stream to the host that starts with the same Port.
 	Listen *Port `json:"listen,omitempty"`
 	// Dial connects to the port. After the Response, the stream carries the connection.
@@ -68,6 +70,9 @@ type Cell struct {
 	Locked []string `json:"locked,omitempty"`
 	// Verifier makes a cell that takes no Shell or Start, and traces each Exec.
 	Verifier bool `json:"verifier,omitempty"`
+	// Service names the Member whose root and network the cell has. SeesServices leaves ServicesDir uncovered.
+	Service      string `json:"service,omitempty"`
+	SeesServices bool   `json:"sees_services,omitempty"`
 }
 
 // Command is a program for Exec or Start, or a Script for Shell. Env, Dir and User matter to Shell only
@@ -89,6 +94,8 @@ type Command struct {
 	Terminal bool `json:"terminal,omitempty"`
 	// Trace is for an Exec in a Verifier cell.
 	Trace Trace `json:"trace,omitzero"`
+	// Daemon is for a Start.
+	Daemon *Daemon `json:"daemon,omitempty"`
 }
 
 // Control is one operation on the process that Start answered with Serial. None waits for more than a
@@ -155,6 +162,8 @@ type Changes struct {
 // Port is a TCP port on the guest's loopback.
 type Port struct {
 	Port int `json:"port"`
+	// Host, for Dial, is another IPv4 address, or a name in the sandbox's /etc/hosts.
+	Host string `json:"host,omitempty"`
 }
 
 // Response answers a Request.
@@ -188,7 +197,8 @@ type Response struct {
 	// More counts the changes beyond Changes.Max.
 	More int `json:"more,omitempty"`
 	// Volatile answers the request of that name in a few words, and is empty for nothing.
-	Volatile string `json:"volatile,omitempty"`
+	Volatile string    `json:"volatile,omitempty"`
+	Activity *Activity `json:"activity,omitempty"`
 }
 
 // Values of Response.Broken.

@@ -49,9 +49,9 @@ type Stage struct {
 // Op is an instruction that changes files. One of Run, Copy and Download is set.
 type Op struct {
 	// Where is the file, line and name of the instruction.
-	Where string
-	Run   *Run
-	Copy  *Copy
+	Where    string
+	Run      *Run
+	Copy     *Copy
 	Download *Download
 }
 

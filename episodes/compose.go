@@ -1,0 +1,81 @@
+package episodes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"github.com/reprise/reprise/datasets/compose"
+	"github.com/reprise/reprise/runner"
+)
+
+// What a sandbox gets for each Compose service beside the main one. A service may declare its own memory.
+const (
+	serviceMemory    = 512 << 20
+	serviceProcesses = 256
+)
+
+// addCompose makes a Compose project part of an environment that has the task's image and limits. It may be nil.
+// A limit that the run gives stands for the whole sandbox.
+func addCompose(env *runner.Environment, project *compose.Project, settings Settings) {
+	if project == nil {
+		return
+	}
+	main, given := project.Main, settings.Limits()
+	env.Compose, env.Env, env.Workdir = project, slices.Concat(main.Env, env.Env), cmp.Or(env.Workdir, main.Workdir)
+	if main.Build != nil {
+		env.Named, env.Dockerfile = "", filepath.Join(project.Dir, main.Build.Context)
+	} else if main.Image != env.Named {
+		env.Named, env.Dockerfile = main.Image, ""
+	}
+	limits := env.Limits.WithDefaults()
+	limits.Memory, limits.CPUs = cmp.Or(main.Memory, limits.Memory), cmp.Or(main.CPUs, limits.CPUs)
+	for _, service := range project.Services {
+		limits.Memory += cmp.Or(service.Memory, serviceMemory)
+		limits.Processes += serviceProcesses
+	}
+	env.Limits.Memory, env.Limits.CPUs = cmp.Or(given.Memory, limits.Memory), cmp.Or(given.CPUs, limits.CPUs)
+	env.Limits.Processes = cmp.Or(given.Processes, limits.Processes)
+	for _, service := range project.All() {
+		if granted := service.Granted(settings.Env); len(granted) > 0 {
+			if env.Granted == nil {
+				env.Granted = map[string][]string{}
+			}
+			env.Granted[service.Name] = granted
+		}
+	}
+}
+
+// composeWarnings names the host's variables that a task's services ask for, and do not get.
+func composeWarnings(id string, env *runner.Environment, granted func(name string) bool) (warnings []string) {
+	if env == nil || env.Compose == nil {
+		return nil
+	}
+	missing := map[string]bool{}
+	for _, service := range env.Compose.All() {
+		for _, name := range service.HostVariables() {
+			missing[name] = !granted(name)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(missing)) {
+		if missing[name] {
+			warnings = append(warnings, fmt.Sprintf("task %q asks for the host's variable %s, and gets its default; --env %[2]s grants it", id, name))
+		}
+	}
+	return warnings
+}
+
+// restoreOnline starts a sandbox. If that starts its services anew, they may reach what the build may.
+func (ep *Episode) restoreOnline(ctx context.Context, snapshot *runner.Snapshot) (*runner.Sandbox, error) {
+	if snapshot.KeepsMemory() || !snapshot.HasServices() {
+		return snapshot.Restore(ctx)
+	}
+	network, _, err := ep.network("build", ep.job.Settings.AllowBuild)
+	if err != nil {
+		return nil, err
+	}
+	return snapshot.RestoreOnline(ctx, network)
+}

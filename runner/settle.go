@@ -1,0 +1,106 @@
+package runner
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/reprise/reprise/runner/internal/wire"
+)
+
+// Docker says nothing of when a container without a health check is ready. Under Harbor it has the
+// time that an agent takes to install and to think. A scripted policy gives it none, and a snapshot would
+// freeze it half way. So a start waits until all containers have been idle for one of these times.
+const (
+	// idleWhenReady is for a container that listens, is healthy, or has come as far as at its first start.
+	idleWhenReady = 300 * time.Millisecond
+	// idleWhenUnknown is for one that gives no sign.
+	idleWhenUnknown = 3 * time.Second
+	// idleWhenPending is for one that has yet to open a port that it declares, or to run its arguments.
+	idleWhenPending = 10 * time.Second
+
+	// busyLimit ends the wait for a container that never idles, and pendingLimit for one that is also pending.
+	busyLimit, pendingLimit = 20 * time.Second, 90 * time.Second
+	// maxSleeps is how many runs of sleep count as work. More are taken for a loop.
+	maxSleeps = 5
+)
+
+// settling is what has been seen of one container.
+type settling struct {
+	*startup
+	now wire.Activity
+	// sleeps counts its runs of sleep, and load is a moving average of how often it was found running.
+	sleeps int
+	load   float64
+}
+
+// observe takes another look, and reports whether the container is at work.
+func (w *settling) observe(ctx context.Context) (busy bool, err error) {
+	before := w.now
+	if w.now, err = w.look(ctx); err != nil {
+		return false, err
+	}
+	if w.now.Sleep != 0 && w.now.Sleep != before.Sleep {
+		w.sleeps++
+	}
+	if w.load *= 0.7; w.now.Running { // A server that wakes now and then is idle.
+		w.load += 0.3
+	}
+	restarting := w.now.Failures > 0 && w.now.Processes == 0 && !w.now.Ended
+	return w.load > 0.5 || restarting || len(w.now.Ports) > len(before.Ports) || w.now.Sleep != 0 && w.sleeps <= maxSleeps, nil
+}
+
+// patience returns how long all containers must be idle before this one counts as up, and how long
+// to wait for that. first is how its first start ended, or nil during that.
+func (w *settling) patience(first *wire.Activity) (idle, limit time.Duration) {
+	now := w.now
+	_, check := w.health()
+	declared := slices.Concat(w.Ports, w.image.Process.Ports)
+	switch {
+	case now.Processes == 0 && (now.Ended || now.KeptAlive), check != nil && !w.isMain():
+		return 0, 0
+	case first != nil && (len(now.Ports) < len(first.Ports) || first.KeptAlive && !now.KeptAlive || first.Ended && !now.Ended):
+		return idleWhenPending, pendingLimit
+	case first != nil && len(first.Ports) > 0:
+		return 0, 0
+	case first != nil && first.KeptAlive:
+		return idleWhenReady, busyLimit
+	case first != nil:
+		return idleWhenUnknown, busyLimit
+	case now.PassesOn && !now.KeptAlive && !now.Ended, slices.ContainsFunc(declared, func(port int) bool { return !slices.Contains(now.Ports, port) }):
+		return idleWhenPending, pendingLimit
+	case len(now.Ports) > 0 && (len(declared) > 0 || now.Processes == 1), check != nil:
+		return idleWhenReady, busyLimit
+	}
+	return idleWhenUnknown, busyLimit
+}
+
+// settle waits until the containers are up, or have failed.
+func (s *Snapshot) settle(ctx context.Context, startups []*startup) error {
+	first, ends := s.first.load(), map[string]wire.Activity{}
+	watched := make([]settling, len(startups))
+	began := time.Now()
+	for lastBusy := began; ; time.Sleep(pollInterval) {
+		for i := range watched {
+			watched[i].startup = startups[i]
+			if busy, err := watched[i].observe(ctx); err != nil {
+				return err
+			} else if busy {
+				lastBusy = time.Now()
+			}
+		}
+		waiting := false
+		for _, w := range watched {
+			var before *wire.Activity
+			if end, ok := first[w.Name]; ok {
+				before = &end
+			}
+			idle, limit := w.patience(before)
+			ends[w.Name], waiting = w.now, waiting || time.Since(lastBusy) < idle && time.Since(began) < limit
+		}
+		if !waiting {
+			s.first.store(ends)
+			return nil
+		}
+	}
+}
