@@ -51,6 +51,9 @@ func readHarbor(dir string, stored bool) (Task, error) {
 	task.Interactive.Dir, task.Interactive.Dockerfile = absolute, exists(dir, "environment", "Dockerfile")
 	task.Interactive.Upload = config.Environment.Image != "" && holdsOnlyData(filepath.Join(dir, "environment"))
 	task.Interactive.Verifier, task.Metadata = verifierImage(config, dir), config.labels()
+	if task.Interactive.Compose, err = readCompose(&task, "environment", config.Environment.Image); err != nil {
+		return Task{ID: task.ID}, fmt.Errorf("%s: %w", dir, err)
+	}
 	switch a := task.Interactive; {
 	case len(config.Steps) > 0:
 		err = config.readStages(&task, dir)
@@ -130,9 +133,6 @@ func unmetNeed(c *config, dir string) string {
 	}
 	if need := c.Environment.unmetNeed(); need != "" {
 		return need
-	}
-	if exists(dir, "environment", "docker-compose.yaml") { // To Harbor, a file of any other name is data.
-		return "Docker Compose, for several services (environment/docker-compose.yaml)"
 	}
 	for _, artifact := range c.Artifacts {
 		if table, ok := artifact.(map[string]any); ok && table["service"] != nil && table["service"] != "main" {

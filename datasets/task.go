@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"time"
 
+	"github.com/reprise/reprise/datasets/compose"
 	"github.com/reprise/reprise/datasets/swebench"
 	"github.com/reprise/reprise/datasets/taskfiles"
 )
@@ -144,6 +145,8 @@ type Interactive struct {
 	// Upload says that environment/ holds no recipe, but files that belong in the workdir.
 	Upload  bool
 	Workdir string
+	// Compose is environment/docker-compose.yaml, if there is one.
+	Compose *compose.Project
 	// CPUs, Memory and Disk (in bytes) are zero where the task is silent.
 	CPUs         int
 	Memory, Disk int64

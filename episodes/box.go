@@ -108,7 +108,7 @@ func (ep *Episode) restoreBox(ctx context.Context, snapshot *runner.Snapshot, st
 // restore starts a sandbox, which the caller releases.
 func (ep *Episode) restore(ctx context.Context, snapshot *runner.Snapshot) (*runner.Sandbox, error) {
 	began := time.Now()
-	sandbox, err := snapshot.Restore(ctx)
+	sandbox, err := ep.restoreOnline(ctx, snapshot)
 	if err != nil {
 		return nil, startFault(err)
 	}

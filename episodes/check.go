@@ -85,6 +85,7 @@ func checkVariables(task *datasets.Task, recipe *Recipe, settings Settings) (war
 		_, ok := settings.Env[name]
 		return ok || slices.ContainsFunc(settings.Secrets, func(spec string) bool { return strings.HasPrefix(spec, name+"@") })
 	}
+	warnings = composeWarnings(task.ID, recipe.Environment, granted)
 	for _, table := range []map[string]string{recipe.Build.Env, recipe.Act.Env, recipe.Verify.Env, recipe.SolutionEnv} {
 		for _, key := range slices.Sorted(maps.Keys(table)) {
 			for _, match := range datasets.HostVariable.FindAllStringSubmatch(table[key], -1) {

@@ -27,6 +27,9 @@ func (ep *Episode) prepare(ctx context.Context) (err error) {
 	if ep.snapshot, err = ep.build(ctx, *env); err != nil {
 		return fmt.Errorf("building the environment: %w", err)
 	}
+	for _, stage := range ep.job.Recipe.eachStage() {
+		stage.imageStarts.Store(ep.snapshot.HasServices())
+	}
 	if was := ep.job.Environment; was != "" && was != ep.snapshot.Environment {
 		return runFault(fmt.Errorf("the environment of task %q was %.19s and is now %.19s: the host's own files, which are "+
 			"the default image, have changed. Put them back, or start again with an --image", ep.job.Task.ID, was, ep.snapshot.Environment))
@@ -56,7 +59,7 @@ func (ep *Episode) prepare(ctx context.Context) (err error) {
 func (ep *Episode) build(ctx context.Context, env runner.Environment) (snapshot *runner.Snapshot, err error) {
 	var mu sync.Mutex
 	denied := map[string]bool{}
-	if env.Dockerfile != "" || len(env.Setup) > 0 {
+	if env.Dockerfile != "" || len(env.Setup) > 0 || env.Interactive || env.Named != "" {
 		env.BuildNetwork, _, err = ep.watchedNetwork("build", ep.job.Settings.AllowBuild, func(attempt egress.Attempt) {
 			mu.Lock()
 			defer mu.Unlock()

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/reprise/reprise/datasets"
@@ -47,6 +48,9 @@ type Recipe struct {
 	Artifacts []string
 	// Approve holds the patterns of actions that need a person's approval: the task's and the run's.
 	Approve []string
+
+	// imageStarts says that the snapshot has services, as by an ENTRYPOINT. It is the one field that is set later.
+	imageStarts atomic.Bool
 }
 
 // Stage is what a policy is asked, and how its work is then graded.
@@ -75,6 +79,7 @@ func Resolve(task *datasets.Task, settings Settings) *Recipe {
 	}
 	if declared := task.Interactive; declared != nil {
 		r.Environment, r.EnvironmentName, r.Tools = interactiveEnvironment(base, declared), task.ID, shellTools
+		addCompose(r.Environment, declared.Compose, settings)
 		r.Build, r.Act, r.Verify, r.SolutionEnv = declared.Build, declared.Act, declared.Verify, declared.SolutionEnv
 		r.Approve, r.Collect = slices.Concat(declared.Approve, settings.Approve), declared.Collect
 		r.Artifacts = declared.Artifacts
@@ -101,7 +106,11 @@ func (r *Recipe) HasTools() bool { return len(r.Tools) > 0 }
 func (r *Recipe) hasPolicyCell() bool { return r.Environment != nil && r.Environment.Interactive }
 
 // hasServices reports whether the task starts processes of its own beside the policy's.
-func (r *Recipe) hasServices() bool { return r.Environment != nil && len(r.Environment.Start) > 0 }
+// Whether its image does is known only once an episode has been prepared.
+func (r *Recipe) hasServices() bool {
+	env := r.Environment
+	return env != nil && (len(env.Start) > 0 || env.Compose != nil && len(env.Compose.Services) > 0 || r.imageStarts.Load())
+}
 
 // Limits returns those of the recipe's sandbox, which bound what an episode costs its host. They
 // are zero if there is no sandbox.

@@ -61,7 +61,7 @@ func (ep *Episode) checkRequirements(ctx context.Context) error {
 // has runs a requirement's probe in a sandbox of its own, once for each snapshot.
 func (ep *Episode) has(ctx context.Context, requirement scoring.Requirement) (bool, error) {
 	return ep.engine.probes.Get(ctx, [2]string{ep.snapshot.ID, requirement.Probe}, func(bool) bool { return true }, func() (bool, error) {
-		sandbox, err := ep.snapshot.Restore(ctx)
+		sandbox, err := ep.restoreOnline(ctx, ep.snapshot)
 		if err != nil {
 			return false, lostSandbox("looking for "+requirement.Name, err)
 		}

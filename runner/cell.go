@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/reprise/reprise/datasets/compose"
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
@@ -87,6 +88,8 @@ func (s *Sandbox) open(ctx context.Context, name string, config wire.Cell) (*Cel
 	cell := &Cell{sandbox: s, name: name, user: s.from.imageUser(), shellTurn: semaphore.NewWeighted(1), disconnect: func() {}}
 	if name == policyCell {
 		cell.user = cmp.Or(s.from.env.User, cell.user)
+	} else if service := s.from.container(name); service != nil {
+		cell.user = service.user()
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -119,10 +122,14 @@ func (c *Cell) resolve(command Command) *wire.Command {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	from := c.sandbox.from
+	env, dir := slices.Concat(from.spec.Image.Env, from.env.Env, from.env.Granted[compose.Main]), from.env.Workdir
+	if service := from.container(c.name); service != nil {
+		env, dir = slices.Concat(service.image.Env, service.Env, from.env.Granted[service.Name]), service.command(nil).Dir
+	}
 	return &wire.Command{
 		Argv: command.Argv, Stdin: command.Stdin, Split: command.Split, Terminal: command.Terminal,
-		Env:       slices.Concat(from.spec.Image.Env, from.env.Env, c.env, command.Env),
-		Dir:       cmp.Or(command.Dir, from.env.Workdir),
+		Env:       slices.Concat(env, withoutProxy(c.env, from.localNames), command.Env),
+		Dir:       cmp.Or(command.Dir, dir),
 		User:      cmp.Or(command.User, c.user),
 		MaxOutput: cmp.Or(command.MaxOutput, defaultMaxOutput),
 	}

@@ -35,7 +35,7 @@ func (c *Cell) Verify(ctx context.Context, command Command, trace Trace) (Result
 	for _, name := range env.Locked {
 		trace.Locked = append(trace.Locked, path.Clean(name))
 	}
-	trace.Services = len(env.Start) > 0
+	trace.Services = c.sandbox.from.HasServices()
 	resolved := c.resolve(command)
 	resolved.Trace, resolved.Trace.Clear = trace, RewardDir
 	return c.sandbox.run(ctx, command.Timeout, wire.Request{Cell: c.name, Exec: resolved})

@@ -36,6 +36,9 @@ type Disks struct {
 
 // Disks returns the image as disks for a virtual machine.
 func (s *Store) Disks(ctx context.Context, img *Image) (Disks, error) {
+	if len(img.grafts) > 0 {
+		return s.graftedDisks(ctx, img)
+	}
 	id := img.files(len(img.layers))
 	return s.disks.Get(ctx, id, func(d Disks) bool { return d.Witness.Intact() }, func() (disks Disks, err error) {
 		disks.Top, err = s.disk(ctx, id, img.name, func() (*rootfs.FS, error) { return s.index(img) }, func() error { return nil })

@@ -26,6 +26,9 @@ type Tree struct {
 
 // Tree returns the image unpacked.
 func (s *Store) Tree(ctx context.Context, img *Image) (Tree, error) {
+	if len(img.grafts) > 0 {
+		return s.graftedTree(ctx, img)
+	}
 	id := img.files(len(img.layers))
 	return s.trees.Get(ctx, id, func(t Tree) bool { return t.Witness.Intact() }, func() (tree Tree, err error) {
 		tree.Top, err = s.derived(ctx, cache.Ref{Kind: kindTree, Name: id}, img.name, func(dir string) error {

@@ -59,9 +59,9 @@ func (v *vmm) shareImage(disks snapshots.Disks) error {
 	return v.share(disks.Host, hostFile)
 }
 
-func (b *Backend) initrd(spec runner.Spec, disks snapshots.Disks) []byte {
+func (b *Backend) initrd(spec runner.Spec, disks snapshots.Disks, modules []kernel.File) []byte {
 	boot := wire.Boot{
-		Link: wire.LinkVsock, Kernel: wire.KernelOwn, Modules: kernel.Paths(b.modules),
+		Link: wire.LinkVsock, Kernel: wire.KernelOwn, Modules: kernel.Paths(modules),
 		Root: wire.Root{Top: "/image", Under: map[string][]string{}}, Stage: "/stage", Scratch: "/scratch",
 		Memory: spec.Limits.Memory, Disk: spec.Limits.Disk, Processes: spec.Limits.Processes, CPUs: spec.Limits.CPUs,
 		Warm: spec.Warm, Env: spec.Image.Env,
@@ -73,7 +73,7 @@ func (b *Backend) initrd(spec runner.Spec, disks snapshots.Disks) []byte {
 		boot.Root.Under[name] = []string{"/host/" + path.Base(name)}
 	}
 	config, _ := json.Marshal(boot) // Plain structs always marshal.
-	return kernel.Initrd(b.guest, append([]kernel.File{{Path: wire.BootFile, Data: config}}, b.modules...))
+	return kernel.Initrd(b.guest, append([]kernel.File{{Path: wire.BootFile, Data: config}}, modules...))
 }
 
 // boot gives a new monitor its files and devices, and starts the guest.
@@ -83,9 +83,15 @@ func (b *Backend) boot(ctx context.Context, v *vmm, spec runner.Spec, disks snap
 	if err := b.makeDisk(ctx, v.path(diskFile), spec.Limits.Disk); err != nil {
 		return err
 	}
-	err := errors.Join(
+	modules, err := b.modules, error(nil)
+	if spec.Bridges {
+		if modules, err = b.kernel.BridgingModules(); err != nil {
+			return err
+		}
+	}
+	err = errors.Join(
 		v.give(diskFile), v.shareImage(disks), v.share(b.vmlinux, kernelFile),
-		os.WriteFile(v.path(initrdFile), b.initrd(spec, disks), 0o400), v.give(initrdFile),
+		os.WriteFile(v.path(initrdFile), b.initrd(spec, disks, modules), 0o400), v.give(initrdFile),
 	)
 	if err != nil {
 		return err

@@ -120,7 +120,7 @@ type stamp struct {
 // stamps describes every path that may differ from the image, leaving out what is too deep to walk.
 func (g *guest) stamps() map[string]stamp {
 	stamps := map[string]stamp{}
-	_ = walkLayers(g.layers, func(l layer, e entry) error {
+	_ = g.walkOwn(func(l layer, e entry) error {
 		name, s := path.Join("/", l.at, e.path), stamp{gone: isWhiteout(e), inImage: l.inImage(e.path), mode: e.Mode()}
 		if s.inImage && l.sameAsImage(e) {
 			return nil

@@ -23,7 +23,7 @@ const maxWritten = 4 << 20
 // written lists the files and links of the upper layers, and the deletions.
 func (g *guest) written() (names []string) {
 	size := 0
-	_ = walkLayers(g.layers, func(l layer, e entry) error {
+	_ = g.walkOwn(func(l layer, e entry) error {
 		name := path.Join("/", l.at, e.path)
 		if !e.IsDir() && len(name) < unix.PathMax && size < maxWritten {
 			names, size = append(names, name), size+len(name)

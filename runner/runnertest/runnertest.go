@@ -68,6 +68,8 @@ func Run(t *testing.T, config Config) {
 		{"ProcessThatIsCancelledLeavesTheOthers", s.cancelOne},
 		{"ProcessHasStreamsAndSignals", s.streams},
 		{"DialReachesAService", s.dial},
+		{"EntrypointStartsServices", s.entrypoint},
+		{"ComposeServicesAreApartAndReachedByName", s.compose},
 		{"AsUnderDocker", s.asUnderDocker},
 	} {
 		t.Run(test.name, test.run)

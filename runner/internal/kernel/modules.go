@@ -41,7 +41,10 @@ func (k *Kernel) Modules(names ...string) ([]File, error) {
 
 // Export copies the kernel and its GuestModules into the folder dir, and returns the kernel's name there.
 func (k *Kernel) Export(dir string) (string, error) {
-	files, err := k.Modules(GuestModules...)
+	files, err := k.BridgingModules()
+	if err != nil { // Only Compose tasks need those.
+		files, err = k.Modules(GuestModules...)
+	}
 	if err != nil {
 		return "", err
 	}
