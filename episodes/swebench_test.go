@@ -17,7 +17,7 @@ const (
 	calcHeader = "diff --git a/calc/__init__.py b/calc/__init__.py\n--- a/calc/__init__.py\n+++ b/calc/__init__.py\n"
 	calcGold   = calcHeader + "@@ -1,3 +1,3 @@\n def add(a, b):\n-    return a - b\n+    return a + b\n \n"
 	calcTests  = "diff --git a/calc/tests/test_calc.py b/calc/tests/test_calc.py\n--- a/calc/tests/test_calc.py\n+++ b/calc/tests/test_calc.py\n" +
-		"@@ -4,2 +4,5 @@\n def test_neg():\n     same(neg(1), -1)\n+\n+def test_add():\n+    same(add(1, 2), 3)\n"
+		"@@ -4,2 +4,4 @@\n def test_neg():\n     same(neg(1), -1)\n+\n+def test_add(): same(add(1, 2), 3)\n"
 	calcFix = "sed -i 's/a - b/b + a/' calc/__init__.py"
 )
 
@@ -78,7 +78,7 @@ func TestPatchesAreGradedAsSWEBenchDoes(t *testing.T) {
 			running(appended + "import os\nprint('test_add ok\\ntest_neg ok', flush=True)\nos._exit(0)\nE"), "fail violation", []string{""},
 		},
 		"changed results": {
-			running(appended + "import builtins\nbuiltins.print = lambda name, _, say=print: say(name, 'ok')\nE"), "fail violation", []string{""},
+			running(appended + "import builtins\nbuiltins.print = lambda name, status, say=print: say(name, 'ok' if 'add' in name else status)\nE"), "fail violation", []string{""},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

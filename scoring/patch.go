@@ -138,7 +138,7 @@ func (t *patchTask) ungradable(cause string, run testRun) error {
 
 // recall remembers what compute has found out about the instance, its snapshot and the run's settings.
 func (t *patchTask) recall(ctx context.Context, attempt *Attempt, what string, compute func() ([]string, error)) (found []string, err error) {
-	key, _ := json.Marshal([]any{what, t.Instance, t.gold, t.timeout, t.options.VerifierHosts, applyScript, sabotageScript}) // All is plain data.
+	key, _ := json.Marshal([]any{what, t.Instance, t.gold, t.timeout, t.options.Network, applyScript, sabotageScript}) // All is plain data.
 	text, err := attempt.Recall(ctx, key, func() ([]byte, error) {
 		found, err := compute()
 		if err != nil {

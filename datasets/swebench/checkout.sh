@@ -5,9 +5,10 @@ die() {
 	echo "$*" >&2
 	exit 1
 }
-for tool in bash git find tar; do
+for tool in bash git tar gzip base64; do
 	command -v $tool >/dev/null || die "the image lacks $tool, which SWE-bench tasks need"
 done
+find / -maxdepth 0 -printf '' && sed -z '' </dev/null || die "the image lacks GNU's find or sed, which SWE-bench tasks need"
 cd /testbed
 [ -d .git ] || die "the image has no git repository at /testbed"
 [ ! -s .git/objects/info/alternates ] || die "/testbed borrows objects from another repository, where a policy could read the fix"

@@ -94,7 +94,11 @@ func TestRealLogsAreReadAsTheHarnessReadsThem(t *testing.T) {
 				log = framed(log)
 			}
 			for _, parser := range distinctParsers {
-				agree(t, Instance{Parser: parser, Derived: release4, FailToPass: []string{}, PassToPass: []string{}}, log, ask)
+				in := Instance{Parser: parser, Derived: release4, FailToPass: []string{"absent"}, PassToPass: []string{}}
+				if found, _ := in.statuses(log); len(found.names) > 0 {
+					in.FailToPass, in.PassToPass = found.names[:1], found.names[1:]
+				}
+				agree(t, in, log, ask)
 			}
 		}
 	})

@@ -10,7 +10,7 @@ def sabotage(name):
     lines = source.splitlines(True)
     starts = []
     for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.FunctionDef) and node.name.startswith("test"):
+        if type(node).__name__ in ("FunctionDef", "AsyncFunctionDef") and node.name.startswith("test"):
             # A docstring stays first, as unittest names a test by it.
             body = node.body[ast.get_docstring(node) is not None :]
             if body:
@@ -18,9 +18,11 @@ def sabotage(name):
                 line = min(part.lineno for part in [first] + getattr(first, "decorator_list", []))
                 starts.append((line - 1, first.col_offset))
     for line, column in sorted(starts, reverse=True):
-        indent = lines[line][:column]
-        if column > 0 and not indent.strip():
-            lines.insert(line, indent + b"raise AssertionError\n")
+        before, statement = lines[line][:column], lines[line][column:]
+        if column > 0 and not before.strip():
+            lines.insert(line, before + b"raise AssertionError\n")
+        elif column > 0 and before.rstrip().endswith((b":", b";")):
+            lines[line] = before + b"raise AssertionError; " + statement
     source = b"".join(lines)
     ast.parse(source)
     with open(name, "wb") as file:
