@@ -1,6 +1,7 @@
 package samples
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -31,7 +32,7 @@ func (f *File) Check(ctx context.Context, sets ...*datasets.Dataset) error {
 		for t := range set.Tasks {
 			task := &set.Tasks[t]
 			for _, e := range view.tasks[task.ID] {
-				if cause := mismatch(task, e); cause != "" {
+				if cause := cmp.Or(mismatch(task, e), f.stageMismatch(task, e)); cause != "" {
 					first.note(e.line, task.ID, cause)
 				}
 			}

@@ -127,7 +127,7 @@ func (f *File) add(row []byte, line int) error {
 	reply, replyErr := readReply(fields)
 	fields.DropNulls()
 	id, idErr := f.taskName(fields)
-	actions, err := fields.List("actions")
+	actions, err := readActions(fields)
 	e, name := entry{line: line, actions: actions != nil, others: reply.Others}, fields.First(replyNames...)
 	switch list := fields.First(listNames...); {
 	case idErr != nil:
@@ -222,8 +222,7 @@ func (f *File) Get(task *datasets.Task, attempt int) Sample {
 	s := Sample{Line: e.line}
 	switch {
 	case e.actions:
-		s.Actions = []string{}
-		_ = json.Unmarshal(f.texts.get(e.text), &s.Actions) // Read has checked it.
+		s.Actions = f.actions(task, e)
 	case e.field != "":
 		s.Completion = string(f.texts.get(e.text))
 	default:

@@ -69,18 +69,20 @@ type atifMetrics struct {
 }
 
 func (x *exporter) atif(record *episodes.Record) error {
-	opening, err := x.opening(record)
-	if err != nil {
-		return err
-	}
 	row := &record.Episode
-	t := trajectory{Schema: "ATIF-v1.8", Session: row.RunID, ID: row.EpisodeID, Steps: openingSteps(opening, row.ParentStep != nil)}
+	t := trajectory{Schema: "ATIF-v1.8", Session: row.RunID, ID: row.EpisodeID}
 	t.Agent.Name, t.Agent.Version, t.Agent.Model = row.Policy, cmp.Or(row.PolicyVersion, "unknown"), row.PolicyVersion
-	t.Agent.Tools = offered(record, opening)
-	for _, turn := range turns(record.Steps) {
-		step := turnStep(turn)
-		step.Copied = inherited(row, &turn[0])
-		t.Steps = append(t.Steps, step)
+	for _, stage := range record.ByStage() {
+		opening, err := x.opening(&stage)
+		if err != nil {
+			return err
+		}
+		t.Agent.Tools, t.Steps = offered(record, opening), append(t.Steps, openingSteps(opening, row.ParentStep != nil)...)
+		for _, turn := range turns(stage.Steps) {
+			step := turnStep(turn)
+			step.Copied = inherited(row, &turn[0])
+			t.Steps = append(t.Steps, step)
+		}
 	}
 	for i := range t.Steps {
 		t.Steps[i].ID = i + 1

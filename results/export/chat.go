@@ -162,16 +162,20 @@ func (x *exporter) chat(record *episodes.Record) error {
 	case !slices.ContainsFunc(record.Steps, func(s episodes.Step) bool { return s.Message != "" || s.Tool != "" }):
 		return x.skip("said and did nothing")
 	}
-	opening, err := x.opening(record)
-	if err != nil {
-		return err
+	var lines []any
+	for _, stage := range record.ByStage() {
+		opening, err := x.opening(&stage)
+		if err != nil {
+			return err
+		}
+		line := example{Tools: offered(&stage, opening)}
+		if line.Messages, err = conversation(&stage, opening, x.Reasoning); err != nil {
+			return err
+		}
+		if x.Metadata {
+			line.Metadata = new(labelsOf(&record.Episode))
+		}
+		lines = append(lines, line)
 	}
-	line := example{Tools: offered(record, opening)}
-	if line.Messages, err = conversation(record, opening, x.Reasoning); err != nil {
-		return err
-	}
-	if x.Metadata {
-		line.Metadata = new(labelsOf(&record.Episode))
-	}
-	return x.write(record, line)
+	return x.write(record, lines...)
 }

@@ -64,7 +64,7 @@ type Result struct {
 	Notes []string
 }
 
-// Sink takes one episode's JSON, which ends in a newline and has no other. It must not keep the bytes.
+// Sink takes one episode's line of JSON, or in the chat format a line for each of its stages. It must not keep the bytes.
 type Sink func(episodeID string, line []byte) error
 
 type exporter struct {
@@ -137,13 +137,17 @@ func (x *exporter) skip(reason string) error {
 	return nil
 }
 
-func (x *exporter) write(record *episodes.Record, value any) error {
-	line, err := textfile.Marshal(value)
-	if err != nil {
-		return err
+func (x *exporter) write(record *episodes.Record, values ...any) error {
+	var lines []byte
+	for _, value := range values {
+		line, err := textfile.Marshal(value)
+		if err != nil {
+			return err
+		}
+		lines = append(append(lines, line...), '\n')
 	}
 	x.Written++
-	return x.sink(record.Episode.EpisodeID, append(line, '\n'))
+	return x.sink(record.Episode.EpisodeID, lines)
 }
 
 // labels are the columns by which a trainer weighs and groups an episode.

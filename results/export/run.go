@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/blob"
@@ -25,8 +26,8 @@ type Run struct {
 	cache string
 
 	mu sync.Mutex
-	// prompts is nil until an episode needs it. Its keys are a dataset's name and a task's id.
-	prompts map[[2]string][]Message
+	// prompts is nil until an episode needs it. Its keys are a dataset's name, a task's id and a stage's name, if any.
+	prompts map[[3]string][]Message
 }
 
 // NewRun reads the run that s belongs to. It unpacks the run's inputs under cache if it needs them.
@@ -44,7 +45,7 @@ func (r *Run) Manifest(ctx context.Context) (*plan.Manifest, error) {
 	return manifest, nil
 }
 
-func (r *Run) taskPrompt(ctx context.Context, row *episodes.Row) ([]Message, error) {
+func (r *Run) taskPrompt(ctx context.Context, row *episodes.Row, stage string) ([]Message, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.prompts == nil {
@@ -52,7 +53,7 @@ func (r *Run) taskPrompt(ctx context.Context, row *episodes.Row) ([]Message, err
 			return nil, fmt.Errorf("the prompt is not in the tables, and the run's copy of its tasks cannot be read: %w", err)
 		}
 	}
-	t, ok := r.prompts[[2]string{row.Dataset, row.TaskID}]
+	t, ok := r.prompts[[3]string{row.Dataset, row.TaskID, stage}]
 	if !ok {
 		return nil, errNoTask
 	}
@@ -68,10 +69,13 @@ func (r *Run) loadTasks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.prompts = map[[2]string][]Message{}
+	r.prompts = map[[3]string][]Message{}
 	for name, task := range tasks {
-		for _, m := range task.Conversation() {
-			r.prompts[name] = append(r.prompts[name], Message{Role: m.Role, Content: m.Content})
+		for _, stage := range append([]datasets.Stage{{Task: task}}, task.Stages()...) {
+			key := [3]string{name[0], name[1], stage.Name}
+			for _, m := range stage.Task.Conversation() {
+				r.prompts[key] = append(r.prompts[key], Message{Role: m.Role, Content: m.Content})
+			}
 		}
 	}
 	return nil
@@ -80,8 +84,11 @@ func (r *Run) loadTasks(ctx context.Context) error {
 // Opening returns the messages that an episode began with: those that its model was sent, or else
 // its task's.
 func (r *Run) Opening(ctx context.Context, record *episodes.Record) ([]Message, error) {
-	if len(record.Steps) > 0 && record.Steps[0].Prompt != "" {
-		return prompt(&record.Steps[0])
+	if len(record.Steps) == 0 {
+		return r.taskPrompt(ctx, &record.Episode, "")
 	}
-	return r.taskPrompt(ctx, &record.Episode)
+	if first := &record.Steps[0]; first.Prompt != "" {
+		return prompt(first)
+	}
+	return r.taskPrompt(ctx, &record.Episode, record.Steps[0].Stage)
 }
