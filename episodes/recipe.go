@@ -6,6 +6,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -71,7 +72,7 @@ func Resolve(task *datasets.Task, settings Settings) *Recipe {
 	r.Graders, r.Prompt = scoring.Choose(task, scoring.Options{
 		Timeout: times.Scale(settings.Timeout), VerifierTimeout: times.Scale(settings.VerifierTimeout), Multiplier: times,
 		Official: settings.Grading == "official", Fraction: settings.Reward == "fraction",
-		Source: settings.Grader, Rubric: settings.Rubric, VerifierHosts: settings.AllowVerifier,
+		Source: settings.Grader, Rubric: settings.Rubric, Network: strings.Join(settings.AllowVerifier, " ") + "\n" + settings.Downloads,
 	})
 	base := runner.Environment{Image: settings.Image, Limits: settings.Limits()}
 	for _, grader := range r.Graders {

@@ -39,8 +39,8 @@ type Options struct {
 	Source string
 	// Rubric has a judge grade the tasks that have no rubric of their own.
 	Rubric string
-	// VerifierHosts is what verifiers may reach, on which their outcome can depend.
-	VerifierHosts []string
+	// Network describes what verifiers can download, on which their outcome may depend.
+	Network string
 }
 
 // Grader scores attempts at one task. It is safe for concurrent use, and holds no sandbox: it says
