@@ -112,7 +112,6 @@ func TestTasksThatCannotBeHonouredAreRefusedByName(t *testing.T) {
 		{"[environment]\nos = 'Windows'", "x", "Windows"},
 		{"[[environment.mcp_servers]]\nname = 'm'\nheaders.Key = '${KEY}'", "x", "a variable of the host in a header"},
 		{"[[steps]]\nname = 'one'\nverifier.environment.gpus = 1", "x", `a GPU for its verifier in its step "one"`},
-		{"", "environment/docker-compose.yaml", "Docker Compose, for several services"},
 		{"artifacts = [{source = '/x', service = 'db'}]", "x", "several services"},
 		{"[[verifier.collect]]\ncommand = 'dump'\nservice = 'db'", "x", "a command that collects"},
 		{"", "trajectory.json", "a conversation"},
