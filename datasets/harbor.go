@@ -54,6 +54,9 @@ func readHarbor(dir string, stored bool) (Task, error) {
 	if task.Interactive.Compose, err = readCompose(&task, "environment", config.Environment.Image); err != nil {
 		return Task{ID: task.ID}, fmt.Errorf("%s: %w", dir, err)
 	}
+	if task.Interactive.ignored, err = readIgnored(dir, config.Steps); err != nil {
+		return Task{}, err
+	}
 	switch a := task.Interactive; {
 	case len(config.Steps) > 0:
 		err = config.readStages(&task, dir)

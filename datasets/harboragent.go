@@ -33,6 +33,7 @@ func (c *config) agent() (*Interactive, error) {
 		MCPServers:  c.mcpServers(),
 		Separate:    c.separate(),
 		Artifacts:   c.artifacts(),
+		Exclusions:  c.exclusions(),
 		Collect:     c.collect(),
 	}
 	maps.Copy(a.SolutionEnv, c.Solution.Env)

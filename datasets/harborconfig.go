@@ -123,6 +123,7 @@ func readConfig(path string, stored bool) (*config, error) {
 	if !stored && toml.Unmarshal(text, &root) == nil {
 		c.checkKeys(root)
 	}
+	c.checkSteps()
 	return c, c.err
 }
 

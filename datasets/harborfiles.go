@@ -9,57 +9,78 @@ import (
 	"github.com/reprise/reprise/datasets/taskfiles"
 )
 
-// stageFiles is a task's folder as one stage has it, with none of another stage's files. tests/ is the
-// stage's laid over the task's, solution/ is the stage's or else the task's, and workdir/ is the stage's.
-type stageFiles struct {
-	task  taskfiles.Dir
-	stage string
+// files returns the task's folder as its sandboxes get it.
+func (a *Interactive) files() fs.FS {
+	if a.Stage == "" && a.ignored == nil {
+		return taskfiles.Dir(a.Dir)
+	}
+	return givenFiles{taskfiles.Dir(a.Dir), a.Stage, a.ignored}
+}
+
+// givenFiles is a task's folder without what its ignoreFiles leave out. For a stage it has none of another
+// stage's files: tests/ is the stage's laid over the task's, solution/ is the stage's or else the task's, and
+// workdir/ is the stage's.
+type givenFiles struct {
+	task    taskfiles.Dir
+	stage   string
+	ignored map[string]bool
 }
 
 // places returns where in the task's folder a name may be, the place that wins first.
-func (f stageFiles) places(name string) []string {
-	top, _, _ := strings.Cut(path.Clean(name), "/")
-	own := path.Join(stagesDir, f.stage, name)
+func (f givenFiles) places(name string) []string {
+	name = path.Clean(name)
+	top, _, _ := strings.Cut(name, "/")
+	places := []string{path.Join(stagesDir, f.stage, name)}
 	switch {
+	case f.stage == "", top == "solution" && !exists(string(f.task), stagesDir, f.stage, top):
+		places = []string{name}
 	case top == "tests":
-		return []string{own, name}
-	case top == "solution" && !exists(string(f.task), stagesDir, f.stage, top):
-		return []string{name}
+		places = append(places, name)
 	}
-	return []string{own}
+	return slices.DeleteFunc(places, f.isIgnored)
 }
 
-// find returns the first of a name's places at which there is a file, or else the first.
-func (f stageFiles) find(name string) string {
-	places := f.places(name)
-	for _, place := range places {
-		if _, err := f.task.Lstat(place); err == nil {
-			return place
+func (f givenFiles) isIgnored(place string) bool {
+	for ; place != "." && place != "/"; place = path.Dir(place) {
+		if f.ignored[place] {
+			return true
 		}
 	}
-	return places[0]
+	return false
 }
 
-func (f stageFiles) Open(name string) (fs.File, error)      { return f.task.Open(f.find(name)) }
-func (f stageFiles) Lstat(name string) (fs.FileInfo, error) { return f.task.Lstat(f.find(name)) }
-func (f stageFiles) ReadLink(name string) (string, error)   { return f.task.ReadLink(f.find(name)) }
+// atFirstPlace calls open with the first of a name's places at which there is a file.
+func atFirstPlace[T any](f givenFiles, name string, open func(string) (T, error)) (none T, _ error) {
+	for _, place := range f.places(name) {
+		if _, err := f.task.Lstat(place); err == nil {
+			return open(place)
+		}
+	}
+	return none, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
+}
+
+func (f givenFiles) Open(name string) (fs.File, error) { return atFirstPlace(f, name, f.task.Open) }
+func (f givenFiles) Lstat(name string) (fs.FileInfo, error) {
+	return atFirstPlace(f, name, f.task.Lstat)
+}
+func (f givenFiles) ReadLink(name string) (string, error) {
+	return atFirstPlace(f, name, f.task.ReadLink)
+}
 
 // ReadDir lists a folder in all of its places.
-func (f stageFiles) ReadDir(name string) ([]fs.DirEntry, error) {
-	first := f.find(name)
-	entries, err := fs.ReadDir(f.task, first)
-	if err != nil {
+func (f givenFiles) ReadDir(name string) (entries []fs.DirEntry, err error) {
+	if _, err := f.Lstat(name); err != nil {
 		return nil, err
 	}
 	for _, place := range f.places(name) {
-		if info, err := fs.Stat(f.task, place); place == first || err != nil || !info.IsDir() {
+		if info, err := fs.Stat(f.task, place); err != nil || !info.IsDir() {
 			continue
 		}
-		below, err := fs.ReadDir(f.task, place)
+		found, err := fs.ReadDir(f.task, place)
 		if err != nil {
 			return nil, err
 		}
-		entries = append(entries, below...)
+		entries = append(entries, slices.DeleteFunc(found, func(entry fs.DirEntry) bool { return f.ignored[path.Join(place, entry.Name())] })...)
 	}
 	slices.SortStableFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
 	return slices.CompactFunc(entries, func(a, b fs.DirEntry) bool { return a.Name() == b.Name() }), nil

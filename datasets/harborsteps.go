@@ -3,6 +3,7 @@ package datasets
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"maps"
 	"math"
 	"path"
@@ -60,9 +61,6 @@ type stepConfig struct {
 
 // readStages gives a task, which is complete but for its prompt, its stages and the first one's prompt.
 func (c *config) readStages(task *Task, dir string) error {
-	if c.checkSteps(); c.err != nil {
-		return c.err
-	}
 	whole := task.Interactive
 	var stages []Stage
 	for i := range c.Steps {
@@ -80,7 +78,7 @@ func (c *config) readStages(task *Task, dir string) error {
 
 // checkSteps checks what concerns all of the steps together.
 func (c *config) checkSteps() {
-	if c.Strategy != "" && c.Strategy != "mean" && c.Strategy != "final" {
+	if len(c.Steps) > 0 && c.Strategy != "" && c.Strategy != "mean" && c.Strategy != "final" {
 		c.fail("multi_step_reward_strategy", `must be "mean" or "final", not %q`, c.Strategy)
 	}
 	if len(c.Steps) > maxStages {
@@ -142,14 +140,14 @@ func (c *config) readStage(task Task, dir string) (stage Stage, err error) {
 	}
 	a := *task.Interactive
 	a.Stage, a.Act, a.Verify, a.Collect = stage.Name, own.Act, own.Verify, own.Collect
-	a.Separate, a.Artifacts, a.Verifier = own.Separate, own.Artifacts, verifierImage(c, dir)
+	a.Separate, a.Artifacts, a.Exclusions, a.Verifier = own.Separate, own.Artifacts, own.Exclusions, verifierImage(c, dir)
 	task.Interactive = &a
 	folder := path.Join(stagesDir, stage.Name)
 	if task.Prompt, err = readInstruction(filepath.Join(dir, folder)); err != nil {
 		return stage, err
 	}
 	task.Prompt = c.withSkills(task.Prompt)
-	if a.Rubric == "" && a.Verifier == nil && !exists(dir, folder, "tests", "test.sh") && !exists(dir, "tests", "test.sh") {
+	if _, err := fs.Stat(a.files(), "tests/test.sh"); err != nil && a.Rubric == "" && a.Verifier == nil {
 		return stage, fmt.Errorf("%s: task %q has neither %s/tests/test.sh nor tests/test.sh", dir, task.ID, folder)
 	}
 	return stage, nil

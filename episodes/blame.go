@@ -128,7 +128,7 @@ func (ep *Episode) noteFindings(score scoring.Score, usual []string) scoring.Sco
 	if len(violated) > 0 && ep.job.Settings.FailOnViolation {
 		score = scoring.Failed("violation", score.Output)
 	}
-	if score.StopReason == "violation" { // Other tests may take the same work differently.
+	if score.StopReason == "violation" || score.StopReason != "" && ep.recipe.TakesPatch() { // Other tests may take the same work differently.
 		ep.lifecycle(stopped, ep.ended)
 	}
 	return score

@@ -58,7 +58,7 @@ func (ep *Episode) calibrate(ctx context.Context, grader *scoring.Grader) (c *ca
 			return nil, err
 		}
 	}
-	c.Rules.Upgrades = grader.Needs.ReadsState() && (reference.score.Imported || !policy.HasReference(ep.job.Task))
+	c.Rules.Upgrades = grader.Needs.ReadsState() && !grader.Needs.Patch && (reference.score.Imported || !policy.HasReference(ep.job.Task))
 	untouched, err := ep.rehearse(ctx, grader, nil, c.Rules)
 	if err != nil {
 		return nil, err

@@ -180,8 +180,13 @@ func (ep *Episode) copyWork(ctx context.Context, needs scoring.Needs, sandbox *r
 	if err != nil {
 		return err
 	}
-	for _, name := range ep.work(needs) {
-		if err := to.CopyFrom(ctx, from, name); err != nil {
+	for i, name := range ep.work(needs) {
+		if exclusion := needs.Exclusions[needs.Work[i]]; exclusion != nil {
+			err = to.CopyFromExcept(ctx, from, name, exclusion.Matches)
+		} else {
+			err = to.CopyFrom(ctx, from, name)
+		}
+		if err != nil {
 			return err
 		}
 	}

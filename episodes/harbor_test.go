@@ -40,6 +40,12 @@ func TestHarborsUnwrittenRules(t *testing.T) {
 		l.Errorf("no event tells of the command that failed: %+v", record.Events)
 	}
 
+	l.play("pass done", l.task(taskFiles{
+		"task.toml":           "artifacts = [{source = 'out', exclude = ['*.log', 'cache']}, {source = 'none', exclude = ['x']}]\n" + separateMode,
+		"tests/.harborignore": "old*", "tests/old_test": "",
+		"tests/test.sh": rewardIf(`test "$(echo $(find out /tests -type f))" = "out/d/kept /tests/test.sh"`),
+	}), "mkdir -p out/d/cache; touch out/d/{kept,a.log,cache/x}")
+
 	task = l.task(taskFiles{"task.toml": "[environment]\nskills_dir = '/skills'"})
 	l.contains(task.Prompt, "Make a file", "/skills", "SKILL.md")
 }

@@ -30,7 +30,7 @@ func verifierGrader(task *datasets.Task, options Options) *Grader {
 			work = []string{declared.Workspace}
 		}
 		grader.Name = "separate"
-		grader.Needs = Needs{Sandbox: Fresh, Image: declared.Verifier, Work: append(slices.Clip(work), "/logs/artifacts")}
+		grader.Needs = Needs{Sandbox: Fresh, Image: declared.Verifier, Work: append(slices.Clip(work), "/logs/artifacts"), Exclusions: declared.Exclusions}
 	}
 	grader.Grade = func(ctx context.Context, attempt *Attempt) (Score, error) {
 		network, granted, err := attempt.Network()
@@ -46,7 +46,7 @@ func verifierGrader(task *datasets.Task, options Options) *Grader {
 				Off: rules.Untraced, Wary: attempt.Uncalibrated,
 			},
 		}
-		v.readsOutput = namesStdoutFile(v.files)
+		v.readsOutput, v.replacesTests = namesStdoutFile(v.files), declared.Stage != "" && !declared.Separate
 		if declared.Verifier != nil {
 			v.files, v.env = nil, datasets.Expand(granted, declared.Verify.Env)
 		}
@@ -83,7 +83,9 @@ type verifier struct {
 	trace   runner.Trace
 	// readsOutput says that the tests look for their own output in stdoutFile.
 	readsOutput bool
-	attempt     *Attempt
+	// replacesTests leaves out what the image has in /tests, as Harbor does for a stage's shared verifier.
+	replacesTests bool
+	attempt       *Attempt
 }
 
 var tracedRules = map[runner.Rule]Rule{
@@ -138,7 +140,12 @@ func (v verifier) run(ctx context.Context, sandbox *runner.Sandbox) (cell *runne
 	if v.files != nil {
 		tests := taskfiles.Pack(v.files, "tests")
 		defer func() { _ = tests.Close() }()
-		if err := cell.AddTests(ctx, tests); err != nil {
+		if v.replacesTests {
+			err = cell.Replace(ctx, runner.TestsDir, tests)
+		} else {
+			err = cell.AddTests(ctx, tests)
+		}
+		if err != nil {
 			return nil, result, err
 		}
 	}
