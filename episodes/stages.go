@@ -74,8 +74,9 @@ func (ep *Episode) setStage(stage int) {
 	ep.mu.Lock() // The audit log describes the recipe, and a connection may be open.
 	defer ep.mu.Unlock()
 	ep.stage, ep.recipe = stage, ep.job.Recipe.eachStage()[stage]
-	if ep.box != nil {
+	if ep.box != nil && ep.box.policy != nil && ep.hasStages() {
 		ep.box.recipe = ep.recipe
+		ep.box.policy.SetUser(ep.recipe.Act.User)
 	}
 }
 

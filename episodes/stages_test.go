@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -63,7 +64,7 @@ func (l lab) stagesInOrder() {
 		"steps/a/tests/only": "", "steps/c/tests/test.sh": rewardIf("test ! -e /tests/only -a -e c"),
 	})
 	record := l.ends("pass done", l.job(task, byStage{
-		"a": {look + "touch a /logs/agent/log /logs/artifacts/kept; cd /; sleep 600 & echo $! >/tmp/job"},
+		"a": {look + "touch a /logs/agent/log /logs/artifacts/kept; export SET=1; cd /; sleep 600 & echo $! >/tmp/job"},
 		"b": {look + "touch b"},
 		"c": {showTrail + "; kill $(cat /tmp/job) && touch c"},
 	}))
@@ -106,6 +107,16 @@ func TestStagesAreScoredAsByHarbor(t *testing.T) {
 	late := policy.Turn{Calls: slices.Concat(running("sleep 600")[0].Calls, running("touch a b")[0].Calls)}
 	l.scored(play("fail timeout", "agent.timeout_sec = 0.2", nil, nil, turns{late}), 0, 0, 0, 0)
 	l.scored(play("fail done", "", map[string]string{"a": "agent.timeout_sec = 0.2"}, nil, byStage{"a": {"sleep 600"}, "b": {"touch b"}}), 1.0/3, 0, 1, 0)
+}
+
+func TestEachStageHasItsOwnUser(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("a sandbox may have only one user")
+	}
+	l := newLab(t)
+	task := l.staged("", map[string]string{"b": "agent.user = 1234"}, taskFiles{"steps/b/workdir/setup.sh": "id -u >/tmp/setup"})
+	record := l.ends("fail done", l.job(task, byStage{"a": {"id -u"}, "b": {"id -u; cat /tmp/setup"}, "c": {"id -u"}}))
+	l.outputs(record, "0", "", "1234\n1234", "", "0")
 }
 
 func TestAStageThatBreaksIsBlamedRightly(t *testing.T) {

@@ -120,8 +120,7 @@ func (ep *Episode) handOver(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_, err = cell.Shell(ctx, "cd '"+ep.snapshot.Workdir()+"'", ep.box.env(), time.Minute)
-	return err
+	return cell.EndShell(ctx)
 }
 
 // copyStageFiles copies the stage's workdir/ into the workdir, and runs the setup.sh among them.
