@@ -49,6 +49,9 @@ func (t *Task) setDigest(row textfile.Fields) (err error) {
 		if a.Verifier != nil {
 			note(a.Verifier.Image, a.Verifier.Workdir)
 		}
+		if a.Separate && len(a.Exclusions) > 0 {
+			note("exclude", fmt.Sprint(a.Exclusions))
+		}
 		for _, hook := range a.Collect {
 			note("collect", hook.Command)
 		}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/reprise/reprise/datasets/compose"
 	"github.com/reprise/reprise/datasets/swebench"
-	"github.com/reprise/reprise/datasets/taskfiles"
 )
 
 // Dataset is an ordered set of tasks with distinct ids.
@@ -86,15 +85,12 @@ func (t *Task) Dir() string {
 	return t.Interactive.Dir
 }
 
-// Files returns the files of the task's folder, or nil for a task that is a row.
+// Files returns the files of the task's folder as its sandboxes get them, or nil for a task that is a row.
 func (t *Task) Files() fs.FS {
 	if t.Dir() == "" {
 		return nil
 	}
-	if stage := t.StageName(); stage != "" {
-		return stageFiles{taskfiles.Dir(t.Dir()), stage}
-	}
-	return taskfiles.Dir(t.Dir())
+	return t.Interactive.files()
 }
 
 // Rubric returns the task's own rubric, or "" if it has none.
@@ -139,6 +135,8 @@ func (t *Task) Checks() Checks {
 type Interactive struct {
 	// Dir is the task's folder. It holds tests/, and may hold environment/ and solution/. A row has none.
 	Dir string
+	// ignored holds the paths in Dir that no sandbox is given.
+	ignored map[string]bool
 	// Image is the task's docker_image. Dockerfile says that environment/Dockerfile exists.
 	Image      string
 	Dockerfile bool
@@ -161,6 +159,8 @@ type Interactive struct {
 	// Separate asks for grading in a pristine sandbox that is given the workspace or the Artifacts.
 	Separate  bool
 	Artifacts []string
+	// Exclusions has an entry for each of the Artifacts of which a part is left out.
+	Exclusions map[string]*Exclusion
 	// Collect lists the commands that write Artifacts, after the policy's last step.
 	Collect []Hook
 	// Verifier, if set, is the image that Separate grading must run in, in place of the task's own.

@@ -100,7 +100,7 @@ func folderContent(tasks []*datasets.Task) content {
 			if task.Files() == nil {
 				return fmt.Errorf("task %s has no folder; name its dataset's file", task.ID)
 			}
-			if err := taskfiles.Archive(archive, task.Files(), task.ID); err != nil {
+			if err := taskfiles.Archive(archive, taskfiles.Dir(task.Dir()), task.ID); err != nil {
 				return fmt.Errorf("%s: %w", task.Dir(), err)
 			}
 		}

@@ -81,6 +81,8 @@ type Needs struct {
 	// Work lists the paths that are copied from the policy's sandbox into a Fresh one. A relative path
 	// starts at the working folder.
 	Work []string
+	// Exclusions has an entry for each path of Work of which a part is left out.
+	Exclusions map[string]*datasets.Exclusion
 	// Patch says that a policy may reply with a patch to the Work, in place of acting.
 	Patch bool
 	// Memory is that of the sandbox, in bytes, unless the run sets it. Zero means the default.
