@@ -48,7 +48,11 @@ func (s *Store) Disks(ctx context.Context, img *Image) (Disks, error) {
 		}
 		if err == nil && img.host != nil {
 			disks.Host, err = s.disk(ctx, img.host.id, "host's system folders", func() (*rootfs.FS, error) {
-				return img.host.scan(ctx, func(string, fs.FileInfo) bool { return true })
+				files, err := img.host.scan(ctx, func(string, fs.FileInfo) bool { return true })
+				if err == nil {
+					files.ReadXattrs(img.host.root)
+				}
+				return files, err
 			}, func() error { return s.CheckHost(ctx, img) })
 			disks.Witness += NewWitness(filepath.Dir(disks.Host))
 		}

@@ -47,16 +47,25 @@ func (g *guest) confineCell(p *plan, cell wire.Cell, capabilities uint64) error 
 		}
 	}
 	p.mountCgroup(g.boot, g.cgroup)
-	p.confine(g.boot, capabilities)
+	supervised := g.boot.Kernel != wire.KernelGVisor
+	p.confine(g.boot, supervised)
+	if supervised {
+		if err := g.supervise(p, cell); err != nil {
+			return err
+		}
+	}
+	p.limit(capabilities)
 	return nil
 }
 
-// confine limits the process to the given capabilities, the seccomp filter and the sandbox's rlimits.
-func (p *plan) confine(boot wire.Boot, capabilities uint64) {
+// confine gives the process the sandbox's rlimits and seccomp filter. It still has its capabilities.
+func (p *plan) confine(boot wire.Boot, supervised bool) {
 	p.lowerLimit(unix.RLIMIT_CORE, 0)
 	p.lowerLimit(unix.RLIMIT_FSIZE, uint64(boot.Disk)+1<<20)
-	p.filter(sandboxFilter(filterOptions{oneGroup: boot.Kernel == wire.KernelHost && !boot.HostRoot}))
-	p.limit(capabilities)
+	if boot.Kernel == wire.KernelGVisor {
+		p.narrowAffinity(boot.CPUs)
+	}
+	p.filter(sandboxFilter(filterOptions{supervised: supervised, oneGroup: boot.Kernel == wire.KernelHost && !boot.HostRoot}))
 }
 
 func (p *plan) filter(program []unix.SockFilter) {

@@ -96,7 +96,8 @@ func execInterpreter(config warmConfig) (err error) {
 	var confinement plan
 	confinement.lowerLimit(unix.RLIMIT_RSS, pythonMark<<10)
 	confinement.lowerLimit(unix.RLIMIT_NOFILE, wire.MaxOpenFiles)
-	confinement.confine(boot, capabilities)
+	confinement.confine(boot, false)
+	confinement.limit(capabilities)
 	if err := confinement.follow(); err != nil {
 		return err
 	}

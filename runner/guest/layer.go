@@ -68,13 +68,14 @@ func (l layer) inImage(name string) bool {
 }
 
 // sameAsImage reports whether a file was copied to the upper folder without being changed, as
-// happens when it is only opened for writing.
+// happens when it is only opened for writing, or its folder is lifted.
 func (l layer) sameAsImage(e entry) bool {
 	for _, lower := range l.lowers {
 		if was, err := lower.Lstat(e.path); err == nil {
-			return e.Mode().IsRegular() && was.Mode() == e.Mode() && was.Size() == e.Size() && was.ModTime().Equal(e.ModTime()) &&
+			return !e.IsDir() && was.Mode() == e.Mode() && was.Size() == e.Size() && was.ModTime().Equal(e.ModTime()) &&
 				entryChecksum(lower, e.path, was) == entryChecksum(e.dir, e.Name(), e) &&
-				was.Sys().(*syscall.Stat_t).Uid == e.Sys().(*syscall.Stat_t).Uid
+				was.Sys().(*syscall.Stat_t).Uid == e.Sys().(*syscall.Stat_t).Uid &&
+				maps.Equal(entryXattrs(lower, e.path, was), entryXattrs(e.dir, e.Name(), e))
 		}
 	}
 	return false
@@ -123,6 +124,7 @@ func (g *guest) stamps() map[string]stamp {
 	_ = g.walkOwn(func(l layer, e entry) error {
 		name, s := path.Join("/", l.at, e.path), stamp{gone: isWhiteout(e), inImage: l.inImage(e.path), mode: e.Mode()}
 		if s.inImage && l.sameAsImage(e) {
+			delete(stamps, name) // A folder above may have been replaced.
 			return nil
 		}
 		if !e.IsDir() {

@@ -3,12 +3,17 @@ package guest
 import (
 	"archive/tar"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/internal/xattr"
 )
 
 // The names that mark deletions in an OCI layer.
@@ -77,6 +82,7 @@ func (archive packer) writeEntry(e entry, name string) error {
 	}
 	// PAX keeps the fractions of a second, which make and Python's caches compare.
 	header.Name, header.Format, header.AccessTime, header.ChangeTime = name, tar.FormatPAX, time.Time{}, time.Time{}
+	header.PAXRecords = entryXattrs(e.dir, e.Name(), e).Records()
 	if stat := e.Sys().(*syscall.Stat_t); e.Mode().IsRegular() && stat.Nlink > 1 {
 		inode := [2]uint64{stat.Dev, stat.Ino}
 		if first, ok := archive.firstNames[inode]; ok {
@@ -90,6 +96,19 @@ func (archive packer) writeEntry(e entry, name string) error {
 	}
 	_, err = io.CopyN(archive, content, header.Size)
 	return err
+}
+
+// entryXattrs returns the extended attributes of the regular file or folder that info describes.
+func entryXattrs(dir *os.Root, name string, info fs.FileInfo) xattr.Set {
+	if !info.Mode().IsRegular() && !info.IsDir() {
+		return nil
+	}
+	file, err := dir.OpenFile(name, unix.O_PATH, 0)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = file.Close() }()
+	return xattr.Read(fmt.Sprint("/proc/self/fd/", file.Fd()))
 }
 
 // openRegular returns nil unless name was a regular file according to info, and still is one.

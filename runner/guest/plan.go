@@ -21,6 +21,8 @@ type plan struct {
 	steps []step
 	// err is for an argument that no call can take.
 	err error
+	// files are for the child, and are closed here once it is forked.
+	files []*os.File
 }
 
 type step struct {
@@ -32,6 +34,8 @@ type step struct {
 	memory []any
 	// returned is where the call's result goes, and first, if set, where its first argument comes from.
 	returned, first result
+	// tolerated is an error that does not stop the plan. The result is then -1.
+	tolerated unix.Errno
 }
 
 // result is what an earlier call of a plan will have returned.
@@ -64,6 +68,21 @@ func (p *plan) add(what string, number uintptr, arguments ...any) result {
 	}
 	p.steps = append(p.steps, s)
 	return s.returned
+}
+
+// tolerate lets the last call fail with one error.
+func (p *plan) tolerate(errno unix.Errno) { p.steps[len(p.steps)-1].tolerated = errno }
+
+// keepUntilFork has fork close a file that the calls use.
+func (p *plan) keepUntilFork(file *os.File) { p.files = append(p.files, file) }
+
+// sendDescriptor sends the last call's result, unless that failed, in a packet that wire.ReceivePacket reads.
+func (p *plan) sendDescriptor(socket int) {
+	body, rights := []byte("{}"), unix.UnixRights(-1)
+	p.steps[len(p.steps)-1].returned = (*int32)(unsafe.Pointer(&rights[unix.CmsgLen(0)]))
+	message := &unix.Msghdr{Iov: &unix.Iovec{Base: &body[0], Len: uint64(len(body))}, Iovlen: 1, Control: &rights[0], Controllen: uint64(len(rights))}
+	p.add("sending a descriptor", unix.SYS_SENDMSG, socket, message, 0)
+	p.tolerate(unix.EBADF)
 }
 
 // mount is a mounter.
@@ -101,7 +120,7 @@ func (p *plan) call() failure {
 			a[0] = uintptr(*s.first)
 		}
 		returned, _, errno := syscall.RawSyscall6(s.number, a[0], a[1], a[2], a[3], a[4], a[5])
-		if errno != 0 && s.what != "" {
+		if errno != 0 && errno != s.tolerated && s.what != "" {
 			return failure{uint32(i), uint32(errno)}
 		}
 		*s.returned = int32(returned)
@@ -120,6 +139,11 @@ func (p *plan) follow() error {
 // fork starts a child that makes the calls, in the new namespaces that flags name. Call outcome once: it waits
 // until the child has started a program or has failed to, in which case its exit code is 127.
 func (p *plan) fork(flags uintptr) (pid int, outcome func() error, err error) {
+	defer func() {
+		for _, file := range p.files {
+			_ = file.Close()
+		}
+	}()
 	if p.err != nil {
 		return 0, nil, p.err
 	}

@@ -49,6 +49,11 @@ func enterRoot(boot wire.Boot, pristine bool) ([]layer, error) {
 		}
 		layers = append(layers, l)
 	}
+	for _, name := range boot.Root.FIFOs {
+		if err := remakeFIFO(root + "/" + name); err != nil {
+			return nil, fmt.Errorf("making the FIFO /%s: %w", name, err)
+		}
+	}
 	if err := mountDevices(boot, root+"/dev", pristine); err != nil {
 		return nil, err
 	}
@@ -126,6 +131,16 @@ func mountLayer(boot wire.Boot, at, root, upper string) (layer, error) {
 		opened = append(opened, folder)
 	}
 	return layer{at: at, upper: opened[0], lowers: opened[1:], lowerDirs: lowers}, nil
+}
+
+// remakeFIFO replaces one of the image's with an equal one in the upper layer.
+func remakeFIFO(name string) error {
+	var stat unix.Stat_t
+	if err := unix.Lstat(name, &stat); err != nil {
+		return err
+	}
+	return errors.Join(unix.Unlink(name), unix.Mkfifo(name, 0), unix.Chown(name, int(stat.Uid), int(stat.Gid)),
+		unix.Chmod(name, stat.Mode&0o7777), unix.UtimesNano(name, []unix.Timespec{stat.Atim, stat.Mtim}))
 }
 
 func mountDevices(boot wire.Boot, target string, pristine bool) error {

@@ -39,8 +39,8 @@ const (
 
 // filterOptions are what differs between the filters of a sandbox's processes.
 type filterOptions struct {
-	// supervised lists the calls that wait for the supervisor.
-	supervised []uint32
+	// supervised says that a later filter, the supervisor's, takes the calls that this one cannot judge.
+	supervised bool
 	// oneGroup has setgroups succeed and do nothing. The kernel refuses it in an ordinary user's
 	// namespace, and cron and su stop at that even for root.
 	oneGroup bool
@@ -49,6 +49,10 @@ type filterOptions struct {
 // sandboxFilter is assembled here, because a library's tables of system calls would be built at each
 // start of the guest, and each cell is one.
 func sandboxFilter(options filterOptions) []unix.SockFilter {
+	unreadable := seccomp.Fail(unix.ENOSYS)
+	if options.supervised {
+		unreadable = seccomp.Notify // Of two filters that say so, the later one's listener is asked.
+	}
 	return seccomp.Program(func(abi seccomp.ABI) seccomp.Code {
 		code := slices.Concat(
 			seccomp.IfAbove(newestCall, seccomp.Fail(unix.ENOSYS)),
@@ -58,9 +62,7 @@ func sandboxFilter(options filterOptions) []unix.SockFilter {
 			abi.On(slices.Concat(seccomp.Argument(1), seccomp.IfAny(namespaceFlags, seccomp.Fail(unix.EPERM)), seccomp.Allow), unix.SYS_CLONE, unix.SYS_UNSHARE),
 			abi.On(socketRule(), unix.SYS_SOCKET),
 			abi.On(socketOptionRule(), unix.SYS_SETSOCKOPT),
-			abi.On(seccomp.Notify, options.supervised...),
-			// A filter cannot read these calls' arguments either. Without a supervisor they give ENOSYS.
-			abi.OnSocketCall(seccomp.Notify, seccomp.CallSocket, seccomp.CallSetsockopt),
+			abi.OnSocketCall(unreadable, supervisedSocketCalls...),
 		)
 		if options.oneGroup {
 			code = append(code, abi.On(seccomp.Fail(0), unix.SYS_SETGROUPS)...)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/reprise/reprise/internal/xattr"
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
@@ -47,7 +48,7 @@ func unpack(r io.Reader, put *wire.Put) error {
 				}
 			}
 			files[target] = header.Typeflag == tar.TypeReg
-			err = withShortPath(target, func(short string) error { return unpackEntry(short, header, archive) })
+			err = withShortPath(target, func(short string) error { return unpackEntry(short, header, archive, put) })
 		}
 	}
 	return err
@@ -81,7 +82,7 @@ func whiteOut(marker string) error {
 	}
 }
 
-func unpackEntry(target string, header *tar.Header, content io.Reader) error {
+func unpackEntry(target string, header *tar.Header, content io.Reader, put *wire.Put) error {
 	if info, err := os.Lstat(target); err == nil && (!info.IsDir() || header.Typeflag != tar.TypeDir) {
 		if err := os.RemoveAll(target); err != nil {
 			return err
@@ -111,6 +112,11 @@ func unpackEntry(target string, header *tar.Header, content io.Reader) error {
 	_ = os.Lchown(target, header.Uid, header.Gid) // A sandbox may have only one user.
 	if header.Typeflag == tar.TypeSymlink {
 		return nil
+	}
+	if attributes := xattr.FromHeader(header); put.Layer || put.Clear != "" { // It is to be an exact copy.
+		attributes.Replace(target)
+	} else {
+		attributes.Write(target)
 	}
 	// Without root, the host's folders refuse a change of mode or time, and keep what they have.
 	err = errors.Join(syscall.Chmod(target, uint32(header.Mode&0o7777)), os.Chtimes(target, header.ModTime, header.ModTime))

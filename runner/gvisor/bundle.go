@@ -2,6 +2,7 @@ package gvisor
 
 import (
 	"encoding/json"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -24,7 +25,7 @@ type object = map[string]any
 
 // writeBundle writes the OCI runtime configuration: the guest, with the image's folders read-only.
 // The guest makes the overlay itself, in gVisor's memory, so a checkpoint holds the disk too.
-func writeBundle(dir, root string, spec runner.Spec, tree snapshots.Tree) error {
+func writeBundle(dir, root string, spec runner.Spec, tree snapshots.Tree, fifos []string) error {
 	var mounts []object
 	var err error
 	bring := func(source string) string {
@@ -36,7 +37,7 @@ func writeBundle(dir, root string, spec runner.Spec, tree snapshots.Tree) error 
 		return inside
 	}
 	boot := wire.Boot{
-		Link: wire.LinkStdio, Kernel: wire.KernelGVisor, Stage: "/stage", Root: wire.Root{Top: bring(tree.Top), Under: map[string][]string{}},
+		Link: wire.LinkStdio, Kernel: wire.KernelGVisor, Stage: "/stage", Root: wire.Root{Top: bring(tree.Top), Under: map[string][]string{}, FIFOs: fifos},
 		Memory: spec.Limits.Memory, Disk: spec.Limits.Disk, Processes: spec.Limits.Processes, CPUs: spec.Limits.CPUs, Warm: spec.Warm, Env: spec.Image.Env,
 	}
 	for _, name := range slices.Sorted(maps.Keys(tree.Under)) {
@@ -66,4 +67,18 @@ func writeBundle(dir, root string, spec runner.Spec, tree snapshots.Tree) error 
 		return err
 	}
 	return os.WriteFile(filepath.Join(dir, "config.json"), config, 0o600)
+}
+
+// maxFIFOs bounds what the guest's command line has to hold.
+const maxFIFOs = 256
+
+// findFIFOs returns the paths of a folder's FIFOs, relative to it.
+func findFIFOs(dir string) (names []string) {
+	_ = fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type() == fs.ModeNamedPipe && len(names) < maxFIFOs {
+			names = append(names, name)
+		}
+		return nil
+	})
+	return names
 }

@@ -65,7 +65,11 @@ func (m *machine) start(spec runner.Spec, tree snapshots.Tree, verb []string) (e
 	if m.dir, err = os.MkdirTemp(m.backend.work.Path, ""); err != nil {
 		return err
 	}
-	if err := writeBundle(m.dir, m.backend.root(), spec, tree); err != nil {
+	var fifos []string
+	if verb[0] == "run" { // A restored guest has made them.
+		fifos = findFIFOs(tree.Top)
+	}
+	if err := writeBundle(m.dir, m.backend.root(), spec, tree, fifos); err != nil {
 		return err
 	}
 	argv := slices.Concat(m.flags(), verb, []string{"--bundle", m.dir, m.id})

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,12 +17,42 @@ const dockerLike = `FROM replaced
 COPY stale /etc/hosts
 RUN python3 -c 'import socket; socket.getaddrinfo("localhost", 80); socket.getaddrinfo(socket.gethostname(), 80)' \
  && test "$HOSTNAME" = "$(cat /etc/hostname)" && echo "127.0.0.1 built" >>/etc/hosts && echo "nameserver 192.0.2.1" >>/etc/resolv.conf
+COPY build.py /
+RUN python3 -S /build.py
+`
+
+// buildsFiles makes folders to rename, a FIFO, and where the kernel has them a file capability and ACLs.
+// setcap and setfacl set these very attributes.
+const buildsFiles = `
+import os, shutil, struct
+for top in "/app/policy", "/app/verifier":
+    os.makedirs(top + "/deep/er", 0o750)
+    open(top + "/deep/er/file", "w").write("kept\n")
+    open(top + "/tool", "w").write("#!/bin/sh\ncat /tests/key\n")
+    os.chmod(top + "/tool", 0o755)
+    os.symlink("deep/er/file", top + "/link")
+    os.utime(top + "/deep", (7, 7))
+os.mkfifo("/app/fifo")
+os.mkdir("/app/shared")
+open("/app/private", "w").write("for nobody")
+os.chmod("/app/private", 0o600)
+shutil.copy(shutil.which("grep"), "/app/capable")
+def give(path, name, value):
+    try:
+        os.setxattr(path, name, value)
+    except OSError:
+        pass
+acl = struct.pack("<I" + 5 * "HHi", 2, 1, 6, -1, 2, 4, 65534, 4, 0, -1, 16, 4, -1, 32, 0, -1)
+give("/app/private", "system.posix_acl_access", acl)
+give("/app/shared", "system.posix_acl_default", acl)
+give("/app/capable", "security.capability", struct.pack("<5I", 0x2000001, 1 << 13, 0, 0, 0))
+give("/app/capable", "user.note", b"noted")
 `
 
 // asUnderDocker checks what images take for granted. Its parts share one sandbox, as each is cheap.
 func (s suite) asUnderDocker(t *testing.T) {
 	dir := t.TempDir()
-	for name, text := range map[string]string{"Dockerfile": dockerLike, "stale": "192.0.2.1 stale\n"} {
+	for name, text := range map[string]string{"Dockerfile": dockerLike, "build.py": buildsFiles, "stale": "192.0.2.1 stale\n"} {
 		must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
 	}
 	env := s.environment()
@@ -38,7 +69,12 @@ func (s suite) asUnderDocker(t *testing.T) {
 		{"KernelFiles", s.kernelFiles},
 		{"Privileges", s.privileges},
 		{"Logins", s.logins},
+		{"CPUs", s.cpuCount},
+		{"FilesOfTheBuild", s.builtFiles},
+		{"RenamedFolders", s.renamedFolders},
 		{"Checkpoint", s.editsSurvive},
+		{"PIDFiles", s.pidFiles},
+		{"Programs32Bit", s.programs32Bit},
 	} {
 		t.Run(part.name, func(t *testing.T) {
 			b := b
@@ -74,6 +110,10 @@ for name in "localhost", socket.gethostname(), "edited":
 func (s suite) editsSurvive(b box) {
 	clone := s.restore(b.t, b.checkpoint())
 	clone.says(`grep -Eo 'set-up|edited' /etc/hosts`, "set-up\nedited")
+	clone.says(`cd /app; echo */ $(cat moved/link)`, "moved/ shared/ verifier/ kept")
+	if !s.UserKernel {
+		clone.says(inPython(`import os; print(os.getxattr("moved/tool", "user.note"), len(os.getxattr("moved/tool", "security.capability")))`), "b'mine' 20")
+	}
 	must(b.t, clone.Close())
 }
 
@@ -152,4 +192,65 @@ func (s suite) logins(b box) {
 	if b.step(`test -x /usr/sbin/cron -a -d /etc/cron.d`).ExitCode == 0 {
 		b.says(`echo '@reboot root echo ran >/tmp/job' >/etc/cron.d/job; cron; until test -s /tmp/job; do sleep 0.1; done; cat /tmp/job; kill $(</run/crond.pid)`, "ran")
 	}
+}
+
+// verifies runs a script as the verifier, and checks its output.
+func (b box) verifies(script, want string) {
+	b.t.Helper()
+	verifier, err := b.Verifier(b.t.Context())
+	must(b.t, err)
+	equal(b.t, script, run(b.t.Context(), b.t, verifier, script), want)
+}
+
+func (s suite) cpuCount(b box) {
+	b.says(`nproc`, "1")
+	b.verifies(`nproc`, "1")
+	if s.Runner.Backend() == "container" { // The sandbox is not bound to the CPU that it is told of.
+		own, err := os.ReadFile("/proc/self/status")
+		must(b.t, err)
+		b.says(`grep Cpus_allowed_list /proc/self/status`, string(regexp.MustCompile(`Cpus_allowed_list.*`).Find(own)))
+	}
+}
+
+func (s suite) builtFiles(b box) {
+	b.says(`cd /app; echo through >fifo & cat fifo`, "through")
+	if s.UserKernel {
+		return
+	}
+	b.says(inPython(`import os; print(os.getxattr("capable", "user.note"), os.getxattr("capable", "security.capability").hex())`),
+		"b'noted' 0100000200200000000000000000000000000000")
+	if !s.OneUser {
+		b.says(`echo inherited >shared/new; stat -c %a shared/new`, "640")
+		result, err := b.policy.Exec(b.t.Context(), runner.Command{
+			Argv: runner.Script(`cat /app/private; /app/capable CapEff /proc/self/status`), User: "nobody", Timeout: b.timeout,
+		})
+		must(b.t, err)
+		equal(b.t, "as nobody", result.Stdout.Text(), "for nobodyCapEff:\t0000000000002000\n")
+	}
+}
+
+// renames is rename(2) alone, as git mv makes it. mv would fall back on copying.
+const renames = `python3 -Sc 'import os, sys; os.rename(*sys.argv[1:])' `
+
+func (s suite) renamedFolders(b box) {
+	b.written()
+	b.says(`cd /app; `+renames+`policy moved; `+renames+`moved policy`, "")
+	equal(b.t, "changes after moving there and back", b.written(), "[]")
+	b.says(`exec 7>>policy/deep/er/open; `+renames+`policy/ ../app/moved; echo still >&7; exec 7>&-; cat moved/link moved/deep/er/open; stat -c %a moved/deep/er`,
+		"kept\nstill\n750")
+	if !s.UserKernel {
+		b.says(`stat -c %Y moved/deep`, "7")
+	}
+	equal(b.t, "changes", b.written(), "[{/app/moved created} {/app/moved/deep created} {/app/moved/deep/er created} {/app/moved/deep/er/file created} "+
+		"{/app/moved/deep/er/open created} {/app/moved/link created} {/app/moved/tool created} {/app/policy deleted} "+
+		"{/app/policy/deep deleted} {/app/policy/deep/er deleted}]")
+	b.step(inPython(`import os; os.setxattr("moved/tool", "user.note", b"mine"); os.setxattr("moved/tool", "security.capability", os.getxattr("capable", "security.capability"))`))
+	// A program of the image's is still trusted where the verifier has put it, and not where the policy has.
+	b.verifies(`echo key >/tests/key; cd /app; `+renames+`verifier other; other/tool; moved/tool 2>/dev/null; `+renames+`other verifier`, "key")
+}
+
+func (s suite) pidFiles(b box) {
+	b.says(`cd /app; sleep 600 & sleep 600 & echo $! >server.pid; sleep 600 & (exit) & echo $! >ended.pid; wait $!`, "")
+	b.verifies(`cd /app; p=$(cat server.pid); kill -0 $p && ps -o args= -p $p; kill -0 $(<ended.pid) 2>/dev/null || echo ended; kill $p`, "sleep 600\nended")
+	b.says(`{ wait $(<server.pid); echo $?; } 2>/dev/null`, "143")
 }

@@ -98,6 +98,7 @@ func (t *Tracer) enterWithPath(th *thread, c call) unix.Errno {
 		if before != policy && th.role == policy && t.disinherit(th, false) {
 			return 0
 		}
+		t.servePIDFile(&to)
 	}
 	if c.action == open && (th.role != verifier || to.unknown || to.policyLink != "" || t.isPolicys(to.name, to.stat)) {
 		th.onExit(func(fd int64) { t.checkOpened(th, fd, to) })
@@ -224,6 +225,9 @@ func (t *Tracer) enterMove(th *thread, c call, from target) unix.Errno {
 	to, errno := t.admit(&a)
 	if errno != 0 || from.stat == nil || to.unknown {
 		return errno
+	}
+	if c.action == rename && from.stat.isDir() && t.image(from.name).isDir() {
+		t.enterFolderMove(th, from.name, to.name)
 	}
 	before, _ := t.authorOf(from.stat)
 	by := author{process: th.process, policy: th.role != verifier || t.isPolicys(from.name, from.stat), derived: before.derived && !t.isInstalled(to.name)}

@@ -100,6 +100,8 @@ type Root struct {
 	// Under maps a top-level folder's name, such as "usr", to the folders that show through it,
 	// uppermost first. Top has a folder of each such name.
 	Under map[string][]string `json:"under,omitempty"`
+	// FIFOs lists those in Top, for gVisor. It could only open them on the host, where all sandboxes would share them.
+	FIFOs []string `json:"fifos,omitempty"`
 }
 
 // Arguments cuts a role's JSON into pieces that the guest joins again, as Linux takes no argument over 128 KiB.

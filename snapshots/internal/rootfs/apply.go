@@ -8,6 +8,8 @@ import (
 	"os"
 	"path"
 	"strings"
+
+	"github.com/reprise/reprise/internal/xattr"
 )
 
 const (
@@ -32,7 +34,7 @@ func (s *FS) Apply(layer string) error {
 		if strings.Contains("/"+h.Name, "/"+whiteout) {
 			return nil
 		}
-		f := &File{Type: h.Typeflag, Mode: h.Mode, UID: h.Uid, GID: h.Gid, ModTime: h.ModTime}
+		f := &File{Type: h.Typeflag, Mode: h.Mode, UID: h.Uid, GID: h.Gid, ModTime: h.ModTime, Xattrs: xattr.FromHeader(h)}
 		switch h.Typeflag {
 		case tar.TypeReg:
 			f.Size, f.source, f.offset = h.Size, layer, offset

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/reprise/reprise/internal/xattr"
 )
 
 const maxLinks = 40
@@ -31,6 +33,7 @@ type File struct {
 	ModTime  time.Time
 	Target   string
 	Size     int64
+	Xattrs   xattr.Set
 
 	// The content is Size bytes at offset in the host's file source.
 	source string

@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/mholt/archives"
+
+	"github.com/reprise/reprise/internal/xattr"
 )
 
 // Limits of one layer.
@@ -38,7 +40,7 @@ func Decompress(r io.Reader) (io.ReadCloser, error) {
 }
 
 // Normalize copies the tar in r to w in the form that Apply reads: names are relative and clean,
-// sparse files are written out, and devices, extended attributes and access times are dropped.
+// sparse files are written out, and devices, access times and the host's extended attributes are dropped.
 // It reads r to its end, so that any checksum of r's is checked.
 func Normalize(ctx context.Context, w io.Writer, r io.Reader) error {
 	in, out := tar.NewReader(r), tar.NewWriter(w)
@@ -92,6 +94,9 @@ func normal(h *tar.Header) (*tar.Header, error) {
 			return nil, nil
 		}
 		plain.Typeflag = tar.TypeReg
+	}
+	if plain.Typeflag == tar.TypeReg || plain.Typeflag == tar.TypeDir {
+		plain.PAXRecords = xattr.FromHeader(h).Records()
 	}
 	if len(plain.Name) > maxName || len(plain.Linkname) > maxName {
 		return nil, fmt.Errorf("a name may have %d bytes", maxName)

@@ -11,6 +11,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/internal/xattr"
 )
 
 // Writer writes Files to a tar, and a File that it has seen before as a hard link.
@@ -30,7 +32,7 @@ func NewWriter(w io.Writer) *Writer {
 func (w *Writer) Add(name string, f *File) error {
 	h := &tar.Header{
 		Typeflag: f.Type, Name: relative(name), Linkname: f.Target, Size: f.Size,
-		Mode: f.Mode, Uid: f.UID, Gid: f.GID, ModTime: f.ModTime, Format: tar.FormatPAX,
+		Mode: f.Mode, Uid: f.UID, Gid: f.GID, ModTime: f.ModTime, Format: tar.FormatPAX, PAXRecords: f.Xattrs.Records(),
 	}
 	if first, ok := w.names[f]; ok && first != h.Name {
 		h.Typeflag, h.Linkname, h.Size = tar.TypeLink, first, 0
@@ -59,9 +61,11 @@ func (w *Writer) Text(name, text string, mode int64) error {
 	return err
 }
 
-// WriteTar writes the flattened layers. What hides an entry of the host's is an overlay whiteout.
+// WriteTar writes the flattened layers, for tar2ext4. What hides an entry of the host's is an overlay
+// whiteout, and extended attributes are as ext4 stores them.
 func (s *FS) WriteTar(ctx context.Context, w io.Writer) error {
 	out := NewWriter(w)
+	out.Edit = func(h *tar.Header) { h.PAXRecords = onExt4(xattr.FromHeader(h)).Records() }
 	err := s.root.walkOwn("", func(name string, e entry) error {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -157,6 +161,7 @@ func (f *File) setAttributes(path string) error {
 		mode |= 0o700
 	}
 	if f.Type != tar.TypeSymlink {
+		onHost(f.Xattrs).Write(path)
 		if err := unix.Chmod(path, mode); err != nil {
 			return err
 		}
