@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise/reprise/internal/xattr"
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
@@ -62,6 +63,7 @@ func (t *template) start(interpreters int) error {
 	if err := t.shrinkRoot(); err != nil {
 		return err
 	}
+	xattr.WritePostponed(t.boot.Root.Top)
 	if t.boot.Warm == "" {
 		return nil
 	}

@@ -22,9 +22,10 @@ RUN python3 -S /build.py
 `
 
 // buildsFiles makes folders to rename, a FIFO, and where the kernel has them a file capability and ACLs.
-// setcap and setfacl set these very attributes.
+// setcap and setfacl set these very attributes. It names the backend, so that each builds its own layer.
 const buildsFiles = `
 import os, shutil, struct
+# for %s
 for top in "/app/policy", "/app/verifier":
     os.makedirs(top + "/deep/er", 0o750)
     open(top + "/deep/er/file", "w").write("kept\n")
@@ -52,7 +53,7 @@ give("/app/capable", "user.note", b"noted")
 // asUnderDocker checks what images take for granted. Its parts share one sandbox, as each is cheap.
 func (s suite) asUnderDocker(t *testing.T) {
 	dir := t.TempDir()
-	for name, text := range map[string]string{"Dockerfile": dockerLike, "build.py": buildsFiles, "stale": "192.0.2.1 stale\n"} {
+	for name, text := range map[string]string{"Dockerfile": dockerLike, "build.py": fmt.Sprintf(buildsFiles, s.Runner.Backend()), "stale": "192.0.2.1 stale\n"} {
 		must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
 	}
 	env := s.environment()

@@ -117,6 +117,9 @@ func (s *FS) Unpack(ctx context.Context, dir string, donor Donor) error {
 	if err != nil {
 		return err
 	}
+	if os.Geteuid() != 0 {
+		xattr.Postpone(dir, s.capabilities())
+	}
 	for _, f := range slices.Backward(folders) {
 		if err := f.file.setAttributes(f.path); err != nil {
 			return failed("writing", f.path, err)

@@ -19,6 +19,18 @@ func (s *FS) ReadXattrs(dir string) {
 	})
 }
 
+// capabilities returns those of the files that the layers made, by path.
+func (s *FS) capabilities() map[string][]byte {
+	found := map[string][]byte{}
+	_ = s.root.walkOwn("", func(name string, e entry) error {
+		if e.file != nil && e.file.Type == tar.TypeReg && e.file.Xattrs[xattr.Capability] != "" {
+			found[name] = []byte(e.file.Xattrs[xattr.Capability])
+		}
+		return nil
+	})
+	return found
+}
+
 // onHost returns the attributes to give a file of a tree. An ordinary user's sandbox could not copy up an
 // ACL, as it lacks the users that one names.
 func onHost(set xattr.Set) xattr.Set {
