@@ -113,6 +113,7 @@ func (s *Store) folderImage(ctx context.Context, dir string) (*Image, error) {
 		return nil, errors.New("it holds no files")
 	}
 	return s.flatImage(ctx, dir, sum("folder", state.Sum(nil)), func(w io.Writer) error {
+		files.ReadXattrs(dir)
 		out := rootfs.NewWriter(w)
 		out.Edit = func(h *tar.Header) {
 			if h.Uid == os.Geteuid() && h.Uid != 0 {
