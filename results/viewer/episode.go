@@ -29,6 +29,7 @@ type detail struct {
 	Pager      pager
 	// Files are the changes to files, Egress the tries at the network, and Others the remaining events.
 	Files, Egress, Others eventList
+	Artifacts             []episodes.Artifact
 	// Siblings are other episodes of the task, those with another verdict first.
 	Siblings []*row
 	Branches int
@@ -63,7 +64,7 @@ func (v *Viewer) detail(ctx context.Context, id string) (*detail, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &detail{Row: e, Episode: record.Episode}
+	d := &detail{Row: e, Episode: record.Episode, Artifacts: record.Artifacts()}
 	d.Opening, d.Unprompted = source.Opening(ctx, &record)
 	for _, s := range record.Steps {
 		d.Steps = append(d.Steps, readable(s))
@@ -72,6 +73,7 @@ func (v *Viewer) detail(ctx context.Context, id string) (*detail, error) {
 		switch event.Kind {
 		case "file_change":
 			d.Files.add(event)
+		case "artifact": // These are the Artifacts.
 		case "egress":
 			d.Egress.add(event)
 		default:

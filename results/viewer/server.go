@@ -17,6 +17,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/access"
 )
 
@@ -95,6 +97,7 @@ func (v *Viewer) Handler(hosts Hosts, tokens access.Tokens) http.Handler {
 	mux.Handle("GET /compare", v.page(view{"/episodes", "Side by side", "compare", (*Viewer).comparePage}, false))
 	mux.Handle("GET /", v.page(view{build: func(*Viewer, *http.Request) (any, error) { return nil, notFound("There is no such page.") }}, false))
 	mux.HandleFunc("GET /episodes/{id}/record.json", v.serveRecord)
+	mux.HandleFunc("GET /episodes/{id}/artifact", v.serveArtifact)
 	mux.Handle("GET /assets/", http.FileServerFS(assets))
 	mux.HandleFunc("GET /version", func(w http.ResponseWriter, r *http.Request) {
 		var version string
@@ -172,14 +175,20 @@ func (v *Viewer) render(w io.Writer, outer string, f *frame, data any) error {
 	return v.pages.ExecuteTemplate(w, outer, f)
 }
 
-func (v *Viewer) serveRecord(w http.ResponseWriter, r *http.Request) {
+// record reads the episode that a request names, and returns it with its run's store.
+func (v *Viewer) record(r *http.Request) (run *store.Store, record episodes.Record, err error) {
 	var e *row
-	var err error
 	v.fresh(r.Context(), func() { e, err = v.find(r.PathValue("id")) })
-	var record any
-	if err == nil {
-		record, err = e.Group.Run.source.Store.Record(r.Context(), e.ID)
+	if err != nil {
+		return nil, record, err
 	}
+	run = e.Group.Run.source.Store
+	record, err = run.Record(r.Context(), e.ID)
+	return run, record, err
+}
+
+func (v *Viewer) serveRecord(w http.ResponseWriter, r *http.Request) {
+	_, record, err := v.record(r)
 	if err != nil {
 		http.Error(w, err.Error(), statusOf(err))
 		return
