@@ -9,6 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
@@ -123,24 +126,22 @@ func (m *Manifest) ReadPins(ctx context.Context, store blob.Store) error {
 	return err
 }
 
+// resolvers is how many environments are identified at once. Each may wait for a registry.
+const resolvers = 8
+
 // Environments returns the digest of every environment in the plan, by its key. It fails if one lacks a
-// library or a tool that its tasks are graded with.
+// library or a tool that its tasks are graded with. It leaves a task's own image for its first episode to pull and build.
 func (p *Plan) Environments(ctx context.Context, engine *episodes.Engine) (map[string]string, error) {
-	digests := map[string]string{}
+	digests, err := p.identifyEnvironments(ctx, engine)
+	if err != nil {
+		return nil, err
+	}
 	for _, c := range p.Combinations {
 		lacking := map[string][]string{}
 		for _, task := range c.Tasks {
-			var missing []string
-			var err error
-			key := c.EnvironmentKey(task)
-			if digests[key] == "" {
-				digests[key], err = c.Environment(ctx, engine, task)
-			}
-			if err == nil {
-				missing, err = engine.Missing(ctx, c.Job(task), !c.Scripted())
-			}
+			missing, err := engine.Missing(ctx, c.Job(task), !c.Scripted())
 			if err != nil {
-				return nil, fmt.Errorf("the environment of %s: %w", key, err)
+				return nil, fmt.Errorf("the environment of %s: %w", c.EnvironmentKey(task), err)
 			}
 			for _, name := range missing {
 				lacking[name] = append(lacking[name], task.ID)
@@ -151,6 +152,44 @@ func (p *Plan) Environments(ctx context.Context, engine *episodes.Engine) (map[s
 		}
 	}
 	return digests, nil
+}
+
+// identifyEnvironments returns the digests by their keys, or else the distinct errors of the first few environments that have one.
+func (p *Plan) identifyEnvironments(ctx context.Context, engine *episodes.Engine) (map[string]string, error) {
+	type outcome struct {
+		key, digest string
+		err         error
+	}
+	var outcomes []*outcome
+	var failed atomic.Int32
+	var group errgroup.Group
+	group.SetLimit(resolvers)
+	digests := map[string]string{}
+	for _, c := range p.Combinations {
+		for _, task := range c.Tasks {
+			key := c.EnvironmentKey(task)
+			if _, begun := digests[key]; begun || failed.Load() >= maxRefusals {
+				continue
+			}
+			o := &outcome{key: key}
+			digests[key], outcomes = "", append(outcomes, o)
+			group.Go(func() error {
+				if o.digest, o.err = c.Environment(ctx, engine, task); o.err != nil {
+					failed.Add(1)
+				}
+				return nil
+			})
+		}
+	}
+	_ = group.Wait() // Each has kept its own error.
+	var faults []error
+	said := map[string]bool{}
+	for _, o := range outcomes {
+		if digests[o.key] = o.digest; o.err != nil && !said[o.err.Error()] {
+			said[o.err.Error()], faults = true, append(faults, fmt.Errorf("the environment of %s: %w", o.key, o.err))
+		}
+	}
+	return digests, errors.Join(faults...)
 }
 
 // lackError lists what an image lacks, each with the tasks that need it, the most needed first.
