@@ -26,7 +26,7 @@ environment = $(TOOLS)/$(1)/requirements.txt
 with = PATH="$(TOOLS)/$(1)/bin:$$PATH"
 
 .PHONY: build install demo test test-race test-rest test-python test-gvisor test-firecracker test-fleet test-model test-trl lint \
-	bench bench-answers bench-more bench-firecracker bench-scale dist clean
+	bench bench-answers bench-builds bench-more bench-firecracker bench-scale dist clean
 
 build:
 	go build -o bin/ ./cmd/...
@@ -100,6 +100,9 @@ bench-more: build
 	go test ./episodes -run '^$$' -bench Lockdown -benchtime 5x
 	go run ./benchmarks/serve
 	go test ./results/viewer -run '^$$' -bench .
+
+bench-builds: build
+	go run ./benchmarks/builds $(BENCHFLAGS)
 
 bench-firecracker:
 	go run ./runner/internal/emulator/fctest -bench

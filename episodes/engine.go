@@ -58,7 +58,7 @@ func (e *Engine) Need(job Job) capacity.Need {
 }
 
 // Environment returns the digest of the task's environment, or "" for a task that needs no sandbox.
-// It pulls images, but builds nothing unless a grader has a check to run.
+// It pulls the run's image and the manifests of others, but builds nothing unless a grader has a check to run.
 func (e *Engine) Environment(ctx context.Context, task *datasets.Task, settings Settings) (string, error) {
 	ep := e.newEpisode(Job{Task: task, Settings: settings})
 	if ep.recipe.Environment == nil {
@@ -83,6 +83,8 @@ func (e *Engine) Prepare(ctx context.Context, task *datasets.Task, settings Sett
 // context's, one of job.Log or job.Audit, a full disk on the host, a checkpoint that cannot be kept,
 // a changed environment, or policy.ErrFatal.
 func (e *Engine) Run(ctx context.Context, job Job) (Record, error) {
+	ctx, end := e.runner.Use(ctx)
+	defer end()
 	ep := e.newEpisode(job)
 	ep.fault = recovering(func() error { return ep.load(ctx) })
 	score := ep.conclude(ctx, "")

@@ -222,11 +222,11 @@ func (d *driver) execute(ctx context.Context, recorded store.Counts) (err error)
 	return err
 }
 
-// warmUp builds the first snapshot while the embedded server starts. All tasks of a file share
-// that snapshot, so nothing can run if the build fails.
+// warmUp builds the first snapshot while the embedded server starts. Tasks that only take a reply
+// share that snapshot, so nothing can run if the build fails.
 func (d *driver) warmUp(ctx context.Context, background *sync.WaitGroup, stop func(error)) {
 	first := d.plan.Combinations[slices.IndexFunc(d.plan.Combinations, func(c *plan.Combination) bool { return c.Episodes > 0 })]
-	if first.Dataset.Input.File == "" {
+	if first.Recipe(first.Tasks[0]).HasTools() {
 		return
 	}
 	background.Go(func() {

@@ -106,7 +106,7 @@ func (r *Runner) Prepare(ctx context.Context, env Environment) (*Snapshot, error
 		if p.err != nil {
 			return time.Now().Before(p.expires)
 		}
-		if !p.snapshot.files.Intact() {
+		if r.store.Touch(ctx, p.snapshot.files); !p.snapshot.files.Intact() {
 			r.deletedAt.Store(time.Now().Unix())
 			return false
 		}
@@ -143,9 +143,9 @@ func retryBuild[T any](ctx context.Context, r *Runner, build func() (T, error)) 
 }
 
 // Digest identifies the environment's recipe. It is the same on every backend and after a rebuild.
-// It pulls base images, but builds nothing.
+// It pulls the environment's Image, but of the task's own images only the manifests, and builds nothing.
 func (r *Runner) Digest(ctx context.Context, env Environment) (string, error) {
-	return retryBuild(ctx, r, func() (string, error) { return r.recipe(ctx, env) })
+	return retryBuild(ctx, r, func() (string, error) { return New(r.backend, r.store.Manifests()).recipe(ctx, env) })
 }
 
 func (r *Runner) recipe(ctx context.Context, env Environment) (string, error) {
@@ -227,6 +227,7 @@ func (r *Runner) prepare(ctx context.Context, env Environment) (*Snapshot, error
 func (r *Runner) blank(ctx context.Context, env Environment, image *snapshots.Image) (*Snapshot, error) {
 	env.Workdir = workdir(env, image)
 	s := &Snapshot{runner: r, env: env, first: new(firstStart), spec: Spec{Image: image, Limits: env.Limits, Warm: env.Warm}}
+	defer func() { r.store.Touch(ctx, s.files) }()
 	s.env.Locked = s.Absolute(env.Locked)
 	if r.followsHost() {
 		tree, err := r.store.Tree(ctx, image)

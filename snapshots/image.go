@@ -52,7 +52,7 @@ type Image struct {
 // is pulled only if it is not in the store. A ref gives one answer for as long as the Store is open,
 // except that "host" follows RefreshHost.
 func (s *Store) Image(ctx context.Context, ref string) (*Image, error) {
-	if ref == "host" || (!looksLikePath(ref) && !exists(ref)) {
+	if s = s.withLayers(); ref == "host" || (!looksLikePath(ref) && !exists(ref)) {
 		return s.Named(ctx, ref)
 	}
 	return s.loadOnce(ctx, "path", ref, s.fileImage)
@@ -62,13 +62,17 @@ func (s *Store) Image(ctx context.Context, ref string) (*Image, error) {
 // taken for a path, since a task has no claim on the host's files.
 func (s *Store) Named(ctx context.Context, name string) (*Image, error) {
 	if name == "host" {
-		return s.hostImage(ctx)
+		return s.withLayers().hostImage(ctx)
 	}
 	return s.loadOnce(ctx, "name", name, s.pull)
 }
 
 func (s *Store) loadOnce(ctx context.Context, space, ref string, load func(context.Context, string) (*Image, error)) (*Image, error) {
-	return s.images.Get(ctx, space+" "+ref, s.hasLayers, func() (*Image, error) {
+	valid := func(img *Image) bool {
+		s.touchLayers(ctx, img.layers...)
+		return s.hasLayers(img)
+	}
+	return s.images.Get(ctx, space+" "+ref, valid, func() (*Image, error) {
 		img, err := load(ctx, ref)
 		if err != nil {
 			return nil, fmt.Errorf("image %s: %w", ref, err)

@@ -152,6 +152,10 @@ func (s *Store) layeredImage(ctx context.Context, name string, config []byte, li
 	if c.WorkingDir != "" {
 		img.Workdir = path.Join("/", c.WorkingDir)
 	}
+	if s.whole != nil { // Only the manifest is wanted.
+		img.layers = nil
+		return img, nil
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(4)
 	for i, want := range file.RootFS.DiffIDs {
@@ -173,6 +177,7 @@ func (s *Store) layeredImage(ctx context.Context, name string, config []byte, li
 			if err != nil {
 				return fmt.Errorf("layer %d: %w", i+1, err)
 			}
+			s.touchLayers(ctx, img.layers[i])
 			return nil
 		})
 	}

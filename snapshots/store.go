@@ -43,6 +43,8 @@ type Store struct {
 	objects memo.Map[string, cache.Ref]
 	images  memo.Map[string, *Image]
 	host    *hostView
+	// whole is set for a view from Manifests.
+	whole *Store
 }
 
 // local is what the views of a Store have in common.
@@ -62,6 +64,7 @@ type local struct {
 	verified sync.Map
 	// discarded maps a key's digest to the ID of a snapshot that a remote must not supply again.
 	discarded sync.Map
+	uses      uses
 
 	mu sync.Mutex
 	// holds gives the keys under which each snapshot was returned, until they are released.
@@ -105,7 +108,10 @@ func (s *Store) Dir() string { return s.dir }
 func (s *Store) Close() error { return errors.Join(s.scanner.Close(), s.cache.Close()) }
 
 // trim applies the size limit. A failure does not spoil the build that came before; GC reports it.
-func (l *local) trim() { _, _ = l.collect(l.limit) }
+func (l *local) trim() {
+	l.releaseIdle()
+	_, _ = l.collect(l.limit)
+}
 
 // derived returns the folder of an entry that follows from its name alone, which fill makes if need be.
 func (l *local) derived(ctx context.Context, ref cache.Ref, label string, fill func(dir string) error) (string, error) {
