@@ -150,7 +150,7 @@ func unmetNeed(c *config, dir string) string {
 	if exists(dir, folder, "trajectory.json") && (len(c.Steps) == 0 || c.step == &c.Steps[0]) {
 		return "a conversation to go on from (trajectory.json)"
 	}
-	if c.separate() && exists(dir, folder, "tests", "docker-compose.yaml") {
+	if c.separate() && (exists(dir, folder, "tests", "docker-compose.yaml") || exists(dir, "tests", "docker-compose.yaml")) {
 		return "Docker Compose for its verifier (tests/docker-compose.yaml)"
 	}
 	if own := c.Verifier.Environment; own != nil {

@@ -68,8 +68,7 @@ func parseIgnoreRules(folder, text string) (rules []ignoreRule) {
 	for part := range strings.SplitSeq(folder, "/") {
 		above = append(above, strings.NewReplacer("[", `\[`, "*", `\*`, "?", `\?`).Replace(part))
 	}
-	for line := range strings.Lines(text) {
-		line = strings.TrimRight(line, "\r\n")
+	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\r' || r == '\n' }) {
 		if !strings.HasSuffix(line, `\ `) {
 			line = strings.TrimRight(line, " \t")
 		}

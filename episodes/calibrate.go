@@ -114,9 +114,10 @@ func (ep *Episode) rehearse(ctx context.Context, grader *scoring.Grader, actor p
 		row.Policy = "oracle"
 	}
 	trial := ep.engine.newEpisode(Job{
-		Row: row, Task: ep.job.Task, Settings: ep.job.Settings.unbudgeted(), Recipe: ep.job.Recipe.withoutApprovals(),
+		Row: row, Task: ep.job.Task, Settings: ep.job.Settings.unbudgeted(), Recipe: ep.job.Recipe,
 		Environment: ep.job.Environment, Judge: ep.job.Judge, Audit: ep.job.Audit, Redactor: ep.job.Redactor,
 	})
+	trial.rehearsing = true
 	defer trial.closeBox()
 	err = trial.try(ctx, func(ctx context.Context) (err error) {
 		if err = trial.rehearseUpTo(ctx, ep.stage, actor); err == nil {
@@ -162,14 +163,12 @@ func (ep *Episode) rehearseUpTo(ctx context.Context, stage int, actor policy.Pol
 	}
 }
 
-// withoutApprovals returns the recipe for the task's solution, which is its own script, as its tests are.
-func (r *Recipe) withoutApprovals() *Recipe {
-	own := *r
-	own.Approve, own.Stages = nil, nil
-	for _, stage := range r.Stages {
-		own.Stages = append(own.Stages, stage.withoutApprovals())
+// approvals returns the patterns of the actions that need approval. None do in a rehearsal: the solution is the task's own script, as its tests are.
+func (ep *Episode) approvals() []string {
+	if ep.rehearsing {
+		return nil
 	}
-	return &own
+	return ep.recipe.Approve
 }
 
 // ownRules returns the rules that the task itself declares for a grader.

@@ -50,6 +50,8 @@ type Episode struct {
 	inherited int
 	log       logState
 	artifacts artifactSet
+	// rehearsing marks an episode of the reference or of nobody that calibrates a task.
+	rehearsing bool
 	// fault, once set, ends the episode.
 	fault error
 
