@@ -107,6 +107,11 @@ func (ep *Episode) replay(ctx context.Context, from, to int, until time.Time) (s
 	defer ep.setStage(ep.stage)
 	ep.placeBox(ep.steps[:from])
 	for i := from; i < to; i++ {
+		if at := ep.row.ParentStep; at != nil && i == *at+1 {
+			if err := ep.beginOwnChanges(ctx); err != nil {
+				return nil, "", err
+			}
+		}
 		step = &ep.steps[i]
 		action, malformed := ep.recipe.parse(step)
 		if malformed != nil || !step.ran() {
