@@ -43,7 +43,7 @@ func (ep *Episode) approve(ctx context.Context, step int, a action) (outcome str
 }
 
 func (ep *Episode) needsApproval(a action) (bool, error) {
-	for _, pattern := range ep.recipe.Approve {
+	for _, pattern := range ep.approvals() {
 		if matched, err := regexp.MatchString(pattern, a.String()); matched || err != nil {
 			return matched, err
 		}

@@ -106,7 +106,7 @@ func (ep *Episode) controls() controls {
 	c := controls{Allow: []string{}, Grading: ep.row.Grading}
 	if env, s := ep.recipe.Environment, &ep.job.Settings; ep.recipe.hasPolicyCell() {
 		c.Allow, c.AllowBuild, c.AllowVerifier, c.Secrets = append(c.Allow, s.Allow...), s.AllowBuild, s.AllowVerifier, s.Secrets
-		c.Approve, c.Workspace, c.Locked, c.FailOnViolation = ep.recipe.Approve, env.Workspace, env.Locked, s.FailOnViolation
+		c.Approve, c.Workspace, c.Locked, c.FailOnViolation = ep.approvals(), env.Workspace, env.Locked, s.FailOnViolation
 	}
 	return c
 }
