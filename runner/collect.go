@@ -49,7 +49,7 @@ func (c *Cell) Collect(ctx context.Context, name string, budget Budget) ([]File,
 }
 
 // notWork are the folders that are the kernel's, the harness's or for scratch.
-var notWork = []string{"/dev", "/proc", "/sys", "/run", "/tmp", "/logs", "/solution", TestsDir}
+var notWork = []string{"/dev", "/proc", "/sys", "/run", "/tmp", "/logs", "/solution", TestsDir, wire.ServicesDir}
 
 // Changed returns the files and links beneath a folder that differ from the image's, but for those in
 // a ".git" or in a folder beneath it such as /tmp or /logs. The environment must have no Warm.
