@@ -158,8 +158,16 @@ func (ep *Episode) keepWork(ctx context.Context) {
 	}
 	k := ep.keeperFor("agent")
 	k.forget("artifacts")
-	for _, name := range ep.work(scoring.Needs{Work: append([]string{artifactsDir}, ep.recipe.Artifacts...)}) {
-		files, err := ep.box.Collect(ctx, name, runner.Budget{Bytes: k.limit, Files: maxArtifactFiles})
+	declared := ep.recipe.Artifacts
+	if !slices.ContainsFunc(declared, func(name string) bool { return path.Clean(name) == artifactsDir }) {
+		declared = append([]string{artifactsDir}, declared...)
+	}
+	for i, name := range ep.work(scoring.Needs{Work: declared}) {
+		budget := runner.Budget{Bytes: k.limit, Files: maxArtifactFiles}
+		if exclusion := ep.recipe.Exclusions[declared[i]]; exclusion != nil {
+			budget.Exclude = exclusion.String()
+		}
+		files, err := ep.box.Collect(ctx, name, budget)
 		k.addFiles(path.Join("artifacts", name), files, err)
 		k.applyCap() // So that many paths take no more memory than two.
 	}
@@ -238,7 +246,7 @@ func (ep *Episode) redactArtifacts() {
 	redactor, files, taken := ep.job.Redactor, ep.artifacts.files, map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		file := files[name]
-		if redactor != nil && len(file.content) > 0 {
+		if redactor != nil && file.rank != rankDiff { // The diff was made of redacted files.
 			if clean := redactor.String(string(file.content)); clean != string(file.content) {
 				file.content, file.Redacted = []byte(clean), true
 			}

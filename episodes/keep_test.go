@@ -50,9 +50,9 @@ func (l lab) sameFiles(got, want map[string]string) {
 func TestAnEpisodeKeepsItsArtifactsAndAllThatItsVerifierWrote(t *testing.T) {
 	l := newLab(t)
 	j := l.job(l.task(taskFiles{
-		"task.toml":     `artifacts = ["/etc/made", "/tmp/link/report.txt", "/missing"]`,
+		"task.toml":     `artifacts = [{source = "/etc/made", exclude = ["*.tmp"]}, "/tmp/link/report.txt", "/missing"]`,
 		"tests/test.sh": rewardIf(`mkdir /logs/verifier/more; echo '{}' >/logs/verifier/more/ctrf.json; printf '\xff'; seq 100000`),
-	}), running(`echo a >/logs/artifacts/a.txt; mkdir /etc/made /tmp/real; : >/etc/made/empty; ln -s /tmp/real /tmp/link; echo r >/tmp/link/report.txt`))
+	}), running(`echo a >/logs/artifacts/a.txt; mkdir /etc/made /tmp/real; touch /etc/made/{empty,a.tmp}; ln -s /tmp/real /tmp/link; echo r >/tmp/link/report.txt`))
 	read := l.keeping(&j)
 	record := l.ends("pass done", j)
 	output := []byte{0xff}
@@ -128,11 +128,11 @@ func (l lab) bash(dir, script, input string) {
 
 func TestTheDiffTurnsTheStartIntoTheEnd(t *testing.T) {
 	const (
-		image = `mkdir -p d/e again .git; seq 50 >long; for f in same touched gone script d/e/f again/old again/kept .git/HEAD; do echo $f >$f; done
+		image = `mkdir -p d/e again .git moved/deep; seq 50 >long; for f in same touched gone script d/e/f again/old again/kept moved/deep/m .git/HEAD; do echo $f >$f; done
 			: >empty; ln -s same link; printf open >open`
 		service = `echo one >started; echo two >>same; echo three >removed`
 		work    = `sed -i s/^25/x/ long; touch touched; rm -r gone empty d again removed; mkdir again; echo again/kept >again/kept; chmod +x script
-			ln -sfn long link; printf ed >>open; echo more >>started; mkdir 'a b'; echo é >'a b/é "q"'; : >new-empty`
+			ln -sfn long link; printf ed >>open; echo more >>started; mkdir 'a b'; echo é >'a b/é "q"'; : >new-empty; mv moved renamed`
 	)
 	l := newLab(t)
 	j := l.job(l.task(nil), running(work+`; echo x >.git/HEAD; printf '\0' >binary; touch /tmp/elsewhere`))
@@ -154,14 +154,14 @@ func TestTheDiffTurnsTheStartIntoTheEnd(t *testing.T) {
 func TestArtifactsAreRedacted(t *testing.T) {
 	const secret = "sk-0123456789abcdef"
 	l := newLab(t)
-	j := l.job(l.task(taskFiles{"tests/test.sh": rewardIf("cat done")}), running(`echo `+secret+` | tee done /logs/artifacts/`+secret))
+	j := l.job(l.task(taskFiles{"tests/test.sh": rewardIf("cat done")}), running(`echo `+secret+` | tee done /logs/artifacts/`+secret+`; echo pin=4711 >card`))
 	var err error
-	j.Redactor, err = redact.New([]string{secret}, []string{`[0-9a-f]{40}`})
+	j.Redactor, err = redact.New([]string{secret}, []string{`[0-9a-f]{40}`, `(?m)^pin=.*`})
 	must(t, err)
 	read := l.keeping(&j)
 	record := l.ends("pass done", j)
 	files := read(record)
-	if a, _ := record.Artifact("workspace.diff"); !a.Redacted || strings.Contains(fmt.Sprint(files, record), secret) ||
+	if a, _ := record.Artifact("workspace.diff"); !a.Redacted || strings.Contains(fmt.Sprint(files, record), secret) || strings.Contains(files["workspace.diff"], "pin=") ||
 		files["artifacts/logs/artifacts/"+redact.Mark] != redact.Mark+"\n" || files["verifier/test-stdout.txt"] != redact.Mark+"\n" {
 		t.Errorf("got %q", files)
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/reprise/reprise/episodes/internal/patch"
+	"github.com/reprise/reprise/internal/redact"
 	"github.com/reprise/reprise/runner"
 )
 
@@ -36,12 +37,14 @@ func (ep *Episode) keepDiff(ctx context.Context, k keeper) {
 		k.add(diffName, rankDiff, nil, Artifact{LeftOut: err.Error()})
 		return
 	}
-	text, omitted := unifiedDiff(sinceStart(ep.box.start.files, files), k.limit/2)
+	changes := sinceStart(ep.box.start.files, files)
+	redacted := redactChanges(changes, ep.job.Redactor)
+	text, omitted := unifiedDiff(changes, k.limit/2)
 	if more := len(omitted) - maxOmissions; more > 0 {
 		omitted = append(omitted[:maxOmissions], fmt.Sprintf("and %d more", more))
 	}
 	if len(text) > 0 || len(omitted) > 0 {
-		k.add(diffName, rankDiff, text, Artifact{LeftOut: strings.Join(omitted, "; ")})
+		k.add(diffName, rankDiff, text, Artifact{Redacted: redacted, LeftOut: strings.Join(omitted, "; ")})
 	}
 }
 
@@ -67,6 +70,26 @@ func sinceStart(start, end []runner.File) (changes []runner.File) {
 		}
 	}
 	return changes
+}
+
+// redactChanges redacts both versions of each file, and reports whether that changed any. In a diff, the
+// mark before each line would hide a secret of several lines, or one that a pattern finds at a line's start.
+func redactChanges(changes []runner.File, redactor *redact.Redactor) bool {
+	s := scrubber{redactor: redactor}
+	clean := func(content *runner.Content) *runner.Content {
+		if content == nil || redactor == nil {
+			return content
+		}
+		text := string(content.Data)
+		s.text(&text)
+		return &runner.Content{Mode: content.Mode, Data: []byte(text)}
+	}
+	for i := range changes {
+		file := &changes[i]
+		s.text(&file.Name)
+		file.Was, file.Now = clean(file.Was), clean(file.Now)
+	}
+	return s.changed
 }
 
 // unifiedDiff writes the changes that fit in limit, taking them in the given order, and names the others.

@@ -17,6 +17,8 @@ const OverCap = wire.OverCap
 type Budget struct {
 	Bytes int64
 	Files int
+	// Exclude, if set, is a regular expression for the files and folders that Collect leaves alone, each as "./" and its Name.
+	Exclude string
 }
 
 // File is one that was collected from a sandbox, or else the note that it was not.
@@ -40,12 +42,12 @@ type Content struct {
 // Collect returns the regular files at and beneath a path, which may be missing. Links are followed only
 // above it. Unlike a Cell's Get, it takes nothing of the sandbox's limits, and no file can make it fail.
 func (s *Sandbox) Collect(ctx context.Context, name string, budget Budget) ([]File, error) {
-	return s.collect(ctx, "", name, wire.Collect{Bytes: budget.Bytes, Files: budget.Files})
+	return s.collect(ctx, "", name, wire.Collect{Bytes: budget.Bytes, Files: budget.Files, Exclude: budget.Exclude})
 }
 
 // Collect is Sandbox.Collect for a folder that is private to the cell.
 func (c *Cell) Collect(ctx context.Context, name string, budget Budget) ([]File, error) {
-	return c.sandbox.collect(ctx, c.name, name, wire.Collect{Bytes: budget.Bytes, Files: budget.Files})
+	return c.sandbox.collect(ctx, c.name, name, wire.Collect{Bytes: budget.Bytes, Files: budget.Files, Exclude: budget.Exclude})
 }
 
 // notWork are the folders that are the kernel's, the harness's or for scratch.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -27,8 +28,9 @@ type collection struct {
 	// now is the sandbox's folder and was the image's. Either may be nil.
 	now, was *os.Root
 	// top is the name in now of what was asked for, if that is not now itself.
-	top   string
-	files []wire.File
+	top      string
+	excluded *regexp.Regexp
+	files    []wire.File
 	// entries counts those that have been looked at.
 	entries int
 }
@@ -41,7 +43,7 @@ func (g *guest) collect(stream io.Writer, get *wire.Get) {
 	var dir string
 	err := g.inside(func() (err error) {
 		if !c.Changed {
-			return c.openParent(get.Path)
+			return c.open(get.Path)
 		}
 		dir, err = c.openViews(get.Path)
 		return err
@@ -61,7 +63,7 @@ func (g *guest) collect(stream io.Writer, get *wire.Get) {
 func collectInCell(stream io.Writer, get *wire.Get) {
 	c := &collection{Collect: get.Collect}
 	defer c.close()
-	err := c.openParent(get.Path)
+	err := c.open(get.Path)
 	if reply(stream, wire.Response{}, err); err == nil {
 		c.find(c.now, c.top, ".")
 		_ = wire.SendChunks(stream, c.send)
@@ -79,8 +81,13 @@ func openBeneathRoot(dir string) (*os.Root, error) {
 	return root.OpenRoot(path.Join(".", dir) + "/.") // With the dot, a FIFO is not opened.
 }
 
-// openParent follows links as far as the folder that holds name.
-func (c *collection) openParent(name string) error {
+// open gets ready to find what is at a path. It follows links as far as the folder that holds that.
+func (c *collection) open(name string) (err error) {
+	if c.Exclude != "" {
+		if c.excluded, err = regexp.Compile(c.Exclude); err != nil {
+			return err
+		}
+	}
 	name = path.Clean(name)
 	dir, err := filepath.EvalSymlinks(path.Dir(name))
 	if err != nil {
@@ -117,7 +124,9 @@ func (c *collection) find(dir *os.Root, entry, name string) {
 		folder := subfolder(dir, entry)
 		defer closeRoots(folder)
 		for _, child := range childNames(folder) {
-			c.find(folder, child, path.Join(name, child))
+			if name := path.Join(name, child); c.excluded == nil || !c.excluded.MatchString("./"+name) {
+				c.find(folder, child, name)
+			}
 		}
 	default:
 		c.leaveOut(name, describeIrregular(dir, entry, info))

@@ -8,6 +8,8 @@ type Collect struct {
 	// Bytes and Files bound what is sent. The smallest files go first.
 	Bytes int64 `json:"bytes"`
 	Files int   `json:"files"`
+	// Exclude, if set, is a regular expression for what to leave alone, and all beneath it. It is matched against "./" and a Name.
+	Exclude string `json:"exclude,omitempty"`
 	// Changed asks only for the files and links that differ from the image's, with both versions. It is
 	// for the guest itself, and not for a cell.
 	Changed bool `json:"changed,omitempty"`
