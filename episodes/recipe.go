@@ -47,6 +47,8 @@ type Recipe struct {
 	Collect []datasets.Hook
 	// Artifacts are the paths that the task wants kept with the run. A relative one starts at the working folder.
 	Artifacts []string
+	// Exclusions has an entry for each of them of which a part is left out.
+	Exclusions map[string]*datasets.Exclusion
 	// Approve holds the patterns of actions that need a person's approval: the task's and the run's.
 	Approve []string
 
@@ -83,7 +85,7 @@ func Resolve(task *datasets.Task, settings Settings) *Recipe {
 		addCompose(r.Environment, declared.Compose, settings)
 		r.Build, r.Act, r.Verify, r.SolutionEnv = declared.Build, declared.Act, declared.Verify, declared.SolutionEnv
 		r.Approve, r.Collect = slices.Concat(declared.Approve, settings.Approve), declared.Collect
-		r.Artifacts = declared.Artifacts
+		r.Artifacts, r.Exclusions = declared.Artifacts, declared.Exclusions
 	} else if r.needs(func(n scoring.Needs) bool { return n.Sandbox != scoring.NoSandbox }) {
 		if r.needs(func(n scoring.Needs) bool { return n.Sandbox == scoring.Python }) {
 			base.Warm = scoring.Warm()
