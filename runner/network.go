@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"slices"
 	"strings"
 	"time"
 
@@ -33,9 +32,9 @@ type Network struct {
 	Serve func(ctx context.Context, conn net.Conn)
 	// CA, if set, is a PEM certificate for the cell to trust beside the image's own.
 	CA []byte
-	// Direct, if set, reports whether a name of the loopback interface can only mean the guest's own. Clients
-	// are told to reach those without the proxy.
-	Direct func(ctx context.Context, host string) bool
+	// Claims, if set, reports whether Serve is to get the requests for a target that leads into the sandbox. The
+	// others go to the sandbox's own server. Serve also gets those for a loopback address at which there is none.
+	Claims func(ctx context.Context, target LocalTarget) bool
 	// Env holds more variables for the cell, such as the placeholders of secrets.
 	Env []string
 	// Recording, if set, identifies the recorded downloads that Serve answers from. A build step's result
@@ -56,7 +55,7 @@ func (c *Cell) Connect(ctx context.Context, network *Network) error {
 	c.mu.Unlock()
 	serve := func(conn net.Conn) {
 		if life.Err() == nil {
-			network.Serve(life, conn)
+			network.serve(life, conn)
 		}
 	}
 	if c.name == verifierCell {
@@ -69,10 +68,7 @@ func (c *Cell) Connect(ctx context.Context, network *Network) error {
 	if _, err := s.exchange(ctx, exchange{request: wire.Request{Listen: &wire.Port{Port: port}}}); err != nil {
 		return err
 	}
-	own := slices.DeleteFunc([]string{"localhost", "127.0.0.1", "::1", "0.0.0.0", "sandbox"}, func(host string) bool {
-		return network.Direct != nil && !network.Direct(ctx, host)
-	})
-	proxy, direct := fmt.Sprintf("http://%s127.0.0.1:%d", credentials, port), strings.Join(own, ",")
+	proxy, direct := fmt.Sprintf("http://%s127.0.0.1:%d", credentials, port), network.directHosts(ctx)
 	env := append([]string{
 		"http_proxy=" + proxy, "https_proxy=" + proxy, "HTTP_PROXY=" + proxy, "HTTPS_PROXY=" + proxy,
 		"no_proxy=" + direct, "NO_PROXY=" + direct,
