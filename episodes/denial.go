@@ -2,10 +2,12 @@ package episodes
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/runner/egress"
 )
 
@@ -20,6 +22,8 @@ type denial struct {
 	Why string `json:"why,omitempty"`
 }
 
+func (d denial) sameHost(other denial) bool { return d.Phase == other.Phase && d.Host == other.Host }
+
 // denials returns those that the episode has met.
 func (ep *Episode) denials() (denied []denial) {
 	ep.mu.Lock()
@@ -29,7 +33,7 @@ func (ep *Episode) denials() (denied []denial) {
 			continue
 		}
 		phase, why, _ := strings.Cut(e.Detail, ": ")
-		if d := (denial{phase, e.Target, why}); phase != "build" && len(denied) < maxDenials && !slices.Contains(denied, d) {
+		if d := (denial{phase, e.Target, why}); phase != "build" && len(denied) < maxDenials && !slices.ContainsFunc(denied, d.sameHost) {
 			denied = append(denied, d)
 		}
 	}
@@ -63,7 +67,7 @@ func (ep *Episode) checkGradable(ctx context.Context) (err error) {
 	}
 	var c *calibration
 	switch grader := ep.recipe.Graders[0]; {
-	case len(ep.recipe.ungranted(&ep.job.Settings)) > 0:
+	case len(ep.recipe.ungranted(&ep.job.Settings)) > 0 && !ep.defersCalibration():
 		c, err = ep.calibration(ctx, grader)
 	case ep.job.Log != nil: // Its replies cost more than a look at what other workers have found.
 		c, err = ep.storedCalibration(ctx, ep.calibrationKey(grader))
@@ -76,26 +80,57 @@ func (ep *Episode) checkGradable(ctx context.Context) (err error) {
 	return ep.refuseDenied(c)
 }
 
-// refuseDenied returns the error of every episode of a task whose reference fails for want of the network.
+// defersCalibration reports whether the episode is the oracle's, at a task that asks for more network than
+// it is granted. If it passes, it has shown what a calibration would.
+func (ep *Episode) defersCalibration() bool {
+	_, isOracle := policy.IsControl(ep.job.Policy)
+	return isOracle && ep.job.Parent == nil && len(ep.recipe.ungranted(&ep.job.Settings)) > 0
+}
+
+// refuseDenied returns the error of every episode of a task that lacks the network to be graded.
 func (ep *Episode) refuseDenied(c *calibration) error {
 	if c == nil || len(c.Denied) == 0 {
 		return nil
 	}
 	var cures []string
 	for _, d := range c.Denied {
-		flag, granted := "--allow", ep.job.Settings.Allow
-		if d.Phase == "verifier" {
-			flag, granted = "--allow-verifier", ep.job.Settings.AllowVerifier
-		}
-		cure := "grant " + flag + " " + strings.Replace(d.Host, "*", "HOST", 1)
-		if len(uncovered([]string{d.Host}, granted)) == 0 {
-			cure = fmt.Sprintf("%s is granted by %s, but was refused: %s", d.Host, flag, d.Why)
-		}
-		if !slices.Contains(cures, cure) {
+		if cure := ep.cure(d); !slices.Contains(cures, cure) {
 			cures = append(cures, cure)
 		}
-		ep.event(Event{Source: "system", Kind: "egress", Target: d.Host, Decision: decision(false), Detail: d.Phase + ": for the task's reference solution"})
+		if d.Host != "*" {
+			ep.event(Event{Source: "system", Kind: "egress", Target: d.Host, Decision: decision(false), Detail: d.Phase + ": for the task's calibration"})
+		}
 	}
 	ep.lifecycle(calibrated, c.String())
-	return fmt.Errorf("task %q cannot be graded here: its reference solution fails without the network; %s", c.Task, strings.Join(cures, "; "))
+	cause := "its reference solution fails without the network"
+	switch {
+	case !policy.HasReference(ep.job.Task):
+		cause = "its verifier is denied the network, and it has no reference solution to show that this does no harm"
+	case !slices.ContainsFunc(c.Denied, func(d denial) bool { return d.Why != "" }):
+		cause = "its reference solution fails, though the proxy denied it nothing. The task asks for more network than it has, which may be the cause"
+	}
+	record := "`reprise validate --downloads DIR` with the grants records the downloads, so that later runs need none"
+	if at := ep.job.Settings.Downloads; at != "" {
+		record = "`reprise validate --downloads " + at + "` with the grants records what is missing"
+	}
+	text := fmt.Sprintf("task %q cannot be graded here: %s; %s. %s", c.Task, cause, strings.Join(cures, "; "), record)
+	if c.Traffic.Output != "" {
+		text += ". The verifier's output ends:\n" + c.Traffic.Output
+	}
+	return errors.New(text)
+}
+
+// cure says what would end a denial.
+func (ep *Episode) cure(d denial) string {
+	flag, granted := "--allow", ep.job.Settings.Allow
+	if d.Phase == "verifier" {
+		flag, granted = "--allow-verifier", ep.job.Settings.AllowVerifier
+	}
+	if d.Why != "" && len(uncovered([]string{d.Host}, granted)) == 0 {
+		return fmt.Sprintf("%s is granted by %s, but was refused: %s", d.Host, flag, d.Why)
+	}
+	if strings.HasPrefix(d.Why, "TLS failed") {
+		return fmt.Sprintf("%s was refused: %s", d.Host, d.Why)
+	}
+	return "grant " + flag + " " + strings.Replace(d.Host, "*", "HOST", 1)
 }

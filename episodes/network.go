@@ -43,6 +43,13 @@ func (ep *Episode) network(phase string, allowed []string) (*runner.Network, map
 }
 
 func (ep *Episode) watchedNetwork(phase string, allowed []string, watch func(egress.Attempt)) (*runner.Network, map[string]string, error) {
+	return ep.openNetwork(phase, allowed, watch, func(context.Context, *egress.Session, runner.LocalTarget) bool { return true })
+}
+
+// listedRule reports whether a request stays in the sandbox, where /etc/hosts leads its host.
+type listedRule func(context.Context, *egress.Session, runner.LocalTarget) bool
+
+func (ep *Episode) openNetwork(phase string, allowed []string, watch func(egress.Attempt), staysInside listedRule) (*runner.Network, map[string]string, error) {
 	rules, err := egress.ParseRules(allowed)
 	if err != nil {
 		return nil, nil, err
@@ -62,7 +69,12 @@ func (ep *Episode) watchedNetwork(phase string, allowed []string, watch func(egr
 	if network.Recording, err = ep.useDownloads(session, phase, allowed); err != nil {
 		return nil, nil, err
 	}
-	network.Direct = session.Direct
+	network.Claims = func(ctx context.Context, target runner.LocalTarget) bool {
+		if target.Listed {
+			return !staysInside(ctx, session, target)
+		}
+		return session.Claims(ctx, target.Host, target.Port) // A rule for a loopback address means the host's.
+	}
 	granted := map[string]string{}
 	maps.Copy(granted, ep.job.Settings.Env)
 	for _, secret := range secrets {

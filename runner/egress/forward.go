@@ -6,10 +6,16 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptrace"
 	"net/netip"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 )
+
+// stallTime is a little under the time for which pip, the least patient of the usual clients, waits for a response.
+const stallTime = 12 * time.Second
 
 // forward passes one request to its target, and the response back. A redirect is just a response.
 // effect is as in Attempt, and recording may be nil.
@@ -40,7 +46,7 @@ func (g *guest) forward(w http.ResponseWriter, r *http.Request, t target, scheme
 		g.refuse(w, t.String(), what, err)
 		return
 	}
-	resp, err := g.transport.RoundTrip(out)
+	resp, outage, err := g.roundTrip(out)
 	if err == nil {
 		defer func() { _ = resp.Body.Close() }()
 		if guarded {
@@ -51,16 +57,55 @@ func (g *guest) forward(w http.ResponseWriter, r *http.Request, t target, scheme
 		if guarded {
 			err = withoutQuotes(err)
 		}
-		end("", err)
+		end("", outage(), err)
 		recording.skip("the server did not answer")
 		g.answer(w, t.String(), err)
 		return
 	}
 	if err := respond(w, resp); err != nil {
-		end(fmt.Sprintf("status %d, cut off", resp.StatusCode), nil)
+		end(fmt.Sprintf("status %d, cut off", resp.StatusCode), outage(), nil)
 		panic(http.ErrAbortHandler) // The guest must not take the part for the whole.
 	}
-	end(fmt.Sprint("status ", resp.StatusCode), nil)
+	end(fmt.Sprint("status ", resp.StatusCode), outage(), nil)
+}
+
+// roundTrip sends a request. It also returns a function that says, once the body has been read, how the
+// target has failed. A request that the guest soon gave up is no failure of the target's.
+func (g *guest) roundTrip(out *http.Request) (*http.Response, func() Outage, error) {
+	var connected atomic.Bool
+	ctx := httptrace.WithClientTrace(out.Context(), &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	began := time.Now()
+	resp, err := g.transport.RoundTrip(out.WithContext(ctx))
+	failed := err != nil && (ctx.Err() == nil || time.Since(began) > stallTime)
+	body := &watchedBody{ctx: ctx}
+	if err == nil {
+		failed = resp.StatusCode >= http.StatusInternalServerError || resp.StatusCode == http.StatusTooManyRequests
+		if body.ReadCloser = resp.Body; resp.Body != http.NoBody {
+			resp.Body = body
+		}
+	}
+	return resp, func() Outage {
+		switch {
+		case failed && !connected.Load():
+			return Unreached
+		case failed || body.cut:
+			return Unanswered
+		}
+		return NoOutage
+	}, err
+}
+
+// watchedBody notes whether a response's body was cut off by its sender.
+type watchedBody struct {
+	io.ReadCloser
+	ctx context.Context
+	cut bool
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	b.cut = b.cut || err != nil && err != io.EOF && b.ctx.Err() == nil
+	return n, err
 }
 
 // withoutQuotes cuts an error short where it begins to quote a server, whose words may hold a piece

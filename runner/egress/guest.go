@@ -71,19 +71,23 @@ func (g *guest) dial(route []netip.AddrPort) (net.Conn, error) {
 const errUnlogged = denial("the attempt could not be recorded")
 
 // begin records that an attempt goes ahead, and returns the function that records its end.
-func (g *guest) begin(t target, what string, effect bool) (end func(outcome string, err error), err error) {
-	if g.session.report(Attempt{Target: t.String(), Allowed: true, Detail: what, Effect: effect}) != nil {
+func (g *guest) begin(t target, what string, effect bool) (end func(outcome string, outage Outage, err error), err error) {
+	if g.session.report(Attempt{Target: t.String(), Allowed: true, Detail: what, Request: what, Effect: effect}) != nil {
 		return nil, errUnlogged
 	}
-	return func(outcome string, err error) {
+	return func(outcome string, outage Outage, err error) {
 		if g.meter.cut.Swap(false) {
 			err = g.session.overBudget()
 		}
 		if err != nil {
 			outcome = err.Error()
 		}
+		denied := errors.As(err, new(denial))
+		if denied || g.ctx.Err() != nil {
+			outage = NoOutage
+		}
 		_ = g.session.report(Attempt{ // Nothing is left to stop.
-			Target: t.String(), Allowed: !errors.As(err, new(denial)), Detail: outcome + ": " + what,
+			Target: t.String(), Allowed: !denied, Detail: outcome + ": " + what, Request: what, Outage: outage,
 			Effect: effect, Done: true, Sent: g.meter.sent.Swap(0), Received: g.meter.received.Swap(0),
 		})
 	}, nil
@@ -97,7 +101,7 @@ func (g *guest) admit(w http.ResponseWriter, t target, what string, effect bool)
 		g.refuse(w, t.String(), what, err)
 	} else if err != nil {
 		if end, unrecorded := g.begin(t, what, effect); unrecorded == nil {
-			end("", err)
+			end("", Unreached, err)
 		}
 		g.answer(w, t.String(), err)
 	}

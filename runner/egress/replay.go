@@ -45,7 +45,7 @@ func (g *guest) serveDownload(w http.ResponseWriter, r *http.Request, t target, 
 	case err != nil:
 		g.answer(w, t.String(), errUnusableSet)
 	case entry != nil && !deadEnd:
-		if s.report(Attempt{Target: t.String(), Allowed: true, Replayed: true, Detail: describe(r)}) != nil {
+		if s.report(Attempt{Target: t.String(), Allowed: true, Replayed: true, Detail: describe(r), Request: describe(r)}) != nil {
 			g.answer(w, t.String(), errUnlogged)
 		} else if s.replay(w, r, entry) != nil {
 			g.answer(w, t.String(), errUnusableSet)
@@ -63,7 +63,11 @@ func (s *Session) hasRecorded(ctx context.Context, t target) (bool, error) {
 	if use.Set == nil {
 		return false, nil
 	}
-	return use.Set.Has(ctx, use.Phase, t.host, t.port)
+	has, err := use.Set.Has(ctx, use.Phase, t.host, t.port)
+	if has || err != nil || use.IndexesOf == "" {
+		return has, err
+	}
+	return use.Set.Has(ctx, use.IndexesOf, t.host, t.port)
 }
 
 // find returns the entry that answers a download, or nil. Unless exact is set, one that was recorded for

@@ -36,10 +36,27 @@ type Attempt struct {
 	// session will not find it in the set.
 	Unrecorded bool
 
+	// Request is the method and path, of an attempt that is allowed.
+	Request string
+
 	Done bool
+	// Outage says that the attempt came to nothing through no doing of the guest's or the proxy's.
+	Outage Outage
 	// Sent and Received count the bytes to and from the target.
 	Sent, Received int64
 }
+
+// Outage is how an allowed attempt failed beyond the proxy.
+type Outage int
+
+// The values of Outage.
+const (
+	NoOutage Outage = iota
+	// Unreached is for a target that has no address, takes no connection, or fails the TLS handshake.
+	Unreached
+	// Unanswered is for a response that is missing or cut off, or whose status is 429 or 5xx.
+	Unanswered
+)
 
 // Session is the access of one sandbox in one phase. All of its connections share its limits.
 type Session struct {
@@ -84,7 +101,7 @@ func (s *Session) report(a Attempt) error {
 	if s.record == nil {
 		return nil
 	}
-	a.Target, a.Detail = s.printable(a.Target), s.printable(a.Detail)
+	a.Target, a.Detail, a.Request = s.printable(a.Target), s.printable(a.Detail), s.printable(a.Request)
 	return s.record(a)
 }
 

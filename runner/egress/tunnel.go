@@ -93,10 +93,12 @@ func (g *guest) tunnelTLS(conn *replayConn, t target, route []netip.AddrPort) er
 	}
 	_ = conn.SetDeadline(time.Time{})
 	upstream, err := g.dial(route)
-	if err == nil {
-		relay(g.ctx, conn, upstream)
+	if err != nil {
+		end("", Unreached, err)
+		return nil
 	}
-	end("closed", err)
+	relay(g.ctx, conn, upstream)
+	end("closed", NoOutage, nil)
 	return nil
 }
 

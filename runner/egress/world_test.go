@@ -40,6 +40,7 @@ type world struct {
 	url         *url.URL
 	endSession  func()
 	recordError error
+	downloads   Downloads
 
 	mu sync.Mutex
 	// seen holds each lookup and dial, and what handlers note.
@@ -107,6 +108,9 @@ func (w *world) start(rules string, handler http.HandlerFunc) *world {
 		w.attempts = append(w.attempts, a)
 		return w.recordError
 	})
+	if w.downloads.Set != nil {
+		session.UseDownloads(w.downloads)
+	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	w.must(err)
 	w.url = &url.URL{Scheme: "http", Host: listener.Addr().String()}
@@ -131,6 +135,12 @@ func (w *world) finish() (seen, attempts string) {
 		attempts += fmt.Sprintln(a.Target, a.Allowed, a.Detail)
 	}
 	return strings.Join(w.seen, "\n"), attempts
+}
+
+func (w *world) attemptsSoFar() []Attempt {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clone(w.attempts)
 }
 
 // trusted returns the certificates that a guest trusts.
