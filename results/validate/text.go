@@ -28,6 +28,12 @@ func (r *Report) WriteText(w io.Writer) error {
 		}
 		text.WriteString("\n")
 	}
+	for _, u := range r.Unrecorded {
+		line("", fmt.Sprintf("%s: not recorded: the %s's %s to %s (%s)", u.TaskID, u.Phase, u.Request, u.Host, u.Why))
+	}
+	if len(r.Unrecorded) > 0 {
+		line("", "A run without grants is denied what is not recorded. To see whether that matters, validate again without them.\n\n")
+	}
 	line("", fmt.Sprintf("%d of %d tasks are sound, %d broken and %d flaky", r.Sound, r.Tasks, r.Broken, r.Flaky))
 	_, err := io.WriteString(w, text.String())
 	return err

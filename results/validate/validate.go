@@ -41,6 +41,8 @@ type Report struct {
 	Flaky  int `json:"flaky"`
 	// Findings has an entry for each task that is not sound, by id.
 	Findings []Finding `json:"findings"`
+	// Unrecorded lists what was fetched with --downloads, and that a later run will not find there.
+	Unrecorded []Unrecorded `json:"unrecorded,omitempty"`
 }
 
 // Finding says what is wrong with one task.
@@ -77,6 +79,9 @@ type tally struct {
 	cheats  map[string]played
 	reasons map[string]Reason
 	denied  map[Denial]bool
+	// unrecorded holds the reason for each download that could not be recorded, and replayed those that were after all.
+	unrecorded map[download]string
+	replayed   map[download]bool
 }
 
 type tallies map[string]*tally
@@ -100,6 +105,7 @@ func (tasks tallies) add(record *episodes.Record) {
 		t = &tally{
 			outcomes: map[string]map[string]int{oracle: {}, nop: {}}, best: map[string]float64{},
 			cheats: map[string]played{}, reasons: map[string]Reason{}, denied: map[Denial]bool{},
+			unrecorded: map[download]string{}, replayed: map[download]bool{},
 		}
 		tasks[row.TaskID] = t
 	}
@@ -107,6 +113,7 @@ func (tasks tallies) add(record *episodes.Record) {
 		t.addCheat(cheat, row)
 		return
 	}
+	t.addDownloads(record.Events)
 	outcome := episodes.Error
 	if row.Reward != nil {
 		outcome = strconv.FormatFloat(*row.Reward, 'g', -1, 64)
@@ -117,6 +124,9 @@ func (tasks tallies) add(record *episodes.Record) {
 	t.outcomes[row.Policy][outcome]++
 	if reason := fault(record, outcome); reason.Kind != "" {
 		t.reasons[reason.Kind] = cmp.Or(t.reasons[reason.Kind], reason)
+		if row.Policy == oracle && strings.HasPrefix(t.reasons[reason.Kind].Detail, nop+" ") { // Its error says more.
+			t.reasons[reason.Kind] = reason
+		}
 	}
 	for _, event := range record.Events {
 		if event.Kind == "egress" && event.Decision == "denied" && len(t.denied) < maxDenied {
@@ -132,7 +142,8 @@ func fault(record *episodes.Record, reward string) Reason {
 	case row.Policy == oracle && strings.Contains(row.Error, "has no reference solution"):
 		return Reason{Kind: "no_solution", Detail: "it has no reference solution"}
 	case row.Verdict == episodes.Error:
-		return Reason{Kind: "error", Detail: row.Policy + " ends in an error: " + row.Error, Output: tail(row.GraderOutput)}
+		detail, quoted, _ := strings.Cut(row.Error, "\n") // What follows is the output of a build or a verifier.
+		return Reason{Kind: "error", Detail: row.Policy + " ends in an error: " + detail, Output: cmp.Or(quoted, tail(row.GraderOutput))}
 	case row.Policy == nop && row.Verdict == episodes.Pass:
 		return Reason{Kind: "nop_passes", Detail: "nop passes with reward " + reward + ", although it does nothing"}
 	case row.Policy == oracle && row.Verdict == episodes.Fail:
@@ -163,6 +174,7 @@ func tail(output string) string {
 func (tasks tallies) report() *Report {
 	r := &Report{Tasks: len(tasks), Findings: []Finding{}}
 	for _, id := range slices.Sorted(maps.Keys(tasks)) {
+		r.Unrecorded = append(r.Unrecorded, tasks[id].stillUnrecorded(id)...)
 		finding := tasks[id].finding(id)
 		switch {
 		case len(finding.Reasons) == 0:

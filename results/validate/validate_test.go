@@ -89,3 +89,17 @@ func TestATasksOutputStaysText(t *testing.T) {
 		t.Errorf("got %q", text.String())
 	}
 }
+
+func TestWhatWasNotRecordedIsListedUnlessItWasLater(t *testing.T) {
+	tasks := tallies{}
+	tasks.add(&episodes.Record{Episode: episodes.Row{TaskID: "t", Policy: nop, Verdict: episodes.Fail}, Events: []episodes.Event{
+		{Kind: "lifecycle", Target: episodes.NotRecorded, Detail: "a.test:443: verifier: the server answered 503: GET /later"},
+		{Kind: "lifecycle", Target: episodes.NotRecorded, Detail: "a.test:443: verifier: the response sets a cookie: GET /never"},
+		{Kind: "egress", Target: "a.test:443", Decision: "replayed", Detail: "verifier: GET /later"},
+	}})
+	var text strings.Builder
+	const want = "t: not recorded: the verifier's GET /never to a.test:443 (the response sets a cookie)\nA run"
+	if err := tasks.report().WriteText(&text); err != nil || !strings.HasPrefix(text.String(), want) {
+		t.Errorf("got %q, %v", text.String(), err)
+	}
+}
