@@ -1,8 +1,8 @@
 package episodes
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -11,6 +11,7 @@ import (
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/runner/egress"
 	"github.com/reprise/reprise/runner/egress/downloads"
+	"github.com/reprise/reprise/snapshots"
 )
 
 // NotRecorded is the lifecycle event for something that was fetched while downloads were being recorded,
@@ -63,22 +64,18 @@ func (ep *Episode) checkDownloads(ctx context.Context) error {
 	return nil
 }
 
-// useDownloads gives a phase's session the run's recorded downloads, if it has any, and returns what
-// runner.Network calls its Recording.
-func (ep *Episode) useDownloads(session *egress.Session, phase string, allowed []string) (string, error) {
+// useDownloads gives a phase's session the run's recorded downloads, if it has any.
+func (ep *Episode) useDownloads(session *egress.Session, a access) (snapshots.Recording, error) {
 	r, err := ep.recording(context.Background())
 	if r == nil {
-		return "", err
+		return snapshots.Recording{}, err
 	}
 	use := egress.Downloads{
-		Set: r.set, Phase: phase, Record: ep.isTrusted(phase), IndexesOf: "build", Private: slices.Collect(maps.Values(ep.job.Settings.Env)),
+		Set: r.set, Phase: a.phase, Record: a.trusted, IndexesOf: "build", Private: slices.Collect(maps.Values(ep.job.Settings.Env)),
 	}
 	session.UseDownloads(use)
-	// A build step may pass although it was denied something. It must run again once it would get more.
-	if len(allowed) == 0 {
-		return fmt.Sprint(r.set.ID(), " ", r.builds), nil
-	}
-	return fmt.Sprint(r.set.ID(), " ", strings.Join(allowed, ",")), nil
+	// Under the same grants, what is missing stays so. Without any, it may be recorded by another run.
+	return snapshots.Recording{Set: r.set.ID(), Reach: cmp.Or(strings.Join(a.allowed, ","), r.builds), Misses: session.Misses}, nil
 }
 
 // isTrusted reports whether all that runs in a phase is the task's own: the build, the reference solution,

@@ -38,7 +38,6 @@ func TestDownloadsAreRecordedOnceAndThenNeedNoNetwork(t *testing.T) {
 	l.contains(record.Episode.Error, site.address, "--allow-build", "--downloads")
 
 	// A policy's steps add nothing, and nor does the verifier of its work.
-	l.engine = newEngine(t) // It has forgotten that the build failed.
 	l.ends("pass done", l.withDownloads(task, running(get("policy")+" >done"), dir, site.address))
 	record = l.ends("error error", l.withDownloads(task, running("cp /built done"), dir))
 	l.contains(record.Episode.Error, "grant --allow-verifier "+site.address, "reprise validate --downloads "+dir, "403")
@@ -112,4 +111,23 @@ func TestThePolicysHostsFileLeadsTheVerifierOnlyToTheTasksOwnServers(t *testing.
 	j = l.withDownloads(task, j.Policy, "")
 	j.Settings.AllowVerifier = []string{"app.test:1"}
 	l.ends("pass done", j)
+}
+
+func TestABuildStepIsReusedOnlyIfTheSetHasWhatItAskedFor(t *testing.T) {
+	l, dir, site := newLab(t), t.TempDir(), newSite(t, false)
+	setup := "export no_proxy= NO_PROXY=; " + fetching(site.URL+"/hello?"+unique) + " >/built; cat /proc/sys/kernel/random/uuid >/id"
+	task := l.task(taskFiles{"task.toml": fmt.Sprintf("[metadata.reprise]\nsetup = [%q]", setup)})
+	build := func(want, dir string, grants ...string) (id string) {
+		l.engine = newEngine(t)
+		record := l.ends("pass done", l.withDownloads(task, running("cat /built; touch done", "cat /id"), dir, grants...))
+		l.outputs(record, want)
+		return record.Steps[1].Output
+	}
+	build("hello", "", site.address)
+	if build(forbidden, dir) != build(forbidden, dir) {
+		t.Error("a step that was denied something ran again, though nothing had changed")
+	}
+	if build("hello", dir, site.address) != build("hello", dir) {
+		t.Error("a step ran again without the grant under which it was recorded")
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"net"
+	"slices"
 
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/egress"
@@ -43,14 +44,29 @@ func (ep *Episode) network(phase string, allowed []string) (*runner.Network, map
 }
 
 func (ep *Episode) watchedNetwork(phase string, allowed []string, watch func(egress.Attempt)) (*runner.Network, map[string]string, error) {
-	return ep.openNetwork(phase, allowed, watch, func(context.Context, *egress.Session, runner.LocalTarget) bool { return true })
+	return ep.openNetwork(access{phase: phase, allowed: allowed, trusted: ep.isTrusted(phase), watch: watch})
 }
 
-// listedRule reports whether a request stays in the sandbox, where /etc/hosts leads its host.
-type listedRule func(context.Context, *egress.Session, runner.LocalTarget) bool
+// startupNetwork returns the network of a snapshot's services while they start. It is the build's, but in a
+// checkpoint they start from the policy's files, and then add nothing to the recorded downloads.
+func (ep *Episode) startupNetwork(snapshot *runner.Snapshot) (*runner.Network, map[string]string, error) {
+	trusted := snapshot == ep.snapshot || slices.Contains(slices.Collect(maps.Values(ep.gradingImages)), snapshot)
+	return ep.openNetwork(access{phase: "build", allowed: ep.job.Settings.AllowBuild, trusted: trusted, watch: func(egress.Attempt) {}})
+}
 
-func (ep *Episode) openNetwork(phase string, allowed []string, watch func(egress.Attempt), staysInside listedRule) (*runner.Network, map[string]string, error) {
-	rules, err := egress.ParseRules(allowed)
+// access describes the network of one phase.
+type access struct {
+	phase   string
+	allowed []string
+	// trusted says that only the task's own code runs, so that what it fetches may be recorded.
+	trusted bool
+	watch   func(egress.Attempt)
+	// staysInside, if set, decides whether a request goes to the server in the sandbox to which /etc/hosts leads it.
+	staysInside func(context.Context, *egress.Session, runner.LocalTarget) bool
+}
+
+func (ep *Episode) openNetwork(a access) (*runner.Network, map[string]string, error) {
+	rules, err := egress.ParseRules(a.allowed)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -59,19 +75,19 @@ func (ep *Episode) openNetwork(phase string, allowed []string, watch func(egress
 		return nil, nil, err
 	}
 	session := proxy.NewSession(rules, func(attempt egress.Attempt) error {
-		watch(attempt)
-		return ep.egress(phase, attempt)
+		a.watch(attempt)
+		return ep.egress(a.phase, attempt)
 	})
 	network := &runner.Network{
 		Serve: func(ctx context.Context, conn net.Conn) { proxy.Serve(ctx, conn, session) },
 		CA:    proxy.CACert(),
 	}
-	if network.Recording, err = ep.useDownloads(session, phase, allowed); err != nil {
+	if network.Recording, err = ep.useDownloads(session, a); err != nil {
 		return nil, nil, err
 	}
 	network.Claims = func(ctx context.Context, target runner.LocalTarget) bool {
 		if target.Listed {
-			return !staysInside(ctx, session, target)
+			return a.staysInside != nil && !a.staysInside(ctx, session, target)
 		}
 		return session.Claims(ctx, target.Host, target.Port) // A rule for a loopback address means the host's.
 	}

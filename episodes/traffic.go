@@ -65,7 +65,7 @@ func (ep *Episode) watchVerifier(attempt *scoring.Attempt, c *calibration) *traf
 		t.usual = &c.Traffic
 	}
 	attempt.Network = func() (*runner.Network, map[string]string, error) {
-		return ep.openNetwork("verifier", ep.job.Settings.AllowVerifier, t.note, t.keepsInside)
+		return ep.openNetwork(access{phase: "verifier", allowed: ep.job.Settings.AllowVerifier, trusted: t.trusted, watch: t.note, staysInside: t.keepsInside})
 	}
 	return t
 }

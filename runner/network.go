@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/reprise/reprise/runner/internal/wire"
+	"github.com/reprise/reprise/snapshots"
 )
 
 const (
@@ -37,9 +38,17 @@ type Network struct {
 	Claims func(ctx context.Context, target LocalTarget) bool
 	// Env holds more variables for the cell, such as the placeholders of secrets.
 	Env []string
-	// Recording, if set, identifies the recorded downloads that Serve answers from. A build step's result
-	// is reused only under the same one, and apt is told to take indexes that have expired.
-	Recording string
+	// Recording, if set, describes the recorded downloads that Serve answers from. apt is then told to take
+	// indexes that have expired.
+	Recording snapshots.Recording
+}
+
+// recording is Recording, of a network that may be nil.
+func (n *Network) recording() snapshots.Recording {
+	if n == nil {
+		return snapshots.Recording{}
+	}
+	return n.Recording
 }
 
 // Connect gives the cell's later commands a network, with the usual variables set. The verifier's

@@ -44,7 +44,7 @@ func (c *Cell) trust(ctx context.Context, network *Network) (env []string, err e
 	bundle := dir + "/ca.pem"
 	// apt and Debian's wget use GnuTLS, which reads no variable.
 	apt := fmt.Appendf(nil, "Acquire::https::CaInfo %q;\n", bundle)
-	if network.Recording != "" { // Which differences apt would ask for depends on the indexes that it has.
+	if network.Recording.Set != "" { // Which differences apt would ask for depends on the indexes that it has.
 		apt = append(apt, "Acquire::Check-Valid-Until \"false\";\nAcquire::PDiffs \"false\";\n"...)
 	}
 	var packed bytes.Buffer

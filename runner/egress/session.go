@@ -72,6 +72,7 @@ type Session struct {
 	speed       *rate.Limiter
 	bytes       atomic.Int64
 	connections atomic.Int32
+	misses      atomic.Int64
 }
 
 // NewSession returns a session that may reach what the rules allow. If record is not nil it is told
@@ -91,6 +92,9 @@ func (s *Session) UseDownloads(use Downloads) {
 	s.downloads, s.private = use, s.proxy.newPrivate(use.Private)
 }
 
+// Misses counts the attempts that were denied, or met an Outage.
+func (s *Session) Misses() int64 { return s.misses.Load() }
+
 func (s *Session) spent() bool { return s.bytes.Load() >= s.proxy.config.MaxBytes }
 
 func (s *Session) overBudget() denial {
@@ -98,6 +102,9 @@ func (s *Session) overBudget() denial {
 }
 
 func (s *Session) report(a Attempt) error {
+	if !a.Allowed || a.Outage != NoOutage {
+		s.misses.Add(1)
+	}
 	if s.record == nil {
 		return nil
 	}

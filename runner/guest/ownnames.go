@@ -2,10 +2,12 @@ package guest
 
 import (
 	"bufio"
+	"errors"
 	"io"
 	"net"
 	"net/netip"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -20,14 +22,14 @@ const maxHostsFile = 16 << 20
 var loopbackAddresses = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
 
 // ownAddresses returns those of the guest's own addresses that a host stands for, and how that is known.
-func (g *guest) ownAddresses(host string) (addresses []netip.Addr, question wire.Question) {
+func (g *guest) ownAddresses(host string, from member) (addresses []netip.Addr, question wire.Question) {
 	if host == "localhost" || strings.HasSuffix(host, ".localhost") {
 		return loopbackAddresses, wire.AskOwnName
 	}
 	literal, notLiteral := netip.ParseAddr(host)
-	_ = g.inside(func() error {
+	_ = g.inNetwork(from, func() error {
 		if addresses = []netip.Addr{literal.Unmap()}; notLiteral != nil {
-			addresses = listedAddresses(host)
+			addresses = listedAddresses(from.root, host)
 		}
 		addresses = slices.DeleteFunc(addresses, func(address netip.Addr) bool { return !isOwnAddress(address) })
 		return nil
@@ -41,9 +43,13 @@ func (g *guest) ownAddresses(host string) (addresses []netip.Addr, question wire
 	return addresses, wire.AskListedName
 }
 
-// listedAddresses looks a name up in /etc/hosts as it is now. A task may have made that anything.
-func listedAddresses(name string) []netip.Addr {
-	file, err := os.OpenFile("/etc/hosts", os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+// listedAddresses looks a name up in a root's /etc/hosts as it is now. A task may have made that anything.
+func listedAddresses(root, name string) []netip.Addr {
+	hosts, err := resolveIn(root, "/etc/hosts")
+	if err != nil {
+		return nil
+	}
+	file, err := os.OpenFile(hosts, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 	if err != nil {
 		return nil
 	}
@@ -70,10 +76,34 @@ func searchHosts(hosts io.Reader, name string) (addresses []netip.Addr) {
 	return addresses
 }
 
+// isOwnAddress reports whether an address is on one of this thread's networks, none of which leaves the sandbox.
 func isOwnAddress(address netip.Addr) bool {
 	if address.IsLoopback() || address.IsUnspecified() {
 		return true
 	}
-	probe, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(address, 0)))
-	return err == nil && probe.Close() == nil && address.IsGlobalUnicast()
+	networks, _ := net.InterfaceAddrs() // Without them, the host decides.
+	return slices.ContainsFunc(networks, func(network net.Addr) bool {
+		prefix, err := netip.ParsePrefix(network.String())
+		return err == nil && prefix.Contains(address)
+	})
+}
+
+// inNetwork calls do inside the sandbox, in a member's network namespace.
+func (g *guest) inNetwork(m member, do func() error) error {
+	if m.root == "/" {
+		return g.inside(do)
+	}
+	return g.inside(func() error {
+		runtime.LockOSThread() // A namespace belongs to a thread.
+		defer runtime.UnlockOSThread()
+		home, err := openNetwork()
+		if err != nil {
+			return err
+		}
+		defer closeFDs(home)
+		if err := unix.Setns(m.network, unix.CLONE_NEWNET); err != nil {
+			return os.NewSyscallError("setns", err)
+		}
+		return errors.Join(do(), os.NewSyscallError("setns", unix.Setns(home, unix.CLONE_NEWNET)))
+	})
 }

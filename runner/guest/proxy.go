@@ -12,9 +12,9 @@ import (
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-// serveProxy serves one connection to a proxy's port. Clients send all their HTTP there, also what is
-// for a server in the sandbox. Such a request is connected to that server, and all others go to the host.
-func (g *guest) serveProxy(conn net.Conn, port wire.Port) {
+// serveProxy serves one connection to a proxy's port, from the sandbox or one of its services. Clients send all their
+// HTTP there, also what is for a server in the sandbox. That is connected to its server, and the rest goes to the host.
+func (g *guest) serveProxy(conn net.Conn, port wire.Port, from member) {
 	defer func() { _ = conn.Close() }()
 	client := bufio.NewReader(conn)
 	var host *hostStream
@@ -24,7 +24,7 @@ func (g *guest) serveProxy(conn net.Conn, port wire.Port) {
 		if len(request.lines) == 0 {
 			return
 		}
-		if server, isLocal := g.dialLocal(request, port); isLocal {
+		if server, isLocal := g.dialLocal(request, port, from); isLocal {
 			host.abandon()
 			if server != nil {
 				serveLocal(conn, client, server, request)
@@ -111,16 +111,16 @@ func (g *guest) openRelay(port wire.Port) net.Conn {
 }
 
 // dialLocal reports whether a request is for a server in the sandbox, and connects to it if it listens.
-func (g *guest) dialLocal(request *proxyRequest, port wire.Port) (server net.Conn, isLocal bool) {
+func (g *guest) dialLocal(request *proxyRequest, port wire.Port, from member) (server net.Conn, isLocal bool) {
 	if request.host == "" {
 		return nil, false
 	}
-	addresses, question := g.ownAddresses(request.host)
+	addresses, question := g.ownAddresses(request.host, from)
 	if len(addresses) == 0 || !g.staysInside(question, request, port) {
 		return nil, false
 	}
 	for _, address := range addresses {
-		if g.inside(func() (err error) {
+		if g.inNetwork(from, func() (err error) {
 			// Only a server whose backlog is full makes this wait.
 			server, err = net.DialTimeout("tcp", net.JoinHostPort(address.String(), request.port), 10*time.Second)
 			return err

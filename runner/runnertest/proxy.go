@@ -3,6 +3,7 @@ package runnertest
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -90,4 +91,18 @@ func (s suite) ownServers(t *testing.T) {
 	b.policy.Disconnect()
 	b.says(python(`import urllib.request as u; print(u.urlopen("http://app.test:8080/later").read().decode())`), "inside /later")
 	equal(t, "the requests that the host served", fmt.Sprint(served.Load()), "6")
+}
+
+// servicesThroughProxy has each side use a name that no_proxy lacks.
+func (s suite) servicesThroughProxy(t *testing.T) {
+	env := s.taskEnvironment()
+	env.Compose = twoServices(t)
+	b := s.restore(t, s.prepare(t, env))
+	api, err := b.Service(t.Context(), "api")
+	must(t, err)
+	denying := &runner.Network{Serve: func(context.Context, net.Conn) {}}
+	must(t, errors.Join(b.policy.Connect(t.Context(), denying), api.Connect(t.Context(), denying)))
+	const tunnel = `tunnel() { (exec 3<>/dev/tcp/127.0.0.1/${http_proxy##*:}; printf 'CONNECT %s HTTP/1.1\r\n\r\n' $1 >&3; tail -n1 <&3); }; `
+	b.says(tunnel+"echo 172.30.0.3 alias >>/etc/hosts; tunnel alias:7000", "api 1")
+	equal(t, "the service's own server", run(t.Context(), t, api, tunnel+"echo 127.0.0.1 own >>/etc/hosts; tunnel own:7001"), "api 1")
 }
