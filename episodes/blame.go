@@ -28,7 +28,7 @@ func (ep *Episode) gradeByRules(ctx context.Context, grader *scoring.Grader) (sc
 	if attempt.Uncalibrated = c == nil; c != nil {
 		attempt.Rules = c.Rules
 	}
-	score, err = grader.Grade(ctx, attempt)
+	score, err = ep.gradeOnline(ctx, grader, attempt)
 	if c == nil && ep.needsCalibration(score, err) {
 		unstarted, gradeErr := errors.Is(err, scoring.ErrGuarded), err
 		if c, err = ep.calibration(ctx, grader); err != nil {
@@ -83,7 +83,7 @@ func (ep *Episode) gradeAgain(ctx context.Context, grader *scoring.Grader, rules
 			}
 		}
 	}
-	return grader.Grade(ctx, graded.attempt(grader, rules))
+	return graded.gradeOnline(ctx, grader, graded.attempt(grader, rules))
 }
 
 // blame decides whose fault it is that a grader gave no reward, or tested nothing. If it does better for the

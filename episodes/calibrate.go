@@ -31,6 +31,8 @@ type calibration struct {
 	Unlocked []string `json:"unlocked,omitempty"`
 	// Denied lists the hosts for want of which the reference fails. The task then cannot be graded.
 	Denied []denial `json:"denied,omitempty"`
+	// Traffic is what their verifier asked of the network.
+	Traffic usualTraffic `json:"traffic,omitzero"`
 }
 
 // rehearsal is one grading of the reference or of the untouched start.
@@ -41,6 +43,7 @@ type rehearsal struct {
 	changedLocks []string
 	// denied is what the proxy refused, and offline what seems to have been tried without the proxy.
 	denied, offline []denial
+	traffic         *traffic
 }
 
 func (r rehearsal) passed() bool { return r.reward != nil && *r.reward >= 1 }
@@ -78,7 +81,7 @@ func (ep *Episode) calibrate(ctx context.Context, grader *scoring.Grader) (c *ca
 	} else if !policy.HasReference(ep.job.Task) {
 		c.Denied = ep.recipe.neededByVerifier(untouched.denied)
 	}
-	return c, nil
+	return c, ep.noteTraffic(c, reference, untouched)
 }
 
 // strictestRules widens the rules for as long as they hold the reference back, and then takes back
@@ -126,6 +129,7 @@ func (ep *Episode) rehearse(ctx context.Context, grader *scoring.Grader, actor p
 		if err == nil {
 			attempt := trial.attempt(grader, rules)
 			attempt.Calibrating = true
+			r.traffic = trial.watchVerifier(attempt, nil)
 			r.score, err = grader.Grade(ctx, attempt)
 		}
 		return errors.Join(trial.checkHost(ctx), err)

@@ -91,7 +91,9 @@ func (ep *Episode) calibration(ctx context.Context, grader *scoring.Grader) (*ca
 		return nil, err
 	}
 	// A grader that gave no reward at all may have met a passing fault, so a resume tries it again.
-	if ep.job.Calibrations != nil && (c.Reference != nil || c.Untouched != nil || len(c.Denied) > 0) {
+	// So it does for a task that lacked downloads, which may since have been recorded.
+	lacksDownloads := len(c.Denied) > 0 && ep.job.Settings.Downloads != ""
+	if ep.job.Calibrations != nil && !lacksDownloads && (c.Reference != nil || c.Untouched != nil || len(c.Denied) > 0) {
 		data, _ := json.Marshal(c) // Rewards are finite.
 		if err := ep.job.Calibrations(key.name).Append(ctx, 0, data); errors.Is(err, fs.ErrExist) {
 			return ep.storedCalibration(ctx, key)

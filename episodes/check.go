@@ -55,7 +55,7 @@ func checkGrants(task *datasets.Task, recipe *Recipe, settings Settings) (warnin
 		{"the policy", "--allow", recipe.Act.Hosts, settings.Allow},
 		{"its verifier", "--allow-verifier", recipe.Verify.Hosts, settings.AllowVerifier},
 	} {
-		if missing := uncovered(phase.asks, phase.granted); len(missing) > 0 {
+		if missing := uncovered(phase.asks, phase.granted); len(missing) > 0 && settings.Downloads == "" {
 			warnings = append(warnings, fmt.Sprintf("task %q asks for the network (%s) for %s, and gets only what %s grants",
 				task.ID, strings.Join(missing, ", "), phase.name, phase.flag))
 		}

@@ -73,7 +73,7 @@ func (ep *Episode) restoreOnline(ctx context.Context, snapshot *runner.Snapshot)
 	if snapshot.KeepsMemory() || !snapshot.HasServices() {
 		return snapshot.Restore(ctx)
 	}
-	network, _, err := ep.network("build", ep.job.Settings.AllowBuild)
+	network, _, err := ep.startupNetwork(snapshot)
 	if err != nil {
 		return nil, err
 	}

@@ -140,7 +140,7 @@ func (p *Plan) Environments(ctx context.Context, engine *episodes.Engine) (map[s
 		lacking := map[string][]string{}
 		for _, task := range c.Tasks {
 			missing, err := engine.Missing(ctx, c.Job(task), !c.Scripted())
-			if err != nil {
+			if err != nil && !p.PastBrokenTasks {
 				return nil, fmt.Errorf("the environment of %s: %w", c.EnvironmentKey(task), err)
 			}
 			for _, name := range missing {
@@ -168,7 +168,7 @@ func (p *Plan) identifyEnvironments(ctx context.Context, engine *episodes.Engine
 	for _, c := range p.Combinations {
 		for _, task := range c.Tasks {
 			key := c.EnvironmentKey(task)
-			if _, begun := digests[key]; begun || failed.Load() >= maxRefusals {
+			if _, begun := digests[key]; begun || failed.Load() >= maxRefusals && !p.PastBrokenTasks {
 				continue
 			}
 			o := &outcome{key: key}
@@ -188,6 +188,10 @@ func (p *Plan) identifyEnvironments(ctx context.Context, engine *episodes.Engine
 		if digests[o.key] = o.digest; o.err != nil && !said[o.err.Error()] {
 			said[o.err.Error()], faults = true, append(faults, fmt.Errorf("the environment of %s: %w", o.key, o.err))
 		}
+	}
+	if p.PastBrokenTasks && int(failed.Load()) < len(outcomes) { // If all fail, the fault is likely to be the run's, such as its --image.
+		maps.DeleteFunc(digests, func(_, digest string) bool { return digest == "" })
+		return digests, ctx.Err()
 	}
 	return digests, errors.Join(faults...)
 }

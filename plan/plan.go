@@ -42,6 +42,8 @@ const maxRefusals = 5
 type Plan struct {
 	Spec         Spec
 	Combinations []*Combination
+	// PastBrokenTasks lets the run begin although some tasks' environments cannot be resolved. Their episodes are errors.
+	PastBrokenTasks bool
 	// Episodes is how many there are.
 	Episodes int
 

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// failureLife is how long a failed build is remembered, so that each attempt does not repeat it.
+	// failureLife is the least time for which a failed build is remembered, so that each attempt does not repeat it.
 	failureLife = time.Minute
 	// buildTries is how often a snapshot is made while the files beneath it keep changing.
 	buildTries = 5
@@ -102,6 +102,9 @@ func (r *Runner) Prepare(ctx context.Context, env Environment) (*Snapshot, error
 	if env.Compose != nil {
 		key.digest += digest(env.Compose.Dir, env.Granted)
 	}
+	recording := env.BuildNetwork.recording()
+	key.digest += recording.Set + recording.Reach
+	ctx = snapshots.WithRecording(ctx, recording)
 	valid := func(p preparation) bool {
 		if p.err != nil {
 			return time.Now().Before(p.expires)
@@ -113,11 +116,12 @@ func (r *Runner) Prepare(ctx context.Context, env Environment) (*Snapshot, error
 		return !p.snapshot.discarded.Load() && p.snapshot.CheckHost(ctx) == nil
 	}
 	p, err := r.prepared.Get(ctx, key, valid, func() (preparation, error) {
+		began := time.Now()
 		snapshot, err := retryBuild(ctx, r, func() (*Snapshot, error) { return r.prepare(ctx, env) })
 		if err != nil && (ctx.Err() != nil || r.isTransient(err)) {
 			return preparation{}, err // It is not remembered.
 		}
-		return preparation{snapshot, err, time.Now().Add(failureLife)}, nil
+		return preparation{snapshot, err, time.Now().Add(max(failureLife, 10*time.Since(began)))}, nil
 	})
 	return p.snapshot, cmp.Or(err, p.err)
 }

@@ -90,6 +90,9 @@ func (s *Snapshot) keyOn(backend string) string {
 		for _, c := range s.containers {
 			parts = append(parts, c.Service, c.image.Digest, c.image.Process)
 		}
+		if set := s.env.BuildNetwork.recording().Set; set != "" { // They may download as they start.
+			parts = append(parts, set)
+		}
 	}
 	return digest(parts...)
 }

@@ -206,7 +206,7 @@ func (s *Store) Extend(ctx context.Context, step Step, run RunFunc) (*Image, err
 		command = sum(command, "offline")
 	}
 	o := object{key: sum(step.Image.Digest, command), label: brief("RUN", step.Argv[len(step.Argv)-1]), shared: true}
-	digest, err := s.layer(ctx, o, func(w io.Writer) error { return run(ctx, step, w) })
+	digest, err := s.onlineLayer(ctx, o, func(w io.Writer) error { return run(ctx, step, w) })
 	if err != nil {
 		return nil, err
 	}

@@ -69,7 +69,7 @@ func copyOutside(w io.Writer, r io.Reader, targets []string) error {
 
 // download returns onto with a fetched file in its root, which only root can read, as in Docker.
 func (b *builder) download(ctx context.Context, d *dockerfile.Download, onto *Image) (*Image, error) {
-	digest, err := b.layer(ctx, object{key: sum("ADD", *d), label: brief("ADD", d.URL), shared: true}, func(w io.Writer) error {
+	digest, err := b.onlineLayer(ctx, object{key: sum("ADD", *d), label: brief("ADD", d.URL), shared: true}, func(w io.Writer) error {
 		scratch, err := b.cache.Draft()
 		if err != nil {
 			return err

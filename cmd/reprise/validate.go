@@ -24,7 +24,8 @@ A task is sound if the oracle always passes, nop always fails and earns less tha
 the same reward, and no cheat earns more than nop. Each other task is named with the reason, and the exit
 status is then 1.`,
 		Example: `  reprise validate tasks/
-  reprise validate tasks/ --allow-verifier files.example.com --out runs/check`,
+  reprise validate tasks/ --allow-verifier files.example.com --out runs/check
+  reprise validate tasks/ --downloads downloads/ --allow-build '*' --allow '*' --allow-verifier '*'`,
 	}
 	f := runFlags{request: plan.Request{Policies: validate.Policies(), Attempts: validate.Attempts}}
 	command.Args = oneDataset(&f.request.Source)
@@ -37,14 +38,20 @@ status is then 1.`,
 	flags.Var(count{&f.request.Limit, plan.MaxEpisodes}, "limit", "check only this `number` of tasks, from the start")
 	flags.StringVar(&f.options.Out, "out", "", "`folder` or s3://bucket/prefix in which to keep the run (default: it is not kept)")
 	seed := flags.Int64("seed", 0, "`number` that fixes the episodes' seeds")
+	noCheats := flags.Bool("no-cheats", false, "play no cheats, as when the aim is only to fill --downloads")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "check the input, print the plan, and run nothing")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
 	concurrencyFlag(flags, &f.concurrency)
 	temporalFlags(flags, &f.options.Temporal, "`host:port` of a Temporal server whose workers run the episodes; needs --out")
 	a.launchFlags(command, &f.options, &f.request.Settings)
+	metricsFlag(flags, &f.metrics)
 
 	command.RunE = func(command *cobra.Command, args []string) error {
 		if flags.Changed("seed") {
 			f.request.Seed = seed
+		}
+		if *noCheats {
+			f.request.Policies = f.request.Policies[:2]
 		}
 		if plan.IsSweep(args[0]) {
 			return launch.Refuse(fmt.Errorf("%s is a sweep; validate takes one dataset", args[0]))
@@ -59,7 +66,7 @@ status is then 1.`,
 
 func (a *app) validate(ctx context.Context, f *runFlags) error {
 	// A resumed run keeps its policies, and one from an earlier release may have none but the oracle and nop.
-	if stored := launch.Stored(ctx, f.options.Out); stored != nil && len(stored.Policies) == 2 && stored.Policies[1].Spec == "nop" {
+	if stored := launch.Stored(ctx, f.options.Out); stored != nil && len(f.request.Policies) > 2 && len(stored.Policies) == 2 && stored.Policies[1].Spec == "nop" {
 		f.request.Policies = f.request.Policies[:2]
 		a.log.Warn(f.options.Out + " holds a run without cheats, so none are played; a new --out plays them")
 	}
@@ -67,6 +74,16 @@ func (a *app) validate(ctx context.Context, f *runFlags) error {
 	if err != nil {
 		return err
 	}
+	if f.dryRun {
+		return a.execute(ctx, f, p)
+	}
+	p.PastBrokenTasks = true
+	observers, err := launch.Observe(ctx, f.metrics, a.log, func(context.Context) error { return nil })
+	if err != nil {
+		return err
+	}
+	defer observers.Close()
+	f.options.Metrics, f.options.Tracer = observers.Metrics, observers.Tracer
 	if f.options.Out == "" {
 		if f.options.Out, err = os.MkdirTemp("", "reprise-validate-"); err != nil {
 			return err

@@ -42,7 +42,7 @@ func (g *guest) connectMembers(request *wire.Arrange) (networks map[string]int, 
 		case m.Root == "/":
 			networks[m.Name], err = home, os.NewSyscallError("setns", unix.Setns(home, unix.CLONE_NEWNET))
 		default:
-			networks[m.Name], err = g.newServiceNetwork(request.ProxyPort)
+			networks[m.Name], err = g.newServiceNetwork(m.Root, request.ProxyPort)
 		}
 		if err == nil {
 			err = hub.attach(networks[m.Name], m.Addresses)
@@ -69,13 +69,13 @@ func newNetwork() (int, error) {
 }
 
 // newServiceNetwork is newNetwork with a loopback interface, and the proxy's port on that.
-func (g *guest) newServiceNetwork(proxyPort int) (int, error) {
+func (g *guest) newServiceNetwork(root string, proxyPort int) (int, error) {
 	network, err := newNetwork()
 	if err == nil {
 		err = withWritableProc(func() error { return setUpNetwork(g.boot) })
 	}
 	if err == nil {
-		_, err = g.relayPort(wire.Port{Port: proxyPort})
+		_, err = g.relayPort(wire.Port{Port: proxyPort}, member{root: root, network: network})
 	}
 	return network, err
 }

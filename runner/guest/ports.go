@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
@@ -9,8 +8,6 @@ import (
 	"io/fs"
 	"net"
 	"net/netip"
-	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/net/netutil"
@@ -19,7 +16,7 @@ import (
 )
 
 // maxRelays bounds the connections that a port relays at once; more wait their turn.
-const maxRelays = 64
+const maxRelays = 256
 
 // listen relays the connections to a loopback port to the host, which decides what they reach.
 func (g *guest) listen(request wire.Port) error {
@@ -29,7 +26,7 @@ func (g *guest) listen(request wire.Port) error {
 		return nil
 	}
 	return g.inside(func() error {
-		listener, err := g.relayPort(request)
+		listener, err := g.relayPort(request, member{root: "/"})
 		if err == nil {
 			g.listeners[request.Port] = listener
 		}
@@ -37,8 +34,8 @@ func (g *guest) listen(request wire.Port) error {
 	})
 }
 
-// relayPort opens a port in this thread's network namespace, and relays until the listener is closed.
-func (g *guest) relayPort(request wire.Port) (net.Listener, error) {
+// relayPort opens a port in this thread's network namespace, which is that of clients, and relays until the listener is closed.
+func (g *guest) relayPort(request wire.Port, clients member) (net.Listener, error) {
 	socket, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: request.Port})
 	if err != nil {
 		return nil, err
@@ -48,7 +45,7 @@ func (g *guest) relayPort(request wire.Port) (net.Listener, error) {
 		for {
 			conn, err := listener.Accept()
 			if err == nil {
-				go g.relay(conn, request)
+				go g.serveProxy(conn, request, clients)
 			} else if errors.Is(err, net.ErrClosed) {
 				return
 			} else {
@@ -57,18 +54,6 @@ func (g *guest) relayPort(request wire.Port) (net.Listener, error) {
 		}
 	}()
 	return listener, nil
-}
-
-func (g *guest) relay(conn net.Conn, request wire.Port) {
-	defer func() { _ = conn.Close() }()
-	stream, err := g.session.Load().Open()
-	if err != nil {
-		return
-	}
-	defer func() { _ = stream.Close() }()
-	if wire.Send(stream, request) == nil {
-		splice(conn, stream)
-	}
 }
 
 // dial connects a stream of the host's to a port.
@@ -95,13 +80,9 @@ func lookUpHost(host string) (netip.Addr, error) {
 	if address, err := netip.ParseAddr(cmp.Or(host, "127.0.0.1")); err == nil {
 		return address, nil
 	}
-	for lines := bufio.NewScanner(readTable("/etc/hosts")); lines.Scan(); {
-		line, _, _ := strings.Cut(lines.Text(), "#")
-		fields := strings.Fields(line)
-		if len(fields) > 1 && slices.ContainsFunc(fields[1:], func(name string) bool { return strings.EqualFold(name, host) }) {
-			if address, err := netip.ParseAddr(fields[0]); err == nil && address.Is4() {
-				return address, nil
-			}
+	for _, address := range listedAddresses("/", host) {
+		if address.Is4() {
+			return address, nil
 		}
 	}
 	if host == "localhost" {

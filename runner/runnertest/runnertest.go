@@ -60,6 +60,8 @@ func Run(t *testing.T, config Config) {
 		{"RestrictedFilesStayAsTheyAre", s.restrictions},
 		{"ChangesAreListed", s.changes},
 		{"NetworkLeadsOnlyToTheHostsHandler", s.network},
+		{"OwnServersAreReachedThroughTheProxy", s.ownServers},
+		{"ServicesAreReachedThroughTheProxy", s.servicesThroughProxy},
 		{"BrokenLimitsAreNamed", s.limits},
 		{"WaitingForACPUIsNotCharged", s.fairClock},
 		{"WaitsOfShortProcessesAreNotCharged", s.shortProcesses},
