@@ -142,6 +142,9 @@ func interactiveEnvironment(env runner.Environment, declared *datasets.Interacti
 	if declared.Dockerfile && (declared.Image == "" || env.Image != "") {
 		env.Dockerfile = filepath.Join(declared.Dir, "environment")
 	}
+	if declared.Upload {
+		env.Files = filepath.Join(declared.Dir, "environment")
+	}
 	env.Setup, env.Start, env.BuildTimeout = declared.Setup, declared.Start, declared.Build.Timeout
 	env.Workdir, env.User, env.Interactive = declared.Workdir, declared.Act.User, true
 	env.Workspace, env.Locked = declared.Workspace, declared.Locked
