@@ -57,9 +57,10 @@ func readChat(r *Request, _ http.Header) error {
 	r.API = "openai"
 	var tools []struct{ Function struct{ Name string } }
 	var messages []struct {
-		Role, Content string
-		CallID        string `json:"tool_call_id"`
-		Calls         []struct {
+		Role    string
+		Content content
+		CallID  string `json:"tool_call_id"`
+		Calls   []struct {
 			ID       string
 			Function struct{ Name, Arguments string }
 		} `json:"tool_calls"`
@@ -72,10 +73,13 @@ func readChat(r *Request, _ http.Header) error {
 	}
 	for _, m := range messages {
 		if m.Role == "system" {
-			r.System = m.Content
+			r.System = m.Content.text
 			continue
 		}
-		message := Message{Role: m.Role, Content: m.Content, CallID: m.CallID}
+		message := Message{Role: m.Role, Content: m.Content.text, Images: m.Content.images, CallID: m.CallID}
+		if m.Role != "user" && message.Images != nil {
+			return errors.New("only a user's message may have parts that are not text")
+		}
 		for _, call := range m.Calls {
 			message.Calls = append(message.Calls, Call{call.ID, call.Function.Name, call.Function.Arguments})
 		}
@@ -85,10 +89,44 @@ func readChat(r *Request, _ http.Header) error {
 }
 
 type contentBlock struct {
-	Type, Text, ID, Name, Content string
-	Thinking, Signature           string
-	Input                         json.RawMessage
-	CallID                        string `json:"tool_use_id"`
+	Type, Text, ID, Name string
+	Content              content
+	ImageURL             struct{ URL string } `json:"image_url"`
+	Source               struct {
+		Data      string
+		MediaType string `json:"media_type"`
+	}
+	Thinking, Signature string
+	Input               json.RawMessage
+	CallID              string `json:"tool_use_id"`
+}
+
+// image returns the data URL of an image in either API's form, or "".
+func (b *contentBlock) image() string {
+	if b.Type == "image" {
+		return "data:" + b.Source.MediaType + ";base64," + b.Source.Data
+	}
+	return b.ImageURL.URL
+}
+
+// content is a string, or a list of texts and images.
+type content struct {
+	text   string
+	images []string
+}
+
+func (c *content) UnmarshalJSON(data []byte) error {
+	if data[0] != '[' {
+		return json.Unmarshal(data, &c.text)
+	}
+	var parts []contentBlock
+	err := json.Unmarshal(data, &parts)
+	for _, part := range parts {
+		if c.text += part.Text; part.image() != "" {
+			c.images = append(c.images, part.image())
+		}
+	}
+	return err
 }
 
 func readMessages(r *Request, header http.Header) error {
@@ -124,11 +162,13 @@ func (r *Request) addBlocks(role string, blocks []contentBlock) error {
 		switch {
 		case b.Type == "text" && strings.TrimSpace(b.Text) != "":
 			message.Content += b.Text
+		case b.Type == "image":
+			message.Images = append(message.Images, b.image())
 		case b.Type == "thinking" && b.Signature == sign(r.Model, b.Thinking):
 		case b.Type == "tool_use" && name.MatchString(b.ID):
 			message.Calls = append(message.Calls, Call{b.ID, b.Name, string(b.Input)})
 		case b.Type == "tool_result":
-			r.Messages = append(r.Messages, Message{Role: "tool", Content: b.Content, CallID: b.CallID})
+			r.Messages = append(r.Messages, Message{Role: "tool", Content: b.Content.text, Images: b.Content.images, CallID: b.CallID})
 		default:
 			return fmt.Errorf("invalid block of type %q", b.Type)
 		}

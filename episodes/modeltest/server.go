@@ -39,6 +39,8 @@ type Message struct {
 	Role, Content string
 	Calls         []Call
 	CallID        string
+	// Images are data URLs.
+	Images []string
 }
 
 // Call is a tool call. An empty ID is filled in.

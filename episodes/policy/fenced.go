@@ -1,51 +1,91 @@
 package policy
 
 import (
+	"cmp"
 	"encoding/json"
+	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/reprise/reprise/episodes/internal/models"
 	"github.com/reprise/reprise/internal/fence"
 )
 
-// commandBlock is a fenced block of shell commands in a reply.
-type commandBlock struct {
-	command string
-	closed  bool
+// toolLanguage marks a block that holds a tool's name, and then its arguments as JSON.
+const toolLanguage = "tool"
+
+const toolBlockPrompt = "\n\nTo call one of the tools below, write this block in place of a command's, with the tool's name " +
+	"and then its arguments as a JSON object:\n\n```" + toolLanguage + "\nNAME {\"argument\": \"value\"}\n```\n"
+
+// describeServerTools returns what a model without tool calls is told of the tools that no command can stand for.
+func describeServerTools(tools []Tool) (text string) {
+	for _, tool := range Definitions(slices.DeleteFunc(slices.Clone(tools), func(tool Tool) bool { return tool.Schema == nil })) {
+		text = cmp.Or(text, toolBlockPrompt) + "\n" + string(encode(tool))
+	}
+	return text
 }
 
-// commandBlocks returns the blocks of a reply that are marked as shell code, with Unix line ends.
-func commandBlocks(message string) (blocks []commandBlock) {
+// blockReader finds the calls in the replies of a model that writes them as fenced blocks.
+type blockReader struct {
+	// toolBlocks says that the model has been told of toolLanguage.
+	toolBlocks bool
+}
+
+// callBlock is a fenced block that stands for a call.
+type callBlock struct {
+	call   Call
+	closed bool
+}
+
+// blocks returns those of a reply that are marked as shell code or as a tool's call, with Unix line ends.
+func (r blockReader) blocks(message string) (blocks []callBlock) {
 	for _, block := range fence.Blocks(message) {
+		text := strings.TrimSuffix(strings.ReplaceAll(block.Text, "\r\n", "\n"), "\n")
 		if block.IsShell() {
-			command := strings.TrimSuffix(strings.ReplaceAll(block.Text, "\r\n", "\n"), "\n")
-			blocks = append(blocks, commandBlock{command, block.Closed})
+			blocks = append(blocks, callBlock{bashCall("", text), block.Closed})
+		} else if r.toolBlocks && block.Language == toolLanguage {
+			blocks = append(blocks, callBlock{toolCall(strings.TrimSpace(text)), block.Closed})
 		}
 	}
 	return blocks
 }
 
-// cutOff reports whether the token limit fell inside the block, so that it is not what was meant.
-func (b commandBlock) cutOff(turn *Turn) bool { return !b.closed && turn.CutOff() }
-
-// fencedCalls returns the call for a reply's first block. Later ones were written without its output.
-func fencedCalls(turn *Turn, number int) []Call {
-	blocks := commandBlocks(turn.Message)
-	switch {
-	case len(blocks) == 0:
-		return nil
-	case blocks[0].cutOff(turn):
-		return []Call{{ID: callID(number, 0), Tool: Bash, Arguments: "{}"}}
+// toolCall reads the text of a toolLanguage block. It also takes the form that models know from their APIs.
+func toolCall(text string) Call {
+	var whole struct {
+		Name      string
+		Arguments json.RawMessage
 	}
-	return []Call{bashCall(callID(number, 0), blocks[0].command)}
+	if json.Unmarshal([]byte(text), &whole) == nil && whole.Name != "" {
+		text = whole.Name + " " + string(whole.Arguments)
+	}
+	end := strings.IndexFunc(text+" ", func(r rune) bool { return unicode.IsSpace(r) || r == '{' })
+	return Call{Tool: withoutSolve(cmp.Or(text[:end], "unnamed")), Arguments: cmp.Or(strings.TrimSpace(text[end:]), "{}")}
 }
 
-// fencedMessages tells a turn and its results without tool calls. It may be another policy's turn.
-func fencedMessages(turn *Turn) []models.Message {
+// cutOff reports whether the token limit fell inside the block, so that it is not what was meant.
+func (b callBlock) cutOff(turn *Turn) bool { return !b.closed && turn.CutOff() }
+
+// calls returns the call for a reply's first block. Later ones were written without its output.
+func (r blockReader) calls(turn *Turn, number int) []Call {
+	blocks := r.blocks(turn.Message)
+	if len(blocks) == 0 {
+		return nil
+	}
+	call := blocks[0].call
+	if blocks[0].cutOff(turn) {
+		call = Call{Tool: Bash, Arguments: "{}"}
+	}
+	call.ID = callID(number, 0)
+	return []Call{call}
+}
+
+// messages tells a turn and its results without tool calls. It may be another policy's turn.
+func (r blockReader) messages(turn *Turn) []models.Message {
 	said, seen := assistant(turn), models.Message{Role: "user"}
-	if own := fencedCalls(turn, 0); len(own) == 1 && len(turn.Calls) == 1 && own[0].Arguments == turn.Calls[0].Arguments {
-		seen.Content = observation(turn.Calls[0].Result)
-		if blocks := commandBlocks(turn.Message); blocks[0].cutOff(turn) {
+	if own := r.calls(turn, 0); len(own) == 1 && len(turn.Calls) == 1 && own[0].Arguments == turn.Calls[0].Arguments {
+		seen.Content, seen.Images = observation(turn.Calls[0].Result), images(turn.Calls[0].Result)
+		if blocks := r.blocks(turn.Message); blocks[0].cutOff(turn) {
 			seen.Content = "[Your reply reached its length limit inside the block, so nothing was run.]"
 		} else if len(blocks) > 1 {
 			seen.Content += "\n[Only the first block was run.]"
@@ -58,9 +98,11 @@ func fencedMessages(turn *Turn) []models.Message {
 		text := call.Tool + " " + call.Arguments
 		if call.Tool == Bash && json.Unmarshal([]byte(call.Arguments), &arguments) == nil {
 			text = fence.Wrap("bash", arguments.Command)
+		} else if r.toolBlocks {
+			text = fence.Wrap(toolLanguage, text)
 		}
 		said.Content = strings.TrimSpace(said.Content + "\n\n" + text)
-		results = append(results, observation(call.Result))
+		results, seen.Images = append(results, observation(call.Result)), append(seen.Images, images(call.Result)...)
 	}
 	seen.Content = strings.Join(results, "\n\n")
 	return []models.Message{said, seen}

@@ -106,11 +106,12 @@ func (m *model) Start(_ context.Context, brief Brief) (Actor, error) {
 	switch {
 	case len(brief.Tools) == 0:
 	case m.opts.Tools == "fenced":
-		a.fenced, system = true, cmp.Or(system, fencedSystemPrompt)
+		described := describeServerTools(brief.Tools)
+		a.fenced, a.blocks, system = true, blockReader{toolBlocks: described != ""}, cmp.Or(system, fencedSystemPrompt)+described
 	default:
 		system = cmp.Or(system, toolsSystemPrompt)
-		for _, tool := range brief.Tools {
-			a.tools = append(a.tools, models.Tool{Name: tool.Name, Description: tool.Description, Parameters: textParameters(tool.Parameters)})
+		for _, tool := range Definitions(brief.Tools) {
+			a.tools = append(a.tools, models.Tool(tool))
 		}
 	}
 	a.opening = opening(system, brief.Task.Messages, prompt)
@@ -124,6 +125,7 @@ type modelActor struct {
 	opening []models.Message
 	tools   []models.Tool
 	fenced  bool
+	blocks  blockReader
 }
 
 func (a *modelActor) Close() error { return nil }
@@ -142,7 +144,7 @@ func (a *modelActor) Next(ctx context.Context, past []Turn) (Turn, error) {
 		Native: reply.Native,
 	}
 	if a.fenced {
-		turn.Calls = fencedCalls(&turn, len(past))
+		turn.Calls = a.blocks.calls(&turn, len(past))
 	} else if a.tools != nil {
 		addCalls(&turn, reply.Calls, past)
 	}
@@ -160,7 +162,7 @@ func (a *modelActor) conversation(past []Turn) (messages []models.Message, unsee
 		case len(turn.Calls) == 0:
 			messages = append(messages, assistant(turn), models.Message{Role: "user", Content: "Go on."})
 		case a.tools == nil:
-			messages = append(messages, fencedMessages(turn)...)
+			messages = append(messages, a.blocks.messages(turn)...)
 		default:
 			messages = append(messages, toolMessages(turn, i)...)
 		}
@@ -177,7 +179,7 @@ func toolMessages(turn *Turn, number int) []models.Message {
 	for i, call := range turn.Calls {
 		id := cmp.Or(call.ID, callID(number, i))
 		messages[0].Calls = append(messages[0].Calls, models.Call{ID: id, Name: call.Tool, Arguments: call.Arguments})
-		messages = append(messages, models.Message{Role: "tool", CallID: id, Content: observation(call.Result)})
+		messages = append(messages, models.Message{Role: "tool", CallID: id, Content: observation(call.Result), Images: images(call.Result)})
 	}
 	return messages
 }
@@ -203,10 +205,12 @@ func addCalls(turn *Turn, calls []models.Call, past []Turn) {
 // withoutSolve turns a try at the oracle's tool into a call of a tool that does not exist.
 func withoutSolve(tool string) string {
 	if tool == Solve {
-		return "unknown_" + tool
+		return UnknownSolve
 	}
 	return tool
 }
+
+func images(result *Result) []string { return cmp.Or(result, &Result{}).Images }
 
 // observation is a result as a model reads it.
 func observation(result *Result) string {

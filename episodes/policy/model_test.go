@@ -148,13 +148,13 @@ func TestCommandBlocks(t *testing.T) {
 		"```text\nno\n```\n```bash\nyes":                "yes",
 		"```bash\ncat <<E\n```go\nx\n```\nE\n```\nmore": "cat <<E\n```go\nx\n```\nE",
 	} {
-		if got := commandBlocks(message); len(got) != 1 || got[0].command != want {
+		if got := (blockReader{}).blocks(message); len(got) != 1 || got[0].call != bashCall("", want) {
 			t.Errorf("%q: got %+v", message, got)
 		}
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		command := rapid.StringOf(rapid.RuneFrom([]rune("`` \nbash"))).Draw(t, "command")
-		if got := commandBlocks(fence.Wrap("bash", command)); len(got) != 1 || got[0] != (commandBlock{command, true}) {
+		if got := (blockReader{}).blocks(fence.Wrap("bash", command)); len(got) != 1 || got[0] != (callBlock{bashCall("", command), true}) {
 			t.Fatalf("got %+v", got)
 		}
 	})

@@ -22,6 +22,8 @@ const (
 	WriteFile = "write_file"
 	// Solve takes {}, and runs the task's reference solution. Only the oracle may call it.
 	Solve = "solve"
+	// UnknownSolve is what another policy's call of Solve becomes. No tool has that name.
+	UnknownSolve = "unknown_solve"
 )
 
 var (
@@ -53,17 +55,38 @@ type Brief struct {
 	Inherited int
 }
 
-// Tool is a tool as a policy is told of it. All of its parameters are required strings.
+// Tool is a tool as a policy is told of it.
 type Tool struct {
 	Name, Description string
-	Parameters        []string
+	// Parameters are all required strings. An MCP server's tool has its Schema in their place.
+	Parameters []string
+	Schema     json.RawMessage
+}
+
+// Definition is a Tool as the providers' APIs describe a function.
+type Definition struct {
+	Name        string          `json:"name"`
+	Description string          `json:"description"`
+	Parameters  json.RawMessage `json:"parameters"`
+}
+
+// Definitions gives each tool with the JSON Schema of its arguments.
+func Definitions(tools []Tool) []Definition {
+	definitions := make([]Definition, len(tools))
+	for i, tool := range tools {
+		definitions[i] = Definition{tool.Name, tool.Description, tool.Schema}
+		if tool.Schema == nil {
+			definitions[i].Parameters = textParameters(tool.Parameters)
+		}
+	}
+	return definitions
 }
 
 // ShellTools are the tools of a task that gives its policy a sandbox to work in.
 var ShellTools = []Tool{
-	{Bash, "Run a command in the shell, and get its output.", []string{"command"}},
-	{ReadFile, "Get the text of a file. A relative path ignores any cd in the shell.", []string{"path"}},
-	{WriteFile, "Create a file, or replace all that it holds. A relative path ignores any cd in the shell.", []string{"path", "content"}},
+	{Name: Bash, Description: "Run a command in the shell, and get its output.", Parameters: []string{"command"}},
+	{Name: ReadFile, Description: "Get the text of a file. A relative path ignores any cd in the shell.", Parameters: []string{"path"}},
+	{Name: WriteFile, Description: "Create a file, or replace all that it holds. A relative path ignores any cd in the shell.", Parameters: []string{"path", "content"}},
 }
 
 // Actor chooses the turns of one episode.
@@ -125,4 +148,6 @@ type Result struct {
 	// ExitCode is nil if nothing ran to its end.
 	ExitCode *int `json:"exit_code,omitempty"`
 	TimedOut bool `json:"timed_out,omitempty"`
+	// Images are data URLs. Output has a line in place of each.
+	Images []string `json:"images,omitempty"`
 }

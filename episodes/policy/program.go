@@ -47,6 +47,8 @@ type startMessage struct {
 	Instruction string             `json:"instruction"`
 	Messages    []datasets.Message `json:"messages"`
 	Tools       []string           `json:"tools"`
+	Definitions []Definition       `json:"tool_definitions,omitempty"`
+	Stage       string             `json:"stage,omitempty"`
 	Past        []pastTurn         `json:"past"`
 }
 
@@ -62,15 +64,16 @@ type pastCall struct {
 }
 
 type observed struct {
-	Type     string `json:"type,omitempty"`
-	Output   string `json:"output"`
-	ExitCode *int   `json:"exit_code"`
-	TimedOut bool   `json:"timed_out"`
+	Type     string   `json:"type,omitempty"`
+	Output   string   `json:"output"`
+	ExitCode *int     `json:"exit_code"`
+	TimedOut bool     `json:"timed_out"`
+	Images   []string `json:"images,omitempty"`
 }
 
 func observe(result *Result) observed {
 	result = cmp.Or(result, &Result{})
-	return observed{Output: result.Output, ExitCode: result.ExitCode, TimedOut: result.TimedOut}
+	return observed{Output: result.Output, ExitCode: result.ExitCode, TimedOut: result.TimedOut, Images: result.Images}
 }
 
 // programReply is an action or an answer.
@@ -130,7 +133,7 @@ func (a *programActor) start(past []Turn) startMessage {
 	message := startMessage{
 		Type: "start", Version: protocolVersion, EpisodeID: a.brief.EpisodeID, TaskID: a.brief.Task.ID,
 		Attempt: a.brief.Attempt, Seed: a.brief.Seed, Instruction: a.brief.Task.Text(), Messages: a.brief.Task.Conversation(),
-		Tools: []string{}, Past: []pastTurn{},
+		Tools: []string{}, Definitions: Definitions(a.brief.Tools), Stage: a.brief.Task.StageName(), Past: []pastTurn{},
 	}
 	for _, tool := range a.brief.Tools {
 		message.Tools = append(message.Tools, tool.Name)

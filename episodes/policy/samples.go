@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -29,7 +30,15 @@ func (s sampled) Start(_ context.Context, brief Brief) (Actor, error) {
 		case made >= len(sample.Actions):
 			return Turn{Message: sample.Completion, FinishReason: sample.FinishReason}, nil
 		}
-		call := bashCall(callID(brief.Inherited+made, 0), sample.Actions[made])
+		call := ActionCall(callID(brief.Inherited+made, 0), sample.Actions[made])
 		return Turn{Calls: []Call{call}, Last: made == len(sample.Actions)-1}, nil
 	}), nil
+}
+
+// ActionCall returns the call for an action that a file or a client gives.
+func ActionCall(id string, action samples.Action) Call {
+	if action.Tool == "" {
+		return bashCall(id, action.Command)
+	}
+	return Call{ID: id, Tool: withoutSolve(action.Tool), Arguments: cmp.Or(string(action.Arguments), "{}")}
 }

@@ -68,7 +68,11 @@ func (a anthropic) fields(req *Request) map[string]any {
 // blocks never returns an empty list or a blank text, which the API refuses.
 func (a anthropic) blocks(m *Message) []any {
 	if m.Role == "tool" {
-		return []any{block{Type: "tool_result", ToolUseID: validName(m.CallID), Content: m.Content}}
+		result := block{Type: "tool_result", ToolUseID: validName(m.CallID), Content: m.Content}
+		if len(m.Images) > 0 {
+			result.Content = append([]any{block{Type: "text", Text: m.Content}}, imageBlocks(m.Images)...)
+		}
+		return []any{result}
 	}
 	var blocks []any
 	// The calls differ if the turn was made with tools and is told without them, or the other way.
@@ -81,6 +85,7 @@ func (a anthropic) blocks(m *Message) []any {
 	if strings.TrimSpace(m.Content) != "" {
 		blocks = append(blocks, block{Type: "text", Text: m.Content})
 	}
+	blocks = append(blocks, imageBlocks(m.Images)...)
 	for _, call := range m.Calls {
 		blocks = append(blocks, block{Type: "tool_use", ID: validName(call.ID), Name: validName(call.Name), Input: validArguments(call.Arguments)})
 	}

@@ -113,11 +113,20 @@ func newHTTPClient(connections int) *http.Client {
 // ErrMaxTokens and a redirect. Its errors never hold the key.
 func (c *Client) Complete(ctx context.Context, req Request) (Reply, error) {
 	began := time.Now()
+	req.Messages = withLatestImages(req.Messages, maxImages)
 	trial := c.optional.begin(c.dialect.fields(&req))
 	pauses := newRetryPauses(c.config.RetryTime)
 	reply, err := backoff.Retry(ctx, func() (Reply, error) {
 		reply, took, failure := c.send(ctx, &req, trial.fields)
 		for failure != nil && !failure.final() && trial.adapt(failure) {
+			reply, took, failure = c.send(ctx, &req, trial.fields)
+		}
+		if failure != nil && failure.refusesImages() && hasImages(req.Messages) {
+			if _, told := c.told.LoadOrStore("images", true); !told {
+				slog.Warn(fmt.Sprintf("going on without the images that tools gave: %v", c.explain(failure)))
+			}
+			req.Messages = withLatestImages(req.Messages, 0)
+			trial.fields["messages"] = c.dialect.fields(&req)["messages"]
 			reply, took, failure = c.send(ctx, &req, trial.fields)
 		}
 		if failure == nil {

@@ -62,6 +62,8 @@ type Message struct {
 
 	// CallID names the call that a tool's message answers.
 	CallID string
+	// Images are data URLs, which follow the Content of a user's or a tool's message.
+	Images []string
 }
 
 // Call is a model's use of a tool, as the model wrote it: any part may be malformed.

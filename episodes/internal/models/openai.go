@@ -87,11 +87,7 @@ func present(value json.RawMessage) bool { return len(value) > 0 && string(value
 
 func (o openAI) fields(req *Request) map[string]any {
 	fields := o.sharedFields(req, "stop", func(tool Tool) map[string]any { return map[string]any{"type": "function", "function": tool} })
-	messages := make([]chatMessage, len(req.Messages))
-	for i := range req.Messages {
-		messages[i] = toChat(&req.Messages[i], o.ownNative(&req.Messages[i]))
-	}
-	fields["messages"] = messages
+	fields["messages"] = o.messages(req.Messages)
 	if o.MaxTokens > 0 && o.proper {
 		fields["max_completion_tokens"] = o.MaxTokens
 	} else if o.MaxTokens > 0 {
@@ -108,6 +104,25 @@ func (o openAI) fields(req *Request) map[string]any {
 		}
 	}
 	return fields
+}
+
+// messages puts the images of a turn's results in a user's message after them, as a tool's cannot have any.
+func (o openAI) messages(conversation []Message) (messages []any) {
+	var images []any
+	for i := range conversation {
+		m, text := &conversation[i], "The images from the results above:"
+		images = append(images, chatImages(m.Images)...)
+		if m.Role == "user" && images != nil {
+			text = m.Content
+		} else {
+			messages = append(messages, toChat(m, o.ownNative(m)))
+		}
+		if images != nil && (i+1 == len(conversation) || conversation[i+1].Role != "tool") {
+			parts := append([]any{map[string]string{"type": "text", "text": text}}, images...)
+			messages, images = append(messages, map[string]any{"role": "user", "content": parts}), nil
+		}
+	}
+	return messages
 }
 
 type chatReply struct {
