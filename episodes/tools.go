@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -23,8 +24,11 @@ const (
 	defaultSolveTimeout = time.Hour
 )
 
+// wholeArguments is the key under which a tool with a Schema gets the JSON object of its arguments.
+const wholeArguments = ""
+
 // maxArgument is the longest value, in bytes, of each parameter that has a limit.
-var maxArgument = map[string]int{"command": 1 << 20, "path": 4096, "content": 16 << 20}
+var maxArgument = map[string]int{"command": 1 << 20, "path": 4096, "content": 16 << 20, wholeArguments: 16 << 20}
 
 // Tool is something that an episode can carry out in the policy's sandbox.
 type Tool struct {
@@ -33,7 +37,7 @@ type Tool struct {
 	OracleOnly bool
 	// Timeout, if set, replaces the task's limit for one step.
 	Timeout time.Duration
-	// Run gets a value for each of the tool's Parameters. Its error is that of the sandbox.
+	// Run gets a value for each of the tool's Parameters, or if it has a Schema, wholeArguments. Its error is that of the sandbox.
 	Run func(ctx context.Context, box *Box, arguments map[string]string, timeout time.Duration) (Observation, error)
 }
 
@@ -44,6 +48,8 @@ type Observation struct {
 	Bytes               int64
 	ExitCode            int
 	Truncated, TimedOut bool
+	// Images are data URLs, for each of which Output has a line.
+	Images []string
 	// Charged is the time that counts against the episode's budgets.
 	Charged time.Duration
 }
@@ -102,9 +108,9 @@ func solve(ctx context.Context, box *Box, _ map[string]string, timeout time.Dura
 	return observe(box.policy.Exec(ctx, runner.Command{Argv: runner.Script("/solution/solve.sh"), Env: env, Timeout: timeout}))
 }
 
-// offeredTools returns the tools that a policy is told of.
-func (r *Recipe) offeredTools() (tools []policy.Tool) {
-	for _, tool := range r.Tools {
+// OfferedTools returns the tools that the episode's policy is told of.
+func (ep *Episode) OfferedTools() (tools []policy.Tool) {
+	for _, tool := range ep.tools() {
 		if !tool.OracleOnly {
 			tools = append(tools, tool.Tool)
 		}
@@ -120,18 +126,36 @@ type action struct {
 
 // String is what approval patterns are matched against, and what a person is asked about.
 func (a action) String() string {
+	if whole, ok := a.arguments[wholeArguments]; ok {
+		return a.tool.Name + describeArguments(whole)
+	}
 	if command, ok := a.arguments["command"]; ok {
 		return command
 	}
 	return strings.TrimSpace(a.tool.Name + " " + a.arguments["path"])
 }
 
+// describeArguments gives a JSON object as " NAME=value" for each member, in the order of their names.
+// Strings are not quoted or escaped, so that no way of writing one keeps a pattern from matching it.
+func describeArguments(object string) string {
+	var arguments map[string]any
+	decoder := json.NewDecoder(strings.NewReader(object))
+	decoder.UseNumber()
+	_ = decoder.Decode(&arguments) // parse has checked it.
+	var described strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(arguments)) {
+		fmt.Fprintf(&described, " %s=%v", name, arguments[name])
+	}
+	return described.String()
+}
+
 // parse checks a step's call. Its error is meant for the policy to read.
-func (r *Recipe) parse(step *Step) (action, error) {
-	i := slices.IndexFunc(r.Tools, func(tool Tool) bool { return tool.Name == step.Tool })
+func (ep *Episode) parse(step *Step) (action, error) {
+	tools := ep.tools()
+	i := slices.IndexFunc(tools, func(tool Tool) bool { return tool.Name == step.Tool })
 	if i < 0 {
 		var names []string
-		for _, tool := range r.offeredTools() {
+		for _, tool := range ep.OfferedTools() {
 			names = append(names, tool.Name)
 		}
 		if names == nil {
@@ -139,9 +163,18 @@ func (r *Recipe) parse(step *Step) (action, error) {
 		}
 		return action{}, fmt.Errorf("there is no tool %.100q; the tools are %s", step.Tool, strings.Join(names, ", "))
 	}
-	a := action{&r.Tools[i], map[string]string{}}
+	a := action{&tools[i], map[string]string{}}
+	text := strings.TrimSpace(step.Arguments)
+	if a.tool.Schema != nil { // Its server checks the arguments. Some models write nothing where there are none.
+		if text == "" || text == "null" {
+			text = "{}"
+		} else if limit := maxArgument[wholeArguments]; len(text) > limit {
+			return a, fmt.Errorf("the arguments are longer than the limit of %d bytes", limit)
+		}
+		a.arguments[wholeArguments] = strings.ToValidUTF8(text, "\uFFFD")
+	}
 	var arguments map[string]any
-	if err := json.Unmarshal([]byte(step.Arguments), &arguments); err != nil {
+	if err := json.Unmarshal([]byte(text), &arguments); err != nil {
 		return a, fmt.Errorf("the arguments of %s are not a JSON object: %w", step.Tool, err)
 	}
 	for _, name := range a.tool.Parameters {
