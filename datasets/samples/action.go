@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+
+	"github.com/reprise/reprise/internal/textfile"
 )
 
 // Action is one step of a sample. In JSON it is a shell command as a string, or {"tool", "arguments"}.
@@ -14,8 +16,6 @@ type Action struct {
 	Tool      string
 	Arguments json.RawMessage
 }
-
-var errAction = errors.New(`an action must be a shell command as a string, or {"tool": NAME, "arguments": {...}}`)
 
 // UnmarshalJSON refuses any other field, since a misspelt "arguments" would call the tool without them.
 func (a *Action) UnmarshalJSON(data []byte) error {
@@ -29,21 +29,17 @@ func (a *Action) UnmarshalJSON(data []byte) error {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
 	if decoder.Decode(&call) != nil || call.Tool == "" || call.Arguments != nil && call.Arguments[0] != '{' {
-		return fmt.Errorf("%w, not %.40q", errAction, data)
+		return errors.New(`an action must be a shell command as a string, or {"tool": NAME, "arguments": {...}}`)
 	}
 	a.Tool, a.Arguments = call.Tool, call.Arguments
 	return nil
 }
 
-// readActions returns nil for a row that has none.
-func readActions(list json.RawMessage) (actions []Action, err error) {
-	if list == nil {
-		return nil, nil
-	}
-	if err = json.Unmarshal(list, &actions); errors.Is(err, errAction) {
-		return nil, fmt.Errorf(`"actions": %w`, err)
-	} else if err != nil {
-		return nil, fmt.Errorf(`"actions" must be a JSON list of strings or calls, not %.40q`, []byte(list))
+// actionList returns a field's actions, or nil if there is no such field.
+func actionList(fields textfile.Fields, name string) (actions []Action, err error) {
+	list := fields.Unwrapped(name)
+	if list != nil && json.Unmarshal(list, &actions) != nil {
+		return nil, fmt.Errorf(`%q must be a JSON list of strings, or of calls as {"tool": NAME, "arguments": {...}}, not %#.60q`, name, []byte(list))
 	}
 	return actions, nil
 }
