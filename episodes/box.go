@@ -30,6 +30,8 @@ type Box struct {
 	// granted holds the host's environment variables that the task may name.
 	granted map[string]string
 	start   startState
+	// servers holds the clients of the task's MCP servers that have been used, by name.
+	servers map[string]*serverClient
 }
 
 // startState is what a sandbox held at the task's start, before the policy's first action.
@@ -52,10 +54,13 @@ func (ep *Episode) openBox(ctx context.Context) error {
 		return err
 	}
 	err := ep.box.policy.Put(ctx, "/logs", taskfiles.Folders("agent", "artifacts")) // As Harbor has them.
-	if err == nil {
-		err = ep.noteStart(ctx)
+	if err != nil {
+		return startFault(err)
 	}
-	return startFault(err)
+	if err := ep.startServers(ctx); err != nil {
+		return err
+	}
+	return startFault(ep.noteStart(ctx))
 }
 
 // noteStart records the state of a sandbox in which no policy has acted. Later changes count from here.

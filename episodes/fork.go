@@ -188,6 +188,7 @@ func (ep *Episode) clone(job Job) *Episode {
 	if clone.artifacts.stage = ep.artifacts.stage; job.Row.EpisodeID == ep.row.EpisodeID && job.PutArtifact != nil {
 		clone.artifacts.owner = ep
 	}
+	clone.inheritTools(ep.recordSoFar())
 	clone.begun, clone.effectsUntil = len(ep.steps), ep.lastEffect()+1
 	for i := range clone.steps {
 		clone.steps[i].EpisodeID = job.Row.EpisodeID

@@ -34,6 +34,8 @@ type Recipe struct {
 	Files fs.FS
 	// Tools are carried out in the policy's sandbox. With none, the policy's first reply is its answer.
 	Tools []Tool
+	// Servers have more tools, which are known only once a sandbox is running.
+	Servers []datasets.MCPServer
 	Stage
 	// Stages has a recipe for each stage of a task that has them, and Stage is then the first one's. The
 	// reward is the mean of theirs, or with FinalReward the last one's.
@@ -86,6 +88,7 @@ func Resolve(task *datasets.Task, settings Settings) *Recipe {
 		r.Build, r.Act, r.Verify, r.SolutionEnv = declared.Build, declared.Act, declared.Verify, declared.SolutionEnv
 		r.Approve, r.Collect = slices.Concat(declared.Approve, settings.Approve), declared.Collect
 		r.Artifacts, r.Exclusions = declared.Artifacts, declared.Exclusions
+		r.Servers = declared.MCPServers
 	} else if r.needs(func(n scoring.Needs) bool { return n.Sandbox != scoring.NoSandbox }) {
 		if r.needs(func(n scoring.Needs) bool { return n.Sandbox == scoring.Python }) {
 			base.Warm = scoring.Warm()
@@ -112,7 +115,7 @@ func (r *Recipe) hasPolicyCell() bool { return r.Environment != nil && r.Environ
 // Whether its image does is known only once an episode has been prepared.
 func (r *Recipe) hasServices() bool {
 	env := r.Environment
-	return env != nil && (len(env.Start) > 0 || env.Compose != nil && len(env.Compose.Services) > 0 || r.imageStarts.Load())
+	return env != nil && (len(env.Start) > 0 || env.Compose != nil && len(env.Compose.Services) > 0 || r.imageStarts.Load() || r.hasStdioServer())
 }
 
 // Limits returns those of the recipe's sandbox, which bound what an episode costs its host. They

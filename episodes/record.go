@@ -93,6 +93,8 @@ type Step struct {
 	OutputBytes int64  `json:"output_bytes"`
 	Truncated   bool   `json:"truncated"`
 	TimedOut    bool   `json:"timed_out"`
+	// Images are the data URLs of those that an MCP server's tool gave. Output has a line for each.
+	Images []string `json:"images,omitempty"`
 
 	InputTokens        int64     `json:"input_tokens"`
 	OutputTokens       int64     `json:"output_tokens"`

@@ -112,8 +112,11 @@ func (ep *Episode) replay(ctx context.Context, from, to int, until time.Time) (s
 				return nil, "", err
 			}
 		}
+		if err := ep.listTools(ctx); err != nil {
+			return nil, "", err
+		}
 		step = &ep.steps[i]
-		action, malformed := ep.recipe.parse(step)
+		action, malformed := ep.parse(step)
 		if malformed != nil || !step.ran() {
 			continue
 		}

@@ -53,7 +53,7 @@ func (ep *Episode) carryOut(ctx context.Context) error {
 func (s *Step) ran() bool { return s.ExitCode != nil || s.TimedOut }
 
 func (s *Step) result() *policy.Result {
-	return &policy.Result{Output: s.Output, ExitCode: s.ExitCode, TimedOut: s.TimedOut}
+	return &policy.Result{Output: s.Output, ExitCode: s.ExitCode, TimedOut: s.TimedOut, Images: s.Images}
 }
 
 // newStep starts the next step's row. If it is its turn's first, it carries the turn.
@@ -73,7 +73,7 @@ func (ep *Episode) newStep(number int) Step {
 // or not approved is answered without running anything.
 func (ep *Episode) perform(ctx context.Context, step *Step) error {
 	say := func(text string) { step.Output, step.OutputBytes = text, int64(len(text)) }
-	action, err := ep.recipe.parse(step)
+	action, err := ep.parse(step)
 	left, _ := ep.timeLeft()
 	if err == nil && left <= 0 {
 		err = errors.New("the time is up")
@@ -102,6 +102,7 @@ func (ep *Episode) perform(ctx context.Context, step *Step) error {
 	ep.row.ExecMS += step.DurationMS
 	ep.spent.sandbox += seen.Charged
 	step.Output, step.OutputBytes, step.Truncated, step.TimedOut = seen.Output, seen.Bytes, seen.Truncated, seen.TimedOut
+	step.Images = seen.Images
 	if err == nil && !seen.TimedOut {
 		step.ExitCode = &seen.ExitCode
 	}

@@ -19,6 +19,9 @@ func (ep *Episode) advance(ctx context.Context) error {
 	var actor policy.Actor
 	_, first := ep.stageStart()
 	for ep.ended == "" {
+		if err := ep.listTools(ctx); err != nil {
+			return err
+		}
 		if err := ep.carryOut(ctx); err != nil {
 			return err
 		}
@@ -29,7 +32,7 @@ func (ep *Episode) advance(ctx context.Context) error {
 		if actor == nil {
 			var err error
 			actor, err = ep.job.Policy.Start(ctx, policy.Brief{
-				EpisodeID: ep.row.EpisodeID, Task: cmp.Or(ep.recipe.Declared.Task, ep.job.Task), Prompt: ep.recipe.Prompt, Tools: ep.recipe.offeredTools(),
+				EpisodeID: ep.row.EpisodeID, Task: cmp.Or(ep.recipe.Declared.Task, ep.job.Task), Prompt: ep.recipe.Prompt, Tools: ep.OfferedTools(),
 				Attempt: ep.row.Attempt, Seed: ep.row.Seed, Inherited: max(0, ep.inherited-first),
 			})
 			if err != nil {

@@ -66,8 +66,12 @@ func (c *Cell) start(ctx context.Context, command *wire.Command, timeout time.Du
 	if err != nil {
 		return nil, err
 	}
+	return c.newProcess(ctx, a.Serial, command.Terminal, timeout), nil
+}
+
+func (c *Cell) newProcess(ctx context.Context, serial int, terminal bool, timeout time.Duration) *Process {
 	exited, markExited := context.WithCancel(context.Background())
-	p := &Process{cell: c, serial: a.Serial, terminal: command.Terminal, exited: exited}
+	p := &Process{cell: c, serial: serial, terminal: terminal, exited: exited}
 	p.Stdin, p.Stdout, p.Stderr = pipe{p, 0}, pipe{p, 1}, pipe{p, 2}
 	release := sync.OnceValue(p.release)
 	forget := context.AfterFunc(ctx, func() { _ = release() })
@@ -80,7 +84,7 @@ func (c *Cell) start(ctx context.Context, command *wire.Command, timeout time.Du
 		p.result, p.err = p.watch(cmp.Or(timeout, noLimit))
 		p.err = cmp.Or(ctx.Err(), p.err)
 	}()
-	return p, nil
+	return p
 }
 
 // watch waits for the first process to end, and kills all of them at the time limit.

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/datasets/samples"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/plan"
@@ -24,9 +25,8 @@ func (s *Service) newJob(dataset string, task *datasets.Task, version string) ep
 	return job
 }
 
-func commandTurn(number int, command string) policy.Turn {
-	arguments, _ := json.Marshal(map[string]string{"command": command})
-	return policy.Turn{Calls: []policy.Call{{ID: fmt.Sprintf("s%08d", number), Tool: policy.Bash, Arguments: string(arguments)}}}
+func actionTurn(number int, action samples.Action) policy.Turn {
+	return policy.Turn{Calls: []policy.Call{policy.ActionCall(fmt.Sprintf("s%08d", number), action)}}
 }
 
 // labelTurn adds what the tables need to a client's turn. A task that is in no served dataset is

@@ -27,21 +27,21 @@ type ScoreRequest struct {
 type Sample struct {
 	_ struct{} `additionalProperties:"true"`
 	TaskChoice
-	Completion *string    `json:"completion,omitempty" doc:"A body, a whole program or a chat answer."`
-	Response   *string    `json:"response,omitempty" doc:"Another name for completion."`
-	Solution   *string    `json:"solution,omitempty" doc:"Another name for completion. Of several, the first that is not a copy of the task's own field counts."`
-	Actions    []*command `json:"actions,omitempty" doc:"Shell commands, for an interactive task."`
+	Completion *string         `json:"completion,omitempty" doc:"A body, a whole program or a chat answer."`
+	Response   *string         `json:"response,omitempty" doc:"Another name for completion."`
+	Solution   *string         `json:"solution,omitempty" doc:"Another name for completion. Of several, the first that is not a copy of the task's own field counts."`
+	Actions    []*sampleAction `json:"actions,omitempty" doc:"For an interactive task: shell commands, or calls as {tool, arguments}."`
 
 	reply samples.Reply
 }
 
-// command is a string whose type the decoder checks, which reports only the first fault. The
+// sampleAction is an action whose type the decoder checks, which reports only the first fault. The
 // validator would make an error of each, and a body may have a million commands.
-type command string
+type sampleAction struct{ samples.Action }
 
 // Schema gives the type as an extension, which the OpenAPI document shows and the validator does not see.
-func (command) Schema(huma.Registry) *huma.Schema {
-	return &huma.Schema{Extensions: map[string]any{"type": huma.TypeString}}
+func (sampleAction) Schema(huma.Registry) *huma.Schema {
+	return &huma.Schema{Extensions: map[string]any{"type": []string{huma.TypeString, huma.TypeObject}}}
 }
 
 func (sample *Sample) UnmarshalJSON(data []byte) (err error) {
@@ -149,7 +149,7 @@ func (sample *Sample) resolve(job *episodes.Job) error {
 // a sample may have far more commands than an episode has steps.
 func (sample *Sample) turn(number int) (turn policy.Turn) {
 	if number < len(sample.Actions) {
-		turn = commandTurn(number, string(*sample.Actions[number]))
+		turn = actionTurn(number, sample.Actions[number].Action)
 		turn.Last = number == len(sample.Actions)-1 && sample.Completion == nil
 	} else if sample.Completion != nil {
 		turn = policy.Turn{Message: *sample.Completion, FinishReason: sample.reply.FinishReason}

@@ -1,11 +1,14 @@
 package service
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/reprise/reprise/datasets/samples"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
 )
@@ -23,6 +26,7 @@ type Opened struct {
 	EpisodeID string `json:"episode_id"`
 	Dataset   string `json:"dataset"`
 	TaskInfo
+	Tools []policy.Definition `json:"tools,omitempty" doc:"What a step may call, with the tools of the task's MCP servers."`
 }
 
 func (s *Service) postEpisode(ctx context.Context, in *body[OpenRequest]) (*body[Opened], error) {
@@ -57,19 +61,22 @@ func (s *Service) OpenEpisode(ctx context.Context, request *OpenRequest) (Opened
 		s.unreserve(1, memory)
 		return Opened{}, s.fault(ctx, err)
 	}
+	tools := policy.Definitions(episode.OfferedTools())
 	s.register(ctx, job, memory, episode, nil)
-	return Opened{job.Row.EpisodeID, name, describe(task, job.Recipe)}, nil
+	return Opened{job.Row.EpisodeID, name, describe(task, job.Recipe), tools}, nil
 }
 
-// Action is a command or a completion.
+// Action is a command, a call of a tool, or a completion.
 type Action struct {
-	Command    *string `json:"command,omitempty" doc:"A script for the episode's shell, in an interactive task."`
-	Completion *string `json:"completion,omitempty" doc:"The final reply, after which the episode takes no more steps."`
+	Command    *string         `json:"command,omitempty" doc:"A script for the episode's shell, in an interactive task."`
+	Tool       string          `json:"tool,omitempty" doc:"The name of one of the episode's tools."`
+	Arguments  json.RawMessage `json:"arguments,omitempty" doc:"The tool's arguments, as an object."`
+	Completion *string         `json:"completion,omitempty" doc:"The final reply, after which the episode takes no more steps."`
 }
 
 func (a Action) equals(b Action) bool {
 	same := func(x, y *string) bool { return x == y || x != nil && y != nil && *x == *y }
-	return same(a.Command, b.Command) && same(a.Completion, b.Completion)
+	return same(a.Command, b.Command) && same(a.Completion, b.Completion) && a.Tool == b.Tool && bytes.Equal(a.Arguments, b.Arguments)
 }
 
 // StepRequest is an action with its number, which makes it safe to send again.
@@ -80,12 +87,13 @@ type StepRequest struct {
 
 // Observation is what came of a step.
 type Observation struct {
-	Output     string `json:"output"`
-	ExitCode   *int   `json:"exit_code" doc:"Null if no command ran to its end."`
-	TimedOut   bool   `json:"timed_out"`
-	Truncated  bool   `json:"truncated" doc:"Whether the middle of the output was left out."`
-	Done       bool   `json:"done" doc:"Whether the episode takes no more steps. It can still be graded."`
-	StopReason string `json:"stop_reason,omitempty"`
+	Output     string   `json:"output"`
+	ExitCode   *int     `json:"exit_code" doc:"Null if no command ran to its end."`
+	TimedOut   bool     `json:"timed_out"`
+	Truncated  bool     `json:"truncated" doc:"Whether the middle of the output was left out."`
+	Images     []string `json:"images,omitempty" doc:"Data URLs, for each of which the output has a line."`
+	Done       bool     `json:"done" doc:"Whether the episode takes no more steps. It can still be graded."`
+	StopReason string   `json:"stop_reason,omitempty"`
 }
 
 type episodeInput[T any] struct {
@@ -105,8 +113,9 @@ func (s *Service) postStep(ctx context.Context, in *episodeInput[StepRequest]) (
 // Step takes an open episode's next step. For a step that was taken already with the same action,
 // it returns the same observation.
 func (s *Service) Step(ctx context.Context, id string, request StepRequest) (seen Observation, err error) {
-	if (request.Command == nil) == (request.Completion == nil) {
-		return seen, invalid("give either command or completion")
+	if isCall := request.Tool != ""; isCall && (request.Command != nil || request.Completion != nil) ||
+		!isCall && ((request.Command == nil) == (request.Completion == nil) || request.Arguments != nil) {
+		return seen, invalid("give either command or completion, or else tool and its arguments")
 	}
 	err = s.use(ctx, id, func(e *session) error {
 		switch next := len(e.episode.Steps()); {
@@ -121,7 +130,7 @@ func (s *Service) Step(ctx context.Context, id string, request StepRequest) (see
 		}
 		steps := e.episode.Steps()
 		step := &steps[request.Step]
-		seen = Observation{Output: step.Output, ExitCode: step.ExitCode, TimedOut: step.TimedOut, Truncated: step.Truncated}
+		seen = Observation{Output: step.Output, ExitCode: step.ExitCode, TimedOut: step.TimedOut, Truncated: step.Truncated, Images: step.Images}
 		if reason := e.episode.StopReason(); request.Step == len(steps)-1 && reason != "" && reason != episodes.Error {
 			seen.Done, seen.StopReason = true, reason
 		}
@@ -137,8 +146,10 @@ func (s *Service) take(ctx context.Context, e *session, action Action) error {
 		turn.Message = *action.Completion
 	case !e.job.Recipe.HasTools():
 		return invalid("task %q has no shell: give a completion", e.job.Task.ID)
+	case action.Command != nil:
+		turn = actionTurn(len(e.actions), samples.Action{Command: *action.Command})
 	default:
-		turn = commandTurn(len(e.actions), *action.Command)
+		turn = actionTurn(len(e.actions), samples.Action{Tool: action.Tool, Arguments: action.Arguments})
 	}
 	s.labelTurn(&turn, &e.job, len(e.actions))
 	if err := e.resume(ctx); err != nil {

@@ -24,8 +24,8 @@ type Sample struct {
 	Completion string
 	// FinishReason is why the model stopped, if the row says.
 	FinishReason string
-	// Actions is not nil if the row gives shell commands, even if it gives none.
-	Actions []string
+	// Actions is not nil if the row has a list of them, even an empty one.
+	Actions []Action
 	// Line is where the row starts in its file.
 	Line int
 }

@@ -37,7 +37,7 @@ func TestRowsAreAttemptsInFileOrder(t *testing.T) {
 	}
 	for id, want := range map[string][]Sample{
 		"11":     {{Completion: "  a\r\n", Line: 1}, {Completion: "b", Line: 4}, {Line: 5}, {}},
-		"other":  {{Actions: []string{"ls", "pwd"}, Line: 2}, {Actions: []string{}, Line: 6}, {}},
+		"other":  {{Actions: []Action{{Command: "ls"}, {Command: "pwd"}}, Line: 2}, {Actions: []Action{}, Line: 6}, {}},
 		"absent": {{}},
 	} {
 		var got []Sample

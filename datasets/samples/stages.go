@@ -13,15 +13,15 @@ import (
 
 // readActions checks a row's actions: a list of commands, or for a task with stages an object with a
 // list for each stage. The result is nil only if the row has none.
-func readActions(row textfile.Fields) ([]string, error) {
+func readActions(row textfile.Fields) ([]Action, error) {
 	var byStage textfile.Fields
 	if json.Unmarshal(row.Unwrapped("actions"), &byStage) != nil || byStage == nil {
-		return row.List("actions")
+		return actionList(row, "actions")
 	}
 	byStage.DropNulls() // Parquet gives every row the stages of all.
-	all := []string{}
+	all := []Action{}
 	for _, stage := range slices.Sorted(maps.Keys(byStage)) {
-		commands, err := byStage.List(stage)
+		commands, err := actionList(byStage, stage)
 		if err != nil {
 			return nil, fmt.Errorf(`"actions": %w`, err)
 		}
@@ -39,10 +39,10 @@ func (f *File) actionsByStage(e entry) (byStage textfile.Fields) {
 }
 
 // actions returns the entry's commands for a task, or for the stage that the task is.
-func (f *File) actions(task *datasets.Task, e entry) []string {
-	commands := []string{}
+func (f *File) actions(task *datasets.Task, e entry) []Action {
+	commands := []Action{}
 	if byStage := f.actionsByStage(e); byStage != nil {
-		own, _ := byStage.List(task.StageName()) // Read has checked it.
+		own, _ := actionList(byStage, task.StageName()) // Read has checked it.
 		return append(commands, own...)
 	}
 	_ = json.Unmarshal(f.texts.get(e.text), &commands)

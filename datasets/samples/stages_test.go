@@ -3,7 +3,7 @@ package samples
 import (
 	"os"
 	"path/filepath"
-	"slices"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -41,7 +41,7 @@ func TestActionsGoByStage(t *testing.T) {
 			continue
 		}
 		stages := set.Tasks[0].Stages()
-		if first, second := f.Get(stages[0].Task, 0), f.Get(stages[1].Task, 0); len(first.Actions) > 0 || !slices.Equal(second.Actions, []string{"a", "b"}) {
+		if first, second := f.Get(stages[0].Task, 0), f.Get(stages[1].Task, 0); len(first.Actions) > 0 || !reflect.DeepEqual(second.Actions, []Action{{Command: "a"}, {Command: "b"}}) {
 			t.Errorf("got %+v and %+v", first, second)
 		}
 	}

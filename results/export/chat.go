@@ -74,7 +74,16 @@ func offered(record *episodes.Record, opening []Message) json.RawMessage {
 	if !called || fenced(record) {
 		return nil
 	}
-	return tools
+	served := record.ServerTools()
+	if served == nil {
+		return tools
+	}
+	var all []any
+	for _, tool := range policy.Definitions(slices.Concat(policy.ShellTools, served)) {
+		all = append(all, map[string]any{"type": "function", "function": tool})
+	}
+	list, _ := json.Marshal(all) // The schemas have been parsed.
+	return list
 }
 
 func callID(step *episodes.Step) string {

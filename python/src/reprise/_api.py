@@ -38,7 +38,7 @@ class Sample(TypedDict, total=False):
     task_id: str | int
     task: Mapping[str, Any]
     completion: str
-    actions: list[str]
+    actions: list[str | Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,8 @@ class Task:
     interactive: bool
     messages: list[dict[str, str]] = field(default_factory=list, hash=False)
     """The task as a chat, which ends with the user's question. `instruction` is the same as one text."""
+    tools: list[Json] = field(default_factory=list, hash=False)
+    """What an open episode may `call`, each with its `name`, `description` and `parameters`."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class Observation:
     truncated: bool
     done: bool
     stop_reason: str = ""
+    images: list[str] = field(default_factory=list, hash=False)
+    """Data URLs, for each of which `output` has a line."""
 
 
 @dataclass(frozen=True)
@@ -258,7 +262,7 @@ class EpisodeState:
         self.id, self.task, self.steps = episode_id, task, steps
         self._path = f"/v1/episodes/{episode_id}"
 
-    def _step(self, **action: str) -> Call[Observation]:
+    def _step(self, **action: Any) -> Call[Observation]:
         def taken(answer: Json) -> Observation:
             self.steps = number + 1
             return build(Observation, answer)

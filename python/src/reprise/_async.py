@@ -99,6 +99,9 @@ class AsyncEpisode(_api.EpisodeState):
     async def step(self, command: str) -> Observation:
         return await self._client._send(self._step(command=command))
 
+    async def call(self, tool: str, /, **arguments: Any) -> Observation:
+        return await self._client._send(self._step(tool=tool, arguments=arguments))
+
     async def reply(self, completion: str) -> Observation:
         return await self._client._send(self._step(completion=completion))
 

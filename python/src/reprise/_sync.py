@@ -106,6 +106,10 @@ class Episode(_api.EpisodeState):
         """Runs a command in the episode's shell, once, even if the request has to be sent again."""
         return self._client._send(self._step(command=command))
 
+    def call(self, tool: str, /, **arguments: Any) -> Observation:
+        """Calls one of `task.tools`, such as an MCP server's."""
+        return self._client._send(self._step(tool=tool, arguments=arguments))
+
     def reply(self, completion: str) -> Observation:
         """Gives the final reply: the only step of a task that is not interactive."""
         return self._client._send(self._step(completion=completion))
