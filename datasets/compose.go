@@ -3,6 +3,10 @@ package datasets
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"path"
+	"path/filepath"
+	"slices"
 
 	"github.com/reprise/reprise/datasets/compose"
 	"github.com/reprise/reprise/datasets/internal/composefile"
@@ -33,4 +37,55 @@ func readCompose(task *Task, folder, image string) (*compose.Project, error) {
 		return nil, &UnsupportedError{Task: task.ID, Need: string(need)}
 	}
 	return project, err
+}
+
+// ServiceFile is an artifact that comes from a Compose service beside the main one. Its Path is absolute.
+type ServiceFile struct{ Service, Path string }
+
+// serviceOf returns the service that an entry of artifacts names, or "" if that is the main one.
+func serviceOf(artifact any) string {
+	table, _ := artifact.(map[string]any)
+	if table["service"] == nil || table["service"] == compose.Main {
+		return ""
+	}
+	return fmt.Sprint(table["service"])
+}
+
+// readServices fills in what a task, or one of its stages, takes from its services, and the verifier's own.
+func (c *config) readServices(task *Task) (err error) {
+	a := task.Interactive
+	check := func(key, name string) {
+		if a.Compose == nil || !slices.ContainsFunc(a.Compose.Services, func(s compose.Service) bool { return s.Name == name }) {
+			c.fail(key, "names the service %q, which environment/%s does not have", name, composefile.Name)
+		}
+	}
+	a.ServiceFiles = nil
+	for _, artifact := range c.Artifacts {
+		if service := serviceOf(artifact); service != "" {
+			table := artifact.(map[string]any)
+			source, _ := table["source"].(string)
+			if excluded, _ := table["exclude"].([]any); len(excluded) > 0 {
+				return &UnsupportedError{Task: task.ID, Need: fmt.Sprintf("exclude in an artifact of the service %q", service)}
+			}
+			if check("artifacts", service); !path.IsAbs(source) || hasDotDot(source) || path.Clean(source) == "/" {
+				c.fail("artifacts", `must give a service's source as an absolute path below /, with no ".."`)
+			}
+			a.ServiceFiles = append(a.ServiceFiles, ServiceFile{service, path.Clean(source)})
+		}
+	}
+	for _, hook := range a.Collect {
+		if hook.Service != "" {
+			check("verifier.collect.service", hook.Service)
+		}
+	}
+	if c.err == nil && a.Verifier != nil {
+		a.Verifier.Compose, err = readCompose(task, path.Join(a.Verifier.Parent, "tests"), a.Verifier.Image)
+	}
+	return cmp.Or(c.err, err)
+}
+
+// definesImage reports whether a folder has a file from which Harbor would build an environment.
+func definesImage(folder ...string) bool {
+	dir := filepath.Join(folder...)
+	return exists(dir, "Dockerfile") || exists(dir, composefile.Name)
 }

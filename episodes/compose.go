@@ -5,9 +5,11 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"path"
 	"path/filepath"
 	"slices"
 
+	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/datasets/compose"
 	"github.com/reprise/reprise/runner"
 )
@@ -70,7 +72,7 @@ func composeWarnings(id string, env *runner.Environment, granted func(name strin
 
 // restoreOnline starts a sandbox. If that starts its services anew, they may reach what the build may.
 func (ep *Episode) restoreOnline(ctx context.Context, snapshot *runner.Snapshot) (*runner.Sandbox, error) {
-	if snapshot.KeepsMemory() || !snapshot.HasServices() {
+	if !snapshot.HasServices() {
 		return snapshot.Restore(ctx)
 	}
 	network, _, err := ep.startupNetwork(snapshot)
@@ -78,4 +80,52 @@ func (ep *Episode) restoreOnline(ctx context.Context, snapshot *runner.Snapshot)
 		return nil, err
 	}
 	return snapshot.RestoreOnline(ctx, network)
+}
+
+// seesProcesses reports whether grading can tell a sandbox from a copy of its files.
+func (r *Recipe) seesProcesses() bool {
+	return r.needs(sharesSandbox) || len(r.Collect) > 0 && r.hasServices()
+}
+
+// runHook runs a collecting command beside the policy, or in the service that it names.
+func (ep *Episode) runHook(ctx context.Context, hook datasets.Hook) (runner.Result, error) {
+	cell, env := ep.box.policy, ep.box.env()
+	if hook.Service != "" {
+		var err error
+		if cell, err = ep.box.Service(ctx, hook.Service); err != nil {
+			return runner.Result{}, err
+		}
+		env = nil
+	}
+	return cell.Exec(ctx, runner.Command{
+		Argv: runner.Script(hook.Command), Env: env, User: hook.User, Timeout: hook.Timeout, MaxOutput: maxScriptOutput,
+	})
+}
+
+// copyServiceFiles gives a separate verifier the services' artifacts, each at the path that it has in its service.
+func (ep *Episode) copyServiceFiles(ctx context.Context, to *runner.Cell) error {
+	for _, file := range ep.recipe.ServiceFiles {
+		from, err := ep.box.Service(ctx, file.Service)
+		if err == nil {
+			err = to.CopyFrom(ctx, from, file.Path)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// keepServiceFiles takes the services' artifacts for the run.
+func (ep *Episode) keepServiceFiles(ctx context.Context, k keeper) {
+	k.forget("services")
+	for _, file := range ep.recipe.ServiceFiles {
+		var files []runner.File
+		cell, err := ep.box.Service(ctx, file.Service)
+		if err == nil {
+			files, err = cell.Collect(ctx, file.Path, runner.Budget{Bytes: k.limit, Files: maxArtifactFiles})
+		}
+		k.addFiles(path.Join("services", file.Service, file.Path), files, err)
+		k.applyCap()
+	}
 }

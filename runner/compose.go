@@ -240,6 +240,23 @@ func (s *Sandbox) Service(ctx context.Context, name string) (*Cell, error) {
 	return s.open(ctx, serviceCell+name, wire.Cell{Nested: true, Service: name})
 }
 
+// renewTrust gives the services of a snapshot from an earlier run the certificate of this run's proxy.
+func (s *Sandbox) renewTrust(ctx context.Context, network *Network) error {
+	if network == nil || network.CA == nil || s.from.env.Compose == nil {
+		return nil
+	}
+	for _, service := range s.from.env.Compose.Services {
+		cell, err := s.Service(ctx, service.Name)
+		if err == nil {
+			_, err = cell.trust(ctx, network)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // serviceCell begins the name of a service's cell.
 const serviceCell = "service "
 

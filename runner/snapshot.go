@@ -93,6 +93,9 @@ func (s *Snapshot) keyOn(backend string) string {
 		if set := s.env.BuildNetwork.recording().Set; set != "" { // They may download as they start.
 			parts = append(parts, set)
 		}
+		if network := s.env.BuildNetwork; s.KeepsMemory() && network != nil && network.CA != nil { // The services' variables name it.
+			parts = append(parts, "certificate", network.Recording)
+		}
 	}
 	return digest(parts...)
 }
@@ -162,6 +165,9 @@ func (s *Snapshot) RestoreOnline(ctx context.Context, network *Network) (*Sandbo
 	}
 	if err == nil {
 		s.worked.Store(true)
+		if err := sandbox.renewTrust(ctx, network); err != nil {
+			return nil, errors.Join(err, sandbox.Close())
+		}
 		return sandbox, nil
 	}
 	if !s.files.Intact() {

@@ -176,7 +176,7 @@ func (u *startup) run(ctx context.Context, all map[string]*startup) error {
 	return nil
 }
 
-// look returns what the container is doing, or an error if its first process has failed.
+// look returns what the container is doing, or an error if its first process has failed, or was to serve ports and has ended.
 func (u *startup) look(ctx context.Context) (wire.Activity, error) {
 	if u.daemon() == nil {
 		return wire.Activity{Ended: true}, nil
@@ -186,7 +186,8 @@ func (u *startup) look(ctx context.Context) (wire.Activity, error) {
 		return wire.Activity{}, fmt.Errorf("%s: %w", u, cmp.Or(err, errors.New("the guest did not answer")))
 	}
 	activity := *a.Activity
-	if activity.Ended && activity.ExitCode != 0 || activity.Failures >= maxFailures {
+	isServer := len(u.Ports) > 0 && !u.awaited && !u.isMain()
+	if activity.Ended && (activity.ExitCode != 0 || isServer) || activity.Failures >= maxFailures {
 		return activity, fmt.Errorf("%s (%.80s) ended with exit code %d: %s", u, strings.Join(u.daemon(), " "), activity.ExitCode, outputOf(activity))
 	}
 	activity.Ports = slices.DeleteFunc(activity.Ports, func(port int) bool { return port == policyPort })

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path"
 	"regexp"
@@ -136,7 +137,7 @@ func (c *cell) activity() (*wire.Activity, error) {
 			_ = unix.Kill(pid, unix.SIGKILL)
 		}
 	}
-	now.Ports = listeningPorts()
+	now.Ports = listeningPorts(openSockets())
 	return &now, nil
 }
 
@@ -169,12 +170,33 @@ func threadStates(pid int) (live, running bool) {
 	return live, false
 }
 
-func listeningPorts() (ports []int) {
+// openSockets returns the links of the descriptors of the cell's processes, or nil if some are closed to it.
+func openSockets() map[string]bool {
+	links := map[string]bool{}
+	for pid := range listPIDs() {
+		if pid == os.Getpid() {
+			continue
+		}
+		dir := "/proc/" + strconv.Itoa(pid) + "/fd/"
+		descriptors, err := os.ReadDir(dir)
+		for _, descriptor := range descriptors {
+			link, unread := os.Readlink(dir + descriptor.Name())
+			links[link], err = true, errors.Join(err, unread)
+		}
+		if errors.Is(err, fs.ErrPermission) {
+			return nil
+		}
+	}
+	return links
+}
+
+// listeningPorts counts only the given sockets, unless that is nil. gVisor lists those of every network namespace.
+func listeningPorts(sockets map[string]bool) (ports []int) {
 	const listening = "0A"
 	for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
 		text, _ := os.ReadFile(table) // A kernel may lack IPv6.
 		for line := range strings.Lines(string(text)) {
-			if fields := strings.Fields(line); len(fields) > 3 && fields[3] == listening {
+			if fields := strings.Fields(line); len(fields) > 9 && fields[3] == listening && (sockets == nil || sockets["socket:["+fields[9]+"]"]) {
 				_, digits, _ := strings.Cut(fields[1], ":")
 				port, _ := strconv.ParseUint(digits, 16, 16)
 				ports = append(ports, int(port))

@@ -18,6 +18,8 @@ type member struct {
 	root, hostname string
 	// network is the descriptor of its network namespace.
 	network int
+	// pins are the volumes that are mounted on themselves, only to keep them in place or read-only.
+	pins []string
 }
 
 // arrange carries out an Arrange.
@@ -47,14 +49,15 @@ func (g *guest) arrange(request *wire.Arrange) error {
 				if (m.Root == "/") != isSandbox {
 					continue
 				}
-				if err := mountMember(g.boot, m); err != nil {
+				pins, err := mountMember(g.boot, m)
+				if err != nil {
 					return fmt.Errorf("service %s: %w", m.Name, err)
 				}
 				name := m.Name
 				if isSandbox {
 					name = ""
 				}
-				g.members[name] = member{m.Root, m.Hostname, networks[m.Name]}
+				g.members[name] = member{m.Root, m.Hostname, networks[m.Name], pins}
 			}
 		}
 		return nil
@@ -85,22 +88,25 @@ func writeFileIn(file wire.Text) error {
 }
 
 // mountMember makes a member's mounts in the guest's own namespace, of which each cell gets a copy.
-func mountMember(boot wire.Boot, m wire.Member) error {
+// It returns the member's pins.
+func mountMember(boot wire.Boot, m wire.Member) (pins []string, err error) {
 	if m.Root != "/" {
-		if err := bind(mount, m.Root, m.Root); err != nil { // Only a mount can become a root.
-			return err
-		}
+		err = bind(mount, m.Root, m.Root) // Only a mount can become a root.
 		for _, dir := range kernelDirs {
-			if err := os.MkdirAll(m.Root+dir, 0o755); err != nil {
-				return err
-			}
+			err = errors.Join(err, os.MkdirAll(m.Root+dir, 0o755))
+		}
+		if err != nil {
+			return nil, err
 		}
 	}
 	var readOnly []string // These wait, since a later mount may need a folder made in one.
 	for _, wanted := range m.Mounts {
 		target, err := mountVolume(boot, m.Root, wanted)
 		if err != nil {
-			return fmt.Errorf("the mount at %s: %w", wanted.Target, err)
+			return nil, fmt.Errorf("the mount at %s: %w", wanted.Target, err)
+		}
+		if wanted.SourceRoot == m.Root && wanted.Source == wanted.Target {
+			pins = append(pins, target)
 		}
 		if wanted.ReadOnly {
 			readOnly = append(readOnly, target)
@@ -115,11 +121,9 @@ func mountMember(boot wire.Boot, m wire.Member) error {
 		}
 	}
 	for _, target := range readOnly {
-		if err := makeReadOnly(mount, target); err != nil {
-			return err
-		}
+		err = errors.Join(err, makeReadOnly(mount, target))
 	}
-	return nil
+	return pins, err
 }
 
 // mountVolume returns the place of the mount.
@@ -160,6 +164,11 @@ func (g *guest) placeCell(p *plan, cell wire.Cell) error {
 	if m.hostname != "" {
 		p.add("making a UTS namespace", unix.SYS_UNSHARE, unix.CLONE_NEWUTS)
 		p.add("setting the host's name", unix.SYS_SETHOSTNAME, m.hostname, len(m.hostname))
+	}
+	if !cell.Nested && !cell.Verifier { // It moves files, and must be able to replace these.
+		for _, pin := range slices.Backward(m.pins) {
+			p.add("", unix.SYS_UMOUNT2, pin, unix.MNT_DETACH)
+		}
 	}
 	switch {
 	case cell.Service != "" && !found:

@@ -12,6 +12,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -100,7 +101,7 @@ func (r *reader) addHostEnv(project *compose.Project, text []byte, known map[str
 			return value, true
 		}
 		return compose.HostMark + name + compose.HostMark, true
-	})
+	}, func(o *loader.Options) { o.SkipValidation = true })
 	if err != nil { // A variable stands where only a number or the like can, and so keeps its default.
 		return
 	}
@@ -155,10 +156,10 @@ func (r *reader) inside(path string) (string, error) {
 	return relative, nil
 }
 
-// screen refuses the keys for which the library would open a file by itself, and returns the text without
-// "version", about which it would print a warning.
+// screen refuses the keys for which the library would open a file by itself, and returns the text with
+// "version" renamed, as the library would print a warning about it.
 func (r *reader) screen(text []byte) ([]byte, error) {
-	var out bytes.Buffer
+	lines := strings.Split(string(text), "\n")
 	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var node yaml.Node
 		var plain struct {
@@ -170,7 +171,7 @@ func (r *reader) screen(text []byte) ([]byte, error) {
 		}
 		err := documents.Decode(&node)
 		if err == io.EOF {
-			return out.Bytes(), nil
+			return []byte(strings.Join(lines, "\n")), nil
 		} else if err == nil {
 			err = errors.Join(node.Decode(new(any)), node.Decode(&plain))
 		}
@@ -191,18 +192,15 @@ func (r *reader) screen(text []byte) ([]byte, error) {
 				return nil, r.unsupported("services", name, "label_file")
 			}
 		}
-		if top := node.Content[0]; top.Kind == yaml.MappingNode {
-			if i := keyIndex(top, "version"); i >= 0 {
-				top.Content = slices.Delete(top.Content, i, i+2)
-			}
-			again, err := yaml.Marshal(top)
-			if err != nil {
-				return nil, r.syntaxError(err)
-			}
-			out.WriteString("---\n" + string(again))
+		if i := keyIndex(node.Content[0], "version"); i >= 0 && node.Content[0].Content[i].Line <= len(lines) {
+			line := &lines[node.Content[0].Content[i].Line-1]
+			*line = versionKey.ReplaceAllString(*line, "${1}x-version$2")
 		}
 	}
 }
+
+// versionKey matches the obsolete key "version", and what is around it.
+var versionKey = regexp.MustCompile(`(^\W*)version(["']?\s*:)`)
 
 // variables returns those that the file may name: the .env file's, the task's and Harbor's, of which the later win.
 func (r *reader) variables() (map[string]string, error) {
@@ -254,7 +252,7 @@ func (r *reader) base() map[string]any {
 }
 
 // load returns the library's model of the file, with each service's variables resolved.
-func (r *reader) load(text []byte, lookUp template.Mapping) (model *types.Project, err error) {
+func (r *reader) load(text []byte, lookUp template.Mapping, more ...func(*loader.Options)) (model *types.Project, err error) {
 	defer func() {
 		if cause := recover(); cause != nil { // The library trusts the shape of some values before it has checked them.
 			model, err = nil, fmt.Errorf("%s: a value has the wrong type: %v", r.name, cause)
@@ -264,13 +262,13 @@ func (r *reader) load(text []byte, lookUp template.Mapping) (model *types.Projec
 		WorkingDir: filepath.Join(r.Dir, r.Folder), Environment: types.Mapping{},
 		ConfigFiles: []types.ConfigFile{{Filename: "Harbor's file", Config: r.base()}, {Filename: r.name, Content: append([]byte{}, text...)}},
 	}
-	model, err = loader.LoadWithContext(context.Background(), details, func(o *loader.Options) {
+	model, err = loader.LoadWithContext(context.Background(), details, append(more, func(o *loader.Options) {
 		o.SetProjectName("task", true)
 		o.SkipInclude, o.SkipResolveEnvironment, o.Interpolate.LookupValue = true, true, func(name string) (string, bool) { return lookUp(name) }
 		o.Interpolate.Substitute = func(text string, mapping template.Mapping) (string, error) {
 			return template.SubstituteWithOptions(text, mapping, template.WithoutLogging)
 		}
-	})
+	})...)
 	if err != nil {
 		return nil, r.modelError(err)
 	}

@@ -55,12 +55,17 @@ func (r *reader) mounts(model *types.Project, s types.ServiceConfig) (mounts []c
 	for i, mount := range mounts {
 		mounts[i].Target = path.Join("/", mount.Target)
 		if top, _, _ := strings.Cut(mounts[i].Target[1:], "/"); slices.Contains([]string{"", "dev", "proc", "sys"}, top) ||
-			s.Name == compose.Main && (top == "tests" || strings.HasPrefix(mounts[i].Target+"/", "/logs/verifier/")) {
+			r.isPolicy(s.Name) && top == "tests" || s.Name == compose.Main && strings.HasPrefix(mounts[i].Target+"/", "/logs/verifier/") {
 			return nil, r.needs("a mount on "+mounts[i].Target, "services", s.Name)
 		}
 	}
 	slices.SortStableFunc(mounts, func(a, b compose.Mount) int { return cmp.Compare(a.Target, b.Target) })
 	return mounts, nil
+}
+
+// isPolicy reports whether a service is the one that the policy acts in. A verifier's file has a Main too.
+func (r *reader) isPolicy(service string) bool {
+	return service == compose.Main && r.Folder == "environment"
 }
 
 func (r *reader) mount(model *types.Project, service string, v types.ServiceVolumeConfig) (mount compose.Mount, err error) {
@@ -76,7 +81,7 @@ func (r *reader) mount(model *types.Project, service string, v types.ServiceVolu
 		if mount.Source, err = r.inside(v.Source); err != nil {
 			return mount, r.needs("the host's "+strings.TrimPrefix(v.Source, r.Dir+"/"), keys...)
 		}
-		if top, _, _ := strings.Cut(mount.Source, "/"); service == compose.Main && top != r.Folder && (top == "." || top == "tests" || top == "solution") {
+		if top, _, _ := strings.Cut(mount.Source, "/"); r.isPolicy(service) && slices.Contains([]string{".", "tests", "solution", "steps"}, top) {
 			return mount, r.needs("its tests or its solution where the policy can read them", keys...)
 		}
 	case v.Type == types.VolumeTypeVolume:

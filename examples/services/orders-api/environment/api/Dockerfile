@@ -1,0 +1,3 @@
+FROM host
+COPY orders.py /srv/
+CMD ["python3", "/srv/orders.py"]
