@@ -54,11 +54,7 @@ func serviceOf(artifact any) string {
 // readServices fills in what a task, or one of its stages, takes from its services, and the verifier's own.
 func (c *config) readServices(task *Task) (err error) {
 	a := task.Interactive
-	check := func(key, name string) {
-		if a.Compose == nil || !slices.ContainsFunc(a.Compose.Services, func(s compose.Service) bool { return s.Name == name }) {
-			c.fail(key, "names the service %q, which environment/%s does not have", name, composefile.Name)
-		}
-	}
+	var named []string
 	a.ServiceFiles = nil
 	for _, artifact := range c.Artifacts {
 		if service := serviceOf(artifact); service != "" {
@@ -67,15 +63,18 @@ func (c *config) readServices(task *Task) (err error) {
 			if excluded, _ := table["exclude"].([]any); len(excluded) > 0 {
 				return &UnsupportedError{Task: task.ID, Need: fmt.Sprintf("exclude in an artifact of the service %q", service)}
 			}
-			if check("artifacts", service); !path.IsAbs(source) || hasDotDot(source) || path.Clean(source) == "/" {
+			if !path.IsAbs(source) || hasDotDot(source) || path.Clean(source) == "/" {
 				c.fail("artifacts", `must give a service's source as an absolute path below /, with no ".."`)
 			}
-			a.ServiceFiles = append(a.ServiceFiles, ServiceFile{service, path.Clean(source)})
+			a.ServiceFiles, named = append(a.ServiceFiles, ServiceFile{service, path.Clean(source)}), append(named, service)
 		}
 	}
 	for _, hook := range a.Collect {
-		if hook.Service != "" {
-			check("verifier.collect.service", hook.Service)
+		named = append(named, hook.Service)
+	}
+	for _, name := range named {
+		if name != "" && (a.Compose == nil || !slices.ContainsFunc(a.Compose.Services, func(s compose.Service) bool { return s.Name == name })) {
+			return &UnsupportedError{Task: task.ID, Need: fmt.Sprintf("a service %q that is not in its environment/%s", name, composefile.Name)}
 		}
 	}
 	if c.err == nil && a.Verifier != nil {

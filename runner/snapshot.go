@@ -110,9 +110,7 @@ func (s *Snapshot) freezeStart(ctx context.Context) (err error) {
 	s.key = s.startKey()
 	label := s.runner.backend.Name() + " start of image " + s.spec.Image.Digest[:min(19, len(s.spec.Image.Digest))]
 	stored, err := s.runner.store.Snapshot(ctx, s.key, label, func(ctx context.Context, dir string) (err error) {
-		sandbox, err := s.bootThen(ctx, (*Sandbox).writeNames, (*Sandbox).arrange, func(sandbox *Sandbox, ctx context.Context) error {
-			return sandbox.startServices(ctx, s.env.BuildNetwork)
-		})
+		sandbox, err := s.bootThen(ctx, (*Sandbox).writeNames, (*Sandbox).arrange, starting(s.env.BuildNetwork))
 		if err != nil {
 			return err
 		}
@@ -189,12 +187,15 @@ func (s *Snapshot) clone(ctx context.Context, restorer Restorer) (*Sandbox, erro
 
 // rebuild restores without memory: it boots, puts a checkpoint's files back, and starts services anew.
 // The policy may have broken what they start from, which did not stop them when it did so. They are
-// then started first, on the task's own files, as they were before the checkpoint.
+// then started first, on the task's own files, as they were before the checkpoint. Only what
+// starts from those is given the network.
 func (s *Snapshot) rebuild(ctx context.Context, network *Network) (*Sandbox, error) {
-	start := func(sandbox *Sandbox, ctx context.Context) error { return sandbox.startServices(ctx, network) }
-	sandbox, err := s.bootThen(ctx, (*Sandbox).writeNames, (*Sandbox).restoreDisk, (*Sandbox).arrange, start)
-	if err != nil && s.dir != "" && (s.HasServices() || s.env.Ready != nil) && ctx.Err() == nil {
-		return s.bootThen(ctx, (*Sandbox).writeNames, (*Sandbox).openRestorer, (*Sandbox).arrange, start, (*Sandbox).restoreDisk)
+	if s.dir == "" {
+		return s.bootThen(ctx, (*Sandbox).writeNames, (*Sandbox).arrange, starting(network))
+	}
+	sandbox, err := s.bootThen(ctx, (*Sandbox).writeNames, (*Sandbox).restoreDisk, (*Sandbox).arrange, starting(nil))
+	if err != nil && (s.HasServices() || s.env.Ready != nil) && ctx.Err() == nil {
+		return s.bootThen(ctx, (*Sandbox).writeNames, (*Sandbox).openRestorer, (*Sandbox).arrange, starting(network), (*Sandbox).restoreDisk)
 	}
 	return sandbox, err
 }
@@ -215,6 +216,11 @@ func (s *Snapshot) bootThen(ctx context.Context, steps ...func(*Sandbox, context
 		}
 	}
 	return sandbox, nil
+}
+
+// starting returns startServices as a step for bootThen.
+func starting(network *Network) func(*Sandbox, context.Context) error {
+	return func(s *Sandbox, ctx context.Context) error { return s.startServices(ctx, network) }
 }
 
 // startServices starts the containers, and then runs the environment's Start commands. Those and the ENTRYPOINT
