@@ -51,7 +51,10 @@ func readHarbor(dir string, stored bool) (Task, error) {
 	task.Interactive.Dir, task.Interactive.Dockerfile = absolute, exists(dir, "environment", "Dockerfile")
 	task.Interactive.Upload = config.Environment.Image != "" && holdsOnlyData(filepath.Join(dir, "environment"))
 	task.Interactive.Verifier, task.Metadata = verifierImage(config, dir), config.labels()
-	if task.Interactive.Compose, err = readCompose(&task, "environment", config.Environment.Image); err != nil {
+	if task.Interactive.Compose, err = readCompose(&task, "environment", config.Environment.Image); err == nil {
+		err = config.readServices(&task)
+	}
+	if err != nil {
 		return Task{ID: task.ID}, fmt.Errorf("%s: %w", dir, err)
 	}
 	if task.Interactive.ignored, err = readIgnored(dir, config.Steps); err != nil {
@@ -137,21 +140,8 @@ func unmetNeed(c *config, dir string) string {
 	if need := c.Environment.unmetNeed(); need != "" {
 		return need
 	}
-	for _, artifact := range c.Artifacts {
-		if table, ok := artifact.(map[string]any); ok && table["service"] != nil && table["service"] != "main" {
-			return fmt.Sprintf("several services (an artifact comes from %q)", table["service"])
-		}
-	}
-	for _, hook := range c.Verifier.Collect {
-		if hook.Service != "" && hook.Service != "main" {
-			return fmt.Sprintf("a command that collects artifacts in another service than main (%q)", hook.Service)
-		}
-	}
 	if exists(dir, folder, "trajectory.json") && (len(c.Steps) == 0 || c.step == &c.Steps[0]) {
 		return "a conversation to go on from (trajectory.json)"
-	}
-	if c.separate() && (exists(dir, folder, "tests", "docker-compose.yaml") || exists(dir, "tests", "docker-compose.yaml")) {
-		return "Docker Compose for its verifier (tests/docker-compose.yaml)"
 	}
 	if own := c.Verifier.Environment; own != nil {
 		if need := own.unmetNeed(); need != "" {
@@ -177,7 +167,7 @@ func verifierImage(c *config, dir string) *Verifier {
 			verifier.Image = own.Image
 			return verifier
 		}
-		if exists(dir, stagesDir, step.Name, "tests", "Dockerfile") {
+		if definesImage(dir, stagesDir, step.Name, "tests") {
 			verifier.Parent = path.Join(stagesDir, step.Name)
 			return verifier
 		}
@@ -186,7 +176,7 @@ func verifierImage(c *config, dir string) *Verifier {
 	if shared != nil {
 		verifier.Image = shared.Image
 	}
-	if verifier.Image == "" && !exists(dir, "tests", "Dockerfile") {
+	if verifier.Image == "" && !definesImage(dir, "tests") {
 		return nil
 	}
 	return verifier

@@ -112,12 +112,11 @@ func TestTasksThatCannotBeHonouredAreRefusedByName(t *testing.T) {
 		{"[environment]\nos = 'Windows'", "x", "Windows"},
 		{"[[environment.mcp_servers]]\nname = 'm'\nheaders.Key = '${KEY}'", "x", "a variable of the host in a header"},
 		{"[[steps]]\nname = 'one'\nverifier.environment.gpus = 1", "x", `a GPU for its verifier in its step "one"`},
-		{"artifacts = [{source = '/x', service = 'db'}]", "x", "several services"},
-		{"[[verifier.collect]]\ncommand = 'dump'\nservice = 'db'", "x", "a command that collects"},
+		{"artifacts = [{source = '/x', service = 'db'}]", "x", `a service "db"`},
+		{"[[verifier.collect]]\ncommand = 'dump'\nservice = 'db'", "x", `a service "db"`},
 		{"", "trajectory.json", "a conversation"},
 		{"[verifier.environment]\nworkdir = '/judge'", "x", "a second workdir"},
 		{"[verifier.environment]\ngpus = 1", "x", "a GPU for its verifier"},
-		{"[verifier]\nenvironment_mode = 'separate'", "tests/docker-compose.yaml", "Docker Compose for its verifier"},
 	} {
 		_, err := Load(t.Context(), harborTask(t, c.toml, c.file))
 		wantError(t, err, `task "job" needs `+c.need)

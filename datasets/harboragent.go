@@ -171,7 +171,9 @@ func (c *config) healthcheck(table string, h *healthcheckConfig) *Healthcheck {
 func (c *config) artifacts() []string {
 	var paths []string
 	for _, artifact := range c.Artifacts {
-		if table, ok := artifact.(map[string]any); ok {
+		if serviceOf(artifact) != "" {
+			continue
+		} else if table, ok := artifact.(map[string]any); ok {
 			artifact = table["source"]
 		}
 		path, _ := artifact.(string)
@@ -189,8 +191,12 @@ func (c *config) collect() (hooks []Hook) {
 		if hook.Command == "" {
 			c.fail(table+"command", "is missing")
 		}
-		hooks = append(hooks, Hook{Command: hook.Command, User: c.user(table+"user", hook.User), Timeout: c.seconds(table+"timeout_sec", hook.Timeout, time.Minute)})
+		if hook.Service == "main" {
+			hook.Service = ""
+		}
+		hooks = append(hooks, Hook{Command: hook.Command, Service: hook.Service, User: c.user(table+"user", hook.User), Timeout: c.seconds(table+"timeout_sec", hook.Timeout, time.Minute)})
 	}
+	slices.SortStableFunc(hooks, func(a, b Hook) int { return min(len(a.Service), 1) - min(len(b.Service), 1) }) // Harbor runs main's first.
 	return hooks
 }
 

@@ -142,6 +142,9 @@ func (c *config) readStage(task Task, dir string) (stage Stage, err error) {
 	a.Stage, a.Act, a.Verify, a.Collect = stage.Name, own.Act, own.Verify, own.Collect
 	a.Separate, a.Artifacts, a.Exclusions, a.Verifier = own.Separate, own.Artifacts, own.Exclusions, verifierImage(c, dir)
 	task.Interactive = &a
+	if err := c.readServices(&task); err != nil {
+		return stage, fmt.Errorf("%s: %w", dir, err)
+	}
 	folder := path.Join(stagesDir, stage.Name)
 	if task.Prompt, err = readInstruction(filepath.Join(dir, folder)); err != nil {
 		return stage, err

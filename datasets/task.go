@@ -161,6 +161,8 @@ type Interactive struct {
 	Artifacts []string
 	// Exclusions has an entry for each of the Artifacts of which a part is left out.
 	Exclusions map[string]*Exclusion
+	// ServiceFiles are the artifacts that come from Compose services.
+	ServiceFiles []ServiceFile
 	// Collect lists the commands that write Artifacts, after the policy's last step.
 	Collect []Hook
 	// Verifier, if set, is the image that Separate grading must run in, in place of the task's own.
@@ -193,6 +195,8 @@ type Verifier struct {
 	Parent string
 	// Workdir, if set, replaces the image's.
 	Workdir string
+	// Compose is the docker-compose.yaml in that tests/, if there is one.
+	Compose *compose.Project
 }
 
 // Phase holds what a task asks for during its build, its policy's turn or its verifier's.
@@ -211,7 +215,9 @@ type Phase struct {
 // Hook is a shell command of the task's own.
 type Hook struct {
 	Command, User string
-	Timeout       time.Duration
+	// Service is the Compose service to run in, or "" for the policy's.
+	Service string
+	Timeout time.Duration
 }
 
 // Healthcheck is a command that succeeds once the task's services are ready.

@@ -27,6 +27,9 @@ const defaultCheckpointBytes = 10 << 30
 // filesOnly ends the name of a checkpoint that lacks some of its sandbox's state, such as processes.
 const filesOnly = ".files"
 
+// withoutServices ends the name of one whose task has services. Until an image is built, only this says so.
+const withoutServices = ".services" + filesOnly
+
 // checkpoint keeps the sandbox's state as that of the last step that ran, if the run keeps
 // checkpoints of this kind. The step's Snapshot becomes DIGEST#NAME.
 func (ep *Episode) checkpoint(ctx context.Context, kind string) error {
@@ -60,6 +63,8 @@ func (ep *Episode) keep(ctx context.Context, step *Step) error {
 	name := strings.ToLower(rand.Text()[:16])
 	if unsaved, err := ep.box.Unsaved(ctx); err != nil {
 		return err
+	} else if unsaved != "" && ep.recipe.hasServices() {
+		name += withoutServices
 	} else if unsaved != "" {
 		name += filesOnly
 	}

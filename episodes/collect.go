@@ -11,13 +11,11 @@ import (
 const collectFailed = "collect_failed"
 
 // collect runs the commands by which a task writes its state to files once the policy is done, so that
-// those can be its artifacts. They run beside the policy's processes, with no more rights. As in Harbor,
+// those can be its artifacts. They run in a service, or beside the policy with no more rights. As in Harbor,
 // one that fails changes no verdict by itself.
 func (ep *Episode) collect(ctx context.Context) error {
 	for _, hook := range ep.recipe.Collect {
-		result, err := ep.box.policy.Exec(ctx, runner.Command{
-			Argv: runner.Script(hook.Command), Env: ep.box.env(), User: hook.User, Timeout: hook.Timeout, MaxOutput: maxScriptOutput,
-		})
+		result, err := ep.runHook(ctx, hook)
 		if err != nil && !isRefusal(err) {
 			return sandboxFault("collecting artifacts", err)
 		}

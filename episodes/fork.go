@@ -121,7 +121,7 @@ func (ep *Episode) copyStateTo(ctx context.Context, trial *Episode) error {
 		return nil
 	}
 	var obstacle string
-	if ep.recipe.needs(sharesSandbox) {
+	if ep.recipe.seesProcesses() {
 		var err error
 		if obstacle, err = ep.box.Unsaved(ctx); err != nil {
 			ep.fault = sandboxFault("looking for processes", err)

@@ -190,5 +190,5 @@ func (ep *Episode) copyWork(ctx context.Context, needs scoring.Needs, sandbox *r
 			return err
 		}
 	}
-	return nil
+	return ep.copyServiceFiles(ctx, to)
 }

@@ -171,6 +171,7 @@ func (ep *Episode) keepWork(ctx context.Context) {
 		k.addFiles(path.Join("artifacts", name), files, err)
 		k.applyCap() // So that many paths take no more memory than two.
 	}
+	ep.keepServiceFiles(ctx, k)
 	ep.keepDiff(ctx, k)
 }
 

@@ -131,7 +131,7 @@ func (ep *Episode) reachParent(ctx context.Context) error {
 // of the user's would have helped, so the steps are replayed without being asked for.
 func (r *Record) lacksUsableCheckpoint(recipe *Recipe) bool {
 	last := lastRan(r.Steps)
-	return r.lifecycleEvent(checkpointSkipped) != nil ||
+	return r.lifecycleEvent(checkpointSkipped) != nil || last >= 0 && strings.HasSuffix(r.Steps[last].Snapshot, withoutServices) ||
 		last >= 0 && strings.HasSuffix(r.Steps[last].Snapshot, filesOnly) && recipe.hasServices()
 }
 

@@ -51,6 +51,8 @@ type Recipe struct {
 	Artifacts []string
 	// Exclusions has an entry for each of them of which a part is left out.
 	Exclusions map[string]*datasets.Exclusion
+	// ServiceFiles are those of its Compose services. A separate verifier is given them too.
+	ServiceFiles []datasets.ServiceFile
 	// Approve holds the patterns of actions that need a person's approval: the task's and the run's.
 	Approve []string
 
@@ -87,8 +89,8 @@ func Resolve(task *datasets.Task, settings Settings) *Recipe {
 		addCompose(r.Environment, declared.Compose, settings)
 		r.Build, r.Act, r.Verify, r.SolutionEnv = declared.Build, declared.Act, declared.Verify, declared.SolutionEnv
 		r.Approve, r.Collect = slices.Concat(declared.Approve, settings.Approve), declared.Collect
-		r.Artifacts, r.Exclusions = declared.Artifacts, declared.Exclusions
 		r.Servers = declared.MCPServers
+		r.Artifacts, r.Exclusions, r.ServiceFiles = declared.Artifacts, declared.Exclusions, declared.ServiceFiles
 	} else if r.needs(func(n scoring.Needs) bool { return n.Sandbox != scoring.NoSandbox }) {
 		if r.needs(func(n scoring.Needs) bool { return n.Sandbox == scoring.Python }) {
 			base.Warm = scoring.Warm()

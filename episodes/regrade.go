@@ -73,7 +73,7 @@ func checkRegrade(parent *Record, recipe *Recipe, replay bool) error {
 // can observe. Only a grader in another sandbox, straight after it, sees nothing but files.
 func regradesFrom(steps []Step, i int, recipe *Recipe) bool {
 	name := steps[i].Snapshot
-	return name != "" && (!strings.HasSuffix(name, filesOnly) || !recipe.needs(sharesSandbox) && i == lastRan(steps))
+	return name != "" && (!strings.HasSuffix(name, filesOnly) || !recipe.seesProcesses() && i == lastRan(steps))
 }
 
 // regrade stands in for the policy's part: it ends as the parent's did, and in the same state.
