@@ -3,6 +3,7 @@ package e2e
 import (
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -17,24 +18,24 @@ func (u *user) writeMixedTasks() {
 	}
 }
 
-// passedAndKept checks that a run's one passing episode has left its files.
-func (u *user) passedAndKept(run string) {
+// passedAndKept checks that so many of a run's episodes have passed, and that each has left its files.
+func (u *user) passedAndKept(run string, count int) {
 	u.Helper()
-	var passed []string
+	dir, passed := u.TempDir(), 0
+	u.run(0, "artifacts "+run+" --out "+dir)
 	for row, err := range u.store(run).Episodes(u.Context()) {
-		if u.must(err); row.Verdict == episodes.Pass {
-			passed = append(passed, row.EpisodeID)
+		if u.must(err); row.Verdict != episodes.Pass {
+			continue
+		}
+		passed++
+		for name, want := range map[string]string{"artifacts/logs/artifacts/a": "kept\n", "verifier/reward.txt": "1\n", "workspace.diff": "+++ b/done\n"} {
+			if got, err := os.ReadFile(filepath.Join(dir, row.EpisodeID, name)); err != nil || !strings.Contains(string(got), want) {
+				u.Errorf("%s of %s is %q: %v", name, run, got, err)
+			}
 		}
 	}
-	if len(passed) != 1 {
-		u.Fatalf("%s has %d episodes that pass", run, len(passed))
-	}
-	dir := u.TempDir()
-	u.run(0, "artifacts "+run+" "+passed[0]+" --out "+dir)
-	for name, want := range map[string]string{"artifacts/logs/artifacts/a": "kept\n", "verifier/reward.txt": "1\n", "workspace.diff": "+++ b/done\n"} {
-		if got, err := os.ReadFile(dir + "/" + name); err != nil || !strings.Contains(string(got), want) {
-			u.Errorf("%s of %s is %q: %v", name, run, got, err)
-		}
+	if passed != count {
+		u.Errorf("%s has %d episodes that pass, want %d", run, passed, count)
 	}
 }
 
@@ -43,26 +44,26 @@ func TestEveryCommandLeavesOutTasksStretchesTheVerifierAndKeepsFiles(t *testing.
 	u := newUser(t)
 	u.writeMixedTasks()
 	u.run(2, "run tasks --policy oracle --exclude broken").says(`task "gpu" needs a GPU`, "--skip-unsupported")
-	u.run(1, "run tasks --policy oracle --checkpoints steps --out hasty" + choice).says(`task "gpu" needs a GPU`, "timed out")
-	u.run(0, "regrade hasty --out regraded" + patient)
-	u.passedAndKept("regraded")
+	u.run(1, "run tasks --policy oracle --checkpoints steps --out hasty"+choice).says(`task "gpu" needs a GPU`, "timed out")
+	u.run(0, "regrade hasty --out regraded"+patient)
+	u.passedAndKept("regraded", 1)
 
 	u.write("more.jsonl", `{"task_id": "slow", "actions": ["true"]}`)
 	parent := u.rows("hasty")[attempt{policy: "oracle", task: "slow"}].EpisodeID
 	u.run(0, "branch hasty "+parent+" --step 0 --policy samples:more.jsonl --out branched --timeout-multiplier 1000")
-	u.passedAndKept("branched")
+	u.passedAndKept("branched", 1)
 
-	u.run(0, "validate tasks --attempts 1 --out validated" + choice + patient).says("1 of 1 tasks are sound")
-	u.passedAndKept("validated")
+	u.run(0, "validate tasks --attempts 1 --out validated"+choice+patient).says("1 of 1 tasks are sound")
+	u.passedAndKept("validated", 1)
 
 	s := u.serve("tasks" + choice + patient)
 	s.open(http.StatusNotFound, "POST /v1/episodes", `{"task_id": "gpu"}`)
 	episode := s.openEpisode("slow")
-	s.step(episode, 0, "echo a >done; echo kept >/logs/artifacts/a")
+	s.step(episode, 0, "echo a >done; echo a client has kept >/logs/artifacts/a")
 	s.grade(episode, true)
 	id := s.rollout("POST /v1/rollouts", `{"task_ids": ["slow"], "policy": "oracle"}`).ID
 	s.stream(id, 0, func(int) {})
 	s.stop()
-	u.passedAndKept("served")
-	u.passedAndKept("served/rollouts/" + id)
+	u.passedAndKept("served", 2)
+	u.passedAndKept("served/rollouts/"+id, 1)
 }

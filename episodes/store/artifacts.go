@@ -52,3 +52,24 @@ func (s *Store) Artifact(ctx context.Context, digest string) ([]byte, error) {
 	}
 	return content, err
 }
+
+// CopyArtifacts takes the files that records name from the run that they come from. One that is damaged
+// there is passed over, and whoever asks for it here is told that it is missing.
+func (s *Store) CopyArtifacts(ctx context.Context, from *Store, records []episodes.Record) error {
+	copied := map[string]bool{"": true}
+	for i := range records {
+		for _, artifact := range records[i].Artifacts() {
+			if copied[artifact.Digest] {
+				continue
+			}
+			content, err := from.Artifact(ctx, artifact.Digest)
+			if err == nil {
+				err = s.PutArtifact(ctx, artifact.Digest, content)
+			}
+			if copied[artifact.Digest] = true; err != nil && !errors.Is(err, ErrCorrupt) {
+				return err
+			}
+		}
+	}
+	return nil
+}
