@@ -264,7 +264,7 @@ func (s *Service) collect(ctx context.Context, r *rollout, flush func(context.Co
 			return err
 		}
 		if fresh = append(fresh, now.label(item.Record)); item.Next.Row == 0 { // A part's last row.
-			if err := s.recorder.commit(ctx, fresh); err != nil {
+			if err := s.adopt(ctx, r, fresh); err != nil {
 				return err
 			}
 			for i := range fresh {
@@ -279,6 +279,14 @@ func (s *Service) collect(ctx context.Context, r *rollout, flush func(context.Co
 	})
 }
 
+// adopt adds some of a rollout's episodes to the service's own run, after the files that they name.
+func (s *Service) adopt(ctx context.Context, r *rollout, records []episodes.Record) error {
+	if err := s.Store.CopyArtifacts(ctx, r.store, records); err != nil {
+		return err
+	}
+	return s.recorder.commit(ctx, records)
+}
+
 // endRollout makes a rollout's errors final. Until then, a restart would try those episodes again.
 func (s *Service) endRollout(ctx context.Context, r *rollout, outcome error) error {
 	if err := s.collect(ctx, r, r.store.Finish); err != nil {
@@ -290,7 +298,7 @@ func (s *Service) endRollout(ctx context.Context, r *rollout, outcome error) err
 		errored[i] = now.label(errored[i])
 		s.Metrics.Episode(&errored[i])
 	}
-	if err := errors.Join(err, s.recorder.commit(ctx, errored)); err != nil {
+	if err := errors.Join(err, s.adopt(ctx, r, errored)); err != nil {
 		return err
 	}
 	err = r.change(func(record *rolloutRecord) error {
