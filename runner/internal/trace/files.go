@@ -20,6 +20,8 @@ const (
 	maxCached = 50_000
 	// maxText is the size of the largest script or settings file that is read.
 	maxText = 1 << 20
+	// changeSlack is how long after its author's end a file's time of change may lie.
+	changeSlack = 20 * time.Millisecond
 )
 
 // status is the result of lstat. Its methods take nil for a file that does not exist.
@@ -153,8 +155,7 @@ func (f *files) authorOf(live *status) (by author, written bool) {
 // outlived reports whether a file changed after its author had ended. No traced process did that,
 // so it was one that the policy left running.
 func (a author) outlived(live *status) bool {
-	const slack = 20 * time.Millisecond
-	return live.isRegular() && !a.endedAt.IsZero() && time.Unix(live.Ctim.Unix()).After(a.endedAt.Add(slack))
+	return live.isRegular() && !a.endedAt.IsZero() && time.Unix(live.Ctim.Unix()).After(a.endedAt.Add(changeSlack))
 }
 
 // checksum covers a link's target, or a regular file's content.

@@ -66,6 +66,7 @@ type Tracer struct {
 // New returns a Tracer for a command that starts in workdir with the given environment. It looks
 // through what the policy has written, so call it before the command starts.
 func New(config wire.Trace, workdir string, env []string, earlier *Authors) *Tracer {
+	earlier.forgetChanged(config.Written)
 	t := &Tracer{
 		config: config, workdir: workdir, threads: map[int]*thread{}, unclaimed: map[int]bool{},
 		files: newFiles(earlier), knownPaths: map[string]bool{}, guarded: map[string]bool{},
