@@ -72,6 +72,7 @@ func Run(t *testing.T, config Config) {
 		{"DialReachesAService", s.dial},
 		{"EntrypointStartsServices", s.entrypoint},
 		{"ComposeServicesAreApartAndReachedByName", s.compose},
+		{"ShellSurvives", s.shell},
 		{"AsUnderDocker", s.asUnderDocker},
 	} {
 		t.Run(test.name, test.run)

@@ -74,7 +74,7 @@ func (s suite) checkpoint(t *testing.T) {
 	found, err := snapshot.Kept(t.Context(), name)
 	must(t, err)
 	equal(t, "the checkpoint's identity", found.ID, taken.ID)
-	want := "1 parent"
+	want := "1 parent yes"
 	if snapshot.KeepsMemory() {
 		want = "2 parent yes"
 	}
