@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"strings"
 
 	"github.com/hashicorp/yamux"
 
@@ -23,6 +24,10 @@ func (g *guest) forward(stream *stream, request wire.Request) {
 	if request.Exec != nil && request.Cell == verifier {
 		request.Exec.Trace.Written = g.written()
 		request.Exec.Trace.StopsOnEntry = g.boot.Kernel == wire.KernelGVisor
+	}
+	if request.Exec != nil && request.Cell == wire.BuildCell && g.boot.Kernel == wire.KernelGVisor &&
+		strings.Contains(strings.Join(request.Exec.Argv, " "), "setcap") { // Tracing would slow other steps for nothing.
+		request.Exec.Trace = wire.Trace{Setcap: true, StopsOnEntry: true}
 	}
 	if request.Stoppable() || request.Start != nil {
 		request.Serial = int(g.commands.Add(1))

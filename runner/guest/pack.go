@@ -14,6 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise/reprise/internal/xattr"
+	"github.com/reprise/reprise/runner/internal/trace"
+	"github.com/reprise/reprise/runner/internal/wire"
 )
 
 // The names that mark deletions in an OCI layer.
@@ -33,6 +35,7 @@ func pack(w io.Writer, target string) error {
 // step leaves out the nameFiles.
 func (g *guest) packLayer(w io.Writer, isBuild bool) error {
 	archive := newPacker(w)
+	archive.hasStandIns = g.boot.Kernel == wire.KernelGVisor
 	err := walkLayers(g.layers, func(l layer, e entry) error {
 		name := path.Join(l.at, e.path)
 		if isBuild && isNameFile(name) && !e.IsDir() {
@@ -53,9 +56,13 @@ func (g *guest) packLayer(w io.Writer, isBuild bool) error {
 type packer struct {
 	*tar.Writer
 	firstNames map[[2]uint64]string
+	// hasStandIns says that file capabilities are under trace.CapabilityStandIn.
+	hasStandIns bool
 }
 
-func newPacker(w io.Writer) packer { return packer{tar.NewWriter(w), map[[2]uint64]string{}} }
+func newPacker(w io.Writer) packer {
+	return packer{Writer: tar.NewWriter(w), firstNames: map[[2]uint64]string{}}
+}
 
 // writeEntry adds a folder, link, FIFO or regular file to the archive under the given name, and skips any
 // other kind of file. A file that changes meanwhile is cut or padded to the size that it had.
@@ -82,7 +89,12 @@ func (archive packer) writeEntry(e entry, name string) error {
 	}
 	// PAX keeps the fractions of a second, which make and Python's caches compare.
 	header.Name, header.Format, header.AccessTime, header.ChangeTime = name, tar.FormatPAX, time.Time{}, time.Time{}
-	header.PAXRecords = entryXattrs(e.dir, e.Name(), e).Records()
+	attributes := entryXattrs(e.dir, e.Name(), e)
+	if value := attributes[trace.CapabilityStandIn]; value != "" && archive.hasStandIns {
+		attributes[xattr.Capability] = value
+		delete(attributes, trace.CapabilityStandIn)
+	}
+	header.PAXRecords = attributes.Records()
 	if stat := e.Sys().(*syscall.Stat_t); e.Mode().IsRegular() && stat.Nlink > 1 {
 		inode := [2]uint64{stat.Dev, stat.Ino}
 		if first, ok := archive.firstNames[inode]; ok {

@@ -35,6 +35,15 @@ type process struct {
 
 // exec starts a process and waits for it, in one request. What it leaves in the background lives on.
 func (c *cell) exec(command *wire.Command, serial int, stop <-chan struct{}) (wire.Response, error) {
+	if command.Trace.Setcap {
+		// A child can be traced only if it inherits this, and a build's cell has nothing to keep from it.
+		if err := unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0); err != nil {
+			return wire.Response{}, os.NewSyscallError("prctl", err)
+		}
+		c.children.mu.Lock() // Only the tracer may wait for children meanwhile.
+		defer c.children.mu.Unlock()
+		return c.execTraced(command, serial, stop)
+	}
 	streams, err := openStreams(command.Stdin, command.MaxOutput, command.Split)
 	if err != nil {
 		return wire.Response{}, err

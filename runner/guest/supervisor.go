@@ -122,7 +122,9 @@ func (s *supervisor) serve() {
 			}
 			var call heldCall
 			if _, err := s.control(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&call)); err == nil {
+				s.guest.requests.Add(1) // A series waits for it before it takes the sandbox's disk away.
 				reply := s.answer(&call)
+				s.guest.requests.Add(-1)
 				reply.id = call.id
 				_, _ = s.control(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&reply)) // The process may have been killed.
 			}

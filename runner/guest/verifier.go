@@ -103,7 +103,10 @@ func planTracee(command *wire.Command, resolved resolvedCommand, stdio [3]int, g
 		p.add(command.Dir, unix.SYS_CHDIR, command.Dir)
 	}
 	p.add("waiting for the tracer", unix.SYS_READ, gate, new(byte), 1)
-	if !command.Trace.Off {
+	if command.Trace.Setcap { // This cell can install no filter otherwise, and gVisor has no setuid programs.
+		p.add("prctl", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+		p.filter(trace.SetcapFilter())
+	} else if !command.Trace.Off {
 		p.filter(trace.Filter())
 	}
 	p.limit(taskCapabilities)

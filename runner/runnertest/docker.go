@@ -18,7 +18,7 @@ COPY stale /etc/hosts
 RUN python3 -c 'import socket; socket.getaddrinfo("localhost", 80); socket.getaddrinfo(socket.gethostname(), 80)' \
  && test "$HOSTNAME" = "$(cat /etc/hostname)" && echo "127.0.0.1 built" >>/etc/hosts && echo "nameserver 192.0.2.1" >>/etc/resolv.conf
 COPY build.py /
-RUN python3 -S /build.py
+RUN python3 -S /build.py # This does what setcap does.
 `
 
 // buildsFiles makes folders to rename, a FIFO, and where the kernel has them a file capability and ACLs.
@@ -215,12 +215,10 @@ func (s suite) cpuCount(b box) {
 
 func (s suite) builtFiles(b box) {
 	b.says(`cd /app; echo through >fifo & cat fifo`, "through")
-	if s.UserKernel {
-		return
-	}
-	b.says(inPython(`import os; print(os.getxattr("capable", "user.note"), os.getxattr("capable", "security.capability").hex())`),
+	// gVisor pads the values of an image's files.
+	b.says(inPython(`import os; print(os.getxattr("capable", "user.note")[:5], os.getxattr("capable", "security.capability")[:20].hex())`),
 		"b'noted' 0100000200200000000000000000000000000000")
-	if !s.OneUser {
+	if !s.OneUser && !s.UserKernel {
 		b.says(`echo inherited >shared/new; stat -c %a shared/new`, "640")
 		result, err := b.policy.Exec(b.t.Context(), runner.Command{
 			Argv: runner.Script(`cat /app/private; /app/capable CapEff /proc/self/status`), User: "nobody", Timeout: b.timeout,

@@ -22,7 +22,7 @@ type Config struct {
 	Heavy bool
 	// OneUser is set if sandboxes have no user but root.
 	OneUser bool
-	// UserKernel is for gVisor's, which has no file capabilities, ACLs, login ids or 32-bit programs.
+	// UserKernel is for gVisor's, which ignores file capabilities, and has no ACLs, login ids or 32-bit programs.
 	UserKernel bool
 }
 

@@ -21,6 +21,10 @@ func (t *Tracer) enter(th *thread) {
 	if !th.loadRegisters() {
 		return
 	}
+	if t.config.Setcap {
+		th.renameCapability()
+		return
+	}
 	c, known := tracedCalls()[th.identifyCall()]
 	if !known || th.runErrand() { // A program's own filter can make any call stop.
 		return

@@ -20,6 +20,9 @@ const (
 // VsockPort is where the guest listens in a virtual machine.
 const VsockPort = 52
 
+// BuildCell is the name of the cell that runs a step of a build.
+const BuildCell = "build"
+
 // MaxOpenFiles is a process's limit on open files, as under Docker, unless the host's is lower.
 const MaxOpenFiles = 1 << 20
 

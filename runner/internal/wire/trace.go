@@ -35,6 +35,8 @@ type Trace struct {
 	Written []string `json:"written,omitempty"`
 	// StopsOnEntry says that the kernel stops a call for ptrace after it has for seccomp, as gVisor does. The guest sets it.
 	StopsOnEntry bool `json:"stops_on_entry,omitempty"`
+	// Setcap has a command of the BuildCell traced only so that setcap works on gVisor. The guest sets it.
+	Setcap bool `json:"setcap,omitempty"`
 }
 
 // Rule names what a Finding is about.
