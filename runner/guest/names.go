@@ -14,27 +14,17 @@ import (
 
 const hostname = "sandbox"
 
-// usualHosts begins every /etc/hosts.
-const usualHosts = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n" +
-	"fe00::0\tip6-localnet\nff00::0\tip6-mcastprefix\nff02::1\tip6-allnodes\nff02::2\tip6-allrouters\n"
-
-// nameFiles returns the files of /etc that Docker gives a container in place of the image's. The
-// name server is the one that a C library asks by default: none listens, unless the task starts one.
-func nameFiles(name string) map[string]string {
-	return map[string]string{
-		"hosts":       usualHosts + "127.0.0.1\t" + name + "\n",
-		"hostname":    name + "\n",
-		"resolv.conf": "# This sandbox reaches other hosts only through http_proxy.\nnameserver 127.0.0.1\n",
-	}
+// nameFiles are the files of /etc that Docker gives a container in place of the image's. With no name
+// server, a C library asks the loopback, where none listens unless the task starts one.
+var nameFiles = map[string]string{
+	"hosts": "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n" +
+		"fe00::0\tip6-localnet\nff00::0\tip6-mcastprefix\nff02::1\tip6-allnodes\nff02::2\tip6-allrouters\n127.0.0.1\t" + hostname + "\n",
+	"hostname":    hostname + "\n",
+	"resolv.conf": "# This sandbox reaches other hosts only through http_proxy.\n",
 }
 
 // isNameFile reports whether a path, relative to the root, is one of nameFiles.
-func isNameFile(name string) bool {
-	return path.Dir(name) == "etc" && nameFiles(hostname)[path.Base(name)] != ""
-}
-
-// hostnameOf returns the name of the host whose root is the overlay at that place.
-func hostnameOf(string) string { return hostname }
+func isNameFile(name string) bool { return path.Dir(name) == "etc" && nameFiles[path.Base(name)] != "" }
 
 // ownHostname returns the name of this process's UTS namespace.
 func ownHostname() string {
@@ -45,8 +35,7 @@ func ownHostname() string {
 
 // makeBaseLayer fills dir with a lower layer that goes above the image: the nameFiles, and the folders
 // that are mounted on. So none of them counts as written, and a task edits them as it does any file.
-// moreHosts is added to /etc/hosts.
-func makeBaseLayer(dir, image, name, moreHosts string) error {
+func makeBaseLayer(dir, image string) error {
 	var err error
 	for _, folder := range []string{"", "/dev", "/proc", "/sys", "/etc"} {
 		err = errors.Join(err, os.Mkdir(dir+folder, 0o755))
@@ -55,12 +44,9 @@ func makeBaseLayer(dir, image, name, moreHosts string) error {
 	if missing == nil && !etc.IsDir() {
 		return errors.Join(err, os.Remove(dir+"/etc"))
 	}
-	for base, text := range nameFiles(name) {
+	for base, text := range nameFiles {
 		if extended := readImageFile(image + "/etc/" + base); bytes.HasPrefix(extended, []byte(text)) {
 			text = string(extended) // A task's setup has added to it.
-		}
-		if base == "hosts" {
-			text += moreHosts
 		}
 		file := dir + "/etc/" + base
 		err = errors.Join(err, os.WriteFile(file, []byte(text), 0o644), os.Chtimes(file, baseTime, baseTime))

@@ -103,7 +103,7 @@ func mountLayer(boot wire.Boot, at, root, upper string) (layer, error) {
 	if isRoot(at) {
 		// Beside the upper folder it adds no file system to the overlay, which would cost files their one device number.
 		base := upper + ".base"
-		if err := makeBaseLayer(base, lowers[0], hostnameOf(at), boot.Hosts); err != nil {
+		if err := makeBaseLayer(base, lowers[0]); err != nil {
 			return layer{}, err
 		}
 		lowers = append([]string{base}, lowers...)

@@ -126,6 +126,9 @@ func (s *series) clear(g *guest) bool {
 		_ = unix.Nanosleep(&unix.Timespec{Nsec: 200_000}, nil)
 		s.children.collect()
 	}
+	if len(g.cells) > 0 { // A cell can change the modes in /proc/net, which no counter shows.
+		s.quiet = ""
+	}
 	g.release()
 	freeSharedMemory()
 	return !g.dirty.Load() && g.watch.brokenLimit() == "" && ownLimits() == s.limits &&

@@ -100,7 +100,7 @@ func (s suite) names(b box) {
 	if written := b.written(); strings.Contains(written, "/etc") || strings.Contains(written, "/sys") {
 		b.t.Errorf("an untouched sandbox has written %s", written)
 	}
-	b.says(`echo $HOSTNAME $(</etc/hostname) $(uname -n); grep -c nameserver /etc/resolv.conf; grep -Eo 'stale|built|set-up' /etc/hosts`, "sandbox sandbox sandbox\n1\nset-up")
+	b.says(`echo $HOSTNAME $(</etc/hostname) $(uname -n); grep -c nameserver /etc/resolv.conf; grep -Eo 'stale|built|set-up' /etc/hosts`, "sandbox sandbox sandbox\n0\nset-up")
 	b.says(`echo 127.0.0.1 edited >>/etc/hosts; `+inPython(`
 import socket
 for name in "localhost", socket.gethostname(), "edited":

@@ -50,9 +50,6 @@ type Boot struct {
 	Processes int   `json:"processes"`
 	CPUs      int   `json:"cpus"`
 
-	// Hosts holds more lines for /etc/hosts.
-	Hosts string `json:"hosts,omitempty"`
-
 	// Warm is Python source for the guest to load into a warm interpreter.
 	Warm string `json:"warm,omitempty"`
 	// Env is the image's environment, in which the warm interpreter starts.
