@@ -308,7 +308,7 @@ func (r *Runner) runStep(ctx context.Context, env Environment, step snapshots.St
 		return err
 	}
 	defer func() { err = errors.Join(err, sandbox.Close()) }()
-	cell, err := sandbox.open(ctx, "build", wire.Cell{Nested: true})
+	cell, err := sandbox.open(ctx, wire.BuildCell, wire.Cell{Nested: true})
 	if err != nil {
 		return err
 	}
