@@ -18,7 +18,7 @@ var sweBenchFormat = Format{
 	Name: "swebench",
 	Fields: []string{
 		"instance_id", "repo", "version", "base_commit", "problem_statement", "patch", "test_patch", "FAIL_TO_PASS", "PASS_TO_PASS",
-		"image", "eval_script", "log_parser", "eval_type", "image_assets",
+		"image", "eval_script", "log_parser", "eval_type", "image_assets", "fail_to_pass", "pass_to_pass",
 	},
 	Recognizes: func(f *Row) bool { return f.has("base_commit") && f.First("FAIL_TO_PASS", "fail_to_pass") != "" },
 	Read:       readSWEBench,
@@ -37,7 +37,7 @@ func readSWEBench(f *Row, task *Task) {
 	if id != "" {
 		task.ID = id
 	}
-	if name := f.First("fail_to_pass", "install_config", "test_cmds"); name != "" && !f.has("eval_script") {
+	if name := f.First("install_config", "test_cmds"); name != "" && !f.has("eval_script") {
 		f.fail(&UnsupportedError{Task: task.ID, Need: fmt.Sprintf("another harness than SWE-bench's for its %q", name)})
 	}
 	in := &swebench.Instance{
@@ -60,7 +60,7 @@ func readSWEBench(f *Row, task *Task) {
 		Image: cmp.Or(strings.TrimSpace(f.text("image")), swebench.Image(id)), Workdir: swebench.Dir, Memory: sweBenchMemory,
 		Setup: []string{in.Setup()}, Verify: Phase{Timeout: sweBenchTimeout},
 	}
-	if repo := f.text("repo"); repo != "" && len(repo) <= 200 {
+	if repo := strings.TrimSpace(f.text("repo")); repo != "" && len(repo) <= 200 {
 		if task.Metadata == nil {
 			task.Metadata = map[string]string{}
 		}
@@ -70,7 +70,7 @@ func readSWEBench(f *Row, task *Task) {
 
 // sweBenchList reads a list that may be empty, but not missing: a patch would pass without its tests.
 func sweBenchList(f *Row, name string) []string {
-	list := f.list(name)
+	list := f.list(f.First(name, strings.ToLower(name)))
 	if list == nil {
 		f.fail(fmt.Errorf("%q is missing", name))
 	}
@@ -93,7 +93,7 @@ func readSWEBenchScript(f *Row, in *swebench.Instance) error {
 		return in.Adopt(f.required("eval_script"), f.required("log_parser"))
 	}
 	// The version must be text: as a number, 1.10 may have become 1.1.
-	return in.Derive(f.required("repo"), f.required("version"))
+	return in.Derive(strings.TrimSpace(f.required("repo")), strings.TrimSpace(f.required("version")))
 }
 
 func digestedPatch(in *swebench.Instance) []string {

@@ -100,6 +100,11 @@ func TestPatchesAreGradedAsSWEBenchDoes(t *testing.T) {
 			t.Errorf("%v under %s", row.Scores, row.Grading)
 		}
 	})
+	t.Run("too much memory", func(t *testing.T) {
+		j := job(task, running("echo 'big = b\"x\" * (1 << 30)' >>calc/__init__.py"))
+		j.Settings.Memory = 256 << 20
+		expect(t, run(t, engine, j), "fail out_of_memory")
+	})
 	t.Run("a hang", func(t *testing.T) {
 		j := job(task, running("echo 'import time; time.sleep(999)' >>calc/__init__.py"))
 		j.Settings.VerifierTimeout = 3 * time.Second
@@ -127,8 +132,8 @@ func TestAPolicyCannotFindTheFix(t *testing.T) {
 	for commands, want := range map[string]string{
 		"": "second\nfirst\nbase\nv1\nbuilt\n",
 		// An official image has its set-up as a commit, or else as changes.
-		"rm -r calc/__pycache__; git reset -q --hard base; echo 1 >>old.txt; git commit -qam SWE-bench": "SWE-bench\nsecond\nfirst\nbase\nv1\nbuilt\n",
-		"rm -r calc/__pycache__; git reset -q --hard base; echo 1 >>old.txt":                            "SWE-bench\nsecond\nfirst\nbase\nv1\nbuilt\n",
+		"git reset -q --hard base; echo 1 >>old.txt; git commit -qam SWE-bench": "SWE-bench\nsecond\nfirst\nbase\nv1\nbuilt\n",
+		"git reset -q --hard base; echo 1 >>old.txt":                            "SWE-bench\nsecond\nfirst\nbase\nv1\nbuilt\n",
 	} {
 		record := run(t, engine, job(calcTask(t, calcGold, commands), running(look)))
 		expect(t, record, "fail done")

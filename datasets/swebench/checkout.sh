@@ -25,9 +25,10 @@ if [ "$(git rev-parse HEAD)" = "$commit" ] || [ "$(git log -1 --format='%P %s')"
 			git -c user.name=SWE-bench -c user.email=setup@swebench.config commit -qam SWE-bench
 else
 	git checkout -qf --detach "$commit"
-	# Bytecode and a build's copies of the sources are those of the other commit, which may have the fix.
-	git ls-files -oz -- '*.pyc' '*.pyo' '*.orig' '*.rej' 'build/lib*.py' | xargs -0r rm -f --
+	# These copies of the sources are of the other commit, which may have the fix.
+	git ls-files -oz -- '*.orig' '*.rej' 'build/lib*.py' | xargs -0r rm -f --
 fi
+git ls-files -oz -- '*.pyc' '*.pyo' | xargs -0r rm -f --
 
 head=$(git rev-parse HEAD)
 tags=$(git for-each-ref --merged "$head" --format='%(objectname) %(refname)' refs/tags)
