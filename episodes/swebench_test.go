@@ -2,6 +2,8 @@ package episodes_test
 
 import (
 	"encoding/json"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"slices"
 	"strings"
@@ -158,5 +160,23 @@ func TestAnEnvironmentThatCannotTellAFixIsAnError(t *testing.T) {
 				t.Errorf("%d steps, and the error %s", len(record.Steps), record.Episode.Error)
 			}
 		}
+	}
+}
+
+// In an official image, pip asks for its build tools at every reinstall.
+func TestAReinstallThatIsDeniedTheNetworkChangesNoVerdict(t *testing.T) {
+	index := httptest.NewServer(http.NotFoundHandler())
+	defer index.Close()
+	install := "echo 'python() { curl -fsS --noproxy \"\" " + index.URL + "; }' >>/opt/miniconda3/bin/activate"
+	engine, task := newEngine(t), calcTask(t, calcGold, install)
+	record := run(t, engine, job(task, running(calcFix)))
+	expect(t, record, "pass done")
+	if !slices.ContainsFunc(record.Events, func(e episodes.Event) bool { return e.Kind == "egress" }) {
+		t.Errorf("nothing was denied: %s", record.Episode.GraderOutput)
+	}
+	expect(t, run(t, engine, job(task, running("echo >>calc/__init__.py"))), "fail done")
+	task = calcTask(t, strings.Replace(calcGold, "a + b", "a * b", 1), install)
+	if row := run(t, engine, job(task, replying(calcGold))).Episode; !strings.Contains(row.Error, "--allow-verifier") {
+		t.Errorf("%s: %s", row.Verdict, row.Error)
 	}
 }

@@ -3,14 +3,20 @@
 import ast
 import sys
 
+if sys.version_info >= (3, 5):  # noqa: UP036
+    FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+else:
+    FUNCTIONS = (ast.FunctionDef,)
+
 
 def sabotage(name):
+    # type: (str) -> None
     with open(name, "rb") as file:
         source = file.read()
     lines = source.splitlines(True)
     starts = []
     for node in ast.walk(ast.parse(source)):
-        if type(node).__name__ in ("FunctionDef", "AsyncFunctionDef") and node.name.startswith("test"):
+        if isinstance(node, FUNCTIONS) and node.name.startswith("test"):
             # A docstring stays first, as unittest names a test by it.
             body = node.body[ast.get_docstring(node) is not None :]
             if body:
@@ -32,5 +38,5 @@ def sabotage(name):
 for argument in sys.argv[1:]:
     try:
         sabotage(argument)
-    except (EnvironmentError, SyntaxError, ValueError):
+    except (EnvironmentError, SyntaxError, ValueError):  # noqa: UP024 (Python 2 has IOError apart)
         continue  # Some files are deleted by the test patch, or are malformed on purpose.

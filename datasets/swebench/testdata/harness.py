@@ -10,8 +10,8 @@ from unittest.mock import MagicMock
 for unused in ("datasets", "swebench.harness.modal_eval"):
     sys.modules[unused] = MagicMock()
 
-from swebench.harness import grading  # noqa: E402
-from swebench.harness.log_parsers import python as parsers  # noqa: E402
+from swebench.harness import grading
+from swebench.harness.log_parsers import python as parsers
 
 RELEASE_4 = version("swebench").startswith("4.")
 
