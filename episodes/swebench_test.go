@@ -1,10 +1,10 @@
 package episodes_test
 
 import (
+	_ "embed"
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -23,11 +23,12 @@ const (
 	calcFix = "sed -i 's/a - b/b + a/' calc/__init__.py"
 )
 
+//go:embed testdata/swebench-image.sh
+var calcImage string
+
 // calcTask is an instance on the host's image, with the repository of testdata/swebench-image.sh after the given commands.
 func calcTask(t *testing.T, gold, commands string) *datasets.Task {
 	t.Helper()
-	image, err := os.ReadFile("testdata/swebench-image.sh")
-	must(t, err)
 	row, err := json.Marshal(map[string]any{
 		"instance_id": "calc-1", "repo": "sympy/sympy", "version": "1.12", "base_commit": "0000000", "problem_statement": "add subtracts",
 		"patch": gold, "test_patch": calcTests, "FAIL_TO_PASS": `["test_add"]`, "PASS_TO_PASS": []string{"test_neg"},
@@ -38,7 +39,7 @@ func calcTask(t *testing.T, gold, commands string) *datasets.Task {
 	task.Patch.BaseCommit = "base"
 	must(t, task.Patch.Derive("sympy/sympy", "1.12"))
 	task.Interactive.Image, task.Interactive.Memory = "", 0
-	task.Interactive.Setup = []string{string(image) + commands, task.Patch.Setup()}
+	task.Interactive.Setup = []string{calcImage + commands, task.Patch.Setup()}
 	return &task
 }
 
