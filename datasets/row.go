@@ -53,7 +53,9 @@ func (o Options) parse(row []byte, values textfile.Fields, defaultID string) (Ta
 	if len(task.ID) > 512 || strings.ContainsFunc(task.ID, unicode.IsControl) {
 		return Task{}, errors.New("a task's id must be one line of at most 512 bytes")
 	}
-	if f.err != nil {
+	if errors.As(f.err, new(*UnsupportedError)) { // It names the task.
+		return task, f.err
+	} else if f.err != nil {
 		return task, fmt.Errorf("task %q: %w", task.ID, f.err)
 	}
 	err = task.setDigest(values)
