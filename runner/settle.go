@@ -1,8 +1,11 @@
 package runner
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/reprise/reprise/runner/internal/wire"
@@ -75,32 +78,52 @@ func (w *settling) patience(first *wire.Activity) (idle, limit time.Duration) {
 	return idleWhenUnknown, busyLimit
 }
 
-// settle waits until the containers are up, or have failed.
-func (s *Snapshot) settle(ctx context.Context, startups []*startup) error {
-	first, ends := s.first.load(), map[string]wire.Activity{}
-	watched := make([]settling, len(startups))
-	began := time.Now()
-	for lastBusy := began; ; time.Sleep(pollInterval) {
+// checkAgainst fails if the container has not opened a port that it declares, and had at its first start.
+func (w *settling) checkAgainst(first wire.Activity) error {
+	if _, check := w.health(); check != nil { // That has the last word.
+		return nil
+	}
+	for _, port := range slices.Concat(w.Ports, w.image.Process.Ports) {
+		if slices.Contains(first.Ports, port) && !slices.Contains(w.now.Ports, port) {
+			return fmt.Errorf("%s did not open port %d, as it did when it first started: %s", w.startup, port, outputOf(w.now))
+		}
+	}
+	return nil
+}
+
+// settle waits until the containers are up, or have failed. Its limits do not count time spent waiting for a CPU.
+func (s *Sandbox) settle(ctx context.Context, startups []*startup) error {
+	var passed atomic.Int64
+	for _, limit := range []time.Duration{busyLimit, pendingLimit} {
+		defer startStopwatch(s.machine, limit, func() { passed.Store(int64(limit)) }, func() {}).stop()
+	}
+	first, watched := s.from.first.load(), make([]settling, len(startups))
+	for i, u := range startups {
+		watched[i].startup = u
+	}
+	for lastBusy, waiting := time.Now(), true; waiting; {
 		for i := range watched {
-			watched[i].startup = startups[i]
 			if busy, err := watched[i].observe(ctx); err != nil {
 				return err
 			} else if busy {
 				lastBusy = time.Now()
 			}
 		}
-		waiting := false
-		for _, w := range watched {
-			var before *wire.Activity
-			if end, ok := first[w.Name]; ok {
-				before = &end
-			}
-			idle, limit := w.patience(before)
-			ends[w.Name], waiting = w.now, waiting || time.Since(lastBusy) < idle && time.Since(began) < limit
-		}
-		if !waiting {
-			s.first.store(ends)
-			return nil
+		waiting = slices.ContainsFunc(watched, func(w settling) bool {
+			idle, limit := w.patience(first[w.Name])
+			return time.Since(lastBusy) < idle && time.Duration(passed.Load()) < limit
+		})
+		if waiting {
+			time.Sleep(pollInterval)
 		}
 	}
+	ends := map[string]*wire.Activity{}
+	for _, w := range watched {
+		if err := w.checkAgainst(*cmp.Or(first[w.Name], new(wire.Activity))); err != nil {
+			return err
+		}
+		ends[w.Name] = &w.now
+	}
+	s.from.first.store(ends)
+	return nil
 }

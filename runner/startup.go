@@ -118,7 +118,7 @@ func (s *Sandbox) startContainers(ctx context.Context, main *Cell, network *Netw
 		group.Go(func() error { return u.run(running, startups) })
 	}
 	if err = group.Wait(); err == nil {
-		err = s.from.settle(limited, daemons)
+		err = s.settle(limited, daemons)
 	}
 	if broken, ok := errors.AsType[BrokenError](err); ok { // No policy is to blame here.
 		return fmt.Errorf("starting the services: %s", broken.Error())
@@ -233,16 +233,16 @@ func (u *startup) awaitHealth(ctx context.Context) error {
 type firstStart struct {
 	mu sync.Mutex
 	// ends is nil until then.
-	ends map[string]wire.Activity
+	ends map[string]*wire.Activity
 }
 
-func (f *firstStart) load() map[string]wire.Activity {
+func (f *firstStart) load() map[string]*wire.Activity {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.ends
 }
 
-func (f *firstStart) store(ends map[string]wire.Activity) {
+func (f *firstStart) store(ends map[string]*wire.Activity) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.ends == nil {

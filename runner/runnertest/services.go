@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -94,6 +95,14 @@ func (s suite) compose(t *testing.T) {
 	changes, _, err := b.Changes(t.Context(), 100)
 	if must(t, err); len(changes) != 1 || changes[0].Path != "/shared/note" {
 		t.Errorf("the changes are %v, want only the policy's", changes)
+	}
+	b.says("ln -s /.services/api/root/usr /tmp/link", "")
+	if files, _ := b.Collect(t.Context(), "/tmp/link/secret", runner.Budget{Bytes: 1000, Files: 10}); len(files) > 0 {
+		t.Error("a link of the policy's has made a service's file its artifact")
+	}
+	diff, err := b.Changed(t.Context(), "/", runner.Budget{Bytes: 1 << 20, Files: 100})
+	if must(t, err); slices.ContainsFunc(diff, func(f runner.File) bool { return strings.Contains(f.Name, "secret") }) {
+		t.Error("a service's file is in the policy's diff")
 	}
 	verifier, err := b.Verifier(t.Context())
 	must(t, err)
