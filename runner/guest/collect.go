@@ -92,6 +92,8 @@ func (c *collection) open(name string) (err error) {
 	dir, err := filepath.EvalSymlinks(path.Dir(name))
 	if err != nil {
 		return err
+	} else if within(path.Join(dir, path.Base(name)), []string{wire.ServicesDir}) { // No cell of the policy's sees that.
+		return os.ErrNotExist
 	}
 	if c.now, err = openBeneathRoot(dir); err != nil {
 		return err
