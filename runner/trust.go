@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // maxBundleBytes is several times the size of a distribution's certificates, and fits a cell's private folder.
@@ -22,6 +23,7 @@ var (
 	bundleVariables = []string{
 		"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO",
 		"CONDA_SSL_VERIFY", "MAMBA_SSL_VERIFY", "DENO_CERT", "AWS_CA_BUNDLE", "NIX_SSL_CERT_FILE", "PERL_LWP_SSL_CA_FILE", "HEX_CACERTS_PATH",
+		"npm_config_cafile", // A cafile in an npmrc makes npm ignore NODE_EXTRA_CA_CERTS.
 	}
 )
 
@@ -63,6 +65,17 @@ func (c *Cell) trust(ctx context.Context, network *Network) (env []string, err e
 		env = append(env, name+"="+bundle)
 	}
 	return append(env, "APT_CONFIG="+dir+"/apt.conf", "SYSTEM_WGETRC="+dir+"/wgetrc"), nil
+}
+
+// keepingTrust returns a build step's environment with the variables that trust has set, in place of any that the
+// Dockerfile gave those names. Only they lead to a bundle that has the proxy's certificate.
+func (c *Cell) keepingTrust(env []string) []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Concat(env, slices.DeleteFunc(slices.Clone(c.env), func(pair string) bool {
+		name, _, _ := strings.Cut(pair, "=")
+		return !slices.Contains(bundleVariables, name)
+	}))
 }
 
 // readFirst returns the first of the files that is a regular one of a usable size, or nil.

@@ -221,6 +221,27 @@ func TestALargeFileIsStreamedAndKeptThoughItsClientLeaves(t *testing.T) {
 	}
 }
 
+func TestAGrantedWebSocketPassesAndIsNotRecorded(t *testing.T) {
+	w := recorder(t, t.TempDir(), func(w http.ResponseWriter, r *http.Request) {
+		conn, lines, _ := http.NewResponseController(w).Hijack()
+		_, _ = fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n", r.Header.Get("Upgrade"))
+		line, _ := lines.ReadString('\n')
+		_, _ = io.WriteString(conn, "heard "+line)
+		_ = conn.Close()
+	})
+	request, err := http.NewRequest(http.MethodGet, "https://a.test/", nil)
+	w.must(err)
+	request.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"websocket"}}
+	resp, err := w.client().Transport.RoundTrip(request)
+	w.must(err)
+	defer func() { _ = resp.Body.Close() }()
+	_, err = io.WriteString(resp.Body.(io.Writer), "hello\n")
+	w.must(err)
+	answer, _ := io.ReadAll(resp.Body)
+	_, attempts := w.finish()
+	contains(t, string(answer)+attempts, "heard hello", "it asks for another protocol")
+}
+
 func TestADamagedSetServesNothingAndSaysSo(t *testing.T) {
 	for name, test := range map[string]struct {
 		pattern string

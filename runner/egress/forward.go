@@ -31,6 +31,10 @@ func (g *guest) forward(w http.ResponseWriter, r *http.Request, t target, scheme
 		out, respond = recording.prepare(out), recording.keep
 	}
 	guarded := proxy.guardsSecret(t)
+	if r.Header.Get("Upgrade") != "" && recording == nil && !guarded && scheme == "https" && g.session.downloads.Set != nil {
+		keepUpgrade(out, r)
+		respond = copyUpgraded
+	}
 	if guarded {
 		used, err := proxy.insertSecrets(out, t)
 		if err != nil {
@@ -80,7 +84,7 @@ func (g *guest) roundTrip(out *http.Request) (*http.Response, func() Outage, err
 	body := &watchedBody{ctx: ctx}
 	if err == nil {
 		failed = resp.StatusCode >= http.StatusInternalServerError || resp.StatusCode == http.StatusTooManyRequests
-		if body.ReadCloser = resp.Body; resp.Body != http.NoBody {
+		if body.ReadCloser = resp.Body; resp.Body != http.NoBody && resp.StatusCode != http.StatusSwitchingProtocols {
 			resp.Body = body
 		}
 	}
