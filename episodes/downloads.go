@@ -25,13 +25,13 @@ type recording struct {
 	builds string
 }
 
-// recording returns nil if the run has no recorded downloads. It opens them at the first call.
+// recording returns nil if the run has no recorded downloads. It opens them once for each run.
 func (ep *Episode) recording(ctx context.Context) (*recording, error) {
-	location, id := ep.job.Settings.Downloads, ep.job.Settings.DownloadsID
+	location, id := ep.job.Settings.Downloads, ep.job.DownloadsID
 	if location == "" {
 		return nil, nil
 	}
-	r, err := ep.engine.recordings.Get(ctx, [2]string{location, id + ep.row.RunID}, func(*recording) bool { return true }, func() (*recording, error) {
+	r, err := ep.engine.recordings.Get(ctx, [2]string{location, ep.row.RunID}, func(*recording) bool { return true }, func() (*recording, error) {
 		set, err := downloads.Open(ctx, location, id, filepath.Join(ep.engine.runner.CacheDir(), "recorded"))
 		if err != nil {
 			return nil, err

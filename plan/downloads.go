@@ -74,6 +74,6 @@ func (m *Manifest) downloadsID(location string) string {
 // pinDownloads makes a worker's plan use the very sets that the run names.
 func (m *Manifest) pinDownloads(p *Plan) {
 	for _, c := range p.Combinations {
-		c.Settings.Episode.DownloadsID = m.downloadsID(c.Settings.Episode.Downloads)
+		c.downloadsID = m.downloadsID(c.Settings.Episode.Downloads)
 	}
 }
