@@ -22,7 +22,7 @@ type Engine struct {
 	// probes holds whether a snapshot meets a requirement, and recalls the computations that are under way.
 	probes  memo.Map[[2]string, bool]
 	recalls memo.Map[string, []byte]
-	// recordings holds the recorded downloads, by their location and id.
+	// recordings holds the recorded downloads, by their location and the run's id.
 	recordings memo.Map[[2]string, *recording]
 
 	mu      sync.Mutex

@@ -23,6 +23,8 @@ type Job struct {
 	// Environment, if set, is the digest that the task's environment has in the rest of the run.
 	// An episode that would start from another stops the run.
 	Environment string
+	// DownloadsID, if set, is the set that the rest of the run has at Settings.Downloads. Finding another stops the run.
+	DownloadsID string
 	// Parent, if set, is the recorded episode that this one branches from, or grades again.
 	Parent *Parent
 	// Grant, if set, is the episode's share of the host, which whoever admitted the job releases. The

@@ -42,9 +42,8 @@ type Settings struct {
 	Allow         []string `json:"allow,omitempty"`
 	AllowBuild    []string `json:"allow_build,omitempty"`
 	AllowVerifier []string `json:"allow_verifier,omitempty"`
-	// Downloads is the folder or bucket of recorded downloads. DownloadsID, if set, is the set that must be there.
-	Downloads   string `json:"downloads,omitempty"`
-	DownloadsID string `json:"-"`
+	// Downloads is the folder or bucket of recorded downloads.
+	Downloads string `json:"downloads,omitempty"`
 	// Secrets are NAME@HOST: the proxy sends the host variable NAME to HOST, and the guest never has it.
 	Secrets []string `json:"secrets,omitempty"`
 	// EgressBytes and EgressRate, in bytes a second, limit each phase of each episode.

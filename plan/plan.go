@@ -77,6 +77,8 @@ type Combination struct {
 	ends []int
 	// column is the settings column, and ownColumn that of a task which keeps its own checks.
 	column, ownColumn string
+	// downloadsID is as in episodes.Job.
+	downloadsID string
 	// run is the plan's Spec.
 	run *Spec
 	// spec is the policy's, with the path that its file has on this host.
@@ -310,7 +312,9 @@ func (c *Combination) Job(task *datasets.Task) episodes.Job {
 	if c.keepsChecks(task) {
 		row.Settings = c.ownColumn
 	}
-	return episodes.Job{Row: row, Task: task, Recipe: c.Recipe(task), Policy: c.actor, Settings: c.EpisodeSettings(task), Judge: c.judge}
+	return episodes.Job{
+		Row: row, Task: task, Recipe: c.Recipe(task), Policy: c.actor, Settings: c.EpisodeSettings(task), Judge: c.judge, DownloadsID: c.downloadsID,
+	}
 }
 
 func (c *Combination) groupID(runID string, task *datasets.Task) string {

@@ -316,7 +316,7 @@ func (r *Runner) runStep(ctx context.Context, env Environment, step snapshots.St
 		return err
 	}
 	err = cell.mustExec(ctx, Command{
-		Argv: step.Argv, Env: step.Env, Dir: cmp.Or(step.Workdir, "/"), User: cmp.Or(step.User, "root"), Timeout: env.BuildTimeout,
+		Argv: step.Argv, Env: cell.keepingTrust(step.Env), Dir: cmp.Or(step.Workdir, "/"), User: cmp.Or(step.User, "root"), Timeout: env.BuildTimeout,
 	})
 	if err != nil {
 		return err
