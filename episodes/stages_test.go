@@ -192,7 +192,11 @@ func TestAResumeBuysNoStagesRepliesTwice(t *testing.T) {
 	}
 }
 
-func (l lab) stagesFromARecord() {
+func (l lab) stagesFromARecord() { l.branchesAndRegradesStages("final") }
+
+func TestStagesAreBranchedAndRegradedByAReplay(t *testing.T) { newLab(t).branchesAndRegradesStages("") }
+
+func (l lab) branchesAndRegradesStages(checkpoints string) {
 	from := func(parent episodes.Record, steps int, how episodes.Parent, task *datasets.Task, p policy.Policy) episodes.Job {
 		j := l.job(task, p)
 		parent.Steps = parent.Steps[:steps]
@@ -200,28 +204,28 @@ func (l lab) stagesFromARecord() {
 		j.Parent = &how
 		return j
 	}
-	for _, checkpoints := range []string{"", "final"} {
-		replay := checkpoints == ""
-		task := l.staged("", map[string]string{"b": "min_reward = 1"}, nil)
-		j := l.job(task, byStage{"a": {"touch a"}, "b": {"rm a"}})
-		j.Settings.Checkpoints, j.Row.RunID = checkpoints, "stages"
-		parent := l.ends("fail min_reward", j)
+	replay := checkpoints == ""
+	task := l.staged("", map[string]string{"b": "min_reward = 1"}, nil)
+	j := l.job(task, byStage{"a": {"touch a"}, "b": {"rm a"}})
+	j.Settings.Checkpoints, j.Row.RunID = checkpoints, "stages"
+	parent := l.ends("fail min_reward", j)
 
-		// The first stage's result stands, although its file is gone by now.
-		further := byStage{"b": {"", "touch b"}, "c": {showTrail + "; touch c"}}
-		branch := l.ends("pass done", from(parent, 3, episodes.Parent{Replay: replay}, task, further))
-		l.outputs(episodes.Record{Steps: branch.Steps[5:]}, "sa va sb vb sc")
+	// The first stage's result stands, although its file is gone by now.
+	further := byStage{"b": {"", "touch b"}, "c": {showTrail + "; touch c"}}
+	branch := l.ends("pass done", from(parent, 3, episodes.Parent{Replay: replay}, task, further))
+	l.outputs(episodes.Record{Steps: branch.Steps[5:]}, "sa va sb vb sc")
+	if replay {
 		l.scored(l.ends("pass done", from(branch, 7, episodes.Parent{Regrade: true, Replay: true}, task, l.policy("nop", policy.Options{}))), 1, 1, 1, 1)
-
-		regrade := func(want string, task *datasets.Task) episodes.Record {
-			l.Helper()
-			j := from(parent, 4, episodes.Parent{Regrade: true, Replay: replay}, task, l.policy("nop", policy.Options{}))
-			must(l, episodes.CheckRegrade(&parent, &j))
-			return l.ends(want, j)
-		}
-		l.scored(regrade("fail min_reward", task), 0.5, 1, 0)
-		other := taskFiles{"steps/a/tests/test.sh": rewardIf("test ! -e a")}
-		l.scored(regrade("fail min_reward", l.staged("", map[string]string{"b": "min_reward = 1"}, other)), 0, 0, 0)
-		l.contains(regrade("error error", l.staged("", nil, nil)).Episode.Error, `never given the stage "c"`)
 	}
+
+	regrade := func(want string, task *datasets.Task) episodes.Record {
+		l.Helper()
+		j := from(parent, 4, episodes.Parent{Regrade: true, Replay: replay}, task, l.policy("nop", policy.Options{}))
+		must(l, episodes.CheckRegrade(&parent, &j))
+		return l.ends(want, j)
+	}
+	l.scored(regrade("fail min_reward", task), 0.5, 1, 0)
+	other := taskFiles{"steps/a/tests/test.sh": rewardIf("test ! -e a")}
+	l.scored(regrade("fail min_reward", l.staged("", map[string]string{"b": "min_reward = 1"}, other)), 0, 0, 0)
+	l.contains(regrade("error error", l.staged("", nil, nil)).Episode.Error, `never given the stage "c"`)
 }
