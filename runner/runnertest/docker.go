@@ -215,6 +215,9 @@ func (s suite) cpuCount(b box) {
 
 func (s suite) builtFiles(b box) {
 	b.says(`cd /app; echo through >fifo & cat fifo`, "through")
+	if s.UserKernel && os.Geteuid() != 0 { // The tree on the host has no capabilities then, and gVisor would ignore them.
+		return
+	}
 	// gVisor pads the values of an image's files.
 	b.says(inPython(`import os; print(os.getxattr("capable", "user.note")[:5], os.getxattr("capable", "security.capability")[:20].hex())`),
 		"b'noted' 0100000200200000000000000000000000000000")
