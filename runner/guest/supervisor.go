@@ -2,6 +2,7 @@ package guest
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 	"os"
 	"runtime"
@@ -54,7 +55,7 @@ func answerWith(value int, err error) answer {
 	if err == nil {
 		return answer{value: int64(value)}
 	}
-	errno, ok := err.(unix.Errno) //nolint:errorlint // System calls return it bare.
+	errno, ok := errors.AsType[unix.Errno](err)
 	if !ok {
 		errno = unix.EIO
 	}
