@@ -4,7 +4,7 @@
 
 # 60 is /dev/null, 61 the steps' output, and 62 takes the reports.
 exec 60>&1 61>&2 62>&3 2>&1 3>&- 4>&-
-shopt -s expand_aliases
+shopt -s execfail expand_aliases
 
 # Reports the shell's state, and passes $? on.
 __reprise_save() {
@@ -25,16 +25,16 @@ __reprise_save() {
 	builtin return "$1"
 } >&62
 
-# A trap runs this to leave the function or file that it interrupted, or else the loop around the step.
-# It fails, so that in a DEBUG trap under extdebug it also skips the next command.
-__reprise_leave='if [[ ${FUNCNAME-}${BASH_SOURCE-} ]]; then \builtin return 1; else ! \builtin break 9999; fi'
-
 __reprise_on_exit='{ \__reprise_save && \builtin :; } 2>&60'
-__reprise_on_stop='{ if \__reprise_stop "$?"; then '$__reprise_leave'; fi; } 2>&60'
-__reprise_on_error='{ case $- in *e*) if \__reprise_fail "$?"; then '$__reprise_leave'; fi ;; esac; } 2>&60'
-__reprise_on_unwind='{ if [[ $BASH_COMMAND == *__reprise_end* ]]; then \builtin trap - DEBUG; else '$__reprise_leave'; fi; } 2>&60'
+# A step is left by a break from the loop around it.
+__reprise_on_stop='{ if \__reprise_stop "$?" "$BASH_COMMAND"; then \builtin break 9999; fi; } 2>&60'
+__reprise_on_error='{ case $- in *e*) if \__reprise_fail "$?"; then \builtin break 9999; fi ;; esac; } 2>&60'
+# No break gets out of a function. This DEBUG trap returns from each in its turn, and then fails, which
+# under extdebug skips the command. Before bash 5.2, a return from any other trap upsets the shell.
+__reprise_on_unwind='{ if ((BASH_SUBSHELL)); then \builtin exit 1; elif [[ ${FUNCNAME-}${BASH_SOURCE-} ]]; then \builtin return 1
+	else \builtin trap - DEBUG; ! \builtin break 9999; fi; } 2>&60'
 # A call sets $_ to its last argument.
-__reprise_on_command='{ case ${__reprise_trapped-}$BASH_COMMAND in new*|*exec*|*kill*|*trap*) \__reprise_watch "$_" ;; esac; } 2>&60'
+__reprise_on_command='{ case ${__reprise_trapped-}$BASH_COMMAND in new*|*exec*|*kill*|*trap*) \__reprise_watch "$BASH_COMMAND" "$_" ;; esac; } 2>&60'
 
 # Starts a step, and returns $1, the status of the last one. $2 has e if the step may turn errexit on,
 # and d if it may end the shell without running our EXIT trap. T follows it into functions.
@@ -48,8 +48,8 @@ __reprise_begin() {
 	builtin return "$1"
 }
 
-# Ends step $2, whose status is $1. Strict mode and the traps that go with it end here too: they are
-# meant for the script that set them, and would turn an ordinary failure of a later step into an exit.
+# Ends step $1. Strict mode and the traps that go with it end here too: they are meant for the script
+# that set them, and would turn an ordinary failure of a later step into an exit.
 __reprise_end() {
 	unset -f builtin
 	builtin enable printf eval
@@ -59,24 +59,24 @@ __reprise_end() {
 	builtin set +ET
 	builtin trap "$__reprise_on_exit" EXIT
 	__reprise_save
-	builtin printf '\0c%s %s\0' "$2" "${__reprise_status-$1}" >&62 || builtin exit "$1"
+	builtin printf '\0c%s %s\0' "$1" "${__reprise_status-0}" >&62 || builtin exit "${__reprise_status-0}"
 }
 
 __reprise_relax() {
 	[[ $- != *[eu]* ]] || builtin set +eu +o pipefail
 }
 
-# Succeeds if the step is to be left, as its time is up. $1 is the status of the last command.
+# Aborts a step whose time is up. $2 is the command under way, and $1 the status of the last.
 __reprise_stop() {
 	[[ ${FUNCNAME[1]-} != __reprise_* ]] || builtin return 1
 	# Nothing else keeps a command from running with half of the output of its $(...).
-	if [[ $1 != 137 && ($BASH_COMMAND == *'$('* || $BASH_COMMAND == *'`'*) ]]; then
+	if [[ $1 != 137 && ($2 == *'$('* || $2 == *'`'*) ]]; then
 		builtin exit 137
 	fi
 	__reprise_abort 137
 }
 
-# Succeeds if the step is to be left in place of an exit under errexit, which would lose the shell's
+# Aborts a step in place of an exit under errexit, which would lose the shell's
 # jobs. A step with an EXIT trap of its own counts on the exit.
 __reprise_fail() {
 	[[ $BASH_SUBSHELL == 0 ]] || builtin return 1
@@ -87,21 +87,24 @@ __reprise_fail() {
 	__reprise_abort "$1"
 }
 
-# Gives the step the status $1. If a trap came in a function or a file, each caller is left in its turn.
+# Gives the step the status $1, and succeeds if a break will end it. In a function or a file, it sets the
+# DEBUG trap as the last thing that the present trap does.
 __reprise_abort() {
 	__reprise_status=$1
 	__reprise_relax
 	if ((${#BASH_SOURCE[@]} > 2)); then
 		builtin shopt -s extdebug
-		builtin trap "$__reprise_on_unwind" DEBUG
+		! builtin trap "$__reprise_on_unwind" DEBUG
+	else
+		builtin trap - DEBUG
 	fi
 }
 
-# Runs before a command that may replace or kill the shell, or set a trap, and after one that set a trap.
+# Runs before a command, $1, that may replace or kill the shell, or set a trap, and after one that set a trap.
 __reprise_watch() {
 	[[ $BASH_SUBSHELL == 0 ]] || builtin return 0
 	[[ ${__reprise_trapped-} != new ]] || __reprise_keep_exit_trap
-	case " $BASH_COMMAND" in
+	case " $1" in
 	*' kill -0 '* | *' -exec'*) ;;
 	*' trap '*) __reprise_trapped=new ;;
 	*[\ /\\]exec\ * | *[\ /\\p]kill\ * | *[\ /]killall*) __reprise_save || builtin : ;;

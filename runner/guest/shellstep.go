@@ -147,7 +147,7 @@ func (p *shellProcess) line(script string, serial int) string {
 		}
 	}
 	// LINENO has bash's messages count lines from the step's first. No function can remove the ERR trap.
-	return fmt.Sprintf("\nfor _ in 1;do \\__reprise_begin %d %s;\\builtin eval -- %s <&\"$((LINENO=1,60))\" >&61 2>&1;done;\\__reprise_end \"$?\" %d;\\builtin trap - ERR\n",
+	return fmt.Sprintf("\nfor _ in 1;do \\__reprise_begin %d %s;\\builtin eval -- %s <&\"$((LINENO=1,60))\" >&61 2>&1;__reprise_status=$?;done;\\__reprise_end %d;\\builtin trap - ERR\n",
 		p.code, traps, quote(script), serial)
 }
 

@@ -29,7 +29,7 @@ func setState(word string) string {
 // hasState checks what setState has set.
 func (b box) hasState(after, word string) {
 	b.t.Helper()
-	got := b.step(`echo "${PWD#/tmp/}" "$(/bin/sh -c 'echo $E')" "${V%$'\n"\''}" "${A[1]}" "$(f)" ${GREETING-}; a`).Stdout.Text()
+	got := b.step(`end=$'\n"\''; echo "${PWD#/tmp/}" "$(/bin/sh -c 'echo $E')" "${V%"$end"}" "${A[1]}" "$(f)" ${GREETING-}; a`).Stdout.Text()
 	if want := strings.ReplaceAll("W W W W W\nW\n", "W", word); got != want {
 		b.t.Errorf("after %s\nthe shell said %q, want %q", after, got, want)
 	}
@@ -52,6 +52,7 @@ func (s suite) shellOutlivesSteps(t *testing.T) {
 		{`trap 'echo noise >&61' DEBUG RETURN`, "*", 0},
 		{`trap '' INT TERM HUP 63`, "", 0},
 		{`exec >/dev/null 2>&1 </etc/passwd`, "", 0},
+		{`exec no-such-program`, "*", 127},
 		{`exec <&- >&- 2>&-`, "", 0},
 		{`mkdir -p made && cd $_ && cd .. && kill -0 $$; false | true; echo ${PIPESTATUS[0]}`, "1\n", 0},
 		{`echo "unterminated`, "*", 2},
@@ -91,7 +92,6 @@ func (s suite) shellIsReplaced(t *testing.T) {
 		{`exit 7`, "", 7},
 		{`exec bash`, "", 0},
 		{`g() { exec sh -c 'exit 4'; }; g`, "", 4},
-		{`exec no-such-program 2>&-`, "", 127},
 		{`kill $$`, "", 143},
 		{`kill -9 $$`, "", 137},
 		{`trap 'echo bye $?' EXIT; exit 5`, "bye 5\n", 5},
@@ -142,13 +142,14 @@ func (s suite) shellOutlivesTimeouts(t *testing.T) {
 		`: >/tmp/ready; while :; do :; done`,
 		`g() { while :; do hang; echo unreached; done; }; until g; do echo unreached; done`,
 		`echo 'hang; echo unreached' >file; . ./file`,
+		`g() { hang; (echo unreached >/tmp/late); }; g; (echo unreached >/tmp/late)`,
 		`set -e; trap 'echo unreached' INT TERM EXIT; hang | cat`,
 		`: >/tmp/ready; wait`,
 		`: >/tmp/ready; kill -STOP $$; sleep 600`,
 		`echo unreached $(hang)`,
 	} {
 		word := fmt.Sprint("w", i)
-		if said := b.stopped(setState(word) + script + "\necho unreached"); i < 7 {
+		if said := b.stopped(setState(word) + script + "\necho unreached"); !strings.Contains(script, "$(") {
 			b.says(`jobs -p %1 | grep -cx $job`, "1")
 			equal(t, script, strings.Contains(said, "unreached\n"), false)
 		} else {
@@ -156,7 +157,7 @@ func (s suite) shellOutlivesTimeouts(t *testing.T) {
 		}
 		b.hasState(script, word)
 	}
-	b.says(`kill -0 $job && echo alive`, "alive")
+	b.says(`kill -0 $job && ! grep -s . /tmp/late && echo alive`, "alive")
 }
 
 func (s suite) shellLogin(t *testing.T) {
