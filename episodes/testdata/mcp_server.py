@@ -24,7 +24,9 @@ def call(session, name, arguments):
         session["sum"] += arguments["n"] + sum(arguments.get("also", []))
         return {"content": [], "structuredContent": {"sum": session["sum"]}}
     if name == "look":
-        return {"content": [{"type": "text", "text": "a dot"}, {"type": "image", "data": PIXEL, "mimeType": "image/jpeg"}]}
+        return {
+            "content": [{"type": "text", "text": "a dot"}, {"type": "image", "data": PIXEL, "mimeType": "image/jpeg"}]
+        }
     if name == "hang":
         time.sleep(600)
     if name == "say":
@@ -41,7 +43,11 @@ def answer(session, request):
         if method == "initialize":
             assert "sum" not in session, "initialized twice"
             session["sum"] = 0
-            result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "test", "version": "1"}}
+            result = {
+                "protocolVersion": "2025-06-18",
+                "capabilities": {"tools": {}},
+                "serverInfo": {"name": "test", "version": "1"},
+            }
         elif method == "tools/list" and "cursor" in params:
             result = {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in NAMES]}
         elif method == "tools/list":
@@ -50,7 +56,9 @@ def answer(session, request):
             result = call(session, params["name"], params["arguments"]) if method == "tools/call" else {}
         return json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result})
     except (KeyError, AssertionError) as error:
-        return json.dumps({"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32602, "message": f"bad request: {error}"}})
+        return json.dumps(
+            {"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32602, "message": f"bad request: {error}"}}
+        )
 
 
 sessions = {}
