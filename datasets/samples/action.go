@@ -29,7 +29,7 @@ func (a *Action) UnmarshalJSON(data []byte) error {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
 	if decoder.Decode(&call) != nil || call.Tool == "" || call.Arguments != nil && call.Arguments[0] != '{' {
-		return errors.New(`an action must be a shell command as a string, or {"tool": NAME, "arguments": {...}}`)
+		return errors.New(`each of "actions" must be a shell command as a string, or {"tool": NAME, "arguments": {...}}`)
 	}
 	a.Tool, a.Arguments = call.Tool, call.Arguments
 	return nil
