@@ -42,6 +42,8 @@ type options struct {
 	capacity capacity.Config
 	access   Access
 	settings plan.Values
+	// datasets are served beside the usual two.
+	datasets []string
 }
 
 // ProtocolsUnderTest is set by protocols_test.go.
@@ -86,7 +88,7 @@ func start(t *testing.T, o options) *fixture {
 	config := Config{Access: o.access, Limits: o.limits, RunID: "served", Log: slog.New(slog.NewTextHandler(t.Output(), nil))}
 	config.Capacity, config.Protocols = capacity.New(o.capacity), ProtocolsUnderTest
 	var err error
-	config.Catalog, _, err = LoadCatalog(ctx, writeDatasets(t, f.dir), plan.Request{Settings: o.settings}, testenv.Cache(t))
+	config.Catalog, _, err = LoadCatalog(ctx, append(writeDatasets(t, f.dir), o.datasets...), plan.Request{Settings: o.settings}, testenv.Cache(t))
 	must(t, err)
 	config.Sandboxes, err = backends.Open(ctx, backends.Config{Name: cmp.Or(o.backend, "container"), Cache: testenv.Cache(t)})
 	must(t, err)
