@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -75,7 +76,27 @@ func (w *settling) patience(first *wire.Activity) (idle, limit time.Duration) {
 	case len(now.Ports) > 0 && (len(declared) > 0 || now.Processes == 1), check != nil:
 		return idleWhenReady, busyLimit
 	}
+	if len(now.Ports) == 0 && !w.isMain() { // Nearly every service is there to listen.
+		return idleWhenUnknown, pendingLimit
+	}
 	return idleWhenUnknown, busyLimit
+}
+
+// downloads counts the connections that containers have open to a Network.
+type downloads struct{ open atomic.Int32 }
+
+// watch returns a copy of the network, which may be nil, whose connections are counted.
+func (d *downloads) watch(network *Network) *Network {
+	if network == nil {
+		return nil
+	}
+	watched := *network
+	watched.Serve = func(ctx context.Context, conn net.Conn) {
+		d.open.Add(1)
+		defer d.open.Add(-1)
+		network.Serve(ctx, conn)
+	}
+	return &watched
 }
 
 // checkAgainst fails if the container has not opened a port that it declares, and had at its first start.
@@ -92,7 +113,7 @@ func (w *settling) checkAgainst(first wire.Activity) error {
 }
 
 // settle waits until the containers are up, or have failed. Its limits do not count time spent waiting for a CPU.
-func (s *Sandbox) settle(ctx context.Context, startups []*startup) error {
+func (s *Sandbox) settle(ctx context.Context, startups []*startup, fetching *downloads) error {
 	var passed atomic.Int64
 	for _, limit := range []time.Duration{busyLimit, pendingLimit} {
 		defer startStopwatch(s.machine, limit, func() { passed.Store(int64(limit)) }, func() {}).stop()
@@ -109,8 +130,15 @@ func (s *Sandbox) settle(ctx context.Context, startups []*startup) error {
 				lastBusy = time.Now()
 			}
 		}
+		isFetching := fetching.open.Load() > 0
+		if isFetching {
+			lastBusy = time.Now()
+		}
 		waiting = slices.ContainsFunc(watched, func(w settling) bool {
 			idle, limit := w.patience(first[w.Name])
+			if isFetching && limit > 0 {
+				limit = pendingLimit
+			}
 			return time.Since(lastBusy) < idle && time.Duration(passed.Load()) < limit
 		})
 		if waiting {

@@ -91,6 +91,8 @@ func (u *startup) String() string {
 func (s *Sandbox) startContainers(ctx context.Context, main *Cell, network *Network) (err error) {
 	startups := map[string]*startup{}
 	var daemons []*startup
+	var fetching downloads
+	network = fetching.watch(network)
 	for _, c := range s.from.containers {
 		u := &startup{container: c, cell: main, reached: map[compose.Condition]chan struct{}{}}
 		for _, condition := range []compose.Condition{compose.Started, compose.Healthy, compose.Completed} {
@@ -118,7 +120,7 @@ func (s *Sandbox) startContainers(ctx context.Context, main *Cell, network *Netw
 		group.Go(func() error { return u.run(running, startups) })
 	}
 	if err = group.Wait(); err == nil {
-		err = s.settle(limited, daemons)
+		err = s.settle(limited, daemons, &fetching)
 	}
 	if broken, ok := errors.AsType[BrokenError](err); ok { // No policy is to blame here.
 		return fmt.Errorf("starting the services: %s", broken.Error())
