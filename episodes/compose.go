@@ -51,6 +51,19 @@ func addCompose(env *runner.Environment, project *compose.Project, settings Sett
 	}
 }
 
+// addEntrypointEnv gives the ENTRYPOINT those of a task's variables that name the host's, which the environment lacks.
+func addEntrypointEnv(env *runner.Environment, declared map[string]string, settings Settings) {
+	for _, name := range slices.Sorted(maps.Keys(declared)) {
+		if match := datasets.HostVariable.FindStringSubmatch(declared[name]); match != nil {
+			_, isGranted := settings.Env[match[1]]
+			env.EntrypointGranted = env.EntrypointGranted || isGranted
+			if isGranted || match[2] != "" { // Otherwise it is a secret, whose placeholder comes with the network.
+				env.EntrypointEnv = append(env.EntrypointEnv, datasets.Expand(settings.Env, map[string]string{name: declared[name]})...)
+			}
+		}
+	}
+}
+
 // composeWarnings names the host's variables that a task's services ask for, and do not get.
 func composeWarnings(id string, env *runner.Environment, granted func(name string) bool) (warnings []string) {
 	if env == nil || env.Compose == nil {

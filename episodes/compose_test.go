@@ -89,3 +89,15 @@ func TestEntrypointThatStartsNothingIsHarmless(t *testing.T) {
 		l.outputs(l.play("pass done", task, "cat /ran 2>/dev/null; touch done"), want, "")
 	}
 }
+
+func TestEntrypointGetsTheTasksVariables(t *testing.T) {
+	l := newLab(t)
+	j := l.job(l.task(taskFiles{
+		"environment/Dockerfile": "FROM host\nENTRYPOINT echo $PLAIN $DEFAULT $GRANTED >/ran",
+		"task.toml":              `environment.env = {PLAIN = "a", DEFAULT = "${UNSET:-b}", GRANTED = "${KEY}"}`,
+	}), running("cat /ran; touch done"))
+	for _, value := range []string{"c", "d"} {
+		j.Settings.Env = map[string]string{"KEY": value}
+		l.outputs(l.ends("pass done", j), "a b "+value, "")
+	}
+}

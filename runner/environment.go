@@ -35,6 +35,10 @@ type Environment struct {
 	// Granted holds more variables for each Compose service, by its name. They are the host's, and stay out
 	// of the store: with any of them, snapshots hold no memory.
 	Granted map[string][]string `json:"-"`
+	// EntrypointEnv holds more variables for the ENTRYPOINT alone. If any is the host's, EntrypointGranted says so,
+	// with the same effect as Granted if there is an ENTRYPOINT.
+	EntrypointEnv     []string `json:"-"`
+	EntrypointGranted bool     `json:"-"`
 	// Setup commands run once, and only what they write is kept. Start commands leave services running.
 	Setup []string `json:"setup,omitempty"`
 	Start []string `json:"start,omitempty"`

@@ -99,6 +99,9 @@ func (r *Runner) Close() error { return errors.Join(r.backend.Close(), r.store.C
 func (r *Runner) Prepare(ctx context.Context, env Environment) (*Snapshot, error) {
 	env = env.withDefaults()
 	key := preparedKey{digest(env, env.Image, env.Named, env.Dockerfile, env.Files), env.Warm}
+	if len(env.EntrypointEnv) > 0 {
+		key.digest += digest(env.EntrypointEnv, env.EntrypointGranted)
+	}
 	if env.Compose != nil {
 		key.digest += digest(env.Compose.Dir, env.Granted)
 	}

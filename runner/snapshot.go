@@ -55,7 +55,8 @@ func (s *Snapshot) Workdir() string { return s.env.Workdir }
 func (s *Snapshot) KeepsMemory() bool {
 	_, keeps := s.runner.backend.(Restorer)
 	_, losesNetworks := s.runner.backend.(NetworkLoser)
-	return keeps && !(losesNetworks && s.spec.Bridges) && len(s.env.Granted) == 0
+	holdsHostValues := len(s.env.Granted) > 0 || s.env.EntrypointGranted && len(s.containers) > 0 && s.containers[0].daemon() != nil
+	return keeps && !holdsHostValues && (!losesNetworks || !s.spec.Bridges)
 }
 
 // CheckHost returns an error if the files on the host that the snapshot's sandboxes read have changed
@@ -87,6 +88,9 @@ func (s *Snapshot) keyOn(backend string) string {
 	}
 	if s.env.Compose != nil || s.hasDaemons() || s.hasHealthcheck() {
 		parts = append(parts, s.env.Env)
+		if !s.env.EntrypointGranted {
+			parts = append(parts, s.env.EntrypointEnv)
+		}
 		for _, c := range s.containers {
 			parts = append(parts, c.Service, c.image.Digest, c.image.Process)
 		}

@@ -155,6 +155,7 @@ func (u *startup) run(ctx context.Context, all map[string]*startup) error {
 		command.Daemon = &wire.Daemon{Restart: u.Restart, OpenStdin: u.OpenStdin, Alone: true}
 		if u.isMain() {
 			command.Daemon = &wire.Daemon{OpenStdin: u.OpenStdin, KeepAlive: compose.KeepAlive}
+			command.Env = append(command.Env, u.cell.sandbox.from.env.EntrypointEnv...)
 		}
 		if _, err := u.cell.sandbox.exchange(ctx, exchange{request: wire.Request{Cell: u.cell.name, Start: command}}); err != nil {
 			return fmt.Errorf("%s: %w", u, err)

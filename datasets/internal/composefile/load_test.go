@@ -145,7 +145,7 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 		"secrets: [s]\nsecrets: {s: {environment: HOME}}": "not a file",
 		"image: a\ninclude: [../../secret]":               "Compose's include (environment/docker-compose.yaml:4)",
 		"volumes: ['vol:/v']\nvolumes: {vol: {driver_opts: {o: bind, device: /etc}}}": "a driver's options",
-		"networks: [n]\nnetworks: {n: {external: true}}":                          "not a bridge of its own",
+		"networks: [n]\nnetworks: {n: {external: true}}":                              "not a bridge of its own",
 	} {
 		_, err := load(task, "services:\n  main:\n    "+setting+"\n")
 		if !errors.As(err, new(Unsupported)) || !strings.Contains(err.Error(), want) {
