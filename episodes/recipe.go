@@ -87,6 +87,7 @@ func Resolve(task *datasets.Task, settings Settings) *Recipe {
 	if declared := task.Interactive; declared != nil {
 		r.Environment, r.EnvironmentName, r.Tools = interactiveEnvironment(base, declared), task.ID, shellTools
 		addCompose(r.Environment, declared.Compose, settings)
+		addEntrypointEnv(r.Environment, declared.Build.Env, settings)
 		r.Build, r.Act, r.Verify, r.SolutionEnv = declared.Build, declared.Act, declared.Verify, declared.SolutionEnv
 		r.Approve, r.Collect = slices.Concat(declared.Approve, settings.Approve), declared.Collect
 		r.Servers = declared.MCPServers
