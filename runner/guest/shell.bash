@@ -69,6 +69,7 @@ __reprise_relax() {
 # Aborts a step whose time is up. $2 is the command under way, and $1 the status of the last.
 __reprise_stop() {
 	[[ ${FUNCNAME[1]-} != __reprise_* ]] || builtin return 1
+	builtin trap '' 63 # The signal is sent again and again.
 	# Nothing else keeps a command from running with half of the output of its $(...).
 	if [[ $1 != 137 && ($2 == *'$('* || $2 == *'`'*) ]]; then
 		builtin exit 137

@@ -19,7 +19,7 @@ __reprise_save() {
 __reprise_begin() {
 	trap '{ set +e; \__reprise_save; } 2>&7' EXIT
 	# An error in an expansion ends the `command eval` that runs the step, and no more.
-	trap '{ : "${__reprise_stopped?}"; } 2>&7' 63
+	trap '{ trap "" 63; : "${__reprise_stopped?}"; } 2>&7' 63
 	trap '{ exit 137; } 2>&7' VTALRM
 	return "$1"
 }

@@ -30,7 +30,7 @@ const (
 	// stopInterval is the time between rounds of stopping a step. A shell that has not left the step
 	// after exitRounds is told to exit, and after killRounds it is killed.
 	stopInterval           = 50 * time.Millisecond
-	exitRounds, killRounds = 40, 80
+	exitRounds, killRounds = 80, 160
 	// stoppedCode is the exit code of a step that was stopped.
 	stoppedCode = 128 + int(unix.SIGKILL)
 )
@@ -179,8 +179,6 @@ func (p *shellProcess) wait(serial int, stop <-chan struct{}, tick <-chan time.T
 // stop ends a step, and keeps the shell if that will leave the step. The shell is told first, as it would
 // otherwise go on to the next command.
 func (p *shellProcess) stop(serial int, earlier pidSet) {
-	ticker := time.NewTicker(stopInterval)
-	defer ticker.Stop()
 	for round := 0; ; round++ {
 		signal := stopSignal
 		if round >= killRounds {
@@ -193,7 +191,7 @@ func (p *shellProcess) stop(serial int, earlier pidSet) {
 		if round > 0 {
 			p.killStep(earlier)
 		}
-		if p.wait(serial, nil, ticker.C) {
+		if p.wait(serial, nil, time.After(stopInterval)) {
 			break
 		}
 	}
@@ -201,7 +199,7 @@ func (p *shellProcess) stop(serial int, earlier pidSet) {
 	p.code = stoppedCode
 	// The shell would announce the death of the step's jobs in the next step, unless `jobs` has listed them.
 	for round := 0; round < exitRounds && slices.ContainsFunc(killed, func(pid int) bool { return readStat(pid).parent == p.pid }); round++ {
-		<-ticker.C
+		time.Sleep(stopInterval)
 	}
 	p.unsent += "\njobs\n"
 }
