@@ -155,6 +155,7 @@ func (t *Tracer) start(th *thread, binary target, argv []string, workdir string)
 	} else {
 		next.runner = runner{}
 	}
+	next.underApt = th.underApt || isApt(binary.name)
 	next.steered, next.commandLine, next.copies = th.steered, strings.Join(argv, " "), matches(path.Base(argv[0]), "cp", "mv")
 	if next.language = languageOf(binary.name, argv[0]); next.language == python {
 		next.listed, next.packages = map[string]bool{}, map[string]bool{}

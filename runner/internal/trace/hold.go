@@ -36,6 +36,7 @@ var (
 	loaderSettings = []string{
 		"/etc/ld.so.conf", "/etc/ld.so.conf.d/*", "/etc/nsswitch.conf", "/etc/ssl/openssl.cnf", "/etc/pki/tls/openssl.cnf", "/usr/lib/ssl/openssl.cnf",
 		"/usr/lib*/gconv/*", "/usr/lib/*/gconv/*", "/usr/lib/*/gconv/*/*", "/etc/apt/apt.conf", "/etc/apt/apt.conf.d/*",
+		"/etc/wgetrc",
 	}
 	// profiles holds the names of the files that a shell runs as it starts.
 	profiles = []string{".bashrc", ".bash_profile", ".bash_login", ".bash_env", ".profile", ".zshrc", ".zshenv", "bash.bashrc", "bashrc"}
@@ -72,7 +73,8 @@ func (t *Tracer) isInstalled(name string) bool {
 
 // mayBeHidden is false for a path that is sure to stay in its folder's listing. It reads no file of the policy's.
 func (t *Tracer) mayBeHidden(name string) bool {
-	return matches(path.Base(name), hooks...) || isMetadata(name) || isProfile(name) || t.isInstalled(name) && t.image(name) == nil
+	return matches(path.Base(name), hooks...) || isMetadata(name) || isProfile(name) || within(name, aptState...) || isInstallerCache(name) ||
+		t.isInstalled(name) && t.image(name) == nil
 }
 
 // holdBack decides about a file that the policy has made, changed or, if live is nil, deleted.
@@ -117,6 +119,8 @@ func (t *Tracer) classify(p *process, name string, live, image *status) hold {
 	case matches(base, hooks...) || matches(name, loaderSettings...),
 		base == "pyvenv.cfg" && (image != nil || t.image(dir+"/bin") != nil || slices.Contains(t.binDirs, dir)):
 		return hold{why: "is loaded unasked", isHook: matches(base, hooks...) && !isInPackage(name)}
+	case classifyInstallerState(p, name).why != "":
+		return classifyInstallerState(p, name)
 	case p.language == python && image == nil && matches(base, "lib", "lib64") && path.Base(dir) == "bin" && t.image(dir) != nil:
 		return hold{why: "would be taken for Python's own library"}
 	case isProfile(name) && p.language == shell:
@@ -190,7 +194,7 @@ func (t *Tracer) report(h hold) {
 }
 
 // anyProcess is kept from all that any process of the verifier's is.
-var anyProcess = &process{program: program{language: shell, runner: runner{kind: commandRunner}}}
+var anyProcess = &process{program: program{language: shell, underApt: true, runner: runner{kind: commandRunner}}}
 
 // survey goes through the files that the policy has written. It reports the hooks among them, and
 // notes all that any process of the verifier's might be kept from.

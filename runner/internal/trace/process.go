@@ -48,6 +48,8 @@ type program struct {
 	// Such data can name a file to write, as an archive does, so it writes only the rewards that the tests name.
 	readWork, steered bool
 	commandLine       string
+	// underApt says that the program is apt, or was started by it.
+	underApt bool
 	// copies says that the program copies files, and copied is the checksum of the tests' script that it has just opened.
 	copies  bool
 	copied  []byte
