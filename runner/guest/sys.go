@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -37,7 +38,24 @@ func mountSys(boot wire.Boot, root string) error {
 			}
 		}
 	}
-	return nil
+	return showCPUs(boot, root)
+}
+
+// showCPUs lists as online no more CPUs than the sandbox may use, as a virtual machine would. Tests
+// that expect a speed-up where os.cpu_count() is above 1 would otherwise fail every solution.
+func showCPUs(boot wire.Boot, root string) error {
+	source, target := boot.Stage+"/online", root+"/sys/devices/system/cpu/online"
+	if boot.CPUs == 0 || boot.CPUs >= runtime.NumCPU() || unix.Access(target, unix.F_OK) != nil {
+		return nil
+	}
+	online := "0\n"
+	if boot.CPUs > 1 {
+		online = fmt.Sprintf("0-%d\n", boot.CPUs-1)
+	}
+	if err := os.WriteFile(source, []byte(online), 0o444); err != nil {
+		return err
+	}
+	return bindReadOnly(mount, source, target)
 }
 
 // hierarchiesV1 lists the v1 hierarchies that hold a sandbox's limits.
