@@ -54,10 +54,25 @@ func makeBaseLayer(dir, image string) error {
 	if missing != nil {
 		return err
 	}
-	// An overlay takes a folder's attributes from its uppermost layer.
-	stat := etc.Sys().(*syscall.Stat_t)
-	_ = os.Chown(dir+"/etc", int(stat.Uid), int(stat.Gid)) // A sandbox may have only one user.
-	return errors.Join(err, unix.Chmod(dir+"/etc", stat.Mode&0o7777), os.Chtimes(dir+"/etc", etc.ModTime(), etc.ModTime()))
+	if rules, missing := os.Lstat(image + sudoersDir); missing == nil && rules.IsDir() {
+		file := dir + sudoersDir + "/proxy-variables"
+		err = errors.Join(err, os.Mkdir(dir+sudoersDir, 0o755), os.WriteFile(file, []byte(keepProxy), 0o440),
+			os.Chtimes(file, baseTime, baseTime), copyAttributes(dir+sudoersDir, rules))
+	}
+	return errors.Join(err, copyAttributes(dir+"/etc", etc))
+}
+
+// keepProxy has sudo pass on the variables that lead to the network, which under Docker needs none.
+const (
+	sudoersDir = "/etc/sudoers.d"
+	keepProxy  = `Defaults env_keep += "*_proxy *_PROXY *SSL_CERT_FILE *_CA_BUNDLE *_CERT *_CAINFO *_SSL_VERIFY NODE_EXTRA_CA_CERTS APT_CONFIG WGETRC"` + "\n"
+)
+
+// copyAttributes gives a folder those of the image's, since an overlay takes them from its uppermost layer.
+func copyAttributes(dir string, from os.FileInfo) error {
+	stat := from.Sys().(*syscall.Stat_t)
+	_ = os.Chown(dir, int(stat.Uid), int(stat.Gid)) // A sandbox may have only one user.
+	return errors.Join(unix.Chmod(dir, stat.Mode&0o7777), os.Chtimes(dir, from.ModTime(), from.ModTime()))
 }
 
 // baseTime is that of the nameFiles, so that every sandbox has the same.

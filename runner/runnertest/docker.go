@@ -34,6 +34,7 @@ for top in "/app/policy", "/app/verifier":
     os.symlink("deep/er/file", top + "/link")
     os.utime(top + "/deep", (7, 7))
 os.mkfifo("/app/fifo")
+os.makedirs("/etc/sudoers.d", exist_ok=True)
 os.mkdir("/app/shared")
 open("/app/private", "w").write("for nobody")
 os.chmod("/app/private", 0o600)
@@ -101,6 +102,7 @@ func (s suite) names(b box) {
 		b.t.Errorf("an untouched sandbox has written %s", written)
 	}
 	b.says(`echo $HOSTNAME $(</etc/hostname) $(uname -n); grep -c nameserver /etc/resolv.conf; grep -Eo 'stale|built|set-up' /etc/hosts`, "sandbox sandbox sandbox\n0\nset-up")
+	b.says(`grep -rc 'env_keep.*_proxy' /etc/sudoers.d/proxy-variables; stat -c %a /etc/sudoers.d/proxy-variables`, "1\n440")
 	b.says(`echo 127.0.0.1 edited >>/etc/hosts; `+inPython(`
 import socket
 for name in "localhost", socket.gethostname(), "edited":
