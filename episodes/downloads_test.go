@@ -124,7 +124,7 @@ func TestABuildStepIsReusedOnlyIfTheSetHasWhatItAskedFor(t *testing.T) {
 		return record.Steps[1].Output
 	}
 	build("hello", "", site.address)
-	if build(forbidden, dir) != build(forbidden, dir) {
+	if first, second := build(forbidden, dir), build(forbidden, dir); first != second {
 		t.Error("a step that was denied something ran again, though nothing had changed")
 	}
 	if build("hello", dir, site.address) != build("hello", dir) {

@@ -271,7 +271,7 @@ func (r *Runner) buildImage(ctx context.Context, env Environment) (*snapshots.Im
 			Workdir: workdir(env, image), User: image.User,
 		}
 		if image, err = r.store.Extend(ctx, step, setUp); err != nil {
-			return nil, fmt.Errorf("setup command %q: %w", command, err)
+			return nil, fmt.Errorf("setup command %.200q: %w", command, err)
 		}
 	}
 	return image, nil

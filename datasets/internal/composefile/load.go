@@ -170,9 +170,10 @@ func (r *reader) screen(text []byte) ([]byte, error) {
 			}
 		}
 		err := documents.Decode(&node)
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return []byte(strings.Join(lines, "\n")), nil
-		} else if err == nil {
+		}
+		if err == nil {
 			err = errors.Join(node.Decode(new(any)), node.Decode(&plain))
 		}
 		if err != nil {

@@ -32,8 +32,8 @@ const QEMU = "qemu-system-x86_64"
 // vectors, and a fifth level of page tables. Keep those that have state for XSAVE: guests crash without.
 const cpu = "max,-erms,-fsrm,-avx2,-la57"
 
-// hostModules give the host its disk, overlays and KVM. QEMU emulates only AMD's virtualization.
-var hostModules = []string{"virtio_pci", "virtio_blk", "ext4", "overlay", "kvm_amd"}
+// hostModules give the host its disk, overlays, networks for Compose services, and KVM. QEMU emulates only AMD's virtualization.
+var hostModules = []string{"virtio_pci", "virtio_blk", "ext4", "overlay", "veth", "bridge", "kvm_amd"}
 
 // Job is a command to run.
 type Job struct {
