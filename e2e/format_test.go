@@ -11,7 +11,7 @@ import (
 // had one attempt at each of three tasks, and was killed while gaining a second: so it has Parquet
 // parts, a journal that was not flushed, and an audit log that was not sealed.
 func TestARunOfEachFormatVersionOpensWhole(t *testing.T) {
-	for _, name := range []string{"format1", "format2", "format3"} {
+	for _, name := range []string{"format1", "format2", "format3", "format4"} {
 		t.Run(name, func(t *testing.T) { newUser(t).opensWhole("testdata/" + name) })
 	}
 }
