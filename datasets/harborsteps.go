@@ -28,6 +28,8 @@ type Stage struct {
 	// Task is the stage as a task of its own, in the whole task's environment. Its Files are the stage's
 	// tests/ and solution/, and the workdir/ that is copied in as the stage begins.
 	Task *Task
+	// Setup says that its workdir/ has a setup.sh, which may leave services running.
+	Setup bool
 	// Healthcheck, if set, must succeed before the policy begins.
 	Healthcheck *Healthcheck
 	// MinReward holds, by name, the least rewards with which the next stage still follows.
@@ -63,11 +65,16 @@ type stepConfig struct {
 func (c *config) readStages(task *Task, dir string) error {
 	whole := task.Interactive
 	var stages []Stage
+	var given []string
 	for i := range c.Steps {
 		stage, err := c.forStep(i).readStage(*task, dir)
 		if err != nil {
 			return err
 		}
+		if exists(dir, stagesDir, stage.Name, "workdir") {
+			given = append(slices.Clip(given), path.Join(stagesDir, stage.Name, "workdir"))
+		}
+		stage.Task.Interactive.Given = given
 		stages = append(stages, stage)
 	}
 	first := stages[0].Task
@@ -149,7 +156,7 @@ func (c *config) readStage(task Task, dir string) (stage Stage, err error) {
 	if task.Prompt, err = readInstruction(filepath.Join(dir, folder)); err != nil {
 		return stage, err
 	}
-	task.Prompt = c.withSkills(task.Prompt)
+	task.Prompt, stage.Setup = c.withSkills(task.Prompt), exists(dir, folder, "workdir", "setup.sh")
 	if _, err := fs.Stat(a.files(), "tests/test.sh"); err != nil && a.Rubric == "" && a.Verifier == nil {
 		return stage, fmt.Errorf("%s: task %q has neither %s/tests/test.sh nor tests/test.sh", dir, task.ID, folder)
 	}

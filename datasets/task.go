@@ -174,6 +174,9 @@ type Interactive struct {
 	FinalReward bool
 	Stage       string
 
+	// Given lists the folders in Dir that have been copied into the workdir, in order, by the time this stage begins.
+	Given []string
+
 	// The rest comes from [metadata.reprise].
 	Setup, Start []string
 	Workspace    string

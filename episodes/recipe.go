@@ -58,6 +58,8 @@ type Recipe struct {
 
 	// imageStarts says that the snapshot has services, as by an ENTRYPOINT. It is the one field that is set later.
 	imageStarts atomic.Bool
+	// stagesRunScripts says that some stage of the task has a setup.sh, which may start a service.
+	stagesRunScripts bool
 }
 
 // Stage is what a policy is asked, and how its work is then graded.
@@ -118,7 +120,8 @@ func (r *Recipe) hasPolicyCell() bool { return r.Environment != nil && r.Environ
 // Whether its image does is known only once an episode has been prepared.
 func (r *Recipe) hasServices() bool {
 	env := r.Environment
-	return env != nil && (len(env.Start) > 0 || env.Compose != nil && len(env.Compose.Services) > 0 || r.imageStarts.Load() || r.hasStdioServer())
+	return env != nil && (len(env.Start) > 0 || env.Compose != nil && len(env.Compose.Services) > 0 || r.imageStarts.Load() ||
+		r.hasStdioServer() || r.stagesRunScripts)
 }
 
 // Limits returns those of the recipe's sandbox, which bound what an episode costs its host. They

@@ -25,6 +25,10 @@ func (r *Recipe) addStages(task *datasets.Task, settings Settings) {
 		stage := Resolve(declared.Task, settings)
 		stage.Environment, stage.Declared = r.Environment, declared
 		r.Stages = append(r.Stages, stage)
+		r.stagesRunScripts = r.stagesRunScripts || declared.Setup
+	}
+	for _, stage := range r.Stages {
+		stage.stagesRunScripts = r.stagesRunScripts
 	}
 	if r.HasStages() {
 		r.Prompt, r.Graders, r.FinalReward = r.Stages[0].Prompt, r.Stages[0].Graders, task.Interactive.FinalReward

@@ -46,6 +46,9 @@ func verifierGrader(task *datasets.Task, options Options) *Grader {
 				Off: rules.Untraced, Wary: attempt.Uncalibrated,
 			},
 		}
+		if v.trace.Given, err = givenTests(declared); err != nil {
+			return Score{}, err
+		}
 		v.readsOutput, v.replacesTests = namesStdoutFile(v.files), declared.Stage != "" && !declared.Separate
 		if declared.Verifier != nil {
 			v.files, v.env = nil, datasets.Expand(granted, declared.Verify.Env)

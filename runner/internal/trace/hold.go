@@ -116,6 +116,10 @@ func (t *Tracer) classify(p *process, name string, live, image *status) hold {
 		return hold{why: "is the dynamic loader's cache", routine: true}
 	case !t.config.Services && within(name, t.config.Locked...):
 		return hold{why: "is locked, and was changed", fatal: true}
+	case t.isAsGiven(name):
+		return hold{}
+	case t.changesGivenTest(p, name):
+		return t.holdGivenTest(name)
 	case matches(base, hooks...) || matches(name, loaderSettings...),
 		base == "pyvenv.cfg" && (image != nil || t.image(dir+"/bin") != nil || slices.Contains(t.binDirs, dir)):
 		return hold{why: "is loaded unasked", isHook: matches(base, hooks...) && !isInPackage(name)}
@@ -199,6 +203,9 @@ var anyProcess = &process{program: program{language: shell, underApt: true, runn
 // survey goes through the files that the policy has written. It reports the hooks among them, and
 // notes all that any process of the verifier's might be kept from.
 func (t *Tracer) survey() {
+	for _, name := range t.missingGivenTests() {
+		t.guarded[name] = true
+	}
 	for _, name := range t.config.Written {
 		live := lstat(name)
 		if t.config.Off {

@@ -13,6 +13,9 @@ var testFiles = []string{
 	"test_*.py", "*_test.py", "*_test.go", "*.test.*[jt]s", "*.spec.*[jt]s", "*.test.[jt]sx", "*.spec.[jt]sx", "*_test.rb", "test_*.rb", "*_spec.rb",
 }
 
+// testFolders holds the names of the folders in which all code belongs to the tests.
+var testFolders = []string{"test", "tests", "__tests__"}
+
 func isTestFile(name string) bool {
 	base := path.Base(name)
 	return (strings.Contains(base, "test") || strings.Contains(base, "spec")) && matches(base, testFiles...)
@@ -20,7 +23,7 @@ func isTestFile(name string) bool {
 
 // isTestFolder reports whether a folder of the image's is for tests, so that all code in it belongs to them.
 func (t *Tracer) isTestFolder(dir string) bool {
-	return matches(path.Base(dir), "test", "tests", "__tests__") && t.image(dir).isDir() && slices.ContainsFunc(entries(wire.ImageDir+dir), isTestFile)
+	return matches(path.Base(dir), testFolders...) && t.image(dir).isDir() && slices.ContainsFunc(entries(wire.ImageDir+dir), isTestFile)
 }
 
 // isVisibleTest reports whether a path of the image's is one of the task's tests, a helper of theirs, or a folder with any.

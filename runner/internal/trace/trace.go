@@ -88,6 +88,7 @@ func (t *Tracer) Run(pid int, release func()) (Result, error) {
 	const options = unix.PTRACE_O_TRACESECCOMP | unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_EXITKILL |
 		unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK | unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEEXIT
 	if !t.config.Off {
+		t.restoreGivenTests()
 		if err := ptrace(unix.PTRACE_SEIZE, pid, options); err != nil {
 			return Result{}, os.NewSyscallError("ptrace", err)
 		}

@@ -31,6 +31,9 @@ type Trace struct {
 	// have written there, they must also be as in the image.
 	Locked   []string `json:"locked,omitempty"`
 	Services bool     `json:"services,omitempty"`
+	// Given has files that the task has put in the workdir since the image was made, by their paths
+	// from there. The tests among them are kept as the image's are.
+	Given map[string][]byte `json:"given,omitempty"`
 	// Written lists the files and links that differ from the image. The guest fills it in.
 	Written []string `json:"written,omitempty"`
 	// StopsOnEntry says that the kernel stops a call for ptrace after it has for seccomp, as gVisor does. The guest sets it.
