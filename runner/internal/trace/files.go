@@ -141,8 +141,15 @@ func (f *files) isRewritten(name string, live *status) bool {
 	if _, written := f.authorOf(live); written || !live.isRegular() {
 		return false
 	}
-	image := f.image(name)
-	return image != nil && image.Ctim != live.Ctim
+	// The host changes the time of an image's file too, whenever it links that file into another image.
+	for image := f.image(name); image != nil && image.Ctim != live.Ctim; {
+		imageNow, liveNow := lstat(wire.ImageDir+name), lstat(name)
+		if imageNow == nil || liveNow == nil || liveNow.inode() != live.inode() || imageNow.Ctim == image.Ctim && liveNow.Ctim != image.Ctim {
+			return true
+		}
+		f.images[name], image, live = imageNow, imageNow, liveNow
+	}
+	return false
 }
 
 func (f *files) authorOf(live *status) (by author, written bool) {
@@ -227,6 +234,9 @@ func (f *files) replaceFile(name, source string, by *process) {
 		}
 		copyFrom(file, source, stat.Size+1)
 		_ = file.Close()
+	}
+	if made := lstat(draft); made != nil {
+		delete(f.authors, made.inode()) // A deleted file may have had its number.
 	}
 	if delete(f.used, name); os.Rename(draft, name) == nil && by != nil {
 		f.credit(name, author{process: by})
