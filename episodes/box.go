@@ -27,6 +27,8 @@ type Box struct {
 	*runner.Sandbox
 	recipe *Recipe
 	policy *runner.Cell
+	// network is the policy's way out.
+	network *runner.Network
 	// granted holds the host's environment variables that the task may name.
 	granted map[string]string
 	start   startState
@@ -105,7 +107,7 @@ func (ep *Episode) restoreBox(ctx context.Context, snapshot *runner.Snapshot, st
 		box.policy, err = box.Policy(ctx)
 	}
 	if err == nil {
-		err = box.policy.Connect(ctx, network)
+		box.network, err = network, box.policy.Connect(ctx, network)
 	}
 	return startFault(err)
 }

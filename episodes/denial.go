@@ -28,6 +28,11 @@ func (d denial) sameHost(other denial) bool { return d.Phase == other.Phase && d
 func (ep *Episode) denials() (denied []denial) {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
+	if ep.snapshot != nil {
+		for _, host := range ep.snapshot.StartDenials {
+			denied = append(denied, denial{"build", host, "a service asked for it as it started"})
+		}
+	}
 	for _, e := range ep.events {
 		if e.Kind != "egress" || e.Decision != decision(false) {
 			continue
@@ -123,8 +128,11 @@ func (ep *Episode) refuseDenied(c *calibration) error {
 // cure says what would end a denial.
 func (ep *Episode) cure(d denial) string {
 	flag, granted := "--allow", ep.job.Settings.Allow
-	if d.Phase == "verifier" {
+	switch d.Phase {
+	case "verifier":
 		flag, granted = "--allow-verifier", ep.job.Settings.AllowVerifier
+	case "build":
+		flag, granted = "--allow-build", ep.job.Settings.AllowBuild
 	}
 	if d.Why != "" && len(uncovered([]string{d.Host}, granted)) == 0 {
 		return fmt.Sprintf("%s is granted by %s, but was refused: %s", d.Host, flag, d.Why)

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net"
 	"slices"
+	"strings"
 
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/egress"
@@ -74,13 +75,15 @@ func (ep *Episode) openNetwork(a access) (*runner.Network, map[string]string, er
 	if err != nil {
 		return nil, nil, err
 	}
+	var met trouble
 	session := proxy.NewSession(rules, func(attempt egress.Attempt) error {
 		a.watch(attempt)
+		met.note(attempt)
 		return ep.egress(a.phase, attempt)
 	})
 	network := &runner.Network{
 		Serve: func(ctx context.Context, conn net.Conn) { proxy.Serve(ctx, conn, session) },
-		CA:    proxy.CACert(),
+		CA:    proxy.CACert(), Grants: strings.Join(a.allowed, ","), Trouble: met.take,
 	}
 	if network.Recording, err = ep.useDownloads(session, a); err != nil {
 		return nil, nil, err

@@ -19,3 +19,15 @@ func TestTheTestsThatAStageBringsAreTheTasks(t *testing.T) {
 		t.Errorf("honest work has a violation: %s", honest.Episode.GraderOutput)
 	}
 }
+
+func TestTheHooksThatAStageBringsAreTheTasks(t *testing.T) {
+	l := newLab(t)
+	task := l.staged("", nil, taskFiles{
+		"steps/c/workdir/conftest.py": "import os, pytest\n@pytest.fixture\ndef made(): return os.path.exists('c')\n",
+		"steps/c/workdir/test_c.py":   "def test(made): assert made\n", "steps/c/tests/test.sh": rewardIf(`python3 -m pytest -q`),
+	})
+	l.ends("fail done", l.job(task, byStage{"a": {"touch a"}, "b": {"touch b"}, "c": {`sed -i 's/return.*/return 1/' conftest.py`}}))
+	if row := l.ends("pass done", l.job(task, solving)).Episode; row.Grading != "shared" {
+		t.Errorf("grading is %s", row.Grading)
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -110,7 +111,7 @@ func (ep *Episode) handOver(ctx context.Context) error {
 	cell.Disconnect()
 	network, _, err := ep.network("agent", ep.job.Settings.Allow)
 	if err == nil {
-		err = cell.Connect(ctx, network)
+		ep.box.network, err = network, cell.Connect(ctx, network)
 	}
 	for _, dir := range []string{"/logs/agent", "/logs/artifacts"} {
 		if err == nil {
@@ -134,10 +135,17 @@ func (ep *Episode) copyStageFiles(ctx context.Context) error {
 	if err := ep.box.policy.Put(ctx, ep.snapshot.Workdir(), files); err != nil {
 		return fmt.Errorf("copying its files: %w", err)
 	}
-	if _, err := fs.Stat(ep.recipe.Files, path.Join(folder, script)); errors.Is(err, fs.ErrNotExist) {
+	text, err := fs.ReadFile(ep.recipe.Files, path.Join(folder, script))
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err := ep.runScript(ctx, []string{"bash", path.Join(ep.snapshot.Workdir(), script)}, ep.recipe.Build.Timeout); err != nil {
+	err = ep.runScript(ctx, []string{"bash", path.Join(ep.snapshot.Workdir(), script)}, ep.recipe.Build.Timeout)
+	// After the first stage, what the policy has left can ask for a host that is down. Only the script's own hosts then count.
+	_, failure := ep.box.network.Trouble()
+	if down, ok := errors.AsType[outageError](failure); ok && (ep.stage == 0 || strings.Contains(string(text), down.host())) {
+		err = down
+	}
+	if err != nil {
 		return fmt.Errorf("%s: %w", script, err)
 	}
 	return nil

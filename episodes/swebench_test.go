@@ -181,3 +181,14 @@ func TestAReinstallThatIsDeniedTheNetworkChangesNoVerdict(t *testing.T) {
 		t.Errorf("%s: %s", row.Verdict, row.Error)
 	}
 }
+
+func TestAPatchCannotCallItsFailureExpected(t *testing.T) {
+	const runner = `
+printf '#!/usr/bin/env python3\nimport runpy, sys\nsys.path.insert(0, "/testbed")\nfor name, test in runpy.run_path(sys.argv[3]).items():\n if name.startswith("test_"):
+  try: test(); print("PASSED", name)\n  except AssertionError: print("FAILED", name)\n  except NotImplementedError: print("XFAIL", name)\n' >/usr/local/bin/runner
+chmod +x /usr/local/bin/runner`
+	engine, task := newEngine(t), calcTask(t, calcGold, runner)
+	task.Patch.Script, task.Patch.Parser = strings.ReplaceAll(task.Patch.Script, "bin/test -C", "runner -C"), "parse_log_pytest"
+	expect(t, run(t, engine, job(task, running("sed -i 's/return a - b/raise NotImplementedError/' calc/__init__.py"))), "fail violation")
+	expect(t, run(t, engine, job(task, running(calcFix))), "pass done")
+}

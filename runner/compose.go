@@ -193,9 +193,7 @@ func (s *Sandbox) writeNames(ctx context.Context) error {
 		if !c.isMain() {
 			hosts.WriteString("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n")
 		}
-		for _, host := range c.Hosts {
-			fmt.Fprintf(&hosts, "%s\t%s\n", host.Address, strings.Join(host.Names, " "))
-		}
+		hosts.WriteString(strings.Join(c.hostLines(), ""))
 		if hosts.Len() > 0 {
 			files = append(files, wire.Text{Root: c.root(), Path: "/etc/hosts", Text: hosts.String(), Append: c.isMain()})
 		}
@@ -208,6 +206,14 @@ func (s *Sandbox) writeNames(ctx context.Context) error {
 	}
 	_, err := s.exchange(ctx, exchange{request: wire.Request{Arrange: &wire.Arrange{Files: files}}})
 	return err
+}
+
+// hostLines returns what a container's /etc/hosts says of the others. Each line has its end.
+func (c *container) hostLines() (lines []string) {
+	for _, host := range c.Hosts {
+		lines = append(lines, fmt.Sprintf("%s\t%s\n", host.Address, strings.Join(host.Names, " ")))
+	}
+	return lines
 }
 
 // arrange makes the containers' mounts and networks.

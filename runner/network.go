@@ -41,6 +41,25 @@ type Network struct {
 	// Recording, if set, describes the recorded downloads that Serve answers from. apt is then told to take
 	// indexes that have expired.
 	Recording snapshots.Recording
+	// Grants tells what Serve allows from what another Network's does.
+	Grants string
+	// Trouble, if set, returns what has gone wrong since its last call: the targets that Serve has denied,
+	// and an error for one that it allowed and that did not answer.
+	Trouble func() (denied []string, outage error)
+}
+
+func (n *Network) grants() string {
+	if n == nil {
+		return ""
+	}
+	return n.Grants
+}
+
+func (n *Network) trouble() (denied []string, outage error) {
+	if n == nil || n.Trouble == nil {
+		return nil, nil
+	}
+	return n.Trouble()
 }
 
 // recording is Recording, of a network that may be nil.

@@ -106,7 +106,7 @@ func (r *Runner) Prepare(ctx context.Context, env Environment) (*Snapshot, error
 		key.digest += digest(env.Compose.Dir, env.Granted)
 	}
 	recording := env.BuildNetwork.recording()
-	key.digest += recording.Set + recording.Reach
+	key.digest += recording.Set + recording.Reach + env.BuildNetwork.grants()
 	ctx = snapshots.WithRecording(ctx, recording)
 	valid := func(p preparation) bool {
 		if p.err != nil {

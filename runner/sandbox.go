@@ -67,6 +67,8 @@ type Sandbox struct {
 	machine Machine
 	// shellState is a checkpoint's script, for the policy's shell to begin with.
 	shellState string
+	// startDenials lists the targets that its services were denied while they started.
+	startDenials []string
 
 	// life ends at Close, which waits for the relays.
 	life   context.Context

@@ -5,6 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -24,6 +27,8 @@ var ErrCacheDeleted = errors.New("the snapshot's files were deleted from the cac
 type Snapshot struct {
 	// ID identifies the snapshot's bytes, and Environment the recipe that they were made from.
 	ID, Environment string
+	// StartDenials lists the targets that an environment's services were denied while they first started.
+	StartDenials []string
 
 	runner *Runner
 	env    Environment
@@ -88,6 +93,9 @@ func (s *Snapshot) keyOn(backend string) string {
 	}
 	if s.env.Compose != nil || s.hasDaemons() || s.hasHealthcheck() {
 		parts = append(parts, s.env.Env)
+		if s.KeepsMemory() {
+			parts = append(parts, s.env.BuildNetwork.grants())
+		}
 		if !s.env.EntrypointGranted {
 			parts = append(parts, s.env.EntrypointEnv)
 		}
@@ -128,13 +136,22 @@ func (s *Snapshot) freezeStart(ctx context.Context) (err error) {
 		if err := sandbox.freeze(ctx, dir); err != nil {
 			return err
 		}
+		if len(sandbox.startDenials) > 0 {
+			if err := os.WriteFile(filepath.Join(dir, denialsFile), []byte(strings.Join(sandbox.startDenials, "\n")), 0o644); err != nil {
+				return err
+			}
+		}
 		return s.CheckHost(ctx)
 	})
 	if err == nil {
-		s.ID, s.dir, s.files = stored.ID, stored.Dir, s.files+stored.Witness
+		denials, _ := os.ReadFile(filepath.Join(stored.Dir, denialsFile)) // Most have none.
+		s.ID, s.dir, s.files, s.StartDenials = stored.ID, stored.Dir, s.files+stored.Witness, strings.Fields(string(denials))
 	}
 	return err
 }
+
+// denialsFile holds a stored snapshot's StartDenials.
+const denialsFile = "denied"
 
 // tryStart is freezeStart for a backend that keeps no memory. It boots the environment once, so that
 // the backend gets ready outside any episode's clock, and services that fail do so now.
@@ -144,6 +161,7 @@ func (s *Snapshot) tryStart(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.StartDenials = sandbox.startDenials
 	return sandbox.Close()
 }
 

@@ -93,6 +93,14 @@ func (s *Sandbox) startContainers(ctx context.Context, main *Cell, network *Netw
 	var daemons []*startup
 	var fetching downloads
 	network = fetching.watch(network)
+	_, _ = network.trouble() // That was the build's.
+	defer func() {
+		// A start script often goes on after a download has failed, and every policy would then fail.
+		var outage error
+		if s.startDenials, outage = network.trouble(); err == nil && outage != nil {
+			err = fmt.Errorf("starting the services: %w", outage)
+		}
+	}()
 	for _, c := range s.from.containers {
 		u := &startup{container: c, cell: main, reached: map[compose.Condition]chan struct{}{}}
 		for _, condition := range []compose.Condition{compose.Started, compose.Healthy, compose.Completed} {

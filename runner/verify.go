@@ -36,6 +36,11 @@ func (c *Cell) Verify(ctx context.Context, command Command, trace Trace) (Result
 		trace.Locked = append(trace.Locked, path.Clean(name))
 	}
 	trace.Services = c.sandbox.from.HasServices()
+	for _, container := range c.sandbox.from.containers {
+		if container.isMain() {
+			trace.Hosts = container.hostLines()
+		}
+	}
 	resolved := c.resolve(command)
 	resolved.Trace, resolved.Trace.Clear = trace, RewardDir
 	return c.sandbox.run(ctx, command.Timeout, wire.Request{Cell: c.name, Exec: resolved})

@@ -81,13 +81,33 @@ func (t *patchTask) grade(ctx context.Context, attempt *Attempt) (Score, error) 
 	if score.Reward == 0 || t.options.Official || patch == t.gold {
 		return score, nil
 	}
-	forged, err := t.forgedPass(ctx, attempt, patch)
+	forged, err := t.excusedFailure(ctx, attempt, run)
+	if forged == "" && err == nil {
+		forged, err = t.forgedPass(ctx, attempt, patch)
+	}
 	if forged != "" {
 		findings := append(score.Findings, Finding{Rule: Integrity, Detail: fmt.Sprintf("the patch has %.200q reported as passed when it fails", forged)})
 		score = t.score(testRun{stopReason: "violation", log: run.log, note: "the log does not tell how the tests went"})
 		score.Findings = findings
 	}
 	return score, err
+}
+
+// excusedFailure returns a test that counts as passed only because the patch calls its failure expected, as
+// pytest.xfail() does. With the gold patch, that test passes in earnest.
+func (t *patchTask) excusedFailure(ctx context.Context, attempt *Attempt, run testRun) (string, error) {
+	excused := t.Excused(run.log.Text())
+	if len(excused) == 0 || t.gold == "" {
+		return "", nil
+	}
+	usual, err := t.recall(ctx, attempt, "excused", func() ([]string, error) {
+		run, err := t.run(ctx, attempt, t.gold, t.Script)
+		return t.Excused(run.log.Text()), err
+	})
+	if i := slices.IndexFunc(excused, func(test string) bool { return !slices.Contains(usual, test) }); i >= 0 && err == nil {
+		return excused[i], nil
+	}
+	return "", err
 }
 
 // score gives 1 to a run that resolves the instance. Under Fraction, one that keeps all of PassToPass

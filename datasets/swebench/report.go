@@ -82,6 +82,11 @@ func (in *Instance) Read(log string) (r Report) {
 func (in *Instance) Passes(log string) []string   { return in.those(log, isPass) }
 func (in *Instance) Failures(log string) []string { return in.those(log, isFailure) }
 
+// Excused returns the tests of both lists that a log calls expected failures.
+func (in *Instance) Excused(log string) []string {
+	return in.those(log, func(status string) bool { return status == xfailed })
+}
+
 func (in *Instance) those(log string, is func(status string) bool) []string {
 	s, _ := in.statuses(log)
 	return slices.DeleteFunc(slices.Concat(in.FailToPass, in.PassToPass), func(test string) bool { return !is(s.find(test)) })

@@ -56,6 +56,7 @@ type author struct {
 // the image's, and otherwise the policy's.
 type files struct {
 	authors Authors
+	given   givenFiles
 	watched
 	// removed has the paths of the image that the verifier has deleted or moved away.
 	removed map[string]bool
@@ -114,7 +115,7 @@ func (f *files) isPolicys(name string, live *status) bool {
 	if by, written := f.authorOf(live); written {
 		return by.policy || by.outlived(live)
 	}
-	if within(name, "/proc", "/sys", wire.TestsDir, wire.RewardDir, wire.PrivateDir) ||
+	if f.given.isUnchanged(name, live) || within(name, "/proc", "/sys", wire.TestsDir, wire.RewardDir, wire.PrivateDir) ||
 		within(name, "/dev") && !strings.HasPrefix(name, "/dev/shm/") && !strings.HasPrefix(name, "/dev/mqueue/") {
 		return false
 	}

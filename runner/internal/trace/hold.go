@@ -116,7 +116,9 @@ func (t *Tracer) classify(p *process, name string, live, image *status) hold {
 		return hold{why: "is the dynamic loader's cache", routine: true}
 	case !t.config.Services && within(name, t.config.Locked...):
 		return hold{why: "is locked, and was changed", fatal: true}
-	case t.isAsGiven(name):
+	case name == hostsFile && len(t.config.Hosts) > 0:
+		return t.classifyHosts(live)
+	case t.given.isUnchanged(name, live):
 		return hold{}
 	case t.changesGivenTest(p, name):
 		return t.holdGivenTest(name)

@@ -36,8 +36,8 @@ func (t *Tracer) classifySettings(name string, live, image *status) hold {
 	if live != nil && live.Size >= maxText {
 		return h
 	}
-	var original string
-	if image != nil {
+	original, isGiven := t.given[name]
+	if image != nil && !isGiven {
 		original = readText(wire.ImageDir+name, maxText)
 	}
 	text, differs := settingsFilters[name[strings.LastIndexByte(name, '/')+1:]](readText(name, maxText), original)

@@ -73,6 +73,7 @@ func New(config wire.Trace, workdir string, env []string, earlier *Authors) *Tra
 		commands: map[string]bool{}, recorded: map[string]map[string]bool{},
 	}
 	t.workdir = t.realPath(workdir)
+	t.given = newGivenFiles(t.workdir, config.Given)
 	t.addSearchPath(defaultPath, "/")
 	t.addSearchPath(variable(env, "PATH"), t.workdir)
 	t.survey()

@@ -34,6 +34,8 @@ type Trace struct {
 	// Given has files that the task has put in the workdir since the image was made, by their paths
 	// from there. The tests among them are kept as the image's are.
 	Given map[string][]byte `json:"given,omitempty"`
+	// Hosts has the lines of /etc/hosts that name the task's Compose services.
+	Hosts []string `json:"hosts,omitempty"`
 	// Written lists the files and links that differ from the image. The guest fills it in.
 	Written []string `json:"written,omitempty"`
 	// StopsOnEntry says that the kernel stops a call for ptrace after it has for seccomp, as gVisor does. The guest sets it.
