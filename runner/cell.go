@@ -7,8 +7,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"io/fs"
-	"path"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -148,24 +146,6 @@ func (c *Cell) Replace(ctx context.Context, dir string, archive io.Reader) error
 func (c *Cell) put(ctx context.Context, put wire.Put, archive io.Reader) error {
 	_, err := c.sandbox.exchange(ctx, exchange{request: wire.Request{Cell: c.name, Put: &put}, upload: archive})
 	return err
-}
-
-// CopyFrom makes a file or folder what it is in a cell of another sandbox, where it may be missing.
-func (c *Cell) CopyFrom(ctx context.Context, from *Cell, name string) error {
-	name = path.Clean(name)
-	r, w := io.Pipe()
-	sent := make(chan error, 1)
-	go func() {
-		err := from.Get(ctx, name, w)
-		if errors.Is(err, fs.ErrNotExist) {
-			err = nil
-		}
-		_ = w.CloseWithError(err)
-		sent <- err
-	}()
-	err := c.put(ctx, wire.Put{Dir: path.Dir(name), Clear: name}, r)
-	_ = r.CloseWithError(err)
-	return cmp.Or(<-sent, err)
 }
 
 // Get writes a file or folder as a tar, under the last element of its path. Links are not followed.

@@ -13,11 +13,15 @@ import (
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-// CopyFromExcept is CopyFrom without the files of a folder for which skip is true. It is given their paths from that folder.
+// CopyFrom makes a file or folder what it is in a cell of another sandbox, where it may be missing.
+func (c *Cell) CopyFrom(ctx context.Context, from *Cell, name string) error {
+	return c.CopyFromExcept(ctx, from, name, nil)
+}
+
+// CopyFromExcept is CopyFrom without the files of a folder for which skip, if set, is true. It is given their paths from that folder.
 func (c *Cell) CopyFromExcept(ctx context.Context, from *Cell, name string, skip func(string) bool) error {
 	name = path.Clean(name)
 	all, packing := io.Pipe()
-	kept, filtering := io.Pipe()
 	sent := make(chan error, 1)
 	go func() {
 		err := from.Get(ctx, name, packing)
@@ -27,10 +31,15 @@ func (c *Cell) CopyFromExcept(ctx context.Context, from *Cell, name string, skip
 		_ = packing.CloseWithError(err)
 		sent <- err
 	}()
-	go func() {
-		err := filterTar(filtering, all, skip)
-		_, _ = all.CloseWithError(err), filtering.CloseWithError(err)
-	}()
+	kept := all
+	if skip != nil {
+		var filtering *io.PipeWriter
+		kept, filtering = io.Pipe()
+		go func() {
+			err := filterTar(filtering, all, skip)
+			_, _ = all.CloseWithError(err), filtering.CloseWithError(err)
+		}()
+	}
 	err := c.put(ctx, wire.Put{Dir: path.Dir(name), Clear: name}, kept)
 	_ = kept.CloseWithError(err)
 	return cmp.Or(<-sent, err)
