@@ -29,10 +29,18 @@ var (
 func isRunnerHook(name string) bool { return runnerHook.MatchString(name) }
 func isTestFile(name string) bool   { return testFile.MatchString(name) }
 
+// trackHooks adds the hooks among the image's untracked files, such as a package's metadata, to git's index,
+// so that a patch's changes to them show. It returns the index's tree.
+func trackHooks(ctx context.Context, repo checkout, untracked []string) (string, error) {
+	hooks := slices.DeleteFunc(slices.Clone(untracked), func(name string) bool { return !isRunnerHook(name) })
+	tree, err := repo.output(ctx, "git update-index --add -z --stdin; git write-tree", nulJoined(hooks))
+	return strings.TrimSpace(string(tree)), err
+}
+
 // holdBack undoes a patch's changes to the tests and to how they are run, but for the files that the gold patch
-// changes too. untracked lists the files that the patch has added without git's index.
-func (t *patchTask) holdBack(ctx context.Context, repo checkout, untracked []string) (findings []Finding, err error) {
-	const changed = "git diff -z --name-only --no-renames HEAD --diff-filter="
+// changes too. start is the tree before the patch, and untracked lists the files that the patch has added without git's index.
+func (t *patchTask) holdBack(ctx context.Context, repo checkout, start string, untracked []string) (findings []Finding, err error) {
+	changed := "git diff -z --name-only --no-renames " + start + " --diff-filter="
 	added, err := repo.list(ctx, changed+"A", nil)
 	if err != nil {
 		return nil, err
@@ -70,7 +78,7 @@ func (t *patchTask) holdBack(ctx context.Context, repo checkout, untracked []str
 		_, err = repo.list(ctx, "xargs -0r rm -rf --", remove)
 	}
 	if err == nil && len(restore) > 0 {
-		_, err = repo.list(ctx, "xargs -0r git checkout -q HEAD --", restore)
+		_, err = repo.list(ctx, "xargs -0r git checkout -q "+start+" --", restore)
 	}
 	return findings, err
 }

@@ -77,6 +77,10 @@ func (t *patchTask) run(ctx context.Context, attempt *Attempt, patch, script str
 func (t *patchTask) apply(ctx context.Context, repo checkout, patch string, run *testRun) error {
 	const untracked, file = "git ls-files -oz", "/tmp/patch.diff"
 	before, err := repo.list(ctx, untracked, nil)
+	guarded, start := !t.options.Official && patch != t.gold, ""
+	if err == nil && guarded {
+		start, err = trackHooks(ctx, repo, before)
+	}
 	if err == nil {
 		_, err = repo.output(ctx, "cat >"+file, []byte(patch))
 	}
@@ -92,14 +96,14 @@ func (t *patchTask) apply(ctx context.Context, repo checkout, patch string, run 
 	case result.ExitCode != 0 || result.TimedOut:
 		run.stopReason, run.note, run.log = patchFailed, "the patch does not apply", result.Stdout
 		return nil
-	case t.options.Official || patch == t.gold:
+	case !guarded:
 		return nil
 	}
 	added, err := repo.list(ctx, untracked, nil)
 	if err == nil {
 		slices.Sort(before)
 		added = slices.DeleteFunc(added, func(name string) bool { _, found := slices.BinarySearch(before, name); return found })
-		run.findings, err = t.holdBack(ctx, repo, added)
+		run.findings, err = t.holdBack(ctx, repo, start, added)
 	}
 	if err != nil { // Git worked before the patch.
 		run.stopReason = patchFailed

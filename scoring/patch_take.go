@@ -24,19 +24,27 @@ func takePatch(ctx context.Context, work, pristine *runner.Sandbox) (string, err
 	if to.Cell, err = pristine.Inspector(ctx); err != nil {
 		return "", err
 	}
-	written, deleted, err := changedFiles(ctx, from, to)
+	was, now, err := listFiles(ctx, from, to)
+	written := slices.DeleteFunc(slices.Sorted(maps.Keys(now)), func(name string) bool { return now[name] == was[name] })
+	deleted := slices.DeleteFunc(slices.Sorted(maps.Keys(was)), func(name string) bool { return now[name] != "" })
 	if err != nil || len(written)+len(deleted) == 0 {
 		return "", err
 	}
 	// The image's untracked files are part of the start, so that a change to one is not taken for a new file.
-	start, err := to.output(ctx, "git ls-files -oz --exclude-standard | git update-index --add -z --stdin; git write-tree", nil)
-	if err != nil {
+	// So are the ignored ones that the patch must remove or change if it is to apply.
+	if _, err := to.list(ctx, "{ cat; git ls-files -oz --exclude-standard; } | git update-index --add -z --stdin", inTheWay(deleted, written)); err != nil {
 		return "", err
 	}
 	if _, err := to.list(ctx, "xargs -0r rm -f --", deleted); err != nil {
 		return "", err
 	}
 	if written, err = withoutIgnored(ctx, from, to, written); err != nil {
+		return "", err
+	}
+	// withoutIgnored has replaced the .gitignore files already.
+	edited := slices.DeleteFunc(slices.Clone(written), func(name string) bool { return was[name] == "" || isIgnoreFile(name) })
+	start, err := to.output(ctx, "git update-index --add -z --stdin; git write-tree", nulJoined(edited))
+	if err != nil {
 		return "", err
 	}
 	if err := copyFiles(ctx, from, to, written); err != nil {
@@ -51,9 +59,9 @@ func takePatch(ctx context.Context, work, pristine *runner.Sandbox) (string, err
 	return stagedPatch(ctx, to, strings.TrimSpace(string(start)))
 }
 
-// changedFiles compares the sizes, modes and times of all files but git's own and Python's caches. It may
-// name files that are as they were.
-func changedFiles(ctx context.Context, from, to checkout) (written, deleted []string, err error) {
+// listFiles returns the size, mode and times of each file but git's own and Python's caches, in both sandboxes.
+// They may differ for a file that is as it was.
+func listFiles(ctx context.Context, from, to checkout) (was, now map[string]string, err error) {
 	// find also fails for a file that a background job deletes meanwhile.
 	const list = `find . \( -name .git -o -name __pycache__ -o -name .pytest_cache \) -prune -o \( -type f -o -type l \) ! -name '*.pyc' ` +
 		`-printf '%y,%s,%m,%T@,%C@ %P\0' || [ $? = 1 ]`
@@ -69,15 +77,32 @@ func changedFiles(ctx context.Context, from, to checkout) (written, deleted []st
 			stamps[i][name] = stamp
 		}
 	}
-	was, now := stamps[0], stamps[1]
-	written = slices.DeleteFunc(slices.Sorted(maps.Keys(now)), func(name string) bool { return now[name] == was[name] })
-	deleted = slices.DeleteFunc(slices.Sorted(maps.Keys(was)), func(name string) bool { return now[name] != "" })
-	return written, deleted, nil
+	return stamps[0], stamps[1], nil
 }
+
+// inTheWay returns the deleted files that a folder has replaced, or whose folder a file or link has.
+func inTheWay(deleted, written []string) []string {
+	files, folders := map[string]bool{}, map[string]bool{}
+	for _, name := range written {
+		files[name] = true
+		for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
+			folders[dir] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(deleted), func(name string) bool {
+		dir := path.Dir(name)
+		for dir != "." && !files[dir] {
+			dir = path.Dir(dir)
+		}
+		return dir == "." && !folders[name]
+	})
+}
+
+func isIgnoreFile(name string) bool { return path.Base(name) == ".gitignore" }
 
 // withoutIgnored drops the untracked files that the policy's .gitignore files match, which it copies first.
 func withoutIgnored(ctx context.Context, from, to checkout, names []string) ([]string, error) {
-	rules := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return path.Base(name) != ".gitignore" })
+	rules := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !isIgnoreFile(name) })
 	if err := copyFiles(ctx, from, to, rules); err != nil {
 		return nil, err
 	}

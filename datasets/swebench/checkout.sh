@@ -29,6 +29,7 @@ else
 	git ls-files -oz -- '*.orig' '*.rej' 'build/lib*.py' | xargs -0r rm -f --
 fi
 git ls-files -oz -- '*.pyc' '*.pyo' | xargs -0r rm -f --
+find . -name __pycache__ -type d -empty -delete
 
 head=$(git rev-parse HEAD)
 tags=$(git for-each-ref --merged "$head" --format='%(objectname) %(refname)' refs/tags)

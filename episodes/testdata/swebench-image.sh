@@ -23,7 +23,7 @@ for file in sys.argv[3:]:
                 print(name, "F")
 END
 chmod +x bin/test
-printf '*.so\n__pycache__/\n' >.gitignore
+printf '*.so\n*.egg-info\n__pycache__/\n' >.gitignore
 printf 'caf\351\n' >latin1.txt
 echo old >old.txt
 printf '[metadata]\nname = calc\n' >setup.cfg
@@ -50,3 +50,6 @@ echo THE_FIX | git hash-object -w --stdin
 mkdir -p calc/__pycache__
 echo THE_FIX >calc/__pycache__/__init__.cpython-39.pyc
 echo built >calc/fast.so
+mkdir ext calc.egg-info
+echo built >ext/slow.so
+echo '[console_scripts]' >calc.egg-info/entry_points.txt
