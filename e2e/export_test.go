@@ -56,7 +56,7 @@ func TestAgentEpisodesExportAsChatAndATIF(t *testing.T) {
 	u.run(0, "export run --format tokens").says("exported 1 of 3", `"turns":[0]`, `"turns":[1]`)
 	u.run(2, "export run --format tokens --policy oracle").says("no token ids")
 	u.run(2, "export run --format chat --policy other").says("match none of the 3")
-	u.run(2, "export run --format xml").says("atif, chat or tokens")
+	u.run(2, "export run --format xml").says("atif, chat, tokens or predictions")
 }
 
 func TestTokensExportAsTheServerGaveThem(t *testing.T) {

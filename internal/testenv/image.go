@@ -17,7 +17,7 @@ const hostPython = "/usr/bin/python3"
 
 // imagePrograms are copied into the test image if this host has them.
 var imagePrograms = strings.Fields(`python3 bash sh grep sed tar gzip find xargs awk diff cmp ps kill
-	[ base64 basename cat chgrp chmod chown cp cut date dd df dirname du echo env expr false head hostname id install ln ls
+	[ base64 basename cat chgrp chmod chown cp cut date dd df dirname du echo env expr false getconf head hostname id install ln ls
 	md5sum mkdir mkfifo mknod mktemp mv nice nohup nproc od printenv printf pwd readlink realpath rm rmdir seq setsid sha256sum
 	sleep sort stat stty sync tac tail tee test timeout touch tr true truncate tty uname uniq wc whoami yes`)
 
