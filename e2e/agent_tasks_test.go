@@ -96,5 +96,5 @@ func TestHarborLoadsTheExampleTasks(t *testing.T) {
 	u.must(err)
 	const load = "import os, sys; from harbor.models.task.task import Task; print(len([Task(os.path.dirname(p)) for p in sys.argv[1:]]), 'loaded')"
 	u.env = append(u.env, "HOME="+u.dir, "HARBOR_TELEMETRY=0")
-	u.spawn(first, append([]string{"-c", load}, configs...)...).exits(0).says("10 loaded")
+	u.spawn(first, append([]string{"-c", load}, configs...)...).exits(0).says("12 loaded")
 }
