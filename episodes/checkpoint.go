@@ -100,8 +100,7 @@ func (ep *Episode) enterCheckpoint(ctx context.Context, count int) (int, error) 
 		if !taken || ep.regrading() && !regradesFrom(ep.steps, i, ep.recipe) {
 			continue
 		}
-		// Services that start anew may undo the policy's work, or take up a change that it never applied.
-		if !ep.regrading() && !ep.snapshot.KeepsMemory() && ep.recipe.hasServices() && !ep.job.Parent.Unscored {
+		if ep.cannotBranchFromFiles() {
 			break
 		}
 		checkpoint, err := ep.snapshot.Kept(ctx, name)
@@ -119,6 +118,12 @@ func (ep *Episode) enterCheckpoint(ctx context.Context, count int) (int, error) 
 		return i + 1, ep.beginOwnChanges(ctx)
 	}
 	return 0, nil
+}
+
+// cannotBranchFromFiles reports whether the episode is a branch whose services no checkpoint holds. Services that
+// start anew may undo the policy's work, or take up a change that it never applied.
+func (ep *Episode) cannotBranchFromFiles() bool {
+	return !ep.regrading() && !ep.snapshot.KeepsMemory() && ep.recipe.hasServices() && !ep.job.Parent.Unscored
 }
 
 // openAt makes the policy's sandbox from a checkpoint, and releases that.

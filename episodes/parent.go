@@ -105,7 +105,8 @@ func (ep *Episode) reachParent(ctx context.Context) error {
 	if err != nil || !anyRan(ep.steps[from:count]) {
 		return err
 	}
-	if !ep.job.Parent.Replay && !unpackable && !ep.parent.lacksUsableCheckpoint(ep.recipe) {
+	passedOver := ep.cannotBranchFromFiles() && slices.ContainsFunc(ep.parent.Steps, func(step Step) bool { return step.Snapshot != "" })
+	if !ep.job.Parent.Replay && !unpackable && !passedOver && !ep.parent.lacksUsableCheckpoint(ep.recipe) {
 		return errNoCheckpoint
 	}
 	if err := ep.parent.checkReplay(from); err != nil {

@@ -210,8 +210,9 @@ func (l *link) Read(ctx context.Context) (jsonrpc.Message, error) {
 				return message, nil
 			}
 		case *jsonrpc.Response:
-			if message.ID = shift(message.ID, -l.offset); l.accept(message) {
-				return message, nil
+			shifted := *message // The transport still reads the original.
+			if shifted.ID = shift(message.ID, -l.offset); l.accept(&shifted) {
+				return &shifted, nil
 			}
 		}
 	}
