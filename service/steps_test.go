@@ -89,15 +89,15 @@ func TestGradingLeavesTheEpisodeAsItWas(t *testing.T) {
 func TestEightForksStartAlikeAndDiverge(t *testing.T) {
 	for _, backend := range []string{"container", "gvisor"} {
 		t.Run(backend, func(t *testing.T) {
-			// A variable of the shell and a process in the background are in memory alone.
-			keepsMemory, memory := backend == "gvisor", "unset gone"
+			// A process in the background is in memory alone. Without it, its pid may be another's.
+			keepsMemory, memory := backend == "gvisor", "42 gone"
 			if keepsMemory {
 				testenv.Tool(t, "runsc")
 				memory = "42 running"
 			}
 			f := start(t, options{backend: backend, settings: smallSandboxes})
 			parent := f.openNote()
-			const look = `echo $(cat note) ${secret:-unset} $(kill -0 $job 2>/dev/null && echo running || echo gone)`
+			const look = `echo $(cat note) ${secret:-unset} $(grep -qs sleep /proc/$job/comm && echo running || echo gone)`
 			f.says(parent, 0, "echo start > note; secret=42; sleep 999 & job=$!", "")
 			forks := call[Forks](f, post(parent, "fork"), object{"n": 8})
 			if len(forks.EpisodeIDs) != 8 || forks.NextStep != 1 || forks.KeepsMemory != keepsMemory {
@@ -105,7 +105,7 @@ func TestEightForksStartAlikeAndDiverge(t *testing.T) {
 			}
 			for i, id := range forks.EpisodeIDs {
 				f.says(id, 1, look, "start "+memory)
-				f.says(id, 2, fmt.Sprintf("echo %s > note; secret=%d; kill $job 2>/dev/null; true", []string{"yes", "no"}[i%2], i), "")
+				f.says(id, 2, fmt.Sprintf("echo %s > note; secret=%d; kill %%1 2>/dev/null; true", []string{"yes", "no"}[i%2], i), "")
 			}
 			f.says(parent, 1, look, "start 42 running")
 			f.expect(204, "", "DELETE /v1/episodes/"+parent, nil)
