@@ -67,6 +67,7 @@ func (u *user) builds(run string) (built map[string]int64, firstStep int64) {
 
 func TestEpisodesBeginBeforeAllIsPulledAndBuiltAndASecondRunBuildsNothing(t *testing.T) {
 	u := newUser(t)
+	u.env = append(u.env, "REPRISE_CACHE="+u.path("cache")) // The shared cache may have these images from an earlier test run.
 	lastPull := u.writeBuiltTasks(3)
 	u.run(0, "run tasks --policy oracle --concurrency 1 --out first")
 	u.allPass("first", 3)
