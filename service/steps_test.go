@@ -105,7 +105,7 @@ func TestEightForksStartAlikeAndDiverge(t *testing.T) {
 			}
 			for i, id := range forks.EpisodeIDs {
 				f.says(id, 1, look, "start "+memory)
-				f.says(id, 2, fmt.Sprintf("echo %s > note; secret=%d; kill %%1 2>/dev/null; true", []string{"yes", "no"}[i%2], i), "")
+				f.says(id, 2, fmt.Sprintf("echo %s > note; secret=%d; grep -qs sleep /proc/$job/comm && kill $job; true", []string{"yes", "no"}[i%2], i), "")
 			}
 			f.says(parent, 1, look, "start 42 running")
 			f.expect(204, "", "DELETE /v1/episodes/"+parent, nil)
