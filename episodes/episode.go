@@ -232,11 +232,7 @@ func (ep *Episode) record(score scoring.Score) (Record, error) {
 	if row.Verdict == Error && ep.ended != "" {
 		ep.lifecycle(stopped, ep.ended)
 	}
-	for _, turn := range slices.Concat(ep.discarded, ep.turns) {
-		row.InputTokens += turn.InputTokens
-		row.OutputTokens += turn.OutputTokens
-		row.Retries += turn.Retries
-	}
+	row.addUsage(slices.Concat(ep.discarded, ep.turns), &ep.job.Settings)
 	for i, turn := range ep.turns {
 		row.PolicyVersion = cmp.Or(turn.Version, row.PolicyVersion)
 		if (i >= ep.inherited || ep.regrading()) && turn.Model != "" && !slices.Contains(row.Models, turn.Model) {

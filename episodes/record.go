@@ -26,10 +26,12 @@ type Row struct {
 	// TaskDigest is the task's datasets.Task.Digest. Rows of format 1 have none.
 	TaskDigest string `json:"task_digest"`
 	// Format names the format that the task was read by. Rows from before format 3 have none.
-	Format        string            `json:"format,omitempty"`
-	Metadata      map[string]string `json:"metadata"`
-	Policy        string            `json:"policy"`
-	PolicyVersion string            `json:"policy_version"`
+	Format   string            `json:"format,omitempty"`
+	Metadata map[string]string `json:"metadata"`
+	Policy   string            `json:"policy"`
+	// Agent is NAME@VERSION of the installed agent that the policy's model drove, if any.
+	Agent         string `json:"agent,omitempty"`
+	PolicyVersion string `json:"policy_version"`
 	// Models lists the distinct names that the policy's server gave its model, over the episode's own turns.
 	Models  []string `json:"models"`
 	Variant string   `json:"variant"`
@@ -54,17 +56,22 @@ type Row struct {
 	ParentEpisodeID string `json:"parent_episode_id"`
 	ParentStep      *int   `json:"parent_step"`
 
-	Steps        int       `json:"steps"`
-	InputTokens  int64     `json:"input_tokens"`
-	OutputTokens int64     `json:"output_tokens"`
-	Retries      int       `json:"retries"`
-	Resumed      bool      `json:"resumed"`
-	Worker       string    `json:"worker"`
-	StartedAt    time.Time `json:"started_at"`
-	RestoreMS    float64   `json:"restore_ms"`
-	ModelMS      float64   `json:"model_ms"`
-	ExecMS       float64   `json:"exec_ms"`
-	GradeMS      float64   `json:"grade_ms"`
+	Steps        int   `json:"steps"`
+	InputTokens  int64 `json:"input_tokens"`
+	OutputTokens int64 `json:"output_tokens"`
+	// CachedTokens are among InputTokens, and ReasoningTokens among OutputTokens.
+	CachedTokens    int64 `json:"cached_tokens"`
+	ReasoningTokens int64 `json:"reasoning_tokens"`
+	// Cost is in dollars. It is nil unless the run has a price.
+	Cost      *float64  `json:"cost"`
+	Retries   int       `json:"retries"`
+	Resumed   bool      `json:"resumed"`
+	Worker    string    `json:"worker"`
+	StartedAt time.Time `json:"started_at"`
+	RestoreMS float64   `json:"restore_ms"`
+	ModelMS   float64   `json:"model_ms"`
+	ExecMS    float64   `json:"exec_ms"`
+	GradeMS   float64   `json:"grade_ms"`
 }
 
 // Step is a row of the steps table: one tool call, or a final reply. What belongs to a whole turn
@@ -74,7 +81,11 @@ type Step struct {
 	Step      int    `json:"step"`
 	Turn      int    `json:"turn"`
 	// Stage is the name of the task's stage, if it has any. Each stage is a conversation of its own.
-	Stage         string `json:"stage,omitempty"`
+	Stage string `json:"stage,omitempty"`
+	// Agent is as in Row for a step that an installed agent carried out. Thread is empty for the agent's main
+	// conversation, and names that of a sub-agent or a side request.
+	Agent         string `json:"agent,omitempty"`
+	Thread        string `json:"thread,omitempty"`
 	PolicyVersion string `json:"policy_version"`
 	// Model is the name that the policy's server gave, whatever PolicyVersion says.
 	Model string `json:"model"`

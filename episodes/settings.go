@@ -3,6 +3,7 @@ package episodes
 import (
 	"time"
 
+	"github.com/reprise/reprise/episodes/agents"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/scoring"
 )
@@ -11,6 +12,10 @@ import (
 type Settings struct {
 	// Image replaces the task's base image.
 	Image string `json:"image,omitempty"`
+	// Agent, if set, is mounted in the sandbox, and carries out the turns of a policy that is a model.
+	Agent *agents.Agent `json:"-"`
+	// Price is what the policy's tokens cost.
+	Price Price `json:"price,omitzero"`
 	// Timeout limits one test program or one step.
 	Timeout time.Duration `json:"timeout,omitempty"`
 	// VerifierTimeout replaces the limit that a task sets its verifier.

@@ -104,7 +104,7 @@ func (ep *Episode) stopReason() string {
 	if turns := ep.stageTurns(); len(turns) > 0 {
 		last := turns[len(turns)-1]
 		if len(last.Calls) == 0 {
-			return "done"
+			return cmp.Or(last.Ending(), "done")
 		}
 		if result := last.Calls[len(last.Calls)-1].Result; last.Last && result != nil {
 			if left, reason := ep.timeLeft(); left <= 0 && result.ExitCode == nil {
@@ -113,6 +113,11 @@ func (ep *Episode) stopReason() string {
 			return "done"
 		}
 	}
+	return ep.overBudget()
+}
+
+// overBudget names the budget that allows no further turn.
+func (ep *Episode) overBudget() string {
 	if reason := ep.outOfSteps(); reason != "" {
 		return reason
 	}

@@ -111,7 +111,7 @@ func (m *model) Start(_ context.Context, brief Brief) (Actor, error) {
 	default:
 		system = cmp.Or(system, toolsSystemPrompt)
 		for _, tool := range Definitions(brief.Tools) {
-			a.tools = append(a.tools, models.Tool(tool))
+			a.tools = append(a.tools, models.Tool{Name: tool.Name, Description: tool.Description, Parameters: tool.Parameters})
 		}
 	}
 	a.opening = opening(system, brief.Task.Messages, prompt)
@@ -136,19 +136,25 @@ func (a *modelActor) Next(ctx context.Context, past []Turn) (Turn, error) {
 	if err != nil {
 		return Turn{}, err
 	}
-	turn := Turn{
-		Prompt: models.Transcript(messages[unseen:]), Message: reply.Content, Reasoning: reply.Reasoning,
-		FinishReason: reply.FinishReason, Model: reply.Model, Version: reply.Model, Retries: reply.Retries, Waited: reply.Waited,
-		InputTokens: reply.InputTokens, OutputTokens: reply.OutputTokens,
-		PromptTokenIDs: reply.PromptTokenIDs, CompletionTokenIDs: reply.CompletionTokenIDs, Logprobs: reply.Logprobs,
-		Native: reply.Native,
-	}
+	turn := newTurn(&reply, messages[unseen:])
 	if a.fenced {
 		turn.Calls = a.blocks.calls(&turn, len(past))
 	} else if a.tools != nil {
 		addCalls(&turn, reply.Calls, past)
 	}
 	return turn, nil
+}
+
+// newTurn returns a reply as a turn that has no calls yet. unseen are the messages that were new to the model.
+func newTurn(reply *models.Reply, unseen []models.Message) Turn {
+	return Turn{
+		Prompt: models.Transcript(unseen), Message: reply.Content, Reasoning: reply.Reasoning,
+		FinishReason: reply.FinishReason, Model: reply.Model, Version: reply.Model, Retries: reply.Retries, Waited: reply.Waited,
+		InputTokens: reply.InputTokens, CachedTokens: reply.CachedTokens, CacheWriteTokens: reply.CacheWriteTokens,
+		OutputTokens: reply.OutputTokens, ReasoningTokens: reply.ReasoningTokens,
+		PromptTokenIDs: reply.PromptTokenIDs, CompletionTokenIDs: reply.CompletionTokenIDs, Logprobs: reply.Logprobs,
+		Native: reply.Native,
+	}
 }
 
 // conversation returns the messages so far, and the index of the first that is new to the model.

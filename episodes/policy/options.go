@@ -23,6 +23,11 @@ type Options struct {
 	// NoKey sends no key, whatever the environment holds.
 	NoKey bool `json:"no_key,omitempty"`
 
+	// API is "chat" or "responses", for an openai: policy.
+	API string `json:"api,omitempty"`
+	// Stream is "always" or "never".
+	Stream string `json:"stream,omitempty"`
+
 	Temperature *float64 `json:"temperature,omitempty"`
 	TopP        *float64 `json:"top_p,omitempty"`
 	// MaxTokens limits one reply.

@@ -117,8 +117,15 @@ type Turn struct {
 	// Waited is the time that went on those, and in our own queue. No budget counts it.
 	Waited time.Duration `json:"waited,omitempty"`
 
+	// Thread names the conversation of an installed agent's that the turn is in. It is empty for the main one.
+	Thread string `json:"thread,omitempty"`
+
+	// InputTokens includes CachedTokens and CacheWriteTokens, and OutputTokens includes ReasoningTokens.
 	InputTokens        int64     `json:"input_tokens,omitempty"`
+	CachedTokens       int64     `json:"cached_tokens,omitempty"`
+	CacheWriteTokens   int64     `json:"cache_write_tokens,omitempty"`
 	OutputTokens       int64     `json:"output_tokens,omitempty"`
+	ReasoningTokens    int64     `json:"reasoning_tokens,omitempty"`
 	PromptTokenIDs     []int32   `json:"prompt_token_ids,omitempty"`
 	CompletionTokenIDs []int32   `json:"completion_token_ids,omitempty"`
 	Logprobs           []float64 `json:"logprobs,omitempty"`
@@ -132,6 +139,15 @@ var cutOffReasons = []string{"length", "max_tokens", "model_length", "model_cont
 
 // CutOff reports whether a token limit or a filter ended the turn.
 func (t *Turn) CutOff() bool { return slices.Contains(cutOffReasons, strings.ToLower(t.FinishReason)) }
+
+// Ending returns "length" for a turn that the token limit ended, "refusal" for one that the model or its
+// provider declined to give, and otherwise "".
+func (t *Turn) Ending() string {
+	if t.CutOff() {
+		return "length"
+	}
+	return ""
+}
 
 // Call is one use of a tool. The episode checks Tool and Arguments, and answers a malformed call
 // with a Result that says what is wrong.

@@ -14,8 +14,8 @@ import (
 
 // The named text columns hold null in place of the empty string.
 var (
-	episodesTable = newTable[episodes.Row]("episodes", "task_digest", "format", "settings", "error", "snapshot", "parent_episode_id")
-	stepsTable    = newTable[episodes.Step]("steps", "stage", "model", "prompt", "reasoning", "finish_reason", "tool_call_id", "tool", "arguments", "snapshot")
+	episodesTable = newTable[episodes.Row]("episodes", "task_digest", "format", "agent", "settings", "error", "snapshot", "parent_episode_id")
+	stepsTable    = newTable[episodes.Step]("steps", "stage", "agent", "thread", "model", "prompt", "reasoning", "finish_reason", "tool_call_id", "tool", "arguments", "snapshot")
 	eventsTable   = newTable[episodes.Event]("events", "target", "decision")
 )
 

@@ -48,6 +48,26 @@ type Request struct {
 	Seed     *int64
 	// Tokens asks for token ids and log-probabilities, where the server has them.
 	Tokens bool
+	// Preferences are an installed agent's. The Config's own values replace them.
+	Preferences Preferences
+}
+
+// Preferences are what an agent asks for beside its conversation. Each is sent where the server's API has a
+// field for it, and is left out if the server refuses it. A zero value asks for nothing.
+type Preferences struct {
+	MaxTokens         int
+	Temperature, TopP *float64
+	Stop              []string
+	// ToolChoice is "none" or "required". With "required", ToolName may name the tool.
+	ToolChoice, ToolName string
+	// SerialCalls asks for at most one call in a reply.
+	SerialCalls bool
+	// Schema is the JSON Schema that the reply's text is to follow.
+	Schema json.RawMessage
+	// Effort is how hard to reason, such as "high", and Verbosity how much to write.
+	Effort, Verbosity string
+	// Thinking is the field of that name in Anthropic's API, and goes to no other.
+	Thinking json.RawMessage
 }
 
 // Message is one message of a conversation. Its Role is system, user, assistant or tool.
@@ -76,6 +96,9 @@ type Tool struct {
 	Name        string          `json:"name"`
 	Description string          `json:"description"`
 	Parameters  json.RawMessage `json:"parameters"`
+	// Format is set for a custom tool of the Responses API, which takes free text. It is that API's field. The
+	// tool's Parameters and every Call of it still have the form {"input": TEXT}, which other APIs are sent.
+	Format json.RawMessage `json:"-"`
 }
 
 // Reply is a model's answer.
@@ -88,10 +111,27 @@ type Reply struct {
 	// Waited is the time that went on those, and on waiting for a slot.
 	Waited time.Duration
 
-	InputTokens, OutputTokens          int64
-	PromptTokenIDs, CompletionTokenIDs []int32
-	Logprobs                           []float64
+	// Ending says what FinishReason means, whatever the API.
+	Ending Ending
+
+	// InputTokens includes CachedTokens and CacheWriteTokens, and OutputTokens includes ReasoningTokens.
+	InputTokens, CachedTokens, CacheWriteTokens int64
+	OutputTokens, ReasoningTokens               int64
+	PromptTokenIDs, CompletionTokenIDs          []int32
+	Logprobs                                    []float64
 }
+
+// Ending is why a reply ended.
+type Ending string
+
+// The values of Ending. Those that are not empty are also stop reasons of an episode.
+const (
+	Finished Ending = ""
+	// Length is for a reply that was cut at the token limit.
+	Length Ending = "length"
+	// Refusal is for one that the model or the provider's filter declined to give.
+	Refusal Ending = "refusal"
+)
 
 // native is what a server wants back with the message that it came with.
 type native struct {

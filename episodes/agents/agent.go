@@ -1,0 +1,49 @@
+// Package agents defines and installs the programs that own their loop, such as Codex.
+package agents
+
+import "github.com/reprise/reprise/datasets"
+
+// Folders of a sandbox that has an agent.
+const (
+	// FilesDir is the root of the agent's Archive, read-only.
+	FilesDir = "/.agent/files"
+	// HomeDir is empty at first, and anyone may write to it. It is in memory, and no verifier sees it.
+	HomeDir = "/.agent/home"
+)
+
+// Agent is an installed agent. It never changes, and is safe for concurrent use.
+type Agent struct {
+	Name, Version string
+	// Archive is the path of a tar that holds the program and its runtime.
+	Archive string
+}
+
+// Label is NAME@VERSION.
+func (a *Agent) Label() string { return a.Name + "@" + a.Version }
+
+// Brief is what an agent is told of its episode.
+type Brief struct {
+	Prompt, Model string
+	// URL is the model proxy's, such as http://127.0.0.1:63127, with no path.
+	URL string
+	// Servers are the task's MCP servers, with their variables filled in.
+	Servers []datasets.MCPServer
+}
+
+// Launch is how to start an agent. It runs in the task's working folder, as the policy's user.
+type Launch struct {
+	// Env holds NAME=value pairs, which add to the policy's own.
+	Argv, Env []string
+	Stdin     []byte
+	// Files are written first. Their names are relative to HomeDir.
+	Files map[string][]byte
+}
+
+// Launch fills in the agent's definition for one episode.
+func (a *Agent) Launch(Brief) (Launch, error) { return Launch{}, nil }
+
+// TakesServers reports whether the agent can be given a task's MCP servers.
+func (a *Agent) TakesServers() bool { return false }
+
+// Stable returns a tool's output without the parts that the agent makes up anew each time, such as ids and timings.
+func (a *Agent) Stable(output string) string { return output }
