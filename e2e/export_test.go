@@ -52,8 +52,7 @@ func TestAgentEpisodesExportAsChatAndATIF(t *testing.T) {
 	validator := filepath.Join(testenv.Root(), "results", "export", "testdata", "validate.py")
 	u.spawn("sh", "-c", `"$0" "$1" <all.jsonl`, python, validator).exits(0).says("system user agent+ agent\n", "user agent+\n", "user agent+ agent+\n")
 
-	// The scripted server gives every turn the same tokens, so the second does not go on from the first.
-	u.run(0, "export run --format tokens").says("exported 1 of 3", `"turns":[0]`, `"turns":[1]`)
+	u.run(0, "export run --format tokens").says("exported 1 of 3", `"turns":[0,1]`)
 	u.run(2, "export run --format tokens --policy oracle").says("no token ids")
 	u.run(2, "export run --format chat --policy other").says("match none of the 3")
 	u.run(2, "export run --format xml").says("atif, chat, tokens or predictions")

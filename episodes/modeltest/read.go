@@ -1,6 +1,7 @@
 package modeltest
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,7 +12,7 @@ import (
 
 var name = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`)
 
-// check applies the rules that both APIs have for a conversation, and counts its turns.
+// check applies the rules that every API has for a conversation, and counts its turns.
 func (r *Request) check() error {
 	if len(r.Messages) == 0 || r.Messages[len(r.Messages)-1].Role == "assistant" {
 		return errors.New("the conversation must end with a message from the user or a tool")
@@ -53,14 +54,23 @@ func (r *Request) optional(field string, into any) error {
 	return json.Unmarshal(r.Fields[field], into)
 }
 
+func (r *Request) addSystem(text string) {
+	if r.System != "" {
+		r.System += "\n\n"
+	}
+	r.System += text
+}
+
 func readChat(r *Request, _ http.Header) error {
 	r.API = "openai"
 	var tools []struct{ Function struct{ Name string } }
 	var messages []struct {
-		Role    string
-		Content content
-		CallID  string `json:"tool_call_id"`
-		Calls   []struct {
+		Role             string
+		Content          content
+		Reasoning        string
+		ReasoningContent string `json:"reasoning_content"`
+		CallID           string `json:"tool_call_id"`
+		Calls            []struct {
 			ID       string
 			Function struct{ Name, Arguments string }
 		} `json:"tool_calls"`
@@ -72,11 +82,11 @@ func readChat(r *Request, _ http.Header) error {
 		r.Tools = append(r.Tools, tool.Function.Name)
 	}
 	for _, m := range messages {
-		if m.Role == "system" {
-			r.System = m.Content.text
+		if m.Role == "system" || m.Role == "developer" {
+			r.addSystem(m.Content.text)
 			continue
 		}
-		message := Message{Role: m.Role, Content: m.Content.text, Images: m.Content.images, CallID: m.CallID}
+		message := Message{Role: m.Role, Content: m.Content.text, Reasoning: cmp.Or(m.Reasoning, m.ReasoningContent), Images: m.Content.images, CallID: m.CallID}
 		if m.Role != "user" && message.Images != nil {
 			return errors.New("only a user's message may have parts that are not text")
 		}
@@ -91,7 +101,7 @@ func readChat(r *Request, _ http.Header) error {
 type contentBlock struct {
 	Type, Text, ID, Name string
 	Content              content
-	ImageURL             struct{ URL string } `json:"image_url"`
+	ImageURL             imageURL `json:"image_url"`
 	Source               struct {
 		Data      string
 		MediaType string `json:"media_type"`
@@ -101,7 +111,17 @@ type contentBlock struct {
 	CallID              string `json:"tool_use_id"`
 }
 
-// image returns the data URL of an image in either API's form, or "".
+// imageURL is a string in the Responses API, and an object in chat completions.
+type imageURL struct{ URL string }
+
+func (u *imageURL) UnmarshalJSON(data []byte) error {
+	if data[0] == '"' {
+		return json.Unmarshal(data, &u.URL)
+	}
+	return json.Unmarshal(data, (*struct{ URL string })(u))
+}
+
+// image returns the data URL of an image in any API's form, or "".
 func (b *contentBlock) image() string {
 	if b.Type == "image" {
 		return "data:" + b.Source.MediaType + ";base64," + b.Source.Data
@@ -129,6 +149,17 @@ func (c *content) UnmarshalJSON(data []byte) error {
 	return err
 }
 
+// blocks is the content of an Anthropic message, in which a string stands for one block of text.
+type blocks []contentBlock
+
+func (b *blocks) UnmarshalJSON(data []byte) error {
+	if data[0] == '[' {
+		return json.Unmarshal(data, (*[]contentBlock)(b))
+	}
+	*b = blocks{{Type: "text"}}
+	return json.Unmarshal(data, &(*b)[0].Text)
+}
+
 func readMessages(r *Request, header http.Header) error {
 	r.API = "anthropic"
 	if header.Get("Anthropic-Version") == "" || r.Fields["max_tokens"] == nil || r.Fields["seed"] != nil {
@@ -137,11 +168,13 @@ func readMessages(r *Request, header http.Header) error {
 	var tools []struct{ Name string }
 	var messages []struct {
 		Role    string
-		Content []contentBlock
+		Content blocks
 	}
-	if err := errors.Join(r.optional("tools", &tools), r.optional("messages", &messages), r.optional("system", &r.System)); err != nil {
+	var system content
+	if err := errors.Join(r.optional("tools", &tools), r.optional("messages", &messages), r.optional("system", &system)); err != nil {
 		return err
 	}
+	r.System = system.text
 	for _, tool := range tools {
 		r.Tools = append(r.Tools, tool.Name)
 	}
@@ -156,15 +189,16 @@ func readMessages(r *Request, header http.Header) error {
 	return nil
 }
 
-func (r *Request) addBlocks(role string, blocks []contentBlock) error {
+func (r *Request) addBlocks(role string, list blocks) error {
 	message := Message{Role: role}
-	for _, b := range blocks {
+	for _, b := range list {
 		switch {
 		case b.Type == "text" && strings.TrimSpace(b.Text) != "":
 			message.Content += b.Text
 		case b.Type == "image":
 			message.Images = append(message.Images, b.image())
 		case b.Type == "thinking" && b.Signature == sign(r.Model, b.Thinking):
+			message.Reasoning += b.Thinking
 		case b.Type == "tool_use" && name.MatchString(b.ID):
 			message.Calls = append(message.Calls, Call{b.ID, b.Name, string(b.Input)})
 		case b.Type == "tool_result":
@@ -173,7 +207,7 @@ func (r *Request) addBlocks(role string, blocks []contentBlock) error {
 			return fmt.Errorf("invalid block of type %q", b.Type)
 		}
 	}
-	if role == "assistant" || message.Content != "" {
+	if role == "assistant" || message.Content != "" || message.Images != nil {
 		r.Messages = append(r.Messages, message)
 	}
 	return nil

@@ -10,7 +10,7 @@ import (
 
 type object = map[string]any
 
-func (r *Reply) usage() (input, output int) { return cmp.Or(r.InputTokens, 10), 5 }
+func (r *Reply) usage() (input, output int) { return cmp.Or(r.InputTokens, 10), tokensPerMessage }
 
 func (r *Reply) finishReason(plain, withCalls string) string {
 	if len(r.Calls) > 0 {
@@ -23,8 +23,8 @@ func (r *Request) callID(call Call, index int) string {
 	return cmp.Or(call.ID, fmt.Sprintf("call_%d_%d", r.Turn, index))
 }
 
-// writeChat answers as vLLM does. Tokens are numbered from 1, and each has a log-probability of -0.5.
-func writeChat(req *Request, reply *Reply) any {
+// writeChat answers as vLLM does. Each token has a log-probability of -0.5.
+func writeChat(req *Request, reply *Reply) object {
 	message := object{"role": "assistant", "content": nil}
 	if reply.Text != "" {
 		message["content"] = reply.Text
@@ -41,10 +41,13 @@ func writeChat(req *Request, reply *Reply) any {
 	choice := object{"index": 0, "message": message, "finish_reason": reply.finishReason("stop", "tool_calls")}
 	body := object{
 		"id": fmt.Sprint("chatcmpl-", req.Number), "object": "chat.completion", "created": 0, "model": req.Model, "choices": []object{choice},
-		"usage": object{"prompt_tokens": input, "completion_tokens": output, "total_tokens": input + output},
+		"usage": object{
+			"prompt_tokens": input, "completion_tokens": output, "total_tokens": input + output,
+			"prompt_tokens_details": object{"cached_tokens": reply.CachedTokens}, "completion_tokens_details": object{"reasoning_tokens": reply.ReasoningTokens},
+		},
 	}
 	if string(req.Fields["return_token_ids"]) == "true" {
-		body["prompt_token_ids"], choice["token_ids"] = count(1, input), count(1+input, output)
+		body["prompt_token_ids"], choice["token_ids"] = promptTokens(req), messageTokens(Message{Role: "assistant", Content: reply.Text, Reasoning: reply.Reasoning, Calls: reply.Calls})
 	}
 	if string(req.Fields["logprobs"]) == "true" {
 		token := object{"token": "x", "logprob": -0.5, "top_logprobs": []object{}}
@@ -53,15 +56,7 @@ func writeChat(req *Request, reply *Reply) any {
 	return body
 }
 
-func count(from, n int) []int {
-	ids := make([]int, n)
-	for i := range ids {
-		ids[i] = from + i
-	}
-	return ids
-}
-
-func writeMessages(req *Request, reply *Reply) any {
+func writeMessages(req *Request, reply *Reply) object {
 	content := []object{}
 	if reply.Reasoning != "" {
 		content = append(content, object{"type": "thinking", "thinking": reply.Reasoning, "signature": sign(req.Model, reply.Reasoning)})
@@ -79,7 +74,12 @@ func writeMessages(req *Request, reply *Reply) any {
 	input, output := reply.usage()
 	return object{
 		"id": fmt.Sprint("msg_", req.Number), "type": "message", "role": "assistant", "model": req.Model, "content": content,
-		"stop_reason": reply.finishReason("end_turn", "tool_use"), "usage": object{"input_tokens": input, "output_tokens": output},
+		"stop_reason": reply.finishReason("end_turn", "tool_use"),
+		"usage": object{
+			"input_tokens": input - reply.CachedTokens - reply.CacheWriteTokens, "output_tokens": output,
+			"cache_read_input_tokens": reply.CachedTokens, "cache_creation_input_tokens": reply.CacheWriteTokens,
+			"output_tokens_details": object{"thinking_tokens": reply.ReasoningTokens},
+		},
 	}
 }
 
