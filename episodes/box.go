@@ -34,6 +34,8 @@ type Box struct {
 	start   startState
 	// servers holds the clients of the task's MCP servers that have been used, by name.
 	servers map[string]*serverClient
+	// agent is the latest run of an installed agent, or nil.
+	agent *agentRun
 }
 
 // startState is what a sandbox held at the task's start, before the policy's first action.
@@ -166,13 +168,17 @@ func (ep *Episode) listChanges(ctx context.Context) error {
 	} else if err != nil {
 		return sandboxFault("listing changed files", err)
 	}
+	ep.noteChanges(changes, more)
+	return nil
+}
+
+func (ep *Episode) noteChanges(changes []runner.Change, more int) {
 	for _, change := range changes {
 		ep.event(Event{Source: "agent", Kind: fileChange, Target: change.Path, Detail: change.Kind})
 	}
 	if more > 0 {
 		ep.event(Event{Source: "agent", Kind: fileChange, Detail: fmt.Sprintf("%d more paths changed", more)})
 	}
-	return nil
 }
 
 // inspect records what the policy did to the files, and returns the locked paths that have changed.

@@ -33,6 +33,9 @@ func Check(task *datasets.Task, settings Settings, hasJudge bool) (warnings []st
 		return nil, fmt.Errorf("task %q has no tests and no answer: grade it with --grader FILE.py, or --rubric and --judge", task.ID)
 	}
 	for _, stage := range recipe.eachStage() {
+		if err := checkAgent(task, stage, settings.Agent); err != nil {
+			return nil, err
+		}
 		more, err := checkGrants(task, stage, settings)
 		if err != nil {
 			return nil, err

@@ -112,18 +112,21 @@ func (ep *Episode) enterCheckpoint(ctx context.Context, count int) (int, error) 
 		if ep.regrading() {
 			checkpoint.SkipServices()
 		}
-		if err := ep.openAt(ctx, checkpoint); err != nil || i >= len(ep.parent.Steps) {
+		if err := ep.openAt(ctx, checkpoint); err != nil {
 			return i + 1, err
+		}
+		if ep.findAgent(ep.steps[:i+1]); i >= len(ep.parent.Steps) {
+			return i + 1, nil
 		}
 		return i + 1, ep.beginOwnChanges(ctx)
 	}
 	return 0, nil
 }
 
-// cannotBranchFromFiles reports whether the episode is a branch whose services no checkpoint holds. Services that
+// cannotBranchFromFiles reports whether the episode is a branch whose agent or services no checkpoint holds. Services that
 // start anew may undo the policy's work, or take up a change that it never applied.
 func (ep *Episode) cannotBranchFromFiles() bool {
-	return !ep.regrading() && !ep.snapshot.KeepsMemory() && ep.recipe.hasServices() && !ep.job.Parent.Unscored
+	return !ep.regrading() && !ep.snapshot.KeepsMemory() && (ep.hasAgent() || ep.recipe.hasServices()) && !ep.job.Parent.Unscored
 }
 
 // openAt makes the policy's sandbox from a checkpoint, and releases that.

@@ -50,6 +50,8 @@ type Episode struct {
 	inherited int
 	log       logState
 	artifacts artifactSet
+	// agentModel is the name by which an installed agent knows its model, once one has started here or in the parent.
+	agentModel string
 	// rehearsing marks an episode of the reference or of nobody that calibrates a task.
 	rehearsing bool
 	// fault, once set, ends the episode.
@@ -106,7 +108,18 @@ func (e *Engine) newEpisode(job Job) *Episode {
 	ep := &Episode{engine: e, job: job, recipe: job.Recipe.eachStage()[0], row: job.Row}
 	ep.row.Backend, ep.row.StartedAt, ep.row.TaskDigest = e.runner.Backend(), time.Now().UTC(), job.Task.Digest
 	ep.row.Format, ep.row.Grading = job.Task.Format, ep.recipe.label()
+	if job.model() != nil {
+		ep.row.Agent = job.Settings.Agent.Label()
+	}
 	return ep
+}
+
+// play lets the policy take its turns at the present stage, in our loop or in an installed agent's.
+func (ep *Episode) play(ctx context.Context) error {
+	if ep.job.model() != nil && ep.ended == "" {
+		return ep.playAgent(ctx)
+	}
+	return ep.advance(ctx)
 }
 
 // label is the value of the grading column under the rules that the task itself declares.
@@ -210,7 +223,7 @@ func (ep *Episode) conclude(ctx context.Context, reason string) (score scoring.S
 			err = ep.checkGradable(ctx)
 		}
 		if err == nil {
-			err = ep.advance(ctx)
+			err = ep.play(ctx)
 		}
 		if err == nil {
 			ep.ended = cmp.Or(ep.ended, reason)
@@ -229,6 +242,7 @@ func (ep *Episode) record(score scoring.Score) (Record, error) {
 	row := &ep.row
 	row.StopReason, row.Steps = ep.ended, len(ep.steps)
 	row.setVerdict(score, ep.fault)
+	nameMainThreads(ep.steps)
 	if row.Verdict == Error && ep.ended != "" {
 		ep.lifecycle(stopped, ep.ended)
 	}

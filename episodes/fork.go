@@ -182,6 +182,7 @@ func (ep *Episode) recordSoFar() *Record {
 // clone returns an episode of another job, with this one's past and no sandbox yet.
 func (ep *Episode) clone(job Job) *Episode {
 	clone := ep.engine.newEpisode(job)
+	clone.agentModel, clone.row.Agent = ep.agentModel, ep.row.Agent
 	clone.row.Environment, clone.row.Snapshot = ep.row.Environment, ep.row.Snapshot
 	clone.snapshot, clone.gradingImages, clone.caughtUp, clone.fault = ep.snapshot, ep.gradingImages, true, ep.fault
 	clone.progress = progress{turns: slices.Clone(ep.turns), steps: slices.Clone(ep.steps), spent: ep.spent, ended: ep.ended, ranUntil: ep.ranUntil}

@@ -91,8 +91,7 @@ func (ep *Episode) attempt(grader *scoring.Grader, rules scoring.Rules) *scoring
 			return ep.network("verifier", ep.job.Settings.AllowVerifier)
 		},
 	}
-	if turns := ep.stageTurns(); len(turns) > 0 && len(turns[len(turns)-1].Calls) == 0 {
-		last := &turns[len(turns)-1]
+	if last := ep.lastMainTurn(); last != nil && len(last.Calls) == 0 {
 		attempt.Reply, attempt.CutOff, attempt.Reasoned = last.Message, last.CutOff(), last.Reasoning != ""
 	}
 	first, _ := ep.stageStart()

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	logVersion = 2
+	logVersion = 3
 	// logTimeout limits the writing of an entry, which goes on even while the run is stopping.
 	logTimeout = time.Minute
 )
@@ -27,12 +27,14 @@ type entry struct {
 	Steps   []Step       `json:"steps,omitempty"`
 	Events  []Event      `json:"events,omitempty"`
 	Turn    *policy.Turn `json:"turn,omitempty"`
+	// Results are for an installed agent's steps that an earlier entry has. Only their numbers and what came of them are set.
+	Results []Step `json:"results,omitempty"`
 	// Inspected is the stop reason of an episode that needs its sandbox no longer.
 	Inspected string `json:"inspected,omitempty"`
 	// Stage is the result of a stage that has just been graded.
 	Stage *stageResult `json:"stage,omitempty"`
-	// Checkpoint goes with Inspected or Stage. It is the Snapshot of the last step that ran, which a final
-	// checkpoint sets only after that step has been logged.
+	// Checkpoint is the Snapshot of the last step that ran, which a final checkpoint, or an agent's, sets
+	// only after that step has been logged.
 	Checkpoint string `json:"checkpoint,omitempty"`
 	totals
 
@@ -58,6 +60,8 @@ type totals struct {
 type logState struct {
 	// steps and events count those that the entries hold.
 	steps, events int
+	// results lists those of the steps that have had their result since.
+	results []int
 	// redacted says that an entry has been. inexact says that the episode was read from one that it could not unseal.
 	redacted, inexact bool
 
@@ -67,7 +71,7 @@ type logState struct {
 	last    totals
 }
 
-// save appends an entry, of which the caller sets only Turn, Restart and Keep, or Checkpoint with Inspected or Stage.
+// save appends an entry, of which the caller sets only Turn, Restart and Keep, Checkpoint, Inspected or Stage.
 func (ep *Episode) save(ctx context.Context, e entry) (err error) {
 	if ep.job.Log == nil {
 		return nil
@@ -81,6 +85,12 @@ func (ep *Episode) save(ctx context.Context, e entry) (err error) {
 		ModelTime: ep.spent.model, SandboxTime: ep.spent.sandbox, EffectsUntil: ep.effectsUntil,
 	}
 	ep.mu.Unlock()
+	for _, number := range ep.log.results {
+		result := Step{Step: number}
+		result.copyResult(&ep.steps[number])
+		e.Results = append(e.Results, result)
+	}
+	ep.log.results = nil
 	ep.log.steps += len(e.Steps)
 	ep.log.events += len(e.Events)
 	if e, err = ep.redactEntry(e); err != nil {
@@ -158,6 +168,9 @@ func (ep *Episode) load(ctx context.Context) (err error) {
 		ep.apply(e)
 	}
 	ep.attachResults()
+	if event := ep.recordSoFar().lifecycleEvent(agentModel); event != nil {
+		ep.agentModel = event.Detail
+	}
 	ep.log.entries, ep.log.steps, ep.log.events = len(entries), len(ep.steps), len(ep.events)
 	ep.begun, ep.row.Resumed = len(ep.steps), len(ep.turns) > ep.inherited
 	if ep.row.Resumed {
@@ -186,6 +199,9 @@ func (ep *Episode) apply(e entry) {
 		ep.log.inexact = !ep.unseal(&e) || ep.log.inexact
 	}
 	ep.steps = append(ep.steps, e.Steps...)
+	for _, result := range e.Results {
+		ep.steps[result.Step].copyResult(&result)
+	}
 	ep.row.StartedAt, ep.row.Retries, ep.row.ModelMS, ep.row.ExecMS = e.StartedAt, e.Retries, e.ModelMS, e.ExecMS
 	ep.spent, ep.effectsUntil, ep.log.last = clocks{e.ModelTime, e.SandboxTime}, e.EffectsUntil, e.totals
 	if e.Unrepeatable {

@@ -109,7 +109,7 @@ func (ep *Episode) startServers(ctx context.Context) error {
 	tools, listed := ep.serverTools()
 	for _, server := range ep.recipe.Servers {
 		isLocal := func(t serverTool) bool { return t.Server == server.Name && !t.Remote }
-		if listed && !slices.ContainsFunc(tools, isLocal) {
+		if listed && !slices.ContainsFunc(tools, isLocal) || server.Transport == datasets.MCPStdio && ep.hasAgent() { // An agent starts its own.
 			continue
 		}
 		own, err := ep.startServer(ctx, server, !listed)

@@ -62,6 +62,7 @@ func (ep *Episode) inherit() error {
 		if step.Turn >= len(ep.turns) {
 			ep.turns = append(ep.turns, policy.Turn{
 				Message: step.Message, Reasoning: step.Reasoning, FinishReason: step.FinishReason, Model: step.Model, Version: step.PolicyVersion,
+				Thread: step.Thread,
 			})
 		}
 		if turn := &ep.turns[len(ep.turns)-1]; step.Tool+step.Arguments+step.Output != "" { // A reply has none of these.
@@ -70,7 +71,7 @@ func (ep *Episode) inherit() error {
 		ep.steps = append(ep.steps, step)
 	}
 	ep.inherited = len(ep.turns)
-	return nil
+	return ep.inheritAgent()
 }
 
 // inheritEffects marks the last step that used the network or an approval in the episode that this

@@ -47,7 +47,7 @@ func (ep *Episode) catchUp(ctx context.Context) error {
 		ep.closeBox()
 		ep.lifecycle("restart", obstacle)
 		ep.rewind(keep)
-		ep.log.steps, ep.row.Resumed = len(ep.steps), ep.row.Resumed && keep > 0
+		ep.log.results, ep.log.steps, ep.row.Resumed = nil, len(ep.steps), ep.row.Resumed && keep > 0
 		if ep.lost == 0 { // A lost sandbox has been counted already.
 			ep.row.Retries++
 		}
@@ -86,7 +86,7 @@ func (ep *Episode) retrace(ctx context.Context) (keep int, obstacle string, err 
 	}
 	step, obstacle, err := ep.replay(ctx, from, len(ep.steps), ep.ranUntil)
 	if obstacle != "" { // The step's own turn was chosen before the policy saw its result.
-		keep = step.Turn - ep.inherited + 1
+		keep = max(0, step.Turn-ep.inherited+1)
 	}
 	return keep, obstacle, err
 }
@@ -106,6 +106,9 @@ func (ep *Episode) replay(ctx context.Context, from, to int, until time.Time) (s
 	defer ep.attachResults()
 	defer ep.setStage(ep.stage)
 	ep.placeBox(ep.steps[:from])
+	if ep.hasAgent() {
+		return ep.replayAgent(ctx, from, to)
+	}
 	for i := from; i < to; i++ {
 		if at := ep.row.ParentStep; at != nil && i == *at+1 {
 			if err := ep.beginOwnChanges(ctx); err != nil {

@@ -22,6 +22,7 @@ func (ep *Episode) redactEntry(exact entry) (entry, error) {
 		return exact, nil
 	}
 	e, s := exact, scrubber{redactor: ep.job.Redactor, changed: ep.log.redacted}
+	e.Results = s.steps(e.Results)
 	e.Steps = s.steps(e.Steps)
 	if e.Turn != nil {
 		e.Turn = s.turn(*e.Turn)
@@ -35,7 +36,7 @@ func (ep *Episode) redactEntry(exact entry) (entry, error) {
 	if err != nil {
 		return e, fmt.Errorf("the key for redacted logs: %w", err)
 	}
-	plain, err := json.Marshal(entry{Steps: exact.Steps, Turn: exact.Turn})
+	plain, err := json.Marshal(entry{Steps: exact.Steps, Results: exact.Results, Turn: exact.Turn})
 	e.Sealed = sealer.Seal(nil, nil, plain, nil)
 	return e, err
 }
@@ -51,7 +52,7 @@ func (ep *Episode) unseal(e *entry) bool {
 	if err != nil || json.Unmarshal(plain, &exact) != nil {
 		return false
 	}
-	e.Steps, e.Turn = exact.Steps, exact.Turn
+	e.Steps, e.Results, e.Turn = exact.Steps, exact.Results, exact.Turn
 	return true
 }
 

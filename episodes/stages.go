@@ -143,7 +143,7 @@ func (ep *Episode) playStage(ctx context.Context) (score scoring.Score, err erro
 	if err := ep.beginStage(ctx); err != nil {
 		return score, err
 	}
-	if err := ep.advance(ctx); err != nil {
+	if err := ep.play(ctx); err != nil {
 		return score, err
 	}
 	if first, _ := ep.stageStart(); anyRan(ep.steps[first:]) { // A checkpoint is the state after a step, within its stage.

@@ -49,11 +49,16 @@ func (ep *Episode) carryOut(ctx context.Context) error {
 	return nil
 }
 
-// ran is false for a reply, and for a call that was answered without being carried out.
-func (s *Step) ran() bool { return s.ExitCode != nil || s.TimedOut }
+// ran is false for a reply, and for a call that was answered without being carried out. An installed agent may act on anything.
+func (s *Step) ran() bool { return s.ExitCode != nil || s.TimedOut || s.Agent != "" }
 
 func (s *Step) result() *policy.Result {
 	return &policy.Result{Output: s.Output, ExitCode: s.ExitCode, TimedOut: s.TimedOut, Images: s.Images}
+}
+
+func (s *Step) copyResult(from *Step) {
+	s.Output, s.OutputBytes, s.Truncated, s.Images = from.Output, from.OutputBytes, from.Truncated, from.Images
+	s.TimedOut, s.DurationMS = from.TimedOut, from.DurationMS
 }
 
 // newStep starts the next step's row. If it is its turn's first, it carries the turn.

@@ -21,12 +21,30 @@ type Limits struct {
 
 // Spec is what a Backend needs to make a Machine. No field of Limits is zero.
 type Spec struct {
-	Image  *snapshots.Image
+	Image *snapshots.Image
+	// Agent, if set, is to show read-only at AgentFiles.
+	Agent  *snapshots.Image
 	Limits Limits
 	// Warm is Python source to keep loaded in a warm interpreter; empty for none.
 	Warm string
 	// Bridges says that the guest will join services with veth and bridge interfaces.
 	Bridges bool
+}
+
+// Trees returns the image and the agent as folders of the host. The second is zero if there is no agent.
+func (s Spec) Trees(ctx context.Context, store *snapshots.Store) (image, agent snapshots.Tree, err error) {
+	if image, err = store.Tree(ctx, s.Image); err == nil && s.Agent != nil {
+		agent, err = store.Tree(ctx, s.Agent)
+	}
+	return image, agent, err
+}
+
+// Disks is Trees for a virtual machine.
+func (s Spec) Disks(ctx context.Context, store *snapshots.Store) (image, agent snapshots.Disks, err error) {
+	if image, err = store.Disks(ctx, s.Image); err == nil && s.Agent != nil {
+		agent, err = store.Disks(ctx, s.Agent)
+	}
+	return image, agent, err
 }
 
 // Backend makes machines that run the guest. It is safe for concurrent use.

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"slices"
+	"strings"
 
 	"github.com/reprise/reprise/runner/internal/wire"
 )
@@ -52,6 +54,11 @@ func (c *Cell) Collect(ctx context.Context, name string, budget Budget) ([]File,
 
 // notWork are the folders that are the kernel's, the harness's or for scratch.
 var notWork = []string{"/dev", "/proc", "/sys", "/run", "/tmp", "/logs", "/solution", TestsDir, wire.ServicesDir}
+
+// IsWork reports whether a path is outside the folders that are the kernel's, the harness's or for scratch.
+func IsWork(name string) bool {
+	return !slices.ContainsFunc(notWork, func(dir string) bool { return strings.HasPrefix(name+"/", dir+"/") })
+}
 
 // Changed returns the files and links beneath a folder that differ from the image's, but for those in
 // a ".git" or in a folder beneath it such as /tmp or /logs. The environment must have no Warm.

@@ -54,6 +54,9 @@ type Environment struct {
 	// so not part of the recipe's digest.
 	Warm string `json:"-"`
 
+	// Agent, if set, is the path of an installed agent's archive. Like Warm, it is not part of the recipe's digest.
+	Agent string `json:"-"`
+
 	// Interactive environments are for a policy that runs commands and is then verified.
 	Interactive bool `json:"interactive,omitempty"`
 	// Workspace, if set, is the only folder beside /tmp and /logs that the policy can write to.
@@ -99,6 +102,9 @@ func (e Environment) policyCell() wire.Cell {
 	cell := wire.Cell{Nested: true, Locked: e.Locked}
 	if e.Interactive {
 		cell.Pinned = []string{TestsDir, RewardDir}
+	}
+	if e.Agent != "" {
+		cell.Private = []string{AgentHome}
 	}
 	if e.Workspace != "" {
 		cell.Writable = []string{e.Workspace, "/tmp", "/logs"}

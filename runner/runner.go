@@ -41,7 +41,7 @@ type Runner struct {
 }
 
 // preparedKey tells environments apart. The warm source is too long to digest for each episode.
-type preparedKey struct{ digest, warm string }
+type preparedKey struct{ digest, warm, agent string }
 
 // preparation is a snapshot, or else the failure to make one, which stands until it expires.
 type preparation struct {
@@ -98,7 +98,7 @@ func (r *Runner) Close() error { return errors.Join(r.backend.Close(), r.store.C
 // host's folders beneath it have changed, or its files have been deleted, it builds another.
 func (r *Runner) Prepare(ctx context.Context, env Environment) (*Snapshot, error) {
 	env = env.withDefaults()
-	key := preparedKey{digest(env, env.Image, env.Named, env.Dockerfile, env.Files), env.Warm}
+	key := preparedKey{digest(env, env.Image, env.Named, env.Dockerfile, env.Files), env.Warm, env.Agent}
 	if len(env.EntrypointEnv) > 0 {
 		key.digest += digest(env.EntrypointEnv, env.EntrypointGranted)
 	}
@@ -231,18 +231,23 @@ func (r *Runner) prepare(ctx context.Context, env Environment) (*Snapshot, error
 }
 
 // blank returns a snapshot of an image that has yet to boot. It unpacks the image for the backend.
-func (r *Runner) blank(ctx context.Context, env Environment, image *snapshots.Image) (*Snapshot, error) {
+func (r *Runner) blank(ctx context.Context, env Environment, image *snapshots.Image) (_ *Snapshot, err error) {
 	env.Workdir = workdir(env, image)
 	s := &Snapshot{runner: r, env: env, first: new(firstStart), spec: Spec{Image: image, Limits: env.Limits, Warm: env.Warm}}
 	defer func() { r.store.Touch(ctx, s.files) }()
 	s.env.Locked = s.Absolute(env.Locked)
+	if env.Agent != "" {
+		if s.spec.Agent, err = r.store.Image(ctx, env.Agent); err != nil {
+			return nil, fmt.Errorf("the agent's files: %w", err)
+		}
+	}
 	if r.followsHost() {
-		tree, err := r.store.Tree(ctx, image)
-		s.files = tree.Witness
+		tree, agent, err := s.spec.Trees(ctx, r.store)
+		s.files = tree.Witness + agent.Witness
 		return s, err
 	}
-	disks, err := r.store.Disks(ctx, image)
-	s.files = disks.Witness
+	disks, agent, err := s.spec.Disks(ctx, r.store)
+	s.files = disks.Witness + agent.Witness
 	return s, err
 }
 

@@ -152,9 +152,12 @@ func (s *Sandbox) Close() error {
 	return err
 }
 
+// Change is a path that was "created", "changed" or "deleted".
+type Change = wire.Change
+
 // Changes returns up to limit of the paths that changed since it was last called, or else since the
 // image, and the number that it left out.
-func (s *Sandbox) Changes(ctx context.Context, limit int) (changes []wire.Change, more int, err error) {
+func (s *Sandbox) Changes(ctx context.Context, limit int) (changes []Change, more int, err error) {
 	a, err := s.exchange(ctx, exchange{request: wire.Request{Changes: &wire.Changes{Max: limit}}})
 	return a.Changes, a.More, err
 }

@@ -88,6 +88,9 @@ func (s *Snapshot) startKey() string { return s.keyOn(s.runner.backend.Fingerpri
 // keyOn is startKey for one way of naming the backend.
 func (s *Snapshot) keyOn(backend string) string {
 	parts := []any{backend, s.spec.Image.Digest, s.disks, s.spec.Limits, s.spec.Warm, s.env.Interactive, s.env.policyCell()}
+	if s.spec.Agent != nil {
+		parts = append(parts, s.spec.Agent.Digest)
+	}
 	if len(s.env.Start) > 0 || s.env.Ready != nil {
 		parts = append(parts, s.env.Start, s.env.Ready, s.env.Env, s.env.Workdir)
 	}

@@ -8,9 +8,11 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -74,6 +76,22 @@ func Folders(names ...string) io.Reader {
 	archive := tar.NewWriter(&packed)
 	for _, name := range names {
 		_ = archive.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeDir, Mode: 0o777}) // A buffer takes all.
+	}
+	_ = archive.Close()
+	return &packed
+}
+
+// Shared returns a tar of files, by their relative names, and of their folders. Any user can write to all of them.
+func Shared(files map[string][]byte) io.Reader {
+	var packed bytes.Buffer
+	archive := tar.NewWriter(&packed)
+	for _, name := range slices.Sorted(maps.Keys(files)) { // A buffer takes all.
+		for i, c := range name {
+			if c == '/' {
+				_ = archive.WriteHeader(&tar.Header{Name: name[:i], Typeflag: tar.TypeDir, Mode: 0o777})
+			}
+		}
+		_ = add(archive, &tar.Header{Name: name, Mode: 0o666, Size: int64(len(files[name]))}, bytes.NewReader(files[name]))
 	}
 	_ = archive.Close()
 	return &packed

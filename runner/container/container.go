@@ -155,7 +155,7 @@ func (b *Backend) Boot(ctx context.Context, spec runner.Spec) (runner.Machine, e
 
 // acquire returns the running template for spec, which the caller releases.
 func (b *Backend) acquire(ctx context.Context, spec runner.Spec) (*template, error) {
-	tree, err := b.store.Tree(ctx, spec.Image)
+	tree, agent, err := spec.Trees(ctx, b.store)
 	if err != nil {
 		return nil, err
 	}
@@ -163,7 +163,7 @@ func (b *Backend) acquire(ctx context.Context, spec runner.Spec) (*template, err
 	if err != nil {
 		return nil, err
 	}
-	key := templateKey{spec.Image.Digest, spec.Warm, spec.Limits, tree.Witness, generation}
+	key := templateKey{spec.Image.Digest, spec.Warm, spec.Limits, tree.Witness + agent.Witness, generation}
 	b.mu.Lock()
 	t := b.templates[key]
 	if t == nil || t.dead.Load() {
@@ -173,7 +173,7 @@ func (b *Backend) acquire(ctx context.Context, spec runner.Spec) (*template, err
 	b.uses++
 	t.users, t.lastUse = t.users+1, b.uses
 	b.mu.Unlock()
-	t.once.Do(func() { t.err = t.start(b, spec, tree) })
+	t.once.Do(func() { t.err = t.start(b, spec, wire.Root{Top: tree.Top, Under: tree.Under, Agent: agent.Top}) })
 	if t.err != nil {
 		t.dead.Store(true)
 		b.release(t)

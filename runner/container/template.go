@@ -21,7 +21,6 @@ import (
 
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/internal/wire"
-	"github.com/reprise/reprise/snapshots"
 )
 
 // coresPerInterpreter is how many cores one warm interpreter can fork for.
@@ -43,12 +42,12 @@ type template struct {
 	spares spares
 }
 
-func (t *template) start(b *Backend, spec runner.Spec, tree snapshots.Tree) error {
+func (t *template) start(b *Backend, spec runner.Spec, folders wire.Root) error {
 	root := os.Geteuid() == 0
 	config, err := json.Marshal(wire.Template{
 		Interpreters: 1 + (runtime.GOMAXPROCS(0)-1)/coresPerInterpreter,
 		Boot: wire.Boot{
-			Link: wire.LinkSocket, Kernel: wire.KernelHost, Root: wire.Root{Top: tree.Top, Under: tree.Under},
+			Link: wire.LinkSocket, Kernel: wire.KernelHost, Root: folders,
 			// The template mounts over Stage before it binds Scratch, so Stage must not hold it.
 			Stage: b.work.Path + "/stage", Scratch: b.work.Path,
 			Memory: spec.Limits.Memory, Disk: spec.Limits.Disk, Processes: spec.Limits.Processes, CPUs: spec.Limits.CPUs,

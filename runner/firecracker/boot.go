@@ -34,32 +34,42 @@ const (
 // The task's processes are held to limit by a cgroup in the guest.
 func guestMiB(limit int64) int64 { return 128 + (limit+limit/32)>>20 }
 
-// drive is a disk: its file in the monitor's folder, and where the guest mounts it.
+// drive is a disk: its file in the monitor's folder, the store's file behind one that is read-only, and where the guest mounts it.
 type drive struct {
-	file string
+	file, source string
 	wire.Disk
 }
 
+// readOnlyDisks are those that all machines of a Spec share. agent is empty if it has none.
+type readOnlyDisks struct {
+	snapshots.Disks
+	agent string
+}
+
+func (b *Backend) readOnlyDisks(ctx context.Context, spec runner.Spec) (readOnlyDisks, error) {
+	image, agent, err := spec.Disks(ctx, b.store)
+	return readOnlyDisks{image, agent.Top}, err
+}
+
 // drives are in the order in which the guest names them.
-func drives(disks snapshots.Disks) []drive {
-	all := []drive{
-		{diskFile, wire.Disk{Device: "/dev/vda", Path: "/scratch"}},
-		{imageFile, wire.Disk{Device: "/dev/vdb", Path: "/image", ReadOnly: true}},
-	}
-	if disks.Host != "" {
-		all = append(all, drive{hostFile, wire.Disk{Device: "/dev/vdc", Path: "/host", ReadOnly: true}})
+func drives(disks readOnlyDisks) []drive {
+	all := []drive{{file: diskFile, Disk: wire.Disk{Device: "/dev/vda", Path: "/scratch"}}}
+	for _, d := range [][2]string{{imageFile, disks.Top}, {hostFile, disks.Host}, {agentFile, disks.agent}} {
+		if file, source := d[0], d[1]; source != "" {
+			all = append(all, drive{file, source, wire.Disk{Device: "/dev/vd" + string(rune('a'+len(all))), Path: "/" + file, ReadOnly: true}})
+		}
 	}
 	return all
 }
 
-func (v *vmm) shareImage(disks snapshots.Disks) error {
-	if err := v.share(disks.Top, imageFile); err != nil || disks.Host == "" {
-		return err
+func (v *vmm) shareImage(disks readOnlyDisks) (err error) {
+	for _, d := range drives(disks)[1:] {
+		err = errors.Join(err, v.share(d.source, d.file))
 	}
-	return v.share(disks.Host, hostFile)
+	return err
 }
 
-func (b *Backend) initrd(spec runner.Spec, disks snapshots.Disks, modules []kernel.File) []byte {
+func (b *Backend) initrd(spec runner.Spec, disks readOnlyDisks, modules []kernel.File) []byte {
 	boot := wire.Boot{
 		Link: wire.LinkVsock, Kernel: wire.KernelOwn, Modules: kernel.Paths(modules),
 		Root: wire.Root{Top: "/image", Under: map[string][]string{}}, Stage: "/stage", Scratch: "/scratch",
@@ -72,12 +82,15 @@ func (b *Backend) initrd(spec runner.Spec, disks snapshots.Disks, modules []kern
 	for _, name := range disks.Under {
 		boot.Root.Under[name] = []string{"/host/" + path.Base(name)}
 	}
+	if disks.agent != "" {
+		boot.Root.Agent = "/" + agentFile
+	}
 	config, _ := json.Marshal(boot) // Plain structs always marshal.
 	return kernel.Initrd(b.guest, append([]kernel.File{{Path: wire.BootFile, Data: config}}, modules...))
 }
 
 // boot gives a new monitor its files and devices, and starts the guest.
-func (b *Backend) boot(ctx context.Context, v *vmm, spec runner.Spec, disks snapshots.Disks) error {
+func (b *Backend) boot(ctx context.Context, v *vmm, spec runner.Spec, disks readOnlyDisks) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	if err := b.makeDisk(ctx, v.path(diskFile), spec.Limits.Disk); err != nil {

@@ -138,7 +138,7 @@ func (b *Backend) Disks(ctx context.Context, spec runner.Spec) (string, error) {
 
 // Boot implements runner.Backend.
 func (b *Backend) Boot(ctx context.Context, spec runner.Spec) (runner.Machine, error) {
-	disks, err := b.store.Disks(ctx, spec.Image)
+	disks, err := b.readOnlyDisks(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
@@ -157,7 +157,7 @@ func (b *Backend) Boot(ctx context.Context, spec runner.Spec) (runner.Machine, e
 
 // Restore implements runner.Restorer.
 func (b *Backend) Restore(ctx context.Context, spec runner.Spec, dir string) (runner.Machine, error) {
-	disks, err := b.store.Disks(ctx, spec.Image)
+	disks, err := b.readOnlyDisks(ctx, spec)
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
 
 	"github.com/reprise/reprise/runner"
-	"github.com/reprise/reprise/snapshots"
 )
 
 // machine is a monitor with a running guest.
@@ -25,7 +24,7 @@ type machine struct {
 }
 
 // restore makes a new monitor a running clone of the snapshot in dir.
-func (v *vmm) restore(ctx context.Context, dir string, disks snapshots.Disks) error {
+func (v *vmm) restore(ctx context.Context, dir string, disks readOnlyDisks) error {
 	err := errors.Join(
 		v.copyDisk(dir), v.shareImage(disks),
 		v.share(filepath.Join(dir, stateFile), stateFile), v.share(filepath.Join(dir, memoryFile), memoryFile),

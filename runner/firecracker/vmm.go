@@ -29,6 +29,7 @@ const (
 	diskFile    = "disk"
 	imageFile   = "image"
 	hostFile    = "host"
+	agentFile   = "agent"
 	kernelFile  = "kernel"
 	initrdFile  = "initrd"
 	apiSocket   = "api.sock"

@@ -24,6 +24,7 @@ type cell struct {
 	// controlled maps a serial number to the *process that a Start made.
 	controlled sync.Map
 	daemon     atomic.Pointer[daemon]
+	agent      atomic.Pointer[agent]
 	// A verifier's cell traces its commands, and holds tracing while it does.
 	isVerifier bool
 	tracing    sync.Mutex
@@ -67,6 +68,9 @@ func (c *cell) handle(stream *stream, request wire.Request) {
 		reply(stream, wire.Response{Serial: request.Serial}, c.startControlled(request.Start, request.Serial))
 	case request.Control != nil:
 		response, err := c.control(request.Control)
+		reply(stream, response, err)
+	case request.Agent != nil:
+		response, err := c.handleAgent(stream, request)
 		reply(stream, response, err)
 	case request.Put != nil:
 		body := wire.Chunks(stream)

@@ -29,6 +29,7 @@ type guest struct {
 	session          atomic.Pointer[yamux.Session]
 	// commands counts the commands that have gone to cells, and so gives each its serial number.
 	commands atomic.Int64
+	model    modelPort
 
 	// These are for a series. mainThread takes calls to the thread that is inside the sandbox, until ended closes.
 	mainThread chan func()
@@ -138,6 +139,8 @@ func (g *guest) handle(stream *stream, request wire.Request) {
 		g.collect(stream, request.Get)
 	case request.Listen != nil:
 		reply(stream, wire.Response{}, g.listen(*request.Listen))
+	case request.Model != nil:
+		g.handleModel(stream, request.Model)
 	case request.Arrange != nil:
 		reply(stream, wire.Response{}, g.arrange(request.Arrange))
 	case request.Dial != nil:

@@ -20,15 +20,20 @@ const maxRelays = 256
 
 // listen relays the connections to a loopback port to the host, which decides what they reach.
 func (g *guest) listen(request wire.Port) error {
+	return g.listenWith(request.Port, func(conn net.Conn) { g.serveProxy(conn, request, member{root: "/"}) })
+}
+
+// listenWith opens a port of the sandbox's loopback for good, unless it is open.
+func (g *guest) listenWith(port int, serve func(net.Conn)) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.listeners[request.Port] != nil {
+	if g.listeners[port] != nil {
 		return nil
 	}
 	return g.inside(func() error {
-		listener, err := g.relayPort(request, member{root: "/"})
+		listener, err := openPort(port, serve)
 		if err == nil {
-			g.listeners[request.Port] = listener
+			g.listeners[port] = listener
 		}
 		return err
 	})
@@ -36,7 +41,12 @@ func (g *guest) listen(request wire.Port) error {
 
 // relayPort opens a port in this thread's network namespace, which is that of clients, and relays until the listener is closed.
 func (g *guest) relayPort(request wire.Port, clients member) (net.Listener, error) {
-	socket, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: request.Port})
+	return openPort(request.Port, func(conn net.Conn) { g.serveProxy(conn, request, clients) })
+}
+
+// openPort serves each connection in a goroutine of its own, until the listener is closed.
+func openPort(port int, serve func(net.Conn)) (net.Listener, error) {
+	socket, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port})
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +55,7 @@ func (g *guest) relayPort(request wire.Port, clients member) (net.Listener, erro
 		for {
 			conn, err := listener.Accept()
 			if err == nil {
-				go g.serveProxy(conn, request, clients)
+				go serve(conn)
 			} else if errors.Is(err, net.ErrClosed) {
 				return
 			} else {

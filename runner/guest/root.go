@@ -69,6 +69,8 @@ func enterRoot(boot wire.Boot, pristine bool) ([]layer, error) {
 		return nil, err
 	} else if err := mountImage(boot, layers, root); err != nil {
 		return nil, err
+	} else if err := mountAgent(boot, root); err != nil {
+		return nil, err
 	}
 	return layers, pivot(root)
 }
@@ -95,6 +97,18 @@ func mountImage(boot wire.Boot, layers []layer, root string) error {
 	return nil
 }
 
+// mountAgent mounts the agent's files, if there are any, and makes the folder for its home.
+func mountAgent(boot wire.Boot, root string) error {
+	if boot.Root.Agent == "" {
+		return nil
+	}
+	if err := mount("tmpfs", root+wire.AgentDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755,size=65536"); err != nil {
+		return err
+	}
+	return errors.Join(os.Mkdir(root+wire.AgentFiles, 0o755), os.Mkdir(root+wire.AgentHome, 0o755),
+		bindReadOnly(mount, boot.Root.Agent, root+wire.AgentFiles), makeReadOnly(mount, root+wire.AgentDir))
+}
+
 // isRoot reports whether the overlay at that place is some process's root, and not a folder in one.
 func isRoot(at string) bool { return at == "." || strings.HasSuffix(at, "/root") }
 
@@ -105,6 +119,11 @@ func mountLayer(boot wire.Boot, at, root, upper string) (layer, error) {
 		base := upper + ".base"
 		if err := makeBaseLayer(base, lowers[0]); err != nil {
 			return layer{}, err
+		}
+		if at == "." && boot.Root.Agent != "" {
+			if err := os.Mkdir(base+wire.AgentDir, 0o755); err != nil {
+				return layer{}, err
+			}
 		}
 		lowers = append([]string{base}, lowers...)
 	}

@@ -183,6 +183,7 @@ func (g *guest) release() {
 	for _, cell := range g.cells {
 		_ = cell.Close()
 	}
+	g.model.reset(false)
 	for _, listener := range g.listeners {
 		_ = listener.Close()
 	}

@@ -110,6 +110,9 @@ func (t *template) shrinkRoot() error {
 			bring(&dirs[i])
 		}
 	}
+	if t.boot.Root.Agent != "" {
+		bring(&t.boot.Root.Agent)
+	}
 	bring(&t.boot.Scratch)
 	t.boot.Stage = "/stage"
 	// The devices are the host's. Read-only, they still work, but keep their modes and owners.

@@ -11,7 +11,6 @@ import (
 
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/internal/wire"
-	"github.com/reprise/reprise/snapshots"
 )
 
 // guestCapabilities hold only inside gVisor's kernel.
@@ -25,7 +24,7 @@ type object = map[string]any
 
 // writeBundle writes the OCI runtime configuration: the guest, with the image's folders read-only.
 // The guest makes the overlay itself, in gVisor's memory, so a checkpoint holds the disk too.
-func writeBundle(dir, root string, spec runner.Spec, tree snapshots.Tree, fifos []string) error {
+func writeBundle(dir, root string, spec runner.Spec, tree wire.Root) error {
 	var mounts []object
 	var err error
 	bring := func(source string) string {
@@ -37,13 +36,16 @@ func writeBundle(dir, root string, spec runner.Spec, tree snapshots.Tree, fifos 
 		return inside
 	}
 	boot := wire.Boot{
-		Link: wire.LinkStdio, Kernel: wire.KernelGVisor, Stage: "/stage", Root: wire.Root{Top: bring(tree.Top), Under: map[string][]string{}, FIFOs: fifos},
+		Link: wire.LinkStdio, Kernel: wire.KernelGVisor, Stage: "/stage", Root: wire.Root{Top: bring(tree.Top), Under: map[string][]string{}, FIFOs: tree.FIFOs},
 		Memory: spec.Limits.Memory, Disk: spec.Limits.Disk, Processes: spec.Limits.Processes, CPUs: spec.Limits.CPUs, Warm: spec.Warm, Env: spec.Image.Env,
 	}
 	for _, name := range slices.Sorted(maps.Keys(tree.Under)) {
 		for _, source := range tree.Under[name] {
 			boot.Root.Under[name] = append(boot.Root.Under[name], bring(source))
 		}
+	}
+	if tree.Agent != "" {
+		boot.Root.Agent = bring(tree.Agent)
 	}
 	if err != nil {
 		return err

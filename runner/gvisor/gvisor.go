@@ -19,6 +19,7 @@ import (
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/internal/cgroups"
 	"github.com/reprise/reprise/runner/internal/guestfile"
+	"github.com/reprise/reprise/runner/internal/wire"
 	"github.com/reprise/reprise/snapshots"
 )
 
@@ -140,7 +141,7 @@ func (b *Backend) Restore(ctx context.Context, spec runner.Spec, dir string) (ru
 }
 
 func (b *Backend) start(ctx context.Context, spec runner.Spec, verb ...string) (runner.Machine, error) {
-	tree, err := b.store.Tree(ctx, spec.Image)
+	tree, agent, err := spec.Trees(ctx, b.store)
 	if err == nil {
 		err = b.makeRoot()
 	}
@@ -148,7 +149,7 @@ func (b *Backend) start(ctx context.Context, spec runner.Spec, verb ...string) (
 		return nil, err
 	}
 	m := &machine{backend: b}
-	if err := m.start(spec, tree, verb); err != nil {
+	if err := m.start(spec, wire.Root{Top: tree.Top, Under: tree.Under, Agent: agent.Top}, verb); err != nil {
 		_, cleanup := m.Stop()
 		return nil, errors.Join(fmt.Errorf("starting runsc: %w", err), cleanup)
 	}

@@ -24,7 +24,6 @@ import (
 	"github.com/reprise/reprise/runner/internal/cgroups"
 	"github.com/reprise/reprise/runner/internal/procfs"
 	"github.com/reprise/reprise/runner/internal/wire"
-	"github.com/reprise/reprise/snapshots"
 )
 
 // kernelMemory is room for gVisor itself, beside the sandbox's memory and disk.
@@ -60,16 +59,15 @@ func (m *machine) flags() []string {
 	}
 }
 
-func (m *machine) start(spec runner.Spec, tree snapshots.Tree, verb []string) (err error) {
+func (m *machine) start(spec runner.Spec, tree wire.Root, verb []string) (err error) {
 	m.id = strings.ToLower(rand.Text()[:10])
 	if m.dir, err = os.MkdirTemp(m.backend.work.Path, ""); err != nil {
 		return err
 	}
-	var fifos []string
 	if verb[0] == "run" { // A restored guest has made them.
-		fifos = findFIFOs(tree.Top)
+		tree.FIFOs = findFIFOs(tree.Top)
 	}
-	if err := writeBundle(m.dir, m.backend.root(), spec, tree, fifos); err != nil {
+	if err := writeBundle(m.dir, m.backend.root(), spec, tree); err != nil {
 		return err
 	}
 	argv := slices.Concat(m.flags(), verb, []string{"--bundle", m.dir, m.id})

@@ -5,7 +5,7 @@ import "slices"
 
 // Version is raised by every change to the protocol that an older guest would misread.
 // Snapshots that hold a guest's memory are keyed by its binary, so none brings back an older one.
-const Version = 7
+const Version = 8
 
 // Ways in which the guest reaches the host.
 const (
@@ -100,6 +100,8 @@ type Root struct {
 	// Under maps a top-level folder's name, such as "usr", to the folders that show through it,
 	// uppermost first. Top has a folder of each such name.
 	Under map[string][]string `json:"under,omitempty"`
+	// Agent, if set, is the folder that shows at AgentFiles.
+	Agent string `json:"agent,omitempty"`
 	// FIFOs lists those in Top, for gVisor. It could only open them on the host, where all sandboxes would share them.
 	FIFOs []string `json:"fifos,omitempty"`
 }

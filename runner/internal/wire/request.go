@@ -4,7 +4,7 @@ package wire
 // pointers is set, and the guest answers with a Response. Streams are served concurrently. The host
 // stops a Stoppable request, or a download, by closing its side of the stream.
 type Request struct {
-	// Cell names the cell that carries out Open, Exec, Shell, Start, Control, Put, Get, Volatile and Activity.
+	// Cell names the cell that carries out Open, Exec, Shell, Start, Control, Agent, Put, Get, Volatile and Activity.
 	Cell string `json:"cell,omitempty"`
 	// Serial numbers a sandbox's commands, from 1. The guest fills it in on the way to the cell.
 	Serial int `json:"serial,omitempty"`
@@ -16,6 +16,8 @@ type Request struct {
 	Shell    *Command  `json:"shell,omitempty"`
 	Start    *Command  `json:"start,omitempty"`
 	Control  *Control  `json:"control,omitempty"`
+	Agent    *Agent    `json:"agent,omitempty"`
+	Model    *Model    `json:"model,omitempty"`
 	Put      *Put      `json:"put,omitempty"`
 	Get      *Get      `json:"get,omitempty"`
 	Volatile *Volatile `json:"volatile,omitempty"`
@@ -29,14 +31,16 @@ type Request struct {
 	Dial *Port `json:"dial,omitempty"`
 }
 
-// Plain reports whether nothing follows the request or its Response.
+// Plain reports whether the stream can take another request after this one.
 func (r *Request) Plain() bool {
-	return r.Dial == nil && r.Put == nil && r.Get == nil && r.Layer == nil
+	return r.Dial == nil && r.Put == nil && r.Get == nil && r.Layer == nil && (r.Model == nil || r.Model.Op != ModelNext)
 }
 
-// Stoppable reports whether the request runs a command to its end. If the host closes the stream
-// before then, the guest kills the command and still answers.
-func (r *Request) Stoppable() bool { return r.Exec != nil || r.Shell != nil || r.Python != nil }
+// Stoppable reports whether the request waits for a command's end. If the host closes the stream
+// before then, the guest still answers. It first kills the command, unless that is an agent.
+func (r *Request) Stoppable() bool {
+	return r.Exec != nil || r.Shell != nil || r.Python != nil || r.Agent != nil
+}
 
 // Hello opens a session. A guest on its own kernel sets the clock and reseeds from it.
 type Hello struct {

@@ -1,0 +1,332 @@
+package episodes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/reprise/reprise/episodes/internal/models"
+	"github.com/reprise/reprise/episodes/internal/threads"
+	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/runner"
+)
+
+const (
+	// maxAsking is how many of an agent's requests the model has at once. More wait in the guest.
+	maxAsking = 16
+	// agentStartTimeout limits the time to an agent's first request.
+	agentStartTimeout = 5 * time.Minute
+	// agentIdleTimeout limits the time between two requests where neither the run nor the task sets a limit.
+	agentIdleTimeout = time.Hour
+	// maxRefusals is how many requests in a row may get an error before the agent is stopped.
+	maxRefusals = 20
+)
+
+// agentLoop is the model proxy of one run of an agent: it takes the agent's calls, asks the policy, and makes turns of the
+// replies. Only the episode's goroutine touches it. Each request that the model has is a goroutine, which ends by sending on answers.
+type agentLoop struct {
+	*Episode
+	run   *agentRun
+	watch *agentWatch
+
+	answers chan modelAnswer
+	asking  int
+	askers  sync.WaitGroup
+
+	// quiet is the time that the agent has been charged since its last request. asked says that it has made one in this stage.
+	quiet time.Duration
+	asked bool
+	// refusals counts the requests since the last turn that got an error, and unserved is why the agent's own last one got no reply.
+	refusals int
+	unserved error
+}
+
+type modelAnswer struct {
+	request *agentRequest
+	turn    policy.Turn
+	calls   []models.Call
+	took    time.Duration
+	err     error
+}
+
+// playAgent lets the agent work until it ends or is out of budget.
+func (ep *Episode) playAgent(ctx context.Context) error {
+	run, err := ep.agentRun(ctx)
+	if err != nil {
+		return err
+	}
+	ep.noteAgentModel()
+	l := &agentLoop{Episode: ep, run: run, watch: watchAgent(ctx, run.Agent), answers: make(chan modelAnswer, maxAsking), asked: len(ep.stageTurns()) > 0}
+	asking, cancel := context.WithCancel(ctx)
+	reason, err := l.serve(ctx, asking)
+	cancel()
+	l.watch.stop()
+	l.askers.Wait()
+	for range len(l.answers) {
+		if a := <-l.answers; a.err == nil {
+			ep.discarded = append(ep.discarded, a.turn)
+		}
+	}
+	if _, cancelled := ep.job.Grant.Resume(ctx); err != nil || cancelled != nil {
+		ep.setStep(nil)
+		if broken, ok := errors.AsType[runner.BrokenError](err); ok && !l.asked && ep.stage == 0 {
+			return fault{error: fmt.Errorf("%s did not start: %s; give it more with --memory, --disk or --processes", ep.row.Agent, broken.Error())}
+		}
+		return cmp.Or(cancelled, err)
+	}
+	return l.finish(ctx, reason)
+}
+
+// serve returns the stop reason of an agent that has to be stopped, or "" once it has ended by itself.
+func (l *agentLoop) serve(ctx, asking context.Context) (reason string, err error) {
+	if first, _ := l.stageStart(); slices.ContainsFunc(l.steps[first:], func(s Step) bool { return s.TimedOut }) {
+		return "timeout", nil
+	}
+	for reason == "" && err == nil {
+		calls := l.watch.calls
+		if l.asking == maxAsking {
+			calls = nil
+		}
+		var next func() (string, error)
+		outOfTime := l.clocked(ctx, func(waiting context.Context) {
+			select {
+			case call := <-calls:
+				next = func() (string, error) { return l.take(ctx, asking, call) }
+			case answer := <-l.answers:
+				next = func() (string, error) { return l.deliver(ctx, answer) }
+			case end := <-l.watch.ended:
+				l.keepAgentOutput(end.Result)
+				err = sandboxFault("running the agent", end.err)
+			case <-waiting.Done():
+				err = ctx.Err()
+			}
+		})
+		if next == nil {
+			return outOfTime, err
+		}
+		reason, err = next()
+	}
+	return reason, err
+}
+
+// clocked charges a wait to the sandbox unless the model has a request, and names the limit that it has reached.
+// The time to the agent's first request is not charged.
+func (l *agentLoop) clocked(ctx context.Context, wait func(context.Context)) (reason string) {
+	if l.asking > 0 {
+		wait(ctx)
+		return ""
+	}
+	settings := &l.job.Settings
+	left, reason := l.timeLeft()
+	idle := settings.TimeoutMultiplier.Scale(cmp.Or(settings.Timeout, agentIdleTimeout)) - l.quiet
+	if !l.asked {
+		left, reason = settings.TimeoutMultiplier.Scale(agentStartTimeout), "timeout"
+	} else if idle < left && (settings.Timeout > 0 || reason == "") {
+		left, reason = idle, "timeout"
+	}
+	began := time.Now()
+	result := l.box.Within(ctx, max(left, time.Millisecond), wait)
+	l.row.ExecMS += milliseconds(time.Since(began))
+	if l.asked {
+		l.spent.sandbox, l.quiet = l.spent.sandbox+result.Charged, l.quiet+result.Charged
+	}
+	if !result.TimedOut {
+		return ""
+	}
+	l.endOpenSteps()
+	return reason
+}
+
+// endOpenSteps marks the steps of the main thread's last turn that have no result as timed out.
+func (l *agentLoop) endOpenSteps() {
+	first, _ := l.stageStart()
+	for i := first; i < len(l.steps); i++ {
+		if step := &l.steps[i]; &l.turns[step.Turn] == l.lastMainTurn() && !step.hasResult() {
+			step.TimedOut = true
+			l.endAgentStep(l.run, step)
+		}
+	}
+}
+
+// take passes a call on to the model, unless a budget is spent.
+func (l *agentLoop) take(ctx, asking context.Context, call runner.Call) (reason string, err error) {
+	request, unreadable, err := l.readCall(ctx, l.run, call)
+	if unreadable != nil {
+		return l.refuse(ctx, unreadable)
+	} else if request == nil {
+		return "", err
+	}
+	l.asked, l.quiet = true, 0
+	if reason := l.overBudget(); reason != "" {
+		return reason, nil
+	}
+	request.Request.Seed = &l.row.Seed
+	l.asking++
+	l.askers.Go(func() {
+		answer, began := modelAnswer{request: request}, time.Now()
+		answer.err = recovering(func() (err error) {
+			answer.turn, answer.calls, err = l.job.model().Answer(asking, request.Request, request.place.Unseen)
+			return err
+		})
+		answer.took = time.Since(began)
+		l.answers <- answer
+	})
+	if l.job.Settings.Checkpoints == checkpointSteps { // The model thinks meanwhile.
+		l.watch.stop()
+		err = l.checkpointAgent(ctx, checkpointSteps)
+		l.watch.start(ctx)
+	}
+	l.job.Grant.Pause(true)
+	return "", err
+}
+
+// checkpointAgent keeps the present state in place of any that the last step has, since more has happened.
+func (ep *Episode) checkpointAgent(ctx context.Context, kind string) error {
+	first, _ := ep.stageStart()
+	if kind == "" || len(ep.steps) == first {
+		return nil
+	}
+	last := &ep.steps[len(ep.steps)-1]
+	last.Snapshot = ""
+	if err := ep.checkpoint(ctx, kind); err != nil {
+		return err
+	}
+	return ep.save(ctx, entry{Checkpoint: last.Snapshot})
+}
+
+// deliver makes a turn of the model's answer, logs it, and only then gives it to the agent.
+func (l *agentLoop) deliver(ctx context.Context, a modelAnswer) (reason string, err error) {
+	l.asking--
+	l.row.ModelMS += milliseconds(a.took)
+	if a.err != nil {
+		return l.failed(ctx, a)
+	}
+	first, _ := l.stageStart()
+	room := max(1, cmp.Or(l.job.Settings.MaxSteps, first+defaultMaxSteps)-len(l.steps))
+	a.turn.Adopt(a.calls[:min(len(a.calls), room)], l.turns)
+	a.turn.Thread = l.run.threads.Name(a.request.place)
+	l.spent.model += a.took - a.turn.Waited
+	l.noteRequest(l.run, a.request, len(l.steps))
+	l.addTurn(a.turn)
+	if err := cmp.Or(l.addAgentSteps(), l.save(ctx, entry{Turn: &a.turn})); err != nil {
+		return "", err
+	}
+	if _, err := l.job.Grant.Resume(ctx); err != nil {
+		return "", err
+	}
+	heard, err := l.give(ctx, l.run, a.request, len(l.turns)-1)
+	if l.refusals = 0; heard {
+		l.unserved = nil
+	} else if a.turn.Thread == threads.Main && a.took > patientWait {
+		l.unserved = fmt.Errorf("%s gave up waiting for a reply that took %v", l.row.Agent, a.took.Round(time.Second))
+	}
+	return "", err
+}
+
+// patientWait is the least time for which any agent waits for a reply. One that hangs up sooner has another reason.
+const patientWait = 20 * time.Second
+
+// failed sorts a request that the model did not answer. An agent hears of a full context, since it may be able to shorten its own.
+func (l *agentLoop) failed(ctx context.Context, a modelAnswer) (reason string, err error) {
+	if ctx.Err() != nil {
+		return "", ctx.Err()
+	}
+	if _, err := l.job.Grant.Resume(ctx); err != nil {
+		return "", err
+	}
+	if errors.Is(a.err, policy.ErrContextLimit) {
+		return l.refuse(ctx, &refusal{a.request.call, a.request.Overflow(), a.err})
+	}
+	if foreign, err := l.run.IsForeign(ctx, a.request.call); err != nil || !foreign {
+		return "", cmp.Or(sandboxFault("finding who called the model", err), a.err)
+	}
+	return l.refuse(ctx, &refusal{a.request.call, a.request.Refuse("the model's server gave no reply"), a.err})
+}
+
+// refuse answers a call with an error. Any command can call the model's port, and what it asks must not be able to
+// turn a fail into an error, so only the refusal of the agent's own call can decide how the episode ends.
+func (l *agentLoop) refuse(ctx context.Context, r *refusal) (reason string, err error) {
+	foreign, err := l.run.IsForeign(ctx, r.call)
+	if err != nil {
+		return "", sandboxFault("finding who called the model", err)
+	}
+	if !foreign {
+		l.unserved = r.cause
+	}
+	l.lifecycle(agentRefused, fmt.Sprintf("%.600s", r.cause))
+	if l.refusals++; l.refusals >= maxRefusals {
+		return agentFailed, nil
+	}
+	_, err = l.run.respond(ctx, r.call, r.response)
+	return "", err
+}
+
+// finish stops the agent, and gives the episode its stop reason or its fault.
+func (l *agentLoop) finish(ctx context.Context, reason string) error {
+	keepsAgent := l.snapshot.KeepsMemory() // A branch with a larger budget can then go on.
+	if keepsAgent {
+		if err := l.checkpointAgent(ctx, l.job.Settings.Checkpoints); err != nil {
+			return err
+		}
+	}
+	result, err := l.stopAgent(ctx, l.run)
+	if err != nil {
+		return err
+	}
+	if reason == "" {
+		l.lifecycle(agentEnded, fmt.Sprint("exit code ", result.ExitCode))
+	}
+	byItself := reason == "" || reason == agentFailed
+	switch last := l.lastMainTurn(); {
+	case errors.Is(l.unserved, policy.ErrContextLimit) && byItself:
+		err = l.actorFault(l.unserved)
+	case l.unserved != nil && byItself:
+		err = fault{error: fmt.Errorf("the model proxy could not serve %s: %v", l.row.Agent, l.unserved)}
+	case last == nil:
+		err = l.endUnasked(ctx, reason, result)
+	case reason == "":
+		l.ended = cmp.Or(last.Ending(), exitReason(result))
+	default:
+		l.ended = reason
+	}
+	if err == nil && !keepsAgent {
+		err = l.checkpointAgent(ctx, l.job.Settings.Checkpoints)
+	}
+	if err == nil && len(l.log.results) > 0 {
+		err = l.save(ctx, entry{})
+	}
+	return err
+}
+
+func exitReason(result runner.Result) string {
+	if result.ExitCode != 0 {
+		return agentFailed
+	}
+	return "done"
+}
+
+// endUnasked ends a stage in which the model gave no reply. Unless the agent has changed a file even so, or an earlier stage may
+// have broken it, it never started, and the episode says nothing of the model.
+func (l *agentLoop) endUnasked(ctx context.Context, reason string, result runner.Result) error {
+	if l.stage == 0 {
+		changes, _, err := l.box.Changes(ctx, maxFileChanges)
+		if err != nil {
+			return sandboxFault("listing changed files", err)
+		}
+		if !slices.ContainsFunc(changes, func(c runner.Change) bool { return runner.IsWork(c.Path) }) {
+			how := fmt.Sprint("ended with exit code ", result.ExitCode)
+			if reason != "" {
+				how = "was stopped (" + reason + ")"
+			}
+			return fault{error: fmt.Errorf("%s %s before its model had given a reply: %s", l.row.Agent, how, lastWords(result))}
+		}
+		l.noteChanges(changes, 0)
+	}
+	l.ended = cmp.Or(reason, exitReason(result))
+	l.addTurn(policy.Turn{})
+	return l.addAgentSteps()
+}

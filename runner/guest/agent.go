@@ -1,0 +1,73 @@
+package guest
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/runner/internal/wire"
+)
+
+// agent is a cell's installed agent. Its outcome stays, so that every clone of a snapshot can ask for it.
+type agent struct {
+	pid int
+	// outcome is set before ended closes.
+	ended   chan struct{}
+	outcome wire.Response
+}
+
+func (c *cell) handleAgent(stream *stream, request wire.Request) (wire.Response, error) {
+	if command := request.Agent.Start; command != nil {
+		return wire.Response{}, c.startAgent(command, request.Serial)
+	}
+	a := c.agent.Load()
+	if a == nil {
+		return wire.Response{}, errors.New("no agent has been started")
+	}
+	if request.Agent.Kill {
+		a.kill()
+	}
+	select {
+	case <-a.ended:
+		return a.outcome, nil
+	case <-stream.hangup():
+		return wire.Response{}, nil
+	}
+}
+
+// kill does nothing to an agent that has ended, or is nil.
+func (a *agent) kill() {
+	if a == nil {
+		return
+	}
+	select {
+	case <-a.ended:
+	default:
+		_ = unix.Kill(a.pid, unix.SIGKILL) // It may just have ended.
+	}
+}
+
+// startAgent gives a program that cannot be run the outcome that a shell would.
+func (c *cell) startAgent(command *wire.Command, serial int) error {
+	streams, err := openStreams(command.Stdin, command.MaxOutput, false)
+	if err != nil {
+		return err
+	}
+	p, err := c.start(command, serial, streams.fds[:])
+	streams.release()
+	a := &agent{ended: make(chan struct{})}
+	end := func(outcome wire.Response) {
+		a.outcome, a.outcome.Done = outcome, true
+		close(a.ended)
+	}
+	if err == nil {
+		a.pid = p.pid
+		go func() { end(streams.response(exitCode(<-p.exited))) }()
+	} else if outcome, err := asResponse(err); err != nil {
+		return err
+	} else {
+		end(outcome)
+	}
+	c.agent.Swap(a).kill()
+	return nil
+}
