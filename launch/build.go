@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 
 	"github.com/reprise/reprise/episodes"
@@ -21,6 +22,9 @@ type Built struct {
 // BuildSnapshots builds what the plan's tasks start from. It goes on past a task that fails.
 func BuildSnapshots(ctx context.Context, p *plan.Plan, config backends.Config) ([]Built, error) {
 	built := []Built{}
+	if err := p.InstallAgents(ctx, nil, config.Cache, slog.Default()); err != nil {
+		return built, Refuse(err)
+	}
 	sandboxes, err := openBackend(ctx, config)
 	if err != nil {
 		return built, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"log/slog"
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/launch/backends"
@@ -47,6 +48,9 @@ func (p *RunDir) source(d plan.Derivation) plan.Derivation {
 // A state that this host cannot reach is BadInput.
 // With a nil use, it only checks that an episode of the plan could start there.
 func Enter(ctx context.Context, p *plan.Plan, config backends.Config, use func(cell *runner.Cell, env []string) error) error {
+	if err := p.InstallAgents(ctx, nil, config.Cache, slog.Default()); err != nil {
+		return Refuse(err)
+	}
 	sandboxes, err := openBackend(ctx, config)
 	if err != nil {
 		return err

@@ -54,6 +54,12 @@ func (d *driver) findImages(ctx context.Context) (err error) {
 	return cmp.Or(context.Cause(ctx), Refuse(err))
 }
 
+// installAgents finds the run's agents on this host, or installs them.
+func (d *driver) installAgents(ctx context.Context) error {
+	err := d.plan.InstallAgents(ctx, d.blobs, d.Backend.Cache, d.Log)
+	return cmp.Or(context.Cause(ctx), Refuse(err))
+}
+
 // resolveEnvironments checks that every image can be found, and that it is what the run began with.
 func (d *driver) resolveEnvironments(ctx context.Context) error {
 	if d.engine == nil {
@@ -170,6 +176,11 @@ func (d *driver) storeLaunch(ctx context.Context) error {
 	}
 	if err := launch.UploadImages(ctx, d.blobs); err != nil {
 		return err
+	}
+	if d.outside() {
+		if err := d.plan.UploadAgents(ctx, d.blobs); err != nil {
+			return err
+		}
 	}
 	launch.StartedAt, launch.Host = time.Now().UTC(), hostname()
 	if d.outside() {

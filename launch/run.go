@@ -27,7 +27,7 @@ func Run(ctx context.Context, p *plan.Plan, options Options) (*RunDir, error) {
 	d := &driver{launcher: newLauncher(options), RunDir: dir, plan: p}
 	defer func() { _ = d.close() }()
 	d.serverDir = dir.temporalDir()
-	for _, step := range []func(context.Context) error{d.inspect, d.findImages, d.chooseBackend, d.resolveEnvironments, d.findRunning, d.claim} {
+	for _, step := range []func(context.Context) error{d.inspect, d.findImages, d.chooseBackend, d.installAgents, d.resolveEnvironments, d.findRunning, d.claim} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}

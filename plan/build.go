@@ -18,6 +18,9 @@ func readInputs(ctx context.Context, spec Spec, cache string, stored bool) (*Pla
 	if err := spec.check(); err != nil {
 		return nil, err
 	}
+	if err := spec.PinAgents(); err != nil {
+		return nil, err
+	}
 	p := &Plan{Spec: spec, stored: stored, samplePaths: make([]string, len(spec.Policies))}
 	for i := range spec.Datasets {
 		if err := p.addDataset(ctx, &spec.Datasets[i], cache); err != nil {

@@ -53,7 +53,7 @@ func (d Derivation) Branch(ctx context.Context, record episodes.Record, step int
 		Attempts: d.Attempts, Seed: d.Seed, Settings: d.settingsOf(row), KeepChecks: from.KeepChecks,
 	}
 	for _, name := range d.Policies {
-		spec.Policies = append(spec.Policies, Policy{Name: name, Spec: name})
+		spec.Policies = append(spec.Policies, Policy{Name: name, Spec: name, MountsAgent: row.Agent != ""})
 	}
 	p, warnings, err := d.plan(ctx, spec, false, func(yield func(episodes.Record, error) bool) { yield(record, nil) })
 	if err == nil && !p.Combinations[0].Recipe(p.Combinations[0].Tasks[0]).HasTools() {
@@ -101,6 +101,9 @@ func (d Derivation) settingsOf(row episodes.Row) Values {
 		alone, _ := Values{key: value}.Settings()
 		return !sameModel && !reflect.DeepEqual(alone.Model, defaults.Model)
 	})
+	if row.Agent == "" {
+		delete(values, agentKey)
+	}
 	d.dropMovedKeys(values)
 	return values
 }
@@ -112,12 +115,15 @@ func (d Derivation) plan(ctx context.Context, spec Spec, regrade bool, records i
 		origin.Input, err = fileInput(ctx, origin.path)
 	}
 	if err == nil {
+		d.Settings, err = d.keepAgents(spec.Settings)
+	}
+	if err == nil {
 		err = spec.override(d.Settings)
 	}
 	if err != nil {
 		return nil, nil, err
 	}
-	spec.Origin = origin
+	spec.Origin, spec.Agents = origin, d.From.Agents
 	p, warnings, err := checked(ctx, spec, d.Cache, false, true, nil)
 	if err == nil && regrade {
 		err = d.checkChanged(ctx, p)
@@ -125,6 +131,7 @@ func (d Derivation) plan(ctx context.Context, spec Spec, regrade bool, records i
 	if err != nil {
 		return nil, nil, err
 	}
+	p.parentStore = d.Store
 	p.private = append(slices.Clone(d.From.HostImage.Hidden), d.Location)
 	for _, dataset := range d.From.Datasets {
 		if _, err := os.Stat(datasets.Root(dataset.Source)); err == nil {

@@ -46,6 +46,9 @@ func (c *Combination) EnvironmentKey(task *datasets.Task) string {
 	if len(c.Policy.Settings) > 0 {
 		parts = append(parts, c.Policy.Name)
 	}
+	if agent := c.Settings.Episode.Agent; agent != nil {
+		parts = append(parts, agent.Label())
+	}
 	return strings.Join(parts, " ")
 }
 

@@ -45,6 +45,9 @@ func (l *Launch) Load(ctx context.Context, store blob.Store, cache string) (*Pla
 		return nil, err
 	}
 	l.pinDownloads(p)
+	if err := p.FindAgents(ctx, store, cache); err != nil {
+		return nil, err
+	}
 	for name, in := range l.Images {
 		path, err := p.fetch(ctx, store, in, cache)
 		if err != nil {

@@ -132,6 +132,10 @@ func (p *Plan) Resume(earlier *Manifest) error {
 		return errors.New(strings.Join(found, "; "))
 	}
 	p.Spec.KeepChecks, p.Spec.Partial = earlier.KeepChecks, p.Spec.Partial || earlier.Partial
+	for id, pinned := range p.Spec.Agents {
+		pinned.Archive = earlier.Agents[id].Archive
+		p.Spec.Agents[id] = pinned
+	}
 	for i, d := range earlier.Datasets {
 		p.Spec.Datasets[i].Name = d.Name
 	}

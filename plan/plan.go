@@ -17,7 +17,9 @@ import (
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/datasets/samples"
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/agents"
 	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/runner/egress"
 )
 
@@ -34,8 +36,8 @@ const maxRefusals = 5
 // A plan has one of two sources. Request.Plan and a Derivation read a user's files, refuse bad input,
 // and return a plan whose policies are ready; Upload then copies its inputs into the run's store.
 // Load makes the same plan from those copies, on any host, and NewPolicies must be called on it before
-// its jobs are run. Resume and NewPolicies change the plan, so they come before it is shared. After
-// that it is only read, and is safe for concurrent use.
+// its jobs are run. Resume, NewPolicies and InstallAgents change the plan, so they come before it is shared.
+// After that it is only read, and is safe for concurrent use.
 //
 // A plan needs no teardown. One that was loaded holds a lock on each of its inputs in the cache, which
 // ends when the plan is garbage collected.
@@ -56,6 +58,10 @@ type Plan struct {
 	private []string
 	// copies are the plan's inputs in the cache, if it was loaded from a store.
 	copies cachedInputs
+	// agents holds those of Spec.Agents that some combination uses.
+	agents map[string]*agents.Agent
+	// parentStore is that of the run which a branch or a regrading starts from.
+	parentStore blob.Store
 	// stored says that a run has accepted these inputs before, so that they have to open.
 	stored bool
 }
@@ -172,6 +178,9 @@ func (p *Plan) number(ctx context.Context) error {
 func (p *Plan) addCombination(c *Combination, tasks []*datasets.Task) (err error) {
 	values := merge(p.Spec.Settings, c.Policy.Settings, c.Variant.Settings)
 	if c.Settings, err = values.Settings(); err != nil {
+		return err
+	}
+	if err := p.chooseAgent(c, values); err != nil {
 		return err
 	}
 	c.column, c.First = values.column(), p.Episodes
@@ -308,6 +317,9 @@ func (p *Plan) Job(runID string, index int) (episodes.Job, *Combination) {
 func (c *Combination) Job(task *datasets.Task) episodes.Job {
 	row := episodes.Row{
 		Dataset: c.Dataset.Name, TaskID: task.ID, Metadata: task.Metadata, Policy: c.Policy.Name, Variant: c.Variant.Name, Settings: c.column,
+	}
+	if agent := c.Settings.Episode.Agent; agent != nil {
+		row.Agent = agent.Label()
 	}
 	if c.keepsChecks(task) {
 		row.Settings = c.ownColumn

@@ -97,9 +97,9 @@ func (d Derivation) regradeSpec(ctx context.Context) (spec Spec, notes []string,
 		own := maps.Clone(was.Settings)
 		d.dropMovedKeys(own)
 		maps.DeleteFunc(own, func(key string, _ json.RawMessage) bool { // They would win over the flags.
-			return d.Settings[key] != nil || key == "verifier_timeout" && timeout != nil
+			return d.Settings[key] != nil && key != agentKey || key == "verifier_timeout" && timeout != nil
 		})
-		spec.Policies[i] = Policy{Name: was.Name, Spec: "nop", Settings: own}
+		spec.Policies[i] = Policy{Name: was.Name, Spec: "nop", Settings: own, MountsAgent: was.takesAgent() && len(spec.Agents) > 0}
 	}
 	return spec, notes, nil
 }

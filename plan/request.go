@@ -16,8 +16,10 @@ type Request struct {
 	// More names further datasets.
 	More []string
 	// Split and Format are as in Dataset, for every dataset.
-	Split, Format   string
-	Policies        []string
+	Split, Format string
+	Policies      []string
+	// MountsAgent is as in Policy, for each of Policies.
+	MountsAgent     bool
 	Settings        Values
 	Attempts, Limit int
 	Tasks, Exclude  []string
@@ -57,6 +59,9 @@ func checked(ctx context.Context, spec Spec, cache string, elsewhere, stored boo
 	if err != nil {
 		return nil, nil, err
 	}
+	if err := p.checkAgents(); err != nil {
+		return nil, nil, err
+	}
 	if err := p.NewPolicies(elsewhere); err != nil {
 		return nil, nil, err
 	}
@@ -90,7 +95,7 @@ func (r Request) spec() (spec Spec, err error) {
 	}
 	spec.Partial, spec.KeepChecks = spec.Partial || r.Partial, r.KeepChecks
 	for _, name := range r.Policies {
-		spec.Policies = append(spec.Policies, Policy{Name: name, Spec: name})
+		spec.Policies = append(spec.Policies, Policy{Name: name, Spec: name, MountsAgent: r.MountsAgent})
 	}
 	spec.Attempts, spec.Limit = cmp.Or(r.Attempts, spec.Attempts), cmp.Or(r.Limit, spec.Limit)
 	spec.Seed = cmp.Or(r.Seed, spec.Seed)

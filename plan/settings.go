@@ -2,9 +2,11 @@ package plan
 
 import (
 	"encoding/json"
+	"strings"
 	"time"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/agents"
 	"github.com/reprise/reprise/episodes/approval"
 	"github.com/reprise/reprise/episodes/policy"
 )
@@ -13,6 +15,8 @@ import (
 type Settings struct {
 	Episode episodes.Settings
 	Model   policy.Options
+	// Agent is the ID of the agent in Episode, once a plan has pinned it.
+	Agent string
 	// Judge is the policy that grades by a rubric, and JudgeModel its options.
 	Judge      string
 	JudgeModel policy.Options
@@ -76,6 +80,8 @@ func (s *Settings) table() []Setting {
 			"`size` of a run's checkpoints on one host at which the run stops (default 10GiB)").mayChangeOnResume(),
 		define(&s.Episode.ArtifactBytes, "artifact-bytes", sizeOrNone,
 			"`size` of the artifacts, verifier's files and diff that an episode keeps, 0 for none (default 64MiB)").mayChangeOnResume(),
+		define(&s.Agent, agentKey, text,
+			"`agent` that carries out a model's turns in the sandbox: NAME[@VERSION] ("+strings.Join(agents.BuiltIn(), ", ")+"), FILE.yaml, or none"),
 		define(&s.Model.BaseURL, "base-url", address, "`URL` of the model's server, such as http://localhost:8000/v1").mayChangeOnResume(),
 		define(&s.Model.KeyEnv, "key-env", variable,
 			"`name` of the variable that holds the model's key (default: OPENAI_API_KEY or ANTHROPIC_API_KEY for that provider's own server, else none)").mayChangeOnResume(),

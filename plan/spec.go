@@ -4,6 +4,7 @@ package plan
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -23,6 +24,8 @@ type Spec struct {
 	Variants []Variant `json:"variants"`
 	// Settings apply wherever the policy and the variant are silent.
 	Settings Values `json:"settings"`
+	// Agents holds the agents by the IDs that the agent setting has.
+	Agents map[string]PinnedAgent `json:"agents,omitempty"`
 	// Attempts is the number for each task. Zero means one, or all the rows of a samples file.
 	Attempts int `json:"attempts,omitempty"`
 	// Tasks holds patterns for the ids to run, and Limit keeps the first so many of each dataset.
@@ -76,6 +79,8 @@ type Policy struct {
 	Spec     string `json:"policy"`
 	Input    Input  `json:"input,omitzero"`
 	Settings Values `json:"settings,omitempty"`
+	// MountsAgent gives the agent to a policy that is no model, because its sandboxes must be those of one that is.
+	MountsAgent bool `json:"mounts_agent,omitempty"`
 }
 
 // Variant is one combination of a sweep's settings. A run without any has one with no name.
@@ -175,8 +180,9 @@ func (s Spec) differences(now Spec) []string {
 		for j, variant := range s.Variants {
 			before := merge(s.Settings, was.Settings, variant.Settings)
 			after := merge(now.Settings, is.Settings, now.Variants[j].Settings)
+			differ("--agent", cmp.Or(before.agent(), NoAgent), cmp.Or(after.agent(), NoAgent))
 			for _, setting := range Known {
-				if key := setting.key(); !setting.mayChange && !bytes.Equal(before[key], after[key]) {
+				if key := setting.key(); !setting.mayChange && key != agentKey && !bytes.Equal(before[key], after[key]) {
 					differ("--"+setting.Name, brief(before[key]), brief(after[key]))
 				}
 			}

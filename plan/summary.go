@@ -25,6 +25,7 @@ type CombinationSummary struct {
 	Format   string   `json:"format"`
 	Graders  []string `json:"graders"`
 	Policy   string   `json:"policy"`
+	Agent    string   `json:"agent,omitempty"`
 	Variant  string   `json:"variant"`
 	Tasks    int      `json:"tasks"`
 	Episodes int      `json:"episodes"`
@@ -44,6 +45,9 @@ func (p *Plan) Summary() Summary {
 			Dataset: c.Dataset.Name, Split: c.Dataset.Split, Policy: c.Policy.Name, Variant: c.Variant.Name,
 			Tasks: len(c.Tasks), Episodes: c.Episodes, Unsampled: c.Unsampled, Settings: json.RawMessage(c.column),
 			Excluded: c.Dataset.Excluded, Unsupported: c.Dataset.Unsupported,
+		}
+		if agent := c.Settings.Episode.Agent; agent != nil {
+			g.Agent = agent.Label()
 		}
 		formats, graders := map[string]bool{}, map[string]bool{}
 		for _, task := range c.Tasks {
@@ -80,6 +84,9 @@ func (s Summary) WriteText(w io.Writer) error {
 	for _, g := range s.Groups {
 		if g.Split != "" && g.Split != g.Dataset {
 			g.Dataset += " (" + g.Split + ")"
+		}
+		if g.Agent != "" {
+			g.Policy += " in " + g.Agent
 		}
 		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%d\n", g.Dataset, g.Format, strings.Join(g.Graders, ","), g.Policy, g.Variant, g.Tasks, g.Episodes)
 	}

@@ -16,6 +16,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/episodes/agents"
 )
 
 const (
@@ -92,6 +93,8 @@ func (r *sweepReader) topLevel(key, value *yaml.Node) (err error) {
 		}
 	case "settings":
 		return r.eachKey(value, r.setting)
+	case agentKey:
+		return r.setting(key, value)
 	case "tasks":
 		r.spec.Tasks, err = r.words(key, value)
 	case "exclude":
@@ -111,7 +114,7 @@ func (r *sweepReader) topLevel(key, value *yaml.Node) (err error) {
 		}
 		r.spec.Seed = &seed
 	default:
-		return r.errorAt(key, "unknown key %q; a sweep has datasets, policies, settings, attempts, split, dataset_format, tasks, exclude, skip_unsupported, limit, partial and seed", key.Value)
+		return r.errorAt(key, "unknown key %q; a sweep has datasets, policies, agent, settings, attempts, split, dataset_format, tasks, exclude, skip_unsupported, limit, partial and seed", key.Value)
 	}
 	return err
 }
@@ -236,7 +239,7 @@ func (r *sweepReader) set(values Values, key, value *yaml.Node) error {
 	if err != nil {
 		return err
 	}
-	if len(words) == 1 && (s.isFile || s.Name == "downloads" && !strings.Contains(words[0], "://")) {
+	if len(words) == 1 && (s.isFile || s.Name == agentKey && agents.IsFile(words[0]) || s.Name == "downloads" && !strings.Contains(words[0], "://")) {
 		words[0] = r.beside(words[0])
 	}
 	if err := values.Set(s, words...); err != nil {

@@ -31,7 +31,7 @@ var errInterrupted = errors.New("interrupted")
 
 // commands lists the constructors of the subcommands.
 var commands = []func(*app) *cobra.Command{
-	doctorCommand, snapshotCommand, branchCommand, shellCommand, regradeCommand,
+	doctorCommand, snapshotCommand, agentCommand, branchCommand, shellCommand, regradeCommand,
 	runCommand, validateCommand, reportCommand, compareCommand, viewCommand, exportCommand, artifactsCommand,
 	statusCommand, cancelCommand, repairCommand,
 	approvalsCommand, approveCommand, denyCommand, auditCommand, serveCommand, workerCommand, versionCommand,

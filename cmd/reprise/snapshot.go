@@ -102,7 +102,7 @@ func snapshotBuildCommand(a *app) *cobra.Command {
 		Example: "  reprise snapshot build tasks/ --backend firecracker --allow-build pypi.org",
 		Args:    arguments(1, 1),
 	}
-	request := plan.Request{Policies: []string{"nop"}}
+	request := plan.Request{Policies: []string{"nop"}, MountsAgent: true}
 	flags := command.Flags()
 	flags.StringSliceVar(&request.Tasks, "tasks", nil, "only tasks whose id matches a `glob` (repeatable)")
 	omissionFlags(flags, &request)

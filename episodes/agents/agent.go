@@ -1,7 +1,11 @@
 // Package agents defines and installs the programs that own their loop, such as Codex.
 package agents
 
-import "github.com/reprise/reprise/datasets"
+import (
+	"regexp"
+
+	"github.com/reprise/reprise/datasets"
+)
 
 // Folders of a sandbox that has an agent.
 const (
@@ -16,6 +20,22 @@ type Agent struct {
 	Name, Version string
 	// Archive is the path of a tar that holds the program and its runtime.
 	Archive string
+
+	definition Definition
+	volatile   []*regexp.Regexp
+}
+
+// New returns the agent of a definition whose files are in an archive.
+func New(d Definition, archive string) (*Agent, error) {
+	a := &Agent{Name: d.Name, Version: d.Version, Archive: archive, definition: d}
+	for _, expression := range d.Volatile {
+		pattern, err := regexp.Compile(expression)
+		if err != nil {
+			return nil, err
+		}
+		a.volatile = append(a.volatile, pattern)
+	}
+	return a, nil
 }
 
 // Label is NAME@VERSION.
@@ -39,11 +59,15 @@ type Launch struct {
 	Files map[string][]byte
 }
 
-// Launch fills in the agent's definition for one episode.
-func (a *Agent) Launch(Brief) (Launch, error) { return Launch{}, nil }
-
 // TakesServers reports whether the agent can be given a task's MCP servers.
-func (a *Agent) TakesServers() bool { return false }
+func (a *Agent) TakesServers() bool {
+	return a.definition.uses("mcp_json") || a.definition.uses("mcp_toml") || a.definition.uses("mcp_opencode")
+}
 
 // Stable returns a tool's output without the parts that the agent makes up anew each time, such as ids and timings.
-func (a *Agent) Stable(output string) string { return output }
+func (a *Agent) Stable(output string) string {
+	for _, pattern := range a.volatile {
+		output = pattern.ReplaceAllLiteralString(output, "")
+	}
+	return output
+}

@@ -1,0 +1,207 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/reprise/reprise/episodes/agents"
+	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/internal/blob"
+)
+
+const (
+	agentKey = "agent"
+	// NoAgent is the value of the agent setting that stands for Reprise's own loop.
+	NoAgent = "none"
+)
+
+// PinnedAgent is one of a run's agents.
+type PinnedAgent struct {
+	Definition agents.Definition `json:"definition"`
+	// Archive identifies its installed files. It is zero until InstallAgents, and the run's store has
+	// a copy only once the run has been launched on a fleet.
+	Archive Input `json:"archive,omitzero"`
+}
+
+// agent returns the value of the agent setting, or "" if it is unset or NoAgent.
+func (v Values) agent() (ref string) {
+	_ = json.Unmarshal(v[agentKey], &ref) // It may be unset.
+	if ref == NoAgent {
+		return ""
+	}
+	return ref
+}
+
+// takesAgent reports whether the agent setting applies to the policy.
+func (p Policy) takesAgent() bool {
+	return p.MountsAgent || !policy.Scripted(p.Spec) && !strings.HasPrefix(p.Spec, "exec:")
+}
+
+// PinAgents reads the definition of each agent that the settings name, and puts its ID in the name's place.
+// So a run is resumed only with the same definition, and needs no file to be read again.
+func (s *Spec) PinAgents() error {
+	s.Policies, s.Variants = slices.Clone(s.Policies), slices.Clone(s.Variants)
+	layers := []*Values{&s.Settings}
+	for i := range s.Policies {
+		layers = append(layers, &s.Policies[i].Settings)
+	}
+	for i := range s.Variants {
+		layers = append(layers, &s.Variants[i].Settings)
+	}
+	known := s.Agents
+	s.Agents = map[string]PinnedAgent{}
+	for _, values := range layers {
+		ref := values.agent()
+		if ref == "" {
+			continue
+		}
+		pinned, ok := known[ref]
+		if !ok {
+			definition, err := agents.Load(ref)
+			if err != nil {
+				return err
+			}
+			pinned = PinnedAgent{Definition: definition, Archive: known[definition.ID()].Archive}
+		}
+		id := pinned.Definition.ID()
+		s.Agents[id], *values = pinned, maps.Clone(*values)
+		(*values)[agentKey], _ = json.Marshal(id)
+	}
+	return nil
+}
+
+// chooseAgent gives a combination the agent that its values name. Where none applies, it takes the setting out of them.
+func (p *Plan) chooseAgent(c *Combination, values Values) (err error) {
+	id := values.agent()
+	if id == "" || !c.Policy.takesAgent() {
+		delete(values, agentKey)
+		c.Settings.Agent = ""
+		return nil
+	}
+	pinned, ok := p.Spec.Agents[id]
+	if !ok {
+		return fmt.Errorf("the run has no definition of its agent %s: %w", id, ErrCorrupt)
+	}
+	if p.agents[id] == nil {
+		if p.agents == nil {
+			p.agents = map[string]*agents.Agent{}
+		}
+		if p.agents[id], err = agents.New(pinned.Definition, ""); err != nil {
+			return err
+		}
+	}
+	c.Settings.Episode.Agent = p.agents[id]
+	return nil
+}
+
+// checkAgents refuses an agent that no policy could use, and settings that an agent would ignore.
+func (p *Plan) checkAgents() error {
+	for _, entry := range p.Spec.Policies {
+		if entry.Settings.agent() != "" && !entry.takesAgent() && p.Spec.Origin == nil {
+			return fmt.Errorf("the policy %s cannot have an agent, which needs a model: openai:MODEL or anthropic:MODEL", entry.Name)
+		}
+	}
+	if len(p.Spec.Agents) > 0 && !slices.ContainsFunc(p.Spec.Policies, Policy.takesAgent) {
+		return errors.New("--agent needs a model to ask, and no policy is one; add --policy openai:MODEL or anthropic:MODEL")
+	}
+	for _, c := range p.Combinations {
+		agent := c.Settings.Episode.Agent
+		switch model := c.Settings.Model; {
+		case agent == nil:
+		case model.Tools == "fenced":
+			return fmt.Errorf("--tools fenced cannot apply to the agent %s, which has its own tools", agent.Label())
+		case model.SystemPrompt != "":
+			return fmt.Errorf("--system-prompt cannot apply to the agent %s, which has its own; --prompt-template can add to the task", agent.Label())
+		}
+	}
+	return nil
+}
+
+// InstallAgents gives each agent of the plan its archive, and installs those that this host lacks. It
+// comes before the plan is shared. An agent that is pinned to an archive gets that one, from the cache
+// or the store of the run that pinned it, if any; an install that gives other files is refused.
+func (p *Plan) InstallAgents(ctx context.Context, store blob.Store, cache string, log *slog.Logger) error {
+	for _, id := range slices.Sorted(maps.Keys(p.agents)) {
+		pinned := p.Spec.Agents[id]
+		if pinned.Archive.Digest != "" && p.findAgent(ctx, id, cmp.Or(p.parentStore, store), cache) == nil {
+			continue
+		}
+		installed, err := agents.Cache(cache).Install(ctx, pinned.Definition, log)
+		if err != nil {
+			return err
+		}
+		if was := pinned.Archive.Digest; was != "" && was != installed.Digest {
+			return fmt.Errorf("the run began with other files of the agent %s (%.12s, and now %.12s): its dependencies or this host's runtime differ. "+
+				"Copy the folder \"agents\" from the cache where it began, or start a new run", pinned.Definition.Label(), was, installed.Digest)
+		}
+		pinned.Archive = Input{Digest: installed.Digest, Size: installed.Size, File: "agent.tar"}
+		p.Spec.Agents[id] = pinned
+		p.agents[id].Archive, _ = agents.Cache(cache).Archive(installed.Digest)
+	}
+	return nil
+}
+
+// findAgent gives an agent the archive that it is pinned to: this host's, or else a copy of that in a store.
+func (p *Plan) findAgent(ctx context.Context, id string, store blob.Store, cache string) (err error) {
+	pinned := p.Spec.Agents[id]
+	path, ok := agents.Cache(cache).Archive(pinned.Archive.Digest)
+	if !ok && store == nil {
+		return fmt.Errorf("the agent %s is not installed", pinned.Definition.Label())
+	}
+	if !ok {
+		if path, err = p.fetch(ctx, store, pinned.Archive, cache); err != nil {
+			return fmt.Errorf("the agent %s is not installed on this host, and its copy in the run cannot be had: %w", pinned.Definition.Label(), err)
+		}
+	}
+	p.agents[id].Archive = path
+	return nil
+}
+
+// FindAgents gives each agent of a loaded plan its archive. It installs nothing.
+func (p *Plan) FindAgents(ctx context.Context, store blob.Store, cache string) error {
+	for id := range p.agents {
+		if err := p.findAgent(ctx, id, store, cache); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// UploadAgents copies the agents' archives into a store, for workers elsewhere, unless they are there and sound.
+func (p *Plan) UploadAgents(ctx context.Context, store blob.Store) error {
+	for id, agent := range p.agents {
+		if err := p.Spec.Agents[id].Archive.upload(ctx, store, fileContent(agent.Archive)); err != nil {
+			return fmt.Errorf("copying the agent %s into the run: %w", agent.Label(), err)
+		}
+	}
+	return nil
+}
+
+// keepAgents refuses a flag that names another agent than the recorded episodes had, since their
+// states hold that agent. It returns the flags without it.
+func (d Derivation) keepAgents(inherited Values) (Values, error) {
+	flags := maps.Clone(d.Settings)
+	if flags[agentKey] == nil {
+		return flags, nil
+	}
+	now := flags.agent()
+	if now != "" {
+		definition, err := agents.Load(now)
+		if err != nil {
+			return nil, err
+		}
+		now = definition.ID()
+	}
+	if was := inherited.agent(); was != now {
+		return nil, fmt.Errorf("--agent was %s and is now %s; recorded episodes keep their agent, so leave it out", cmp.Or(was, NoAgent), cmp.Or(now, NoAgent))
+	}
+	delete(flags, agentKey)
+	return flags, nil
+}
