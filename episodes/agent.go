@@ -29,8 +29,8 @@ const (
 	agentRefused = "agent_refused"
 	// agentRemoved names something that was kept from the provider.
 	agentRemoved = "removed"
-	// agentTools has the tools of its step's thread from that step on, as in the chat completions API.
-	agentTools = "agent_tools"
+	// AgentTools has the tools of its step's thread from that step on, as in the chat completions API.
+	AgentTools = "agent_tools"
 )
 
 // agentFailed is the stop reason of an agent that ended by itself with an exit code other than 0.

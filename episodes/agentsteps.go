@@ -146,7 +146,7 @@ func (ep *Episode) noteRequest(run *agentRun, request *agentRequest, step int) {
 			tools = append(tools, map[string]any{"type": "function", "function": tool})
 		}
 		detail, _ := json.Marshal(tools) // The schemas have been parsed.
-		ep.event(Event{Step: &step, Source: "system", Kind: "lifecycle", Target: agentTools, Detail: string(detail)})
+		ep.event(Event{Step: &step, Source: "system", Kind: "lifecycle", Target: AgentTools, Detail: string(detail)})
 	}
 	for _, what := range request.Removed {
 		if !run.removed[what] && len(run.removed) < maxNotes {

@@ -47,7 +47,7 @@ func (s *Step) restatesConversation() bool {
 // a list in the form of the chat completions API, or nil.
 func (r *Record) AgentTools() (tools json.RawMessage) {
 	for _, e := range r.Events {
-		if e.Kind == "lifecycle" && e.Target == agentTools && e.Step != nil &&
+		if e.Kind == "lifecycle" && e.Target == AgentTools && e.Step != nil &&
 			slices.ContainsFunc(r.Steps, func(s Step) bool { return s.Step == *e.Step }) && json.Valid([]byte(e.Detail)) {
 			tools = json.RawMessage(e.Detail)
 		}

@@ -96,7 +96,9 @@ func (ep *Episode) attempt(grader *scoring.Grader, rules scoring.Rules) *scoring
 	}
 	first, _ := ep.stageStart()
 	for _, s := range ep.steps[first:] {
-		attempt.Steps = append(attempt.Steps, scoring.Step{Message: s.Message, Tool: s.Tool, Arguments: s.Arguments, Output: s.Output, ExitCode: s.ExitCode})
+		attempt.Steps = append(attempt.Steps, scoring.Step{
+			Message: s.Message, Tool: s.Tool, Arguments: s.Arguments, Output: s.Output, ExitCode: s.ExitCode, ByAgent: s.Agent != "",
+		})
 	}
 	return attempt
 }

@@ -149,6 +149,8 @@ type Step struct {
 	Arguments string `json:"arguments,omitempty"`
 	Output    string `json:"output,omitempty"`
 	ExitCode  *int   `json:"exit_code,omitempty"`
+	// ByAgent says that an installed agent carried out the step. It may act on a message that calls no tool.
+	ByAgent bool `json:"-"`
 }
 
 // Choose returns a task's graders, and its prompt with their instructions. The first grader in the

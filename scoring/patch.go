@@ -56,7 +56,7 @@ func patchGrader(task *datasets.Task, options Options) *Grader {
 
 func (t *patchTask) grade(ctx context.Context, attempt *Attempt) (Score, error) {
 	patch := attempt.Reply
-	if (patch != t.gold || patch == "") && slices.ContainsFunc(attempt.Steps, func(s Step) bool { return s.Tool != "" }) {
+	if (patch != t.gold || patch == "") && slices.ContainsFunc(attempt.Steps, func(s Step) bool { return s.Tool != "" || s.ByAgent }) {
 		err := attempt.WithWork(ctx, func(work, pristine *runner.Sandbox) (err error) {
 			patch, err = takePatch(ctx, work, pristine)
 			return err

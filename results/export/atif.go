@@ -3,7 +3,9 @@ package export
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/reprise/reprise/episodes"
@@ -22,14 +24,19 @@ type trajectory struct {
 	} `json:"agent"`
 	Steps  []atifStep `json:"steps"`
 	Totals struct {
-		Input  int64 `json:"total_prompt_tokens"`
-		Output int64 `json:"total_completion_tokens"`
-		Steps  int   `json:"total_steps"`
+		Input  int64    `json:"total_prompt_tokens"`
+		Output int64    `json:"total_completion_tokens"`
+		Cached int64    `json:"total_cached_tokens,omitempty"`
+		Cost   *float64 `json:"total_cost_usd,omitempty"`
+		Steps  int      `json:"total_steps"`
 	} `json:"final_metrics"`
-	Extra struct {
-		episodes.Row
-		Events []episodes.Event `json:"events,omitempty"`
-	} `json:"extra"`
+	Extra  *atifExtra    `json:"extra,omitempty"`
+	Others []*trajectory `json:"subagent_trajectories,omitempty"`
+}
+
+type atifExtra struct {
+	episodes.Row
+	Events []episodes.Event `json:"events,omitempty"`
 }
 
 // atifStep is a prompt, or a whole turn of the policy.
@@ -68,28 +75,64 @@ type atifMetrics struct {
 	Logprobs   []float64 `json:"logprobs,omitempty"`
 }
 
+// atif gives each of an installed agent's other threads a trajectory inside the main one's.
 func (x *exporter) atif(record *episodes.Record) error {
 	row := &record.Episode
-	t := trajectory{Schema: "ATIF-v1.8", Session: row.RunID, ID: row.EpisodeID}
-	t.Agent.Name, t.Agent.Version, t.Agent.Model = row.Policy, cmp.Or(row.PolicyVersion, "unknown"), row.PolicyVersion
-	for _, stage := range record.ByStage() {
-		opening, err := x.opening(&stage)
+	t := newTrajectory(row, row.EpisodeID)
+	for _, part := range record.Conversations() {
+		into := t
+		if len(part.Steps) > 0 && part.Steps[0].Thread != "" {
+			into = newTrajectory(row, fmt.Sprintf("%s/%s/%d", row.EpisodeID, part.Steps[0].Thread, part.Steps[0].Step))
+			t.Others = append(t.Others, into)
+		}
+		opening, err := x.opening(&part)
+		if err == nil {
+			err = into.add(&part, opening)
+		}
 		if err != nil {
 			return err
 		}
-		t.Agent.Tools, t.Steps = offered(record, opening), append(t.Steps, openingSteps(opening, row.ParentStep != nil)...)
-		for _, turn := range turns(stage.Steps) {
-			step := turnStep(turn)
-			step.Copied = inherited(row, &turn[0])
-			t.Steps = append(t.Steps, step)
+		if row.Agent == "" {
+			t.Agent.Tools = offered(record, opening)
 		}
 	}
-	for i := range t.Steps {
-		t.Steps[i].ID = i + 1
-	}
-	t.Totals.Input, t.Totals.Output, t.Totals.Steps = row.InputTokens, row.OutputTokens, len(t.Steps)
-	t.Extra.Row, t.Extra.Events = *row, record.Events
+	t.Totals.Input, t.Totals.Output, t.Totals.Cached, t.Totals.Cost = row.InputTokens, row.OutputTokens, row.CachedTokens, row.Cost
+	t.Extra = &atifExtra{*row, record.Events}
 	return x.write(record, t)
+}
+
+func newTrajectory(row *episodes.Row, id string) *trajectory {
+	t := &trajectory{Schema: "ATIF-v1.8", Session: row.RunID, ID: id}
+	t.Agent.Name, t.Agent.Version, t.Agent.Model = row.Policy, cmp.Or(row.PolicyVersion, "unknown"), row.PolicyVersion
+	if row.Agent != "" {
+		t.Agent.Name, t.Agent.Version, _ = strings.Cut(row.Agent, "@")
+	}
+	return t
+}
+
+// add appends one of a record's Conversations.
+func (t *trajectory) add(part *episodes.Record, opening []Message) error {
+	row := &part.Episode
+	steps := openingSteps(opening, row.ParentStep != nil)
+	for i, turn := range episodes.ByTurn(part.Steps) {
+		if row.Agent != "" && i > 0 && turn[0].Prompt != "" { // An agent has more to say than the tools' results.
+			said, err := prompt(&turn[0])
+			if err != nil {
+				return err
+			}
+			steps = append(steps, openingSteps(slices.DeleteFunc(said, func(m Message) bool { return m.Role == "tool" }), false)...)
+		}
+		step := turnStep(turn)
+		step.Copied = inherited(row, &turn[0])
+		steps = append(steps, step)
+		t.Totals.Input, t.Totals.Output = t.Totals.Input+step.Metrics.Input, t.Totals.Output+step.Metrics.Output
+	}
+	for _, step := range steps {
+		step.ID = len(t.Steps) + 1
+		t.Steps = append(t.Steps, step)
+	}
+	t.Agent.Tools, t.Totals.Steps = part.AgentTools(), len(t.Steps)
+	return nil
 }
 
 // openingSteps converts the first prompt which, in a branch, also holds the parent's turns. Those, and

@@ -45,16 +45,6 @@ func prompt(step *episodes.Step) (messages []Message, err error) {
 	return messages, nil
 }
 
-// turns divides steps by the turn that they belong to.
-func turns(steps []episodes.Step) (all [][]episodes.Step) {
-	for start, end := 0, 1; end <= len(steps); end++ {
-		if end == len(steps) || steps[end].Turn != steps[start].Turn {
-			all, start = append(all, steps[start:end]), end
-		}
-	}
-	return all
-}
-
 // inherited reports whether a step is one that a branch took over from its parent.
 func inherited(row *episodes.Row, step *episodes.Step) bool {
 	return row.ParentStep != nil && step.Step <= *row.ParentStep
@@ -69,6 +59,9 @@ func fenced(record *episodes.Record) bool {
 
 // offered returns the tools of an episode in which any was called, or nil.
 func offered(record *episodes.Record, opening []Message) json.RawMessage {
+	if record.Episode.Agent != "" {
+		return record.AgentTools()
+	}
 	called := slices.ContainsFunc(record.Steps, func(s episodes.Step) bool { return s.Tool != "" }) ||
 		slices.ContainsFunc(opening, func(m Message) bool { return len(m.Calls) > 0 })
 	if !called || fenced(record) {
@@ -122,7 +115,7 @@ func observed(step *episodes.Step) string {
 func conversation(record *episodes.Record, opening []Message, reasoning bool) ([]Message, error) {
 	var messages []Message
 	unseen, native := opening, !fenced(record)
-	for _, turn := range turns(record.Steps) {
+	for _, turn := range episodes.ByTurn(record.Steps) {
 		first := &turn[0]
 		if first.Prompt != "" {
 			var err error
@@ -172,7 +165,7 @@ func (x *exporter) chat(record *episodes.Record) error {
 		return x.skip("said and did nothing")
 	}
 	var lines []any
-	for _, stage := range record.ByStage() {
+	for _, stage := range record.Conversations() {
 		opening, err := x.opening(&stage)
 		if err != nil {
 			return err

@@ -81,13 +81,14 @@ func (r *Run) loadTasks(ctx context.Context) error {
 	return nil
 }
 
-// Opening returns the messages that an episode began with: those that its model was sent, or else
+// Opening returns the messages that an episode began with: those that its model was sent in the main thread, or else
 // its task's.
 func (r *Run) Opening(ctx context.Context, record *episodes.Record) ([]Message, error) {
 	if len(record.Steps) == 0 {
 		return r.taskPrompt(ctx, &record.Episode, "")
 	}
-	if first := &record.Steps[0]; first.Prompt != "" {
+	main := slices.IndexFunc(record.Steps, func(s episodes.Step) bool { return s.Thread == "" })
+	if first := &record.Steps[max(main, 0)]; first.Prompt != "" {
 		return prompt(first)
 	}
 	return r.taskPrompt(ctx, &record.Episode, record.Steps[0].Stage)

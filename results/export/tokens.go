@@ -20,19 +20,20 @@ type Sequence struct {
 }
 
 // Sequences returns the tokens of an episode's steps, as its model's server gave them. A turn is
-// joined to the one before only if its prompt starts with that turn's prompt and completion, since
+// joined to the one before it in its thread only if its prompt starts with that turn's prompt and completion, since
 // chat templates may rewrite the past. A turn without token ids is in no sequence as the model's.
 func Sequences(steps []episodes.Step) []Sequence {
 	var all []Sequence
+	latest := map[string]int{}
 	for i := range steps {
 		step := &steps[i]
 		if len(step.PromptTokenIDs) == 0 || len(step.CompletionTokenIDs) == 0 {
 			continue
 		}
-		if len(all) == 0 || !all[len(all)-1].leadsTo(step.PromptTokenIDs) {
-			all = append(all, Sequence{Logprobs: []float64{}})
+		if at, begun := latest[step.Thread]; !begun || !all[at].leadsTo(step.PromptTokenIDs) {
+			latest[step.Thread], all = len(all), append(all, Sequence{Logprobs: []float64{}})
 		}
-		all[len(all)-1].add(step)
+		all[latest[step.Thread]].add(step)
 	}
 	return all
 }

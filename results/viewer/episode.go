@@ -39,6 +39,8 @@ type step struct {
 	episodes.Step
 	// Command is the call as a person reads it, and Content what it writes to a file.
 	Command, Content string
+	// Told is what an installed agent said to its model before the step, beside the tools' results.
+	Told []export.Message
 }
 
 type eventList struct {
@@ -66,8 +68,14 @@ func (v *Viewer) detail(ctx context.Context, id string) (*detail, error) {
 	}
 	d := &detail{Row: e, Episode: record.Episode, Artifacts: record.Artifacts()}
 	d.Opening, d.Unprompted = source.Opening(ctx, &record)
+	opened := false
 	for _, s := range record.Steps {
-		d.Steps = append(d.Steps, readable(s))
+		shown := readable(s)
+		if s.Agent != "" && (opened || s.Thread != "") {
+			_ = json.Unmarshal([]byte(s.Prompt), &shown.Told) // Only a turn's first step has one.
+			shown.Told = slices.DeleteFunc(shown.Told, func(m export.Message) bool { return m.Role == "tool" || m.Role == "assistant" })
+		}
+		d.Steps, opened = append(d.Steps, shown), opened || s.Thread == ""
 	}
 	for _, event := range record.Events {
 		switch event.Kind {
@@ -77,20 +85,25 @@ func (v *Viewer) detail(ctx context.Context, id string) (*detail, error) {
 		case "egress":
 			d.Egress.add(event)
 		default:
-			d.Others.add(event)
+			if event.Target != episodes.AgentTools { // The list is long, and the exports have it.
+				d.Others.add(event)
+			}
 		}
 	}
 	return d, nil
 }
 
+// shellTools are our own name for the shell, Claude Code's and Codex's.
+var shellTools = []string{policy.Bash, "Bash", "exec_command"}
+
 func readable(s episodes.Step) *step {
-	var arguments struct{ Command, Path, Content string }
+	var arguments struct{ Command, Cmd, Path, Content string }
 	err := json.Unmarshal([]byte(s.Arguments), &arguments)
 	switch {
-	case err == nil && s.Tool == policy.Bash && arguments.Command != "":
-		return &step{Step: s, Command: arguments.Command}
+	case err == nil && slices.Contains(shellTools, s.Tool) && arguments.Command+arguments.Cmd != "":
+		return &step{Step: s, Command: arguments.Command + arguments.Cmd}
 	case err == nil && (s.Tool == policy.ReadFile || s.Tool == policy.WriteFile) && arguments.Path != "":
-		return &step{s, arguments.Path, arguments.Content}
+		return &step{Step: s, Command: arguments.Path, Content: arguments.Content}
 	}
 	return &step{Step: s, Command: s.Arguments}
 }

@@ -27,6 +27,7 @@ func (v *Viewer) functions() template.FuncMap {
 		"points":     func(share float64) string { return fmt.Sprintf("%.1f", 100*share) },
 		"mean":       func(r float64) string { return fmt.Sprintf("%.3f", r) },
 		"reward":     func(r float64) string { return strconv.FormatFloat(math.Round(r*1000)/1000, 'f', -1, 64) },
+		"dollars":    func(d float64) string { return fmt.Sprintf("$%.4f", d) },
 		"duration":   duration,
 		"text":       text,
 		"episodeURL": func(id string) string { return "/episodes/" + url.PathEscape(id) },

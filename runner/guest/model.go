@@ -142,7 +142,8 @@ func (p *modelPort) take(number int) (call *modelCall) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if i := p.index(number); i >= 0 {
-		call, p.calls = p.calls[i], slices.Delete(p.calls, i, i+1)
+		call = p.calls[i]
+		p.calls = slices.Delete(p.calls, i, i+1)
 	}
 	return call
 }

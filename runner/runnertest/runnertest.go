@@ -69,6 +69,7 @@ func Run(t *testing.T, config Config) {
 		{"CancellingStopsACommand", s.cancel},
 		{"ProcessThatIsCancelledLeavesTheOthers", s.cancelOne},
 		{"ProcessHasStreamsAndSignals", s.streams},
+		{"AgentsCallsAreHeldAcrossACheckpoint", s.agent},
 		{"DialReachesAService", s.dial},
 		{"EntrypointStartsServices", s.entrypoint},
 		{"ComposeServicesAreApartAndReachedByName", s.compose},
