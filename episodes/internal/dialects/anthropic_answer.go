@@ -9,7 +9,10 @@ import (
 // overflow uses the words by which Claude Code knows to compact.
 func (anthropic) overflow(*Question) Response { return badRequest("", "prompt is too long") }
 
-func (anthropic) refuse(message string) Response { return badRequest("", message) }
+// refuse avoids the statuses 400 and 422, after which Claude Code asks three more times, with fewer of the API's features.
+func (anthropic) refuse(message string) Response {
+	return errorResponse(http.StatusForbidden, "permission_error", "", message)
+}
 
 func (a anthropic) answer(q *Question, reply *models.Reply) Response {
 	blocks := []object{}

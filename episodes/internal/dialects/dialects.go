@@ -76,6 +76,7 @@ func (q *Question) read(body []byte) error {
 	if len(q.Request.Messages) == 0 {
 		return errNoMessages
 	}
+	q.Request.Messages = pairResults(q.Request.Messages)
 	q.dropUnusableToolChoice()
 	slices.Sort(q.Removed)
 	q.Removed = slices.Compact(q.Removed)

@@ -185,7 +185,7 @@ func (r responses) readItem(q *Question, turn *assistantTurn, item *responsesIte
 		turn.addCall(q, item.CallID, toolSearch, pastArguments(item.Arguments))
 	case kind == "function_call_output" || kind == "custom_tool_call_output":
 		turn.end(q)
-		r.readOutput(q, item)
+		q.add(q.readParts(item.Output).toolResult(item.CallID))
 	case kind == "tool_search_output" || kind == "additional_tools":
 		names, err := r.readTools(q, "", item.Tools)
 		if kind == "tool_search_output" && item.Execution != "server" {
@@ -223,12 +223,3 @@ func (responses) readMessage(q *Question, turn *assistantTurn, item *responsesIt
 	return nil
 }
 
-// readOutput reads a tool's result. One that names no call is a user's message, as other APIs would refuse it.
-func (responses) readOutput(q *Question, item *responsesItem) {
-	c := q.readParts(item.Output)
-	if item.CallID == "" {
-		q.add(c.message("user"))
-	} else {
-		q.add(c.toolResult(item.CallID))
-	}
-}
