@@ -9,27 +9,39 @@ command:
   - --json
   - --skip-git-repo-check
   - --dangerously-bypass-approvals-and-sandbox
-  - --model={{model}}
   - "-"
 stdin: "{{prompt}}"
 env:
   CODEX_HOME: "{{home}}/codex"
 config:
   codex/config.toml: |
+    model = "{{model}}"
     model_provider = "reprise"
-    check_for_update_on_startup = false
-    web_search = "disabled"
     mcp_servers = {{mcp_toml}}
-
-    [model_providers.reprise]
-    name = "reprise"
-    base_url = "{{url}}/v1"
-    env_key = "OPENAI_API_KEY"
-    wire_api = "responses"
+    mcp_optional_startup_grace_ms = 0 # Wait for them, so that the first request has their tools.
+    allow_login_shell = false # /etc/profile would replace the image's PATH.
+    web_search = "disabled"
+    check_for_update_on_startup = false
+    analytics.enabled = false
+    feedback.enabled = false
+    tools.experimental_request_user_input.enabled = false
+    shell_environment_policy.exclude = ["CODEX_HOME", "OPENAI_API_KEY", "OPENAI_BASE_URL", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"]
 
     [features]
-    plugins = false
     apps = false
+    plugins = false
+    image_generation = false
+    unbounded_connection_retries = false
 
-    [analytics]
-    enabled = false
+    [model_providers.reprise]
+    name = "Reprise"
+    base_url = "{{url}}/v1"
+    wire_api = "responses"
+    request_max_retries = 0
+    stream_max_retries = 0
+    stream_idle_timeout_ms = 315360000000 # Ten years.
+volatile:
+  - 'Chunk ID: [0-9a-f]+|"chunk_id": ?"[0-9a-f]+"'
+  - 'Wall time:? [0-9.]+ seconds|"wall_time_seconds": ?[0-9.e-]+'
+  - 'session ID [0-9]+|"session_id": ?[0-9]+' # A command that is still running.
+  - '\b[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}\b|"nickname": ?"[^"]*"' # A sub-agent.

@@ -1,0 +1,21 @@
+package agents
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestClaudeCodeHidesEverySettingFromCommands(t *testing.T) {
+	definition, err := Load("claude-code")
+	if err != nil {
+		t.Fatal(err)
+	}
+	unset := strings.Fields(definition.Config["before-command.sh"])
+	for _, name := range slices.AppendSeq(slices.Collect(maps.Keys(definition.Env)), maps.Keys(defaultEnv)) {
+		if !slices.Contains(unset, name) {
+			t.Errorf("before-command.sh does not unset %s", name)
+		}
+	}
+}
