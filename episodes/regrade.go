@@ -1,12 +1,14 @@
 package episodes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/scoring"
 )
 
@@ -25,7 +27,8 @@ func (r *Record) ending(recipe *Recipe) (reason string, gradable bool) {
 		return "", false
 	}
 	if !recipe.HasTools() && len(r.Steps) > 0 {
-		return "done", true
+		last := policy.Turn{FinishReason: r.Steps[len(r.Steps)-1].FinishReason}
+		return cmp.Or(last.Ending(), "done"), true
 	}
 	return reason, recipe.HasTools() && !slices.Contains(ungraded, reason) && (reason != "context_limit" || len(r.Steps) > 0)
 }

@@ -69,6 +69,8 @@ func (ep *Episode) nextTurn(ctx context.Context, actor policy.Actor) error {
 		ep.spent.model += took - turn.Waited
 		ep.addTurn(turn)
 		err = ep.save(ctx, entry{Turn: &turn})
+	} else if turn.Lost != (policy.Usage{}) {
+		ep.discarded = append(ep.discarded, turn)
 	}
 	_, cancelled := ep.job.Grant.Resume(ctx)
 	return cmp.Or(err, cancelled)

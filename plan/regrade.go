@@ -21,7 +21,7 @@ import (
 // policyKeys are the settings that shape only what a policy does, which a regrading takes as recorded.
 var policyKeys = []string{
 	"max_steps", "max_total_tokens", "max_model_time", "max_sandbox_time",
-	"temperature", "top_p", "max_tokens", "stop", "extra", "system_prompt", "prompt_template", "tools",
+	"api", "temperature", "top_p", "max_tokens", "stop", "extra", "system_prompt", "prompt_template", "tools",
 }
 
 const partialAdvice = "--partial grades the rest"

@@ -23,7 +23,7 @@ func answerGrader(task *datasets.Task, _ Options) *Grader {
 		Name:     "answer",
 		Instruct: func(prompt string) string { return prompt + "\n\n" + answerInstruction(task.Answer) },
 		Grade: func(_ context.Context, attempt *Attempt) (Score, error) {
-			said, wentOn := final.CutAtNextQuestion(final.Tail(withoutReasoning(attempt.Reply)))
+			said, wentOn := final.CutAtNextQuestion(final.Tail(WithoutReasoning(attempt.Reply)))
 			if attempt.CutOff && !wentOn {
 				return gradeCutOffAnswer(task, attempt.Reply, attempt.Reasoned), nil
 			}
@@ -48,7 +48,7 @@ func answerInstruction(answer *datasets.Answer) string {
 
 // gradeAnswer passes a reply whose final answer means the same as any that the task accepts.
 func gradeAnswer(task *datasets.Task, reply string) Score {
-	return gradeSaid(task.Answer, final.Tail(withoutReasoning(reply)))
+	return gradeSaid(task.Answer, final.Tail(WithoutReasoning(reply)))
 }
 
 // gradeSaid is gradeAnswer for the part of a reply that is searched.

@@ -23,7 +23,7 @@ func choiceGrader(task *datasets.Task, _ Options) *Grader {
 }
 
 func gradeChoice(answer *datasets.Answer, attempt *Attempt) Score {
-	reply, over := final.Tail(withoutReasoning(attempt.Reply)), true
+	reply, over := final.Tail(WithoutReasoning(attempt.Reply)), true
 	if attempt.CutOff {
 		reply, over = wholeLines(attempt.Reply, attempt.Reasoned)
 	}

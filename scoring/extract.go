@@ -40,7 +40,7 @@ func wantedOf(function *datasets.Function) wanted {
 // extract returns the code of a completion. From a chat answer that is the last fenced block that defines
 // the entry point, or the last whole program, with what it needs of the other blocks; or else the first block.
 func (w wanted) extract(completion string) string {
-	completion = withoutReasoning(completion)
+	completion = WithoutReasoning(completion)
 	if !strings.Contains(completion, "```") && !strings.Contains(completion, "~~~") {
 		return withoutProse(completion)
 	}

@@ -112,7 +112,7 @@ func TestNothingInUnfinishedReasoningIsKept(t *testing.T) {
 		if got := DropUnfinished("<think>" + draft); got != "" {
 			t.Fatalf("kept %q", got)
 		}
-		if got := withoutReasoning("<think>" + draft + "</think>" + answer); got != answer {
+		if got := WithoutReasoning("<think>" + draft + "</think>" + answer); got != answer {
 			t.Fatalf("the answer is %q", got)
 		}
 	})

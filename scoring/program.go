@@ -101,7 +101,7 @@ func (t *toolchain) assemble(function *splice.Task, reply string) (program, mark
 }
 
 func (t *toolchain) grade(ctx context.Context, function *splice.Task, attempt *Attempt, toCompile, timeout time.Duration) (Score, error) {
-	reply := withoutReasoning(attempt.Reply)
+	reply := WithoutReasoning(attempt.Reply)
 	if len(reply) > maxProgram {
 		return binary(false, fmt.Sprintf("the answer has %d bytes, and the limit is %d", len(reply), maxProgram)), nil
 	}

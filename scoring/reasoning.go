@@ -76,8 +76,8 @@ func inString(code string) bool {
 	return strings.Count(code, `"""`)%2+strings.Count(code, "'''")%2 > 0
 }
 
-// withoutReasoning returns what a reply gives as its answer.
-func withoutReasoning(reply string) string {
+// WithoutReasoning returns what a reply gives as its answer.
+func WithoutReasoning(reply string) string {
 	start, end := answerSpan(reply)
 	return reply[start:end]
 }

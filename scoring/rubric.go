@@ -127,7 +127,7 @@ func shorten(task any, steps []Step, size int) (work []byte) {
 
 // parseJudgement reads only an object that ends the reply: one further up may be quoted from the attempt.
 func parseJudgement(reply string) (Score, bool) {
-	reply = strings.TrimRight(withoutReasoning(reply), " \t\r\n`*.")
+	reply = strings.TrimRight(WithoutReasoning(reply), " \t\r\n`*.")
 	var judgement struct{ Reward *float64 }
 	start := strings.LastIndexByte(reply, '{')
 	if start < 0 || json.Unmarshal([]byte(reply[start:]), &judgement) != nil || judgement.Reward == nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/reprise/reprise/episodes/internal/models"
 	"github.com/reprise/reprise/internal/fence"
+	"github.com/reprise/reprise/scoring"
 )
 
 // toolLanguage marks a block that holds a tool's name, and then its arguments as JSON.
@@ -31,23 +32,18 @@ type blockReader struct {
 	toolBlocks bool
 }
 
-// callBlock is a fenced block that stands for a call.
-type callBlock struct {
-	call   Call
-	closed bool
-}
-
-// blocks returns those of a reply that are marked as shell code or as a tool's call, with Unix line ends.
-func (r blockReader) blocks(message string) (blocks []callBlock) {
-	for _, block := range fence.Blocks(message) {
+// blocks returns a call for each block of a reply that is marked as shell code or as a tool's call, with Unix line
+// ends. Those in the model's reasoning are drafts, and are left out.
+func (r blockReader) blocks(message string) (calls []Call) {
+	for _, block := range fence.Blocks(scoring.WithoutReasoning(message)) {
 		text := strings.TrimSuffix(strings.ReplaceAll(block.Text, "\r\n", "\n"), "\n")
 		if block.IsShell() {
-			blocks = append(blocks, callBlock{bashCall("", text), block.Closed})
+			calls = append(calls, bashCall("", text))
 		} else if r.toolBlocks && block.Language == toolLanguage {
-			blocks = append(blocks, callBlock{toolCall(strings.TrimSpace(text)), block.Closed})
+			calls = append(calls, toolCall(strings.TrimSpace(text)))
 		}
 	}
-	return blocks
+	return calls
 }
 
 // toolCall reads the text of a toolLanguage block. It also takes the form that models know from their APIs.
@@ -63,21 +59,14 @@ func toolCall(text string) Call {
 	return Call{Tool: withoutSolve(cmp.Or(text[:end], "unnamed")), Arguments: cmp.Or(strings.TrimSpace(text[end:]), "{}")}
 }
 
-// cutOff reports whether the token limit fell inside the block, so that it is not what was meant.
-func (b callBlock) cutOff(turn *Turn) bool { return !b.closed && turn.CutOff() }
-
-// calls returns the call for a reply's first block. Later ones were written without its output.
+// calls returns the call for a finished reply's first block. Later ones were written without its output.
 func (r blockReader) calls(turn *Turn, number int) []Call {
-	blocks := r.blocks(turn.Message)
-	if len(blocks) == 0 {
+	calls := r.blocks(turn.Message)
+	if len(calls) == 0 || turn.CutOff() {
 		return nil
 	}
-	call := blocks[0].call
-	if blocks[0].cutOff(turn) {
-		call = Call{Tool: Bash, Arguments: "{}"}
-	}
-	call.ID = callID(number, 0)
-	return []Call{call}
+	calls[0].ID = callID(number, 0)
+	return calls[:1]
 }
 
 // messages tells a turn and its results without tool calls. It may be another policy's turn.
@@ -85,9 +74,7 @@ func (r blockReader) messages(turn *Turn) []models.Message {
 	said, seen := assistant(turn), models.Message{Role: "user"}
 	if own := r.calls(turn, 0); len(own) == 1 && len(turn.Calls) == 1 && own[0].Arguments == turn.Calls[0].Arguments {
 		seen.Content, seen.Images = observation(turn.Calls[0].Result), images(turn.Calls[0].Result)
-		if blocks := r.blocks(turn.Message); blocks[0].cutOff(turn) {
-			seen.Content = "[Your reply reached its length limit inside the block, so nothing was run.]"
-		} else if len(blocks) > 1 {
+		if len(r.blocks(turn.Message)) > 1 {
 			seen.Content += "\n[Only the first block was run.]"
 		}
 		return []models.Message{said, seen}

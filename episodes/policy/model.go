@@ -46,29 +46,43 @@ type model struct {
 	opts   Options
 	// keyless is the error of every request, if a key is needed and is not there.
 	keyless error
-	// advice says what to do about a request that the server refuses.
-	advice string
+	// advice says what to do about a request that the server refuses, and settingAdvice about a setting.
+	advice, settingAdvice string
 }
 
-// newModel names keyFlag, the flag that sets opts.KeyEnv, in its errors.
-func newModel(spec string, opts Options, keyFlag string) (*model, error) {
-	api, name, _ := strings.Cut(spec, ":")
+// role is what a model is used for.
+type role struct {
+	// keyFlag is the flag that sets its Options.KeyEnv.
+	keyFlag string
+	// oneOff says that no prompt of its starts with an earlier one, so that caching would only cost.
+	oneOff bool
+}
+
+var (
+	asPolicy = role{keyFlag: "--key-env"}
+	asJudge  = role{keyFlag: "--judge-key-env", oneOff: true}
+)
+
+func newModel(spec string, opts Options, use role) (*model, error) {
+	api, _, _ := strings.Cut(spec, ":")
 	variable := opts.KeyVariable(spec)
-	config := models.Config{
-		API: api, Model: name,
-		BaseURL:     opts.baseURL(api),
-		Key:         strings.TrimSpace(os.Getenv(variable)),
-		Temperature: opts.Temperature, TopP: opts.TopP, MaxTokens: opts.MaxTokens, Stop: opts.Stop, Extra: opts.Extra,
-		MaxRequests: opts.MaxRequests, RetryTime: opts.RetryTime, RequestTimeout: opts.RequestTimeout,
+	config, err := opts.clientConfig(spec)
+	if err != nil {
+		return nil, err
 	}
+	config.Key, config.NoCache = strings.TrimSpace(os.Getenv(variable)), use.oneOff
 	client, err := models.New(config)
 	if err != nil {
 		return nil, err
 	}
 	m := &model{client: client, opts: opts, advice: "check the key, the model's name and the base URL"}
+	m.settingAdvice = "change or remove the setting that it names; for a model without tool calls, pass --tools fenced"
+	if api == models.OpenAI {
+		m.settingAdvice += "; --api chooses between chat and responses, which take different fields"
+	}
 	if variable == "" && !opts.NoKey {
 		m.advice = fmt.Sprintf("check the model's name and the base URL. No key was sent, since %s goes only to %s: "+
-			"if this server needs one, name its variable with %s", providers[api].keyVariable, providers[api].host, keyFlag)
+			"if this server needs one, name its variable with %s", providers[api].keyVariable, providers[api].host, use.keyFlag)
 	}
 	if config.Key == "" && variable != "" {
 		m.keyless = fmt.Errorf("%w: %s needs a key, and the variable %s is not set", ErrFatal, spec, variable)
@@ -84,6 +98,12 @@ func (m *model) complete(ctx context.Context, req models.Request) (models.Reply,
 	switch {
 	case errors.Is(err, models.ErrRefused):
 		err = fmt.Errorf("%w: %w; %s", ErrFatal, err, m.advice)
+	case errors.Is(err, models.ErrSetting):
+		err = fmt.Errorf("%w: %w; %s", ErrFatal, err, m.settingAdvice)
+	case errors.Is(err, models.ErrNoCredit):
+		err = fmt.Errorf("%w: %w; add credit, and repeat the command with the same --out to go on", ErrFatal, err)
+	case errors.Is(err, models.ErrMaxTokens):
+		err = fmt.Errorf("%w: %w", ErrFatal, err)
 	case errors.Is(err, models.ErrContextLimit):
 		err = fmt.Errorf("%w: %s", ErrContextLimit, strings.TrimPrefix(err.Error(), models.ErrContextLimit.Error()+": "))
 	}
@@ -132,9 +152,9 @@ func (a *modelActor) Close() error { return nil }
 
 func (a *modelActor) Next(ctx context.Context, past []Turn) (Turn, error) {
 	messages, unseen := a.conversation(past)
-	reply, err := a.model.complete(ctx, models.Request{Messages: messages, Tools: a.tools, Seed: &a.brief.Seed, Tokens: true})
+	reply, err := a.model.complete(ctx, models.Request{Messages: messages, Tools: a.tools, Seed: &a.brief.Seed, Tokens: true, Opening: len(past) == 0})
 	if err != nil {
-		return Turn{}, err
+		return Turn{Lost: reply.Lost}, err
 	}
 	turn := newTurn(&reply, messages[unseen:])
 	if a.fenced {
@@ -153,7 +173,7 @@ func newTurn(reply *models.Reply, unseen []models.Message) Turn {
 		InputTokens: reply.InputTokens, CachedTokens: reply.CachedTokens, CacheWriteTokens: reply.CacheWriteTokens,
 		OutputTokens: reply.OutputTokens, ReasoningTokens: reply.ReasoningTokens,
 		PromptTokenIDs: reply.PromptTokenIDs, CompletionTokenIDs: reply.CompletionTokenIDs, Logprobs: reply.Logprobs,
-		Native: reply.Native,
+		Native: reply.Native, Lost: reply.Lost,
 	}
 }
 

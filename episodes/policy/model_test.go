@@ -127,14 +127,14 @@ func TestSignedReasoningSurvivesAChangeOfToolMode(t *testing.T) {
 func TestFencedCommands(t *testing.T) {
 	opts, requests := replying(t,
 		modeltest.Reply{Text: "First:\n```bash\nls\n```\nthen\n```bash\nrm a\n```"},
-		modeltest.Reply{Text: "```sh\nrm -r /workspace", FinishReason: "length"},
-		modeltest.Reply{Text: "It reads:\n```python\nx = 1\n```"})
+		modeltest.Reply{Text: "<think>\n```sh\nrm a\n```\nNo.\n</think>\n```python\nx = 1\n```\n```sh\npwd\n```"},
+		modeltest.Reply{Text: "```sh\nrm -r /workspace", FinishReason: "length"})
 	opts.Tools = "fenced"
 	turns := play(t, start(t, "openai:m", opts, Brief{Task: agentTask, Tools: ShellTools}), nil)
-	if got := story(turns[:2]); got != `bash {"command":"ls"}; bash {}` || len(turns) != 3 {
+	if got := story(turns[:2]); got != `bash {"command":"ls"}; bash {"command":"pwd"}` || len(turns) != 3 || turns[2].Ending() != "length" {
 		t.Fatal(story(turns))
 	}
-	for _, want := range []string{"Mend it.", "Only the first block", "nothing was run"} {
+	for _, want := range []string{"Mend it.", "Only the first block", "pwd"} {
 		if r := <-requests; !strings.Contains(r.Last(), want) || r.Tools != nil {
 			t.Errorf("got %+v, want %q", r.Messages, want)
 		}
@@ -148,13 +148,13 @@ func TestCommandBlocks(t *testing.T) {
 		"```text\nno\n```\n```bash\nyes":                "yes",
 		"```bash\ncat <<E\n```go\nx\n```\nE\n```\nmore": "cat <<E\n```go\nx\n```\nE",
 	} {
-		if got := (blockReader{}).blocks(message); len(got) != 1 || got[0].call != bashCall("", want) {
+		if got := (blockReader{}).blocks(message); len(got) != 1 || got[0] != bashCall("", want) {
 			t.Errorf("%q: got %+v", message, got)
 		}
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		command := rapid.StringOf(rapid.RuneFrom([]rune("`` \nbash"))).Draw(t, "command")
-		if got := (blockReader{}).blocks(fence.Wrap("bash", command)); len(got) != 1 || got[0] != (callBlock{bashCall("", command), true}) {
+		if got := (blockReader{}).blocks(fence.Wrap("bash", command)); len(got) != 1 || got[0] != bashCall("", command) {
 			t.Fatalf("got %+v", got)
 		}
 	})

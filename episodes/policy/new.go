@@ -36,7 +36,7 @@ func New(spec string, opts Options) (Policy, error) {
 	case kind == "exec":
 		return newProgram(arg, opts)
 	case isModel(spec):
-		m, err := newModel(spec, opts, "--key-env")
+		m, err := newModel(spec, opts, asPolicy)
 		if err != nil {
 			return nil, fmt.Errorf("policy %s: %w", spec, err)
 		}
@@ -59,7 +59,7 @@ func NewJudge(spec string, opts Options) (func(ctx context.Context, prompt strin
 	if err := opts.check(); err != nil {
 		return nil, fmt.Errorf("judge %s: %w", spec, err)
 	}
-	m, err := newModel(spec, opts, "--judge-key-env")
+	m, err := newModel(spec, opts, asJudge)
 	if err != nil {
 		return nil, fmt.Errorf("judge %s: %w", spec, err)
 	}

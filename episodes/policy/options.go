@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/reprise/reprise/episodes/internal/models"
 	"github.com/reprise/reprise/internal/redact"
 )
 
@@ -23,9 +24,9 @@ type Options struct {
 	// NoKey sends no key, whatever the environment holds.
 	NoKey bool `json:"no_key,omitempty"`
 
-	// API is "chat" or "responses", for an openai: policy.
+	// API is "chat" or "responses", for an openai: policy. The default is responses for OpenAI's own server.
 	API string `json:"api,omitempty"`
-	// Stream is "always" or "never".
+	// Stream is "always" or "never". The default is to stream from the providers' own servers.
 	Stream string `json:"stream,omitempty"`
 
 	Temperature *float64 `json:"temperature,omitempty"`
@@ -69,6 +70,32 @@ func (o Options) baseURL(api string) string {
 	return cmp.Or(o.BaseURL, os.Getenv(providers[api].urlVariable), "https://"+providers[api].host)
 }
 
+// clientConfig returns all of a model's configuration but its key.
+func (o Options) clientConfig(spec string) (models.Config, error) {
+	api, name, _ := strings.Cut(spec, ":")
+	config := models.Config{
+		API: api, Model: name, BaseURL: o.baseURL(api), FirstParty: providers[api].runs(o.baseURL(api)),
+		Temperature: o.Temperature, TopP: o.TopP, MaxTokens: o.MaxTokens, Stop: o.Stop, Extra: o.Extra,
+		MaxRequests: o.MaxRequests, RetryTime: o.RetryTime, RequestTimeout: o.RequestTimeout,
+	}
+	if o.Stream != "" {
+		config.Stream = new(o.Stream == "always")
+	}
+	if stream, set := o.Extra["stream"]; set && config.Stream != nil && *config.Stream != (stream == true) {
+		return config, fmt.Errorf("stream is %s, and the extra fields say otherwise: remove one", o.Stream)
+	}
+	if api != models.OpenAI {
+		return config, nil
+	}
+	// OpenAI's newer models refuse tools on chat completions, but only that API has stop sequences.
+	path := strings.TrimRight(config.BaseURL, "/")
+	suits := config.FirstParty && len(o.Stop) == 0 && !strings.HasSuffix(path, "/chat/completions") || strings.HasSuffix(path, "/responses")
+	if o.API == "responses" || o.API == "" && suits {
+		config.API = models.Responses
+	}
+	return config, nil
+}
+
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 func (o Options) check() error {
@@ -80,6 +107,10 @@ func (o Options) check() error {
 		return errors.New("key_env and no_key cannot both be set")
 	case o.Tools != "" && o.Tools != "native" && o.Tools != "fenced":
 		return fmt.Errorf("tools is %q: use native or fenced", o.Tools)
+	case o.API != "" && o.API != "chat" && o.API != "responses":
+		return fmt.Errorf("api is %q: use chat or responses", o.API)
+	case o.Stream != "" && o.Stream != "always" && o.Stream != "never":
+		return fmt.Errorf("stream is %q: use always or never", o.Stream)
 	case o.Temperature != nil && !(*o.Temperature >= 0 && *o.Temperature <= 100):
 		return fmt.Errorf("temperature is %v: use a number from 0 to 100", *o.Temperature)
 	case o.TopP != nil && !(*o.TopP >= 0 && *o.TopP <= 1):

@@ -5,11 +5,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/episodes/internal/models"
 )
 
 // The tools that an episode carries out. Their arguments are JSON objects.
@@ -93,7 +92,7 @@ var ShellTools = []Tool{
 type Actor interface {
 	// Next returns the turn that follows past, in which every call has its Result. In a resumed or
 	// branched episode, past begins with turns that this Actor did not make. Errors other than
-	// ErrContextLimit and ErrGaveUp are the harness's.
+	// ErrContextLimit and ErrGaveUp are the harness's. Beside an error, the Turn has only Lost.
 	Next(ctx context.Context, past []Turn) (Turn, error)
 	Close() error
 }
@@ -129,25 +128,27 @@ type Turn struct {
 	PromptTokenIDs     []int32   `json:"prompt_token_ids,omitempty"`
 	CompletionTokenIDs []int32   `json:"completion_token_ids,omitempty"`
 	Logprobs           []float64 `json:"logprobs,omitempty"`
+	// Lost is what the requests that gave no usable reply were charged. The row counts it, and no budget does.
+	Lost Usage `json:"lost,omitzero"`
 
 	// Native is whatever the policy must send back to its server unchanged, such as signed reasoning.
 	Native json.RawMessage `json:"native,omitempty"`
 }
 
-// cutOffReasons are what servers call the end of a reply that the model did not finish.
-var cutOffReasons = []string{"length", "max_tokens", "model_length", "model_context_window_exceeded", "content_filter"}
+// Usage counts tokens. Input includes Cached and CacheWrite, and Output includes Reasoning.
+type Usage = models.Usage
+
+// Paid returns all that the turn was charged for.
+func (t *Turn) Paid() Usage {
+	return t.Lost.Plus(Usage{Input: t.InputTokens, Cached: t.CachedTokens, CacheWrite: t.CacheWriteTokens, Output: t.OutputTokens, Reasoning: t.ReasoningTokens})
+}
 
 // CutOff reports whether a token limit or a filter ended the turn.
-func (t *Turn) CutOff() bool { return slices.Contains(cutOffReasons, strings.ToLower(t.FinishReason)) }
+func (t *Turn) CutOff() bool { return t.Ending() != "" }
 
 // Ending returns "length" for a turn that the token limit ended, "refusal" for one that the model or its
 // provider declined to give, and otherwise "".
-func (t *Turn) Ending() string {
-	if t.CutOff() {
-		return "length"
-	}
-	return ""
-}
+func (t *Turn) Ending() string { return string(models.EndingOf(t.FinishReason)) }
 
 // Call is one use of a tool. The episode checks Tool and Arguments, and answers a malformed call
 // with a Result that says what is wrong.

@@ -86,6 +86,9 @@ type programReply struct {
 	Model        string          `json:"model"`
 	InputTokens  uint32          `json:"input_tokens"`
 	OutputTokens uint32          `json:"output_tokens"`
+	// CachedTokens are among InputTokens, and ReasoningTokens among OutputTokens.
+	CachedTokens    uint32 `json:"cached_tokens"`
+	ReasoningTokens uint32 `json:"reasoning_tokens"`
 }
 
 type programActor struct {
@@ -164,6 +167,7 @@ func (a *programActor) turn(line []byte, number int) (Turn, error) {
 	turn := Turn{
 		Message: reply.Message, Reasoning: reply.Reasoning, Model: reply.Model, Version: reply.Model,
 		InputTokens: int64(reply.InputTokens), OutputTokens: int64(reply.OutputTokens),
+		CachedTokens: int64(min(reply.CachedTokens, reply.InputTokens)), ReasoningTokens: int64(min(reply.ReasoningTokens, reply.OutputTokens)),
 	}
 	if reply.Type == "action" {
 		a.acted = true

@@ -29,10 +29,11 @@ var afterClosing = regexp.MustCompile("(```)(?: *<[^<>]+>)+$|^([ \t]*`{3,}) *[A-
 
 // Blocks returns the fenced blocks of a text. It departs from CommonMark where models do: a Python block
 // may open at the end of a line of prose, and a block may close at the end of its last line of code, or before more text.
-// Within a shell block, a fence that names a language opens a nested block, as when a command writes a
-// Markdown file.
+// Within a shell block, no fence counts inside a here-document, and elsewhere one that names a language opens
+// a nested block, as when a command writes a Markdown file.
 func Blocks(text string) []Block {
 	var blocks []Block
+	documents := hereDocuments{text: text}
 	for text != "" {
 		var line string
 		line, text, _ = strings.Cut(text, "\n")
@@ -43,7 +44,7 @@ func Blocks(text string) []Block {
 		}
 		if marks != "" {
 			block := Block{Language: language}
-			text = block.read(text, indent, marks)
+			text = block.read(text, indent, marks, &documents)
 			blocks = append(blocks, block)
 		}
 	}
@@ -62,12 +63,16 @@ func parse(line string) (indent, marks, language string) {
 }
 
 // read fills in a block from the text after its opening fence, and returns what follows the block.
-func (b *Block) read(text, indent, opening string) (rest string) {
+func (b *Block) read(text, indent, opening string, documents *hereDocuments) (rest string) {
 	var body strings.Builder
 	depth := 1
 	for line := range strings.Lines(text) {
 		text = text[len(line):]
 		trimmed := strings.TrimRight(line, " \t\r\n")
+		if documents.holds(trimmed) {
+			body.WriteString(strings.TrimPrefix(line, indent))
+			continue
+		}
 		if depth == 1 && strings.Contains(trimmed, "```") {
 			trimmed = afterClosing.ReplaceAllString(trimmed, "$1$2")
 		}
@@ -89,6 +94,9 @@ func (b *Block) read(text, indent, opening string) (rest string) {
 		body.WriteString(strings.TrimPrefix(line, indent))
 		if depth == 0 {
 			break
+		}
+		if b.IsShell() {
+			documents.open(trimmed, len(text))
 		}
 	}
 	b.Text, b.Closed = body.String(), depth == 0

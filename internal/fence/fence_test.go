@@ -19,6 +19,10 @@ func TestBlocksAreReadAsModelsWriteThem(t *testing.T) {
 		"a fence in a string":   {"```python\ns = '''\n    ```\n'''\n```", []Block{{"python", "s = '''\n    ```\n'''\n", true}}},
 		"a fence in a comment":  {"```\n# strip ```\n```", []Block{{"", "# strip ```\n", true}}},
 		"only shell nests":      {"```python\n```go\n```\nx", []Block{{"python", "```go\n", true}}},
+		"a bare fence in a here-document": {
+			"```sh\ncat <<-'A B' <<E\n```\nA B\n```\nE\n```\nx", []Block{{"sh", "cat <<-'A B' <<E\n```\nA B\n```\nE\n", true}},
+		},
+		"what only looks like one": {"```sh\necho $((1<<n)) <<<E\n```\nE", []Block{{"sh", "echo $((1<<n)) <<<E\n", true}}},
 		"a here-document": {
 			"```bash\ncat <<E\nUse ```\n```go\nx\n```\nE\n```\n```bash\nls```",
 			[]Block{{"bash", "cat <<E\nUse ```\n```go\nx\n```\nE\n", true}, {"bash", "ls", true}},
@@ -33,7 +37,7 @@ func TestBlocksAreReadAsModelsWriteThem(t *testing.T) {
 func TestAnyWrappedTextIsReadBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		language := rapid.SampledFrom([]string{"", "bash", "python"}).Draw(t, "language")
-		text := rapid.StringOf(rapid.RuneFrom([]rune("``~~ \n\r#<sh"))).Draw(t, "text")
+		text := rapid.StringOf(rapid.RuneFrom([]rune("``~~ \n\r#<<sh"))).Draw(t, "text")
 		if got := Blocks(Wrap(language, text)); !slices.Equal(got, []Block{{language, text + "\n", true}}) {
 			t.Fatalf("got %+v", got)
 		}

@@ -47,7 +47,7 @@ func (r *Report) WriteCSV(w io.Writer) error {
 		n := strconv.Itoa(k)
 		header = slices.Concat(header, estimateHeader("pass_at_"+n), estimateHeader("pass_all_"+n), []string{"left_out_" + n})
 	}
-	header = append(header, "input_tokens", "output_tokens", "violations")
+	header = append(header, "input_tokens", "output_tokens", "violations", "cached_tokens", "reasoning_tokens", "cost", "cut_off", "refused")
 	for _, name := range scores {
 		column := "score_" + printable(name)
 		header = slices.Concat(header, estimateHeader(column), []string{column + "_tasks"})
@@ -86,6 +86,7 @@ func (s Score) csvRow(names []string, ks []int, scores []string) (row []string) 
 		row = slices.Concat(row, estimateCells(some), estimateCells(all), []string{leftOut})
 	}
 	row = append(row, strconv.FormatInt(s.InputTokens, 10), strconv.FormatInt(s.OutputTokens, 10), strconv.Itoa(s.Violations))
+	row = append(row, strconv.FormatInt(s.CachedTokens, 10), strconv.FormatInt(s.ReasoningTokens, 10), numberCell(s.Cost), strconv.Itoa(s.CutOff), strconv.Itoa(s.Refused))
 	for _, name := range scores {
 		row = append(append(row, estimateCells(s.named(name))...), strconv.Itoa(s.Scores[name].Tasks))
 	}
@@ -93,15 +94,17 @@ func (s Score) csvRow(names []string, ks []int, scores []string) (row []string) 
 }
 
 func estimateCells(e *stats.Estimate) []string {
-	cells := make([]string, 3)
-	if e != nil {
-		for i, value := range []*float64{e.Value, &e.Low, &e.High} {
-			if value != nil {
-				cells[i] = strconv.FormatFloat(*value, 'f', -1, 64)
-			}
-		}
+	if e == nil {
+		return make([]string, 3)
 	}
-	return cells
+	return []string{numberCell(e.Value), numberCell(&e.Low), numberCell(&e.High)}
+}
+
+func numberCell(value *float64) string {
+	if value == nil {
+		return ""
+	}
+	return strconv.FormatFloat(*value, 'f', -1, 64)
 }
 
 // csvText keeps a spreadsheet from taking a name for a formula.

@@ -89,6 +89,14 @@ type Score struct {
 	StopReasons  map[string]int `json:"stop_reasons"`
 	InputTokens  int64          `json:"input_tokens"`
 	OutputTokens int64          `json:"output_tokens"`
+	// CachedTokens are among InputTokens, and ReasoningTokens among OutputTokens.
+	CachedTokens    int64 `json:"cached_tokens"`
+	ReasoningTokens int64 `json:"reasoning_tokens"`
+	// Cost is in dollars. It is nil unless an episode has a price.
+	Cost *float64 `json:"cost"`
+	// CutOff counts the episodes that stopped with length, and Refused those that stopped with refusal.
+	CutOff  int `json:"cut_off"`
+	Refused int `json:"refused"`
 }
 
 // Build scores the episodes in a run's tables. It works while the run is going.
@@ -97,7 +105,7 @@ func Build(ctx context.Context, s *store.Store, options Options) (*Report, error
 		return nil, usage("k must be 1 or more, not %d", options.K[i])
 	}
 	columns := []string{"episode_id", "dataset", "policy", "variant", "task_id", "format", "reward", "scores", "stop_reason", "input_tokens", "output_tokens"}
-	columns = append(columns, modelColumns...)
+	columns = slices.Concat(columns, []string{"cached_tokens", "reasoning_tokens", "cost"}, modelColumns)
 	if !slices.Contains([]string{"", byDataset, byStopReason, byVersion}, options.By) {
 		columns = append(columns, "metadata")
 	}
@@ -154,6 +162,14 @@ func (g Group) warnings() (warnings []string) {
 		if lacking := g.LeftOut[k]; lacking > 0 {
 			warnings = append(warnings, fmt.Sprintf("%s has no figures for k = %d: %s of %s had fewer attempts", name, k, count(lacking), plural(g.Tasks, "task")))
 		}
+	}
+	if g.CutOff > 0 {
+		warnings = append(warnings, fmt.Sprintf("%s: a reply was cut at the token limit in %s of %s (stop reason length). To allow longer replies, raise --max-tokens or the server's limit",
+			name, count(g.CutOff), plural(g.Episodes, "episode")))
+	}
+	if g.Refused > 0 {
+		warnings = append(warnings, fmt.Sprintf("%s: the model or its provider's filter refused in %s of %s (stop reason refusal)",
+			name, count(g.Refused), plural(g.Episodes, "episode")))
 	}
 	if len(g.Models) > 1 {
 		warnings = append(warnings, fmt.Sprintf("%s was answered by several models, whose scores are pooled: %s. To part them, report --by policy_version", name, describeModels(g.Models)))
@@ -220,6 +236,11 @@ func (t *tally) add(row *episodes.Row, violated bool) {
 	t.counts.StopReasons[cmp.Or(row.StopReason, "unknown")]++
 	t.counts.InputTokens += row.InputTokens
 	t.counts.OutputTokens += row.OutputTokens
+	t.counts.CachedTokens += row.CachedTokens
+	t.counts.ReasoningTokens += row.ReasoningTokens
+	if row.Cost != nil {
+		t.counts.Cost = new(*cmp.Or(t.counts.Cost, new(0.0)) + *row.Cost)
+	}
 	entry(t.tasks, row.TaskID).Record(row.Reward)
 	t.named.add(row)
 }
@@ -251,7 +272,7 @@ func (t *tally) defaultK() []int {
 
 func (t *tally) score(ks []int) Score {
 	score := t.counts
-	score.Tasks = len(t.tasks)
+	score.Tasks, score.CutOff, score.Refused = len(t.tasks), score.StopReasons["length"], score.StopReasons["refusal"]
 	var tasks []stats.Task
 	for _, id := range slices.Sorted(maps.Keys(t.tasks)) {
 		tasks = append(tasks, *t.tasks[id])

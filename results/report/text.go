@@ -87,10 +87,10 @@ func (r *Report) distinctNames(g Group) []string {
 }
 
 func (r *Report) summaryTable() *table {
-	t := newTable(nameColumns, "tasks", "episodes", "passed", "errors", "violations", "mean reward", "tokens in", "tokens out")
+	t := newTable(nameColumns, "tasks", "episodes", "passed", "errors", "violations", "mean reward", "tokens in", "cached", "tokens out", "reasoning", "cost")
 	for _, g := range r.Groups {
 		t.add(g.names(), count(g.Tasks), count(g.Episodes), count(g.Passes), count(g.Errors), r.violations(g.Score), reward(g.MeanReward),
-			countIfAny(g.InputTokens), countIfAny(g.OutputTokens))
+			countIfAny(g.InputTokens), countIfAny(g.CachedTokens), countIfAny(g.OutputTokens), countIfAny(g.ReasoningTokens), dollars(g.Cost))
 	}
 	return t
 }
@@ -157,6 +157,17 @@ func (r *Report) allK() []int {
 		maps.Copy(ks, g.LeftOut)
 	}
 	return slices.Sorted(maps.Keys(ks))
+}
+
+// dollars is blank without a cost, and shows more than cents for a small one.
+func dollars(cost *float64) string {
+	switch {
+	case cost == nil:
+		return ""
+	case *cost > 0 && *cost < 1:
+		return fmt.Sprintf("$%.4f", *cost)
+	}
+	return fmt.Sprintf("$%.2f", *cost)
 }
 
 func reward(e *stats.Estimate) string {

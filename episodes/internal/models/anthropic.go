@@ -1,34 +1,24 @@
 package models
 
 import (
-	"cmp"
 	"encoding/json"
-	"net/http"
-	"net/url"
+	"slices"
 	"strings"
 )
 
-type anthropic struct{ *Config }
+// messagesAPI is Anthropic's messages API.
+type messagesAPI struct{ *Config }
 
-func newAnthropic(config *Config, base *url.URL, header http.Header) (dialect, *url.URL) {
-	header.Set("Anthropic-Version", "2023-06-01")
-	if config.Key != "" {
-		header.Set("X-Api-Key", config.Key)
-	}
-	base.Path = strings.TrimSuffix(strings.TrimSuffix(base.Path, "/messages"), "/v1") + "/v1/messages"
-	return anthropic{config}, base
-}
-
-// block is a piece of a message's content, of any of the types that we read or write.
+// block is a piece of a message's content, of any of the types that we write but images.
 type block struct {
 	Type      string          `json:"type"`
 	Text      string          `json:"text,omitempty"`
-	Thinking  string          `json:"thinking,omitempty"`
 	ID        string          `json:"id,omitempty"`
 	Name      string          `json:"name,omitempty"`
 	Input     json.RawMessage `json:"input,omitempty"`
 	ToolUseID string          `json:"tool_use_id,omitempty"`
 	Content   any             `json:"content,omitempty"`
+	Cache     json.RawMessage `json:"cache_control,omitempty"`
 }
 
 type blockMessage struct {
@@ -36,18 +26,88 @@ type blockMessage struct {
 	Content []any  `json:"content"`
 }
 
-func (a anthropic) fields(req *Request) map[string]any {
-	fields := a.sharedFields(req, "stop_sequences", func(tool Tool) map[string]any {
-		return map[string]any{"name": tool.Name, "description": tool.Description, "input_schema": tool.Parameters}
-	})
-	fields["max_tokens"] = cmp.Or(a.MaxTokens, 8192)
-	var messages []blockMessage
-	var system []string
-	for i := range req.Messages {
-		m := &req.Messages[i]
+func (a messagesAPI) fields(d *draft) map[string]any {
+	settled := *d
+	settled.Preferences = a.compatiblePreferences(d)
+	fields := settled.sharedFields("stop_sequences")
+	fields["max_tokens"] = settled.limit()
+	if len(d.Tools) > 0 {
+		tools := make([]any, len(d.Tools))
+		for i, tool := range d.Tools {
+			tools[i] = map[string]any{"name": tool.Name, "description": tool.Description, "input_schema": tool.Parameters}
+		}
+		fields["tools"] = tools
+	}
+	system, messages := blockMessages(d)
+	if d.caches() {
+		// The system prompt and the tools are shared by episodes. The last prompt is marked again, since the
+		// server looks only 20 blocks back for it.
+		markForCache(system)
+		for i := len(messages) - 1; i >= max(0, len(messages)-3); i -= 2 {
+			markForCache(messages[i].Content)
+		}
+	}
+	if system != nil {
+		fields["system"] = system
+	}
+	fields["messages"] = messages
+	addMessagesPreferences(fields, &settled.Preferences)
+	return fields
+}
+
+// caches reports whether we mark what to cache. A cache_control among the extra fields takes that over.
+func (d *draft) caches() bool {
+	_, theirs := d.config.Extra["cache_control"]
+	return d.config.API == Anthropic && !d.config.NoCache && !theirs && !d.conceded["cache_control"]
+}
+
+// markForCache asks the server to cache the prompt up to the last of these blocks that is not an image.
+func markForCache(blocks []any) {
+	for i := range slices.Backward(blocks) {
+		if b, ok := blocks[i].(block); ok {
+			b.Cache = json.RawMessage(`{"type":"ephemeral"}`)
+			blocks[i] = b
+			return
+		}
+	}
+}
+
+func addMessagesPreferences(fields map[string]any, p *Preferences) {
+	choice := map[string]any{"type": "auto"}
+	switch {
+	case p.ToolChoice == "required" && p.ToolName != "":
+		choice["type"], choice["name"] = "tool", validName(p.ToolName)
+	case p.ToolChoice == "required":
+		choice["type"] = "any"
+	case p.ToolChoice == "none":
+		choice["type"] = "none"
+	}
+	if p.SerialCalls && p.ToolChoice != "none" {
+		choice["disable_parallel_tool_use"] = true
+	}
+	if p.SerialCalls || p.ToolChoice != "" {
+		fields["tool_choice"] = choice
+	}
+	if present(p.Thinking) {
+		fields["thinking"] = p.Thinking
+	}
+	output := map[string]any{}
+	if p.Effort != "" {
+		output["effort"] = p.Effort
+	}
+	if present(p.Schema) {
+		output["format"] = map[string]any{"type": "json_schema", "schema": p.Schema}
+	}
+	if len(output) > 0 {
+		fields["output_config"] = output
+	}
+}
+
+func blockMessages(d *draft) (system []any, messages []blockMessage) {
+	for i := range d.Messages {
+		m := &d.Messages[i]
 		if m.Role == "system" {
-			system = append(system, m.Content)
-			fields["system"] = strings.Join(system, "\n\n")
+			system = append(system, textBlocks(m.Content)...)
 			continue
 		}
 		role := "user"
@@ -56,94 +116,44 @@ func (a anthropic) fields(req *Request) map[string]any {
 		}
 		// The results of one turn's calls must come in a single message.
 		if last := len(messages) - 1; last >= 0 && messages[last].Role == role {
-			messages[last].Content = append(messages[last].Content, a.blocks(m)...)
+			messages[last].Content = append(messages[last].Content, contentBlocks(m, native{})...)
 		} else {
-			messages = append(messages, blockMessage{role, a.blocks(m)})
+			messages = append(messages, blockMessage{role, contentBlocks(m, d.ownNative(m))})
 		}
 	}
-	fields["messages"] = messages
-	return fields
+	return system, messages
 }
 
-// blocks never returns an empty list or a blank text, which the API refuses.
-func (a anthropic) blocks(m *Message) []any {
+// textBlocks returns no block for a blank text, which the API refuses.
+func textBlocks(text string) []any {
+	if strings.TrimSpace(text) == "" {
+		return nil
+	}
+	return []any{block{Type: "text", Text: text}}
+}
+
+// contentBlocks never returns an empty list, which the API refuses.
+func contentBlocks(m *Message, n native) (blocks []any) {
 	if m.Role == "tool" {
 		result := block{Type: "tool_result", ToolUseID: validName(m.CallID), Content: m.Content}
 		if len(m.Images) > 0 {
-			result.Content = append([]any{block{Type: "text", Text: m.Content}}, imageBlocks(m.Images)...)
+			result.Content = append(textBlocks(m.Content), imageBlocks(m.Images)...)
 		}
 		return []any{result}
 	}
-	var blocks []any
 	// The calls differ if the turn was made with tools and is told without them, or the other way.
-	if n := a.ownNative(m); n.Blocks != nil && n.Calls == len(m.Calls) {
+	if n.Blocks != nil && n.Calls == len(m.Calls) {
 		for _, raw := range n.Blocks {
 			blocks = append(blocks, raw)
 		}
 		return blocks
 	}
-	if strings.TrimSpace(m.Content) != "" {
-		blocks = append(blocks, block{Type: "text", Text: m.Content})
-	}
-	blocks = append(blocks, imageBlocks(m.Images)...)
+	blocks = append(textBlocks(m.Content), imageBlocks(m.Images)...)
 	for _, call := range m.Calls {
-		blocks = append(blocks, block{Type: "tool_use", ID: validName(call.ID), Name: validName(call.Name), Input: validArguments(call.Arguments)})
+		blocks = append(blocks, block{Type: "tool_use", ID: validName(call.ID), Name: validName(call.Name), Input: json.RawMessage(validArguments(call.Arguments))})
 	}
 	if blocks == nil {
-		blocks = append(blocks, block{Type: "text", Text: "(empty)"})
+		return textBlocks("(empty)")
 	}
 	return blocks
-}
-
-type blockReply struct {
-	Model      string            `json:"model"`
-	Content    []json.RawMessage `json:"content"`
-	StopReason string            `json:"stop_reason"`
-	Usage      struct {
-		Input        int64 `json:"input_tokens"`
-		CacheRead    int64 `json:"cache_read_input_tokens"`
-		CacheWritten int64 `json:"cache_creation_input_tokens"`
-		Output       int64 `json:"output_tokens"`
-	} `json:"usage"`
-}
-
-func (a anthropic) parse(body []byte) (Reply, error) {
-	var in blockReply
-	if err := json.Unmarshal(body, &in); err != nil {
-		return Reply{}, err
-	}
-	if in.Content == nil {
-		return Reply{}, errNoMessage
-	}
-	if in.StopReason == "model_context_window_exceeded" {
-		return Reply{}, ErrContextLimit
-	}
-	reply := Reply{
-		FinishReason: in.StopReason, Model: in.Model,
-		InputTokens: in.Usage.Input + in.Usage.CacheRead + in.Usage.CacheWritten, OutputTokens: in.Usage.Output,
-	}
-	var kept []json.RawMessage
-	var signed bool
-	for _, raw := range in.Content {
-		var b block
-		if err := json.Unmarshal(raw, &b); err != nil {
-			return Reply{}, err
-		}
-		switch b.Type {
-		case "text":
-			reply.Content += b.Text
-		case "thinking", "redacted_thinking":
-			reply.Reasoning += b.Thinking
-			signed = true
-		case "tool_use":
-			reply.Calls = append(reply.Calls, Call{b.ID, b.Name, string(b.Input)})
-		}
-		if b.Type != "text" || strings.TrimSpace(b.Text) != "" {
-			kept = append(kept, raw)
-		}
-	}
-	if signed {
-		reply.Native = a.wrapNative(native{Blocks: kept, Calls: len(reply.Calls)})
-	}
-	return reply, nil
 }

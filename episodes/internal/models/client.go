@@ -1,6 +1,7 @@
 package models
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -8,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"log/slog"
 	"maps"
 	"net"
@@ -15,22 +17,28 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"github.com/cenkalti/backoff/v5"
 
 	"github.com/reprise/reprise/internal/redact"
 )
 
 const (
 	maxReplyBytes = 64 << 20
-	maxErrorBytes = 64 << 10
+	// A stream wraps each token in an event of its own.
+	maxStreamBytes = 8 * maxReplyBytes
+	maxErrorBytes  = 64 << 10
 )
 
 // Client asks one model. It is safe for concurrent use.
 type Client struct {
-	// told holds the statuses of the faults that the user has been warned of.
+	// told holds a key for each kind of warning that the user has had.
 	told sync.Map
+	// accepted maps the key of a concession to whether the server takes requests without it. It has no entry until that is known.
+	accepted sync.Map
+	// answered is set once the server has given a reply, and so has taken the Config's values.
+	answered atomic.Bool
+	sizes    promptSizes
 
 	config   Config
 	dialect  dialect
@@ -39,14 +47,15 @@ type Client struct {
 	http     *http.Client
 	redactor *redact.Redactor
 	slots    chan struct{}
-	optional optionalFields
 }
 
 // dialect is what differs between the APIs.
 type dialect interface {
 	// fields returns the body of a request.
-	fields(req *Request) map[string]any
+	fields(d *draft) map[string]any
+	// parse and parseStream read a reply. Beside an error they return the usage that was reported.
 	parse(body []byte) (Reply, error)
+	parseStream(events iter.Seq[[]byte]) (Reply, error)
 }
 
 // New checks the configuration and returns a Client. It makes no request.
@@ -60,8 +69,11 @@ func New(config Config) (*Client, error) {
 	if _, err := json.Marshal(config.Extra); err != nil {
 		return nil, fmt.Errorf("extra request fields: %w", err)
 	}
-	if config.Extra["stream"] == true {
-		return nil, errors.New("extra request fields: replies cannot be streamed")
+	if value, set := config.Extra["stream"]; set {
+		config.Stream = new(value == true)
+	}
+	if config.API == Responses && len(config.Stop) > 0 {
+		return nil, errors.New("the Responses API has no stop sequences: remove --stop, or pass --api chat")
 	}
 	base, err := parseBaseURL(config.BaseURL)
 	if err != nil {
@@ -74,10 +86,26 @@ func New(config Config) (*Client, error) {
 		slots:  make(chan struct{}, config.MaxRequests),
 	}
 	c.redactor, _ = redact.New([]string{config.Key}, nil) // Only a pattern can be malformed.
+	c.endpoint = base
 	if config.API == Anthropic {
-		c.dialect, c.endpoint = newAnthropic(&c.config, base, c.header)
+		c.header.Set("Anthropic-Version", "2023-06-01")
+		if config.Key != "" {
+			c.header.Set("X-Api-Key", config.Key)
+		}
+		base.Path = strings.TrimSuffix(strings.TrimSuffix(base.Path, "/messages"), "/v1") + "/v1/messages"
+		c.dialect = messagesAPI{&c.config}
+		return c, nil
+	}
+	if config.Key != "" {
+		c.header.Set("Authorization", "Bearer "+config.Key)
+	}
+	root := cmp.Or(strings.TrimSuffix(strings.TrimSuffix(base.Path, "/chat/completions"), "/responses"), "/v1")
+	if config.API == Responses {
+		c.dialect, base.Path = responsesAPI{&c.config}, root+"/responses"
 	} else {
-		c.dialect, c.endpoint = newOpenAI(&c.config, base, c.header)
+		host := base.Hostname()
+		strict := config.FirstParty || strings.HasSuffix(host, ".openai.com") || strings.HasSuffix(host, ".openai.azure.com")
+		c.dialect, base.Path = chatAPI{&c.config, strict}, root+"/chat/completions"
 	}
 	return c, nil
 }
@@ -109,61 +137,33 @@ func newHTTPClient(connections int) *http.Client {
 	}
 }
 
-// Complete returns the model's next message. It retries every fault but ErrRefused, ErrContextLimit,
-// ErrMaxTokens and a redirect. Its errors never hold the key.
-func (c *Client) Complete(ctx context.Context, req Request) (Reply, error) {
-	began := time.Now()
-	req.Messages = withLatestImages(req.Messages, maxImages)
-	trial := c.optional.begin(c.dialect.fields(&req))
-	pauses := newRetryPauses(c.config.RetryTime)
-	reply, err := backoff.Retry(ctx, func() (Reply, error) {
-		reply, took, failure := c.send(ctx, &req, trial.fields)
-		for failure != nil && !failure.final() && trial.adapt(failure) {
-			reply, took, failure = c.send(ctx, &req, trial.fields)
-		}
-		if failure != nil && failure.refusesImages() && hasImages(req.Messages) {
-			if _, told := c.told.LoadOrStore("images", true); !told {
-				slog.Warn(fmt.Sprintf("going on without the images that tools gave: %v", c.explain(failure)))
-			}
-			req.Messages = withLatestImages(req.Messages, 0)
-			trial.fields["messages"] = c.dialect.fields(&req)["messages"]
-			reply, took, failure = c.send(ctx, &req, trial.fields)
-		}
-		if failure == nil {
-			trial.succeeded()
-			reply.Retries, reply.Waited = pauses.retries, time.Since(began)-took
-			return reply, nil
-		}
-		pauses.failed(failure, took)
-		return Reply{}, c.explain(failure)
-	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(0), backoff.WithNotify(func(err error, _ time.Duration) {
-		if _, told := c.told.LoadOrStore(pauses.last.status, true); !told {
-			slog.Warn(fmt.Sprintf("retrying for up to %v: %v", c.config.RetryTime, err))
-		}
-	}))
-	switch {
-	case err == nil:
-		return reply, nil
-	case ctx.Err() != nil:
-		return Reply{}, ctx.Err()
-	case pauses.last.final():
-		return Reply{}, err
+// warnOnce logs the first warning that has the given key.
+func (c *Client) warnOnce(key any, format string, args ...any) {
+	if _, told := c.told.LoadOrStore(key, true); !told {
+		slog.Warn(fmt.Sprintf(format, args...))
 	}
-	return Reply{}, fmt.Errorf("%v (gave up after %d retries)", err, pauses.retries)
 }
 
-func (c *Client) encode(fields map[string]any) ([]byte, error) {
-	if len(c.config.Extra) > 0 {
-		fields = maps.Clone(fields)
-		maps.Copy(fields, c.config.Extra)
-		maps.DeleteFunc(fields, func(_ string, value any) bool { return value == nil })
-	}
-	return json.Marshal(fields)
+func (c *Client) encode(d *draft) ([]byte, error) {
+	fields := c.dialect.fields(d)
+	maps.Copy(fields, c.config.Extra)
+	maps.DeleteFunc(fields, func(_ string, value any) bool { return value == nil })
+	return marshal(fields)
 }
 
-// send makes one request as soon as a slot is free, and says how long it took from then.
-func (c *Client) send(ctx context.Context, req *Request, fields map[string]any) (Reply, time.Duration, *fault) {
-	body, err := c.encode(fields)
+// marshal is json.Marshal, except that it leaves <, > and & as the model wrote them.
+func marshal(value any) ([]byte, error) {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), err
+}
+
+// send makes one request as soon as a slot is free, and says how long it took from then. Beside a fault, the
+// reply holds the usage that the server reported.
+func (c *Client) send(ctx context.Context, d *draft) (Reply, time.Duration, *fault) {
+	body, err := c.encode(d)
 	if err != nil {
 		return Reply{}, 0, &fault{kind: errUnsendable, text: err.Error()}
 	}
@@ -176,14 +176,16 @@ func (c *Client) send(ctx context.Context, req *Request, fields map[string]any) 
 	start := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, c.config.RequestTimeout)
 	defer cancel()
-	reply, failure := c.exchange(ctx, req, body)
+	reply, failure := c.exchange(ctx, d, body)
 	if failure != nil && failure.status == 0 && ctx.Err() != nil {
 		failure.text = fmt.Sprintf("no reply within %v", c.config.RequestTimeout)
 	}
 	return reply, time.Since(start), failure
 }
 
-func (c *Client) exchange(ctx context.Context, req *Request, body []byte) (Reply, *fault) {
+func (c *Client) exchange(ctx context.Context, d *draft, body []byte) (Reply, *fault) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	post, err := http.NewRequestWithContext(ctx, http.MethodPost, c.endpoint.String(), bytes.NewReader(body))
 	if err != nil {
 		return Reply{}, &fault{text: err.Error()}
@@ -197,26 +199,33 @@ func (c *Client) exchange(ctx context.Context, req *Request, body []byte) (Reply
 	defer func() { _ = resp.Body.Close() }()
 	if resp.StatusCode/100 != 2 {
 		text, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
-		return Reply{}, c.newFault(req, resp, text)
+		return Reply{}, c.newFault(d, resp, text)
 	}
-	data, err := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes+1))
-	if err != nil {
-		return Reply{}, &fault{text: "the reply was cut off: " + err.Error()}
+	reply, err := c.read(bufio.NewReader(resp.Body))
+	if reported, ok := errors.AsType[reportedError](err); ok {
+		return reply, c.newFault(d, resp, reported[:min(len(reported), maxErrorBytes)])
+	} else if err != nil {
+		return reply, &fault{text: err.Error()}
 	}
-	if len(data) > maxReplyBytes {
-		return Reply{}, &fault{text: fmt.Sprintf("the reply is longer than %d MiB", maxReplyBytes>>20)}
+	// The connection is reused only if its body is read to the end, but a server may leave a finished stream open.
+	defer time.AfterFunc(time.Second, cancel).Stop()
+	_, _ = io.Copy(io.Discard, resp.Body)
+	return reply, d.finish(&reply)
+}
+
+// read goes by what the body is, since a server may ignore a request for a stream, or stream unasked.
+func (c *Client) read(body *bufio.Reader) (Reply, error) {
+	if isStream(body) {
+		return c.dialect.parseStream(events(io.LimitReader(body, maxStreamBytes)))
 	}
-	reply, err := c.dialect.parse(data)
+	data, err := io.ReadAll(io.LimitReader(body, maxReplyBytes+1))
 	switch {
-	case errors.Is(err, errNoMessage): // Some gateways report an error with status 200.
-		return Reply{}, c.newFault(req, resp, data[:min(len(data), maxErrorBytes)])
-	case errors.Is(err, ErrContextLimit):
-		return Reply{}, &fault{kind: ErrContextLimit, text: "it filled before the reply ended"}
 	case err != nil:
-		return Reply{}, &fault{text: "the reply is malformed: " + err.Error()}
+		return Reply{}, fmt.Errorf("the reply was cut off: %w", err)
+	case len(data) > maxReplyBytes:
+		return Reply{}, fmt.Errorf("the reply is longer than %d MiB", maxReplyBytes>>20)
 	}
-	reply.Role = "assistant"
-	return reply, nil
+	return c.dialect.parse(data)
 }
 
 // explain turns a fault into an error that is short and free of the key.

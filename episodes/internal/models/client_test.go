@@ -3,6 +3,7 @@ package models
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"reflect"
 	"strings"
@@ -15,7 +16,9 @@ import (
 
 const testKey = "sk-test-0123456789"
 
-var hello = Request{Messages: []Message{{Role: "user", Content: "hello"}}, Seed: new(int64(7)), Tokens: true}
+var everyAPI = []string{OpenAI, Responses, Anthropic}
+
+var hello = Request{Opening: true, Messages: []Message{{Role: "user", Content: "hello"}}, Seed: new(int64(7)), Tokens: true}
 
 func serve(t *testing.T, config Config, script func(modeltest.Request) modeltest.Reply) (*Client, *modeltest.Server) {
 	t.Helper()
@@ -49,7 +52,7 @@ func TestFaultsAreRetried(t *testing.T) {
 		"error with status 200":     {Status: 200, Text: "overloaded"},
 		"a web page":                {Body: "<html>"},
 	} {
-		for _, api := range []string{OpenAI, Anthropic} {
+		for _, api := range everyAPI {
 			t.Run(api+" "+name, func(t *testing.T) {
 				t.Parallel()
 				client, server := serve(t, Config{API: api, RequestTimeout: time.Second}, once(fault))
@@ -89,7 +92,7 @@ func TestErrorsAreToldApartAndNeverHoldTheKey(t *testing.T) {
 		text   string
 		want   error
 	}{
-		{401, "bad key", ErrRefused}, {403, "no", ErrRefused}, {404, "no such model", ErrRefused},
+		{401, "bad key", ErrRefused}, {402, "pay", ErrNoCredit}, {404, "no such model", ErrRefused},
 		{400, "This model's maximum context length is 16384 tokens.", ErrContextLimit},
 		{400, "The input (9 tokens) is longer than the model's context length (8 tokens).", ErrContextLimit},
 		{500, "the request exceeds the available context size", ErrContextLimit},
@@ -111,6 +114,9 @@ func TestLengthErrorsBlameTheConversationOrTheSetting(t *testing.T) {
 	const (
 		vLLM = "'max_tokens' or 'max_completion_tokens' is too large: 90. This model's maximum context length is 99 tokens " +
 			"and your request has 10 input tokens (90 > 99 - 10)."
+		newVLLM = "This model's maximum context length is 99 tokens. However, you requested %d output tokens and your prompt contains %d input tokens."
+		sgLang  = "Requested token count exceeds the model's maximum context length of 99 tokens. You requested a total of 109 tokens: " +
+			"10 tokens from the input messages and 99 tokens for the completion."
 		sum = "This model's maximum context length is 99 tokens. However, you requested 100 tokens (10 in the messages, 90 in the completion)."
 	)
 	later := Request{Messages: []Message{{Role: "user", Content: "a"}, {Role: "assistant", Content: "b"}, {Role: "user", Content: "c"}}}
@@ -127,6 +133,11 @@ func TestLengthErrorsBlameTheConversationOrTheSetting(t *testing.T) {
 		"no room any more":             {later, 90, modeltest.Reply{Status: 400, Text: vLLM}, ErrContextLimit},
 		"the sum at the start":         {hello, 90, modeltest.Reply{Status: 400, Text: sum}, ErrMaxTokens},
 		"the sum with no setting":      {hello, 0, modeltest.Reply{Status: 400, Text: sum}, ErrContextLimit},
+		"vLLM 0.20 at the start":       {hello, 99, modeltest.Reply{Status: 400, Text: fmt.Sprintf(newVLLM, 99, 10)}, ErrMaxTokens},
+		"one prompt leaves no room":    {hello, 9, modeltest.Reply{Status: 400, Text: fmt.Sprintf(newVLLM, 9, 95)}, errNoRoom},
+		"the prompt alone is too long": {hello, 90, modeltest.Reply{Status: 400, Text: fmt.Sprintf(newVLLM, 90, 120)}, ErrContextLimit},
+		"SGLang at the start":          {hello, 99, modeltest.Reply{Status: 400, Text: sgLang}, ErrMaxTokens},
+		"an agent's first request":     {Request{Messages: hello.Messages}, 99, modeltest.Reply{Status: 400, Text: sgLang}, ErrMaxTokens},
 		"the model's own cap":          {later, 90, modeltest.Reply{Status: 400, Text: "max_tokens is too large: 90. This model supports at most 8"}, ErrMaxTokens},
 	} {
 		client, _ := serve(t, Config{MaxTokens: c.maxTokens, RetryTime: -1}, always(c.reply))
@@ -216,7 +227,11 @@ func TestAnErrorThatQuotesTheRequestDropsNoField(t *testing.T) {
 }
 
 func TestOpenAIProperIsSentOnlyItsOwnFields(t *testing.T) {
-	fields := openAI{&Config{MaxTokens: 9}, true}.fields(&hello)
+	client, err := New(Config{MaxTokens: 9, BaseURL: "https://x.openai.azure.com/v1"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	fields := client.dialect.fields(client.newDraft(hello))
 	delete(fields, "messages")
 	if want := map[string]any{"model": "", "max_completion_tokens": 9, "seed": int64(7)}; !reflect.DeepEqual(fields, want) {
 		t.Fatalf("got %v", fields)
@@ -233,7 +248,7 @@ func TestEachServersTokensAreRead(t *testing.T) {
 		"SGLang":    {`{"choices":[{"prompt_token_ids":[1,2],"response_token_ids":[3,4],"message":{"content":"a","reasoning_content":"r"},"logprobs":{"content":[{"logprob":-1},{"logprob":-2}]}}]}`, []int32{1, 2}},
 		"llama.cpp": {`{"choices":[{"message":{"content":[{"text":"a"}],"reasoning_content":"r"},` + logprobs + `}],"usage":null}`, nil},
 	} {
-		got, err := openAI{Config: &Config{}}.parse([]byte(c.body))
+		got, err := chatAPI{Config: &Config{}}.parse([]byte(c.body))
 		if err != nil || got.Content != "a" || got.Reasoning != "r" || !reflect.DeepEqual(got.PromptTokenIDs, c.prompt) ||
 			!reflect.DeepEqual(got.CompletionTokenIDs, []int32{3, 4}) || !reflect.DeepEqual(got.Logprobs, []float64{-1, -2}) {
 			t.Errorf("%s: got %+v, %v", name, got, err)

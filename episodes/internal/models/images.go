@@ -1,8 +1,6 @@
 package models
 
 import (
-	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -34,17 +32,6 @@ func withLatestImages(messages []Message, count int) []Message {
 
 func hasImages(messages []Message) bool {
 	return slices.ContainsFunc(messages, func(m Message) bool { return len(m.Images) > 0 })
-}
-
-var aboutImages = regexp.MustCompile(`(?i)image|multi-?modal|vision|content.{0,40}string`)
-
-// refusesImages reports whether a request may have failed because the model takes none, or not these.
-func (f *fault) refusesImages() bool {
-	switch f.status {
-	case http.StatusBadRequest, http.StatusNotFound, http.StatusUnprocessableEntity, http.StatusInternalServerError:
-		return aboutImages.MatchString(f.text)
-	}
-	return false
 }
 
 // chatImages returns the parts of a chat message for some images.

@@ -1,23 +1,28 @@
-// Package models is a client of the OpenAI chat completions API and the Anthropic messages API.
+// Package models is a client of OpenAI's chat completions and Responses APIs, and of Anthropic's messages API.
 package models
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
-	"regexp"
+	"strings"
 	"time"
 )
 
 // The APIs that a Client speaks.
 const (
+	// OpenAI is chat completions.
 	OpenAI    = "openai"
+	Responses = "responses"
 	Anthropic = "anthropic"
 )
 
 var (
 	// ErrRefused says that the key, the model's name or the address is wrong.
 	ErrRefused = errors.New("the model's server refused the request")
+	// ErrNoCredit says that the account cannot pay for any request.
+	ErrNoCredit = errors.New("the account has no credit or quota left")
+	// ErrSetting says that the server refuses one of the Config's values, or tools as such.
+	ErrSetting = errors.New("the model's server refused a setting")
 	// ErrContextLimit says that the conversation does not fit the model.
 	ErrContextLimit = errors.New("the model's context is full")
 	// ErrMaxTokens says that the server has no room for a reply of the length that the run asks for. The
@@ -28,6 +33,13 @@ var (
 // Config says which model to ask, and how. A zero value means the default.
 type Config struct {
 	API, Model, BaseURL, Key string
+	// FirstParty says that the server is that of the API's maker. It is sent no field that only other servers
+	// know, and its replies are streamed by default.
+	FirstParty bool
+	// Stream says whether to ask for streams. A "stream" in Extra replaces it.
+	Stream *bool
+	// NoCache does not ask Anthropic to cache prompts, which costs more for a prompt that is sent only once.
+	NoCache bool
 
 	Temperature, TopP *float64
 	MaxTokens         int
@@ -41,7 +53,7 @@ type Config struct {
 	RequestTimeout time.Duration
 }
 
-// Request is a conversation to continue.
+// Request is a conversation to continue. Its messages may be in any order: the Client makes them valid for the server.
 type Request struct {
 	Messages []Message
 	Tools    []Tool
@@ -50,6 +62,8 @@ type Request struct {
 	Tokens bool
 	// Preferences are an installed agent's. The Config's own values replace them.
 	Preferences Preferences
+	// Opening says that the policy wrote no part of the request, so that it cannot be to blame for a fault.
+	Opening bool
 }
 
 // Preferences are what an agent asks for beside its conversation. Each is sent where the server's API has a
@@ -111,7 +125,8 @@ type Reply struct {
 	// Waited is the time that went on those, and on waiting for a slot.
 	Waited time.Duration
 
-	// Ending says what FinishReason means, whatever the API.
+	// Ending says what FinishReason means, whatever the API. Unless it is Finished the reply has no Calls, since
+	// they may not be what the model meant.
 	Ending Ending
 
 	// InputTokens includes CachedTokens and CacheWriteTokens, and OutputTokens includes ReasoningTokens.
@@ -119,6 +134,41 @@ type Reply struct {
 	OutputTokens, ReasoningTokens               int64
 	PromptTokenIDs, CompletionTokenIDs          []int32
 	Logprobs                                    []float64
+	// Lost is what the requests that gave no usable reply were charged. It is not part of the counts above.
+	Lost Usage
+
+	// fingerprint is the server's system_fingerprint.
+	fingerprint string
+}
+
+// Usage counts tokens. Input includes Cached and CacheWrite, and Output includes Reasoning.
+type Usage struct {
+	Input      int64 `json:"input,omitempty"`
+	Cached     int64 `json:"cached,omitempty"`
+	CacheWrite int64 `json:"cache_write,omitempty"`
+	Output     int64 `json:"output,omitempty"`
+	Reasoning  int64 `json:"reasoning,omitempty"`
+}
+
+// Plus returns the sum of two counts.
+func (u Usage) Plus(v Usage) Usage {
+	return Usage{u.Input + v.Input, u.Cached + v.Cached, u.CacheWrite + v.CacheWrite, u.Output + v.Output, u.Reasoning + v.Reasoning}
+}
+
+func (r *Reply) usage() Usage {
+	return Usage{r.InputTokens, r.CachedTokens, r.CacheWriteTokens, r.OutputTokens, r.ReasoningTokens}
+}
+
+// setUsage keeps the parts within their totals, which some servers report without them.
+func (r *Reply) setUsage(u Usage) {
+	r.CachedTokens, r.CacheWriteTokens, r.ReasoningTokens = max(0, u.Cached), max(0, u.CacheWrite), max(0, u.Reasoning)
+	r.InputTokens, r.OutputTokens = max(0, u.Input), max(0, u.Output)
+	if parts := r.CachedTokens + r.CacheWriteTokens; parts > r.InputTokens {
+		r.InputTokens += parts
+	}
+	if r.ReasoningTokens > r.OutputTokens {
+		r.OutputTokens += r.ReasoningTokens
+	}
 }
 
 // Ending is why a reply ended.
@@ -133,76 +183,13 @@ const (
 	Refusal Ending = "refusal"
 )
 
-// native is what a server wants back with the message that it came with.
-type native struct {
-	API   string `json:"api"`
-	Model string `json:"model"`
-	// Blocks is the whole content of an Anthropic message that has signed reasoning. Calls counts the
-	// tool calls in it.
-	Blocks []json.RawMessage `json:"blocks,omitempty"`
-	Calls  int               `json:"calls,omitempty"`
-	// ReasoningField is the field in which an OpenAI-style server put the reasoning.
-	ReasoningField string `json:"reasoning_field,omitempty"`
-	// Details and CallExtras are its reasoning_details, and the extra_content of each call.
-	Details    json.RawMessage   `json:"details,omitempty"`
-	CallExtras []json.RawMessage `json:"call_extras,omitempty"`
-}
-
-func (c *Config) ownNative(m *Message) native {
-	var n native
-	if m.Native == nil || json.Unmarshal(m.Native, &n) != nil || n.API != c.API || n.Model != c.Model {
-		return native{}
+// EndingOf returns what any API's finish reason means.
+func EndingOf(finishReason string) Ending {
+	switch strings.ToLower(finishReason) {
+	case "length", "max_tokens", "max_output_tokens", "max_messages", "model_length", "model_context_window_exceeded":
+		return Length
+	case "refusal", "content_filter", "safety", "recitation", "prohibited_content", "sensitive":
+		return Refusal
 	}
-	return n
-}
-
-func (c *Config) wrapNative(n native) json.RawMessage {
-	n.API, n.Model = c.API, c.Model
-	data, _ := json.Marshal(n) // Its raw parts have just been parsed.
-	return data
-}
-
-// sharedFields returns the fields that both APIs have. They differ in the name of the stop sequences,
-// and in how a tool is described.
-func (c *Config) sharedFields(req *Request, stopField string, describe func(Tool) map[string]any) map[string]any {
-	fields := map[string]any{"model": c.Model}
-	if c.Temperature != nil {
-		fields["temperature"] = *c.Temperature
-	}
-	if c.TopP != nil {
-		fields["top_p"] = *c.TopP
-	}
-	if len(c.Stop) > 0 {
-		fields[stopField] = c.Stop
-	}
-	if len(req.Tools) > 0 {
-		tools := make([]map[string]any, len(req.Tools))
-		for i, tool := range req.Tools {
-			tools[i] = describe(tool)
-		}
-		fields["tools"] = tools
-	}
-	return fields
-}
-
-var notInName = regexp.MustCompile(`[^a-zA-Z0-9_-]`)
-
-// validName makes a tool's name or a call's id one that servers take back.
-func validName(name string) string {
-	if name == "" {
-		return "unnamed"
-	}
-	name = notInName.ReplaceAllLiteralString(name, "_")
-	return name[:min(len(name), 64)]
-}
-
-// validArguments returns a JSON object, since servers parse the arguments of past calls and refuse
-// the whole request for one that is not. The model still sees what it wrote.
-func validArguments(arguments string) json.RawMessage {
-	text := bytes.TrimSpace([]byte(arguments))
-	if bytes.HasPrefix(text, []byte("{")) && json.Valid(text) {
-		return text
-	}
-	wrapped, _ := json.Marshal(map[string]string{"malformed_arguments": arguments})
-	return wrapped
+	return Finished
 }

@@ -1,6 +1,8 @@
 package models
 
 import (
+	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -42,4 +44,21 @@ func (p *retryPauses) NextBackOff() time.Duration {
 	p.left -= pause
 	p.retries++
 	return pause
+}
+
+// retryAfter reads Retry-After-Ms, or Retry-After as seconds or a date. It is 0 if neither is sound.
+func retryAfter(header http.Header, now time.Time) time.Duration {
+	number := func(name string, unit time.Duration) time.Duration {
+		if value, err := strconv.ParseFloat(header.Get(name), 64); err == nil && value > 0 {
+			return time.Duration(min(value, 1e9) * float64(unit))
+		}
+		return 0
+	}
+	if wait := number("Retry-After-Ms", time.Millisecond); wait > 0 {
+		return wait
+	}
+	if date, err := http.ParseTime(header.Get("Retry-After")); err == nil {
+		return max(0, date.Sub(now))
+	}
+	return number("Retry-After", time.Second)
 }
