@@ -29,6 +29,7 @@ evaluate() {
 		--temperature 0 --max-tokens 96 --concurrency 1
 }
 evaluate code examples/demo/tasks.jsonl --limit 3
+evaluate streamed examples/demo/tasks.jsonl --limit 1 --stream always
 # So small a model makes no tool calls.
 evaluate agent examples/tasks/tidy-files --tools fenced --max-steps 3
 
@@ -40,5 +41,5 @@ import duckdb
 rows = duckdb.read_parquet(f"{sys.argv[1]}/*/episodes/*.parquet")
 rows.select("task_id, verdict, stop_reason, steps, input_tokens, output_tokens").show()
 sound = rows.filter("verdict <> 'error' AND steps > 0 AND input_tokens > 0 AND output_tokens > 0")
-sys.exit(0 if len(sound) == len(rows) == 4 else "an episode is missing, or has no tokens")
+sys.exit(0 if len(sound) == len(rows) == 5 else "an episode is missing, or has no tokens")
 PYTHON

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/episodes/internal/models"
 	"github.com/reprise/reprise/scoring"
 )
 
@@ -27,8 +27,7 @@ func (r *Record) ending(recipe *Recipe) (reason string, gradable bool) {
 		return "", false
 	}
 	if !recipe.HasTools() && len(r.Steps) > 0 {
-		last := policy.Turn{FinishReason: r.Steps[len(r.Steps)-1].FinishReason}
-		return cmp.Or(last.Ending(), "done"), true
+		return cmp.Or(string(models.EndingOf(r.Steps[len(r.Steps)-1].FinishReason)), "done"), true
 	}
 	return reason, recipe.HasTools() && !slices.Contains(ungraded, reason) && (reason != "context_limit" || len(r.Steps) > 0)
 }

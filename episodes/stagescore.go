@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/reprise/reprise/episodes/internal/models"
 	"github.com/reprise/reprise/scoring"
 )
 
@@ -79,6 +80,9 @@ func (ep *Episode) sumStages() scoring.Score {
 		outputs = append(outputs, strings.TrimSpace(fmt.Sprintf("[stage %s: reward %v]\n%s", result.Stage, result.Reward, result.Output)))
 		labels = append(labels, result.Grading)
 		ep.row.GradeMS += result.GradeMS
+		if ep.ended == "done" && models.EndingOf(result.StopReason) != models.Finished {
+			ep.ended = result.StopReason // A later stage does not hide that a reply was cut or refused.
+		}
 	}
 	score.Output = strings.Join(outputs, "\n")
 	ep.setGrading(joinLabels(labels))

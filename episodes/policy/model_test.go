@@ -237,12 +237,44 @@ func TestOnlyAProvidersOwnServerGetsItsKey(t *testing.T) {
 	}
 }
 
+func TestTheAPIAndStreamingFollowTheServer(t *testing.T) {
+	t.Setenv("OPENAI_BASE_URL", "")
+	for _, c := range []struct {
+		opts Options
+		want string
+	}{
+		{Options{}, "responses true"},
+		{Options{API: "chat"}, "openai true"},
+		{Options{Stop: []string{"END"}}, "openai true"},
+		{Options{BaseURL: "https://api.openai.com/v1/chat/completions"}, "openai true"},
+		{Options{BaseURL: "http://localhost:8000/v1"}, "openai false"},
+		{Options{BaseURL: "http://localhost:8000/v1/responses"}, "responses false"},
+	} {
+		if config, err := c.opts.clientConfig("openai:m"); err != nil || fmt.Sprint(config.API, " ", config.FirstParty) != c.want {
+			t.Errorf("%+v: got %+v, %v", c.opts, config, err)
+		}
+	}
+	opts, requests := replying(t, modeltest.Reply{Text: "good"})
+	opts.API, opts.Stream = "responses", "always"
+	play(t, start(t, "openai:m", opts, Brief{Task: functionTask}), nil)
+	if r := <-requests; r.API != "responses" || !r.Stream {
+		t.Errorf("got %+v", r)
+	}
+	judge, err := NewJudge("anthropic:m", Options{BaseURL: opts.BaseURL})
+	if err == nil {
+		_, err = judge(t.Context(), "well?")
+	}
+	if err != nil || strings.Contains(string((<-requests).Fields["messages"]), "cache_control") {
+		t.Errorf("the judge pays for caching, or failed: %v", err)
+	}
+}
+
 func TestServerErrorsBecomeThePolicys(t *testing.T) {
 	forBothAPIs(t, func(t *testing.T, spec string) {
-		for status, text := range map[int]string{401: "who?", 400: "prompt is too long", 500: "oops"} {
+		for status, text := range map[int]string{401: "who?", 402: "pay", 400: "prompt is too long", 500: "oops"} {
 			opts, _ := replying(t, modeltest.Reply{Status: status, Text: text})
 			_, err := start(t, spec, opts, Brief{Task: agentTask, Tools: ShellTools}).Next(t.Context(), nil)
-			if err == nil || errors.Is(err, ErrFatal) != (status == 401) || errors.Is(err, ErrContextLimit) != (status == 400) || errors.Is(err, ErrGaveUp) {
+			if err == nil || errors.Is(err, ErrFatal) != (status == 401 || status == 402) || errors.Is(err, ErrContextLimit) != (status == 400) || errors.Is(err, ErrGaveUp) {
 				t.Errorf("%d: got %v", status, err)
 			}
 		}

@@ -128,7 +128,7 @@ func TestBadSpecsAndOptionsAreRefused(t *testing.T) {
 		{"openai:m", Options{Tools: "xml"}, "native or fenced"},
 		{"openai:m", Options{TopP: new(2.0)}, "top_p"},
 		{"openai:m", Options{PromptTemplate: "{prompt}"}, "{{prompt}}"},
-		{"openai:m", Options{Extra: map[string]any{"stream": true}}, "streamed"},
+		{"openai:m", Options{Stream: "never", Extra: map[string]any{"stream": true}}, "remove one"},
 		{"openai:m", Options{BaseURL: "localhost:8000"}, "base URL"},
 		{"openai:m", Options{BaseURL: "http://me:sk-secret@localhost"}, "password"},
 		{"openai:m", Options{KeyEnv: "sk-secret"}, "name of a variable"},

@@ -215,3 +215,16 @@ func TestUnfinishedRunsAndBadOptionsAreExplained(t *testing.T) {
 	_, err = Build(t.Context(), s, Options{K: []int{0}})
 	refused(t, err, "1 or more")
 }
+
+func TestCostsAndCutRepliesAreReported(t *testing.T) {
+	priced := attempts("a", "PF", "FF")
+	for i, reason := range []string{"done", "length", "length", "refusal"} {
+		row := &priced[i].Episode
+		row.StopReason, row.InputTokens, row.CachedTokens, row.OutputTokens, row.ReasoningTokens, row.Cost = reason, 10, 7, 5, 3, new(0.5)
+	}
+	report := build(t, Options{}, priced, attempts("b", "P"))
+	contains(t, written(t, report, "markdown"), "| tokens in | cached | tokens out | reasoning | cost |", "| 40 | 28 | 20 | 12 |", "2.00 |")
+	contains(t, written(t, report, "text"), "cut at the token limit in 2 of 4 episodes", "refused in 1 of 4 episodes")
+	contains(t, written(t, report, "json"), `"cost": 2,`, `"cost": null,`, `"cut_off": 2`, `"refused": 1`)
+	contains(t, written(t, report, "csv"), ",28,12,2,2,1\n")
+}

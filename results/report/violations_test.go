@@ -27,7 +27,7 @@ func TestEpisodesWithViolationsAreCountedOnce(t *testing.T) {
 		equal(t, []int{a.Violations, a.Breakdown[0].Violations, a.Breakdown[1].Violations, report.Groups[1].Violations}, []int{3, 1, 2, 0})
 		contains(t, written(t, report, "markdown"), "| errors | violations |", "| set | a | 2 | 4 | 1 | 1 | 3 |", "| set | b | 1 | 2 | 2 | 0 | 0 |")
 		contains(t, written(t, report, "json"), `"violations": 3`, `"violations": 0`)
-		contains(t, written(t, report, "csv"), ",violations\n", ",2\n")
+		contains(t, written(t, report, "csv"), ",violations,cached_tokens,", ",2,0,0,,0,0\n")
 		_, err = s.Finish(t.Context())
 		must(t, err)
 	}

@@ -156,7 +156,8 @@ func TestRedirectIsNotFollowed(t *testing.T) {
 }
 
 func TestHugeReplyIsRefused(t *testing.T) {
-	client, _ := serve(t, Config{RetryTime: -1}, always(modeltest.Reply{Body: strings.Repeat(" ", maxReplyBytes+1)}))
+	t.Parallel()
+	client, _ := serve(t, Config{RetryTime: -1}, always(modeltest.Reply{Body: strings.Repeat("x", maxReplyBytes+1)}))
 	if _, err := client.Complete(t.Context(), hello); err == nil || !strings.Contains(err.Error(), "64 MiB") {
 		t.Fatal(err)
 	}

@@ -1,6 +1,7 @@
 package models
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -8,7 +9,6 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
-	"strconv"
 )
 
 // concession gives up a part of a request that the user did not ask for, for a server whose error names it. The
@@ -67,8 +67,8 @@ var concessions = []concession{
 	{name: "cache_control", named: words(`cache_control|prompt cach`), applies: (*draft).caches},
 	{name: "reasoning_content", named: words(`reasoning_content.{0,60}(must be|missing|required)|missing.{0,20}reasoning_content`),
 		applies: func(d *draft) bool { return d.isChat() && d.hasReplies() }},
-	{name: "include", named: words(`encrypted content is not supported|\binclude\b`), applies: func(d *draft) bool { return d.config.API == Responses }},
-	{name: "custom_tools", named: words(`custom|grammar`), applies: func(d *draft) bool {
+	{name: "include", named: words(`encrypted content is not supported|['"]include['"]|reasoning\.encrypted_content`), applies: func(d *draft) bool { return d.config.API == Responses }},
+	{name: "custom_tools", named: words(`\bcustom\b|grammar`), applies: func(d *draft) bool {
 		return d.config.API == Responses && slices.ContainsFunc(d.Tools, func(t Tool) bool { return present(t.Format) })
 	}, perRequest: true},
 	{name: "native", named: words(`signature|encrypted.content|reasoning_(content|details)`), applies: func(d *draft) bool {
@@ -191,9 +191,6 @@ func (d *draft) dropPreferences() (dropped bool) {
 	return dropped
 }
 
-// modelLimit finds the most that a model can write in Anthropic's refusal of a larger max_tokens.
-var modelLimit = regexp.MustCompile(`> (\d+), which is the maximum allowed number of output tokens`)
-
 // lowerLimit gives up a limit on the reply that is not the user's, and reports whether there was one.
 func (d *draft) lowerLimit(f *fault) bool {
 	if d.Preferences.MaxTokens > 0 {
@@ -207,10 +204,7 @@ func (d *draft) lowerLimit(f *fault) bool {
 	if d.config.maxTokens() > 0 || !f.limitRefused {
 		return false
 	}
-	lower := d.defaultLimit / 2
-	if match := modelLimit.FindStringSubmatch(f.text); match != nil {
-		lower, _ = strconv.Atoi(match[1])
-	}
+	lower := cmp.Or(f.modelLimit, d.defaultLimit/2)
 	if lower >= d.defaultLimit || lower < max(minDefaultLimit, d.config.thinking().Budget+1) {
 		return false
 	}

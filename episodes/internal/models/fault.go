@@ -33,6 +33,8 @@ type fault struct {
 	suspected bool
 	// overflow says that the request did not fit the context, and limitRefused that the server blamed max_tokens.
 	overflow, limitRefused bool
+	// modelLimit is the most tokens that the model can write, if the error says so.
+	modelLimit int
 	// unparsed says that the server could not parse a tool call that the model wrote.
 	unparsed bool
 	// status is 0 unless the server reported the fault.
@@ -107,6 +109,8 @@ var (
 	// contextSize and promptSize find the numbers in such an error.
 	contextSize = words(`(?:context length (?:is only|is|of)|context limit: \d+ \+ \d+ >) (\d+)`)
 	promptSize  = words(`(\d+) (?:input tokens|tokens from the input|in the messages|of text input)|context limit: (\d+)`)
+	// modelLimit finds the model's cap on a reply in Anthropic's refusal of a larger max_tokens.
+	modelLimit = words(`> (\d+), which is the maximum allowed number of output tokens`)
 
 	// rateLimit matches a quota of tokens, which some providers report with status 413.
 	rateLimit = words(`rate.?limit|per minute`)
@@ -155,8 +159,8 @@ func (c *Client) newFault(d *draft, resp *http.Response, body []byte) *fault {
 			c.classifySetting(d, f, &said)
 		}
 	}
-	if credit != nil && f.kind == nil {
-		f.blame(ErrNoCredit, d.inServersWords(&said, said.message[credit[0]:credit[1]]))
+	if credit != nil && f.kind == nil && !f.unparsed {
+		f.blame(ErrNoCredit, d.control)
 	}
 	return f
 }
@@ -167,6 +171,7 @@ func (c *Client) classifyLength(d *draft, f *fault, said *complaint) {
 	limited := said.hasCode("rate_limit_exceeded") || rate != "" && !d.mentions(rate)
 	f.overflow = overflow.MatchString(f.text) || f.status == http.StatusRequestEntityTooLarge && !limited
 	prompt, context := findNumber(promptSize, said.message), findNumber(contextSize, said.message)
+	f.modelLimit = findNumber(modelLimit, said.message)
 	promptFits := prompt == 0 || context == 0 || prompt < context
 	f.limitRefused = d.limit() > 0 && promptFits && (limitTooLarge.MatchString(f.text) || f.overflow && sumTooLarge.MatchString(f.text))
 	switch {
@@ -230,10 +235,11 @@ func (c *Config) userFields() []string {
 	return fields
 }
 
-// inServersWords reports whether a phrase of an error is certain to be the server's own, and not part of a quoted request.
+// inServersWords reports whether a phrase of an error is certain to be the server's own, and not part of a quoted
+// request or of a reply that it could not parse.
 func (d *draft) inServersWords(said *complaint, phrase string) bool {
 	last := d.Messages[len(d.Messages)-1].Content
-	quotes := strings.Contains(said.message, last[:min(len(last), 20)]) || strings.Contains(said.message, "role")
+	quotes := strings.Contains(said.message, last[:min(len(last), 20)]) || strings.ContainsAny(said.message, "{<")
 	return d.control || d.Opening && !quotes && !d.mentions(phrase)
 }
 
