@@ -161,6 +161,11 @@ func (l *agentLoop) take(ctx, asking context.Context, call runner.Call) (reason 
 		return "", err
 	}
 	l.asked, l.quiet = true, 0
+	for _, result := range request.differing {
+		if result.step.Turn < l.inherited { // It was still under way where the branch began, as one that waits for a sub-agent is.
+			l.keepResult(l.run, result)
+		}
+	}
 	if reason := l.overBudget(); reason != "" {
 		return reason, nil
 	}

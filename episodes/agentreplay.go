@@ -17,7 +17,7 @@ import (
 type agentReplay struct {
 	*Episode
 	run *agentRun
-	// due holds the steps of each turn that is yet to be given, and last those of the latest one to be given in the end.
+	// due holds the steps of each turn that is yet to be given, and last those of the last that the agent acts on.
 	due  [][]Step
 	last []Step
 	// waiting says that the agent has made a call for which there is no turn.
@@ -58,14 +58,14 @@ func (ep *Episode) replayAgent(ctx context.Context, from, to int) (step *Step, d
 	return nil, "", nil
 }
 
-// serve gives the agent the turns that are due. It then waits for the agent to carry out the last of the main thread, unless the
+// serve gives the agent the turns that are due. It then waits for the agent to carry out the last, unless the
 // live loop follows and the record does not say what came of that.
 func (r *agentReplay) serve(ctx context.Context, over bool) (step *Step, difference string, err error) {
 	watch := watchAgent(ctx, r.run.Agent)
 	defer watch.stop()
 	r.last = r.due[len(r.due)-1]
 	for _, turn := range r.due {
-		if turn[0].Thread == threads.Main {
+		if turn[0].Thread == threads.Main || turn[0].Tool != "" {
 			r.last = turn
 		}
 	}
@@ -132,7 +132,9 @@ func (r *agentReplay) take(ctx context.Context, call runner.Call) (step *Step, d
 		return nil, "", false, err
 	}
 	i := r.match(request)
-	if step = request.differs; step == nil && i >= 0 {
+	if len(request.differing) > 0 {
+		step = request.differing[0].step
+	} else if i >= 0 {
 		step = r.observedOtherwise(request, &r.due[i][0])
 	}
 	if step != nil {
@@ -140,7 +142,8 @@ func (r *agentReplay) take(ctx context.Context, call runner.Call) (step *Step, d
 	}
 	if i < 0 {
 		r.waiting = true
-		return nil, "", !r.isDue(&r.last[0]) && !request.place.New && request.place.Thread == r.last[0].Thread, nil
+		isSide := len(request.Request.Tools) == 0 && r.callsTools()
+		return nil, "", !r.isDue(&r.last[0]) && (!isSide || !request.place.New), nil
 	}
 	turn := r.due[i]
 	r.due = slices.Delete(r.due, i, i+1)
@@ -159,7 +162,7 @@ func (r *agentReplay) match(request *agentRequest) int {
 		return slices.IndexFunc(r.due, func(turn []Step) bool { return turn[0].Thread == request.place.Thread })
 	}
 	// The main thread of an agent that offers no tools begins like any other.
-	hasTools := slices.ContainsFunc(r.turns, func(turn policy.Turn) bool { return len(turn.Calls) > 0 })
+	hasTools := r.callsTools()
 	begins := func(turn []Step) bool {
 		return !r.run.threads.Has(turn[0].Thread) && (turn[0].Thread != threads.Main || !hasTools)
 	}
@@ -167,6 +170,10 @@ func (r *agentReplay) match(request *agentRequest) int {
 		return i
 	}
 	return slices.IndexFunc(r.due, begins)
+}
+
+func (r *agentReplay) callsTools() bool {
+	return slices.ContainsFunc(r.turns, func(turn policy.Turn) bool { return len(turn.Calls) > 0 })
 }
 
 // observedOtherwise returns the step of a reply without calls, if what the agent says next is not what it said before. An

@@ -23,8 +23,14 @@ type agentRequest struct {
 	*dialects.Question
 	call  int
 	place threads.Place
-	// differs is the first step of the place's Parent whose result the request gives otherwise than the record does.
-	differs *Step
+	// differing are the results of the place's Parent that are not as the record has them.
+	differing []agentResult
+}
+
+// agentResult is the message in which a request gives a step's output.
+type agentResult struct {
+	step    *Step
+	message *models.Message
 }
 
 // readCall returns the request that a call makes, and fills in the results that it brings. It returns nil for a call that needs
@@ -40,9 +46,7 @@ func (ep *Episode) readCall(ctx context.Context, run *agentRun, call runner.Call
 	request = &agentRequest{Question: question, call: call.Number}
 	differing := ep.takeResults(run, question.Request.Messages)
 	request.place = run.threads.Place(&question.Request)
-	if i := slices.IndexFunc(differing, func(step *Step) bool { return step.Turn == request.place.Parent }); i >= 0 {
-		request.differs = differing[i]
-	}
+	request.differing = slices.DeleteFunc(differing, func(r agentResult) bool { return r.step.Turn != request.place.Parent })
 	return request, nil, nil
 }
 
@@ -79,9 +83,9 @@ func (ep *Episode) give(ctx context.Context, run *agentRun, request *agentReques
 // hasResult reports whether an agent's step has been given its output.
 func (s *Step) hasResult() bool { return s.DurationMS > 0 }
 
-// takeResults gives each step the output that the conversation first has for it, and returns the steps for which it now has
-// another. Where the two differ only in what the agent makes up anew, the recorded one takes its place, so that the model's context goes on.
-func (ep *Episode) takeResults(run *agentRun, messages []models.Message) (differing []*Step) {
+// takeResults gives each step the output that the conversation first has for it, and returns the results that are now
+// otherwise. Where the two differ only in what the agent makes up anew, the recorded one takes its place, so that the model's context goes on.
+func (ep *Episode) takeResults(run *agentRun, messages []models.Message) (differing []agentResult) {
 	first, _ := ep.stageStart()
 	byCall := map[string]*Step{}
 	for i := first; i < len(ep.steps); i++ {
@@ -92,20 +96,34 @@ func (ep *Episode) takeResults(run *agentRun, messages []models.Message) (differ
 	stable := ep.job.Settings.Agent.Stable
 	for i := range messages {
 		m := &messages[i]
-		output := strings.ToValidUTF8(m.Content[:min(len(m.Content), maxAgentResult)], "")
-		switch step := byCall[m.CallID]; {
-		case step == nil || m.Role != "tool":
+		result := agentResult{byCall[m.CallID], m}
+		if result.step == nil || m.Role != "tool" {
+			continue
+		}
+		switch step, output := result.step, result.output(); {
 		case !step.hasResult():
-			step.Output, step.OutputBytes, step.Truncated, step.Images = output, int64(len(m.Content)), len(m.Content) > maxAgentResult, m.Images
-			ep.endAgentStep(run, step)
+			ep.keepResult(run, result)
 		case output == step.Output:
 		case stable(output) == stable(step.Output):
 			m.Content = step.Output
 		case stable(ep.job.Redactor.String(output)) != stable(step.Output):
-			differing = append(differing, step)
+			differing = append(differing, result)
 		}
 	}
 	return differing
+}
+
+func (r agentResult) output() string {
+	if text := r.message.Content; len(text) > maxAgentResult {
+		return strings.ToValidUTF8(text[:maxAgentResult], "")
+	}
+	return r.message.Content
+}
+
+func (ep *Episode) keepResult(run *agentRun, r agentResult) {
+	size := len(r.message.Content)
+	r.step.Output, r.step.OutputBytes, r.step.Truncated, r.step.Images = r.output(), int64(size), size > maxAgentResult, r.message.Images
+	ep.endAgentStep(run, r.step)
 }
 
 // endAgentStep gives a step its duration, and has the next entry of the log take its result.

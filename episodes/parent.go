@@ -128,6 +128,15 @@ func (ep *Episode) reachParent(ctx context.Context) error {
 	return ep.beginOwnChanges(ctx)
 }
 
+// IsOver reports whether the policy had nothing more to do after the record's steps, which may be only the first of its episode's.
+func (r *Record) IsOver() bool {
+	last := &r.Steps[len(r.Steps)-1]
+	if last.Agent == "" {
+		return last.Tool == ""
+	}
+	return len(r.Steps) == r.Episode.Steps && r.lifecycleEvent(agentEnded) != nil
+}
+
 // lacksUsableCheckpoint reports whether the record's run kept checkpoints, but its backend could not
 // keep this episode's whole state: the task has services, or the files could not be packed. No flag
 // of the user's would have helped, so the steps are replayed without being asked for.

@@ -83,7 +83,7 @@ the parent's, except those of its model when the policy is another; flags overri
 	f.outputFlags(command)
 	a.derive(command, &f, f.atStep, func(ctx context.Context, p *plan.Plan) error {
 		job, _ := p.Job("", 0)
-		if parent, err := job.Parent.Load(); err == nil && parent.Steps[len(parent.Steps)-1].Tool == "" {
+		if parent, err := job.Parent.Load(); err == nil && parent.IsOver() {
 			return launch.Refuse(errors.New("that step is the episode's final reply, after which a policy has nothing to do; choose an earlier one"))
 		}
 		if err := launch.Enter(ctx, p, f.options.Backend, nil); err != nil {
