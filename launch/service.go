@@ -105,6 +105,9 @@ func (s *Service) Create(ctx context.Context, location, runID string, p *plan.Pl
 	if served := d.fleetBackends(ctx); len(served) > 0 && s.anyBackend {
 		d.launch.Backend = served[0]
 	}
+	if err := p.FindAgents(ctx, nil, s.cache); err != nil {
+		return err
+	}
 	if err := d.resolveEnvironments(ctx); err != nil {
 		return err
 	}
@@ -150,6 +153,9 @@ func (d *driver) load(ctx context.Context) (err error) {
 		return fmt.Errorf("it began on the %s backend, and the service now uses %s", d.launch.Backend, backend)
 	}
 	if d.plan, err = plan.Load(ctx, d.blobs, d.launch.Spec, d.cache); err != nil {
+		return err
+	}
+	if err := d.plan.FindAgents(ctx, d.blobs, d.cache); err != nil {
 		return err
 	}
 	return d.launch.ReadPins(ctx, d.blobs)

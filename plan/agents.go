@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/agents"
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/internal/blob"
@@ -30,6 +31,11 @@ type PinnedAgent struct {
 	Archive Input `json:"archive,omitzero"`
 }
 
+// PinAgent returns an agent that is pinned to the archive of its installation.
+func PinAgent(d agents.Definition, installed agents.Installation) PinnedAgent {
+	return PinnedAgent{Definition: d, Archive: Input{Digest: installed.Digest, Size: installed.Size, File: "agent.tar"}}
+}
+
 // agent returns the value of the agent setting, or "" if it is unset or NoAgent.
 func (v Values) agent() (ref string) {
 	_ = json.Unmarshal(v[agentKey], &ref) // It may be unset.
@@ -44,9 +50,9 @@ func (p Policy) takesAgent() bool {
 	return p.MountsAgent || !policy.Scripted(p.Spec) && !strings.HasPrefix(p.Spec, "exec:")
 }
 
-// PinAgents reads the definition of each agent that the settings name, and puts its ID in the name's place.
+// pinAgents reads the definition of each agent that the settings name, and puts its ID in the name's place.
 // So a run is resumed only with the same definition, and needs no file to be read again.
-func (s *Spec) PinAgents() error {
+func (s *Spec) pinAgents(cache string) error {
 	s.Policies, s.Variants = slices.Clone(s.Policies), slices.Clone(s.Variants)
 	layers := []*Values{&s.Settings}
 	for i := range s.Policies {
@@ -64,7 +70,7 @@ func (s *Spec) PinAgents() error {
 		}
 		pinned, ok := known[ref]
 		if !ok {
-			definition, err := agents.Load(ref)
+			definition, err := agents.Cache(cache).Resolve(ref)
 			if err != nil {
 				return err
 			}
@@ -112,14 +118,22 @@ func (p *Plan) checkAgents() error {
 		return errors.New("--agent needs a model to ask, and no policy is one; add --policy openai:MODEL or anthropic:MODEL")
 	}
 	for _, c := range p.Combinations {
-		agent := c.Settings.Episode.Agent
-		switch model := c.Settings.Model; {
-		case agent == nil:
-		case model.Tools == "fenced":
-			return fmt.Errorf("--tools fenced cannot apply to the agent %s, which has its own tools", agent.Label())
-		case model.SystemPrompt != "":
-			return fmt.Errorf("--system-prompt cannot apply to the agent %s, which has its own; --prompt-template can add to the task", agent.Label())
+		if agent := c.Settings.Episode.Agent; agent != nil {
+			if err := c.Settings.CheckAgent(agent.Label()); err != nil {
+				return err
+			}
 		}
+	}
+	return nil
+}
+
+// CheckAgent refuses the settings that only Reprise's own loop can honour. label names the agent.
+func (s *Settings) CheckAgent(label string) error {
+	switch {
+	case s.Model.Tools == "fenced":
+		return fmt.Errorf("--tools fenced cannot apply to the agent %s, which has its own tools", label)
+	case s.Model.SystemPrompt != "":
+		return fmt.Errorf("--system-prompt cannot apply to the agent %s, which has its own; --prompt-template can add to the task", label)
 	}
 	return nil
 }
@@ -141,8 +155,7 @@ func (p *Plan) InstallAgents(ctx context.Context, store blob.Store, cache string
 			return fmt.Errorf("the run began with other files of the agent %s (%.12s, and now %.12s): its dependencies or this host's runtime differ. "+
 				"Copy the folder \"agents\" from the cache where it began, or start a new run", pinned.Definition.Label(), was, installed.Digest)
 		}
-		pinned.Archive = Input{Digest: installed.Digest, Size: installed.Size, File: "agent.tar"}
-		p.Spec.Agents[id] = pinned
+		p.Spec.Agents[id] = PinAgent(pinned.Definition, installed)
 		p.agents[id].Archive, _ = agents.Cache(cache).Archive(installed.Digest)
 	}
 	return nil
@@ -184,6 +197,24 @@ func (p *Plan) UploadAgents(ctx context.Context, store blob.Store) error {
 	return nil
 }
 
+// adoptAgent makes the agent of a rollout's episode known to a derivation from a service's run, as a
+// variant. The service's run.json does not list it, and the rollout's own does.
+func (d *Derivation) adoptAgent(ctx context.Context, row *episodes.Row) error {
+	if row.Agent == "" || !d.From.IsService() || slices.ContainsFunc(d.From.Variants, func(v Variant) bool { return v.Name == row.Variant }) {
+		return nil
+	}
+	var rollout Manifest
+	if err := readVersioned(ctx, d.Store, RolloutPrefix+row.RunID+"/"+manifestKey, &rollout); err != nil {
+		return fmt.Errorf("finding the agent of episode %s: %w", row.EpisodeID, err)
+	}
+	from := *d.From
+	from.Variants = append(slices.Clone(from.Variants), Variant{Name: row.Variant, Settings: Values{agentKey: rollout.Settings[agentKey]}})
+	from.Agents = rollout.Agents
+	maps.Copy(from.Agents, d.From.Agents)
+	d.From = &from
+	return nil
+}
+
 // keepAgents refuses a flag that names another agent than the recorded episodes had, since their
 // states hold that agent. It returns the flags without it.
 func (d Derivation) keepAgents(inherited Values) (Values, error) {
@@ -193,7 +224,7 @@ func (d Derivation) keepAgents(inherited Values) (Values, error) {
 	}
 	now := flags.agent()
 	if now != "" {
-		definition, err := agents.Load(now)
+		definition, err := agents.Cache(d.Cache).Resolve(now)
 		if err != nil {
 			return nil, err
 		}

@@ -18,7 +18,7 @@ func readInputs(ctx context.Context, spec Spec, cache string, stored bool) (*Pla
 	if err := spec.check(); err != nil {
 		return nil, err
 	}
-	if err := spec.PinAgents(); err != nil {
+	if err := spec.pinAgents(cache); err != nil {
 		return nil, err
 	}
 	p := &Plan{Spec: spec, stored: stored, samplePaths: make([]string, len(spec.Policies))}

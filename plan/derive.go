@@ -35,6 +35,9 @@ type Derivation struct {
 
 // Branch plans continuations of a record from the state after one of its steps.
 func (d Derivation) Branch(ctx context.Context, record episodes.Record, step int) (*Plan, []string, error) {
+	if err := d.adoptAgent(ctx, &record.Episode); err != nil {
+		return nil, nil, err
+	}
 	row, from := record.Episode, d.From.Spec
 	if step < 0 || step >= len(record.Steps) {
 		return nil, nil, fmt.Errorf("--step %d: episode %s has %d steps, numbered from 0", step, row.EpisodeID, len(record.Steps))

@@ -50,6 +50,9 @@ func NewManifest() Manifest {
 // ClientPolicy is the one policy of a service's run: the actions come with requests.
 const ClientPolicy = "client"
 
+// RolloutPrefix and a rollout's id are where its own run lies in the service's.
+const RolloutPrefix = "rollouts/"
+
 // IsService reports whether the run records what a service has served.
 func (m *Manifest) IsService() bool {
 	return len(m.Policies) == 1 && m.Policies[0].Spec == ClientPolicy

@@ -39,11 +39,15 @@ func (d Derivation) Regrade(ctx context.Context, records iter.Seq2[episodes.Reco
 			return nil, nil, err
 		}
 		recorded++
+		if err := d.adoptAgent(ctx, &record.Episode); err != nil {
+			return nil, nil, err
+		}
 		// A service's run.json does not list the policies of its rollouts.
 		if name := record.Episode.Policy; !slices.ContainsFunc(spec.Policies, func(p Policy) bool { return p.Name == name }) {
-			spec.Policies = append(spec.Policies, Policy{Name: name, Spec: "nop"})
+			spec.Policies = append(spec.Policies, Policy{Name: name, Spec: "nop", MountsAgent: strings.Contains(name, ":")})
 		}
 	}
+	spec.Variants = d.From.Variants
 	if recorded < d.From.Episodes && !d.Partial {
 		return nil, nil, fmt.Errorf("the run is not finished: its tables have %d of its %d episodes. Resume it first; --partial grades those", recorded, d.From.Episodes)
 	}

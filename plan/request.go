@@ -28,6 +28,9 @@ type Request struct {
 	// Partial and KeepChecks are as in Spec. The default of KeepChecks follows from the datasets.
 	Partial    bool
 	KeepChecks datasets.Checks
+	// Agents holds agents that Settings may name by ID, and Variant names the run's only variant. Both are for rollouts.
+	Agents  map[string]PinnedAgent
+	Variant string
 	// Resumes is the run that is stored where this one is to go, if there is one. What was let
 	// through when that began is let through again.
 	Resumes *Manifest
@@ -73,7 +76,7 @@ func checked(ctx context.Context, spec Spec, cache string, elsewhere, stored boo
 }
 
 func (r Request) spec() (spec Spec, err error) {
-	spec.Datasets = []Dataset{{Source: r.Source}}
+	spec = Spec{Datasets: []Dataset{{Source: r.Source}}, Variants: []Variant{{Name: r.Variant}}, Agents: r.Agents}
 	if IsSweep(r.Source) {
 		if spec, err = ReadSweep(r.Source); err != nil {
 			return spec, err

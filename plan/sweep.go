@@ -46,7 +46,7 @@ func ReadSweep(path string) (Spec, error) {
 	if err := decoder.Decode(&second); !errors.Is(err, io.EOF) {
 		return Spec{}, fmt.Errorf("%s holds more than one YAML document", path)
 	}
-	r := sweepReader{path: path, spec: Spec{Settings: Values{}, Variants: []Variant{{}}}}
+	r := sweepReader{path: path, agents: map[int]string{}, spec: Spec{Settings: Values{}, Variants: []Variant{{}}}}
 	if err := r.eachKey(document.Content[0], r.topLevel); err != nil {
 		return Spec{}, err
 	}
@@ -57,6 +57,7 @@ func ReadSweep(path string) (Spec, error) {
 		d := &r.spec.Datasets[i]
 		d.Split, d.Format = cmp.Or(d.Split, r.shared.Split), cmp.Or(d.Format, r.shared.Format)
 	}
+	r.nameByAgents()
 	return r.spec, nil
 }
 
@@ -65,6 +66,8 @@ type sweepReader struct {
 	spec Spec
 	// shared holds the Split and Format of the datasets that have none of their own.
 	shared Dataset
+	// agents holds the agents of the unnamed policies that have their own, as written, by their place in spec.Policies.
+	agents map[int]string
 }
 
 func (r *sweepReader) errorAt(node *yaml.Node, format string, args ...any) error {
@@ -150,7 +153,7 @@ func (r *sweepReader) datasetKey(d *Dataset, key, value *yaml.Node) (err error) 
 }
 
 func (r *sweepReader) policy(node *yaml.Node) error {
-	p := Policy{Spec: node.Value, Settings: Values{}}
+	p, agent := Policy{Spec: node.Value, Settings: Values{}}, ""
 	if node.Kind != yaml.ScalarNode {
 		err := r.eachKey(node, func(key, value *yaml.Node) error {
 			switch key.Value {
@@ -158,6 +161,9 @@ func (r *sweepReader) policy(node *yaml.Node) error {
 				p.Spec = value.Value
 			case "name":
 				p.Name = value.Value
+			case agentKey:
+				agent = value.Value
+				fallthrough
 			default:
 				return r.set(p.Settings, key, value)
 			}
@@ -170,12 +176,28 @@ func (r *sweepReader) policy(node *yaml.Node) error {
 	if p.Spec == "" {
 		return r.errorAt(node, "this entry needs a policy, such as \"policy: openai:MODEL\"")
 	}
+	if p.Name == "" && p.Settings.agent() != "" {
+		r.agents[len(r.spec.Policies)] = agent
+	}
 	p.Name = cmp.Or(p.Name, p.Spec)
 	if file, ok := p.samplesFile(); ok {
 		p.Spec = samplesPrefix + r.beside(file)
 	}
 	r.spec.Policies = append(r.spec.Policies, p)
 	return nil
+}
+
+// nameByAgents tells apart the entries that give one model to several agents, as in "openai:MODEL+codex".
+func (r *sweepReader) nameByAgents() {
+	entries := map[string]int{}
+	for _, p := range r.spec.Policies {
+		entries[p.Name]++
+	}
+	for i, agent := range r.agents {
+		if p := &r.spec.Policies[i]; entries[p.Name] > 1 {
+			p.Name += "+" + agent
+		}
+	}
 }
 
 // setting reads one shared value, or a list of values that multiplies the variants.
@@ -185,6 +207,9 @@ func (r *sweepReader) setting(key, value *yaml.Node) error {
 	}
 	if slices.Contains([]string{"exclude", "skip_unsupported", "skip-unsupported"}, key.Value) {
 		return r.topLevel(key, value)
+	}
+	if key.Value == agentKey && (r.spec.Settings[agentKey] != nil || r.spec.Variants[0].Settings[agentKey] != nil) {
+		return r.errorAt(key, "agent is given both at the top and under settings")
 	}
 	s, _ := lookup(Known, key.Value)
 	choices := items(value)

@@ -34,6 +34,8 @@ type Catalog struct {
 
 	cache    string
 	settings plan.Values
+	// agent is the operator's, or nil. It is not among the settings.
+	agent *plan.PinnedAgent
 	// format, if set, reads every row, those that come with requests too.
 	format string
 	// plan has a combination for each dataset, and is nil if none is served. combination makes the jobs of any task.
@@ -68,7 +70,7 @@ func (d *dataset) addAliases() {
 
 // LoadCatalog reads and checks the datasets. It takes the Settings, Split and Format of a request. Every error is one of bad input.
 func LoadCatalog(ctx context.Context, sources []string, request plan.Request, cache string) (c *Catalog, warnings []string, err error) {
-	c = &Catalog{cache: cache, settings: request.Settings, format: request.Format, sets: map[string]*dataset{}}
+	c = &Catalog{cache: cache, format: request.Format, sets: map[string]*dataset{}}
 	request.Policies = []string{"nop"}
 	if err := datasets.CheckFormat(c.format); err != nil {
 		return nil, nil, err
@@ -76,6 +78,10 @@ func LoadCatalog(ctx context.Context, sources []string, request plan.Request, ca
 	if i := slices.IndexFunc(sources, plan.IsSweep); i >= 0 {
 		return nil, nil, fmt.Errorf("%s is a sweep; name its datasets instead", sources[i])
 	}
+	if c.settings, err = c.takeAgent(ctx, request.Settings); err != nil {
+		return nil, nil, err
+	}
+	request.Settings = c.settings
 	if len(sources) == 0 { // The settings are then resolved as those of a run of one trivial task.
 		trivial := &datasets.Task{ID: "0", Row: []byte(`{"question": "0?", "answer": "0"}`)}
 		request.Split, request.Format, request.Exclude = "", "", nil

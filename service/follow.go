@@ -22,7 +22,7 @@ import (
 // A rollout is a run of its own, at rollouts/ID. It exists once rollout.json is there, and is named
 // under pending/ until it has ended.
 const (
-	rolloutPrefix  = "rollouts/"
+	rolloutPrefix  = plan.RolloutPrefix
 	pendingPrefix  = "pending/"
 	rolloutFile    = "/rollout.json"
 	rolloutVersion = 1

@@ -34,6 +34,7 @@ type RolloutRequest struct {
 	Policy        string `json:"policy" maxLength:"500" doc:"openai:MODEL, anthropic:MODEL, oracle or nop."`
 	BaseURL       string `json:"base_url,omitempty" maxLength:"2000" doc:"A server that --allow-model-server names. It is sent no key. By default, that of --base-url."`
 	PolicyVersion string `json:"policy_version,omitempty" maxLength:"200" doc:"A label for the episodes. By default, the model's name as its server gives it."`
+	Agent         string `json:"agent,omitempty" maxLength:"200" doc:"NAME[@VERSION] of an agent that is installed on the service's host, or none. By default, that of --agent."`
 	RolloutSettings
 
 	IdempotencyKey string `json:"idempotency_key,omitempty" maxLength:"200" doc:"A request with a key that has been seen starts nothing, and returns the same rollout."`
@@ -101,7 +102,7 @@ func (s *Service) createRollout(ctx context.Context, request *RolloutRequest, re
 	})
 	if err == nil {
 		err = s.Audit.Append(audit.Entry{Source: "user", Action: "rollout.start", Parameters: map[string]any{
-			"id": record.ID, "episodes": record.Episodes, "policy": request.Policy, "base_url": request.BaseURL,
+			"id": record.ID, "episodes": record.Episodes, "policy": request.Policy, "base_url": request.BaseURL, "agent": request.Agent,
 		}})
 	}
 	if err == nil {
@@ -124,6 +125,9 @@ func (s *Service) planRollout(ctx context.Context, request *RolloutRequest, use 
 		return err
 	}
 	if run.Settings, err = s.rolloutSettings(request); err != nil {
+		return err
+	}
+	if err := s.Catalog.chooseAgent(request, &run); err != nil {
 		return err
 	}
 	tasks, name, err := s.rolloutTasks(request)

@@ -40,24 +40,40 @@ Packages come through this host's npm or pip, and none of their code is run outs
 	}
 	asJSON := command.Flags().Bool("json", false, "print JSON")
 	command.RunE = func(command *cobra.Command, args []string) error {
-		definition, err := agents.Load(args[0])
+		definition, err := agents.Cache(a.cache).Resolve(args[0])
 		if err != nil {
 			return launch.Refuse(err)
 		}
-		installed, err := agents.Cache(a.cache).Install(command.Context(), definition, a.log)
+		installed, err := agents.Cache(a.cache).Register(command.Context(), definition, a.log)
 		if err != nil {
 			return err
 		}
-		return printResult(*asJSON, installed, fmt.Sprintf("%s is installed (%s)\n", definition.Label(), units.BytesSize(float64(installed.Size))))
+		return printResult(*asJSON, listed(installed), fmt.Sprintf("%s is installed (%s)\n", definition.Label(), units.BytesSize(float64(installed.Size))))
 	}
 	return command
+}
+
+// listedAgent is an installation as the commands print it.
+type listedAgent struct {
+	Name        string    `json:"name"`
+	Version     string    `json:"version"`
+	Digest      string    `json:"sha256"`
+	Size        int64     `json:"size"`
+	InstalledAt time.Time `json:"installed_at"`
+}
+
+func listed(i agents.Installation) listedAgent {
+	return listedAgent{i.Definition.Name, i.Definition.Version, i.Digest, i.Size, i.InstalledAt}
 }
 
 func agentListCommand(a *app) *cobra.Command {
 	command := &cobra.Command{Use: "ls", Short: "List the installed agents", Example: "  reprise agent ls --json", Args: arguments(0, 0)}
 	asJSON := command.Flags().Bool("json", false, "print JSON")
 	command.RunE = func(*cobra.Command, []string) error {
-		installed := agents.Cache(a.cache).List()
+		installed := []listedAgent{}
+		for _, installation := range agents.Cache(a.cache).List() {
+			installed = append(installed, listed(installation))
+		}
 		if *asJSON {
 			return printJSON(map[string]any{"agents": installed})
 		}

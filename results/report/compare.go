@@ -38,6 +38,7 @@ type Arm struct {
 	Run      string `json:"run"`
 	Policy   string `json:"policy"`
 	Variant  string `json:"variant"`
+	Agent    string `json:"agent,omitempty"`
 	Episodes int    `json:"episodes"`
 	Errors   int    `json:"errors"`
 	// MeanReward is over the tasks that both sides attempted.
@@ -104,13 +105,14 @@ func Compare(ctx context.Context, a, b Side) (*Comparison, error) {
 
 func readArms(ctx context.Context, side Side) ([]*arm, []string, error) {
 	arms, run := map[[2]string]*arm{}, openRun(ctx, side.Store)
-	columns := slices.Concat([]string{"dataset", "policy", "variant", "task_id", "reward"}, conditionColumns, modelColumns)
+	columns := slices.Concat([]string{"dataset", "policy", "variant", "agent", "task_id", "reward"}, conditionColumns, modelColumns)
 	warnings, err := run.scan(ctx, columns, func(row *episodes.Row) {
 		a := entry(arms, [2]string{row.Policy, row.Variant})
 		if a.tasks == nil {
 			*a = arm{Arm{Run: run.Location(), Policy: row.Policy, Variant: row.Variant}, run, side.Cache, map[taskName]*armTask{}, map[string]int{}, copies{}}
 		}
 		a.Episodes++
+		a.Agent = cmp.Or(a.Agent, row.Agent)
 		if row.Reward == nil {
 			a.Errors++
 		}

@@ -16,7 +16,7 @@ func (c *Comparison) WriteJSON(w io.Writer) error { return writeJSON(w, c) }
 func (c *Comparison) WriteText(w io.Writer) error {
 	sides := newTable([]string{"", "run", "policy", "variant"}, "episodes", "errors", "mean reward")
 	for i, a := range []Arm{c.A, c.B} {
-		sides.add([]string{"AB"[i : i+1], a.Run, a.Policy, a.Variant}, count(a.Episodes), count(a.Errors), reward(&a.MeanReward))
+		sides.add([]string{"AB"[i : i+1], a.Run, withAgent(a.Policy, a.Agent), a.Variant}, count(a.Episodes), count(a.Errors), reward(&a.MeanReward))
 	}
 	blocks := []string{sides.text(), c.differenceText(), c.flipsText()}
 	for _, warning := range c.Warnings {

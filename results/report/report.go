@@ -54,6 +54,8 @@ type Group struct {
 	Dataset string `json:"dataset"`
 	Policy  string `json:"policy"`
 	Variant string `json:"variant"`
+	// Agent is the NAME@VERSION of the installed agent that took the policy's turns, if one did.
+	Agent string `json:"agent,omitempty"`
 	// Format and Graders are as in the plan's summary. Runs of earlier releases have neither on record.
 	Format  string   `json:"format,omitempty"`
 	Graders []string `json:"graders,omitempty"`
@@ -104,7 +106,7 @@ func Build(ctx context.Context, s *store.Store, options Options) (*Report, error
 	if i := slices.IndexFunc(options.K, func(k int) bool { return k < 1 }); i >= 0 {
 		return nil, usage("k must be 1 or more, not %d", options.K[i])
 	}
-	columns := []string{"episode_id", "dataset", "policy", "variant", "task_id", "format", "reward", "scores", "stop_reason", "input_tokens", "output_tokens"}
+	columns := []string{"episode_id", "dataset", "policy", "variant", "agent", "task_id", "format", "reward", "scores", "stop_reason", "input_tokens", "output_tokens"}
 	columns = slices.Concat(columns, []string{"cached_tokens", "reasoning_tokens", "cost"}, modelColumns)
 	if !slices.Contains([]string{"", byDataset, byStopReason, byVersion}, options.By) {
 		columns = append(columns, "metadata")
@@ -118,6 +120,7 @@ func Build(ctx context.Context, s *store.Store, options Options) (*Report, error
 			row := &part.Rows[i]
 			group := entry(groups, [3]string{row.Dataset, row.Policy, row.Variant})
 			group.add(row, violated[row.EpisodeID])
+			group.agent = cmp.Or(group.agent, row.Agent)
 			for _, model := range models(row) {
 				group.models[model]++
 			}
@@ -220,6 +223,7 @@ type tally struct {
 	tasks   map[string]*stats.Task
 	slices  map[string]*tally
 	models  map[string]int
+	agent   string
 	formats set
 	named   namedTally
 }
@@ -252,7 +256,7 @@ func (t *tally) group(name [3]string, options Options) Group {
 	if len(ks) == 0 {
 		ks = t.defaultK()
 	}
-	group := Group{Dataset: name[0], Policy: name[1], Variant: name[2], Format: strings.Join(t.formats, ","), Models: t.models, Score: t.score(ks)}
+	group := Group{Dataset: name[0], Policy: name[1], Variant: name[2], Agent: t.agent, Format: strings.Join(t.formats, ","), Models: t.models, Score: t.score(ks)}
 	if options.By == byStopReason {
 		ks = nil // Attempts chosen by how they ended are no sample to draw k from.
 	}

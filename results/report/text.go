@@ -75,6 +75,14 @@ var nameColumns = []string{"dataset", "policy", "variant"}
 
 func (g Group) names() []string { return []string{g.Dataset, g.Policy, g.Variant} }
 
+// withAgent shows a policy with the agent that took its turns, if one did.
+func withAgent(policy, agent string) string {
+	if agent == "" {
+		return policy
+	}
+	return policy + " in " + agent
+}
+
 // distinctNames blanks the names that all groups share.
 func (r *Report) distinctNames(g Group) []string {
 	names := g.names()
@@ -89,7 +97,8 @@ func (r *Report) distinctNames(g Group) []string {
 func (r *Report) summaryTable() *table {
 	t := newTable(nameColumns, "tasks", "episodes", "passed", "errors", "violations", "mean reward", "tokens in", "cached", "tokens out", "reasoning", "cost")
 	for _, g := range r.Groups {
-		t.add(g.names(), count(g.Tasks), count(g.Episodes), count(g.Passes), count(g.Errors), r.violations(g.Score), reward(g.MeanReward),
+		names := []string{g.Dataset, withAgent(g.Policy, g.Agent), g.Variant}
+		t.add(names, count(g.Tasks), count(g.Episodes), count(g.Passes), count(g.Errors), r.violations(g.Score), reward(g.MeanReward),
 			countIfAny(g.InputTokens), countIfAny(g.CachedTokens), countIfAny(g.OutputTokens), countIfAny(g.ReasoningTokens), dollars(g.Cost))
 	}
 	return t

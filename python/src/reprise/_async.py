@@ -52,9 +52,9 @@ class AsyncClient:
         return await self._send(_api.score(dataset, samples, policy_version))
 
     async def start_rollout(
-        self, dataset: str | None, tasks: Iterable[TaskChoice], *, policy: str, **fields: Any
+        self, dataset: str | None, tasks: Iterable[TaskChoice], *, policy: str, agent: str | None = None, **fields: Any
     ) -> Rollout:
-        return await self._send(_api.start_rollout(dataset, tasks, {"policy": policy, **fields}))
+        return await self._send(_api.start_rollout(dataset, tasks, {"policy": policy, "agent": agent, **fields}))
 
     async def rollout(self, rollout_id: str) -> Rollout:
         return await self._send(_api.rollout("GET", rollout_id))

@@ -55,9 +55,14 @@ class Client:
         """Grades attempts, and returns their outcomes in order."""
         return self._send(_api.score(dataset, samples, policy_version))
 
-    def start_rollout(self, dataset: str | None, tasks: Iterable[TaskChoice], *, policy: str, **fields: Any) -> Rollout:
-        """Starts a rollout. `fields` are those of POST /v1/rollouts, such as n, base_url and policy_version."""
-        return self._send(_api.start_rollout(dataset, tasks, {"policy": policy, **fields}))
+    def start_rollout(
+        self, dataset: str | None, tasks: Iterable[TaskChoice], *, policy: str, agent: str | None = None, **fields: Any
+    ) -> Rollout:
+        """Starts a rollout. `fields` are those of POST /v1/rollouts, such as n, base_url and policy_version.
+
+        `agent` names one that is installed on the service's host, or "none"; by default it is the service's own.
+        """
+        return self._send(_api.start_rollout(dataset, tasks, {"policy": policy, "agent": agent, **fields}))
 
     def rollout(self, rollout_id: str) -> Rollout:
         """Says how far a rollout has come."""
