@@ -21,7 +21,8 @@ func TestACutReplyIsGradedAsItStandsAndKeepsItsReason(t *testing.T) {
 		reply.CachedTokens = 6
 		return reply
 	})
-	u.run(0, "run sums.jsonl tasks --policy openai:m --api responses --stream always --price 1,2,0.5 --out run --base-url", server.URL).
+	u.write("sweep.yaml", "datasets: [sums.jsonl, tasks]")
+	u.run(0, "run sweep.yaml --policy openai:m --api responses --stream always --price 1,2,0.5 --out run --base-url", server.URL).
 		says("cut at the token limit in 1 of 1", "cached", "cost")
 	rows := u.rows("run")
 	if row := rows[attempt{policy: "openai:m", task: "a"}]; row.Verdict+" "+row.StopReason != "pass length" || row.Cost == nil || math.Abs(*row.Cost-34e-6) > 1e-12 {

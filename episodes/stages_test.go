@@ -229,3 +229,16 @@ func (l lab) branchesAndRegradesStages(checkpoints string) {
 	l.scored(regrade("fail min_reward", l.staged("", map[string]string{"b": "min_reward = 1"}, other)), 0, 0, 0)
 	l.contains(regrade("error error", l.staged("", nil, nil)).Episode.Error, `never given the stage "c"`)
 }
+
+func TestALaterStageDoesNotHideACutReply(t *testing.T) {
+	l := newLab(t)
+	model, _ := l.model(func(r modeltest.Request) modeltest.Reply {
+		stage := r.Messages[0].Content
+		reply := modeltest.Commands("touch " + stage)(r)
+		if stage == "b" {
+			reply.FinishReason = "length"
+		}
+		return reply
+	})
+	l.scored(l.ends("fail length", l.job(l.staged("", nil, nil), model)), 2.0/3, 1, 0, 1)
+}
