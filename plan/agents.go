@@ -156,7 +156,8 @@ func (p *Plan) InstallAgents(ctx context.Context, store blob.Store, cache string
 				"Copy the folder \"agents\" from the cache where it began, or start a new run", pinned.Definition.Label(), was, installed.Digest)
 		}
 		p.Spec.Agents[id] = PinAgent(pinned.Definition, installed)
-		p.agents[id].Archive, _ = agents.Cache(cache).Archive(installed.Digest)
+		path, _ := agents.Cache(cache).Archive(installed.Digest)
+		p.setArchive(id, path)
 	}
 	return nil
 }
@@ -173,8 +174,15 @@ func (p *Plan) findAgent(ctx context.Context, id string, store blob.Store, cache
 			return fmt.Errorf("the agent %s is not installed on this host, and its copy in the run cannot be had: %w", pinned.Definition.Label(), err)
 		}
 	}
-	p.agents[id].Archive = path
+	p.setArchive(id, path)
 	return nil
+}
+
+func (p *Plan) setArchive(id, path string) {
+	p.agents[id].Archive = path
+	for _, c := range p.Combinations {
+		c.last.Store(nil) // A recipe holds the path.
+	}
 }
 
 // FindAgents gives each agent of a loaded plan its archive. It installs nothing.
