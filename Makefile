@@ -25,7 +25,7 @@ CONCURRENT := ./episodes/... ./internal/audit/... ./internal/blob/... ./results/
 environment = $(TOOLS)/$(1)/requirements.txt
 with = PATH="$(TOOLS)/$(1)/bin:$$PATH"
 
-.PHONY: build install demo test test-race test-rest test-python test-gvisor test-firecracker test-fleet test-model test-trl lint \
+.PHONY: build install demo test test-race test-rest test-python test-gvisor test-firecracker test-fleet test-agents test-model test-trl lint \
 	bench bench-answers bench-builds bench-more bench-firecracker bench-scale dist clean
 
 build:
@@ -68,6 +68,11 @@ test-firecracker:
 
 test-fleet: build $(call environment,test)
 	$(call with,test) go test -tags fleet -count=1 -parallel 4 -timeout 20m -run '^TestFleet' ./e2e
+
+# This downloads all four agents, 1 GB together. The other tests run only Codex, and not on Firecracker.
+test-agents: build
+	REPRISE_TEST_AGENTS='codex claude-code mini-swe-agent opencode' go test -count=1 -timeout 30m -run 'TestRealAgents|TestARunningAgent' ./e2e
+	go run ./runner/internal/emulator/fctest -agent codex -run Agent
 
 # These two download a small model and need PyTorch. Each script says what to install.
 test-model: build

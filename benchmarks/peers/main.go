@@ -15,12 +15,14 @@ import (
 	"text/tabwriter"
 
 	"github.com/reprise/reprise/benchmarks/internal/bench"
+	"github.com/reprise/reprise/episodes/agents"
 )
 
 // peers holds the flags, and the table so far.
 type peers struct {
 	humanEval, evaluator, python string
 	plusProblems, plusSamples    string
+	agents                       string
 	attempts                     int
 	long                         bool
 
@@ -30,6 +32,9 @@ type peers struct {
 }
 
 func main() {
+	if len(os.Args) == 4 && os.Args[1] == timerRole {
+		timeAgent(os.Args[2], os.Args[3])
+	}
 	b := &peers{}
 	flag.StringVar(&b.humanEval, "humaneval", "humaneval", "HumanEval.jsonl.gz, or its name for a download")
 	flag.StringVar(&b.evaluator, "evaluator", "", "a clone of github.com/openai/human-eval")
@@ -38,7 +43,8 @@ func main() {
 	flag.StringVar(&b.python, "python", "python3", "the sandboxes' Python, with the peers' packages")
 	flag.IntVar(&b.attempts, "attempts", 20, "attempts at each HumanEval task")
 	flag.BoolVar(&b.long, "long", false, "also run ten times the episodes, to compare memory")
-	only := flag.String("only", "humaneval,plus,steps,model", "the parts to run")
+	flag.StringVar(&b.agents, "agents", strings.Join(agents.BuiltIn(), ","), "the agents whose start is measured, which are installed if need be")
+	only := flag.String("only", "humaneval,plus,steps,model,proxy,agents", "the parts to run")
 	backends := flag.String("backends", "", "the backends to measure (default: all that work)")
 	bench.Main("peers", func(ctx context.Context, dir string) {
 		defer b.print()
@@ -46,8 +52,10 @@ func main() {
 		if *backends == "" {
 			b.findBackends()
 		}
-		parts := map[string]func(context.Context){"humaneval": b.references, "plus": b.plus, "steps": b.steps, "model": b.model}
-		for _, name := range []string{"humaneval", "plus", "steps", "model"} {
+		parts := map[string]func(context.Context){
+			"humaneval": b.references, "plus": b.plus, "steps": b.steps, "model": b.model, "proxy": b.proxy, "agents": b.agentStarts,
+		}
+		for _, name := range []string{"humaneval", "plus", "steps", "model", "proxy", "agents"} {
 			if slices.Contains(strings.Split(*only, ","), name) {
 				bench.Part(name, func() { parts[name](ctx) })
 			}

@@ -24,6 +24,8 @@ type measurement struct {
 	restoreMS float64
 	// lastLine is that of its output.
 	lastLine string
+	// out is the folder of a run of ours.
+	out string
 }
 
 func (m measurement) rate() float64 { return float64(m.episodes) / m.wall.Seconds() }
@@ -53,7 +55,7 @@ func timed(cmd *exec.Cmd, count int) measurement {
 
 // ours times `reprise run`, and checks in the tables that every episode ran in a sandbox and passed.
 func (b *peers) ours(ctx context.Context, backend string, args ...string) measurement {
-	out := filepath.Join(bench.Must(os.MkdirTemp(b.dir, "")), "run")
+	out := filepath.Join(b.folder(), "run")
 	m := timed(exec.CommandContext(ctx, *bench.Reprise, append([]string{"run", "--backend", backend, "--out", out}, args...)...), 0)
 	var restores []float64
 	for row := range bench.Rows(ctx, out) {
@@ -62,6 +64,9 @@ func (b *peers) ours(ctx context.Context, backend string, args ...string) measur
 		}
 		restores = append(restores, row.RestoreMS)
 	}
-	m.episodes, m.restoreMS = len(restores), bench.Median(restores)
+	m.episodes, m.restoreMS, m.out = len(restores), bench.Median(restores), out
 	return m
 }
+
+// folder returns a new one, which goes with the scratch folder.
+func (b *peers) folder() string { return bench.Must(os.MkdirTemp(b.dir, "")) }

@@ -25,6 +25,7 @@ var (
 	only    = flag.String("run", "", "run only the tests that match this `pattern`")
 	bench   = flag.Bool("bench", false, "run the benchmark, and of the tests only those that -run names")
 	cases   = flag.Bool("cases", false, "run the step loop's tests of verdicts and lockdown, in place of the backend's")
+	agent   = flag.String("agent", "", "install the agent with this `name`, and have the tests run it too")
 	user    = flag.Int("user", 0, "on the emulated host, run as the ordinary user with this `id`")
 	timeout = flag.Duration("timeout", 45*time.Minute, "give up after this long")
 )
@@ -93,6 +94,8 @@ type suite struct {
 	jobs     []emulator.Job
 	// programs maps the variables through which tests find programs to their paths.
 	programs map[string]string
+	// agentCache is a cache in which the agent of -agent is installed.
+	agentCache string
 }
 
 func (s *suite) build(ctx context.Context) (err error) {
@@ -108,6 +111,14 @@ func (s *suite) build(ctx context.Context) (err error) {
 	if s.programs["REPRISE_BIN"] = os.Getenv("REPRISE_BIN"); s.programs["REPRISE_BIN"] == "" {
 		if s.programs["REPRISE_BIN"], err = testenv.Build("reprise"); err != nil {
 			return err
+		}
+	}
+	if *agent != "" {
+		s.agentCache = filepath.Join(testenv.Root(), "bin", "cache-"+*agent)
+		install := exec.CommandContext(ctx, s.programs["REPRISE_BIN"], "agent", "install", *agent)
+		install.Env, install.Stderr = append(os.Environ(), "REPRISE_CACHE="+s.agentCache), os.Stderr
+		if err := install.Run(); err != nil {
+			return fmt.Errorf("installing %s: %w", *agent, err)
 		}
 	}
 	args := []string{"-test.run=" + *only}
@@ -129,14 +140,17 @@ func (s *suite) addTests(ctx context.Context, dir string, args ...string) error 
 }
 
 // env makes a test fail, and not skip, if Firecracker does not work.
-func env() []string {
-	return []string{"REPRISE_TEST_KVM=1", "REPRISE_TEST_BACKEND=firecracker", "REPRISE_TEST_REQUIRE=" + os.Getenv("REPRISE_TEST_REQUIRE")}
+func env(agentCache string) []string {
+	return []string{
+		"REPRISE_TEST_KVM=1", "REPRISE_TEST_BACKEND=firecracker", "REPRISE_TEST_REQUIRE=" + os.Getenv("REPRISE_TEST_REQUIRE"),
+		"REPRISE_TEST_AGENT=" + *agent, "REPRISE_TEST_AGENT_CACHE=" + agentCache,
+	}
 }
 
 func (s *suite) runHere(ctx context.Context) (int, error) {
 	job := s.jobs[0]
 	cmd := exec.CommandContext(ctx, job.Argv[0], job.Argv[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), env()...), os.Stdout, os.Stderr
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), env(s.agentCache)...), os.Stdout, os.Stderr
 	for name, path := range s.programs {
 		cmd.Env = append(cmd.Env, name+"="+path)
 	}
@@ -146,12 +160,15 @@ func (s *suite) runHere(ctx context.Context) (int, error) {
 func (s *suite) runEmulated(ctx context.Context, guestKernel *kernel.Kernel) (int, error) {
 	host := emulator.Host{
 		Kernel: guestKernel, Programs: []string{"firecracker", "jailer"},
-		Env: append(env(), "REPRISE_TEST_SLOW=1", "REPRISE_SHARED=/shared"),
+		Env: append(env("/cache"), "REPRISE_TEST_SLOW=1", "REPRISE_SHARED=/shared"), Files: map[string]string{},
+	}
+	if s.agentCache != "" {
+		host.Files["/cache/agents"] = filepath.Join(s.agentCache, "agents")
 	}
 	const data = "data/humaneval"
 	shared := filepath.Join(cmp.Or(os.Getenv("REPRISE_SHARED"), filepath.Join(testenv.Root(), "..", "shared")), data)
 	if _, err := os.Stat(shared); err == nil {
-		host.Files = map[string]string{"/shared/" + data: shared}
+		host.Files["/shared/"+data] = shared
 	}
 	for name, path := range s.programs {
 		host.Programs = append(host.Programs, path)
