@@ -67,9 +67,7 @@ func (ep *Episode) playAgent(ctx context.Context) error {
 	l.watch.stop()
 	l.askers.Wait()
 	for range len(l.answers) {
-		if a := <-l.answers; a.err == nil {
-			ep.discarded = append(ep.discarded, a.turn)
-		}
+		ep.discarded = append(ep.discarded, (<-l.answers).turn)
 	}
 	if _, cancelled := ep.job.Grant.Resume(ctx); err != nil || cancelled != nil {
 		ep.setStep(nil)
@@ -169,7 +167,9 @@ func (l *agentLoop) take(ctx, asking context.Context, call runner.Call) (reason 
 	if reason := l.overBudget(); reason != "" {
 		return reason, nil
 	}
-	request.Request.Seed = &l.row.Seed
+	// A title that was asked for first is no part of the main conversation.
+	onlyTitles := len(request.Request.Tools) > 0 && !slices.ContainsFunc(l.turns, func(t policy.Turn) bool { return t.Thread == threads.Main })
+	request.Request.Seed, request.Request.Opening = &l.row.Seed, len(l.turns) == 0 || onlyTitles && request.place.Parent < 0
 	l.asking++
 	l.askers.Go(func() {
 		answer, began := modelAnswer{request: request}, time.Now()
@@ -208,6 +208,7 @@ func (l *agentLoop) deliver(ctx context.Context, a modelAnswer) (reason string, 
 	l.asking--
 	l.row.ModelMS += milliseconds(a.took)
 	if a.err != nil {
+		l.discarded = append(l.discarded, a.turn)
 		return l.failed(ctx, a)
 	}
 	first, _ := l.stageStart()

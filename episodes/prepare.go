@@ -24,7 +24,11 @@ func (ep *Episode) prepare(ctx context.Context) (err error) {
 	if err := ep.openDownloads(ctx); err != nil {
 		return err
 	}
-	if ep.snapshot, err = ep.build(ctx, *env); err != nil {
+	start := *env
+	if agent := ep.job.Settings.Agent; agent != nil && env.Interactive {
+		start.Agent = agent.Archive
+	}
+	if ep.snapshot, err = ep.build(ctx, start); err != nil {
 		return fmt.Errorf("building the environment: %w", err)
 	}
 	for _, stage := range ep.job.Recipe.eachStage() {

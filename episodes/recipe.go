@@ -88,9 +88,6 @@ func Resolve(task *datasets.Task, settings Settings) *Recipe {
 	}
 	if declared := task.Interactive; declared != nil {
 		r.Environment, r.EnvironmentName, r.Tools = interactiveEnvironment(base, declared), task.ID, shellTools
-		if settings.Agent != nil {
-			r.Environment.Agent = settings.Agent.Archive
-		}
 		addCompose(r.Environment, declared.Compose, settings)
 		addEntrypointEnv(r.Environment, declared.Build.Env, settings)
 		r.Build, r.Act, r.Verify, r.SolutionEnv = declared.Build, declared.Act, declared.Verify, declared.SolutionEnv

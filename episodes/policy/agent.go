@@ -28,7 +28,7 @@ func (m *model) Answer(ctx context.Context, request models.Request, unseen int) 
 	request.Tokens = true
 	reply, err := m.complete(ctx, request)
 	if err != nil {
-		return Turn{}, nil, err
+		return Turn{Lost: reply.Lost}, nil, err
 	}
 	return newTurn(&reply, request.Messages[unseen:]), reply.Calls, nil
 }

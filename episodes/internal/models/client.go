@@ -250,3 +250,6 @@ func (c *Client) explain(f *fault) error {
 	}
 	return errors.New(text)
 }
+
+// Model returns the name that the client asks for.
+func (c *Client) Model() string { return c.config.Model }
