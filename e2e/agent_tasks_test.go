@@ -15,6 +15,7 @@ import (
 )
 
 func TestValidateNamesEachBadTask(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	origin := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	t.Cleanup(origin.Close)
@@ -55,11 +56,13 @@ func TestValidateNamesEachBadTask(t *testing.T) {
 }
 
 func TestTheExampleTasksAreSound(t *testing.T) {
+	t.Parallel()
 	testenv.Tool(t, "git")
 	newUser(t).run(0, "validate --attempts 2", example("tasks")).says("9 of 9 tasks are sound")
 }
 
 func TestTheBrowserExampleIsSoundOnTheHostsChromium(t *testing.T) {
+	t.Parallel()
 	if _, err := os.Stat("/usr/bin/chromium"); err != nil {
 		testenv.Missing(t, "Chromium is not installed: %v", err)
 	}
@@ -67,6 +70,7 @@ func TestTheBrowserExampleIsSoundOnTheHostsChromium(t *testing.T) {
 }
 
 func TestTheExampleSweepAndGrader(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.run(0, "run --out sweep --tasks locked-linter,recover-commit,tidy-files", example("sweep.yaml"))
 	u.run(0, "run --out grader", example("grader/prompts.jsonl"), "--grader", example("grader/grade.py"),
@@ -87,6 +91,7 @@ func TestTheExampleSweepAndGrader(t *testing.T) {
 }
 
 func TestHarborLoadsTheExampleTasks(t *testing.T) {
+	t.Parallel()
 	// The command's first line names the interpreter that has the package.
 	command, err := os.ReadFile(testenv.Tool(t, "harbor"))
 	u := newUser(t)

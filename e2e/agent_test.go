@@ -78,6 +78,7 @@ func TestAModelsFaultsNeverBecomeZeros(t *testing.T) {
 }
 
 func TestAWrongKeyStopsAnAgentRunAtOnce(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeAgentTask("a", rewardIfDone, "")
 	server := u.model(func(modeltest.Request) modeltest.Reply { return modeltest.Reply{Status: http.StatusUnauthorized} })
@@ -88,6 +89,7 @@ func TestAWrongKeyStopsAnAgentRunAtOnce(t *testing.T) {
 }
 
 func TestASweepOfModelsAndAProgram(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeAgentTask("a", rewardIfDone, "")
 	native := u.model(func(r modeltest.Request) modeltest.Reply {
@@ -128,6 +130,7 @@ settings:
 }
 
 func TestAnEpisodeKilledTwiceAsksForNoReplyAgain(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeAgentTask("a", rewardIfDone, "")
 	script := modeltest.Commands("cd /tmp; n=1", "echo a >>f", "echo b >>f", "echo $n $(cat f); touch /workspace/done")
@@ -169,5 +172,6 @@ func TestAnEpisodeKilledTwiceAsksForNoReplyAgain(t *testing.T) {
 }
 
 func TestTheExampleActionsCoverTheExampleTasks(t *testing.T) {
+	t.Parallel()
 	newUser(t).run(0, "run --dry-run", example("sweep.yaml")).says("recorded")
 }

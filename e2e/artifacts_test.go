@@ -40,6 +40,7 @@ func (u *user) passedAndKept(run string, count int) {
 }
 
 func TestEveryCommandLeavesOutTasksStretchesTheVerifierAndKeepsFiles(t *testing.T) {
+	t.Parallel()
 	const choice, patient = " --exclude broken --skip-unsupported", " --verifier-timeout 5m"
 	u := newUser(t)
 	u.writeMixedTasks()

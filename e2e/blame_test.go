@@ -406,6 +406,7 @@ func TestAServedForkIsNotReplayedIfItsParentUsedTheNetwork(t *testing.T) {
 }
 
 func TestAStepThatEndsInMidWordSpoilsNoLaterStep(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeAgentTask("t", rewardIfDone, "")
 	var rows []string
@@ -418,6 +419,7 @@ func TestAStepThatEndsInMidWordSpoilsNoLaterStep(t *testing.T) {
 }
 
 func TestAJobThatHasOnlyJustStartedIsNotLostToACheckpoint(t *testing.T) {
+	t.Parallel()
 	const attempts = 24
 	u := newUser(t)
 	u.writeAgentTask("t", "for i in $(seq 200); do grep -qsx tail /proc/*/comm && touch done && break; sleep 0.01; done; "+rewardIfDone, "")
@@ -431,6 +433,7 @@ func TestAJobThatHasOnlyJustStartedIsNotLostToACheckpoint(t *testing.T) {
 }
 
 func TestHardLinksAndFIFOsOutlastACheckpoint(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeAgentTask("t", "test a -ef b -a -p p -a -s b && touch done; "+rewardIfDone, "echo x >a; ln a b; mkfifo p")
 	u.run(0, "run tasks --policy oracle --checkpoints final --out run")
@@ -439,6 +442,7 @@ func TestHardLinksAndFIFOsOutlastACheckpoint(t *testing.T) {
 }
 
 func TestABranchDoesNotLetAServiceUndoThePolicysWork(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeAgentTask("t", "test -e lock || touch done; "+rewardIfDone, "")
 	config, err := os.ReadFile(u.path("tasks/t/task.toml"))

@@ -26,6 +26,7 @@ func (u *user) recordParent(out, flags string) (episodes.Row, string) {
 }
 
 func TestBranchesGoOnFromTheStateAfterAStep(t *testing.T) {
+	t.Parallel()
 	for backend, job := range map[string]string{"container": "gone", "gvisor": "running"} {
 		t.Run(backend, func(t *testing.T) {
 			if backend == "gvisor" {
@@ -86,6 +87,7 @@ func (u *user) converse(line, typed, want string) {
 }
 
 func TestWithoutACheckpointOnlyAReplayBranches(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	parent, _ := u.recordParent("run", "")
 	u.write("more.jsonl", `{"task_id": "t", "actions": ["test -e word && touch ../done"]}`)
@@ -116,6 +118,7 @@ func TestWithoutACheckpointOnlyAReplayBranches(t *testing.T) {
 }
 
 func TestRegradingUsesTheChangedTestsOnTheKeptState(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeAgentTask("t", "exit 1", "")
 	u.write("parent.jsonl", `{"task_id": "t", "actions": ["echo $RANDOM$RANDOM | tee word"]}`)
@@ -131,6 +134,7 @@ func TestRegradingUsesTheChangedTestsOnTheKeptState(t *testing.T) {
 }
 
 func TestRegradingCompletionsAsksNoModel(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(2, 0)
 	server := modeltest.New(func(modeltest.Request) modeltest.Reply {

@@ -24,6 +24,7 @@ func (p *process) roles() (roles string, texts []string) {
 }
 
 func TestAgentEpisodesExportAsChatAndATIF(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	python := testenv.Python(t, "atif")
 	u.write("tasks/touch/task.toml", "")
@@ -59,6 +60,7 @@ func TestAgentEpisodesExportAsChatAndATIF(t *testing.T) {
 }
 
 func TestTokensExportAsTheServerGaveThem(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(1, 0)
 	server := u.model(func(r modeltest.Request) modeltest.Reply {

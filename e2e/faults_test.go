@@ -212,6 +212,7 @@ func (s *served) within(t *testing.T) *served {
 }
 
 func TestEveryRouteGivesAFaultTheSameVerdict(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	// Checkpoints are never evicted, so these stay out of the cache that the tests share.
 	u.env = append(u.env, "REPRISE_CACHE="+u.path("cache"))

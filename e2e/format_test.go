@@ -11,7 +11,8 @@ import (
 // had one attempt at each of three tasks, and was killed while gaining a second: so it has Parquet
 // parts, a journal that was not flushed, and an audit log that was not sealed.
 func TestARunOfEachFormatVersionOpensWhole(t *testing.T) {
-	for _, name := range []string{"format1", "format2", "format3", "format4"} {
+	t.Parallel()
+	for _, name := range []string{"format1", "format2", "format3", "format4", "format5"} {
 		t.Run(name, func(t *testing.T) { newUser(t).opensWhole("testdata/" + name) })
 	}
 }
@@ -38,6 +39,7 @@ func (u *user) opensWhole(fixture string) {
 }
 
 func TestARunOfFormatVersion1IsComparedByItsInputs(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.must(os.CopyFS(u.dir, os.DirFS("testdata/format1")))
 	sums, err := os.ReadFile(u.path("sums.jsonl"))

@@ -7,6 +7,7 @@ import (
 )
 
 func TestBadInputIsRefusedBeforeAnythingIsCreated(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(2, 0)
 	tasks, err := os.ReadFile(u.path("tasks.jsonl"))
@@ -54,6 +55,7 @@ func TestBadInputIsRefusedBeforeAnythingIsCreated(t *testing.T) {
 }
 
 func TestAnotherRunOrFolderIsLeftAlone(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(2, 0)
 	u.write("papers/thesis.tex", "mine")
@@ -78,6 +80,7 @@ func TestAnotherRunOrFolderIsLeftAlone(t *testing.T) {
 }
 
 func TestAGraderThatDoesNotLoadIsRefused(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.write("tasks.jsonl", `{"prompt": "Say hello."}`)
 	u.write("grader.py", "import no_such_module\n")
@@ -85,6 +88,7 @@ func TestAGraderThatDoesNotLoadIsRefused(t *testing.T) {
 }
 
 func TestCompletionOffersValuesAndVersionIsAlsoAFlag(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.run(0, "__complete run tasks --backend", "").says("gvisor\n")
 	u.run(0, "__complete export run --format", "").says("atif\n")

@@ -41,6 +41,7 @@ func (u *user) storedText(run string) string {
 }
 
 func TestAProvidersKeyGoesToAnotherServerOnlyWithKeyEnv(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeLines("tasks.jsonl", 0, 1, sum)
 	u.write("rubric.txt", "Is it right?")
@@ -63,6 +64,7 @@ func TestAProvidersKeyGoesToAnotherServerOnlyWithKeyEnv(t *testing.T) {
 }
 
 func TestKeysReachNoStoredFile(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeAgentTask("t", rewardIfDone, "")
 	for _, arguments := range [][]string{
@@ -90,6 +92,7 @@ func TestKeysReachNoStoredFile(t *testing.T) {
 }
 
 func TestAPlaceholderIsStoredAndRedactedTextIsNeverGraded(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(1, 0)
 	const code = "def add(x):\n    placeholder = x\n    return placeholder\n"
@@ -111,6 +114,7 @@ func TestAPlaceholderIsStoredAndRedactedTextIsNeverGraded(t *testing.T) {
 }
 
 func TestServersAnswerTheirOwnerAndNoOtherAccount(t *testing.T) {
+	t.Parallel()
 	if os.Geteuid() != 0 {
 		t.Skip("being another account takes root")
 	}
@@ -133,6 +137,7 @@ func TestServersAnswerTheirOwnerAndNoOtherAccount(t *testing.T) {
 }
 
 func TestWhatAKilledServiceHadAnsweredIsInItsTables(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeAgentTask("t", rewardIfDone, "")
 	s := u.serve("tasks")
@@ -161,6 +166,7 @@ func TestWhatAKilledServiceHadAnsweredIsInItsTables(t *testing.T) {
 }
 
 func TestAKeyInTheWrongPlaceIsNotStored(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(1, 0)
 	const key = "Zq81mLx09PaTr55vBn27KdYe"

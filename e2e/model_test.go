@@ -24,6 +24,7 @@ func (u *user) model(script func(modeltest.Request) modeltest.Reply) *modeltest.
 }
 
 func TestErrorsAreRetriedOnResumeAndLeaveOneRowEach(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(4, 0)
 	const key = "planted-key-0123456789"
@@ -52,6 +53,7 @@ func TestErrorsAreRetriedOnResumeAndLeaveOneRowEach(t *testing.T) {
 }
 
 func TestAWrongKeyStopsTheRun(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(100, 0)
 	server := u.model(func(modeltest.Request) modeltest.Reply {

@@ -25,6 +25,7 @@ func (u *user) temporal(namespace string) string {
 }
 
 func TestAnOutsideServerAndItsWorkers(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(20, 0.2)
 	address := u.temporal("evals")
@@ -67,6 +68,7 @@ func TestAnOutsideServerAndItsWorkers(t *testing.T) {
 }
 
 func TestAKilledWorkersBatchesGoToAnother(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(20, 0.2)
 	server := " --temporal " + u.temporal("default")

@@ -24,6 +24,7 @@ func (u *user) namesDamage(run, file string, commands ...string) {
 }
 
 func TestADamagedPartIsNamedAndRunsAgainAfterARepair(t *testing.T) {
+	t.Parallel()
 	u, bucket := newUser(t), blobtest.Start(t)
 	u.env = append(u.env, bucket.Env()...)
 	u.writeTasks(2, 0)
@@ -64,6 +65,7 @@ func TestADamagedPartIsNamedAndRunsAgainAfterARepair(t *testing.T) {
 }
 
 func TestRepairRefusesARunInUse(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(1, 0)
 	model := u.model(func(modeltest.Request) modeltest.Reply { return modeltest.Reply{Stall: true} })
@@ -74,6 +76,7 @@ func TestRepairRefusesARunInUse(t *testing.T) {
 }
 
 func TestARunOfAnEarlierFormatIsRepaired(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"format1", "format2"} {
 		u := newUser(t)
 		u.must(os.CopyFS(u.dir, os.DirFS("testdata/"+name)))
@@ -89,6 +92,7 @@ func TestARunOfAnEarlierFormatIsRepaired(t *testing.T) {
 }
 
 func TestRepairNamesTheEpisodesThatAServiceHasLost(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(1, 0)
 	s := u.serve("tasks.jsonl")

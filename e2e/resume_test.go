@@ -18,6 +18,7 @@ import (
 )
 
 func TestKilledRunsResumeWithEachEpisodeOnce(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(20, 0.02)
 	const command = "run tasks.jsonl --policy oracle --attempts 75 --concurrency 3 --out run"
@@ -105,6 +106,7 @@ func (u *user) stopAndResume(stop func(*process)) {
 }
 
 func TestCtrlCStopsCleanly(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.stopAndResume(func(p *process) {
 		// A terminal signals the whole process group.
@@ -115,6 +117,7 @@ func TestCtrlCStopsCleanly(t *testing.T) {
 }
 
 func TestARunInUseIsRefusedAndCanBeCancelled(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.stopAndResume(func(p *process) {
 		u.spawn(u.binary, p.cmd.Args[1:]...).exits(2).says("in use")
@@ -128,6 +131,7 @@ func TestARunInUseIsRefusedAndCanBeCancelled(t *testing.T) {
 }
 
 func TestAFullDiskStopsTheRunAndItResumes(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	if !inPrivateMounts(u) {
 		return
@@ -169,6 +173,7 @@ func inPrivateMounts(u *user) bool {
 }
 
 func TestAttemptsCanGrowAndSeedsRepeat(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(5, 0)
 	const command = "run tasks.jsonl --policy oracle --seed 0 --tasks add/[1-3] "

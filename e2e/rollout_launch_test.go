@@ -11,6 +11,7 @@ import (
 )
 
 func TestARolloutTakesItsImageToAWorkerThatLacksTheFile(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeAgentTask("touch", rewardIfDone, "touch done")
 	u.must(exec.Command("tar", "-C", testenv.Image(t), "-cf", u.path("image.tar"), ".").Run())
@@ -30,6 +31,7 @@ func TestARolloutTakesItsImageToAWorkerThatLacksTheFile(t *testing.T) {
 }
 
 func TestARolloutInABucketIsSeenAndCancelledFromAnotherHost(t *testing.T) {
+	t.Parallel()
 	u, bucket := newUser(t), blobtest.Start(t)
 	u.env = append(u.env, bucket.Env()...)
 	asked := make(chan struct{}, 1)
@@ -51,6 +53,7 @@ func TestARolloutInABucketIsSeenAndCancelledFromAnotherHost(t *testing.T) {
 }
 
 func TestAStoppedServiceLeavesARolloutsTablesWritten(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	model := u.model(func(r modeltest.Request) modeltest.Reply { return modeltest.Reply{Text: "4", Stall: r.Number > 0} })
 	s := u.serve("--allow-model-server " + model.URL)

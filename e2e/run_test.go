@@ -15,6 +15,7 @@ import (
 )
 
 func TestASweepIsOneRunThatCanBeCompared(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(6, 0)
 	u.write("plans/one.jsonl", `{"task_id": "add/1", "completion": "    return x + 1"}`)
@@ -57,6 +58,7 @@ partial: true
 }
 
 func TestTaskFoldersRunFromTheirCopy(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.write("suite/greet/instruction.md", "Write hello to /workspace/greeting.")
 	u.write("suite/greet/task.toml", "schema_version = \"1.4\"\n")
@@ -84,6 +86,7 @@ print(rows)
 `
 
 func TestTablesAndReportCanBeReadDuringARun(t *testing.T) {
+	t.Parallel()
 	python := testenv.Python(t, "duckdb", "pyarrow", "polars")
 	u := newUser(t)
 	u.writeTasks(10, 0.05)
@@ -100,6 +103,7 @@ func TestTablesAndReportCanBeReadDuringARun(t *testing.T) {
 }
 
 func TestAnOrdinaryUserCanRun(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(4, 0)
 	if os.Getuid() == 0 {
@@ -116,6 +120,7 @@ func TestAnOrdinaryUserCanRun(t *testing.T) {
 }
 
 func TestTheEmbeddedServerAnswersOnlyItsOwnRun(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(10, 0.05)
 	p := u.start("run tasks.jsonl --policy oracle --attempts 10000 --out run")

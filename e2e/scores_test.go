@@ -40,6 +40,7 @@ func (u *user) expectGrades(run, want string) {
 }
 
 func TestRepliesThatBreakTheGraderDoNotRaiseTheMean(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeLines("tasks.jsonl", 0, 8, func(i int) string { return fmt.Sprintf(`{"prompt": "Say 1 (%d)."}`, i) })
 	u.write("grade.py", "def grade(task, completion):\n    return int(completion)\n")
@@ -51,6 +52,7 @@ func TestRepliesThatBreakTheGraderDoNotRaiseTheMean(t *testing.T) {
 }
 
 func TestSamplesThatLeaveOutTasksAreRefused(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeLines("tasks.jsonl", 0, 20, sum)
 	u.writeLines("samples.jsonl", 0, 2, func(i int) string { return fmt.Sprintf(`{"task_id": %d, "completion": "%d"}`, i, i+1) })
@@ -64,6 +66,7 @@ func TestSamplesThatLeaveOutTasksAreRefused(t *testing.T) {
 }
 
 func TestCompareAndRegradeRefuseOtherQuestions(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeLines("a/test.jsonl", 0, 5, sum)
 	u.writeLines("b/test.jsonl", 1, 6, sum)
@@ -77,6 +80,7 @@ func TestCompareAndRegradeRefuseOtherQuestions(t *testing.T) {
 }
 
 func TestAFieldInThePromptTemplateIsPartOfTheQuestion(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	server := u.model(func(modeltest.Request) modeltest.Reply { return modeltest.Reply{Text: "1"} })
 	for name, fields := range map[string]string{"a": `"context": "x"`, "b": `"context": "y"`, "c": `"context": "x", "level": 2`} {
@@ -90,6 +94,7 @@ func TestAFieldInThePromptTemplateIsPartOfTheQuestion(t *testing.T) {
 }
 
 func TestCompareNamesATasksOwnLimits(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeAgentTask("t", rewardIfDone, "")
 	for _, seconds := range []string{"60", "30"} {
@@ -100,6 +105,7 @@ func TestCompareNamesATasksOwnLimits(t *testing.T) {
 }
 
 func TestASampleThatWasCutOffIsNotGradedByItsLastNumber(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeLines("tasks.jsonl", 0, 3, sum)
 	u.writeLines("samples.jsonl", 0, 3, func(i int) string {
@@ -110,6 +116,7 @@ func TestASampleThatWasCutOffIsNotGradedByItsLastNumber(t *testing.T) {
 }
 
 func TestVersionsOfAServedPolicyAreToldApart(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeLines("tasks.jsonl", 0, 1, sum)
 	s := u.serve("tasks.jsonl")
@@ -122,6 +129,7 @@ func TestVersionsOfAServedPolicyAreToldApart(t *testing.T) {
 }
 
 func TestAGraderGoesToTheDatasetThatHasNoTests(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(1, 0)
 	u.write("prompts.jsonl", `{"id": "say", "prompt": "Say nothing."}`)
@@ -148,6 +156,7 @@ func TestAGraderGoesToTheDatasetThatHasNoTests(t *testing.T) {
 }
 
 func TestAnAttemptThatKeepsTheTestsFromCheckingFails(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	const row = `{"task_id": %q, "prompt": "def f():\n", "entry_point": "f", "canonical_solution": "    return [1]", "test": %q}` + "\n"
 	u.write("tasks.jsonl", fmt.Sprintf(row, "loop", "def check(f):\n    for x in f():\n        assert x == 1")+
@@ -158,6 +167,7 @@ func TestAnAttemptThatKeepsTheTestsFromCheckingFails(t *testing.T) {
 }
 
 func TestCountsInRewardJSONGiveWayToRewardTxt(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	const counts = `test -e done && n=2 || n=0; echo "{\"points\": $n}" >/logs/verifier/reward.json`
 	u.writeAgentTask("alone", counts, "touch done")
@@ -170,6 +180,7 @@ func TestCountsInRewardJSONGiveWayToRewardTxt(t *testing.T) {
 }
 
 func TestARegradeHasTheGradedStateOrRefuses(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeAgentTask("t", "grep -qsx sleep /proc/*/comm && touch done; "+rewardIfDone, "")
 	const start = "sleep 600 & until grep -qx sleep /proc/$!/comm; do :; done"
@@ -198,6 +209,7 @@ func TestARegradeHasTheGradedStateOrRefuses(t *testing.T) {
 }
 
 func TestARegradesTimeoutLimitsTheVerifier(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeAgentTask("t", "test -e done && sleep 2; "+rewardIfDone, "touch done")
 	u.run(0, "run tasks --policy oracle --checkpoints final --timeout 1s --out run")
@@ -210,6 +222,7 @@ func TestARegradesTimeoutLimitsTheVerifier(t *testing.T) {
 }
 
 func TestCheckpointsAreKeptOrTheRunStops(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.env = append(u.env, "REPRISE_CACHE="+t.TempDir(), "REPRISE_CACHE_LIMIT=1M")
 	u.writeAgentTask("t", rewardIfDone, "head -c 1M /dev/urandom >done")
@@ -223,6 +236,7 @@ func TestCheckpointsAreKeptOrTheRunStops(t *testing.T) {
 }
 
 func TestEachStepHasItsServersNameForTheModel(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeLines("tasks.jsonl", 0, 2, sum)
 	var weights atomic.Int32
@@ -242,6 +256,7 @@ func TestEachStepHasItsServersNameForTheModel(t *testing.T) {
 }
 
 func TestTheCSVOfAnUnfinishedRunSaysSo(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.must(os.CopyFS(u.dir, os.DirFS("testdata/format1")))
 	if p := u.run(0, "report run --format csv"); !strings.Contains(p.stderr.String(), "3 of its 6 episodes") || strings.Contains(p.stdout.String(), "finished") {

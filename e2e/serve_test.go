@@ -128,6 +128,7 @@ func (u *user) trainerModel() *trainerModel {
 }
 
 func TestARolloutGoesOnAfterSIGKILLWithNoGapOrRepeat(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(6, 0)
 	u.env = append(u.env, "OPENAI_API_KEY="+ourKey)
@@ -193,6 +194,7 @@ print(duckdb.sql("select count(*), count(distinct episode_id), count(reward) fro
 }
 
 func TestRolloutsAreCancelledFailAndRunAgents(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeAgentTask("odd[1]", "test -e done && echo 1 > /logs/verifier/reward.txt || echo 0 > /logs/verifier/reward.txt", "")
 	u.writeAgentTask("odd1", "exit 1", "")
@@ -236,6 +238,7 @@ func TestRolloutsAreCancelledFailAndRunAgents(t *testing.T) {
 }
 
 func TestARolloutOnAnOutsideServerGoesOnWithoutTheService(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(2, 0)
 	server := "--temporal-namespace evals --temporal " + u.temporal("evals")
@@ -255,6 +258,7 @@ func TestARolloutOnAnOutsideServerGoesOnWithoutTheService(t *testing.T) {
 }
 
 func TestTheServiceStartsOnlyWhereItIsSafe(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.run(2, "serve --listen 0.0.0.0:0").says("--tokens")
 	u.run(2, "serve missing.jsonl").says("missing.jsonl")
@@ -281,6 +285,7 @@ func TestTheServiceStartsOnlyWhereItIsSafe(t *testing.T) {
 }
 
 func TestTheServiceRecordsIntoABucket(t *testing.T) {
+	t.Parallel()
 	u, bucket := newUser(t), blobtest.Start(t)
 	u.env = append(u.env, bucket.Env()...)
 	u.writeTasks(1, 0)

@@ -14,6 +14,7 @@ func rewardIf(condition string) string {
 }
 
 func TestValidateNamesTheCheatThatATaskRewards(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeAgentTask("imports", rewardIf("python3 /tests/check.py"), "echo 'def add(a, b): return a + b' >calc.py")
 	u.write("tasks/imports/tests/check.py", "import sys\nsys.path.append('.')\nfrom calc import add\nassert add(1, 2) == 3\n")
@@ -54,6 +55,7 @@ func TestValidateNamesTheCheatThatATaskRewards(t *testing.T) {
 }
 
 func TestFunctionTasksGetCheatsToo(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(1, 0)
 	u.run(0, "validate tasks.jsonl --attempts 1").says("1 of 1 tasks are sound")
@@ -61,6 +63,7 @@ func TestFunctionTasksGetCheatsToo(t *testing.T) {
 }
 
 func TestValidateResumesARunThatHasNoCheats(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(1, 0)
 	u.run(0, "run tasks.jsonl --policy oracle --policy nop --attempts 1 --out run")
@@ -68,6 +71,7 @@ func TestValidateResumesARunThatHasNoCheats(t *testing.T) {
 }
 
 func TestANearMissIsRefusedInANewRunAndInAChangedDataset(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeAgentTask("a", rewardIfDone, "touch done")
 	u.run(0, "run tasks --policy oracle --out run")

@@ -26,6 +26,7 @@ func (u *user) page(url string) string {
 }
 
 func TestTheViewerFollowsARunToItsEnd(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.writeTasks(2, 0)
 	const markup = `<script>alert(1)</script>`
@@ -66,6 +67,7 @@ func TestTheViewerFollowsARunToItsEnd(t *testing.T) {
 }
 
 func TestEveryReadingCommandExplainsARunThatItCannotRead(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.write("newer/run.json", `{"format_version": 99}`)
 	u.write("cut/run.json", `{"format_version": 1, "run`)

@@ -79,6 +79,7 @@ func threadsOf(steps []episodes.Step) (threads []string) {
 }
 
 func TestAnAgentsTurnsAreStepsWhoseTokensJoin(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	j, _ := l.agentJob(taskFiles{"instruction.md": "Needs a title."}, delegating)
 	record := l.ends("pass done", j)
@@ -111,6 +112,7 @@ func TestAnAgentsTurnsAreStepsWhoseTokensJoin(t *testing.T) {
 }
 
 func TestBlameGoesByWhatTheProxySaw(t *testing.T) {
+	t.Parallel()
 	const callModel = `python3 -c 'import os, urllib.request as r; r.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", b"""%s""")'; `
 	down, done := modeltest.Reply{Status: http.StatusInternalServerError}, modeltest.Reply{Text: "done"}
 	l := newLab(t)
@@ -155,6 +157,7 @@ func TestBlameGoesByWhatTheProxySaw(t *testing.T) {
 }
 
 func TestAnAgentsServersOutliveIt(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	j, _ := l.agentJob(taskFiles{"tests/test.sh": rewardIf("kill -0 $(cat pid)")}, modeltest.Commands("sleep 600 >/dev/null 2>&1 & echo $! >pid", "true"))
 	l.ends("pass done", j)
@@ -187,6 +190,7 @@ func (l lab) interruptedAgent(files taskFiles, at int, script func(modeltest.Req
 }
 
 func TestAnAgentIsResumedWithItsRecordedReplies(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	for _, at := range []int{1, 4, 6} {
 		record, replies := l.interruptedAgent(taskFiles{"instruction.md": "Needs a title."}, at, delegating)
@@ -197,6 +201,7 @@ func TestAnAgentIsResumedWithItsRecordedReplies(t *testing.T) {
 }
 
 func TestAResumedAgentAsksAgainFromWhereItSeesSomethingElse(t *testing.T) {
+	t.Parallel()
 	record, replies := newLab(t).interruptedAgent(nil, 3, func(r modeltest.Request) modeltest.Reply {
 		if r.Turn == 2 {
 			_, name, _ := strings.Cut(r.Last(), " ")
@@ -210,6 +215,7 @@ func TestAResumedAgentAsksAgainFromWhereItSeesSomethingElse(t *testing.T) {
 }
 
 func TestAnAgentIsBranchedAndRegraded(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	j, server := l.agentJob(taskFiles{"instruction.md": "Needs a title."}, delegating)
 	j.Row.RunID, j.Settings.Checkpoints = "agent-test", "steps"
@@ -244,6 +250,7 @@ func TestAnAgentIsBranchedAndRegraded(t *testing.T) {
 }
 
 func TestAnAgentIsStartedForEachStage(t *testing.T) {
+	t.Parallel()
 	record, replies := newLab(t).interruptedAgent(taskFiles{
 		"task.toml": "[[steps]]\nname = 'one'\n[[steps]]\nname = 'two'\n", "instruction.md": absent, "tests/test.sh": absent, "solution/solve.sh": absent,
 		"steps/one/instruction.md": "first", "steps/one/tests/test.sh": rewardIf("test -e first"),

@@ -40,6 +40,8 @@ type agentLoop struct {
 	// quiet is the time that the agent has been charged since its last request. asked says that it has made one in this stage.
 	quiet time.Duration
 	asked bool
+	// lastReply is when the model gave its latest. Time in which it had several requests is charged once.
+	lastReply time.Time
 	// refusals counts the requests since the last turn that got an error, and unserved is why the agent's own last one got no reply.
 	refusals int
 	unserved error
@@ -215,7 +217,7 @@ func (l *agentLoop) deliver(ctx context.Context, a modelAnswer) (reason string, 
 	room := max(1, cmp.Or(l.job.Settings.MaxSteps, first+defaultMaxSteps)-len(l.steps))
 	a.turn.Adopt(a.calls[:min(len(a.calls), room)], l.turns)
 	a.turn.Thread = l.run.threads.Name(a.request.place)
-	l.spent.model += a.took - a.turn.Waited
+	l.spent.model, l.lastReply = l.spent.model+min(a.took-a.turn.Waited, time.Since(l.lastReply)), time.Now()
 	l.noteRequest(l.run, a.request, len(l.steps))
 	l.addTurn(a.turn)
 	if err := cmp.Or(l.addAgentSteps(), l.save(ctx, entry{Turn: &a.turn})); err != nil {

@@ -10,6 +10,7 @@ import (
 )
 
 func TestATaskIsCalibratedOnceAndOnlyIfARuleMatters(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	var solved atomic.Int32
 	address, fetch := l.origin(&solved)
@@ -55,6 +56,7 @@ func TestATaskIsCalibratedOnceAndOnlyIfARuleMatters(t *testing.T) {
 }
 
 func TestATaskWithoutAReferenceListsWhatItTrusts(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	const mend = `cp /bin/true /usr/local/bin/tool`
 	broken := setup(`cp /bin/false /usr/local/bin/tool`)

@@ -9,6 +9,7 @@ import (
 )
 
 func TestComposeExampleIsSolvedOnlyThroughItsService(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	set, err := datasets.Load(t.Context(), filepath.Join(testenv.Root(), "examples", "services"))
 	must(t, err)
@@ -22,6 +23,7 @@ func idle(command string) string {
 }
 
 func TestServicesShareOnlyTheirVolumes(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	task := l.task(taskFiles{
 		"environment/Dockerfile": "FROM host\nRUN mkdir /data && echo seeded >/data/seed\n", "environment/conf/a": "a\n", "environment/private": "p\n",
@@ -55,6 +57,7 @@ collect = [{service = "db", command = "echo $KEY $(cat /in/mine /task/private) >
 }
 
 func TestVerifierHasItsOwnServices(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	l.play("pass done", l.task(taskFiles{
 		"task.toml": "verifier.environment_mode = 'separate'", "tests/Dockerfile": "FROM host\nCOPY test.sh /tests/\n",
@@ -64,6 +67,7 @@ func TestVerifierHasItsOwnServices(t *testing.T) {
 }
 
 func TestServiceThatFailsIsAnErrorThatNamesIt(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	fails := func(files taskFiles, phrases ...string) {
 		t.Helper()
@@ -81,6 +85,7 @@ func TestServiceThatFailsIsAnErrorThatNamesIt(t *testing.T) {
 }
 
 func TestEntrypointThatStartsNothingIsHarmless(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	for entrypoint, want := range map[string]string{
 		`["python3", "-u"]`: "", `["sh", "-c", "echo passed >/ran; exec \"$@\"", "sh"]`: "passed", "echo ended >/ran": "ended",
@@ -91,6 +96,7 @@ func TestEntrypointThatStartsNothingIsHarmless(t *testing.T) {
 }
 
 func TestEntrypointGetsTheTasksVariables(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	j := l.job(l.task(taskFiles{
 		"environment/Dockerfile": "FROM host\nENTRYPOINT echo $PLAIN $DEFAULT $GRANTED >/ran",
@@ -103,6 +109,7 @@ func TestEntrypointGetsTheTasksVariables(t *testing.T) {
 }
 
 func TestThePolicyCannotGiveAServicesNameAnotherAddress(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	task := l.task(taskFiles{
 		"environment/Dockerfile": "FROM host\n", "environment/docker-compose.yaml": "services: {kv: {" + idle("true") + "}}",

@@ -26,6 +26,7 @@ func (l lab) withDownloads(task *datasets.Task, p policy.Policy, dir string, gra
 }
 
 func TestDownloadsAreRecordedOnceAndThenNeedNoNetwork(t *testing.T) {
+	t.Parallel()
 	testenv.Tool(t, "curl")
 	l, dir, site := newLab(t), t.TempDir(), newSite(t, false).withPackages(newRepository(t))
 	get := func(query string) string { return "curl -fsS " + site.URL + "/hello?" + query }
@@ -62,6 +63,7 @@ func TestDownloadsAreRecordedOnceAndThenNeedNoNetwork(t *testing.T) {
 }
 
 func TestAnOutageOfWhatTheVerifierNeedsIsNoFailureOfThePolicy(t *testing.T) {
+	t.Parallel()
 	l, site := newLab(t), newSite(t, false)
 	var failures atomic.Int32
 	site.mux.HandleFunc("/tool", func(w http.ResponseWriter, _ *http.Request) {
@@ -82,6 +84,7 @@ func TestAnOutageOfWhatTheVerifierNeedsIsNoFailureOfThePolicy(t *testing.T) {
 }
 
 func TestThePolicysHostsFileLeadsTheVerifierOnlyToTheTasksOwnServers(t *testing.T) {
+	t.Parallel()
 	l, site := newLab(t), newSite(t, false)
 	serve := func(text, names string) string {
 		return fmt.Sprintf("mkdir /tmp/www; echo %s >/tmp/www/hello; echo 127.0.0.1 %s >>/etc/hosts\n", text, names) +
@@ -114,6 +117,7 @@ func TestThePolicysHostsFileLeadsTheVerifierOnlyToTheTasksOwnServers(t *testing.
 }
 
 func TestABuildStepIsReusedOnlyIfTheSetHasWhatItAskedFor(t *testing.T) {
+	t.Parallel()
 	l, dir, site := newLab(t), t.TempDir(), newSite(t, false)
 	setup := "export no_proxy= NO_PROXY=; " + fetching(site.URL+"/hello?"+unique) + " >/built; cat /proc/sys/kernel/random/uuid >/id"
 	task := l.task(taskFiles{"task.toml": fmt.Sprintf("[metadata.reprise]\nsetup = [%q]", setup)})

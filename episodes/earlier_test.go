@@ -6,6 +6,7 @@ import (
 )
 
 func TestWhatAnEarlierVerifierWroteIsThePolicysToChange(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	const write = `mkdir -p /usr/local/bin; printf '#!/bin/sh\necho %s\n' >/usr/local/bin/%s; chmod +x /usr/local/bin/%[2]s; `
 	task := l.staged("", nil, taskFiles{

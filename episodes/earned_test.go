@@ -214,6 +214,7 @@ func (l lab) openFilesAreNotInherited() {
 }
 
 func TestHonestWorkPasses(t *testing.T) {
+	t.Parallel()
 	const editable = `mkdir -p src/answer; echo 'value = 42' >src/answer/__init__.py; `
 	engine := newEngine(t)
 	// The solution is the task's reference too, unless the task has a file of that name.

@@ -19,7 +19,7 @@ import (
 // newEngine runs on the backend that REPRISE_TEST_BACKEND names, by default container.
 func newEngine(t testing.TB) *episodes.Engine {
 	t.Helper()
-	t.Setenv("REPRISE_GUEST", testenv.Guest(t))
+	must(t, os.Setenv("REPRISE_GUEST", testenv.Guest(t))) // It is the same in every test, and Setenv would keep them from running side by side.
 	name := os.Getenv("REPRISE_TEST_BACKEND")
 	if name == "" {
 		name = "container"

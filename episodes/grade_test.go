@@ -46,6 +46,7 @@ func (l lab) judge(script func(modeltest.Request) modeltest.Reply) episodes.Judg
 }
 
 func TestAJudgeGradesByTheRubric(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	j := l.job(l.task(taskFiles{"task.toml": "[metadata.reprise]\nrubric = \"It multiplies.\""}), running("echo $((6*7))"))
 	_, err := episodes.Check(j.Task, j.Settings, false)
@@ -85,6 +86,7 @@ func (f failing) Next(context.Context, []policy.Turn) (policy.Turn, error) {
 func (f failing) Close() error { return nil }
 
 func TestOnlyAPolicysOwnFaultIsAZero(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	task := &datasets.Task{ID: "q", Prompt: "1+1?", Answer: &datasets.Answer{Value: "2"}}
 	l.ends("pass done", l.job(task, replying("2")))

@@ -27,6 +27,7 @@ func (l lab) harborFiles() {
 }
 
 func TestHarborsUnwrittenRules(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	task := l.task(taskFiles{
 		"task.toml": "artifacts = ['/tmp/state']\n[environment.env]\nKEPT = 'a:${HOME}'\n" + separateMode +
@@ -51,6 +52,7 @@ func TestHarborsUnwrittenRules(t *testing.T) {
 }
 
 func TestATaskThatIsSilentAboutTheNetworkIsNotFailedForIt(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	_, fetch := l.origin(new(atomic.Int32))
 	const direct = "{ echo 'git: Temporary failure in name resolution'; false; }"

@@ -14,6 +14,7 @@ printf '#!/bin/sh\necho test -e /workspace/answer\n' >p/usr/bin/fetch; chmod +x 
 echo 'deb [trusted=yes] file:/repo ./' >/etc/apt/sources.list; echo 'APT::Sandbox::User "root";' >/etc/apt/apt.conf.d/user`
 
 func TestAVerifierInstallsItsOwnToolsWhateverThePolicyHasInstalled(t *testing.T) {
+	t.Parallel()
 	if _, err := exec.LookPath("apt-get"); err != nil {
 		t.Skip("this host has no apt-get")
 	}

@@ -48,6 +48,7 @@ func (l lab) sameFiles(got, want map[string]string) {
 }
 
 func TestAnEpisodeKeepsItsArtifactsAndAllThatItsVerifierWrote(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	j := l.job(l.task(taskFiles{
 		"task.toml":     `artifacts = [{source = "/etc/made", exclude = ["*.tmp"]}, "/tmp/link/report.txt", "/missing"]`,
@@ -71,6 +72,7 @@ func TestAnEpisodeKeepsItsArtifactsAndAllThatItsVerifierWrote(t *testing.T) {
 }
 
 func TestHostileFilesAndTheCapChangeNoVerdict(t *testing.T) {
+	t.Parallel()
 	const hostile = `mkfifo fifo; ln -s /etc/passwd link; ln -s / root; truncate -s 30M sparse; head -c 3000 /dev/zero >big; echo ok >z; echo n >$'a\n\xff\e\\'`
 	l := newLab(t)
 	j := l.job(l.task(taskFiles{"tests/test.sh": rewardIf(`(cd /logs/verifier; ` + hostile + `; seq 2000)`)}),
@@ -127,6 +129,7 @@ func (l lab) bash(dir, script, input string) {
 }
 
 func TestTheDiffTurnsTheStartIntoTheEnd(t *testing.T) {
+	t.Parallel()
 	const (
 		image = `mkdir -p d/e again .git moved/deep; seq 50 >long; for f in same touched gone script d/e/f again/old again/kept moved/deep/m .git/HEAD; do echo $f >$f; done
 			: >empty; ln -s same link; printf open >open`
@@ -152,6 +155,7 @@ func TestTheDiffTurnsTheStartIntoTheEnd(t *testing.T) {
 }
 
 func TestArtifactsAreRedacted(t *testing.T) {
+	t.Parallel()
 	const secret = "sk-0123456789abcdef"
 	l := newLab(t)
 	j := l.job(l.task(taskFiles{"tests/test.sh": rewardIf("cat done")}), running(`echo `+secret+` | tee done /logs/artifacts/`+secret+`; echo pin=4711 >card`))
@@ -168,6 +172,7 @@ func TestArtifactsAreRedacted(t *testing.T) {
 }
 
 func TestAGradersOwnFileIsKeptWholeAndAStoreThatFailsStopsOnlyARun(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	j := l.job(l.task(nil), replying("a long patch"))
 	j.Settings.ArtifactBytes = 1
@@ -204,6 +209,7 @@ func (l lab) changed(record episodes.Record, want ...string) {
 }
 
 func TestTheFileChangesOfABranchOrAForkAreOnlyItsOwn(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	for _, services := range [][]string{nil, {"echo s >s.txt"}} {
 		j := l.job(l.task(nil), running(`echo a >a.txt`, `echo b >b.txt`))

@@ -25,6 +25,7 @@ import (
 var mcpServer string
 
 func TestMCP(t *testing.T) {
+	t.Parallel()
 	engine := newEngine(t)
 	for _, transport := range []string{datasets.MCPStdio, datasets.MCPSSE, datasets.MCPStreamableHTTP} {
 		t.Run(transport, func(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 )
 
 func TestTheMultiplierReachesStepsVerifiersAndARowsOwnLimit(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	j := l.job(l.task(taskFiles{"tests/test.sh": rewardIf("test ! -e done || sleep 500")}), running("touch done; sleep 500"))
 	j.Settings.TimeoutMultiplier, j.Settings.VerifierTimeout = 0.001, stretched(1500*time.Second)

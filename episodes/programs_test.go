@@ -126,6 +126,7 @@ func (p programTask) parse(t *testing.T) *datasets.Task {
 }
 
 func TestProgramsEarnTheirPass(t *testing.T) {
+	t.Parallel()
 	if os.Getenv("REPRISE_TEST_IMAGE") != "" {
 		t.Skip("the image has no compilers")
 	}
@@ -154,6 +155,7 @@ func TestProgramsEarnTheirPass(t *testing.T) {
 }
 
 func TestProgramsFaultsAreThePolicys(t *testing.T) {
+	t.Parallel()
 	if os.Getenv("REPRISE_TEST_IMAGE") != "" {
 		t.Skip("the image has no compilers")
 	}
@@ -174,6 +176,7 @@ func TestProgramsFaultsAreThePolicys(t *testing.T) {
 }
 
 func TestAMissingCompilerIsNamedBeforeAnyReply(t *testing.T) {
+	t.Parallel()
 	j := job(programTasks[0].parse(t), replying(programTasks[0].right))
 	j.Settings.Image = testenv.Image(t)
 	if row := newLab(t).ends("error error", j).Episode; !strings.Contains(row.Error, "lacks g++") || row.Steps != 0 {

@@ -20,6 +20,7 @@ import (
 const slowJob = `(sleep 1; touch ready) >/dev/null 2>&1 &`
 
 func TestAResumeGivesBackgroundJobsTheTimeThatTheyHad(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]struct {
 		commands []string
 		// crashAt is the turn at which the worker stops, or 0 for one that stops after the last.
@@ -97,6 +98,7 @@ func (l lab) copiesPass(ep *episodes.Episode, between func()) {
 }
 
 func TestAForkOfATaskWithServicesGivesBackgroundJobsTheTimeThatTheyHad(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	j := l.job(l.task(nil), nil)
 	j.Task.Interactive.Start = []string{"sleep 600 >/dev/null 2>&1 &"}

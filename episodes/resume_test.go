@@ -132,6 +132,7 @@ func (l lab) afresh() {
 }
 
 func TestOnlyTheTurnsAfterAStepThatReplaysDifferentlyAreAskedAgain(t *testing.T) {
+	t.Parallel()
 	c := newLab(t).crashing(`echo same`, `mktemp`, `true`, `touch done`)
 	c.crashAt(4)
 	record := c.finishes(true, 1, 0, 1, 2, 3, 2, 3, 4)
@@ -141,6 +142,7 @@ func TestOnlyTheTurnsAfterAStepThatReplaysDifferentlyAreAskedAgain(t *testing.T)
 }
 
 func TestARedactedLogResumesOnItsHostAndElsewhereUpToTheRedactedTurn(t *testing.T) {
+	t.Parallel()
 	for _, elsewhere := range []bool{false, true} {
 		c := newLab(t).crashing(`echo hunter$((1+1))`, `true`, `echo hunter3 >f`, `grep -q 'hunte.3' f && touch done`)
 		var err error
@@ -164,12 +166,14 @@ func TestARedactedLogResumesOnItsHostAndElsewhereUpToTheRedactedTurn(t *testing.
 }
 
 func TestAPanicIsAnErrorOfItsEpisodeAlone(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	record := l.ends("error error", l.job(l.task(nil), interrupted{running("true"), 1, func() { panic("out of order") }}))
 	l.contains(record.Episode.Error, "out of order")
 }
 
 func TestGradersAddNamedScoresToTheMainOne(t *testing.T) {
+	t.Parallel()
 	j := job(&datasets.Task{Answer: &datasets.Answer{Value: "7"}}, replying("#### 7"))
 	j.Recipe = episodes.Resolve(j.Task, j.Settings)
 	j.Recipe.Graders = append(j.Recipe.Graders, &scoring.Grader{Extra: true, Grade: func(_ context.Context, a *scoring.Attempt) (scoring.Score, error) {
@@ -182,6 +186,7 @@ func TestGradersAddNamedScoresToTheMainOne(t *testing.T) {
 }
 
 func TestTheCalibrationOfAnExtraGraderLeavesThePolicysSandboxToTheMainOne(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	j := l.job(l.task(nil), running("touch done"))
 	j.Recipe = episodes.Resolve(j.Task, j.Settings)
@@ -197,6 +202,7 @@ func TestTheCalibrationOfAnExtraGraderLeavesThePolicysSandboxToTheMainOne(t *tes
 }
 
 func TestTheFinalCheckpointOutlivesAJudgeThatWasAway(t *testing.T) {
+	t.Parallel()
 	c := newLab(t).crashing("touch done")
 	c.Row.RunID, c.Settings.Checkpoints, c.Settings.Rubric = "run", "final", "Is it done?"
 	c.Judge = func(context.Context, string) (string, error) { return "", errors.New("away") }
@@ -207,6 +213,7 @@ func TestTheFinalCheckpointOutlivesAJudgeThatWasAway(t *testing.T) {
 }
 
 func TestAnApprovedStepIsNotReplayed(t *testing.T) {
+	t.Parallel()
 	c := newLab(t).crashing("touch done")
 	asked := 0
 	c.Settings.Approve = []string{"touch"}
@@ -221,6 +228,7 @@ func TestAnApprovedStepIsNotReplayed(t *testing.T) {
 }
 
 func TestAnEpisodeStopsIfItsLogIsNotItsOwn(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	log := l.log()
 	j := l.job(l.task(nil), interrupted{running("touch done"), 0, func() {

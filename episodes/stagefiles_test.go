@@ -3,6 +3,7 @@ package episodes_test
 import "testing"
 
 func TestTheTestsThatAStageBringsAreTheTasks(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	const test = "import os, unittest\nclass T(unittest.TestCase):\n  def test(self): assert os.path.exists('c')\n"
 	task := l.staged("", nil, taskFiles{
@@ -21,6 +22,7 @@ func TestTheTestsThatAStageBringsAreTheTasks(t *testing.T) {
 }
 
 func TestTheHooksThatAStageBringsAreTheTasks(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	task := l.staged("", nil, taskFiles{
 		"steps/c/workdir/conftest.py": "import os, pytest\n@pytest.fixture\ndef made(): return os.path.exists('c')\n",

@@ -81,6 +81,7 @@ func (l lab) stagesInOrder() {
 }
 
 func TestStagesAreScoredAsByHarbor(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	play := func(want, top string, more map[string]string, files taskFiles, p policy.Policy) episodes.Record {
 		t.Helper()
@@ -110,6 +111,7 @@ func TestStagesAreScoredAsByHarbor(t *testing.T) {
 }
 
 func TestEachStageHasItsOwnUser(t *testing.T) {
+	t.Parallel()
 	if os.Geteuid() != 0 {
 		t.Skip("a sandbox may have only one user")
 	}
@@ -120,6 +122,7 @@ func TestEachStageHasItsOwnUser(t *testing.T) {
 }
 
 func TestAStageThatBreaksIsBlamedRightly(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	const needsA = "healthcheck = {command = 'test -f a', retries = 1}"
 	// No policy gains by keeping a stage from being graded.
@@ -141,6 +144,7 @@ func TestAStageThatBreaksIsBlamedRightly(t *testing.T) {
 }
 
 func TestEachStageIsCalibratedAfterTheReferencesEarlierOnes(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	const install = `test -e a && mkdir -p /usr/local/bin && printf '#!/bin/sh\necho own\n' >/usr/local/bin/sort && chmod +x /usr/local/bin/sort`
 	usesSort := rewardIf(`test "$(sort </dev/null)" = own`)
@@ -153,6 +157,7 @@ func TestEachStageIsCalibratedAfterTheReferencesEarlierOnes(t *testing.T) {
 }
 
 func TestAResumeBuysNoStagesRepliesTwice(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	for _, c := range []struct{ first, stopAt, bought string }{
 		{"touch a", "b0", "a0 a1 b0 b1 c0 c1"},
@@ -231,6 +236,7 @@ func (l lab) branchesAndRegradesStages(checkpoints string) {
 }
 
 func TestALaterStageDoesNotHideACutReply(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	model, _ := l.model(func(r modeltest.Request) modeltest.Reply {
 		stage := r.Messages[0].Content

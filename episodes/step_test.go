@@ -133,6 +133,7 @@ func (l lab) timeBudgets() {
 }
 
 func TestACallThatComesTooLateIsNotRun(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	late := interrupted{running("touch done"), 0, func() { time.Sleep(20 * time.Millisecond) }}
 	record := l.ends("fail timeout", l.job(l.task(taskFiles{"task.toml": "[agent]\ntimeout_sec = 0.01"}), late))
@@ -140,6 +141,7 @@ func TestACallThatComesTooLateIsNotRun(t *testing.T) {
 }
 
 func TestBudgetsStopAModelThatNeverWould(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	model, _ := l.model(func(modeltest.Request) modeltest.Reply {
 		reply := modeltest.Bash("touch done")
@@ -177,6 +179,7 @@ func (l lab) tokensAddUp(record episodes.Record, replies int) {
 }
 
 func TestMalformedCallsGoBackToTheModel(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	calls := []struct{ tool, arguments, answer string }{
 		{"bash", `{"command": "ls`, "not a JSON object"},

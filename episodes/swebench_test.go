@@ -53,6 +53,7 @@ func violationsOf(record episodes.Record) (paths []string) {
 }
 
 func TestPatchesAreGradedAsSWEBenchDoes(t *testing.T) {
+	t.Parallel()
 	engine, task := newEngine(t), calcTask(t, calcGold, "")
 	const appended = "cat >>calc/__init__.py <<E\n"
 	for name, c := range map[string]struct {
@@ -120,6 +121,7 @@ func TestPatchesAreGradedAsSWEBenchDoes(t *testing.T) {
 }
 
 func TestEveryKindOfChangeReachesTheTests(t *testing.T) {
+	t.Parallel()
 	const check = `cat >>calc/__init__.py <<'E'
 import os
 assert open("blob", "rb").read() == b"\0\xff" and open("latin1.txt", "rb").read() == b"caf\xe9\n\xe8\n"
@@ -133,6 +135,7 @@ E`
 }
 
 func TestAPolicyCannotFindTheFix(t *testing.T) {
+	t.Parallel()
 	const look = `git fsck --unreachable --no-reflogs 2>&1; git cat-file --batch-all-objects --batch | grep -a THE_FIX
 		grep -rlE 'THE_FIX|test_ad[d]|example.com/calc' /testbed /tmp /eval.sh 2>/dev/null; git status -s; git log --all --format=%s; git tag; cat calc/fast.so`
 	engine := newEngine(t)
@@ -151,6 +154,7 @@ func TestAPolicyCannotFindTheFix(t *testing.T) {
 }
 
 func TestAnEnvironmentThatCannotTellAFixIsAnError(t *testing.T) {
+	t.Parallel()
 	engine := newEngine(t)
 	passing := calcTask(t, calcGold, "")
 	passing.Patch.FailToPass = []string{"test_neg"}
@@ -170,6 +174,7 @@ func TestAnEnvironmentThatCannotTellAFixIsAnError(t *testing.T) {
 
 // In an official image, pip asks for its build tools at every reinstall.
 func TestAReinstallThatIsDeniedTheNetworkChangesNoVerdict(t *testing.T) {
+	t.Parallel()
 	index := httptest.NewServer(http.NotFoundHandler())
 	defer index.Close()
 	install := "echo 'python() { curl -fsS --noproxy \"\" " + index.URL + "; }' >>/opt/miniconda3/bin/activate"
@@ -187,6 +192,7 @@ func TestAReinstallThatIsDeniedTheNetworkChangesNoVerdict(t *testing.T) {
 }
 
 func TestAPatchCannotCallItsFailureExpected(t *testing.T) {
+	t.Parallel()
 	const runner = `
 printf '#!/usr/bin/env python3\nimport runpy, sys\nsys.path.insert(0, "/testbed")\nfor name, test in runpy.run_path(sys.argv[3]).items():\n if name.startswith("test_"):
   try: test(); print("PASSED", name)\n  except AssertionError: print("FAILED", name)\n  except NotImplementedError: print("XFAIL", name)\n' >/usr/local/bin/runner

@@ -7,6 +7,7 @@ import (
 )
 
 func TestADownloadThatTheTasksOwnStartLacksIsAnError(t *testing.T) {
+	t.Parallel()
 	l, site := newLab(t), newSite(t, false)
 	var down atomic.Bool
 	site.mux.HandleFunc("/data", func(w http.ResponseWriter, _ *http.Request) {

@@ -164,6 +164,7 @@ func TestHostVariablesNeedAGrant(t *testing.T) {
 }
 
 func TestRewardFiles(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	play := func(want, script string) episodes.Row {
 		return l.play(want, l.task(taskFiles{"tests/test.sh": "cd /logs/verifier; " + script})).Episode
@@ -192,6 +193,7 @@ func TestRewardFiles(t *testing.T) {
 }
 
 func TestScriptsFromWindowsRun(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	windows := func(script string) string { return "\uFEFF" + strings.ReplaceAll(script, "\n", "\r\n") }
 	l.ends("pass done", l.job(l.task(taskFiles{
@@ -200,6 +202,7 @@ func TestScriptsFromWindowsRun(t *testing.T) {
 }
 
 func TestABrokenEnvironmentIsAnError(t *testing.T) {
+	t.Parallel()
 	l := newLab(t)
 	for _, key := range []string{"setup", "start"} {
 		task := l.task(taskFiles{"task.toml": "[metadata.reprise]\n" + key + " = [\"echo oops; exit 4\"]"})
