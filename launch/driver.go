@@ -177,8 +177,8 @@ func (d *driver) storeLaunch(ctx context.Context) error {
 	if err := launch.UploadImages(ctx, d.blobs); err != nil {
 		return err
 	}
-	if d.outside() {
-		if err := d.plan.UploadAgents(ctx, d.blobs); err != nil {
+	if d.outside() && !d.rollout {
+		if err := d.plan.UploadAgents(ctx, d.blobs, map[plan.Input]bool{}); err != nil {
 			return err
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/audit"
@@ -31,6 +32,10 @@ type Service struct {
 	launcher *launcher
 	// anyBackend says that --backend was "auto", so that rollouts may take that of a fleet.
 	anyBackend bool
+
+	sharing sync.Mutex
+	// sharedAgents holds the archives that this process has put in the service's store, or found sound there.
+	sharedAgents map[plan.Input]bool
 }
 
 // OpenService claims options.Out, which must be empty or an earlier service's. spec describes what
@@ -40,7 +45,7 @@ func OpenService(ctx context.Context, spec plan.Spec, view hostfs.View, options 
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{RunDir: dir, launcher: newLauncher(options), anyBackend: options.Backend.Name == backends.Auto}
+	s := &Service{RunDir: dir, launcher: newLauncher(options), anyBackend: options.Backend.Name == backends.Auto, sharedAgents: map[plan.Input]bool{}}
 	if err := s.open(ctx, spec, dir.hide(view)); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -127,7 +132,8 @@ func (s *Service) Drive(ctx, cancelled context.Context, location string) error {
 	}
 	defer dir.unlock()
 	d := &driver{launcher: s.launcher, RunDir: dir, launch: plan.Launch{Manifest: *dir.Manifest}, rollout: true, cancelled: cancelled}
-	for _, step := range []func(context.Context) error{d.lock, d.load, d.findImages, d.awaitAbsence, d.findRunning} {
+	shareAgents := func(ctx context.Context) error { return s.shareAgents(ctx, d) }
+	for _, step := range []func(context.Context) error{d.lock, d.load, shareAgents, d.findImages, d.awaitAbsence, d.findRunning} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -147,15 +153,27 @@ func (s *Service) Drive(ctx, cancelled context.Context, location string) error {
 	return cmp.Or(context.Cause(d.alive), err)
 }
 
+// shareAgents puts a rollout's agents where workers elsewhere find them. An archive has hundreds of
+// megabytes, so all rollouts share one copy.
+func (s *Service) shareAgents(ctx context.Context, d *driver) error {
+	if !d.outside() || len(d.plan.Spec.Agents) == 0 {
+		return nil
+	}
+	s.sharing.Lock()
+	defer s.sharing.Unlock()
+	d.launch.AgentStore = s.Store.Location()
+	if err := d.plan.FindAgents(ctx, s.blobs, s.cache); err != nil {
+		return err
+	}
+	return d.plan.UploadAgents(ctx, s.blobs, s.sharedAgents)
+}
+
 // load reads a rollout's plan, and the environments that workers have pinned, from its store.
 func (d *driver) load(ctx context.Context) (err error) {
 	if backend := d.sandboxes.Backend(); d.launch.Backend != backend && !d.outside() {
 		return fmt.Errorf("it began on the %s backend, and the service now uses %s", d.launch.Backend, backend)
 	}
 	if d.plan, err = plan.Load(ctx, d.blobs, d.launch.Spec, d.cache); err != nil {
-		return err
-	}
-	if err := d.plan.FindAgents(ctx, d.blobs, d.cache); err != nil {
 		return err
 	}
 	return d.launch.ReadPins(ctx, d.blobs)

@@ -196,11 +196,17 @@ func (p *Plan) FindAgents(ctx context.Context, store blob.Store, cache string) e
 }
 
 // UploadAgents copies the agents' archives into a store, for workers elsewhere, unless they are there and sound.
-func (p *Plan) UploadAgents(ctx context.Context, store blob.Store) error {
+// checked holds the Inputs that are known to be, and gains the plan's.
+func (p *Plan) UploadAgents(ctx context.Context, store blob.Store, checked map[Input]bool) error {
 	for id, agent := range p.agents {
-		if err := p.Spec.Agents[id].Archive.upload(ctx, store, fileContent(agent.Archive)); err != nil {
+		archive := p.Spec.Agents[id].Archive
+		if checked[archive] {
+			continue
+		}
+		if err := archive.upload(ctx, store, fileContent(agent.Archive)); err != nil {
 			return fmt.Errorf("copying the agent %s into the run: %w", agent.Label(), err)
 		}
+		checked[archive] = true
 	}
 	return nil
 }

@@ -73,7 +73,7 @@ func TestAResumedRunGetsTheArchiveThatItBeganWithOrNone(t *testing.T) {
 	if _, err := resume("cache"); err == nil || !strings.Contains(err.Error(), "began with other files") {
 		t.Errorf("with another install: %v", err)
 	}
-	must(t, first.UploadAgents(t.Context(), store))
+	must(t, first.UploadAgents(t.Context(), store, map[Input]bool{}))
 	agent, err := resume("cache")
 	must(t, err)
 	if data, _ := os.ReadFile(agent.Archive); string(data) != "older" {

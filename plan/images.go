@@ -45,7 +45,13 @@ func (l *Launch) Load(ctx context.Context, store blob.Store, cache string) (*Pla
 		return nil, err
 	}
 	l.pinDownloads(p)
-	if err := p.FindAgents(ctx, store, cache); err != nil {
+	archives := store
+	if l.AgentStore != "" {
+		if archives, err = blob.Open(ctx, l.AgentStore); err != nil {
+			return nil, err
+		}
+	}
+	if err := p.FindAgents(ctx, archives, cache); err != nil {
 		return nil, err
 	}
 	for name, in := range l.Images {

@@ -22,6 +22,8 @@ type Launch struct {
 	Lock string `json:"lock,omitempty"`
 	// Images holds the copies of local archives, by the --image that names them, for workers elsewhere.
 	Images map[string]Input `json:"images,omitempty"`
+	// AgentStore, if set, is the location of another store that has the agents' archives: a service keeps one copy for all its rollouts.
+	AgentStore string `json:"agent_store,omitempty"`
 	// Temporal is the outside server that drives the launch; its address is empty for the embedded one.
 	Temporal temporal.Server `json:"temporal,omitzero"`
 	// Batched and Single are the episodes left to run: scripted ones, and all others.

@@ -21,6 +21,8 @@ var (
 	plainName    = regexp.MustCompile(`^[A-Za-z0-9][\w.+-]{0,63}$`)
 	notPlain     = regexp.MustCompile(`^[^A-Za-z0-9]+|[^\w.+-]+`)
 	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+	// barePlaceholder matches one that YAML would take for the start of a mapping.
+	barePlaceholder = regexp.MustCompile(`(?m)^ *(-|[\w./-]+:) +(\[([^"'\n]|"[^"\n]*"|'[^'\n]*')*)?\{\{`)
 	// These two leave out options, paths and URLs, from which npm and pip would build on the host.
 	npmPackage  = regexp.MustCompile(`^(@\w[\w.-]*/)?\w[\w.-]*(@[\w^~<>=*][\w.+^~<>=|* -]*)?$`)
 	pypiPackage = regexp.MustCompile(`^\w[\w.-]*(\[[\w., -]+\])? *([<>=!~][\w.*+!<>=~, -]+)?$`)
@@ -39,7 +41,7 @@ func parse(path string, text []byte, version string) (Definition, error) {
 	var document, second yaml.Node
 	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 		return Definition{}, fmt.Errorf("%s is empty; an agent needs at least a command", path)
-	} else if err != nil && bytes.Contains(text, []byte("{{")) {
+	} else if err != nil && barePlaceholder.Match(text) {
 		return Definition{}, fmt.Errorf("%s: %w (a value that starts with a placeholder, or has one inside [ ], needs quotes)", path, err)
 	} else if err != nil {
 		return Definition{}, fmt.Errorf("%s: %w", path, err)
