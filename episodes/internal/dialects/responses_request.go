@@ -222,4 +222,3 @@ func (responses) readMessage(q *Question, turn *assistantTurn, item *responsesIt
 	q.add(c.message(role))
 	return nil
 }
-
