@@ -52,7 +52,11 @@ func TestASweepOfAgentsIsPinnedForEveryLaterCommand(t *testing.T) {
 	}
 
 	u.run(0, run).says("installing the agent able@1", "openai:m in able@1", "in idle@1")
+	ahead := u.run(0, "snapshot build tasks --agent agents/able.yaml")
 	rows := u.rows("run")
+	if snapshot := rows[attempt{"openai:m", "", "touch", 0}].Snapshot; snapshot == "" || !strings.Contains(ahead.stdout.String(), snapshot) {
+		t.Errorf("the run started from %q, and snapshot build gives: %s", snapshot, &ahead.stdout)
+	}
 	for policy, want := range map[string]episodes.Row{
 		"oracle": {Verdict: episodes.Pass}, "own": {Verdict: episodes.Fail},
 		"openai:m": {Agent: "able@1", Verdict: episodes.Pass}, "openai:m+idle.yaml": {Agent: "idle@1", Verdict: episodes.Fail},
@@ -100,6 +104,8 @@ func TestARolloutNamesAnInstalledAgentAndAWorkerNeedsNoInstall(t *testing.T) {
 		}
 	}
 	s.stop()
+	u.run(0, "run tasks --policy openai:m --agent able --out run"+model+server)
+	u.allPass("run", 1)
 	if _, err := os.Stat(u.path("elsewhere/agents")); err == nil {
 		t.Error("the worker has installed an agent")
 	}

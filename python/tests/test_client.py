@@ -38,6 +38,11 @@ def test_async_forks_diverge(server: Server) -> None:
     assert asyncio.run(play()) == ["fail", "fail", "pass"]
 
 
+def test_a_rollout_passes_its_agent_to_the_service(server: Server) -> None:
+    with reprise.Client(server.url) as client, pytest.raises(reprise.RepriseError, match="an agent needs a model"):
+        client.start_rollout(None, [{"question": "1 + 1?", "answer": "2"}], policy="oracle", agent="codex")
+
+
 def test_a_stream_outlasts_a_killed_service(tmp_path: Path) -> None:
     server = Server(tmp_path / "out", "--concurrency", "1")
     slow = {"prompt": "def f():\n", "entry_point": "f", "test": "def check(f): assert f() is None"}
