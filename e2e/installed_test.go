@@ -125,6 +125,7 @@ func TestARunningAgentSurvivesItsWorkerAndIsBranched(t *testing.T) {
 			<-first.done
 			u.run(0, line)
 			parent := u.allPass("run", 1)[attempt{"openai:m", "", "t", 0}]
+			defer u.run(0, "snapshot rm "+parent.RunID) // The cache never drops checkpoints.
 			if mu.Lock(); !parent.Resumed || bought[0] != 1 || bought[1] != 1 {
 				t.Errorf("the turns were bought %v times for %+v", bought, parent)
 			}
