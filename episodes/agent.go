@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -107,7 +106,7 @@ func (ep *Episode) agentRun(ctx context.Context) (*agentRun, error) {
 		err = ep.box.policy.Put(ctx, runner.AgentHome, taskfiles.Shared(launch.Files))
 	}
 	if err == nil {
-		err = run.Start(ctx, runner.Command{Argv: launch.Argv, Env: slices.Concat(ep.box.env(), launch.Env), Stdin: launch.Stdin})
+		err = run.Start(ctx, ep.box.env(), runner.Command{Argv: launch.Argv, Env: launch.Env, Stdin: launch.Stdin})
 	}
 	if ep.stage == 0 {
 		return run, startFault(err)

@@ -165,6 +165,14 @@ func TestAnAgentsServersOutliveIt(t *testing.T) {
 	l.ends("pass max_steps", j)
 }
 
+func TestAnAgentHasWhatTheStartUpFilesExportButKeepsItsModel(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	files := taskFiles{"task.toml": setup(`echo 'export NAME=done OPENAI_BASE_URL=http://127.0.0.1:9' >>~/.bashrc`)}
+	j, _ := l.agentJob(files, modeltest.Commands("touch $NAME"))
+	l.ends("pass done", j)
+}
+
 // interruptedAgent runs a job whose worker stops at the model's request with that number, and then runs it to its end.
 func (l lab) interruptedAgent(files taskFiles, at int, script func(modeltest.Request) modeltest.Reply) (record episodes.Record, replies int) {
 	ctx, cancel := context.WithCancel(l.Context())

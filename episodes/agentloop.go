@@ -45,6 +45,8 @@ type agentLoop struct {
 	// refusals counts the requests since the last turn that got an error, and unserved is why the agent's own last one got no reply.
 	refusals int
 	unserved error
+	// overflowed says that the agent has been told of a full context.
+	overflowed bool
 }
 
 type modelAnswer struct {
@@ -247,6 +249,7 @@ func (l *agentLoop) failed(ctx context.Context, a modelAnswer) (reason string, e
 		return "", err
 	}
 	if errors.Is(a.err, policy.ErrContextLimit) {
+		l.overflowed = true
 		return l.refuse(ctx, &refusal{a.request.call, a.request.Overflow(), a.err})
 	}
 	if foreign, err := l.run.IsForeign(ctx, a.request.call); err != nil || !foreign {
@@ -296,6 +299,8 @@ func (l *agentLoop) finish(ctx context.Context, reason string) error {
 		err = fault{error: fmt.Errorf("the model proxy could not serve %s: %v", l.row.Agent, l.unserved)}
 	case last == nil:
 		err = l.endUnasked(ctx, reason, result)
+	case reason == "" && l.overflowed && len(last.Calls) == 0: // opencode exits with 1 even though it has recovered.
+		l.ended = cmp.Or(last.Ending(), "done")
 	case reason == "":
 		l.ended = cmp.Or(last.Ending(), exitReason(result))
 	default:

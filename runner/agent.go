@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -41,12 +42,20 @@ type Call struct {
 }
 
 // Start opens ModelURL and starts the program, with no time limit. One that is missing ends with exit code 127.
-func (a Agent) Start(ctx context.Context, command Command) error {
+// It gets the folder and the exported variables that the cell's shell begins with, given env, and the command's own Env over those.
+func (a Agent) Start(ctx context.Context, env []string, command Command) error {
+	if !a.cell.hasShell.Load() {
+		if err := a.cell.beginShell(ctx, *a.cell.resolve(Command{Env: env})); err != nil {
+			return err
+		}
+	}
 	if _, err := a.model(ctx, wire.ModelOpen, 0, exchange{}); err != nil {
 		return err
 	}
-	command.MaxOutput = maxAgentOutput
-	_, err := a.cell.sandbox.exchange(ctx, exchange{request: wire.Request{Cell: a.cell.name, Agent: &wire.Agent{Start: a.cell.resolve(command)}}})
+	start := &wire.Agent{Env: command.Env}
+	command.Env, command.MaxOutput = slices.Concat(env, command.Env), maxAgentOutput
+	start.Start = a.cell.resolve(command)
+	_, err := a.cell.sandbox.exchange(ctx, exchange{request: wire.Request{Cell: a.cell.name, Agent: start}})
 	return err
 }
 

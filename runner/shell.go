@@ -26,19 +26,24 @@ func (c *Cell) Shell(ctx context.Context, script string, env []string, timeout t
 	defer c.shellTurn.Release(1)
 	command := c.resolve(Command{Env: env})
 	if !c.hasShell.Load() {
-		begin := *command
-		begin.Argv = []string{wire.ShellLogin}
-		if state := c.sandbox.shellState; c.name == policyCell && state != "" {
-			begin.Argv, begin.Stdin = []string{wire.ShellRestore}, []byte(state)
-		}
-		c.hasShell.Store(true)
-		if _, err := c.sandbox.run(ctx, loginTimeout, wire.Request{Cell: c.name, Shell: &begin}); err != nil {
+		if err := c.beginShell(ctx, *command); err != nil {
 			return Result{}, err
 		}
 		command.Random = rand.Uint32()
 	}
 	command.Script = script
 	return c.sandbox.run(ctx, timeout, wire.Request{Cell: c.name, Shell: command})
+}
+
+// beginShell gives the shell its first state: a checkpoint's, or what the start-up files set.
+func (c *Cell) beginShell(ctx context.Context, begin wire.Command) error {
+	begin.Argv = []string{wire.ShellLogin}
+	if state := c.sandbox.shellState; c.name == policyCell && state != "" {
+		begin.Argv, begin.Stdin = []string{wire.ShellRestore}, []byte(state)
+	}
+	c.hasShell.Store(true)
+	_, err := c.sandbox.run(ctx, loginTimeout, wire.Request{Cell: c.name, Shell: &begin})
+	return err
 }
 
 // EndShell ends the cell's shell, and leaves its jobs running. The next step starts a new one, which has

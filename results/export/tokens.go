@@ -20,20 +20,26 @@ type Sequence struct {
 }
 
 // Sequences returns the tokens of an episode's steps, as its model's server gave them. A turn is
-// joined to the one before it in its thread only if its prompt starts with that turn's prompt and completion, since
+// joined to an earlier one of its thread only if its prompt starts with that turn's prompt and completion, since
 // chat templates may rewrite the past. A turn without token ids is in no sequence as the model's.
 func Sequences(steps []episodes.Step) []Sequence {
 	var all []Sequence
-	latest := map[string]int{}
+	byThread := map[string][]int{} // The latest comes first. A sub-agent that is forked from its parent may share its thread.
 	for i := range steps {
 		step := &steps[i]
 		if len(step.PromptTokenIDs) == 0 || len(step.CompletionTokenIDs) == 0 {
 			continue
 		}
-		if at, begun := latest[step.Thread]; !begun || !all[at].leadsTo(step.PromptTokenIDs) {
-			latest[step.Thread], all = len(all), append(all, Sequence{Logprobs: []float64{}})
+		open := byThread[step.Thread]
+		if step.Agent == "" {
+			open = open[:min(len(open), 1)]
 		}
-		all[latest[step.Thread]].add(step)
+		at := slices.IndexFunc(open, func(n int) bool { return all[n].leadsTo(step.PromptTokenIDs) })
+		if at < 0 {
+			at, open, all = 0, slices.Insert(open, 0, len(all)), append(all, Sequence{Logprobs: []float64{}})
+		}
+		all[open[at]].add(step)
+		byThread[step.Thread] = open
 	}
 	return all
 }

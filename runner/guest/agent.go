@@ -18,6 +18,7 @@ type agent struct {
 
 func (c *cell) handleAgent(stream *stream, request wire.Request) (wire.Response, error) {
 	if command := request.Agent.Start; command != nil {
+		command.Argv = c.shell.withExports(command, request.Agent.Env)
 		return wire.Response{}, c.startAgent(command, request.Serial)
 	}
 	a := c.agent.Load()

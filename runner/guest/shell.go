@@ -46,6 +46,17 @@ func (s *shell) interactive(command *wire.Command) []string {
 	return []string{shell, "-c", script + "TERM=$0 exec " + shell + " -i", command.Script}
 }
 
+// withExports returns a command's line, made to begin as interactive does, but with the variables in own as they are.
+func (s *shell) withExports(command *wire.Command, own []string) []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.last == nil {
+		return command.Argv
+	}
+	script := s.last.exportScript() + `while [ "$1" != -- ]; do export "$1"; shift; done; shift; exec "$@"`
+	return slices.Concat([]string{shellArgv(command.Env)[0], "-c", script, "sh"}, own, []string{"--"}, command.Argv)
+}
+
 func shellArgv(env []string) []string {
 	if _, err := findProgram("bash", env); err != nil {
 		return []string{"sh"}

@@ -46,7 +46,7 @@ func (s suite) agent(t *testing.T) {
 		}
 	}
 	command := runner.Command{Argv: []string{"python3", runner.AgentFiles + "/agent.py", runner.ModelURL}, Stdin: []byte("task")}
-	must(t, b.policy.Agent().Start(ctx, command))
+	must(t, b.policy.Agent().Start(ctx, nil, command))
 	_, err = b.policy.Agent().NextCall(ctx, 0)
 	must(t, err)
 	if snapshot.KeepsMemory() {

@@ -5,6 +5,7 @@ programs:
   claude: node_modules/@anthropic-ai/claude-code-linux-{{arch}}/claude
 # Claude Code logs its MCP servers in the cache folder that it starts with. Its children get the task's own back.
 command: |
+  command -v bash >/dev/null || command -v zsh >/dev/null || { echo "Claude Code needs bash or zsh in the image" >&2; exit 1; }
   settings="{\"env\": {\"XDG_CACHE_HOME\": \"${XDG_CACHE_HOME:-$HOME/.cache}\"}}"
   XDG_CACHE_HOME={{home}}/cache exec {{files}}/bin/claude --print --output-format=stream-json --verbose \
     --permission-mode=bypassPermissions --model={{model}} --settings="$settings" --mcp-config={{home}}/mcp.json \
@@ -57,8 +58,4 @@ config:
     unset CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK CLAUDE_CODE_DISABLE_REFUSAL_RETRY
     unset API_TIMEOUT_MS API_FORCE_IDLE_TIMEOUT CLAUDE_ENABLE_STREAM_WATCHDOG CLAUDE_ENABLE_BYTE_WATCHDOG
     unset CLAUDE_ASYNC_AGENT_STALL_TIMEOUT_MS CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS
-volatile:
-  - '[0-9a-f-]{36}/(tool-results|tasks)/[\w-]+' # The file of a long output, or of work in the background.
-  - '\bID: b[0-9a-z]{8}\b|<task-id>\w+</task-id>'
-  - '\ba[0-9a-f]{16}\b' # A sub-agent.
-  - 'duration_ms(: |>)[0-9]+'
+volatile: 'duration_ms(: |>)[0-9]+'

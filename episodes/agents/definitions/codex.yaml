@@ -43,5 +43,3 @@ config:
 volatile:
   - 'Chunk ID: [0-9a-f]+|"chunk_id": ?"[0-9a-f]+"'
   - 'Wall time:? [0-9.]+ seconds|"wall_time_seconds": ?[0-9.e-]+'
-  - 'session ID [0-9]+|"session_id": ?[0-9]+' # A command that is still running.
-  - '\b[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}\b|"nickname": ?"[^"]*"' # A sub-agent.

@@ -71,5 +71,3 @@ config:
   config/opencode/node_modules/.keep: ""
   config/opencode/package-lock.json: |
     {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
-volatile:
-  - '\b(ses|tool)_[0-9a-f]{12}[0-9A-Za-z]{14}\b' # A sub-agent, or the file of a long output.

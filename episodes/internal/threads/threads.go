@@ -20,6 +20,8 @@ type Tracker struct {
 	given []given
 	// byCall finds a turn in given by the id of any of its calls, and latest by the name of its thread.
 	byCall, latest map[string]int
+	// mainTools is the digest of the last tools that Main had, or zero if those are not known.
+	mainTools uint64
 }
 
 type given struct {
@@ -80,7 +82,7 @@ func (t *Tracker) Place(request *models.Request) Place {
 // conversation is a sub-agent's, unless it follows a summary of Main.
 func (t *Tracker) threadOf(place *Place, parent int) (name string, isNew bool) {
 	latest, hasMain := t.latest[Main]
-	likeMain := hasMain && place.hasTools && t.given[latest].tools == place.tools
+	likeMain := hasMain && place.hasTools && (t.mainTools == place.tools || t.mainTools == 0)
 	switch {
 	case parent >= 0 && likeMain && t.given[parent].tools == noTools:
 		return Main, false
@@ -153,6 +155,9 @@ func (t *Tracker) Add(number int, turn policy.Turn, place Place) {
 		t.byCall, t.latest = map[string]int{}, map[string]int{}
 	}
 	t.latest[turn.Thread] = len(t.given)
+	if turn.Thread == Main && place.hasTools {
+		t.mainTools = place.tools
+	}
 	for _, call := range turn.Calls {
 		t.byCall[call.ID] = len(t.given)
 	}

@@ -86,6 +86,11 @@ func TestTheMainThreadGoesOnAfterItsPastIsRewritten(t *testing.T) {
 			c.ask(false)
 			return c.another("bash")
 		},
+		"the summary is asked for without tools": func(c *conversation) *conversation {
+			c.tools = nil
+			c.ask(false)
+			return c.another("bash")
+		},
 		"it is summarised beside it": func(c *conversation) *conversation {
 			c.another().ask(false)
 			return c.another("bash")

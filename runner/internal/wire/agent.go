@@ -18,6 +18,8 @@ type Agent struct {
 	// Start, if set, replaces the agent, and is answered at once. Otherwise the answer comes when the
 	// agent has ended, with Done and as for an Exec, or when the host closes the stream.
 	Start *Command `json:"start,omitempty"`
+	// Env holds those of Start's variables that the image's start-up files do not replace.
+	Env []string `json:"env,omitempty"`
 	// Kill ends the agent's first process, and no other.
 	Kill bool `json:"kill,omitempty"`
 }
