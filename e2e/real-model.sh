@@ -30,8 +30,10 @@ evaluate() {
 }
 evaluate code examples/demo/tasks.jsonl --limit 3
 evaluate streamed examples/demo/tasks.jsonl --limit 1 --stream always
+evaluate responses examples/demo/tasks.jsonl --limit 1 --api responses
 # So small a model makes no tool calls.
 evaluate agent examples/tasks/tidy-files --tools fenced --max-steps 3
+evaluate installed examples/tasks/tidy-files --agent mini-swe-agent --max-steps 2
 
 python3 - "$out" <<'PYTHON'
 import sys
@@ -41,5 +43,5 @@ import duckdb
 rows = duckdb.read_parquet(f"{sys.argv[1]}/*/episodes/*.parquet")
 rows.select("task_id, verdict, stop_reason, steps, input_tokens, output_tokens").show()
 sound = rows.filter("verdict <> 'error' AND steps > 0 AND input_tokens > 0 AND output_tokens > 0")
-sys.exit(0 if len(sound) == len(rows) == 5 else "an episode is missing, or has no tokens")
+sys.exit(0 if len(sound) == len(rows) == 7 else "an episode is missing, or has no tokens")
 PYTHON

@@ -33,7 +33,7 @@ type Request struct {
 
 // Plain reports whether the stream can take another request after this one.
 func (r *Request) Plain() bool {
-	return r.Dial == nil && r.Put == nil && r.Get == nil && r.Layer == nil && (r.Model == nil || r.Model.Op != ModelNext)
+	return r.Dial == nil && r.Put == nil && r.Get == nil && r.Layer == nil
 }
 
 // Stoppable reports whether the request waits for a command's end. If the host closes the stream
