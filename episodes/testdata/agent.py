@@ -26,7 +26,7 @@ def work(task, tools):
             if call["function"]["name"] == "delegate":
                 output = work(arguments["command"], tools[:1])
             else:
-                output = subprocess.run(["bash", "-c", arguments["command"]], capture_output=True, text=True).stdout
+                output = subprocess.run(["bash", "-c", arguments["command"]], check=False, capture_output=True, text=True).stdout
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": f"[{secrets.token_hex(4)}] {output}"})
     return reply["content"]
 
