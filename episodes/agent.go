@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/reprise/reprise/datasets"
@@ -168,10 +167,4 @@ func (ep *Episode) keepAgentOutput(result runner.Result) {
 	if ep.job.PutArtifact != nil {
 		ep.keeperFor("agent").Output("agent/output.txt", result.Stdout)
 	}
-}
-
-// lastWords returns the end of what an agent printed, for an error.
-func lastWords(result runner.Result) string {
-	text := strings.TrimSpace(result.Stdout.Text())
-	return strings.ToValidUTF8(text[max(0, len(text)-2000):], "")
 }
