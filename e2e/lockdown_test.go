@@ -186,7 +186,6 @@ func TestAuditVerifyFindsTampering(t *testing.T) {
 }
 
 func TestABucketHoldsTheAuditTrail(t *testing.T) {
-	t.Parallel()
 	u, bucket := newUser(t), blobtest.Start(t)
 	u.env = append(u.env, bucket.Env()...)
 	u.writeTasks(3, 0)

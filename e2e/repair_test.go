@@ -24,7 +24,6 @@ func (u *user) namesDamage(run, file string, commands ...string) {
 }
 
 func TestADamagedPartIsNamedAndRunsAgainAfterARepair(t *testing.T) {
-	t.Parallel()
 	u, bucket := newUser(t), blobtest.Start(t)
 	u.env = append(u.env, bucket.Env()...)
 	u.writeTasks(2, 0)

@@ -31,7 +31,6 @@ func TestARolloutTakesItsImageToAWorkerThatLacksTheFile(t *testing.T) {
 }
 
 func TestARolloutInABucketIsSeenAndCancelledFromAnotherHost(t *testing.T) {
-	t.Parallel()
 	u, bucket := newUser(t), blobtest.Start(t)
 	u.env = append(u.env, bucket.Env()...)
 	asked := make(chan struct{}, 1)

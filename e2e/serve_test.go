@@ -285,7 +285,6 @@ func TestTheServiceStartsOnlyWhereItIsSafe(t *testing.T) {
 }
 
 func TestTheServiceRecordsIntoABucket(t *testing.T) {
-	t.Parallel()
 	u, bucket := newUser(t), blobtest.Start(t)
 	u.env = append(u.env, bucket.Env()...)
 	u.writeTasks(1, 0)
