@@ -48,7 +48,8 @@ func TestRealAgentsSolveATaskWithNoNetworkAndNoKey(t *testing.T) {
 				u.install(agent)
 				u.env = append(u.env, "MODEL_KEY="+key)
 				u.writeAgentTask("t", rewardIfDone, "")
-				script := modeltest.AgentCommands(search, "touch done")
+				u.write("tasks/t/task.toml", "[environment.env]\nOPENAI_BASE_URL = 'http://own.test'\nANTHROPIC_API_KEY = 'own'")
+				script := modeltest.AgentCommands(search, `test "$OPENAI_BASE_URL $ANTHROPIC_API_KEY" = "http://own.test own" && touch done`)
 				server := u.model(func(r modeltest.Request) modeltest.Reply {
 					if r.Key != key {
 						t.Errorf("the server was sent the key %q", r.Key)

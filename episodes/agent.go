@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/reprise/reprise/datasets"
@@ -54,8 +55,12 @@ func checkAgent(task *datasets.Task, recipe *Recipe, agent *agents.Agent) error 
 		return fmt.Errorf("task %q is answered in one reply, and has no sandbox for --agent %s to work in", task.ID, agent.Name)
 	case len(recipe.Approve) > 0:
 		return fmt.Errorf("task %q has actions that need approval, and --agent %s carries out its own", task.ID, agent.Name)
-	case len(recipe.Servers) > 0 && !agent.TakesServers():
-		return fmt.Errorf("task %q has MCP servers, which --agent %s cannot be given", task.ID, agent.Name)
+	default:
+		for _, server := range recipe.Servers {
+			if !agent.Takes(server) {
+				return fmt.Errorf("task %q has the MCP server %q (%s), which --agent %s cannot be given", task.ID, server.Name, server.Transport, agent.Name)
+			}
+		}
 	}
 	return nil
 }
@@ -117,7 +122,7 @@ func (ep *Episode) agentLaunch() (launch agents.Launch, err error) {
 	if ep.job.Settings.Agent == nil {
 		return launch, fmt.Errorf("its steps were taken by %s, which this run does not have", ep.row.Agent)
 	}
-	brief := agents.Brief{Prompt: ep.recipe.Prompt, URL: runner.ModelURL, Servers: ep.recipe.Servers}
+	brief := agents.Brief{Prompt: ep.recipe.Prompt, URL: runner.ModelURL, Servers: ep.recipe.Servers, Variables: ep.box.policy.Variables(ep.box.env())}
 	if model := ep.job.model(); model != nil {
 		task := cmp.Or(ep.recipe.Declared.Task, ep.job.Task)
 		if brief.Model, brief.Prompt, err = model.Introduce(policy.Brief{Task: task, Prompt: ep.recipe.Prompt}); err != nil {
@@ -155,9 +160,14 @@ func (ep *Episode) noteAgentModel() {
 	}
 }
 
+// agentTimedOut reports whether a time limit has cut one of the present stage's steps short.
+func (ep *Episode) agentTimedOut() bool {
+	return slices.ContainsFunc(ep.steps, func(s Step) bool { return s.TimedOut && s.Stage == ep.recipe.Declared.Name })
+}
+
 // stopAgent ends the agent if it has not ended, and keeps what it printed.
 func (ep *Episode) stopAgent(ctx context.Context, run *agentRun) (runner.Result, error) {
-	result, err := run.Stop(ctx)
+	result, err := run.Stop(ctx, ep.agentTimedOut())
 	ep.setStep(nil)
 	ep.keepAgentOutput(result)
 	return result, sandboxFault("stopping the agent", err)

@@ -138,6 +138,13 @@ func TestBlameGoesByWhatTheProxySaw(t *testing.T) {
 			}
 			return then(strings.Replace(callModel, "%s", `{"messages": [{"role": "user", "content": "poison"}]}`, 1), done)(r)
 		}},
+		"the provider fails a worker of the agent's": {
+			want: "error error", script: func(r modeltest.Request) modeltest.Reply { return []modeltest.Reply{done, down}[min(r.Number, 1)] },
+			agent: strings.Replace(callModel, "%s", `{"messages": [{"role": "user", "content": "plan"}]}`, 1) + "python3 {{files}}/agent.py",
+		},
+		"a command outlasts the time": {
+			want: "fail max_sandbox_time", script: then("while :; do touch late; sleep .1; done", done), settings: func(s *episodes.Settings) { s.MaxSandboxTime = time.Second },
+		},
 		"the steps run out": {
 			want: "pass max_steps", script: modeltest.Commands("true", "touch done", "rm done"), settings: func(s *episodes.Settings) { s.MaxSteps = 2 },
 		},
@@ -147,7 +154,7 @@ func TestBlameGoesByWhatTheProxySaw(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := lab{t, l.engine}
-			j, _ := l.agentJob(nil, test.script)
+			j, _ := l.agentJob(taskFiles{"tests/test.sh": rewardIf("test -e done || { rm late && sleep .5 && test -e late; }")}, test.script)
 			if j.Settings.Agent = l.agent(test.agent); test.settings != nil {
 				test.settings(&j.Settings)
 			}
@@ -171,6 +178,15 @@ func TestAnAgentHasWhatTheStartUpFilesExportButKeepsItsModel(t *testing.T) {
 	files := taskFiles{"task.toml": setup(`echo 'export NAME=done OPENAI_BASE_URL=http://127.0.0.1:9' >>~/.bashrc`)}
 	j, _ := l.agentJob(files, modeltest.Commands("touch $NAME"))
 	l.ends("pass done", j)
+}
+
+func TestAnMCPServerThatCannotStartIsNotTheAgentsFault(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	j, server := l.agentJob(taskFiles{"task.toml": "[[environment.mcp_servers]]\nname = 'dead'\ntransport = 'stdio'\ncommand = 'false'"}, delegating)
+	if l.contains(l.ends("error error", j).Episode.Error, `"dead" did not come up`); server.Requests() > 0 {
+		t.Errorf("%d replies were bought", server.Requests())
+	}
 }
 
 // interruptedAgent runs a job whose worker stops at the model's request with that number, and then runs it to its end.

@@ -14,7 +14,7 @@ import (
 
 // finish stops the agent, and gives the episode its stop reason or its fault.
 func (l *agentLoop) finish(ctx context.Context, reason string) error {
-	keepsAgent := l.snapshot.KeepsMemory() // A branch with a larger budget can then go on.
+	keepsAgent := l.snapshot.KeepsMemory() && !l.agentTimedOut() // A branch with a larger budget can then go on.
 	if keepsAgent {
 		if err := l.checkpointAgent(ctx, l.job.Settings.Checkpoints); err != nil {
 			return err

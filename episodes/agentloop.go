@@ -85,7 +85,7 @@ func (ep *Episode) playAgent(ctx context.Context) error {
 
 // serve returns the stop reason of an agent that has to be stopped, or "" once it has ended by itself.
 func (l *agentLoop) serve(ctx, asking context.Context) (reason string, err error) {
-	if first, _ := l.stageStart(); slices.ContainsFunc(l.steps[first:], func(s Step) bool { return s.TimedOut }) {
+	if l.agentTimedOut() {
 		return "timeout", nil
 	}
 	for reason == "" && err == nil {
@@ -252,20 +252,39 @@ func (l *agentLoop) failed(ctx context.Context, a modelAnswer) (reason string, e
 		l.overflowed = true
 		return l.refuse(ctx, &refusal{a.request.call, a.request.Overflow(), a.err})
 	}
-	if foreign, err := l.run.IsForeign(ctx, a.request.call); err != nil || !foreign {
-		return "", cmp.Or(sandboxFault("finding who called the model", err), a.err)
+	own, err := l.isAgents(ctx, a.request.call)
+	if err != nil || own || errors.Is(a.err, policy.ErrFatal) || !l.modelAnswers(ctx) {
+		return "", cmp.Or(err, a.err)
 	}
 	return l.refuse(ctx, &refusal{a.request.call, a.request.Refuse("the model's server gave no reply"), a.err})
 }
 
-// refuse answers a call with an error. Any command can call the model's port, and what it asks must not be able to
-// turn a fail into an error, so only the refusal of the agent's own call can decide how the episode ends.
-func (l *agentLoop) refuse(ctx context.Context, r *refusal) (reason string, err error) {
-	foreign, err := l.run.IsForeign(ctx, r.call)
-	if err != nil {
-		return "", sandboxFault("finding who called the model", err)
+// isAgents reports whether a call is certain to be the agent's own. Any command can call the model's port, and what it asks must not be
+// able to turn a fail into an error. In a later stage, even the first call may be from what an earlier one left running.
+func (l *agentLoop) isAgents(ctx context.Context, call int) (bool, error) {
+	if len(l.turns) == 0 || l.stage > 0 {
+		return len(l.turns) == 0, nil
 	}
-	if !foreign {
+	foreign, err := l.run.IsForeign(ctx, call)
+	return !foreign, sandboxFault("finding who called the model", err)
+}
+
+// modelAnswers asks the model a question of our own, to tell a server that is down from a request that it would not take.
+func (l *agentLoop) modelAnswers(ctx context.Context) (answers bool) {
+	l.idle(ctx, func() {
+		turn, _, err := l.job.model().Answer(ctx, models.Control(), 0)
+		l.discarded, answers = append(l.discarded, turn), err == nil
+	})
+	return answers
+}
+
+// refuse answers a call with an error. If the agent then ends, that decides how the episode does.
+func (l *agentLoop) refuse(ctx context.Context, r *refusal) (reason string, err error) {
+	own, err := l.isAgents(ctx, r.call)
+	if err != nil {
+		return "", err
+	}
+	if own || errors.Is(r.cause, policy.ErrContextLimit) {
 		l.unserved = r.cause
 	}
 	l.lifecycle(agentRefused, fmt.Sprintf("%.600s", r.cause))

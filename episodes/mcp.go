@@ -109,12 +109,16 @@ func (ep *Episode) startServers(ctx context.Context) error {
 	tools, listed := ep.serverTools()
 	for _, server := range ep.recipe.Servers {
 		isLocal := func(t serverTool) bool { return t.Server == server.Name && !t.Remote }
-		if listed && !slices.ContainsFunc(tools, isLocal) || server.Transport == datasets.MCPStdio && ep.hasAgent() { // An agent starts its own.
+		if listed && !slices.ContainsFunc(tools, isLocal) {
 			continue
 		}
 		own, err := ep.startServer(ctx, server, !listed)
 		if err != nil {
 			return err
+		}
+		if server.Transport == datasets.MCPStdio && ep.hasAgent() { // It works, and the agent starts its own.
+			ep.box.servers[server.Name].close()
+			delete(ep.box.servers, server.Name)
 		}
 		tools = append(tools, own...)
 	}

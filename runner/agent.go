@@ -64,10 +64,10 @@ func (a Agent) Wait(ctx context.Context) (Result, error) {
 	return a.cell.sandbox.run(ctx, noLimit, wire.Request{Cell: a.cell.name, Agent: &wire.Agent{}})
 }
 
-// Stop kills the agent's first process if it still runs, closes ModelURL, and returns as Wait does. The servers
-// that the agent has started live on.
-func (a Agent) Stop(ctx context.Context) (Result, error) {
-	result, err := a.cell.sandbox.run(ctx, requestTimeout, wire.Request{Cell: a.cell.name, Agent: &wire.Agent{Kill: true}})
+// Stop kills the agent's first process if it still runs, closes ModelURL, and returns as Wait does. With commands it
+// also kills the processes below that one. Servers that the agent's commands have left behind live on.
+func (a Agent) Stop(ctx context.Context, commands bool) (Result, error) {
+	result, err := a.cell.sandbox.run(ctx, requestTimeout, wire.Request{Cell: a.cell.name, Agent: &wire.Agent{Kill: true, Commands: commands}})
 	if err == nil {
 		_, err = a.model(ctx, wire.ModelClose, 0, exchange{})
 	}
@@ -91,8 +91,8 @@ func (a Agent) Answer(ctx context.Context, call, status int, contentType string,
 	return got.Done, err
 }
 
-// IsForeign reports whether an unanswered call is not the agent's own, but that of a command which it ran. The
-// agent is the process that made the first call, before any model could have had a say.
+// IsForeign reports whether an unanswered call may be that of a command which the agent ran: it is not from
+// the process that made the first call.
 func (a Agent) IsForeign(ctx context.Context, call int) (bool, error) {
 	got, err := a.model(ctx, wire.ModelForeign, call, exchange{})
 	return got.Done, err

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -114,6 +115,16 @@ func (c *Cell) Exec(ctx context.Context, command Command) (Result, error) {
 func (c *Cell) HasJobs(ctx context.Context) (bool, error) {
 	a, err := c.sandbox.exchange(ctx, exchange{request: wire.Request{Cell: c.name, Volatile: &wire.Volatile{Jobs: true}}})
 	return a.Volatile != "", err
+}
+
+// Variables returns the names of the environment variables that a command with env gets.
+func (c *Cell) Variables(env []string) (names []string) {
+	for _, pair := range c.resolve(Command{Env: env}).Env {
+		name, _, _ := strings.Cut(pair, "=")
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 func (c *Cell) resolve(command Command) *wire.Command {

@@ -46,8 +46,9 @@ type Brief struct {
 	Prompt, Model string
 	// URL is the model proxy's, such as http://127.0.0.1:63127, with no path.
 	URL string
-	// Servers are the task's MCP servers, with their variables filled in.
-	Servers []datasets.MCPServer
+	// Servers are the task's MCP servers. Variables names the policy's environment variables, which those are to get.
+	Servers   []datasets.MCPServer
+	Variables []string
 }
 
 // Launch is how to start an agent. It runs in the task's working folder, as the policy's user.
@@ -59,9 +60,9 @@ type Launch struct {
 	Files map[string][]byte
 }
 
-// TakesServers reports whether the agent can be given a task's MCP servers.
-func (a *Agent) TakesServers() bool {
-	return a.definition.uses("mcp_json") || a.definition.uses("mcp_toml") || a.definition.uses("mcp_opencode")
+// Takes reports whether the agent can be given one of a task's MCP servers.
+func (a *Agent) Takes(server datasets.MCPServer) bool {
+	return a.definition.uses("mcp_json") || a.definition.uses("mcp_opencode") || a.definition.uses("mcp_toml") && server.Transport != datasets.MCPSSE
 }
 
 // Stable returns a tool's output without the parts that the agent makes up anew each time, such as ids and timings.

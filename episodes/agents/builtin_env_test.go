@@ -1,7 +1,6 @@
 package agents
 
 import (
-	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -13,7 +12,7 @@ func TestClaudeCodeHidesEverySettingFromCommands(t *testing.T) {
 		t.Fatal(err)
 	}
 	unset := strings.Fields(definition.Config["before-command.sh"])
-	for _, name := range slices.AppendSeq(slices.Collect(maps.Keys(definition.Env)), maps.Keys(defaultEnv)) {
+	for name := range definition.Env {
 		if !slices.Contains(unset, name) {
 			t.Errorf("before-command.sh does not unset %s", name)
 		}

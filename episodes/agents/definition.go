@@ -33,6 +33,8 @@ type Definition struct {
 	Script  string            `json:"script,omitempty"`
 	Env     map[string]string `json:"env,omitempty"`
 	Stdin   string            `json:"stdin,omitempty"`
+	// NoProxyVariables leaves the providers' environment variables as the task has them.
+	NoProxyVariables bool `json:"no_proxy_variables,omitempty"`
 	// Config holds the text of files, by their names under HomeDir.
 	Config map[string]string `json:"config,omitempty"`
 	// Volatile holds the regular expressions of Agent.Stable.

@@ -36,7 +36,7 @@ func (a *Agent) Launch(brief Brief) (launch Launch, err error) {
 	values := map[string]string{
 		"prompt": brief.Prompt, "prompt_file": path.Join(HomeDir, promptFile), "model": brief.Model,
 		"url": brief.URL, "key": dummyKey, "files": FilesDir, "home": HomeDir,
-		"mcp_json": mcpJSON(brief.Servers), "mcp_toml": mcpTOML(brief.Servers), "mcp_opencode": mcpOpencode(brief.Servers),
+		"mcp_json": mcpJSON(brief.Servers), "mcp_toml": mcpTOML(brief.Servers, brief.Variables), "mcp_opencode": mcpOpencode(brief.Servers),
 	}
 	expand := func(text string) string { return fill(text, values, structuredText.MatchString(text)) }
 	for _, argument := range d.Command {
@@ -48,6 +48,9 @@ func (a *Agent) Launch(brief Brief) (launch Launch, err error) {
 		}
 	}
 	env := maps.Clone(defaultEnv)
+	if d.NoProxyVariables {
+		clear(env)
+	}
 	maps.Copy(env, d.Env)
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		launch.Env = append(launch.Env, name+"="+expand(env[name]))

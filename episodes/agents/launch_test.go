@@ -93,7 +93,7 @@ config:
 
 func TestServersAreGivenInEachForm(t *testing.T) {
 	const definition = "command: [a, '{{mcp_json}}', '{{mcp_opencode}}', 'servers = {{mcp_toml}}']"
-	argv := launch(t, definition, Brief{Servers: []datasets.MCPServer{
+	argv := launch(t, definition, Brief{Variables: []string{"A"}, Servers: []datasets.MCPServer{
 		{Name: "a.b", Transport: datasets.MCPStdio, Command: "serve", Args: []string{`"x"`}},
 		{Name: "web", Transport: datasets.MCPStreamableHTTP, URL: "http://web/mcp", Headers: map[string]string{"X-Id": "1"}},
 	}}).Argv
@@ -101,14 +101,16 @@ func TestServersAreGivenInEachForm(t *testing.T) {
 	testenv.Must(t, toml.Unmarshal([]byte(argv[3]), &table))
 	want := []string{
 		`{"mcpServers":{"a.b":{"args":["\"x\""],"command":"serve","type":"stdio"},"web":{"headers":{"X-Id":"1"},"type":"http","url":"http://web/mcp"}}}`,
-		`{"a.b":{"command":["serve","\"x\""],"type":"local"},"web":{"headers":{"X-Id":"1"},"oauth":false,"type":"remote","url":"http://web/mcp"}}`,
-		`{"servers":{"a.b":{"args":["\"x\""],"command":"serve"},"web":{"http_headers":{"X-Id":"1"},"url":"http://web/mcp"}}}`,
+		`{"a.b":{"command":["serve","\"x\""],"timeout":600000,"type":"local"},"web":{"headers":{"X-Id":"1"},"oauth":false,"timeout":600000,"type":"remote","url":"http://web/mcp"}}`,
+		`{"servers":{"a.b":{"args":["\"x\""],"command":"serve","env_vars":["A"],"startup_timeout_sec":600,"tool_timeout_sec":600},` +
+			`"web":{"http_headers":{"X-Id":"1"},"startup_timeout_sec":600,"tool_timeout_sec":600,"url":"http://web/mcp"}}}`,
 	}
 	if got := []string{argv[1], argv[2], encode(table)}; !slices.Equal(got, want) {
 		t.Errorf("got %s\nwant %s", got, want)
 	}
-	if !define(t, definition).TakesServers() || define(t, `command: [a, '\{{mcp_json}}']`).TakesServers() {
-		t.Error("TakesServers does not follow the placeholders")
+	sse := datasets.MCPServer{Transport: datasets.MCPSSE}
+	if !define(t, definition).Takes(sse) || define(t, `command: [a, '\{{mcp_json}}', '{{mcp_toml}}']`).Takes(sse) {
+		t.Error("Takes does not follow the placeholders")
 	}
 }
 

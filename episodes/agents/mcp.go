@@ -11,6 +11,9 @@ import (
 
 type object = map[string]any
 
+// serverSeconds is how long an agent waits for a server to start, or to answer a call. It is a step's default limit.
+const serverSeconds = 600
+
 // mcpJSON returns the servers as the {"mcpServers": ...} file that most programs read.
 func mcpJSON(servers []datasets.MCPServer) string {
 	all := object{}
@@ -29,23 +32,24 @@ func mcpOpencode(servers []datasets.MCPServer) string {
 	all := object{}
 	for _, s := range servers {
 		if s.Transport == datasets.MCPStdio {
-			all[s.Name] = object{"type": "local", "command": append([]string{s.Command}, s.Args...)}
+			all[s.Name] = object{"type": "local", "command": append([]string{s.Command}, s.Args...), "timeout": 1000 * serverSeconds}
 		} else {
-			all[s.Name] = object{"type": "remote", "url": s.URL, "headers": headers(s), "oauth": false}
+			all[s.Name] = object{"type": "remote", "url": s.URL, "headers": headers(s), "oauth": false, "timeout": 1000 * serverSeconds}
 		}
 	}
 	return encode(all)
 }
 
 // mcpTOML returns the value of Codex's mcp_servers, as an inline table.
-func mcpTOML(servers []datasets.MCPServer) string {
+func mcpTOML(servers []datasets.MCPServer, variables []string) string {
 	all := object{}
 	for _, s := range servers {
+		server := object{"url": s.URL, "http_headers": headers(s)}
 		if s.Transport == datasets.MCPStdio {
-			all[s.Name] = object{"command": s.Command, "args": append([]string{}, s.Args...)}
-		} else {
-			all[s.Name] = object{"url": s.URL, "http_headers": headers(s)}
+			server = object{"command": s.Command, "args": append([]string{}, s.Args...), "env_vars": append([]string{}, variables...)}
 		}
+		server["startup_timeout_sec"], server["tool_timeout_sec"] = serverSeconds, serverSeconds
+		all[s.Name] = server
 	}
 	return inlineTable(all)
 }

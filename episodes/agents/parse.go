@@ -105,6 +105,12 @@ func (p *parser) field(key, value *yaml.Node) (err error) {
 		}
 	case "env":
 		d.Env, err = p.table(value, variableName.MatchString, "the name of an environment variable", p.template)
+	case "proxy_variables":
+		var set bool
+		if value.Decode(&set) != nil {
+			return p.errorAt(value, "proxy_variables is true or false")
+		}
+		d.NoProxyVariables = !set
 	case "stdin":
 		d.Stdin, err = p.template(key, value)
 	case "config":
@@ -112,7 +118,7 @@ func (p *parser) field(key, value *yaml.Node) (err error) {
 	case "volatile":
 		d.Volatile, err = p.list(key, value, p.expression)
 	default:
-		return p.errorAt(key, "unknown key %q; an agent has name, version, npm, pypi, files, runtime, programs, command, env, stdin, config and volatile", key.Value)
+		return p.errorAt(key, "unknown key %q; an agent has name, version, npm, pypi, files, runtime, programs, command, env, proxy_variables, stdin, config and volatile", key.Value)
 	}
 	return err
 }

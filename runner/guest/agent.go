@@ -26,7 +26,7 @@ func (c *cell) handleAgent(stream *stream, request wire.Request) (wire.Response,
 		return wire.Response{}, errors.New("no agent has been started")
 	}
 	if request.Agent.Kill {
-		a.kill()
+		a.kill(request.Agent.Commands)
 	}
 	select {
 	case <-a.ended:
@@ -37,14 +37,19 @@ func (c *cell) handleAgent(stream *stream, request wire.Request) (wire.Response,
 }
 
 // kill does nothing to an agent that has ended, or is nil.
-func (a *agent) kill() {
+func (a *agent) kill(commands bool) {
 	if a == nil {
 		return
 	}
 	select {
 	case <-a.ended:
 	default:
-		_ = unix.Kill(a.pid, unix.SIGKILL) // It may just have ended.
+		signalAll(unix.SIGKILL, nil, func(table processTable, pid int) bool {
+			for depth := 0; commands && pid != a.pid && depth < len(table); depth++ {
+				pid = table[pid].parent
+			}
+			return pid == a.pid
+		})
 	}
 }
 
@@ -69,6 +74,6 @@ func (c *cell) startAgent(command *wire.Command, serial int) error {
 	} else {
 		end(outcome)
 	}
-	c.agent.Swap(a).kill()
+	c.agent.Swap(a).kill(false)
 	return nil
 }

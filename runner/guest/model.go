@@ -164,5 +164,5 @@ func (p *modelPort) isForeign(number int) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	i := p.index(number)
-	return readStat(p.caller).running && (i < 0 || !holdsSocket(p.caller, peerSocket(p.calls[i].conn)))
+	return i < 0 || !holdsSocket(p.caller, peerSocket(p.calls[i].conn))
 }

@@ -83,7 +83,7 @@ func (b box) finishAgent(answer string) {
 	result, err := agent.Wait(ctx)
 	must(t, err)
 	equal(t, "the exit code", result.ExitCode, 7)
-	result, err = agent.Stop(ctx)
+	result, err = agent.Stop(ctx, true)
 	must(t, err)
 	equal(t, "the output", result.Stdout.Text(), answer+"\n")
 	b.says("grep -lx sleep /proc/[0-9]*/comm | wc -l", "1")

@@ -7,11 +7,14 @@ programs:
 command: |
   command -v bash >/dev/null || command -v zsh >/dev/null || { echo "Claude Code needs bash or zsh in the image" >&2; exit 1; }
   settings="{\"env\": {\"XDG_CACHE_HOME\": \"${XDG_CACHE_HOME:-$HOME/.cache}\"}}"
+  export -p | grep -E '^(export|declare -x) ANTHROPIC_(API_KEY|BASE_URL)=' >>{{home}}/before-command.sh
+  export ANTHROPIC_BASE_URL={{url}} ANTHROPIC_API_KEY={{key}}
   XDG_CACHE_HOME={{home}}/cache exec {{files}}/bin/claude --print --output-format=stream-json --verbose \
     --permission-mode=bypassPermissions --model={{model}} --settings="$settings" --mcp-config={{home}}/mcp.json \
     --disallowed-tools=WebFetch,WebSearch,AskUserQuestion
 # Without the space, a prompt that starts with a slash would be one of Claude Code's own commands.
 stdin: " {{prompt}}"
+proxy_variables: false
 env:
   CLAUDE_CONFIG_DIR: "{{home}}/claude"
   CLAUDE_CODE_TMPDIR: "{{home}}/tmp"
@@ -44,11 +47,17 @@ env:
   CLAUDE_ENABLE_BYTE_WATCHDOG: "0"
   CLAUDE_ASYNC_AGENT_STALL_TIMEOUT_MS: "2147483647"
   CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS: "0"
+
+  # Ten minutes for an MCP server to start, before the first request.
+  MCP_TIMEOUT: "600000"
+  MCP_CONNECT_TIMEOUT_MS: "600000"
+  MCP_CONNECTION_NONBLOCKING: "false"
+  CLAUDE_CODE_MCP_STARTUP_WAIT_MS: "600000"
 config:
   mcp.json: "{{mcp_json}}"
-  # The model's commands do not inherit the settings above.
+  # The model's commands do not inherit the settings above. The command adds the task's own values of the first two.
   before-command.sh: |
-    unset OPENAI_API_KEY OPENAI_BASE_URL ANTHROPIC_API_KEY ANTHROPIC_BASE_URL
+    unset ANTHROPIC_API_KEY ANTHROPIC_BASE_URL
     unset CLAUDE_CONFIG_DIR CLAUDE_CODE_TMPDIR CLAUDE_ENV_FILE IS_SANDBOX
     unset CLAUDE_CODE_ATTRIBUTION_HEADER ENABLE_TOOL_SEARCH
     unset CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL
@@ -58,4 +67,5 @@ config:
     unset CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK CLAUDE_CODE_DISABLE_REFUSAL_RETRY
     unset API_TIMEOUT_MS API_FORCE_IDLE_TIMEOUT CLAUDE_ENABLE_STREAM_WATCHDOG CLAUDE_ENABLE_BYTE_WATCHDOG
     unset CLAUDE_ASYNC_AGENT_STALL_TIMEOUT_MS CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS
+    unset MCP_TIMEOUT MCP_CONNECT_TIMEOUT_MS MCP_CONNECTION_NONBLOCKING CLAUDE_CODE_MCP_STARTUP_WAIT_MS
 volatile: 'duration_ms(: |>)[0-9]+'

@@ -11,6 +11,7 @@ command:
   - --dangerously-bypass-approvals-and-sandbox
   - "-"
 stdin: "{{prompt}}"
+proxy_variables: false
 env:
   CODEX_HOME: "{{home}}/codex"
 config:
@@ -25,7 +26,7 @@ config:
     analytics.enabled = false
     feedback.enabled = false
     tools.experimental_request_user_input.enabled = false
-    shell_environment_policy.exclude = ["CODEX_HOME", "OPENAI_API_KEY", "OPENAI_BASE_URL", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"]
+    shell_environment_policy.exclude = ["CODEX_HOME"]
 
     [features]
     apps = false

@@ -3,6 +3,7 @@ version: 2.4.6
 pypi: mini-swe-agent=={{version}}
 command: ["{{files}}/bin/python3", "{{home}}/start.py"]
 stdin: "{{prompt}}"
+proxy_variables: false
 env:
   MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT: "1"
 config:
@@ -20,7 +21,7 @@ config:
     import litellm
     from minisweagent.run.mini import DEFAULT_CONFIG_FILE, app
 
-    for name in [*read_at_start, "OPENAI_API_KEY", "OPENAI_BASE_URL", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"]:
+    for name in read_at_start:
         os.environ.pop(name, None)
     task = sys.stdin.buffer.read().decode(errors="replace")
     app(["--config", str(DEFAULT_CONFIG_FILE), "--config", "{{home}}/settings.yaml", "--task", task])

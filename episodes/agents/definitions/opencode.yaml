@@ -18,6 +18,7 @@ command: |
   [ ! -d .opencode ] || export OPENCODE_DISABLE_PROJECT_CONFIG=1
   PATH="$PATH:{{files}}/bin" exec {{files}}/bin/opencode run --format=json --title=task
 stdin: "{{prompt}}"
+proxy_variables: false
 env:
   OPENCODE_DISABLE_MODELS_FETCH: "1"
   OPENCODE_DISABLE_DEFAULT_PLUGINS: "1"
@@ -61,7 +62,7 @@ config:
           delete process.env[name];
           if (value) process.env[original] = value;
           else delete process.env[original];
-        } else if (/^(OPENCODE_DISABLE_|(OPENAI|ANTHROPIC)_(API_KEY|BASE_URL)$)/.test(name)) {
+        } else if (name.startsWith("OPENCODE_DISABLE_")) {
           hidden[name] = undefined;
         }
       }

@@ -36,6 +36,7 @@ type chatChunk struct {
 type chatChoice struct {
 	Index            int             `json:"index"`
 	FinishReason     string          `json:"finish_reason"`
+	NativeReason     string          `json:"native_finish_reason"` // OpenRouter
 	Message          *chatDelta      `json:"message"`
 	Delta            *chatDelta      `json:"delta"`
 	Error            json.RawMessage `json:"error"`
@@ -145,6 +146,9 @@ func (s *chatSum) addChoice(choice *chatChoice) error {
 	}
 	r := &s.reply
 	r.FinishReason = cmp.Or(choice.FinishReason, r.FinishReason)
+	if r.FinishReason == "stop" && brokenOff.MatchString(choice.NativeReason) {
+		r.FinishReason = choice.NativeReason
+	}
 	r.PromptTokenIDs = firstSet(r.PromptTokenIDs, choice.PromptTokenIDs)
 	r.CompletionTokenIDs = append(r.CompletionTokenIDs, firstSet(choice.TokenIDs, choice.ResponseTokenIDs)...)
 	for _, token := range choice.Logprobs.Content {

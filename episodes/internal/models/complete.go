@@ -93,10 +93,15 @@ func (c *completion) negotiate(ctx context.Context, d *draft) (Reply, time.Durat
 	}
 }
 
+// Control returns a request that any server which works will answer.
+func Control() Request {
+	return Request{Messages: []Message{{Role: "user", Content: "Reply with OK."}}, Opening: true}
+}
+
 // confirm tests a fault that would stop the run, but that the conversation may have caused or worded, since errors
 // quote requests. It sends the same settings with a conversation of our own, and returns the fault to act on.
 func (c *completion) confirm(ctx context.Context, suspect *fault) *fault {
-	control := Request{Messages: []Message{{Role: "user", Content: "Reply with OK."}}, Opening: true}
+	control := Control()
 	if len(c.draft.Tools) > 0 {
 		control.Tools = []Tool{{Name: "wait", Description: "Do nothing."}}
 	}

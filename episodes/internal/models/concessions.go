@@ -74,7 +74,7 @@ var concessions = []concession{
 	{name: "native", named: words(`signature|encrypted.content|reasoning_(content|details)`), applies: func(d *draft) bool {
 		return slices.ContainsFunc(d.Messages, func(m Message) bool { return m.Native != nil })
 	}, perRequest: true},
-	{name: "images", named: words(`image|multi-?modal|vision|content.{0,40}string`), applies: func(d *draft) bool { return hasImages(d.Messages) }, perRequest: true},
+	{name: "images", named: words(`image|multi-?modal|vision|content.{0,40}string|\b(height|width|pixels?|aspect ratio)\b`), applies: func(d *draft) bool { return hasImages(d.Messages) }, perRequest: true},
 
 	preferred("temperature", `temperature`, func(p *Preferences) **float64 { return &p.Temperature }),
 	preferred("top_p", `top_p`, func(p *Preferences) **float64 { return &p.TopP }),

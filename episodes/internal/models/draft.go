@@ -112,14 +112,20 @@ func (d *draft) sharedFields(stopField string) map[string]any {
 // callMarkup matches a tool call that a server's parser left in the text, as it does if the model wrote it wrongly.
 var callMarkup = regexp.MustCompile(`(?i)tool[_▁]call|<function|"(arguments|parameters)"\s*:`)
 
+// brokenOff matches the finish reasons that are the provider's, and not the model's or a limit's.
+var brokenOff = words(`error|abort|cancel|interrupt|time.?out|timed.out|unavailable|overload|insufficient|^(pause_turn|steered|incomplete|in_progress|queued)$`)
+
 // finish completes a parsed reply. It returns a fault if the provider broke the reply off.
 func (d *draft) finish(reply *Reply) *fault {
 	reply.Role = "assistant"
 	atLimit := d.limit() > 0 && reply.OutputTokens >= int64(d.limit())
-	switch reply.FinishReason {
-	case "abort", "error", "network_error", "insufficient_system_resource", "pause_turn", "steered", "cancelled", "incomplete", "in_progress", "queued":
-		return &fault{text: "the provider broke the reply off, with the reason " + reply.FinishReason}
-	case "tool_calls", "tool_use":
+	empty := reply.Content+reply.Reasoning == "" && len(reply.Calls) == 0
+	switch reason := reply.FinishReason; {
+	case brokenOff.MatchString(reason):
+		return &fault{text: "the provider broke the reply off, with the reason " + reason}
+	case reason == "" && (empty || d.config.API == Anthropic), reason == "completed" && empty && reply.InputTokens == 0:
+		return &fault{text: "the provider broke the reply off, and gave no reason"}
+	case reason == "tool_calls", reason == "tool_use", reason == "function_call":
 		last := len(reply.Calls) - 1
 		if atLimit && (last < 0 || !isObject(reply.Calls[last].Arguments)) {
 			reply.FinishReason = string(Length) // vLLM says tool_calls even where the limit fell inside a call.

@@ -99,6 +99,7 @@ var overflow = words(`context_length_exceeded|maximum context length|exceeds? (t
 	`|longer than the model's context length|exceeds the maximum allowed length` + // SGLang
 	`|exceed_context_size_error|exceeds the available context size` + // llama.cpp
 	`|prompt is too long|input is too long|request_too_large` + // Anthropic
+	`|maximum prompt length is|exceeded model token limit|range of input length should be|reduce the length of the messages` + // xAI, Kimi, Qwen, Groq
 	`|string_above_max_length|exceeds the maximum number of tokens allowed`) // OpenAI, Gemini
 
 var (
@@ -146,7 +147,7 @@ func (c *Client) newFault(d *draft, resp *http.Response, body []byte) *fault {
 		f.kind = errOutputBlocked
 	case said.hasCode("tool_use_failed"), unparsedCall.MatchString(said.message):
 		f.unparsed = true
-	case said.hasCode("content_filter", "content_policy_violation", "invalid_prompt", "bio_policy", "cyber_policy", "misalignment_policy_violation"),
+	case said.hasCode("content_filter", "content_policy_violation", "invalid_prompt", "data_inspection_failed", "bio_policy", "cyber_policy", "misalignment_policy_violation"),
 		f.status/100 == 4 && moderated.Match(body):
 		f.kind = errPromptBlocked
 	case f.status == http.StatusForbidden:

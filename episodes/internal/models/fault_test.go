@@ -30,8 +30,15 @@ func TestRepliesThatTheProviderBrokeOffAreRetriedAndPaidFor(t *testing.T) {
 		api   string
 		reply modeltest.Reply
 	}{
-		"network":         {OpenAI, chatBody(half + `"finish_reason":"network_error"`)},
-		"resources":       {OpenAI, chatBody(half + `"finish_reason":"insufficient_system_resource"`)},
+		"network":          {OpenAI, chatBody(half + `"finish_reason":"network_error"`)},
+		"resources":        {OpenAI, chatBody(half + `"finish_reason":"insufficient_system_resource"`)},
+		"a time-out":       {OpenAI, chatBody(half + `"finish_reason":"timeout"`)},
+		"behind a gateway": {OpenAI, chatBody(half + `"finish_reason":"stop","native_finish_reason":"network_error"`)},
+		"nothing at all":   {OpenAI, chatBody(`"message":{"content":""},"finish_reason":null`)},
+		"incomplete": {Responses, modeltest.Reply{
+			Body: `{"status":"incomplete","incomplete_details":{"reason":"server_error"},"output":[],"usage":{"input_tokens":20,"output_tokens":9}}`,
+		}},
+		"no stop reason":  {Anthropic, modeltest.Reply{Body: `{"content":[{"type":"text","text":"so"}],"stop_reason":null,"usage":{"input_tokens":20,"output_tokens":9}}`}},
 		"on the choice":   {OpenAI, chatBody(half + `"finish_reason":"stop","error":{"code":502,"message":"gone"}`)},
 		"calls, but none": {OpenAI, chatBody(half + `"finish_reason":"tool_calls"`)},
 		"failed":          {Responses, modeltest.Reply{Body: `{"status":"failed","error":{"code":"server_error"},"usage":{"input_tokens":20,"output_tokens":9}}`}},
@@ -174,7 +181,7 @@ func TestAPromptThatTheServerSilentlyCutIsNoticed(t *testing.T) {
 		"a gateway leaves some aside": {"", []int{1400, 300, 900}, false},
 	} {
 		client, _ := serve(t, Config{}, func(r modeltest.Request) modeltest.Reply {
-			return modeltest.Reply{Body: fmt.Sprintf(`{"system_fingerprint":%q,"choices":[{"message":{}}],"usage":{"prompt_tokens":%d}}`, c.fingerprint, c.counts[r.Turn])}
+			return modeltest.Reply{Body: fmt.Sprintf(`{"system_fingerprint":%q,"choices":[{"message":{},"finish_reason":"stop"}],"usage":{"prompt_tokens":%d}}`, c.fingerprint, c.counts[r.Turn])}
 		})
 		var messages []Message
 		for turn := range c.counts {

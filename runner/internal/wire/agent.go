@@ -20,8 +20,9 @@ type Agent struct {
 	Start *Command `json:"start,omitempty"`
 	// Env holds those of Start's variables that the image's start-up files do not replace.
 	Env []string `json:"env,omitempty"`
-	// Kill ends the agent's first process, and no other.
-	Kill bool `json:"kill,omitempty"`
+	// Kill ends the agent's first process. With Commands it also ends those below it, but not any that have left their parents.
+	Kill     bool `json:"kill,omitempty"`
+	Commands bool `json:"commands,omitempty"`
 }
 
 // Model is an operation on the calls that have come to ModelPort: HTTP requests, numbered from 1. The guest holds each
@@ -44,6 +45,6 @@ const (
 	ModelNext
 	// ModelAnswer sends the caller the HTTP response that follows in chunks. Done says that it was still waiting.
 	ModelAnswer
-	// ModelForeign answers with Done if the call is not from the process that made the first, although that still runs.
+	// ModelForeign answers with Done if the call is not from the process that made the first.
 	ModelForeign
 )
