@@ -163,6 +163,14 @@ func TestBlameGoesByWhatTheProxySaw(t *testing.T) {
 	}
 }
 
+func TestAnAgentThatGivesUpOnAStalledProviderIsAnError(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	j, _ := l.agentJob(nil, then("true", modeltest.Reply{Stall: true}))
+	j.Settings.Agent = l.agent(`exec python3 -c 'import runpy, socket, sys; socket.setdefaulttimeout(12); runpy.run_path(sys.argv[1])' {{files}}/agent.py`)
+	l.contains(l.ends("error error", j).Episode.Error, "gave up on a reply")
+}
+
 func TestAnAgentsServersOutliveIt(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)

@@ -34,8 +34,9 @@ type agentLoop struct {
 	watch *agentWatch
 
 	answers chan modelAnswer
-	asking  int
-	askers  sync.WaitGroup
+	// asking holds when each request that the model has was made.
+	asking map[*agentRequest]time.Time
+	askers sync.WaitGroup
 
 	// quiet is the time that the agent has been charged since its last request. asked says that it has made one in this stage.
 	quiet time.Duration
@@ -64,7 +65,10 @@ func (ep *Episode) playAgent(ctx context.Context) error {
 		return err
 	}
 	ep.noteAgentModel()
-	l := &agentLoop{Episode: ep, run: run, watch: watchAgent(ctx, run.Agent), answers: make(chan modelAnswer, maxAsking), asked: len(ep.stageTurns()) > 0}
+	l := &agentLoop{
+		Episode: ep, run: run, watch: watchAgent(ctx, run.Agent), asked: len(ep.stageTurns()) > 0,
+		answers: make(chan modelAnswer, maxAsking), asking: map[*agentRequest]time.Time{},
+	}
 	asking, cancel := context.WithCancel(ctx)
 	reason, err := l.serve(ctx, asking)
 	cancel()
@@ -90,7 +94,7 @@ func (l *agentLoop) serve(ctx, asking context.Context) (reason string, err error
 	}
 	for reason == "" && err == nil {
 		calls := l.watch.calls
-		if l.asking == maxAsking {
+		if len(l.asking) == maxAsking {
 			calls = nil
 		}
 		var next func() (string, error)
@@ -103,6 +107,11 @@ func (l *agentLoop) serve(ctx, asking context.Context) (reason string, err error
 			case end := <-l.watch.ended:
 				l.keepAgentOutput(end.Result)
 				err = sandboxFault("running the agent", end.err)
+				for request, since := range l.asking {
+					if end.ExitCode > 0 && end.ExitCode < 128 { // It has not been killed.
+						l.noteImpatience(request, time.Since(since))
+					}
+				}
 			case <-waiting.Done():
 				err = ctx.Err()
 			}
@@ -118,7 +127,7 @@ func (l *agentLoop) serve(ctx, asking context.Context) (reason string, err error
 // clocked charges a wait to the sandbox unless the model has a request, and names the limit that it has reached.
 // The time to the agent's first request is not charged.
 func (l *agentLoop) clocked(ctx context.Context, wait func(context.Context)) (reason string) {
-	if l.asking > 0 {
+	if len(l.asking) > 0 {
 		wait(ctx)
 		return ""
 	}
@@ -174,7 +183,7 @@ func (l *agentLoop) take(ctx, asking context.Context, call runner.Call) (reason 
 	// A title that was asked for first is no part of the main conversation.
 	onlyTitles := len(request.Request.Tools) > 0 && !slices.ContainsFunc(l.turns, func(t policy.Turn) bool { return t.Thread == threads.Main })
 	request.Request.Seed, request.Request.Opening = &l.row.Seed, len(l.turns) == 0 || onlyTitles && request.place.Parent < 0
-	l.asking++
+	l.asking[request] = time.Now()
 	l.askers.Go(func() {
 		answer, began := modelAnswer{request: request}, time.Now()
 		answer.err = recovering(func() (err error) {
@@ -209,7 +218,7 @@ func (ep *Episode) checkpointAgent(ctx context.Context, kind string) error {
 
 // deliver makes a turn of the model's answer, logs it, and only then gives it to the agent.
 func (l *agentLoop) deliver(ctx context.Context, a modelAnswer) (reason string, err error) {
-	l.asking--
+	delete(l.asking, a.request)
 	l.row.ModelMS += milliseconds(a.took)
 	if a.err != nil {
 		l.discarded = append(l.discarded, a.turn)
@@ -231,14 +240,21 @@ func (l *agentLoop) deliver(ctx context.Context, a modelAnswer) (reason string, 
 	heard, err := l.give(ctx, l.run, a.request, len(l.turns)-1)
 	if l.refusals = 0; heard {
 		l.unserved = nil
-	} else if a.turn.Thread == threads.Main && a.took > patientWait {
-		l.unserved = fmt.Errorf("%s gave up waiting for a reply that took %v", l.row.Agent, a.took.Round(time.Second))
+	} else {
+		l.noteImpatience(a.request, a.took)
 	}
 	return "", err
 }
 
 // patientWait is the least time for which any agent waits for a reply. One that hangs up sooner has another reason.
-const patientWait = 20 * time.Second
+const patientWait = 10 * time.Second
+
+// noteImpatience blames the model's server for a request of the main thread's that the agent has stopped waiting for.
+func (l *agentLoop) noteImpatience(request *agentRequest, waited time.Duration) {
+	if isMain := !request.place.New && request.place.Thread == threads.Main; waited > patientWait && (isMain || !l.run.threads.Has(threads.Main)) {
+		l.unserved = fmt.Errorf("it gave up on a reply that took %v or more", waited.Round(time.Second))
+	}
+}
 
 // failed sorts a request that the model did not answer. An agent hears of a full context, since it may be able to shorten its own.
 func (l *agentLoop) failed(ctx context.Context, a modelAnswer) (reason string, err error) {
