@@ -23,8 +23,12 @@ const (
 // ModelURL is where an agent finds its model.
 var ModelURL = "http://127.0.0.1:" + strconv.Itoa(wire.ModelPort)
 
-// maxAgentOutput is how much of an agent's own output is kept.
-const maxAgentOutput = 1 << 20
+const (
+	// maxAgentOutput is how much of an agent's own output is kept.
+	maxAgentOutput = 1 << 20
+	// usualCall is room for most calls, which spares copying them as they arrive.
+	usualCall = 128 << 10
+)
 
 // Agent is the host's handle on a cell's installed agent, and on the calls that it makes to its model. The guest holds
 // all the state, so the handle of a sandbox that was restored with its memory finds the same agent, and
@@ -77,6 +81,7 @@ func (a Agent) Stop(ctx context.Context, commands bool) (Result, error) {
 // NextCall waits for the first unanswered call whose Number is above after.
 func (a Agent) NextCall(ctx context.Context, after int) (Call, error) {
 	var body bytes.Buffer
+	body.Grow(usualCall)
 	got, err := a.model(ctx, wire.ModelNext, after, exchange{limit: noLimit, download: &limitedWriter{&body, wire.MaxCalls, BrokenError(wire.Crashed)}})
 	method, rest, _ := strings.Cut(string(got.Data), " ")
 	target, _, _ := strings.Cut(rest, " ")
@@ -85,7 +90,7 @@ func (a Agent) NextCall(ctx context.Context, after int) (Call, error) {
 
 // Answer gives a call its response, and reports whether the caller was still waiting for it.
 func (a Agent) Answer(ctx context.Context, call, status int, contentType string, body []byte) (bool, error) {
-	head := fmt.Sprintf("HTTP/1.1 %d %s\r\nContent-Type: %s\r\nContent-Length: %d\r\nConnection: close\r\n\r\n",
+	head := fmt.Sprintf("HTTP/1.1 %d %s\r\nContent-Type: %s\r\nContent-Length: %d\r\n\r\n",
 		status, http.StatusText(status), contentType, len(body))
 	got, err := a.model(ctx, wire.ModelAnswer, call, exchange{upload: io.MultiReader(strings.NewReader(head), bytes.NewReader(body))})
 	return got.Done, err

@@ -2,6 +2,7 @@ package guest
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"io"
 	"net"
@@ -33,6 +34,8 @@ type modelCall struct {
 	line   string
 	body   []byte
 	conn   net.Conn
+	// last says that the caller wants the connection closed after the answer.
+	last bool
 }
 
 func (g *guest) handleModel(stream *stream, request *wire.Model) {
@@ -65,32 +68,37 @@ func (p *modelPort) reset(open bool) {
 	defer p.mu.Unlock()
 	for _, call := range p.calls {
 		_ = call.conn.Close()
+		p.room.release(call.body)
 	}
 	p.open, p.calls, p.caller = open, nil, 0
 }
 
-// serve reads the one call of a connection, and holds it for as long as its caller waits.
 func (p *modelPort) serve(conn net.Conn) {
 	defer func() { _ = conn.Close() }()
-	client := bufio.NewReader(conn)
+	for client := bufio.NewReader(conn); p.hold(conn, client); {
+	}
+}
+
+// hold reads a connection's next call, and holds it for as long as its caller waits. It reports whether another follows.
+func (p *modelPort) hold(conn net.Conn, client *bufio.Reader) bool {
 	head, whole, _ := readHead(client, func(line string) bool { return strings.Contains(line, " HTTP/1.") })
 	if !whole {
-		return
+		return false
 	}
 	if strings.EqualFold(head.header("Expect"), "100-continue") {
 		_, _ = io.WriteString(conn, "HTTP/1.1 100 Continue\r\n\r\n")
 	}
 	body, err := p.room.read(client, &head)
-	defer p.room.release(body)
 	if errors.Is(err, errNoRoom) {
 		_, _ = io.WriteString(conn, "HTTP/1.1 413 Content Too Large\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
 	}
-	call := &modelCall{line: head.lines[0], body: body, conn: conn}
+	call := &modelCall{line: head.lines[0], body: body, conn: conn, last: strings.EqualFold(head.header("Connection"), "close")}
 	if err != nil || !p.add(call) {
-		return
+		p.room.release(body)
+		return false
 	}
-	_, _ = io.Copy(io.Discard, client) // It ends when either side closes the connection.
-	p.take(call.number)
+	_, err = client.Peek(1)
+	return p.take(call.number) == nil && err == nil
 }
 
 func (p *modelPort) add(call *modelCall) bool {
@@ -144,6 +152,7 @@ func (p *modelPort) take(number int) (call *modelCall) {
 	if i := p.index(number); i >= 0 {
 		call = p.calls[i]
 		p.calls = slices.Delete(p.calls, i, i+1)
+		p.room.release(call.body)
 	}
 	return call
 }
@@ -153,8 +162,13 @@ func (p *modelPort) answer(number int, response []byte) bool {
 	call := p.take(number)
 	if call != nil {
 		go func() {
-			_, _ = call.conn.Write(response)
-			_ = call.conn.Close()
+			if strings.HasPrefix(call.line, "HEAD ") {
+				head, _, _ := bytes.Cut(response, []byte("\r\n\r\n"))
+				response = response[:min(len(head)+4, len(response))]
+			}
+			if _, err := call.conn.Write(response); err != nil || call.last {
+				_ = call.conn.Close()
+			}
 		}()
 	}
 	return call != nil
