@@ -63,7 +63,8 @@ func (w *settling) patience(first *wire.Activity) (idle, limit time.Duration) {
 	switch {
 	case now.Processes == 0 && (now.Ended || now.KeptAlive), check != nil && !w.isMain():
 		return 0, 0
-	case first != nil && (len(now.Ports) < len(first.Ports) || first.KeptAlive && !now.KeptAlive || first.Ended && !now.Ended):
+	case first != nil && (len(now.Ports) < len(first.Ports) || w.checkAgainst(*first) != nil ||
+		first.KeptAlive && !now.KeptAlive || first.Ended && !now.Ended):
 		return idleWhenPending, pendingLimit
 	case first != nil && len(first.Ports) > 0:
 		return 0, 0
