@@ -195,6 +195,9 @@ func (l *agentLoop) take(ctx, asking context.Context, call runner.Call) (reason 
 	})
 	if l.job.Settings.Checkpoints == checkpointSteps { // The model thinks meanwhile.
 		l.watch.stop()
+		if l.snapshot.KeepsMemory() { // An agent that is frozen while its threads still run may not work once gVisor has restored it.
+			l.box.AwaitIdle(ctx, 2*time.Second)
+		}
 		err = l.checkpointAgent(ctx, checkpointSteps)
 		l.watch.start(ctx)
 	}

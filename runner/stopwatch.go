@@ -2,6 +2,7 @@ package runner
 
 import (
 	"cmp"
+	"context"
 	"sync"
 	"time"
 
@@ -178,6 +179,19 @@ func (w *stopwatch) addFirst(now sample, wall time.Duration) {
 	}
 	w.waited = min(max(waited, wall-w.firstDelay), wall)
 	w.runnable, w.cpuAtStart, w.queued = w.waited, now.cpu, len(now.threads) == 0 && wall < maxQueue
+}
+
+// AwaitIdle waits until the guest's threads have been asleep for a moment, but for no longer than limit.
+func (s *Sandbox) AwaitIdle(ctx context.Context, limit time.Duration) {
+	const interval, enough = 10 * time.Millisecond, 3
+	for idle, began := 0, time.Now(); idle < enough && time.Since(began) < limit && ctx.Err() == nil; idle++ {
+		time.Sleep(interval)
+		for _, t := range takeSample(s.machine).threads {
+			if t.Runnable && !t.helper {
+				idle = -1
+			}
+		}
+	}
 }
 
 func takeSample(machine Machine) sample {
