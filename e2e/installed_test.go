@@ -104,7 +104,8 @@ func TestARunningAgentSurvivesItsWorkerAndIsBranched(t *testing.T) {
 			u := newUser(t)
 			u.install(agent)
 			u.writeAgentTask("t", rewardIfDone, "")
-			script := modeltest.AgentCommands("echo word-$RANDOM$RANDOM | tee word", "echo own-$RANDOM$RANDOM; cat word", "touch done")
+			const random = "$(bash -c 'echo $RANDOM$RANDOM')" // An agent's shell may be sh.
+			script := modeltest.AgentCommands("echo word-"+random+" | tee word", "echo own-"+random+"; cat word", "touch done")
 			var mu sync.Mutex
 			var stalled atomic.Bool
 			bought := map[int]int{}
