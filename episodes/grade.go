@@ -94,6 +94,7 @@ func (ep *Episode) attempt(grader *scoring.Grader, rules scoring.Rules) *scoring
 	if last := ep.lastMainTurn(); last != nil && len(last.Calls) == 0 {
 		attempt.Reply, attempt.CutOff, attempt.Reasoned = last.Message, last.CutOff(), last.Reasoning != ""
 	}
+	attempt.Trajectory = func() (scoring.Trajectory, error) { return ep.trajectory(attempt.Reply) }
 	first, _ := ep.stageStart()
 	for _, s := range ep.steps[first:] {
 		attempt.Steps = append(attempt.Steps, scoring.Step{

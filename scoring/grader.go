@@ -123,6 +123,8 @@ type Attempt struct {
 	// Calibrating says that this is the reference or the untouched start, on which the Rules are being tried.
 	Calibrating bool
 
+	// Trajectory makes the record of what the policy did that a task's verifier is shown.
+	Trajectory func() (Trajectory, error)
 	// InSandbox calls grade with a sandbox of the kind that the grader Needs, and returns its result.
 	InSandbox func(ctx context.Context, grade func(*runner.Sandbox) (Score, error)) (Score, error)
 	// WithPristine lends a new sandbox at the task's start, for a grader that needs several.

@@ -85,6 +85,16 @@ func Replacing(replacements map[string]string) *Redactor {
 	return &r
 }
 
+// SecretsOnly returns a Redactor of the same secrets, without the patterns.
+func (r *Redactor) SecretsOnly() *Redactor {
+	if r == nil || len(r.needles) == 0 {
+		return nil
+	}
+	secrets := *r
+	secrets.patterns = nil
+	return &secrets
+}
+
 // String returns the text, redacted.
 func (r *Redactor) String(text string) string {
 	if r == nil {
