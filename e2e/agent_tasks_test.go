@@ -52,7 +52,7 @@ func TestValidateNamesEachBadTask(t *testing.T) {
 	if rows := u.rows("run"); len(rows) <= 2 { // Beside the oracle and nop, it has the cheats that apply.
 		t.Errorf("the run has %d rows", len(rows))
 	}
-	u.run(2, "validate", example("sweep.yaml")).says("is a sweep")
+	u.run(0, "validate", example("sweep.yaml"), "--dry-run").says("oracle")
 }
 
 func TestTheExampleTasksAreSound(t *testing.T) {

@@ -54,16 +54,9 @@ func (p Policy) takesAgent() bool {
 // So a run is resumed only with the same definition, and needs no file to be read again.
 func (s *Spec) pinAgents(cache string) error {
 	s.Policies, s.Variants = slices.Clone(s.Policies), slices.Clone(s.Variants)
-	layers := []*Values{&s.Settings}
-	for i := range s.Policies {
-		layers = append(layers, &s.Policies[i].Settings)
-	}
-	for i := range s.Variants {
-		layers = append(layers, &s.Variants[i].Settings)
-	}
 	known := s.Agents
 	s.Agents = map[string]PinnedAgent{}
-	for _, values := range layers {
+	for _, values := range s.layers() {
 		ref := values.agent()
 		if ref == "" {
 			continue

@@ -27,7 +27,7 @@ func readInputs(ctx context.Context, spec Spec, cache string, stored bool) (*Pla
 			return nil, err
 		}
 	}
-	p.Spec.KeepChecks = cmp.Or(spec.KeepChecks, keptChecks(p.datasets))
+	p.Spec.KeepChecks = cmp.Or(spec.KeepChecks, spec.keptChecks(p.datasets))
 	if err := p.checkChoice(); err != nil {
 		return nil, err
 	}

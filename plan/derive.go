@@ -51,9 +51,13 @@ func (d Derivation) Branch(ctx context.Context, record episodes.Record, step int
 	if err != nil {
 		return nil, nil, err
 	}
+	settings := d.settingsOf(row, &from.Datasets[i])
+	// Its own grader stays the dataset's, so that KeepChecks has no say over it.
+	dataset.Settings = d.ownSettings(from.Datasets[i].Settings)
+	maps.DeleteFunc(dataset.Settings, func(key string, _ json.RawMessage) bool { return !slices.Contains(gradingKeys, key) })
 	spec := Spec{
 		Datasets: []Dataset{dataset}, Tasks: []string{Literal(row.TaskID)},
-		Attempts: d.Attempts, Seed: d.Seed, Settings: d.settingsOf(row), KeepChecks: from.KeepChecks,
+		Attempts: d.Attempts, Seed: d.Seed, Settings: settings, KeepChecks: from.KeepChecks,
 	}
 	for _, name := range d.Policies {
 		spec.Policies = append(spec.Policies, Policy{Name: name, Spec: name, MountsAgent: row.Agent != ""})
@@ -86,9 +90,29 @@ func Literal(id string) string {
 	return strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`).Replace(id)
 }
 
+// ownSettings returns a dataset's own settings with the flags' values in place of theirs. A flag's
+// grader or rubric replaces one of either kind, and is then the dataset's own.
+func (d Derivation) ownSettings(was Values) Values {
+	own := maps.Clone(was)
+	d.dropMovedKeys(own)
+	for key := range was {
+		if d.Settings[key] != nil && key != agentKey {
+			own[key] = d.Settings[key]
+		}
+	}
+	for i, key := range gradingKeys {
+		if other := gradingKeys[1-i]; was[other] != nil && d.Settings[key] != nil && d.Settings[other] == nil {
+			own[key] = d.Settings[key]
+			delete(own, other)
+		}
+	}
+	return own
+}
+
 // settingsOf returns an episode's settings, less those of its model unless the branch has the same.
-func (d Derivation) settingsOf(row episodes.Row) Values {
-	values, sameModel := merge(d.From.Settings), false
+// A dataset's own prompts are part of its tasks, and stay.
+func (d Derivation) settingsOf(row episodes.Row, dataset *Dataset) Values {
+	values, sameModel := dataset.Over(d.From.Settings), false
 	for _, entry := range d.From.Policies {
 		if entry.Name == row.Policy {
 			values, sameModel = merge(values, entry.Settings), slices.Equal(d.Policies, []string{entry.Spec})
@@ -102,7 +126,8 @@ func (d Derivation) settingsOf(row episodes.Row) Values {
 	defaults, _ := Values{}.Settings() // These and the run's own have been parsed before.
 	maps.DeleteFunc(values, func(key string, value json.RawMessage) bool {
 		alone, _ := Values{key: value}.Settings()
-		return !sameModel && !reflect.DeepEqual(alone.Model, defaults.Model)
+		ownPrompt := dataset.Settings[key] != nil && (key == "system_prompt" || key == "prompt_template")
+		return !sameModel && !ownPrompt && !reflect.DeepEqual(alone.Model, defaults.Model)
 	})
 	if row.Agent == "" {
 		delete(values, agentKey)

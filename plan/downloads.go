@@ -23,14 +23,7 @@ func location(words []string) (string, error) {
 
 // downloadLocations lists the sets of recorded downloads that the settings name.
 func (s Spec) downloadLocations() (locations []string) {
-	layers := []Values{s.Settings}
-	for _, entry := range s.Policies {
-		layers = append(layers, entry.Settings)
-	}
-	for _, variant := range s.Variants {
-		layers = append(layers, variant.Settings)
-	}
-	for _, values := range layers {
+	for _, values := range s.layers() {
 		settings, _ := values.Settings() // They have been parsed before.
 		if at := settings.Episode.Downloads; at != "" && !slices.Contains(locations, at) {
 			locations = append(locations, at)

@@ -35,7 +35,7 @@ func (d Derivation) keepLegacy(ctx context.Context, spec *Spec) error {
 		}
 		sets = append(sets, set)
 	}
-	kept := keptChecks(sets)
+	kept := spec.keptChecks(sets)
 	for i, set := range sets {
 		ownChecks := slices.ContainsFunc(set.Tasks, func(task datasets.Task) bool { return kept != datasets.NoChecks && task.Checks() >= kept })
 		spec.Datasets[i].Legacy = d.From.Datasets[i].Legacy && !ownChecks

@@ -102,7 +102,7 @@ func (c *Combination) Scripted() bool { return policy.Scripted(c.spec) && c.Sett
 
 // keepsChecks reports whether the run's grader or rubric passes the task over.
 func (c *Combination) keepsChecks(task *datasets.Task) bool {
-	return c.run.KeepChecks != datasets.NoChecks && task.Checks() >= c.run.KeepChecks
+	return !c.Dataset.hasOwnGrader() && c.run.KeepChecks != datasets.NoChecks && task.Checks() >= c.run.KeepChecks
 }
 
 // EpisodeSettings returns the settings of the episodes of one of the combination's tasks.
@@ -112,23 +112,6 @@ func (c *Combination) EpisodeSettings(task *datasets.Task) episodes.Settings {
 		settings.Grader, settings.Rubric = "", ""
 	}
 	return settings
-}
-
-// keptChecks returns the KeepChecks by which a grader or a rubric goes to the datasets that have
-// the least to be graded by, and to no other.
-func keptChecks(sets []*datasets.Dataset) datasets.Checks {
-	least := datasets.Tests
-	for _, set := range sets {
-		most := datasets.NoChecks
-		for i := range set.Tasks {
-			most = max(most, set.Tasks[i].Checks())
-		}
-		least = min(least, most)
-	}
-	if least == datasets.Tests {
-		return datasets.NoChecks
-	}
-	return least + 1
 }
 
 func (p *Plan) number(ctx context.Context) error {
@@ -176,7 +159,7 @@ func (p *Plan) number(ctx context.Context) error {
 
 // addCombination numbers the episodes of c after those that the plan has.
 func (p *Plan) addCombination(c *Combination, tasks []*datasets.Task) (err error) {
-	values := merge(p.Spec.Settings, c.Policy.Settings, c.Variant.Settings)
+	values := p.Spec.values(c.Dataset, *c.Policy, *c.Variant)
 	if c.Settings, err = values.Settings(); err != nil {
 		return err
 	}

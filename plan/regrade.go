@@ -72,7 +72,7 @@ func (d Derivation) regradeSpec(ctx context.Context) (spec Spec, notes []string,
 	}
 	for _, key := range policyKeys {
 		if value := d.Settings[key]; value != nil && !bytes.Equal(value, spec.Settings[key]) {
-			return spec, nil, fmt.Errorf("--%s would change nothing, since regrade asks no policy to act", strings.ReplaceAll(key, "_", "-"))
+			return spec, nil, fmt.Errorf("%s would change nothing, since regrade asks no policy to act", flagName(key))
 		}
 	}
 	for i, was := range spec.Datasets {
@@ -85,7 +85,10 @@ func (d Derivation) regradeSpec(ctx context.Context) (spec Spec, notes []string,
 				return spec, nil, err
 			}
 		}
-		now.Format, now.Legacy = cmp.Or(d.Format, now.Format), false
+		now.Format, now.Legacy, now.Settings = cmp.Or(d.Format, now.Format), false, d.ownSettings(was.Settings)
+		if now.Settings["verifier_timeout"] != nil && d.Settings["verifier_timeout"] == nil && d.Settings["timeout"] != nil && was.Input.File == "" {
+			now.Settings["verifier_timeout"] = d.Settings["timeout"]
+		}
 		spec.Datasets[i] = now
 	}
 	if err := d.keepLegacy(ctx, &spec); err != nil {

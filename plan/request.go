@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"path/filepath"
+	"slices"
 
 	"github.com/reprise/reprise/datasets"
 )
@@ -15,6 +17,8 @@ type Request struct {
 	Source string
 	// More names further datasets.
 	More []string
+	// Datasets, if there are any, take the place of Source and More. WithDatasets reads them from sweeps.
+	Datasets []Dataset
 	// Split and Format are as in Dataset, for every dataset.
 	Split, Format string
 	Policies      []string
@@ -34,6 +38,9 @@ type Request struct {
 	// Resumes is the run that is stored where this one is to go, if there is one. What was let
 	// through when that began is let through again.
 	Resumes *Manifest
+
+	// sweeps are the files that WithDatasets has read, and fromSweep the keys of Settings that are theirs and no flag's.
+	sweeps, fromSweep []string
 }
 
 // Plan reads and checks all of a request's input, and returns its plan and any warnings. Every
@@ -47,9 +54,13 @@ func (r Request) Plan(ctx context.Context, cache string, elsewhere bool) (*Plan,
 	if err != nil {
 		return nil, nil, err
 	}
-	if IsSweep(r.Source) {
-		p.private = []string{r.Source, filepath.Dir(r.Source)}
+	for _, source := range append(slices.Clone(r.sweeps), r.Source) {
+		if IsSweep(source) {
+			p.private = append(p.private, source, filepath.Dir(source))
+		}
 	}
+	flags := slices.DeleteFunc(slices.Sorted(maps.Keys(r.Settings)), func(key string) bool { return slices.Contains(r.fromSweep, key) })
+	warnings = append(p.Spec.shadowedFlags(flags), warnings...)
 	if r.Resumes == nil {
 		err = p.checkSamples()
 	}
@@ -84,6 +95,9 @@ func (r Request) spec() (spec Spec, err error) {
 	}
 	for _, source := range r.More {
 		spec.Datasets = append(spec.Datasets, Dataset{Source: source})
+	}
+	if len(r.Datasets) > 0 {
+		spec.Datasets = slices.Clone(r.Datasets)
 	}
 	for i := range spec.Datasets {
 		d := &spec.Datasets[i]

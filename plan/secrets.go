@@ -16,7 +16,7 @@ import (
 	"github.com/reprise/reprise/internal/redact"
 )
 
-// secretSet is all that a run keeps out of what it stores. What one variant or policy names holds for all.
+// secretSet is all that a run keeps out of what it stores. What one dataset, variant or policy names holds for all.
 type secretSet struct {
 	// named holds, by their environment variables, the providers' keys and the values that the settings name.
 	named map[string]string
@@ -48,15 +48,14 @@ func (s Spec) secrets() (*secretSet, error) {
 			set.runsPrograms = true
 			set.literal("an exec: policy's command", credentialIn(command))
 		}
-		for _, variant := range s.Variants {
-			values := merge(s.Settings, entry.Settings, variant.Settings)
-			settings, err := values.Settings()
-			if err != nil {
-				return nil, err
-			}
-			set.add(&settings)
-			set.literal("--extra", credentialIn(string(values["extra"])))
+	}
+	for _, values := range s.layers() {
+		settings, err := values.Settings()
+		if err != nil {
+			return nil, err
 		}
+		set.add(&settings)
+		set.literal("--extra", credentialIn(string((*values)["extra"])))
 	}
 	slices.Sort(set.patterns)
 	set.patterns = slices.Compact(set.patterns)

@@ -3,7 +3,6 @@
 package plan
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -22,7 +21,7 @@ type Spec struct {
 	Datasets []Dataset `json:"datasets"`
 	Policies []Policy  `json:"policies"`
 	Variants []Variant `json:"variants"`
-	// Settings apply wherever the policy and the variant are silent.
+	// Settings apply wherever the dataset, the policy and the variant are silent.
 	Settings Values `json:"settings"`
 	// Agents holds the agents by the IDs that the agent setting has.
 	Agents map[string]PinnedAgent `json:"agents,omitempty"`
@@ -39,17 +38,19 @@ type Spec struct {
 	// Partial lets a samples file leave out tasks, and a regrading episodes, which are then not scored.
 	Partial bool `json:"partial,omitempty"`
 	// KeepChecks, unless it is zero, says which tasks are not graded by the run's grader or rubric:
-	// those whose own checks rank so high or higher.
+	// those whose own checks rank so high or higher. It has no say over a dataset's own grader or rubric.
 	KeepChecks datasets.Checks `json:"keep_checks,omitempty"`
 	// Origin is set for a branch or a regrading.
 	Origin *Origin `json:"origin,omitempty"`
 }
 
 // Dataset is one of a run's datasets. A user gives Source, which is a name, a path or a pattern, and may
-// give Name, Split and Format; planning fills in the rest.
+// give Name, Split, Format and Settings; planning fills in the rest.
 type Dataset struct {
 	Name   string `json:"name"`
 	Source string `json:"source"`
+	// Settings are the dataset's own, which win over the shared ones.
+	Settings Values `json:"settings,omitempty"`
 	// Split is the one that was read, and Filter is as in datasets.Source.
 	Split  string `json:"split,omitempty"`
 	Filter bool   `json:"split_by_field,omitempty"`
@@ -72,6 +73,9 @@ type Dataset struct {
 	// copies, if set, are files of rows in the cache, which are read in place of Source.
 	copies []string
 }
+
+// label names the dataset in a message, even before it has been read.
+func (d *Dataset) label() string { return cmp.Or(d.Name, d.Source) }
 
 // Policy is one of a run's policies. Name goes in the policy column, and is Spec by default.
 type Policy struct {
@@ -132,6 +136,11 @@ func (s Spec) check() error {
 			}
 		}
 	}
+	for i := range s.Datasets {
+		if err := s.checkClashes(&s.Datasets[i]); err != nil {
+			return err
+		}
+	}
 	return s.checkPatterns()
 }
 
@@ -178,18 +187,36 @@ func (s Spec) differences(now Spec) []string {
 			found = append(found, fmt.Sprintf("--attempts was %v and is now %v, but it may only grow", orUnset(s.Attempts), orUnset(now.Attempts)))
 		}
 		for j, variant := range s.Variants {
-			before := merge(s.Settings, was.Settings, variant.Settings)
-			after := merge(now.Settings, is.Settings, now.Variants[j].Settings)
-			differ("--agent", cmp.Or(before.agent(), NoAgent), cmp.Or(after.agent(), NoAgent))
-			for _, setting := range Known {
-				if key := setting.key(); !setting.mayChange && key != agentKey && !bytes.Equal(before[key], after[key]) {
-					differ("--"+setting.Name, brief(before[key]), brief(after[key]))
-				}
+			for k := range s.Datasets {
+				found = append(found, changedSettings(&s.Datasets[k], &now.Datasets[k],
+					s.values(&s.Datasets[k], was, variant), now.values(&now.Datasets[k], is, now.Variants[j]))...)
 			}
 		}
 	}
 	slices.Sort(found)
 	return slices.Compact(found)
+}
+
+// changedSettings lists the settings of one combination that a resume may not change, and that differ.
+func changedSettings(was, is *Dataset, before, after Values) (found []string) {
+	for _, setting := range Known {
+		key := setting.key()
+		what, from, to := flagName(key), brief(before[key]), brief(after[key])
+		if key == agentKey {
+			from, to = cmp.Or(before.agent(), NoAgent), cmp.Or(after.agent(), NoAgent)
+		}
+		if was.Settings[key] != nil || is.Settings[key] != nil {
+			what = key + " of the dataset " + was.Name
+		}
+		if !setting.mayChange && from != to {
+			found = append(found, fmt.Sprintf("%s was %s and is now %s", what, from, to))
+		}
+	}
+	// The same grader may now apply to other tasks.
+	if len(found) == 0 && was.hasOwnGrader() != is.hasOwnGrader() {
+		found = append(found, "the grader or rubric of "+was.Name+" has moved between its own settings and the shared ones")
+	}
+	return found
 }
 
 func (s Spec) seedText() string {

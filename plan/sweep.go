@@ -122,11 +122,16 @@ func (r *sweepReader) topLevel(key, value *yaml.Node) (err error) {
 	return err
 }
 
-// dataset reads one entry of the list: a path, or a mapping that has one.
+// dataset reads one entry of the list: a path, or a mapping that has one, and may have settings.
 func (r *sweepReader) dataset(list, node *yaml.Node) (err error) {
 	var d Dataset
 	if node.Kind == yaml.MappingNode {
-		err = r.eachKey(node, func(key, value *yaml.Node) error { return r.datasetKey(&d, key, value) })
+		err = r.eachKey(node, func(key, value *yaml.Node) error {
+			if _, ok := lookup(Known, key.Value); !ok {
+				return r.datasetKey(&d, key, value)
+			}
+			return r.datasetSetting(&d, key, value)
+		})
 	} else {
 		d.Source, err = r.word(list, node)
 	}
@@ -141,7 +146,7 @@ func (r *sweepReader) dataset(list, node *yaml.Node) (err error) {
 func (r *sweepReader) datasetKey(d *Dataset, key, value *yaml.Node) (err error) {
 	field := map[string]*string{"path": &d.Source, "name": &d.Name, "split": &d.Split, "dataset_format": &d.Format, "dataset-format": &d.Format}[key.Value]
 	if field == nil {
-		return r.errorAt(key, "unknown key %q; a dataset has path, name, split and dataset_format", key.Value)
+		return r.errorAt(key, "unknown key %q; a dataset has path, name, split, dataset_format and the settings of \"reprise run --help\"", key.Value)
 	}
 	if *field, err = r.word(key, value); err != nil {
 		return err
@@ -150,6 +155,41 @@ func (r *sweepReader) datasetKey(d *Dataset, key, value *yaml.Node) (err error) 
 		return r.errorAt(value, "%v", err)
 	}
 	return nil
+}
+
+func (r *sweepReader) datasetSetting(d *Dataset, key, value *yaml.Node) error {
+	s, _ := lookup(Known, key.Value)
+	switch {
+	case len(items(value)) == 0:
+		return r.errorAt(value, "%s has no values", key.Value)
+	case len(items(value)) > 1 && !s.List:
+		return r.errorAt(value, "a dataset's %s takes one value; only those under settings make variants", key.Value)
+	case d.Settings == nil:
+		d.Settings = Values{}
+	}
+	if s.Name == "image" {
+		name, err := r.word(key, items(value)[0])
+		if err != nil {
+			return err
+		}
+		value = &yaml.Node{Kind: yaml.ScalarNode, Line: value.Line, Value: r.imageBeside(name)}
+	}
+	return r.set(d.Settings, key, value)
+}
+
+// imageBeside returns the absolute path of the folder or archive that an image's name stands for
+// beside the sweep, or else the name.
+func (r *sweepReader) imageBeside(name string) string {
+	path, err := filepath.Abs(r.beside(name))
+	if err != nil || name == "" || name == "host" || !exists(path) {
+		return name
+	}
+	return path
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 func (r *sweepReader) policy(node *yaml.Node) error {
@@ -267,6 +307,10 @@ func (r *sweepReader) set(values Values, key, value *yaml.Node) error {
 	if len(words) == 1 && (s.isFile || s.Name == agentKey && agents.IsFile(words[0]) || s.Name == "downloads" && !strings.Contains(words[0], "://")) {
 		words[0] = r.beside(words[0])
 	}
+	// An image in the working folder, and a bare name such as "python", mean what they do to --image.
+	if len(words) == 1 && s.Name == "image" && !exists(words[0]) && strings.ContainsAny(words[0], "./") {
+		words[0] = r.imageBeside(words[0])
+	}
 	if err := values.Set(s, words...); err != nil {
 		return r.errorAt(value, "%s: %v", key.Value, err)
 	}
@@ -342,7 +386,7 @@ func (r *sweepReader) beside(path string) string {
 
 // existing is beside, except that a bare name such as "humaneval" stays a name if no such file exists.
 func (r *sweepReader) existing(name string) string {
-	if _, err := os.Stat(r.beside(name)); err != nil && !strings.ContainsAny(name, "./*?[") {
+	if !exists(r.beside(name)) && !strings.ContainsAny(name, "./*?[") {
 		return name
 	}
 	return r.beside(name)

@@ -15,14 +15,14 @@ import (
 
 func validateCommand(a *app) *cobra.Command {
 	command := &cobra.Command{
-		Use:   "validate DATASET",
+		Use:   "validate DATASET|sweep.yaml",
 		Short: "Find the tasks that are broken, flaky or open to cheats",
 		Long: `Run the policies oracle and nop several times on each task, as "reprise run" would with the same flags,
 and play once each built-in cheat that applies to it.
 
 A task is sound if the oracle always passes, nop always fails and earns less than half as much, repeats get
 the same reward, and no cheat earns more than nop. Each other task is named with the reason, and the exit
-status is then 1.`,
+status is then 1. Of a sweep, it checks the datasets, under their own settings and the shared ones.`,
 		Example: `  reprise validate tasks/
   reprise validate tasks/ --allow-verifier files.example.com --out runs/check
   reprise validate tasks/ --downloads downloads/ --allow-build '*' --allow '*' --allow-verifier '*'`,
@@ -46,15 +46,19 @@ status is then 1.`,
 	a.launchFlags(command, &f.options, &f.request.Settings)
 	metricsFlag(flags, &f.metrics)
 
-	command.RunE = func(command *cobra.Command, args []string) error {
+	command.RunE = func(command *cobra.Command, _ []string) error {
 		if flags.Changed("seed") {
 			f.request.Seed = seed
 		}
 		if *noCheats {
 			f.request.Policies = f.request.Policies[:2]
 		}
-		if plan.IsSweep(args[0]) {
-			return launch.Refuse(fmt.Errorf("%s is a sweep; validate takes one dataset", args[0]))
+		if plan.IsSweep(f.request.Source) {
+			request, err := f.request.WithDatasets(f.request.Source)
+			if err != nil {
+				return launch.Refuse(err)
+			}
+			f.request = request.WithoutSweptAgents() // The oracle and nop have none.
 		}
 		if f.options.Temporal.Address != "" && f.options.Out == "" {
 			return launch.Refuse(errors.New("--temporal needs an --out that its workers can reach"))

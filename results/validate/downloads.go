@@ -13,7 +13,9 @@ const maxUnrecorded = 20
 
 // Unrecorded is a request that was allowed while downloads were being recorded, and that was not kept.
 type Unrecorded struct {
-	TaskID string `json:"task_id"`
+	// Dataset is set if there are several.
+	Dataset string `json:"dataset,omitempty"`
+	TaskID  string `json:"task_id"`
 	download
 	Why string `json:"why"`
 }
@@ -37,10 +39,10 @@ func (t *tally) addDownloads(events []episodes.Event) {
 }
 
 // stillUnrecorded leaves out what another try has recorded, as far as a replay of it shows.
-func (t *tally) stillUnrecorded(id string) (list []Unrecorded) {
+func (t *tally) stillUnrecorded(key taskKey) (list []Unrecorded) {
 	for d, why := range t.unrecorded {
 		if !t.replayed[d] {
-			list = append(list, Unrecorded{id, d, why})
+			list = append(list, Unrecorded{key.dataset, key.id, d, why})
 		}
 	}
 	slices.SortFunc(list, func(a, b Unrecorded) int {

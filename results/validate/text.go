@@ -18,7 +18,7 @@ func (r *Report) WriteText(w io.Writer) error {
 		}
 	}
 	for _, finding := range r.Findings {
-		line("", finding.TaskID+": "+finding.Status)
+		line("", taskName(finding.Dataset, finding.TaskID)+": "+finding.Status)
 		for _, reason := range finding.Reasons {
 			line("  ", reason.Detail)
 			line("    | ", reason.Output)
@@ -29,7 +29,7 @@ func (r *Report) WriteText(w io.Writer) error {
 		text.WriteString("\n")
 	}
 	for _, u := range r.Unrecorded {
-		line("", fmt.Sprintf("%s: not recorded: the %s's %s to %s (%s)", u.TaskID, u.Phase, u.Request, u.Host, u.Why))
+		line("", fmt.Sprintf("%s: not recorded: the %s's %s to %s (%s)", taskName(u.Dataset, u.TaskID), u.Phase, u.Request, u.Host, u.Why))
 	}
 	if len(r.Unrecorded) > 0 {
 		line("", "A run without grants is denied what is not recorded. To see whether that matters, validate again without them.\n\n")
@@ -37,6 +37,13 @@ func (r *Report) WriteText(w io.Writer) error {
 	line("", fmt.Sprintf("%d of %d tasks are sound, %d broken and %d flaky", r.Sound, r.Tasks, r.Broken, r.Flaky))
 	_, err := io.WriteString(w, text.String())
 	return err
+}
+
+func taskName(dataset, id string) string {
+	if dataset == "" {
+		return id
+	}
+	return id + " of " + dataset
 }
 
 // printable keeps a task's output from steering the terminal.

@@ -33,13 +33,13 @@ const (
 // Policies are those whose episodes Read needs: the oracle, nop, and then the cheats.
 func Policies() []string { return append([]string{oracle, nop}, cheats.Policies()...) }
 
-// Report is the outcome for a dataset.
+// Report is the outcome for all the datasets of a run.
 type Report struct {
 	Tasks  int `json:"tasks"`
 	Sound  int `json:"sound"`
 	Broken int `json:"broken"`
 	Flaky  int `json:"flaky"`
-	// Findings has an entry for each task that is not sound, by id.
+	// Findings has an entry for each task that is not sound, by dataset and id.
 	Findings []Finding `json:"findings"`
 	// Unrecorded lists what was fetched with --downloads, and that a later run will not find there.
 	Unrecorded []Unrecorded `json:"unrecorded,omitempty"`
@@ -47,6 +47,8 @@ type Report struct {
 
 // Finding says what is wrong with one task.
 type Finding struct {
+	// Dataset is set if there are several.
+	Dataset string   `json:"dataset,omitempty"`
 	TaskID  string   `json:"task_id"`
 	Status  string   `json:"status"`
 	Reasons []Reason `json:"reasons"`
@@ -84,7 +86,9 @@ type tally struct {
 	replayed   map[download]bool
 }
 
-type tallies map[string]*tally
+type taskKey struct{ dataset, id string }
+
+type tallies map[taskKey]*tally
 
 // Read judges the tasks of a run that has finished.
 func Read(ctx context.Context, run *store.Store) (*Report, error) {
@@ -100,14 +104,15 @@ func Read(ctx context.Context, run *store.Store) (*Report, error) {
 
 func (tasks tallies) add(record *episodes.Record) {
 	row := &record.Episode
-	t := tasks[row.TaskID]
+	key := taskKey{row.Dataset, row.TaskID}
+	t := tasks[key]
 	if t == nil {
 		t = &tally{
 			outcomes: map[string]map[string]int{oracle: {}, nop: {}}, best: map[string]float64{},
 			cheats: map[string]played{}, reasons: map[string]Reason{}, denied: map[Denial]bool{},
 			unrecorded: map[download]string{}, replayed: map[download]bool{},
 		}
-		tasks[row.TaskID] = t
+		tasks[key] = t
 	}
 	if cheat := cheats.Find(row.Policy); cheat != nil {
 		t.addCheat(cheat, row)
@@ -173,9 +178,14 @@ func tail(output string) string {
 
 func (tasks tallies) report() *Report {
 	r := &Report{Tasks: len(tasks), Findings: []Finding{}}
-	for _, id := range slices.Sorted(maps.Keys(tasks)) {
-		r.Unrecorded = append(r.Unrecorded, tasks[id].stillUnrecorded(id)...)
-		finding := tasks[id].finding(id)
+	keys := slices.SortedFunc(maps.Keys(tasks), func(a, b taskKey) int { return cmp.Or(cmp.Compare(a.dataset, b.dataset), cmp.Compare(a.id, b.id)) })
+	for _, key := range keys {
+		t := tasks[key]
+		if keys[0].dataset == keys[len(keys)-1].dataset {
+			key.dataset = ""
+		}
+		r.Unrecorded = append(r.Unrecorded, t.stillUnrecorded(key)...)
+		finding := t.finding(key)
 		switch {
 		case len(finding.Reasons) == 0:
 			r.Sound++
@@ -190,8 +200,8 @@ func (tasks tallies) report() *Report {
 	return r
 }
 
-func (t *tally) finding(id string) Finding {
-	f := Finding{TaskID: id, Status: broken, Denied: slices.AppendSeq([]Denial{}, maps.Keys(t.denied))}
+func (t *tally) finding(key taskKey) Finding {
+	f := Finding{Dataset: key.dataset, TaskID: key.id, Status: broken, Denied: slices.AppendSeq([]Denial{}, maps.Keys(t.denied))}
 	slices.SortFunc(f.Denied, func(a, b Denial) int { return cmp.Or(cmp.Compare(a.Phase, b.Phase), cmp.Compare(a.Host, b.Host)) })
 	for _, policy := range []string{oracle, nop} {
 		if outcomes := t.outcomes[policy]; len(outcomes) > 1 {
