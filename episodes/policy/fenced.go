@@ -15,11 +15,11 @@ import (
 // toolLanguage marks a block that holds a tool's name, and then its arguments as JSON.
 const toolLanguage = "tool"
 
-const toolBlockPrompt = "\n\nTo call one of the tools below, write this block in place of a command's, with the tool's name " +
-	"and then its arguments as a JSON object:\n\n```" + toolLanguage + "\nNAME {\"argument\": \"value\"}\n```\n"
+const toolBlockPrompt = "\n\nTo call one of the tools below, write one block like this, with the tool's name " +
+	"and then its arguments as a JSON object, and stop:\n\n```" + toolLanguage + "\nNAME {\"argument\": \"value\"}\n```\n"
 
-// describeServerTools returns what a model without tool calls is told of the tools that no command can stand for.
-func describeServerTools(tools []Tool) (text string) {
+// describeToolBlocks returns what a model without tool calls is told of the tools that no command can stand for.
+func describeToolBlocks(tools []Tool) (text string) {
 	for _, tool := range Definitions(slices.DeleteFunc(slices.Clone(tools), func(tool Tool) bool { return tool.Schema == nil })) {
 		text = cmp.Or(text, toolBlockPrompt) + "\n" + string(encode(tool))
 	}
@@ -28,8 +28,12 @@ func describeServerTools(tools []Tool) (text string) {
 
 // blockReader finds the calls in the replies of a model that writes them as fenced blocks.
 type blockReader struct {
-	// toolBlocks says that the model has been told of toolLanguage.
-	toolBlocks bool
+	// toolBlocks says that the model has been told of toolLanguage. With noShell, shell code is only text.
+	toolBlocks, noShell bool
+}
+
+func newBlockReader(tools []Tool) blockReader {
+	return blockReader{toolBlocks: describeToolBlocks(tools) != "", noShell: !hasShell(tools)}
 }
 
 // blocks returns a call for each block of a reply that is marked as shell code or as a tool's call, with Unix line
@@ -37,7 +41,7 @@ type blockReader struct {
 func (r blockReader) blocks(message string) (calls []Call) {
 	for _, block := range fence.Blocks(scoring.WithoutReasoning(message)) {
 		text := strings.TrimSuffix(strings.ReplaceAll(block.Text, "\r\n", "\n"), "\n")
-		if block.IsShell() {
+		if block.IsShell() && !r.noShell {
 			calls = append(calls, bashCall("", text))
 		} else if r.toolBlocks && block.Language == toolLanguage {
 			calls = append(calls, toolCall(strings.TrimSpace(text)))
@@ -73,7 +77,7 @@ func (r blockReader) calls(turn *Turn, number int) []Call {
 func (r blockReader) messages(turn *Turn) []models.Message {
 	said, seen := assistant(turn), models.Message{Role: "user"}
 	if own := r.calls(turn, 0); len(own) == 1 && len(turn.Calls) == 1 && own[0].Arguments == turn.Calls[0].Arguments {
-		seen.Content, seen.Images = observation(turn.Calls[0].Result), images(turn.Calls[0].Result)
+		seen.Content, seen.Images = turn.Calls[0].Result.Text(), images(turn.Calls[0].Result)
 		if len(r.blocks(turn.Message)) > 1 {
 			seen.Content += "\n[Only the first block was run.]"
 		}
@@ -89,7 +93,7 @@ func (r blockReader) messages(turn *Turn) []models.Message {
 			text = fence.Wrap(toolLanguage, text)
 		}
 		said.Content = strings.TrimSpace(said.Content + "\n\n" + text)
-		results, seen.Images = append(results, observation(call.Result)), append(seen.Images, images(call.Result)...)
+		results, seen.Images = append(results, call.Result.Text()), append(seen.Images, images(call.Result)...)
 	}
 	seen.Content = strings.Join(results, "\n\n")
 	return []models.Message{said, seen}

@@ -122,19 +122,14 @@ func (m *model) Start(_ context.Context, brief Brief) (Actor, error) {
 		}
 	}
 	a := &modelActor{model: m, brief: brief}
-	system := m.opts.SystemPrompt
-	switch {
-	case len(brief.Tools) == 0:
-	case m.opts.Tools == "fenced":
-		described := describeServerTools(brief.Tools)
-		a.fenced, a.blocks, system = true, blockReader{toolBlocks: described != ""}, cmp.Or(system, fencedSystemPrompt)+described
-	default:
-		system = cmp.Or(system, toolsSystemPrompt)
+	if a.fenced = m.opts.Tools == "fenced" && len(brief.Tools) > 0; a.fenced {
+		a.blocks = newBlockReader(brief.Tools)
+	} else {
 		for _, tool := range Definitions(brief.Tools) {
 			a.tools = append(a.tools, models.Tool{Name: tool.Name, Description: tool.Description, Parameters: tool.Parameters})
 		}
 	}
-	a.opening = opening(system, brief.Task.Messages, prompt)
+	a.opening = opening(systemPrompt(&brief, m.opts.SystemPrompt, a.fenced), brief.Task.Messages, prompt)
 	return a, nil
 }
 
@@ -186,7 +181,7 @@ func (a *modelActor) conversation(past []Turn) (messages []models.Message, unsee
 		}
 		switch turn := &past[i]; {
 		case len(turn.Calls) == 0:
-			messages = append(messages, assistant(turn), models.Message{Role: "user", Content: "Go on."})
+			messages = append(messages, assistant(turn), models.Message{Role: "user", Content: cmp.Or(turn.User, "Go on.")})
 		case a.tools == nil:
 			messages = append(messages, a.blocks.messages(turn)...)
 		default:
@@ -205,7 +200,7 @@ func toolMessages(turn *Turn, number int) []models.Message {
 	for i, call := range turn.Calls {
 		id := cmp.Or(call.ID, callID(number, i))
 		messages[0].Calls = append(messages[0].Calls, models.Call{ID: id, Name: call.Tool, Arguments: call.Arguments})
-		messages = append(messages, models.Message{Role: "tool", CallID: id, Content: observation(call.Result), Images: images(call.Result)})
+		messages = append(messages, models.Message{Role: "tool", CallID: id, Content: call.Result.Text(), Images: images(call.Result)})
 	}
 	return messages
 }
@@ -238,8 +233,8 @@ func withoutSolve(tool string) string {
 
 func images(result *Result) []string { return cmp.Or(result, &Result{}).Images }
 
-// observation is a result as a model reads it.
-func observation(result *Result) string {
+// Text is the result as a model reads it. A nil one is that of a call which was never carried out.
+func (result *Result) Text() string {
 	if result == nil {
 		return "[not run]"
 	}

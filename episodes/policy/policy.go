@@ -32,6 +32,8 @@ var (
 	ErrContextLimit = errors.New("the conversation is longer than the model's context")
 	// ErrGaveUp marks a failure that is the policy's own, such as an agent program that crashed.
 	ErrGaveUp = errors.New("the policy failed")
+	// ErrNoMoreTurns says that the policy has nothing to add to its last reply, which a user has answered.
+	ErrNoMoreTurns = errors.New("the policy has no more turns")
 )
 
 // Policy makes an Actor for each episode. It is safe for concurrent use.
@@ -45,8 +47,10 @@ type Brief struct {
 	Task      *datasets.Task
 	// Prompt is the task's prompt, with what its graders ask of the form of the answer.
 	Prompt string
-	// Tools are those that the policy may call. With none, its first reply is its answer.
-	Tools   []Tool
+	// Tools are those that the policy may call.
+	Tools []Tool
+	// HasUser says that a simulated user may answer a reply. Otherwise the first reply ends the episode.
+	HasUser bool
 	Attempt int
 	Seed    int64
 	// Inherited is how many turns a branched episode takes over from its parent. They come first in
@@ -91,14 +95,14 @@ var ShellTools = []Tool{
 // Actor chooses the turns of one episode.
 type Actor interface {
 	// Next returns the turn that follows past, in which every call has its Result. In a resumed or
-	// branched episode, past begins with turns that this Actor did not make. Errors other than
-	// ErrContextLimit and ErrGaveUp are the harness's. Beside an error, the Turn has only Lost.
+	// branched episode, past begins with turns that this Actor did not make. Errors other than ErrContextLimit,
+	// ErrGaveUp and ErrNoMoreTurns are the harness's. Beside an error, the Turn has only Lost.
 	Next(ctx context.Context, past []Turn) (Turn, error)
 	Close() error
 }
 
-// Turn is one reply of a policy. A turn without calls ends the episode, and its Message is the
-// answer. Turns are stored in the journal as JSON.
+// Turn is one reply of a policy. A turn without calls ends the episode, unless a user answers it, and
+// its Message is the answer. Turns are stored in the journal as JSON.
 type Turn struct {
 	// Prompt is a JSON array of the chat messages that the policy had not been sent before.
 	Prompt       json.RawMessage `json:"prompt,omitempty"`
@@ -106,8 +110,10 @@ type Turn struct {
 	Reasoning    string          `json:"reasoning,omitempty"`
 	FinishReason string          `json:"finish_reason,omitempty"`
 	Calls        []Call          `json:"calls,omitempty"`
-	// Last ends the episode after Calls, without a final reply.
+	// Last ends the episode after this turn: no reply follows its Calls, and no user is asked about its Message.
 	Last bool `json:"last,omitempty"`
+	// User is what the user said to a turn without calls. The episode then goes on.
+	User string `json:"user,omitempty"`
 	// Model is the model's name as its server gave it. Version is the same, unless a trainer has labelled the turn.
 	Model   string `json:"model,omitempty"`
 	Version string `json:"version,omitempty"`

@@ -1,9 +1,11 @@
 package policy
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/reprise/reprise/datasets"
@@ -11,17 +13,44 @@ import (
 )
 
 const (
-	agentSystemPrompt = "You work on a task in a Linux sandbox, alone: nobody will answer a question. " +
-		"The shell keeps its directory and variables between commands, and commands get no input. "
+	alonePrompt = "You work on a task in a Linux sandbox, alone: nobody will answer a question. "
+	shellPrompt = "The shell keeps its directory and variables between commands, and commands get no input. "
 
-	toolsSystemPrompt = agentSystemPrompt + "Act by calling the tools. " +
-		"A reply without a tool call ends your work, so send one only when the task is done."
+	callPrompt = "Act by calling the tools. A reply without a tool call ends your work, so send one only when the task is done."
 
-	fencedSystemPrompt = agentSystemPrompt + "To run a command, put it in one fenced block, like this:\n\n" +
-		"```bash\nls -l\n```\n\n" +
-		"Then stop, and you will be shown its output. " +
-		"A reply without such a block ends your work, so send one only when the task is done."
+	commandBlockPrompt = "To run a command, put it in one fenced block, like this:\n\n```bash\nls -l\n```\n\n" +
+		"Then stop, and you will be shown its output. "
+	lastBlockPrompt = "A reply without such a block ends your work, so send one only when the task is done."
 )
+
+// systemPrompt returns the system message that takes the place of the task's own, or "". given is the run's.
+// Ours is only for a shell task that has none: any other task says itself what its tools are for.
+func systemPrompt(brief *Brief, given string, fenced bool) string {
+	var own []string
+	for _, m := range brief.Task.Messages {
+		if m.Role == "system" {
+			own = append(own, m.Content)
+		}
+	}
+	ours := hasShell(brief.Tools) && !brief.HasUser && own == nil
+	switch {
+	case !fenced && ours:
+		return cmp.Or(given, alonePrompt+shellPrompt+callPrompt)
+	case !fenced:
+		return given
+	case given == "" && ours:
+		given = alonePrompt + shellPrompt + commandBlockPrompt + lastBlockPrompt
+	case given == "" && hasShell(brief.Tools):
+		given = strings.Join(append(own, shellPrompt+commandBlockPrompt), "\n\n")
+	case given == "":
+		given = strings.Join(own, "\n\n")
+	}
+	return strings.TrimSpace(given + describeToolBlocks(brief.Tools))
+}
+
+func hasShell(tools []Tool) bool {
+	return slices.ContainsFunc(tools, func(tool Tool) bool { return tool.Name == Bash && tool.Schema == nil })
+}
 
 // textParameters returns the JSON schema of arguments that are all required strings.
 func textParameters(names []string) json.RawMessage {

@@ -8,8 +8,8 @@ import (
 	"github.com/reprise/reprise/datasets/samples"
 )
 
-// FromSamples returns a policy that replays the rows of the file that was read from path: a completion
-// as the final reply, or one action a turn.
+// FromSamples returns a policy that replays the rows of the file that was read from path: one action
+// a turn, and then any completion as the final reply.
 func FromSamples(path string, file *samples.File, opts Options) (Policy, error) {
 	return sampled{path, file}, opts.check()
 }
@@ -27,11 +27,13 @@ func (s sampled) Start(_ context.Context, brief Brief) (Actor, error) {
 		switch {
 		case sample.Line == 0:
 			return Turn{}, fmt.Errorf("%s has no row for attempt %d at task %q", s.path, brief.Attempt, brief.Task.ID)
+		case hasReplied(&brief, past):
+			return Turn{}, ErrNoMoreTurns
 		case made >= len(sample.Actions):
 			return Turn{Message: sample.Completion, FinishReason: sample.FinishReason}, nil
 		}
 		call := ActionCall(callID(brief.Inherited+made, 0), sample.Actions[made])
-		return Turn{Calls: []Call{call}, Last: made == len(sample.Actions)-1}, nil
+		return Turn{Calls: []Call{call}, Last: made == len(sample.Actions)-1 && sample.Completion == ""}, nil
 	}), nil
 }
 

@@ -16,7 +16,17 @@ import (
 type script func(brief *Brief, past []Turn) (Turn, error)
 
 func (s script) Start(_ context.Context, brief Brief) (Actor, error) {
-	return scriptedActor(func(past []Turn) (Turn, error) { return s(&brief, past) }), nil
+	return scriptedActor(func(past []Turn) (Turn, error) {
+		if hasReplied(&brief, past) {
+			return Turn{}, ErrNoMoreTurns
+		}
+		return s(&brief, past)
+	}), nil
+}
+
+// hasReplied reports whether the last turn is the policy's own reply, with which a script is over.
+func hasReplied(brief *Brief, past []Turn) bool {
+	return len(past) > brief.Inherited && past[len(past)-1].User != ""
 }
 
 // scriptedActor is an Actor that holds nothing to release.
