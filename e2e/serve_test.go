@@ -66,6 +66,7 @@ func (s *served) rollout(route, body string) (status rolloutStatus) {
 type streamed struct {
 	episodes.Row
 	Cursor    int
+	GroupSize int `json:"group_size"`
 	Sequences []export.Sequence
 }
 
@@ -144,7 +145,7 @@ func TestARolloutGoesOnAfterSIGKILLWithNoGapOrRepeat(t *testing.T) {
 			s.kill()
 		}
 	})
-	if clean || len(lines) > 5 {
+	if clean || len(lines) > 6 {
 		t.Fatalf("a killed stream gave %d episodes, and ended cleanly: %v", len(lines), clean)
 	}
 	model.release()
@@ -158,10 +159,10 @@ func TestARolloutGoesOnAfterSIGKILLWithNoGapOrRepeat(t *testing.T) {
 	ids, groups := map[string]bool{}, map[string]int{}
 	for i, line := range append(lines, rest...) {
 		ids[line.EpisodeID], groups[line.GroupID] = true, groups[line.GroupID]+1
-		if line.Cursor != i+1 || line.PolicyVersion != "step-7" || (line.Verdict == "pass") != (i < 15) {
+		if line.Cursor != i+1 || line.PolicyVersion != "step-7" || line.Verdict == "fail" {
 			t.Errorf("line %d is %+v", i, line)
 		}
-		if i < 15 && (len(line.Sequences) != 1 || fmt.Sprint(line.Sequences[0].LossMask) != "[0 0 0 0 0 0 0 0 0 0 1 1 1 1 1]") {
+		if line.Verdict == "pass" && (len(line.Sequences) != 1 || fmt.Sprint(line.Sequences[0].LossMask) != "[0 0 0 0 0 0 0 0 0 0 1 1 1 1 1]") {
 			t.Errorf("line %d has the tokens %+v", i, line.Sequences)
 		}
 		if asked := model.asked[fmt.Sprint(line.Seed)]; i < len(lines) && asked != 1 {
@@ -174,15 +175,16 @@ func TestARolloutGoesOnAfterSIGKILLWithNoGapOrRepeat(t *testing.T) {
 
 	s.open(200, "POST /run_code", `{"language": "python", "code": "print(1)"}`)
 	s.open(200, "POST /v1/score", `{"samples": [{"task_id": "add/0", "completion": "    return x"}]}`)
-	arrow, err := io.ReadAll(s.open(200, "GET /v1/rollouts/"+id+"/episodes?format=arrow&cursor=14", ""))
+	arrow, err := io.ReadAll(s.open(200, "GET /v1/rollouts/"+id+"/episodes?format=arrow", ""))
 	u.must(err)
 	u.write("stream.arrow", string(arrow))
 	s.stop()
 	u.spawn(testenv.Python(t, "duckdb", "pyarrow"), "-c", `
 import duckdb, pyarrow.ipc
-print([(r["cursor"], r["reward"], [sum(s["loss_mask"]) for s in r["sequences"]]) for r in pyarrow.ipc.open_stream("stream.arrow").read_all().to_pylist()])
+rows = pyarrow.ipc.open_stream("stream.arrow").read_all().to_pylist()
+print(rows[-1]["cursor"], sorted({str((r["group_size"], r["reward"], [sum(s["loss_mask"]) for s in r["sequences"]])) for r in rows}))
 print(duckdb.sql("select count(*), count(distinct episode_id), count(reward) from 'served/episodes/*.parquet'").fetchall())`,
-	).exits(0).says("[(15, 1.0, [5]), (16, None, [])]", "[(18, 18, 17)]")
+	).exits(0).says("16 ['(4, 1.0, [5])', '(4, None, [])']", "[(18, 18, 17)]")
 	u.run(0, "report served").says("openai:m", "run_code", "client")
 	u.run(1, "regrade served/rollouts/"+id+" --dataset tasks.jsonl --out again")
 	if counts, err := u.store("again").Progress(u.Context()); err != nil || counts.Pass != 15 || counts.Error != 1 {

@@ -138,6 +138,9 @@ func (s *Service) Drive(ctx, cancelled context.Context, location string) error {
 			return err
 		}
 	}
+	if err := d.Store.MarkStreamed(ctx); err != nil {
+		return err
+	}
 	// Commands such as approve and cancel look for a run's server in the run's own folder.
 	_ = os.Remove(d.temporalDir())
 	if !d.outside() && os.Symlink(d.serverDir, d.temporalDir()) == nil {

@@ -27,6 +27,7 @@ var arrowSchema = func() *arrow.Schema {
 		field("sequences", arrow.ListOf(arrow.StructOf(
 			field("token_ids", arrow.ListOf(number.Int32)), field("loss_mask", arrow.ListOf(number.Int8)), field("logprobs", arrow.ListOf(number.Float64)),
 		))),
+		field("group_size", number.Int64),
 	}, nil)
 }()
 
@@ -61,6 +62,7 @@ func (a *arrowEncoder) encode(e *RolloutEpisode) error {
 	for _, sequence := range e.Sequences {
 		appendSequence(sequences.ValueBuilder().(*array.StructBuilder), sequence)
 	}
+	next().(*array.Int64Builder).Append(int64(e.GroupSize))
 	if sequences.Len() >= maxBatchRows {
 		return a.flush()
 	}

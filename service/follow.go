@@ -25,7 +25,7 @@ const (
 	rolloutPrefix  = plan.RolloutPrefix
 	pendingPrefix  = "pending/"
 	rolloutFile    = "/rollout.json"
-	rolloutVersion = 1
+	rolloutVersion = 2
 
 	// collectInterval is how long a committed episode may wait to be streamed.
 	collectInterval = 250 * time.Millisecond
@@ -56,6 +56,7 @@ type RolloutStatus struct {
 	ID            string `json:"id"`
 	State         string `json:"state" enum:"running,cancelling,finished,cancelled,failed"`
 	Episodes      int    `json:"episodes" doc:"The number asked for."`
+	GroupSize     int    `json:"group_size" doc:"The episodes of each task."`
 	Done          int    `json:"done"`
 	Errors        int    `json:"errors" doc:"Those of the episodes done that ended in error."`
 	PolicyVersion string `json:"policy_version,omitempty"`
@@ -88,7 +89,10 @@ func (all *rollouts) count() int {
 
 // rollout is a run that the service has been asked for. While it is open, one goroutine drives it and
 // copies its episodes into the service's tables, and any number of requests wait for its record to
-// change. Its state goes from running, perhaps through cancelling, to one of the three that are final.
+// change. Its store's parts hold its errors too, so their order is the stream's, and the first
+// verdict that an episode gets is its last.
+//
+// Its state goes from running, perhaps through cancelling, to one of the three that are final.
 // Each change of state is stored before it is shown, so a restart finds what clients were told.
 type rollout struct {
 	store *store.Store
@@ -163,7 +167,24 @@ func (s *Service) loadRollout(ctx context.Context, id string) (*rollout, error) 
 	} else if err != nil || record.ID != id {
 		return nil, fmt.Errorf("%s is damaged", key)
 	}
+	if err := s.migrateRollout(ctx, &record); err != nil {
+		return nil, fmt.Errorf("%s: %v", key, err) // Not %w: the rollout does exist.
+	}
 	return s.newRollout(ctx, record)
+}
+
+// migrateRollout gives a record of version 1 its group size, from the rollout's run.json.
+func (s *Service) migrateRollout(ctx context.Context, record *rolloutRecord) error {
+	if record.FormatVersion == rolloutVersion {
+		return nil
+	}
+	blobs, err := blob.Open(ctx, s.rolloutLocation(record.ID))
+	if err != nil {
+		return err
+	}
+	manifest, err := plan.ReadManifest(ctx, blobs)
+	record.FormatVersion, record.GroupSize = rolloutVersion, max(manifest.Attempts, 1)
+	return err
 }
 
 // findRollout is loadRollout with errors for a client.
@@ -287,7 +308,8 @@ func (s *Service) adopt(ctx context.Context, r *rollout, records []episodes.Reco
 	return s.recorder.commit(ctx, records)
 }
 
-// endRollout makes a rollout's errors final. Until then, a restart would try those episodes again.
+// endRollout collects the last episodes, and records how the rollout ended. A worker of an earlier
+// release sets its errors aside, for a restart to try again, so those become final only here.
 func (s *Service) endRollout(ctx context.Context, r *rollout, outcome error) error {
 	if err := s.collect(ctx, r, r.store.Finish); err != nil {
 		return err

@@ -97,7 +97,7 @@ func (s *Service) createRollout(ctx context.Context, request *RolloutRequest, re
 	defer cancel()
 	defer context.AfterFunc(s.serving, cancel)()
 	err := s.planRollout(ctx, request, func(p *plan.Plan) error {
-		record.Episodes = p.Episodes
+		record.Episodes, record.GroupSize = p.Episodes, p.Spec.Attempts
 		return s.Runs.Create(ctx, s.rolloutLocation(record.ID), record.ID, p)
 	})
 	if err == nil {

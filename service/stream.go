@@ -23,15 +23,16 @@ const (
 
 // RolloutEpisode is one line of a stream: a row of the episodes table, and what a trainer learns from.
 type RolloutEpisode struct {
-	Cursor int `json:"cursor" doc:"How many episodes the stream has had with this one. Reconnect with it to get those that follow."`
+	Cursor    int `json:"cursor" doc:"How many episodes the stream has had with this one. Reconnect with it to get those that follow."`
+	GroupSize int `json:"group_size" doc:"How many episodes the group has when it is complete, errors included."`
 	episodes.Row
 	Completion string            `json:"completion" doc:"The policy's last message."`
 	Sequences  []export.Sequence `json:"sequences" doc:"Token ids with their loss masks. Empty if the model's server gave none."`
 	Trajectory []episodes.Step   `json:"trajectory" doc:"The rows of the steps table, without the tokens that are in sequences."`
 }
 
-func rolloutEpisode(cursor int, record episodes.Record) *RolloutEpisode {
-	line := &RolloutEpisode{Cursor: cursor, Row: record.Episode, Sequences: []export.Sequence{}, Trajectory: []episodes.Step{}}
+func rolloutEpisode(cursor, groupSize int, record episodes.Record) *RolloutEpisode {
+	line := &RolloutEpisode{Cursor: cursor, GroupSize: groupSize, Row: record.Episode, Sequences: []export.Sequence{}, Trajectory: []episodes.Step{}}
 	line.Sequences = append(line.Sequences, export.Sequences(record.Steps)...)
 	for i, step := range record.Steps {
 		if i == 0 || step.Turn != record.Steps[i-1].Turn {
@@ -53,7 +54,7 @@ type streamInput struct {
 func describeStream(api huma.API, op huma.Operation) huma.Operation {
 	line := api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[RolloutEpisode](), true, "")
 	op.Responses = map[string]*huma.Response{"200": {
-		Description: "The episodes in an order that never changes, errors last. It ends cleanly only when the rollout has.",
+		Description: "The episodes as they end, errors included, in an order that never changes. It ends cleanly only when the rollout has.",
 		Content:     map[string]*huma.MediaType{linesType: {Schema: line}, arrowType: {}},
 	}}
 	return op
@@ -105,9 +106,12 @@ func (s *Service) stream(ctx context.Context, r *rollout, skip int, out encoder,
 			if count++; count <= skip {
 				return nil
 			}
-			return out.encode(rolloutEpisode(count, now.label(record)))
+			return out.encode(rolloutEpisode(count, now.GroupSize, now.label(record)))
 		}
 		for item, err := range r.store.Records(ctx, next) {
+			if err == nil && count >= now.Done && !now.ended() {
+				break // A client that has read an episode must find it in the status and in its task's counts.
+			}
 			if err == nil {
 				next, err = item.Next, send(item.Record)
 			}
@@ -116,7 +120,7 @@ func (s *Service) stream(ctx context.Context, r *rollout, skip int, out encoder,
 			}
 		}
 		if now.ended() {
-			errored, err := r.store.Errors(ctx)
+			errored, err := r.store.Errors(ctx) // See endRollout.
 			for i := 0; err == nil && i < len(errored); i++ {
 				err = send(errored[i])
 			}

@@ -3,10 +3,8 @@ package workflows
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -23,12 +21,12 @@ const (
 	// maxDispatch, hands the rest back: another worker may be idle.
 	maxWait     = 30 * time.Second
 	maxDispatch = 2 * batchTime
-	// commitTimeout is how long a commit goes on after its batch is cancelled.
-	commitTimeout = time.Minute
 )
 
 // batchRun is one attempt at a batch: it starts the episodes in order as the Capacity admits them,
-// waits for them, and commits those that finished. The rest are handed back to the run.
+// waits for them, and commits those that finished. The rest are handed back to the run. In a
+// streamed run it commits episodes as they finish, and one that has started any starts all, since what
+// it hands back waits for its slowest episode.
 type batchRun struct {
 	batchInput
 	worker  *Worker
@@ -41,6 +39,8 @@ type batchRun struct {
 	running sync.WaitGroup
 	// abort ends the batch's episodes.
 	abort context.CancelCauseFunc
+	// committed says which of the records are in the store. One commit at a time uses it.
+	committed []bool
 
 	mu sync.Mutex
 	// records has a place for each episode, which stays empty unless it finishes.
@@ -61,7 +61,8 @@ func (w *Worker) batch(ctx context.Context, in batchInput, gate *gate) (batchRes
 		return batchResult{}, w.classify(ctx, in.Ref, err)
 	}
 	defer release()
-	b := &batchRun{batchInput: in, worker: w, session: s, gate: gate, records: make([]episodes.Record, in.Count)}
+	b := &batchRun{batchInput: in, worker: w, session: s, gate: gate}
+	b.records, b.committed = make([]episodes.Record, in.Count), make([]bool, in.Count)
 	result, err := b.run(ctx)
 	if err != nil && ctx.Err() == nil && !isTransient(err) {
 		if w.hostIsBroken() { // The run waits for a sound worker, and this one is on its way out.
@@ -123,10 +124,15 @@ func (b *batchRun) play(ctx context.Context, callsModel bool) (batchResult, erro
 	defer context.AfterFunc(b.worker.running, func() { b.abort(nil) })()
 	defer context.AfterFunc(b.session.alive, func() { b.abort(nil) })()
 
+	stopCommits := func() {}
+	if b.session.streamed && b.Count > 1 {
+		stopCommits = b.commitEarly(ctx)
+	}
 	b.dispatch(work, callsModel)
 	b.gate.add(-1)
 	defer b.gate.add(1)
 	b.running.Wait()
+	stopCommits()
 
 	result, err := b.commit(ctx)
 	return result, cmp.Or(b.failure, err, context.Cause(b.session.alive), ctx.Err())
@@ -166,7 +172,10 @@ func (b *batchRun) dispatch(ctx context.Context, callsModel bool) {
 			return
 		}
 		if place == 0 {
-			deadline.Reset(maxDispatch)
+			deadline.Stop()
+			if !b.session.streamed {
+				deadline.Reset(maxDispatch)
+			}
 			b.started = time.Now()
 			b.worker.config.Log.Debug("starting a batch", "run", b.Ref.Location, "batch", b.key(), "offer", offered)
 			b.worker.config.Metrics.Queued(time.Since(queued))
@@ -228,40 +237,4 @@ func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *p
 	}
 	b.records[place] = record
 	b.busy += took / time.Duration(width)
-}
-
-// commit records the episodes that finished. Only a whole batch claims the batch's key.
-func (b *batchRun) commit(ctx context.Context) (batchResult, error) {
-	unfinished := func(r episodes.Record) bool { return r.Episode.EpisodeID == "" }
-	key, result := b.key(), batchResult{Done: b.Count}
-	if gap := slices.IndexFunc(b.records, unfinished); gap >= 0 {
-		key, result.Done = key+"-"+rand.Text(), gap
-	}
-	finished := slices.DeleteFunc(b.records, unfinished)
-	if len(finished) == 0 {
-		return result, nil
-	}
-	if !b.Single {
-		result.effort = effort{len(finished), b.busy}
-	}
-	// What has finished is committed even if the batch is cancelled or the worker stops.
-	batch := ctx
-	ctx, cancel := context.WithCancel(context.WithoutCancel(batch))
-	defer cancel()
-	giveUpLater := func() { time.AfterFunc(commitTimeout, cancel) }
-	defer context.AfterFunc(batch, giveUpLater)()
-	defer context.AfterFunc(b.worker.running, giveUpLater)()
-	err := b.worker.retrier().Do(ctx, func() error {
-		if err := b.session.audit.Commit(ctx); err != nil { // No result is stored without its trail.
-			return err
-		}
-		return b.session.store.Commit(ctx, key, finished)
-	})
-	if config := &b.worker.config; err == nil {
-		for i := range finished {
-			config.Metrics.Episode(&finished[i])
-		}
-		config.Tracer.Batch(b.Ref.trace(), b.started, finished)
-	}
-	return result, err
 }

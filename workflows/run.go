@@ -34,7 +34,7 @@ const (
 	// maxShardSize is in batches, and maxShards counts those under way. Both are far below Temporal's limits.
 	maxShardSize = 200
 	maxShards    = 500
-	// maxHistory is the number of events after which a run's workflow continues as a new one.
+	// maxHistory is the number of events after which a workflow starts no more shards.
 	maxHistory = 8000
 
 	minFlushInterval = 3 * time.Second
@@ -85,6 +85,11 @@ type runState struct {
 type scheduler struct {
 	runState
 	fleet fleetSize
+	// shardPrefix and a number make the workflow id of a child.
+	shardPrefix string
+	// isLeg is set in a leg, and hasLegs in a run that has started one. beforeLegs is set in a history
+	// that was filled by a release without legs.
+	isLeg, hasLegs, beforeLegs bool
 	// batches and shards count those that have not reported their end.
 	batches, shards int
 	// recent is a decaying sum of reports.
@@ -94,13 +99,35 @@ type scheduler struct {
 	failure error
 }
 
+func newScheduler(state runState) *scheduler {
+	prefix := fmt.Sprintf("%s/%d", workflowID(state.Ref.RunID), state.Ref.Launch)
+	return &scheduler{runState: state, shardPrefix: prefix, refused: map[string]time.Time{}}
+}
+
 // run is the workflow of one launch. It starts shards until every episode is committed, a fault
 // stops it or it is cancelled, and in each case has the tables finished.
 func run(ctx workflow.Context, state runState) error {
 	if state.StartedAt.IsZero() {
 		state.StartedAt = workflow.Now(ctx)
 	}
-	s := &scheduler{runState: state, refused: map[string]time.Time{}}
+	s := newScheduler(state)
+	s.drive(ctx)
+	if s.failure == nil && ctx.Err() == nil && len(s.Todo) > 0 {
+		return workflow.NewContinueAsNewError(ctx, runWorkflow, s.runState)
+	}
+	last, _ := workflow.NewDisconnectedContext(ctx)
+	finished := control(last, finishActivity, s.Ref).Get(last, nil)
+	switch {
+	case s.failure != nil:
+		return s.failure
+	case finished != nil:
+		return finished
+	}
+	return ctx.Err()
+}
+
+// drive schedules what it can, and returns when every child has ended.
+func (s *scheduler) drive(ctx workflow.Context) {
 	work, stop := workflow.WithCancel(ctx)
 	s.survey(work)
 	workflow.Go(work, s.flushAndSurvey)
@@ -118,32 +145,31 @@ func run(ctx workflow.Context, state runState) error {
 	// Cancelled shards are waited for, so that what their batches finished is in the tables.
 	last, _ := workflow.NewDisconnectedContext(ctx)
 	_ = workflow.Await(last, func() bool { return s.shards == 0 })
-	if s.failure == nil && ctx.Err() == nil && len(s.Todo) > 0 {
-		return workflow.NewContinueAsNewError(ctx, runWorkflow, s.runState)
-	}
-	finished := control(last, finishActivity, s.Ref).Get(last, nil)
-	switch {
-	case s.failure != nil:
-		return s.failure
-	case finished != nil:
-		return finished
-	}
-	return ctx.Err()
 }
 
-// schedule starts shards until the work is done, fails or is cancelled, or the history is long.
+// schedule starts shards until the work is done, fails or is cancelled, or the history is long and no shard is left.
 func (s *scheduler) schedule(ctx workflow.Context) {
-	wanted := func() bool {
-		return len(s.Todo) > 0 && s.batches < s.backlog() && s.shards < maxShards &&
-			workflow.GetInfo(ctx).GetCurrentHistoryLength() < maxHistory
-	}
+	wanted := func() bool { return s.needsBatches() && workflow.GetInfo(ctx).GetCurrentHistoryLength() < maxHistory }
 	for {
-		err := workflow.Await(ctx, func() bool { return s.failure != nil || wanted() || s.batches+s.shards == 0 })
-		if err != nil || ctx.Err() != nil || s.failure != nil || !wanted() {
+		err := workflow.Await(ctx, func() bool { return s.failure != nil || wanted() || s.overflows(ctx) || s.batches+s.shards == 0 })
+		switch {
+		case err != nil || ctx.Err() != nil || s.failure != nil:
+			return
+		case wanted():
+			batches := s.nextBatches()
+			s.batches += len(batches)
+			s.startChild(ctx, shardWorkflow, shardInput{s.Ref, batches})
+		case s.overflows(ctx):
+			s.passOn(ctx)
+		default:
 			return
 		}
-		s.startShard(ctx)
 	}
+}
+
+// needsBatches reports whether workers may run out of work while there are episodes to give them.
+func (s *scheduler) needsBatches() bool {
+	return len(s.Todo) > 0 && s.batches < s.backlog() && s.shards < maxShards
 }
 
 // backlog is how many batches to have out. It is twice what the workers can hold, since a shard
@@ -182,15 +208,14 @@ func (s *scheduler) nextBatches() []span {
 	return batches
 }
 
-func (s *scheduler) startShard(ctx workflow.Context) {
-	batches := s.nextBatches()
+// startChild starts a shard or a leg, and applies its last report when it ends.
+func (s *scheduler) startChild(ctx workflow.Context, name string, input any) {
 	s.Shards++
 	s.shards++
-	s.batches += len(batches)
 	child := workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{
-		WorkflowID:          fmt.Sprintf("%s/%d/%d", workflowID(s.Ref.RunID), s.Ref.Launch, s.Shards),
+		WorkflowID:          fmt.Sprintf("%s/%d", s.shardPrefix, s.Shards),
 		WaitForCancellation: true,
-	}), shardWorkflow, shardInput{s.Ref, batches})
+	}), name, input)
 	workflow.Go(ctx, func(inner workflow.Context) {
 		var r report
 		s.noteFailure(ctx, child.Get(inner, &r))
@@ -235,16 +260,23 @@ func (s *scheduler) survey(ctx workflow.Context) {
 	s.noteFailure(ctx, control(ctx, surveyActivity, s.Ref).Get(ctx, &s.fleet))
 }
 
-// flushAndSurvey flushes the journal and counts the workers, less often as the run ages.
+// flushAndSurvey flushes the journal and counts the workers, less often as the run ages. A run that
+// has legs leaves the counting to them, to spare its history, and they leave the flushes to it.
 func (s *scheduler) flushAndSurvey(ctx workflow.Context) {
 	flushed := workflow.Now(ctx)
 	for {
 		interval := min(max(workflow.Now(ctx).Sub(s.StartedAt)/10, minFlushInterval), maxFlushInterval)
-		if workflow.Sleep(ctx, min(interval, maxSurveyInterval)) != nil {
+		pause := interval
+		if !s.hasLegs {
+			pause = min(interval, maxSurveyInterval)
+		}
+		if workflow.Sleep(ctx, pause) != nil {
 			return
 		}
-		s.survey(ctx)
-		if now := workflow.Now(ctx); now.Sub(flushed) >= interval && ctx.Err() == nil {
+		if !s.hasLegs {
+			s.survey(ctx)
+		}
+		if now := workflow.Now(ctx); now.Sub(flushed) >= interval && ctx.Err() == nil && !s.isLeg {
 			flushed = now
 			s.noteFailure(ctx, control(ctx, flushActivity, s.Ref).Get(ctx, nil))
 		}

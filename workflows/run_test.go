@@ -32,7 +32,7 @@ type rehearsal struct {
 	cost time.Duration
 	// divert, if set, may answer for a batch in place of a worker that would run it.
 	divert func(in batchInput, queue string) (*batchResult, error)
-	// longHistory makes the run's history look full after its first batch.
+	// longHistory makes the run's history look too full even for legs after its first batch.
 	longHistory bool
 
 	mu                sync.Mutex
@@ -49,7 +49,7 @@ func (r *rehearsal) play(state runState) error {
 	registerWorkflows(env)
 	if r.longHistory {
 		env.SetOnChildWorkflowStartedListener(func(*workflow.Info, workflow.Context, converter.EncodedValues) {
-			env.SetCurrentHistoryLength(maxHistory)
+			env.SetCurrentHistoryLength(maxHistoryWithLegs)
 		})
 	}
 	for name, fn := range map[string]any{

@@ -43,6 +43,8 @@ type session struct {
 	blobs    blob.Store
 	audit    *audit.Log
 	redactor atomic.Pointer[redact.Redactor]
+	// streamed says that a client reads the run's episodes as they end.
+	streamed bool
 
 	// loading guards the fields below it while Worker.load sets them.
 	loading sync.Mutex
@@ -111,6 +113,9 @@ func (s *session) open(ctx context.Context, config *WorkerConfig) error {
 	}
 	redactor, err := launch.Redactor()
 	if err != nil {
+		return err
+	}
+	if s.streamed, err = s.store.Streamed(ctx); err != nil {
 		return err
 	}
 	s.redactor.Store(redactor)

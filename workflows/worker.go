@@ -197,6 +197,7 @@ func registerWorkflows(registry interface {
 	RegisterWorkflowWithOptions(any, workflow.RegisterOptions)
 }) {
 	registry.RegisterWorkflowWithOptions(run, workflow.RegisterOptions{Name: runWorkflow})
+	registry.RegisterWorkflowWithOptions(leg, workflow.RegisterOptions{Name: legWorkflow})
 	registry.RegisterWorkflowWithOptions(shard, workflow.RegisterOptions{Name: shardWorkflow})
 	registry.RegisterWorkflowWithOptions(awaitDecision, workflow.RegisterOptions{Name: approvalWorkflow})
 }

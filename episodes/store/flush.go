@@ -25,8 +25,8 @@ const manifestFormat = "manifests/%06d.manifest"
 
 func manifestKey(number int) string { return fmt.Sprintf(manifestFormat, number) }
 
-// Flush moves all that was committed before the call into the tables, except errors. It returns the
-// counts of the whole run.
+// Flush moves all that was committed before the call into the tables, except errors that are set aside.
+// It returns the counts of the whole run.
 func (s *Store) Flush(ctx context.Context) (Counts, error) {
 	s.flushing.Lock()
 	defer s.flushing.Unlock()
@@ -38,7 +38,8 @@ func (s *Store) Flush(ctx context.Context) (Counts, error) {
 
 func (s *Store) counts(ctx context.Context) (counts Counts, err error) {
 	_, counts = s.flushed.state()
-	counts.Error, err = s.countErrors(ctx, s.flushed.has)
+	aside, err := s.countErrors(ctx, s.flushed.has)
+	counts.Error += aside
 	return counts, err
 }
 

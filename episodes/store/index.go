@@ -64,6 +64,7 @@ func (x *index) add(number int, names []digest, counts Counts) {
 	x.last = number
 	x.counts.Pass += counts.Pass
 	x.counts.Fail += counts.Fail
+	x.counts.Error += counts.Error
 }
 
 // catchUp adds objects in order until read finds none.
@@ -118,7 +119,7 @@ func (c *Counts) count(verdict string) {
 	}
 }
 
-// Recorded returns a test for whether an episode has passed or failed, in the tables or the
+// Recorded returns a test for whether an episode has its final verdict, in the tables or the
 // journal, and the counts. Both describe the moment of the call. It writes nothing.
 func (s *Store) Recorded(ctx context.Context) (func(episodeID string) bool, Counts, error) {
 	// The journal is read first, so that what a flush takes out of it meanwhile is found in a part.
@@ -136,9 +137,11 @@ func (s *Store) Recorded(ctx context.Context) (func(episodeID string) bool, Coun
 		}
 	}
 	recorded := func(id digest) bool { return waiting[id] != "" || s.flushed.within(id, last) }
-	if counts.Error, err = s.countErrors(ctx, recorded); err != nil {
+	aside, err := s.countErrors(ctx, recorded)
+	if err != nil {
 		return nil, Counts{}, err
 	}
+	counts.Error += aside
 	return func(episodeID string) bool { return recorded(digestOf(episodeID)) }, counts, nil
 }
 

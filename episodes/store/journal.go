@@ -40,17 +40,14 @@ func journalKey(key string) string { return journalDir + url.PathEscape(key) + b
 // An error claims nothing: its episode may be committed again, and so may the key of a batch that
 // holds one. The rest of such a batch is recorded as usual.
 func (s *Store) Commit(ctx context.Context, key string, records []episodes.Record) error {
-	if key == "" {
-		return errors.New("commit: the key is empty")
+	checked, err := checkBatch(key, records)
+	if err != nil {
+		return err
 	}
 	now := time.Now().UTC()
 	scored, errored := batch{Committed: now}, batch{Committed: now}
-	for _, record := range records {
-		if err := checkEpisode(&record.Episode); err != nil {
-			return fmt.Errorf("commit %s: %w", key, err)
-		}
+	for _, record := range checked {
 		if record.Episode.Verdict == episodes.Error {
-			record.Episode.Reward = nil
 			errored.Records = append(errored.Records, record)
 		} else {
 			scored.Records = append(scored.Records, record)
@@ -70,6 +67,24 @@ func (s *Store) Commit(ctx context.Context, key string, records []episodes.Recor
 		}
 	}
 	return ignore(fs.ErrExist, s.createJSON(ctx, asideDir+name, errored))
+}
+
+// checkBatch refuses what cannot be committed, and returns a copy of the records in which no error has a reward.
+func checkBatch(key string, records []episodes.Record) ([]episodes.Record, error) {
+	if key == "" {
+		return nil, errors.New("commit: the key is empty")
+	}
+	records = slices.Clone(records)
+	for i := range records {
+		row := &records[i].Episode
+		if err := checkEpisode(row); err != nil {
+			return nil, fmt.Errorf("commit %s: %w", key, err)
+		}
+		if row.Verdict == episodes.Error {
+			row.Reward = nil
+		}
+	}
+	return records, nil
 }
 
 func checkEpisode(e *episodes.Row) error {

@@ -60,7 +60,7 @@ func (l log) Append(ctx context.Context, number int, entry []byte) error {
 	return err
 }
 
-// deleteLogs removes the logs of the episodes that are in a part, which have all passed or failed.
+// deleteLogs removes the logs of the episodes that are in a part, which will not run again.
 func (s *Store) deleteLogs(ctx context.Context) error {
 	entries, err := s.blobs.List(ctx, logsDir)
 	if err != nil {

@@ -27,6 +27,30 @@ func (s *Store) Episodes(ctx context.Context, columns ...string) iter.Seq2[episo
 	}
 }
 
+// VisitRows calls visit with every row of the parts, and then with every error. Unlike Parts, it
+// does not read the parts' steps and events. With columns named, the other fields may be left zero.
+func (s *Store) VisitRows(ctx context.Context, visit func(*episodes.Row), columns ...string) error {
+	last, err := s.lastPart(ctx)
+	for number := 1; err == nil && number <= last; number++ {
+		var p part
+		p, err = s.openPart(ctx, partName(number), []string{episodesTable.name}, columns...)
+		for i := range p.rows {
+			visit(&p.rows[i])
+		}
+	}
+	if err != nil {
+		return err
+	}
+	published, unpublished, err := s.openErrors(ctx)
+	for i := range published.rows {
+		visit(&published.rows[i])
+	}
+	for i := range unpublished {
+		visit(&unpublished[i].Episode)
+	}
+	return err
+}
+
 // Part is the rows of one file of the episodes table.
 type Part struct {
 	// Number counts from 1. It is 0 for the errors, which alone may change or go away.
@@ -73,7 +97,7 @@ type Item struct {
 }
 
 // Records yields the flushed episodes from a cursor on, holding one part in memory at a time.
-// Those that ended in error have no lasting place, and come from Errors. A failure is yielded last.
+// Errors that are set aside have no lasting place, and come from Errors. A failure is yielded last.
 func (s *Store) Records(ctx context.Context, from Cursor) iter.Seq2[Item, error] {
 	return func(yield func(Item, error) bool) {
 		last, err := s.lastPart(ctx)
@@ -99,7 +123,7 @@ func (s *Store) Records(ctx context.Context, from Cursor) iter.Seq2[Item, error]
 	}
 }
 
-// Errors returns the episodes that ended in error, whether the tables have them yet or not. There are none after Reopen.
+// Errors returns the errors that are set aside, whether the tables have them yet or not. There are none after Reopen.
 func (s *Store) Errors(ctx context.Context) ([]episodes.Record, error) {
 	published, unpublished, err := s.openErrors(ctx)
 	if err != nil {

@@ -32,6 +32,7 @@ var ErrCorrupt = errors.New("corrupt")
 //
 // An episode that ended in error claims nothing, since a resume tries it again. It is set aside,
 // outside the journal. Finish publishes these as errors.parquet in each table, and Reopen forgets them.
+// Only CommitFinal, for a run that is streamed, puts an error in the journal like any other episode.
 //
 // There is no lock between processes. Every step is the creation of an object that only one of them
 // can win, or can be repeated with the same result. So any number may use a run at once, and any
