@@ -41,6 +41,15 @@ type structure struct {
 	// commas counts those in the current list or object of depth 1, and in that of depth 2.
 	commas            [2]int
 	inString, escaped bool
+	// name is the start of the last string of depth 1, and so the field whose value is being read.
+	name []byte
+}
+
+// inTokens says whether the current list is a step's tokens, which are as many as a model's context
+// holds. Only the limit on values applies to those.
+func (s *structure) inTokens() bool {
+	name := string(s.name)
+	return s.depth == 2 && (name == "prompt_token_ids" || name == "completion_token_ids" || name == "logprobs")
 }
 
 func (s *structure) Write(text []byte) (int, error) {
@@ -50,8 +59,14 @@ func (s *structure) Write(text []byte) (int, error) {
 			s.escaped = false
 		case c == '"':
 			s.inString = !s.inString
+			if s.inString {
+				s.name = s.name[:0]
+			}
 		case s.inString:
 			s.escaped = c == '\\'
+			if s.depth == 1 && len(s.name) < 32 {
+				s.name = append(s.name, c)
+			}
 		default:
 			if err := s.count(c); err != nil {
 				return 0, err
@@ -73,7 +88,7 @@ func (s *structure) count(c byte) error {
 		s.depth = max(s.depth-1, 0)
 	case ',', ':':
 		s.values++
-		if c == ',' && 0 < s.depth && s.depth <= len(s.commas) {
+		if c == ',' && 0 < s.depth && s.depth <= len(s.commas) && !s.inTokens() {
 			s.commas[s.depth-1]++
 		}
 	}
