@@ -44,7 +44,7 @@ func (p *RunDir) source(d plan.Derivation) plan.Derivation {
 	return d
 }
 
-// Enter calls use in a sandbox that is in the state from which a plan's first episode would go on.
+// Enter calls use in a sandbox that is in the state from which a plan's first episode would start, or go on.
 // A state that this host cannot reach is BadInput.
 // With a nil use, it only checks that an episode of the plan could start there.
 func Enter(ctx context.Context, p *plan.Plan, config backends.Config, use func(cell *runner.Cell, env []string) error) error {
@@ -56,9 +56,12 @@ func Enter(ctx context.Context, p *plan.Plan, config backends.Config, use func(c
 		return err
 	}
 	job, _ := p.Job("", 0)
-	job.Parent.Unscored = use != nil
-	entered := false
-	err = episodes.NewEngine(sandboxes.WithHost(p.Hide(hostfs.NewView()))).InParent(ctx, job, func(cell *runner.Cell, env []string) error {
+	engine := episodes.NewEngine(sandboxes.WithHost(p.Hide(hostfs.NewView())))
+	enter, entered := engine.InStart, false
+	if job.Parent != nil {
+		enter, job.Parent.Unscored = engine.InParent, use != nil
+	}
+	err = enter(ctx, job, func(cell *runner.Cell, env []string) error {
 		entered = true
 		if use == nil {
 			return nil

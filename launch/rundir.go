@@ -78,6 +78,12 @@ func Open(ctx context.Context, name, cache string) (*RunDir, error) {
 	return p, err
 }
 
+// IsRun reports whether a name stands for a run, sound or not, and so for no dataset.
+func IsRun(name string) bool {
+	_, err := os.Stat(filepath.Join(name, "run.json"))
+	return err == nil || blob.IsBucket(name)
+}
+
 // settle moves into the tables what a service that was killed had on disk, as its next start would.
 func (p *RunDir) settle(ctx context.Context) error {
 	if !blob.IsBucket(p.location) { // The lock of a service on another host cannot be seen.

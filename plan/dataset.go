@@ -59,7 +59,7 @@ func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string) error {
 		return slices.ContainsFunc(p.Spec.Datasets[:len(p.datasets)], func(other Dataset) bool { return other.Name == name })
 	}
 	if d.Name == "" && d.Split != "" && taken(set.Name) {
-		d.Name = set.Name + "-" + strings.ReplaceAll(d.Split, "/", "-")
+		d.Name = splitName(set.Name, d.Split)
 	}
 	if d.Name = cmp.Or(d.Name, set.Name); taken(d.Name) {
 		return fmt.Errorf("%s: another dataset is also named %s; rename one of them", d.Source, d.Name)
@@ -67,6 +67,9 @@ func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string) error {
 	p.datasets, p.sources = append(p.datasets, set), append(p.sources, source)
 	return nil
 }
+
+// splitName names a dataset whose own name an earlier split has taken.
+func splitName(name, split string) string { return name + "-" + strings.ReplaceAll(split, "/", "-") }
 
 func (d *Dataset) find(ctx context.Context, cache string) (datasets.Source, error) {
 	if d.copies != nil {

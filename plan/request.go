@@ -54,17 +54,26 @@ func (r Request) Plan(ctx context.Context, cache string, elsewhere bool) (*Plan,
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, source := range append(slices.Clone(r.sweeps), r.Source) {
-		if IsSweep(source) {
-			p.private = append(p.private, source, filepath.Dir(source))
-		}
-	}
-	flags := slices.DeleteFunc(slices.Sorted(maps.Keys(r.Settings)), func(key string) bool { return slices.Contains(r.fromSweep, key) })
-	warnings = append(p.Spec.shadowedFlags(flags), warnings...)
+	p.private, warnings = r.sweepFiles(), append(p.Spec.shadowedFlags(r.flagKeys()), warnings...)
 	if r.Resumes == nil {
 		err = p.checkSamples()
 	}
 	return p, warnings, err
+}
+
+// sweepFiles returns the request's sweeps and their folders, which no sandbox may see.
+func (r Request) sweepFiles() (paths []string) {
+	for _, source := range append(slices.Clone(r.sweeps), r.Source) {
+		if IsSweep(source) {
+			paths = append(paths, source, filepath.Dir(source))
+		}
+	}
+	return paths
+}
+
+// flagKeys returns the keys of the settings that flags have given.
+func (r Request) flagKeys() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(r.Settings)), func(key string) bool { return slices.Contains(r.fromSweep, key) })
 }
 
 // checked makes the plan of a spec, with its policies, and refuses it if it cannot run. stored is as for readInputs.

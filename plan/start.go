@@ -1,0 +1,166 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/episodes"
+)
+
+// listing is a dataset with all of its tasks, even those that cannot be read.
+type listing struct {
+	Dataset
+	set *datasets.Dataset
+}
+
+// Start returns a plan of one episode, in whose sandbox a person is to look around: that of the task
+// with an id, among the request's Datasets or in the one that is named. Without an id, the dataset must
+// have one environment. The plan has no policy, and is not checked for what only grading needs.
+// Every error is one of bad input.
+func (r Request) Start(ctx context.Context, cache, dataset, id string) (*Plan, []string, error) {
+	r.Policies, r.MountsAgent, r.Tasks, r.Exclude, r.Limit = []string{"nop"}, true, nil, nil, 0
+	spec, err := r.spec()
+	if err != nil {
+		return nil, nil, err
+	}
+	private := r.sweepFiles()
+	for _, d := range spec.Datasets {
+		private = append(private, datasets.Root(d.Source))
+	}
+	lists, err := listDatasets(ctx, spec.Datasets, cache, dataset)
+	if err != nil {
+		return nil, nil, err
+	}
+	chosen, id, err := chooseStart(lists, spec.Settings, id)
+	if err != nil {
+		return nil, nil, err
+	}
+	spec.Datasets, spec.Tasks = []Dataset{chosen.Dataset}, []string{Literal(id)}
+	p, err := readInputs(ctx, spec, cache, false)
+	if err != nil {
+		return nil, nil, err
+	}
+	p.private = private
+	c := p.Combinations[0]
+	if err := c.Settings.readEnvironment(); err != nil {
+		return nil, nil, err
+	}
+	warnings, err := episodes.CheckStart(c.Tasks[0], c.EpisodeSettings(c.Tasks[0]))
+	return p, append(p.Spec.shadowedFlags(r.flagKeys()), warnings...), err
+}
+
+// listDatasets reads the datasets, or only that with a name, if one is given.
+func listDatasets(ctx context.Context, all []Dataset, cache, name string) (lists []listing, err error) {
+	var names []string
+	for _, d := range all {
+		if name != "" && d.Name != "" && d.Name != name {
+			names = append(names, d.Name)
+			continue
+		}
+		source, err := d.find(ctx, cache)
+		if err != nil {
+			return nil, err
+		}
+		options := d.options(false)
+		options.Tolerate = func(string, error) bool { return true }
+		set, err := options.Read(ctx, source)
+		if err != nil {
+			return nil, err
+		}
+		if d.Name == "" && d.Split != "" && slices.Contains(names, set.Name) {
+			d.Name = splitName(set.Name, d.Split)
+		}
+		d.Name = cmp.Or(d.Name, set.Name)
+		if names = append(names, d.Name); name == "" || name == d.Name {
+			lists = append(lists, listing{d, set})
+		}
+	}
+	if len(lists) == 0 {
+		return nil, fmt.Errorf("--dataset: there is no dataset %q, only %s", name, strings.Join(names, ", "))
+	}
+	return lists, nil
+}
+
+// chooseStart returns the dataset and the id of the one task that an id, an alias or nothing stands for.
+func chooseStart(lists []listing, shared Values, id string) (listing, string, error) {
+	matching := lists
+	if id != "" {
+		matching = slices.DeleteFunc(slices.Clone(lists), func(l listing) bool { return len(l.named(id)) == 0 })
+	}
+	if len(matching) == 0 {
+		var examples []string
+		for _, l := range lists {
+			examples = append(examples, l.Name+" has "+l.examples())
+		}
+		return listing{}, "", fmt.Errorf("there is no task %q; %s", id, strings.Join(examples, "; "))
+	}
+	if len(matching) > 1 {
+		var names []string
+		for _, l := range matching {
+			names = append(names, l.Name)
+		}
+		return listing{}, "", fmt.Errorf("choose a dataset with --dataset: %s", strings.Join(names, ", "))
+	}
+	l := matching[0]
+	ids := l.named(id)
+	if id == "" {
+		ids = l.oneForEachEnvironment(shared)
+	}
+	if len(ids) != 1 {
+		return l, "", fmt.Errorf("the tasks of %s start differently, so add the id of one: it has %s", l.Name, l.examples())
+	}
+	if i := slices.IndexFunc(l.set.Skipped, func(task datasets.Skipped) bool { return task.ID == ids[0] }); i >= 0 {
+		task := l.set.Skipped[i]
+		return l, "", cmp.Or(task.Fault, fmt.Errorf("task %q is left out of every run: %s", task.ID, task.Reason))
+	}
+	return l, ids[0], nil
+}
+
+// named returns the id if a task has it, or else the ids of the tasks whose alias it is.
+func (l listing) named(id string) (ids []string) {
+	for _, task := range l.set.Positions {
+		if task.ID == id {
+			return []string{id}
+		}
+		if slices.Contains(task.Aliases, id) {
+			ids = append(ids, task.ID)
+		}
+	}
+	return ids
+}
+
+// oneForEachEnvironment returns the id of the first task in each of the dataset's environments. A task
+// that could not be read may have one of its own.
+func (l listing) oneForEachEnvironment(shared Values) (ids []string) {
+	settings, _ := l.Over(shared).Settings() // They have been parsed before.
+	seen := map[string]bool{}
+	for i := range l.set.Tasks {
+		task := &l.set.Tasks[i]
+		if name := episodes.Resolve(task, settings.Episode).EnvironmentName; !seen[name] {
+			seen[name], ids = true, append(ids, task.ID)
+		}
+	}
+	for _, task := range l.set.Skipped {
+		if !seen[""] {
+			ids = append(ids, task.ID)
+		}
+	}
+	return ids
+}
+
+// examples names the dataset's first few tasks.
+func (l listing) examples() string {
+	var ids []string
+	for _, task := range l.set.Positions[:min(namedTasks, len(l.set.Positions))] {
+		ids = append(ids, fmt.Sprintf("%q", task.ID))
+	}
+	text := strings.Join(ids, ", ")
+	if more := len(l.set.Positions) - len(ids); more > 0 {
+		text += fmt.Sprintf(" and %d more", more)
+	}
+	return text
+}
