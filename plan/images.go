@@ -1,15 +1,33 @@
 package plan
 
 import (
+	"archive/tar"
 	"context"
 	"fmt"
+	"io"
 	"os"
+	"path/filepath"
 
+	"github.com/reprise/reprise/datasets/taskfiles"
 	"github.com/reprise/reprise/internal/blob"
 )
 
-// LocalImages identifies the archives on this host that the plan names as images. It refuses a
-// folder, whose owners and special files might not survive the journey.
+// buildFolder is the name under which a folder with a Dockerfile is packed.
+const buildFolder = "image"
+
+// buildContent packs a folder with a Dockerfile.
+func buildContent(dir string) content {
+	return func(w io.Writer) error {
+		archive := tar.NewWriter(w)
+		if err := taskfiles.Archive(archive, taskfiles.Dir(dir), buildFolder); err != nil {
+			return fmt.Errorf("%s: %w", dir, err)
+		}
+		return archive.Close()
+	}
+}
+
+// LocalImages identifies the archives, and the folders with a Dockerfile, that the plan names as images on
+// this host. It refuses any other folder, whose owners and special files might not survive the journey.
 func (p *Plan) LocalImages(ctx context.Context) (map[string]Input, error) {
 	images := map[string]Input{}
 	for _, c := range p.Combinations {
@@ -18,10 +36,15 @@ func (p *Plan) LocalImages(ctx context.Context) (map[string]Input, error) {
 		if _, seen := images[name]; seen || name == "host" || err != nil {
 			continue
 		}
-		if info.IsDir() {
-			return nil, fmt.Errorf("--image %s is a folder, which workers cannot see; give them an archive of it: tar -C %[1]s -cf image.tar ./", name)
+		switch {
+		case !info.IsDir():
+			images[name], err = fileInput(ctx, name)
+		case exists(filepath.Join(name, "Dockerfile")):
+			images[name], err = buildContent(name).copyTo(ctx, io.Discard)
+		default:
+			err = fmt.Errorf("--image %s is a folder, which workers cannot see; give them an archive of it: tar -C %[1]s -cf image.tar ./", name)
 		}
-		if images[name], err = fileInput(ctx, name); err != nil {
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -31,7 +54,11 @@ func (p *Plan) LocalImages(ctx context.Context) (map[string]Input, error) {
 // UploadImages copies the launch's Images into a store, unless they are there and sound.
 func (l *Launch) UploadImages(ctx context.Context, store blob.Store) error {
 	for name, in := range l.Images {
-		if err := in.upload(ctx, store, fileContent(name)); err != nil {
+		write := fileContent(name)
+		if in.File == "" {
+			write = buildContent(name)
+		}
+		if err := in.upload(ctx, store, write); err != nil {
 			return fmt.Errorf("copying %s into the run: %w", name, err)
 		}
 	}
@@ -58,6 +85,9 @@ func (l *Launch) Load(ctx context.Context, store blob.Store, cache string) (*Pla
 		path, err := p.fetch(ctx, store, in, cache)
 		if err != nil {
 			return nil, err
+		}
+		if in.File == "" {
+			path = filepath.Join(path, buildFolder)
 		}
 		for _, c := range p.Combinations {
 			if c.Settings.Episode.Image == name {

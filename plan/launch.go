@@ -20,7 +20,7 @@ type Launch struct {
 	Host      string    `json:"host"`
 	// Lock stands for the host and the folder that hold the lock of a launch with an embedded server.
 	Lock string `json:"lock,omitempty"`
-	// Images holds the copies of local archives, by the --image that names them, for workers elsewhere.
+	// Images holds the copies of local archives and of folders with a Dockerfile, by the --image that names them, for workers elsewhere.
 	Images map[string]Input `json:"images,omitempty"`
 	// AgentStore, if set, is the location of another store that has the agents' archives: a service keeps one copy for all its rollouts.
 	AgentStore string `json:"agent_store,omitempty"`
