@@ -54,7 +54,7 @@ func (d Derivation) Branch(ctx context.Context, record episodes.Record, step int
 	settings := d.settingsOf(row, &from.Datasets[i])
 	// Its own grader stays the dataset's, so that KeepChecks has no say over it.
 	dataset.Settings = d.ownSettings(from.Datasets[i].Settings)
-	maps.DeleteFunc(dataset.Settings, func(key string, _ json.RawMessage) bool { return !slices.Contains(gradingKeys, key) })
+	maps.DeleteFunc(dataset.Settings, func(key string, _ json.RawMessage) bool { return !slices.Contains(graderFileKeys, key) })
 	spec := Spec{
 		Datasets: []Dataset{dataset}, Tasks: []string{Literal(row.TaskID)},
 		Attempts: d.Attempts, Seed: d.Seed, Settings: settings, KeepChecks: from.KeepChecks,
@@ -100,8 +100,8 @@ func (d Derivation) ownSettings(was Values) Values {
 			own[key] = d.Settings[key]
 		}
 	}
-	for i, key := range gradingKeys {
-		if other := gradingKeys[1-i]; was[other] != nil && d.Settings[key] != nil && d.Settings[other] == nil {
+	for i, key := range graderFileKeys {
+		if other := graderFileKeys[1-i]; was[other] != nil && d.Settings[key] != nil && d.Settings[other] == nil {
 			own[key] = d.Settings[key]
 			delete(own, other)
 		}
@@ -161,6 +161,7 @@ func (d Derivation) plan(ctx context.Context, spec Spec, regrade bool, records i
 	}
 	p.parentStore = d.Store
 	p.private = append(slices.Clone(d.From.HostImage.Hidden), d.Location)
+	p.private = append(p.private, d.sweepFiles()...)
 	for _, dataset := range d.From.Datasets {
 		if _, err := os.Stat(datasets.Root(dataset.Source)); err == nil {
 			p.private = append(p.private, datasets.Root(dataset.Source))

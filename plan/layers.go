@@ -10,14 +10,14 @@ import (
 	"github.com/reprise/reprise/datasets"
 )
 
-// gradingKeys are the settings that replace a task's own checks. They exclude each other.
-var gradingKeys = []string{"grader", "rubric"}
+// graderFileKeys are the settings that replace a task's own checks. They exclude each other.
+var graderFileKeys = []string{"grader", "rubric"}
 
 func flagName(key string) string { return "--" + strings.ReplaceAll(key, "_", "-") }
 
 // hasOwnGrader reports whether the dataset's own settings have a grader or a rubric.
 func (d *Dataset) hasOwnGrader() bool {
-	return slices.ContainsFunc(gradingKeys, func(key string) bool { return d.Settings[key] != nil })
+	return slices.ContainsFunc(graderFileKeys, func(key string) bool { return d.Settings[key] != nil })
 }
 
 // Over returns the dataset's own settings laid over shared ones. Its own grader or rubric takes
@@ -25,7 +25,7 @@ func (d *Dataset) hasOwnGrader() bool {
 func (d *Dataset) Over(shared Values) Values {
 	values := merge(shared)
 	if d.hasOwnGrader() {
-		for _, key := range gradingKeys {
+		for _, key := range graderFileKeys {
 			delete(values, key)
 		}
 	}
@@ -91,7 +91,7 @@ func (s Spec) keptChecks(sets []*datasets.Dataset) datasets.Checks {
 	least := datasets.Tests
 	for i, set := range sets {
 		own := s.Datasets[i].Settings
-		if slices.ContainsFunc(gradingKeys, func(key string) bool { return own[key] != nil && !bytes.Equal(own[key], s.Settings[key]) }) {
+		if slices.ContainsFunc(graderFileKeys, func(key string) bool { return own[key] != nil && !bytes.Equal(own[key], s.Settings[key]) }) {
 			continue
 		}
 		most := datasets.NoChecks

@@ -24,6 +24,9 @@ var policyKeys = []string{
 	"api", "temperature", "top_p", "max_tokens", "stop", "extra", "system_prompt", "prompt_template", "tools",
 }
 
+// graderKeys are the settings that shape only how an episode is graded.
+var graderKeys = []string{"grader", "rubric", "grading", "reward", "judge", "judge_base_url", "judge_key_env", "verifier_timeout", "allow_verifier"}
+
 const partialAdvice = "--partial grades the rest"
 
 // Regrade plans one episode for each of the records, with the datasets as they are now. Unless the
@@ -67,8 +70,9 @@ func (d Derivation) regradeSpec(ctx context.Context) (spec Spec, notes []string,
 	spec = d.From.Spec
 	spec.Datasets, spec.Policies, spec.Settings = slices.Clone(spec.Datasets), slices.Clone(spec.Policies), maps.Clone(spec.Settings)
 	spec.KeepChecks, spec.Partial = datasets.NoChecks, spec.Partial || d.Partial
-	if d.Source != "" && len(spec.Datasets) > 1 {
-		return spec, nil, errors.New("--dataset cannot stand for the several datasets of this run; change them where they are")
+	replacements, err := d.replacements()
+	if err != nil {
+		return spec, nil, err
 	}
 	for _, key := range policyKeys {
 		if value := d.Settings[key]; value != nil && !bytes.Equal(value, spec.Settings[key]) {
@@ -77,8 +81,10 @@ func (d Derivation) regradeSpec(ctx context.Context) (spec Spec, notes []string,
 	}
 	for i, was := range spec.Datasets {
 		now := Dataset{Name: was.Name, Source: was.Source, Split: cmp.Or(d.Split, was.Split), Format: was.Format}
-		if d.Source != "" {
-			now.Source, now.Split, now.Format = d.Source, d.Split, ""
+		if replacements != nil {
+			with := replacements[i]
+			now.Source, now.Split, now.Format = with.Source, cmp.Or(d.Split, with.Split), with.Format
+			was.Settings = with.Settings
 		} else if !datasets.Exists(was.Source) {
 			notes = append(notes, fmt.Sprintf("%s is not here, so the tests are those that the run kept; --dataset names others", was.Source))
 			if now, err = d.storedDataset(ctx, was); err != nil {
@@ -109,6 +115,57 @@ func (d Derivation) regradeSpec(ctx context.Context) (spec Spec, notes []string,
 		spec.Policies[i] = Policy{Name: was.Name, Spec: "nop", Settings: own, MountsAgent: was.takesAgent() && len(spec.Agents) > 0}
 	}
 	return spec, notes, nil
+}
+
+// replacements returns the datasets that Source puts in the places of the stored run's, or nil if it is
+// not given. Those of a sweep bring their own graderKeys, and have their other settings as recorded.
+func (d Derivation) replacements() ([]Dataset, error) {
+	stored, now := d.From.Datasets, []Dataset{{Source: d.Source}}
+	switch {
+	case d.Source == "":
+		return nil, d.checkOneGrader(stored)
+	case IsSweep(d.Source):
+		sweep, err := ReadSweep(d.Source)
+		if err != nil {
+			return nil, err
+		}
+		if now = sweep.Datasets; len(now) != len(stored) {
+			return nil, fmt.Errorf("%s has %d datasets, and the run has %d", d.Source, len(now), len(stored))
+		}
+	case len(stored) != 1:
+		return nil, errors.New("--dataset cannot stand for the several datasets of this run; change them where they are, or name a sweep that lists them")
+	}
+	for i, was := range stored {
+		if name := now[i].Name; name != "" && name != was.Name {
+			return nil, fmt.Errorf("%s has the dataset %s where the run has %s; keep their names and their order", d.Source, name, was.Name)
+		}
+		own := Values{}
+		maps.Copy(own, was.Settings)
+		if IsSweep(d.Source) {
+			for _, key := range graderKeys {
+				if own[key] = now[i].Settings[key]; own[key] == nil {
+					delete(own, key)
+				}
+			}
+		}
+		now[i].Settings = own
+	}
+	return now, d.checkOneGrader(now)
+}
+
+// checkOneGrader refuses a flag that would put one grader in the place of several datasets' different ones.
+func (d Derivation) checkOneGrader(sets []Dataset) error {
+	owners := slices.DeleteFunc(slices.Clone(sets), func(set Dataset) bool { return !set.hasOwnGrader() })
+	owners = slices.CompactFunc(owners, func(a, b Dataset) bool {
+		return bytes.Equal(a.Settings["grader"], b.Settings["grader"]) && bytes.Equal(a.Settings["rubric"], b.Settings["rubric"])
+	})
+	for _, key := range graderFileKeys {
+		if d.Settings[key] != nil && len(owners) > 1 {
+			return fmt.Errorf("%s would replace the different graders of %s and %s; name their sweep with --dataset to give each its own",
+				flagName(key), owners[0].label(), owners[1].label())
+		}
+	}
+	return nil
 }
 
 // checkChanged holds the datasets that differ from the stored run's to all that is asked of a new run's.

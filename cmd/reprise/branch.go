@@ -108,7 +108,7 @@ state or text cannot be had as it was graded, the command refuses.`,
 		Args:    arguments(1, 1),
 	}
 	var f derivedFlags
-	command.Flags().StringVar(&f.request.Source, "dataset", "", "`file` or folder with the same tasks and other tests")
+	command.Flags().StringVar(&f.request.Source, "dataset", "", "`file` or folder with the same tasks and other tests, or a sweep that lists such datasets with their graders")
 	datasetFlags(command.Flags(), &f.request)
 	command.Flags().BoolVar(&f.request.Partial, "partial", false, "grade the episodes that can be graded again, if some cannot")
 	f.outputFlags(command)
