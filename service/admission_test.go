@@ -110,7 +110,7 @@ func TestAPanicOutsideARequestsGoroutineLeavesTheServiceUp(t *testing.T) {
 	broken.Metrics = &telemetry.Metrics{}
 	err := f.recorder.close()
 	must(t, err)
-	f.recorder, err = startRecorder(t.Context(), &broken)
+	f.recorder, err = startRecorder(t.Context(), &broken, newTally(&Catalog{}))
 	must(t, err)
 
 	f.expect(500, "panic", "POST /v1/score", object{"samples": []object{{"task": object{"question": "1?", "answer": "1"}, "completion": "1"}}})

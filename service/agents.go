@@ -14,38 +14,42 @@ import (
 	"github.com/reprise/reprise/plan"
 )
 
-// takeAgent installs the operator's agent, if the settings name one, and returns the other settings.
+// takeAgent installs the operator's agent, if the settings name one, and returns it and the other settings.
 // Only rollouts use an agent: on every other route the client brings the turns.
-func (c *Catalog) takeAgent(ctx context.Context, settings plan.Values) (plan.Values, error) {
+func takeAgent(ctx context.Context, settings plan.Values, folder string) (plan.Values, *plan.PinnedAgent, error) {
 	chosen, err := settings.Settings()
-	settings = maps.Clone(settings)
-	delete(settings, "agent")
 	if err != nil || chosen.Agent == "" || chosen.Agent == plan.NoAgent {
-		return settings, err
+		return withoutAgent(settings), nil, err
 	}
-	cache := agents.Cache(c.cache)
+	cache := agents.Cache(folder)
 	definition, err := cache.Resolve(chosen.Agent)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := chosen.CheckAgent(definition.Label()); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	installed, err := cache.Install(ctx, definition, slog.Default())
-	c.agent = new(plan.PinAgent(definition, installed))
-	return settings, err
+	return withoutAgent(settings), new(plan.PinAgent(definition, installed)), err
 }
 
-// findAgent returns the agent that a rollout asks for, or nil. A request can name only what is installed, and no file.
-func (c *Catalog) findAgent(request *RolloutRequest) (*plan.PinnedAgent, error) {
+func withoutAgent(settings plan.Values) plan.Values {
+	settings = maps.Clone(settings)
+	delete(settings, "agent")
+	return settings
+}
+
+// findAgent returns the agent that a rollout asks for, or nil. own is the operator's. A request can name
+// only what is installed, and no file.
+func (c *Catalog) findAgent(request *RolloutRequest, own *plan.PinnedAgent) (*plan.PinnedAgent, error) {
 	ref, isModel := request.Agent, strings.Contains(request.Policy, ":")
 	switch {
 	case ref == plan.NoAgent, ref == "" && !isModel:
 		return nil, nil
 	case !isModel:
 		return nil, invalid("an agent needs a model to ask, and the policy %s is none", request.Policy)
-	case ref == "", c.agent != nil && (ref == c.agent.Definition.Name || ref == c.agent.Definition.Label()):
-		return c.agent, nil
+	case ref == "", own != nil && (ref == own.Definition.Name || ref == own.Definition.Label()):
+		return own, nil
 	case agents.IsFile(ref):
 		return nil, huma.NewError(http.StatusForbidden, "a request's agent must be the NAME[@VERSION] of an installed one, not a file")
 	}
@@ -64,8 +68,8 @@ func (c *Catalog) findAgent(request *RolloutRequest) (*plan.PinnedAgent, error) 
 
 // chooseAgent gives a rollout's run its agent. The variant is named for it, so that the service's
 // tables keep apart what several agents did with one model.
-func (c *Catalog) chooseAgent(request *RolloutRequest, run *plan.Request) error {
-	agent, err := c.findAgent(request)
+func (c *Catalog) chooseAgent(request *RolloutRequest, env *environment, run *plan.Request) error {
+	agent, err := c.findAgent(request, env.agent)
 	if agent == nil {
 		return err
 	}

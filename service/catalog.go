@@ -5,20 +5,17 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/reprise/reprise/datasets"
-	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/internal/redact"
+	"github.com/reprise/reprise/internal/textfile"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/snapshots/hostfs"
 )
@@ -26,93 +23,100 @@ import (
 // inlineName is the dataset of the tasks that come with a request.
 const inlineName = "inline"
 
-// Catalog is what an operator offers: datasets, and the settings of every episode. It is read once,
-// and does not change while it is served. A request can only choose from it, or bring an inline task.
+// Catalog is what an operator offers: datasets, each with the environment that its tasks run in. It is
+// read once. A request can choose from it, bring an inline task or add rows to a dataset, but cannot
+// change an environment.
 type Catalog struct {
 	// Spec describes them for run.json.
 	Spec plan.Spec
 
-	cache    string
-	settings plan.Values
-	// agent is the operator's, or nil. It is not among the settings.
-	agent *plan.PinnedAgent
-	// format, if set, reads every row, those that come with requests too.
-	format string
-	// plan has a combination for each dataset, and is nil if none is served. combination makes the jobs of any task.
-	plan        *plan.Plan
-	combination *plan.Combination
-	redactor    *redact.Redactor
-	sets        map[string]*dataset
+	cache string
+	// shared is the environment of programs, and of inline tasks that name no dataset.
+	shared *environment
+	// plan has a combination for each dataset, and is nil if none is served.
+	plan     *plan.Plan
+	redactor *redact.Redactor
+	sets     map[string]*dataset
 	// limits are those of the service, and hold for inline tasks.
 	limits Limits
 }
 
-type dataset struct {
-	name, source string
-	tasks        []*datasets.Task
-	byID         map[string]*datasets.Task
-}
-
-// addAliases lets a request name a task by an alias, unless that is also another task's id or alias.
-func (d *dataset) addAliases() {
-	claims := map[string][]*datasets.Task{}
-	for _, task := range d.tasks {
-		for _, alias := range task.Aliases {
-			claims[alias] = append(claims[alias], task)
-		}
-	}
-	for alias, tasks := range claims {
-		if len(slices.Compact(tasks)) == 1 && d.byID[alias] == nil {
-			d.byID[alias] = tasks[0]
-		}
-	}
-}
-
-// LoadCatalog reads and checks the datasets. It takes the Settings, Split and Format of a request. Every error is one of bad input.
+// LoadCatalog reads and checks the datasets, which sources name directly or through sweeps. It takes the
+// Settings, Split and Format of a request. Every error is one of bad input.
 func LoadCatalog(ctx context.Context, sources []string, request plan.Request, cache string) (c *Catalog, warnings []string, err error) {
-	c = &Catalog{cache: cache, format: request.Format, sets: map[string]*dataset{}}
+	c = &Catalog{cache: cache, shared: &environment{format: request.Format}, sets: map[string]*dataset{}}
 	request.Policies = []string{"nop"}
-	if err := datasets.CheckFormat(c.format); err != nil {
+	if err := datasets.CheckFormat(request.Format); err != nil {
 		return nil, nil, err
 	}
-	if i := slices.IndexFunc(sources, plan.IsSweep); i >= 0 {
-		return nil, nil, fmt.Errorf("%s is a sweep; name its datasets instead", sources[i])
-	}
-	if c.settings, err = c.takeAgent(ctx, request.Settings); err != nil {
+	if request, err = request.WithDatasets(sources...); err != nil {
 		return nil, nil, err
 	}
-	request.Settings = c.settings
-	if len(sources) == 0 { // The settings are then resolved as those of a run of one trivial task.
-		trivial := &datasets.Task{ID: "0", Row: []byte(`{"question": "0?", "answer": "0"}`)}
-		request.Split, request.Format, request.Exclude = "", "", nil
-		return c, nil, c.planRows(ctx, request, inlineName, []*datasets.Task{trivial}, c.useSettings)
-	}
-	request.Source, request.More = sources[0], sources[1:]
-	if c.plan, warnings, err = request.Plan(ctx, cache, false); err != nil {
+	shared := request.Settings
+	if c.shared.settings, c.shared.agent, err = takeAgent(ctx, shared, cache); err != nil {
 		return nil, nil, err
 	}
-	err = c.useSettings(c.plan)
-	for _, combination := range c.plan.Combinations {
-		set := &dataset{name: combination.Dataset.Name, source: combination.Dataset.Source, tasks: combination.Tasks, byID: map[string]*datasets.Task{}}
-		for _, task := range set.tasks {
-			set.byID[task.ID] = task
+	request.Settings = c.shared.settings
+	envs := make([]*environment, len(request.Datasets))
+	for i := range request.Datasets {
+		d, env := &request.Datasets[i], &environment{}
+		if env.settings, env.agent, err = takeAgent(ctx, d.Over(shared), cache); err != nil {
+			return nil, nil, err
 		}
-		set.addAliases()
-		c.sets[set.name], c.Spec.Datasets = set, append(c.Spec.Datasets, *combination.Dataset)
+		d.Settings = withoutAgent(d.Settings)
+		env.own, envs[i] = d.Settings, env
 	}
+	if len(envs) > 0 {
+		if c.plan, warnings, err = request.Plan(ctx, cache, false); err != nil {
+			return nil, nil, err
+		}
+		c.addDatasets(envs)
+	}
+	if c.shared.combination == nil {
+		if err := c.resolveShared(ctx); err != nil {
+			return nil, nil, err
+		}
+	}
+	c.redactor, err = c.Spec.Redactor()
 	return c, warnings, err
 }
 
-// useSettings takes a plan's settings for those of every episode.
-func (c *Catalog) useSettings(p *plan.Plan) (err error) {
-	c.Spec = plan.Spec{
+// addDatasets serves the plan's datasets, whose environments are envs.
+func (c *Catalog) addDatasets(envs []*environment) {
+	c.Spec = serviceSpec(c.plan)
+	for i, combination := range c.plan.Combinations {
+		set := newDataset(combination, envs[i])
+		set.combination = combination
+		if !set.isFolder {
+			set.format = combination.Dataset.Format
+		}
+		if len(set.own) == 0 {
+			c.shared.combination = combination
+		}
+		c.sets[set.name], c.Spec.Datasets = set, append(c.Spec.Datasets, *combination.Dataset)
+	}
+}
+
+// resolveShared resolves the shared settings where no dataset has just those, as for a run of one trivial task.
+func (c *Catalog) resolveShared(ctx context.Context) error {
+	trivial := &datasets.Task{ID: "0", Row: []byte(`{"question": "0?", "answer": "0"}`)}
+	request := plan.Request{Policies: []string{"nop"}, Settings: c.shared.settings, KeepChecks: c.Spec.KeepChecks}
+	return new(environment).planRows(ctx, request, c.cache, inlineName, []*datasets.Task{trivial}, func(p *plan.Plan) error {
+		c.shared.combination = p.Combinations[0]
+		if c.plan == nil {
+			c.Spec = serviceSpec(p)
+		}
+		return nil
+	})
+}
+
+// serviceSpec returns the spec of a service's run that has a plan's settings, and no datasets yet.
+func serviceSpec(p *plan.Plan) plan.Spec {
+	return plan.Spec{
 		Datasets: []plan.Dataset{}, Policies: []plan.Policy{{Name: plan.ClientPolicy, Spec: plan.ClientPolicy}},
 		Variants: p.Spec.Variants, Settings: p.Spec.Settings, KeepChecks: p.Spec.KeepChecks,
-		Exclude: p.Spec.Exclude, SkipUnsupported: p.Spec.SkipUnsupported,
+		Tasks: p.Spec.Tasks, Limit: p.Spec.Limit, Exclude: p.Spec.Exclude, SkipUnsupported: p.Spec.SkipUnsupported,
 	}
-	c.combination = p.Combinations[0]
-	c.redactor, err = p.Spec.Redactor()
-	return err
 }
 
 // Hide returns a view of the image "host" that also hides the served datasets.
@@ -155,7 +159,8 @@ func (c *Catalog) Pick(dataset string, seed int64) (TaskID, error) {
 	if err != nil {
 		return "", err
 	}
-	return TaskID(set.tasks[uint64(seed)%uint64(len(set.tasks))].ID), nil
+	tasks := set.all()
+	return TaskID(tasks[uint64(seed)%uint64(len(tasks))].ID), nil
 }
 
 // TaskID is a task's id, which JSON may give as a string or as a whole number.
@@ -192,51 +197,57 @@ func (Row) Schema(huma.Registry) *huma.Schema {
 // TaskChoice names a task of a served dataset, or brings one.
 type TaskChoice struct {
 	TaskID TaskID `json:"task_id,omitempty" doc:"A task of the dataset."`
-	Task   Row    `json:"task,omitempty" doc:"A row in any dataset format, in place of task_id."`
+	Task   Row    `json:"task,omitempty" doc:"A row in any dataset format, in place of task_id. It runs in the dataset's environment."`
 }
 
-// find returns the chosen task and the name of its dataset.
-func (c *Catalog) find(name string, choice TaskChoice) (*datasets.Task, string, error) {
+// find returns the chosen task, and what its episodes have as their dataset.
+func (c *Catalog) find(name string, choice TaskChoice) (servedTask, string, error) {
 	if (choice.Task == nil) == (choice.TaskID == "") {
-		return nil, "", invalid("give either task_id or task")
+		return servedTask{}, "", invalid("give either task_id or task")
 	}
 	if choice.Task != nil {
-		task, err := c.parseInline(choice.Task)
-		if err != nil {
-			return nil, "", invalid("task: %v", err)
-		}
-		return task, inlineName, nil
+		task, err := c.inline(name, choice.Task)
+		return task, inlineName, err
 	}
 	set, err := c.dataset(name)
 	if err != nil {
-		return nil, "", err
+		return servedTask{}, "", err
 	}
-	task := set.byID[string(choice.TaskID)]
+	task := set.task(string(choice.TaskID))
 	if task == nil {
-		return nil, "", notFound("%s has no task %.100q; its ids look like %q", set.name, choice.TaskID, set.tasks[0].ID)
+		return servedTask{}, "", notFound("%s has no task %.100q; its ids look like %q", set.name, choice.TaskID, set.all()[0].ID)
 	}
-	return task, set.name, nil
+	return servedTask{task, set.environment}, set.name, nil
 }
 
-// parseInline reads a task that came with a request, and checks that it can run under the settings.
-func (c *Catalog) parseInline(row Row) (*datasets.Task, error) {
-	if err := c.limits.checkEmbedded(row); err != nil {
-		return nil, err
+// inline reads a task that came with a request. It runs in the environment of the dataset that the
+// request names, or of the only one, and otherwise in the shared one.
+func (c *Catalog) inline(name string, row Row) (task servedTask, err error) {
+	switch set, err := c.dataset(name); {
+	case err == nil:
+		task.env = set.environment
+	case name == "" || name == inlineName:
+		task.env = c.shared
+	default:
+		return task, err
 	}
-	task, err := datasets.Options{Format: c.format}.Parse(withID(row, fmt.Sprintf("%.8x", sha256.Sum256(row))))
+	if err = c.limits.checkEmbedded(row); err == nil {
+		task.Task, err = task.env.parse(withID(row, contentID(row)))
+	}
 	if err != nil {
-		return nil, err
+		return task, invalid("task: %v", err)
 	}
-	job := c.combination.Job(&task)
-	_, err = episodes.Check(&task, job.Settings, job.Judge != nil)
-	return &task, err
+	return task, nil
 }
+
+// contentID returns the id of a row that has none.
+func contentID(row []byte) string { return fmt.Sprintf("%.8x", sha256.Sum256(row)) }
 
 // withID gives a row that has no id one of its own, so that its id does not depend on its position.
 func withID(row []byte, id string) []byte {
 	var fields map[string]json.RawMessage
-	named := func(key string) bool { return fields[key] != nil && string(fields[key]) != "null" }
-	if json.Unmarshal(row, &fields) != nil || fields == nil || slices.ContainsFunc([]string{"task_id", "problem_id", "id"}, named) {
+	named := func(key string) bool { return !isBlank(fields[key]) }
+	if json.Unmarshal(row, &fields) != nil || fields == nil || slices.ContainsFunc(textfile.IDNames, named) {
 		return row
 	}
 	fields["task_id"], _ = json.Marshal(id)
@@ -244,32 +255,8 @@ func withID(row []byte, id string) []byte {
 	return row
 }
 
-// planRows plans a run of just these rows, so that it need not read and keep their whole dataset.
-// The plan's input is there only until use returns.
-func (c *Catalog) planRows(ctx context.Context, request plan.Request, name string, tasks []*datasets.Task, use func(*plan.Plan) error) error {
-	var lines bytes.Buffer
-	for _, task := range tasks {
-		if err := json.Compact(&lines, withID(task.Row, task.ID)); err != nil {
-			return err
-		}
-		lines.WriteByte('\n')
-	}
-	dir, err := os.MkdirTemp("", "reprise-tasks-")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	request.Source = filepath.Join(dir, name+".jsonl")
-	if err := os.WriteFile(request.Source, lines.Bytes(), 0o600); err != nil {
-		return err
-	}
-	p, _, err := request.Plan(ctx, c.cache, false)
-	if err != nil {
-		return inputError{errors.New(strings.ReplaceAll(err.Error(), request.Source, name))}
-	}
-	p.Spec.Datasets[0].Source = name
-	return use(p)
+// isBlank reports whether a field is absent, null or a string of spaces.
+func isBlank(value json.RawMessage) bool {
+	var text string
+	return value == nil || json.Unmarshal(value, &text) == nil && strings.TrimSpace(text) == ""
 }
-
-// inputError marks a plan that failed because of the request, and not because of the host.
-type inputError struct{ error }

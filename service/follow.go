@@ -198,9 +198,16 @@ func (s *Service) findRollout(ctx context.Context, id string) (*rollout, error) 
 	return r, nil
 }
 
+// resumeRollouts follows the rollouts that have not ended, once the tally knows what it has of them.
 func (s *Service) resumeRollouts(ctx context.Context) error {
 	entries, err := s.blobs.List(ctx, pendingPrefix)
 	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		s.tally.watch(strings.TrimPrefix(entry.Key, pendingPrefix))
+	}
+	if err := s.tally.load(ctx, s.Store); err != nil {
 		return err
 	}
 	for _, entry := range entries {
@@ -234,8 +241,10 @@ func (s *Service) follow(ctx context.Context, record rolloutRecord) (*rollout, e
 	s.rollouts.mu.Lock()
 	defer s.rollouts.mu.Unlock()
 	s.rollouts.open[record.ID] = r
+	s.tally.watch(record.ID)
 	go func() {
 		defer s.inFlight.RUnlock()
+		defer s.tally.forget(record.ID)
 		_ = CatchPanic(s.Log, func() error { s.drive(s.serving, r); return nil }) // It logs the panic.
 	}()
 	return r, nil

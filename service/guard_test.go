@@ -116,7 +116,7 @@ func TestARolloutNamesOnlyWhatTheOperatorAllowed(t *testing.T) {
 	refused(422, "given twice", object{"task_ids": []any{0, "0"}})
 	refused(422, "{{prompt}}", object{"prompt_template": "the same"})
 
-	values, err := f.rolloutSettings(&RolloutRequest{Policy: "openai:m", BaseURL: "http://trainer.invalid:8000/v1/replica"})
+	values, err := f.rolloutSettings(&RolloutRequest{Policy: "openai:m", BaseURL: "http://trainer.invalid:8000/v1/replica"}, f.Catalog.shared)
 	must(t, err)
 	settings, err := values.Settings()
 	if must(t, err); settings.Model.KeyVariable("openai:m") != "" {

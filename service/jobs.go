@@ -14,8 +14,8 @@ import (
 )
 
 // newJob returns an episode, in a group of its own, whose turns a client brings.
-func (s *Service) newJob(dataset string, task *datasets.Task, version string) episodes.Job {
-	job := s.Catalog.combination.Job(task)
+func (s *Service) newJob(dataset string, task servedTask, version string) episodes.Job {
+	job := task.env.combination.Job(task.Task)
 	job.Audit, job.Redactor, job.Calibrations = s.Audit, s.Catalog.redactor, s.Store.Calibration
 	job.PutArtifact = s.Store.PutArtifact
 	row := &job.Row
@@ -29,11 +29,11 @@ func actionTurn(number int, action samples.Action) policy.Turn {
 	return policy.Turn{Calls: []policy.Call{policy.ActionCall(fmt.Sprintf("s%08d", number), action)}}
 }
 
-// labelTurn adds what the tables need to a client's turn. A task that is in no served dataset is
-// kept nowhere but in its prompt.
+// labelTurn adds what the tables need to a client's turn. A task that is not in the run's copy of
+// a dataset is kept in its prompt.
 func (s *Service) labelTurn(turn *policy.Turn, job *episodes.Job, number int) {
 	turn.Version = job.Row.PolicyVersion
-	if number == 0 && (job.Row.Dataset == inlineName || s.Catalog.sets[job.Row.Dataset] == nil) {
+	if set := s.Catalog.sets[job.Row.Dataset]; number == 0 && (set == nil || !set.inFiles(job.Task)) {
 		turn.Prompt, _ = json.Marshal(job.Task.Conversation())
 	}
 }
@@ -54,7 +54,7 @@ func (s *Service) run(ctx context.Context, job episodes.Job) (record episodes.Re
 // once that is durable. It sets the image and the limits of the recipe's Environment to the
 // operator's. No other setting, such as a budget of steps, applies.
 func (s *Service) Play(ctx context.Context, dataset, taskID string, recipe *episodes.Recipe, next func(number int) policy.Turn) (row episodes.Row, err error) {
-	job := s.newJob(dataset, &datasets.Task{ID: taskID, Prompt: recipe.Prompt}, "")
+	job := s.newJob(dataset, servedTask{&datasets.Task{ID: taskID, Prompt: recipe.Prompt}, s.Catalog.shared}, "")
 	recipe.Environment.Image, recipe.Environment.Limits = job.Settings.Image, job.Settings.Limits()
 	job.Recipe, job.Settings, job.Policy = recipe, episodes.Settings{}, &scripted{s, &job, next}
 	if job.Grant, err = s.admit(ctx, s.Engine.Need(job)); err != nil {

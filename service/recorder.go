@@ -29,6 +29,7 @@ const (
 // journal into Parquet. A step that fails loses nothing, and the loop tries it again.
 type recorder struct {
 	config     *Config
+	tally      *tally
 	stop, done chan struct{}
 	// committing is held by one commit of the backlog at a time.
 	committing chan struct{}
@@ -44,14 +45,14 @@ type recorder struct {
 }
 
 // startRecorder first puts into the tables whatever a killed service had on disk.
-func startRecorder(ctx context.Context, config *Config) (*recorder, error) {
+func startRecorder(ctx context.Context, config *Config, tally *tally) (*recorder, error) {
 	if err := config.Store.RecoverOpen(ctx); err != nil {
 		return nil, err
 	}
 	if _, err := config.Store.Finish(ctx); err != nil {
 		return nil, err
 	}
-	r := &recorder{config: config, stop: make(chan struct{}), done: make(chan struct{}), committing: make(chan struct{}, 1)}
+	r := &recorder{config: config, tally: tally, stop: make(chan struct{}), done: make(chan struct{}), committing: make(chan struct{}, 1)}
 	go r.loop()
 	return r, nil
 }
@@ -158,13 +159,16 @@ func (r *recorder) commitAndFlush(flush bool) error {
 	return err
 }
 
-// commit makes records durable now. The store drops a second copy of an episode.
+// commit makes records durable now, and then counts them. The store drops a second copy of an episode.
 func (r *recorder) commit(ctx context.Context, records []episodes.Record) error {
 	if len(records) == 0 {
 		return nil
 	}
 	err := r.config.Store.Commit(ctx, newID(), records)
 	r.markUnflushed(slices.ContainsFunc(records, func(record episodes.Record) bool { return record.Episode.Verdict == episodes.Error }))
+	for i := 0; err == nil && i < len(records); i++ {
+		r.tally.add(&records[i].Episode)
+	}
 	return err
 }
 

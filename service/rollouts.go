@@ -27,7 +27,7 @@ const maxRolloutEpisodes = 1 << 16
 type RolloutRequest struct {
 	Dataset string   `json:"dataset,omitempty" doc:"A served dataset. It may be left out if only one is served."`
 	TaskIDs []TaskID `json:"task_ids,omitempty" maxItems:"16384" doc:"Tasks of the dataset, each once."`
-	Tasks   []Row    `json:"tasks,omitempty" maxItems:"16384" doc:"Rows in any dataset format, in place of task_ids."`
+	Tasks   []Row    `json:"tasks,omitempty" maxItems:"16384" doc:"Rows in any dataset format, in place of task_ids. They run in the dataset's environment."`
 	N       int      `json:"n,omitempty" minimum:"1" doc:"Episodes of each task, 1 by default."`
 	Seed    *int64   `json:"seed,omitempty"`
 
@@ -41,11 +41,16 @@ type RolloutRequest struct {
 }
 
 // RolloutSettings are the only settings that a request may choose. The names are those of run.json.
+// No budget may exceed the operator's.
 type RolloutSettings struct {
 	Temperature    *float64       `json:"temperature,omitempty" minimum:"0" maximum:"100"`
 	TopP           *float64       `json:"top_p,omitempty" minimum:"0" maximum:"1"`
 	MaxTokens      int            `json:"max_tokens,omitempty" minimum:"1" doc:"Tokens in one reply."`
 	MaxSteps       int            `json:"max_steps,omitempty" minimum:"1" doc:"At most the service's --max-steps, if it has one."`
+	MaxTotalTokens int64          `json:"max_total_tokens,omitempty" minimum:"1" doc:"Tokens of one episode, input and output."`
+	MaxModelTime   Duration       `json:"max_model_time,omitempty" doc:"The time that an episode may wait for its model, as \"30s\" or in seconds."`
+	MaxSandboxTime Duration       `json:"max_sandbox_time,omitempty" doc:"The time that an episode's steps may take together."`
+	Timeout        Duration       `json:"timeout,omitempty" doc:"The time limit of one step or one test program."`
 	Stop           []string       `json:"stop,omitempty" maxItems:"64"`
 	Extra          map[string]any `json:"extra,omitempty" doc:"More fields for each request to the model."`
 	SystemPrompt   string         `json:"system_prompt,omitempty"`
@@ -118,29 +123,28 @@ func (s *Service) createRollout(ctx context.Context, request *RolloutRequest, re
 }
 
 // planRollout checks a request, and hands its plan to use.
-func (s *Service) planRollout(ctx context.Context, request *RolloutRequest, use func(*plan.Plan) error) (err error) {
+func (s *Service) planRollout(ctx context.Context, request *RolloutRequest, use func(*plan.Plan) error) error {
 	run := plan.Request{Policies: []string{request.Policy}, Attempts: max(request.N, 1), Seed: request.Seed, KeepChecks: s.Catalog.Spec.KeepChecks}
-	run.Format = s.Catalog.format
 	if err := s.checkN(run.Attempts); err != nil {
 		return err
 	}
-	if run.Settings, err = s.rolloutSettings(request); err != nil {
-		return err
-	}
-	if err := s.Catalog.chooseAgent(request, &run); err != nil {
-		return err
-	}
-	tasks, name, err := s.rolloutTasks(request)
+	tasks, name, env, err := s.rolloutTasks(request)
 	if err != nil {
+		return err
+	}
+	if run.Settings, err = s.rolloutSettings(request, env); err != nil {
+		return err
+	}
+	if err := s.Catalog.chooseAgent(request, env, &run); err != nil {
 		return err
 	}
 	if len(tasks)*run.Attempts > maxRolloutEpisodes {
 		return invalid("this would be %d episodes, and the limit of one rollout is %d", len(tasks)*run.Attempts, maxRolloutEpisodes)
 	}
 	if tasks[0].Files() == nil {
-		return s.Catalog.planRows(ctx, run, name, tasks, use)
+		return env.planRows(ctx, run, s.Catalog.cache, name, tasks, use)
 	}
-	run.Source = s.Catalog.sets[name].source
+	run.Datasets = env.dataset(name, s.Catalog.sets[name].source, run.Settings)
 	for _, task := range tasks {
 		run.Tasks = append(run.Tasks, plan.Literal(task.ID))
 	}
@@ -151,9 +155,10 @@ func (s *Service) planRollout(ctx context.Context, request *RolloutRequest, use 
 	return use(p)
 }
 
-func (s *Service) rolloutTasks(request *RolloutRequest) (tasks []*datasets.Task, dataset string, err error) {
+// rolloutTasks returns a request's tasks, with the dataset and the environment that they share.
+func (s *Service) rolloutTasks(request *RolloutRequest) (tasks []*datasets.Task, dataset string, env *environment, err error) {
 	if (len(request.TaskIDs) == 0) == (len(request.Tasks) == 0) {
-		return nil, "", invalid("give either task_ids or tasks")
+		return nil, "", nil, invalid("give either task_ids or tasks")
 	}
 	var choices []TaskChoice
 	for _, id := range request.TaskIDs {
@@ -164,22 +169,22 @@ func (s *Service) rolloutTasks(request *RolloutRequest) (tasks []*datasets.Task,
 	}
 	seen := map[string]bool{}
 	for _, choice := range choices {
-		var task *datasets.Task
+		var task servedTask
 		if task, dataset, err = s.Catalog.find(request.Dataset, choice); err != nil {
-			return nil, "", err
+			return nil, "", nil, err
 		}
 		if seen[task.ID] {
-			return nil, "", invalid("task %q is given twice; use n for more episodes of it", task.ID)
+			return nil, "", nil, invalid("task %q is given twice; use n for more episodes of it", task.ID)
 		}
-		seen[task.ID], tasks = true, append(tasks, task)
+		seen[task.ID], tasks, env = true, append(tasks, task.Task), task.env
 	}
-	return tasks, dataset, nil
+	return tasks, dataset, env, nil
 }
 
 // rolloutSettings lays a request's settings over the operator's. A key goes only to the operator's server.
-func (s *Service) rolloutSettings(request *RolloutRequest) (plan.Values, error) {
+func (s *Service) rolloutSettings(request *RolloutRequest, env *environment) (plan.Values, error) {
 	values := plan.Values{}
-	maps.Copy(values, s.Catalog.settings)
+	maps.Copy(values, env.settings)
 	var own string
 	_ = json.Unmarshal(values["base_url"], &own) // It stays empty if the operator gave none.
 	api, _, _ := strings.Cut(request.Policy, ":")
@@ -197,32 +202,12 @@ func (s *Service) rolloutSettings(request *RolloutRequest) (plan.Values, error) 
 		values["no_key"] = []byte("true")
 		values["base_url"], _ = json.Marshal(request.BaseURL)
 	}
-	if err := s.checkSpending(request); err != nil {
+	if err := request.checkSpending(&env.combination.Settings); err != nil {
 		return nil, err
 	}
 	chosen, _ := json.Marshal(request.RolloutSettings) // It came as JSON.
 	return values, json.Unmarshal(chosen, &values)
 }
-
-// checkSpending keeps a request within the operator's limits on what an episode may use.
-func (s *Service) checkSpending(request *RolloutRequest) error {
-	if most := cmp.Or(s.Catalog.combination.Settings.Episode.MaxSteps, maxRequestedSteps); request.MaxSteps > most {
-		return invalid("max_steps is %d, and the limit is %d (--max-steps)", request.MaxSteps, most)
-	}
-	var most int
-	if _ = json.Unmarshal(s.Catalog.settings["max_tokens"], &most); most > 0 && request.MaxTokens > most {
-		return invalid("max_tokens is %d, and the limit is %d (--max-tokens)", request.MaxTokens, most)
-	}
-	for _, field := range []string{"n", "best_of", "max_tokens", "max_completion_tokens"} {
-		if _, given := request.Extra[field]; given {
-			return invalid("extra may not set %s", field)
-		}
-	}
-	return nil
-}
-
-// maxRequestedSteps bounds a request's max_steps where the operator has not.
-const maxRequestedSteps = 1000
 
 func (s *Service) getRollout(ctx context.Context, in *idInput) (*body[RolloutStatus], error) {
 	r, err := s.findRollout(ctx, in.ID)

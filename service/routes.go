@@ -13,9 +13,6 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-
-	"github.com/reprise/reprise/datasets"
-	"github.com/reprise/reprise/episodes"
 )
 
 // maxListedErrors is how many of a body's faults an answer lists.
@@ -99,7 +96,8 @@ func (s *Service) routes() http.Handler {
 	api := humago.New(mux, config)
 	huma.Register(api, Operation("GET /healthz", "health", "Say whether episodes are being recorded"), s.health)
 	huma.Register(api, Operation("GET /v1/datasets", "listDatasets", "List the served datasets"), s.listDatasets)
-	huma.Register(api, Operation("GET /v1/datasets/{name}/tasks", "listTasks", "List a dataset's tasks"), s.listTasks)
+	huma.Register(api, Operation("GET /v1/datasets/{name}/tasks", "listTasks", "List a dataset's tasks, with their results so far"), s.listTasks)
+	huma.Register(api, Operation("POST /v1/datasets/{name}/tasks", "addTasks", "Add rows to a dataset"), s.addTasks)
 	huma.Register(api, Operation("POST /v1/score", "score", "Score completions"), s.score)
 	huma.Register(api, Operation("POST /v1/rollouts", "startRollout", "Run n episodes of each task with a policy"), s.startRollout)
 	huma.Register(api, Operation("GET /v1/rollouts/{id}", "getRollout", "Say how far a rollout has come"), s.getRollout)
@@ -164,52 +162,4 @@ func (s *Service) health(context.Context, *struct{}) (*body[Health], error) {
 		return nil, huma.Error503ServiceUnavailable("episodes cannot be recorded; see the log")
 	}
 	return &body[Health]{Health{"ok", s.Sandboxes.Backend()}}, nil
-}
-
-// DatasetList gives the number of tasks of each served dataset.
-type DatasetList struct {
-	Datasets map[string]int `json:"datasets"`
-}
-
-func (s *Service) listDatasets(context.Context, *struct{}) (*body[DatasetList], error) {
-	list := DatasetList{map[string]int{}}
-	for name, set := range s.Catalog.sets {
-		list.Datasets[name] = len(set.tasks)
-	}
-	return &body[DatasetList]{list}, nil
-}
-
-// TaskInfo is what a policy may know of a task.
-type TaskInfo struct {
-	TaskID      string             `json:"task_id"`
-	Instruction string             `json:"instruction" doc:"The messages as one text."`
-	Messages    []datasets.Message `json:"messages" nullable:"false" doc:"The task as a chat: any system message and examples, and then the user's question."`
-	Interactive bool               `json:"interactive" doc:"Whether the task takes commands. Any other takes one completion."`
-}
-
-func describe(task *datasets.Task, recipe *episodes.Recipe) TaskInfo {
-	return TaskInfo{task.ID, task.Text(), task.Conversation(), recipe.HasTools()}
-}
-
-// TaskList is one page of a dataset's tasks.
-type TaskList struct {
-	Tasks []TaskInfo `json:"tasks"`
-}
-
-type tasksInput struct {
-	Name   string `path:"name"`
-	Offset int    `query:"offset" minimum:"0"`
-	Limit  int    `query:"limit" minimum:"1" maximum:"10000" default:"1000"`
-}
-
-func (s *Service) listTasks(_ context.Context, in *tasksInput) (*body[TaskList], error) {
-	set, err := s.Catalog.dataset(in.Name)
-	if err != nil {
-		return nil, err
-	}
-	list, rest := TaskList{[]TaskInfo{}}, set.tasks[min(in.Offset, len(set.tasks)):]
-	for _, task := range rest[:min(in.Limit, len(rest))] {
-		list.Tasks = append(list.Tasks, describe(task, s.Catalog.combination.Recipe(task)))
-	}
-	return &body[TaskList]{list}, nil
 }

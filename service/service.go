@@ -43,10 +43,12 @@ type Limits struct {
 	Episodes, Rollouts int
 	// Idle is how long an open episode lasts without a request.
 	Idle time.Duration
+	// Added is the size of all the rows that have been added to datasets, in bytes.
+	Added int64
 }
 
 // DefaultLimits are those of `reprise serve`.
-var DefaultLimits = Limits{Body: 32 << 20, N: 64, Episodes: 256, Rollouts: 64, Idle: 10 * time.Minute}
+var DefaultLimits = Limits{Body: 32 << 20, N: 64, Episodes: 256, Rollouts: 64, Idle: 10 * time.Minute, Added: 1 << 30}
 
 // Config describes a Service.
 type Config struct {
@@ -86,6 +88,7 @@ type Service struct {
 	handler  http.Handler
 	blobs    blob.Store
 	recorder *recorder
+	tally    *tally
 	worker   string
 
 	// serving ends when the service starts to drain, and lifetime when it is closed.
@@ -97,12 +100,15 @@ type Service struct {
 	openEpisodes atomic.Int64
 	sessions     sessions
 	rollouts     rollouts
+	additions    additions
 }
 
 // New starts a Service, and resumes the rollouts that an earlier one left unfinished. The caller closes it.
 func New(ctx context.Context, config Config) (s *Service, err error) {
 	l, d := config.Limits, DefaultLimits
-	config.Limits = Limits{cmp.Or(l.Body, d.Body), cmp.Or(l.N, d.N), cmp.Or(l.Episodes, d.Episodes), cmp.Or(l.Rollouts, d.Rollouts), cmp.Or(l.Idle, d.Idle)}
+	config.Limits = Limits{
+		cmp.Or(l.Body, d.Body), cmp.Or(l.N, d.N), cmp.Or(l.Episodes, d.Episodes), cmp.Or(l.Rollouts, d.Rollouts), cmp.Or(l.Idle, d.Idle), cmp.Or(l.Added, d.Added),
+	}
 	config.Catalog.limits = config.Limits
 	config.Log = cmp.Or(config.Log, slog.Default())
 	if config.Metrics == nil {
@@ -113,6 +119,7 @@ func New(ctx context.Context, config Config) (s *Service, err error) {
 		Config: config, worker: fmt.Sprintf("%s:%d", cmp.Or(host, "localhost"), os.Getpid()),
 		sessions: sessions{open: map[string]*session{}, closed: map[string]Outcome{}},
 		rollouts: rollouts{open: map[string]*rollout{}},
+		tally:    newTally(config.Catalog),
 	}
 	if s.blobs, err = blob.Open(ctx, s.Store.Location()); err != nil {
 		return nil, err
@@ -120,7 +127,10 @@ func New(ctx context.Context, config Config) (s *Service, err error) {
 	if err := s.Catalog.upload(ctx, s.blobs); err != nil {
 		return nil, err
 	}
-	if s.recorder, err = startRecorder(ctx, &s.Config); err != nil {
+	if err := s.restoreAdded(ctx); err != nil {
+		return nil, err
+	}
+	if s.recorder, err = startRecorder(ctx, &s.Config, s.tally); err != nil {
 		return nil, err
 	}
 	s.lifetime, s.cancelAll = context.WithCancelCause(context.WithoutCancel(ctx))

@@ -43,13 +43,15 @@ var protocols = []service.Protocol{sandboxfusion.Register, openenv.Register}
 
 func serveCommand(a *app) *cobra.Command {
 	command := &cobra.Command{
-		Use:   "serve [DATASET...]",
+		Use:   "serve [DATASET... | SWEEP.yaml]",
 		Short: "Serve rewards, rollouts and sandboxes to trainers over HTTP",
 		Long: `Score completions, run rollouts and step-by-step episodes, and speak SandboxFusion and OpenEnv.
 
 The address goes to stdout, and /openapi.json describes the routes. All that is served is recorded
-in --out. Starting again with the same --out takes up the rollouts that had not ended.`,
+in --out. Starting again with the same --out takes up the rollouts that had not ended, and the tasks
+that were added. In a sweep's file, each dataset may have settings of its own.`,
 		Example: `  reprise serve humaneval tasks/ --out runs/served --allow-model-server http://localhost:8000
+  reprise serve environments.yaml --out runs/served
   reprise serve --listen :8700 --tokens tokens.txt --tls-cert cert.pem --tls-key key.pem`,
 	}
 	var f serveFlags
@@ -76,6 +78,7 @@ func (f *serveFlags) define(flags *pflag.FlagSet) {
 	flags.Var(count{&f.concurrency, maxConcurrency}, "concurrency",
 		"`number` of samples and programs at once (default: 4 for each core), and of rollouts' episodes (default: as for run)")
 	flags.Var(size{&f.limits.Body, 1, units.GiB}, "max-body", "`size` of a request")
+	flags.Var(size{&f.limits.Added, 1, units.TiB}, "max-added", "`size` of all the rows that clients add to datasets, which are kept in memory")
 	flags.Var(count{&f.limits.N, maxConcurrency}, "max-n", "largest `number` of forks in a request, or episodes in a rollout's group")
 	flags.Var(count{&f.limits.Episodes, maxConcurrency}, "max-episodes", "`number` of step-by-step episodes that may be open")
 	flags.Var(count{&f.limits.Rollouts, maxConcurrency}, "max-rollouts", "`number` of rollouts that may be under way")
