@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -46,6 +47,8 @@ type startMessage struct {
 	Seed        int64              `json:"seed"`
 	Instruction string             `json:"instruction"`
 	Messages    []datasets.Message `json:"messages"`
+	Metadata    map[string]string  `json:"metadata"`
+	HasUser     bool               `json:"user,omitempty"`
 	Tools       []string           `json:"tools"`
 	Definitions []Definition       `json:"tool_definitions,omitempty"`
 	Stage       string             `json:"stage,omitempty"`
@@ -55,6 +58,13 @@ type startMessage struct {
 type pastTurn struct {
 	Message string     `json:"message"`
 	Calls   []pastCall `json:"calls"`
+	User    string     `json:"user,omitempty"`
+}
+
+// userMessage is what a simulated user says to an answer.
+type userMessage struct {
+	Type    string `json:"type"`
+	Message string `json:"message"`
 }
 
 type pastCall struct {
@@ -89,6 +99,25 @@ type programReply struct {
 	// CachedTokens are among InputTokens, and ReasoningTokens among OutputTokens.
 	CachedTokens    uint32 `json:"cached_tokens"`
 	ReasoningTokens uint32 `json:"reasoning_tokens"`
+
+	PromptTokenIDs     []int32   `json:"prompt_token_ids"`
+	CompletionTokenIDs []int32   `json:"completion_token_ids"`
+	Logprobs           []float64 `json:"logprobs"`
+}
+
+func (r *programReply) check() error {
+	isNegative := func(id int32) bool { return id < 0 }
+	switch {
+	case r.Type != "action" && r.Type != "answer":
+		return errors.New(`its type is neither "action" nor "answer"`)
+	case len(r.Logprobs) > 0 && len(r.Logprobs) != len(r.CompletionTokenIDs):
+		return fmt.Errorf("it has %d logprobs for %d completion_token_ids", len(r.Logprobs), len(r.CompletionTokenIDs))
+	case (len(r.PromptTokenIDs) > 0) != (r.CompletionTokenIDs != nil) && len(r.PromptTokenIDs)+len(r.CompletionTokenIDs) > 0:
+		return errors.New("it has only one of prompt_token_ids and completion_token_ids")
+	case slices.ContainsFunc(r.PromptTokenIDs, isNegative) || slices.ContainsFunc(r.CompletionTokenIDs, isNegative):
+		return errors.New("a token id is negative")
+	}
+	return nil
 }
 
 type programActor struct {
@@ -101,12 +130,15 @@ type programActor struct {
 
 func (a *programActor) Next(ctx context.Context, past []Turn) (Turn, error) {
 	var message any
+	userSpoke := len(past) > 0 && past[len(past)-1].User != ""
 	if a.process == nil {
 		started, err := startProcess(a.program.command)
 		if err != nil {
 			return Turn{}, fmt.Errorf("exec:%s: %w", a.program.command, err)
 		}
 		a.process, message = started, a.start(past)
+	} else if userSpoke {
+		message = userMessage{"user", past[len(past)-1].User}
 	} else {
 		seen := observe(nil)
 		if n := len(past); n > 0 && len(past[n-1].Calls) > 0 {
@@ -122,7 +154,7 @@ func (a *programActor) Next(ctx context.Context, past []Turn) (Turn, error) {
 	case ctx.Err() != nil:
 		return Turn{}, ctx.Err()
 	case errors.Is(err, io.EOF):
-		return Turn{}, a.ended()
+		return a.ended(userSpoke)
 	case err != nil && limited.Err() != nil:
 		return Turn{}, a.fail(ErrGaveUp, fmt.Sprintf("wrote no line for %v (does it flush its output?)", a.program.timeout))
 	case err != nil:
@@ -136,13 +168,14 @@ func (a *programActor) start(past []Turn) startMessage {
 	message := startMessage{
 		Type: "start", Version: protocolVersion, EpisodeID: a.brief.EpisodeID, TaskID: a.brief.Task.ID,
 		Attempt: a.brief.Attempt, Seed: a.brief.Seed, Instruction: a.brief.Task.Text(), Messages: a.brief.Task.Conversation(),
+		Metadata: a.brief.Task.PolicyMetadata(), HasUser: a.brief.HasUser,
 		Tools: []string{}, Definitions: Definitions(a.brief.Tools), Stage: a.brief.Task.StageName(), Past: []pastTurn{},
 	}
 	for _, tool := range a.brief.Tools {
 		message.Tools = append(message.Tools, tool.Name)
 	}
 	for i := range past {
-		turn := pastTurn{Message: past[i].Message, Calls: []pastCall{}}
+		turn := pastTurn{Message: past[i].Message, Calls: []pastCall{}, User: past[i].User}
 		for _, call := range past[i].Calls {
 			var arguments any = call.Arguments
 			if json.Valid([]byte(call.Arguments)) {
@@ -158,13 +191,16 @@ func (a *programActor) start(past []Turn) startMessage {
 func (a *programActor) turn(line []byte, number int) (Turn, error) {
 	var reply programReply
 	err := json.Unmarshal(line, &reply)
-	if err == nil && reply.Type != "action" && reply.Type != "answer" {
-		err = errors.New(`its type is neither "action" nor "answer"`)
+	if err == nil {
+		err = reply.check()
 	}
 	if err != nil {
 		return Turn{}, a.fail(ErrGaveUp, fmt.Sprintf("wrote the line %.200q: %v", redact.WithoutProviderKeys(string(line)), err))
 	}
+	reply.InputTokens = cmp.Or(reply.InputTokens, uint32(len(reply.PromptTokenIDs)))
+	reply.OutputTokens = cmp.Or(reply.OutputTokens, uint32(len(reply.CompletionTokenIDs)))
 	turn := Turn{
+		PromptTokenIDs: reply.PromptTokenIDs, CompletionTokenIDs: reply.CompletionTokenIDs, Logprobs: reply.Logprobs,
 		Message: reply.Message, Reasoning: reply.Reasoning, Model: reply.Model, Version: reply.Model,
 		InputTokens: int64(reply.InputTokens), OutputTokens: int64(reply.OutputTokens),
 		CachedTokens: int64(min(reply.CachedTokens, reply.InputTokens)), ReasoningTokens: int64(min(reply.ReasoningTokens, reply.OutputTokens)),
@@ -176,16 +212,19 @@ func (a *programActor) turn(line []byte, number int) (Turn, error) {
 	return turn, nil
 }
 
-// ended judges a program that closed its output. It is nil for one that acted and then left cleanly.
-func (a *programActor) ended() error {
+// ended judges a program that closed its output. One that left cleanly stands by the answer that the
+// user has spoken to, or else gives an empty one if it has acted.
+func (a *programActor) ended(userSpoke bool) (Turn, error) {
 	state := a.process.stop(exitGrace)
 	switch code := state.ExitCode(); {
+	case code == 0 && userSpoke:
+		return Turn{}, ErrNoMoreTurns
 	case code == 0 && a.acted:
-		return nil
+		return Turn{Last: a.brief.HasUser}, nil
 	case (code == 2 || code == 126 || code == 127) && !a.program.works.Load(): // Bad usage, or the shell could not run it.
-		return a.fail(ErrFatal, "could not be started")
+		return Turn{}, a.fail(ErrFatal, "could not be started")
 	}
-	return a.fail(ErrGaveUp, fmt.Sprintf("ended without an answer (%v)", state))
+	return Turn{}, a.fail(ErrGaveUp, fmt.Sprintf("ended without an answer (%v)", state))
 }
 
 func (a *programActor) fail(kind error, what string) error {

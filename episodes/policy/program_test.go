@@ -28,9 +28,31 @@ func TestProgramIsNotShownTheAnswers(t *testing.T) {
 	spec := fmt.Sprintf(`exec:head -n 1 >'%s'; echo; printf '{"type":"answer","message":"x","output_tokens":4}\r\n'`, path)
 	turns := play(t, start(t, spec, Options{}, Brief{EpisodeID: "e", Task: functionTask, Attempt: 2, Seed: 9}), nil)
 	got, _ := os.ReadFile(path)
-	want := `{"type":"start","version":1,"episode_id":"e","task_id":"f","attempt":2,"seed":9,"instruction":"def f():\n","messages":[{"role":"user","content":"def f():\n"}],"tools":[],"past":[]}` + "\n"
+	want := `{"type":"start","version":1,"episode_id":"e","task_id":"f","attempt":2,"seed":9,"instruction":"def f():\n","messages":[{"role":"user","content":"def f():\n"}],"metadata":{},"tools":[],"past":[]}` + "\n"
 	if string(got) != want || turns[0].Message != "x" || turns[0].OutputTokens != 4 {
 		t.Fatalf("got %s and %+v", got, turns)
+	}
+}
+
+func TestProgramGoesOnAfterAUsersMessage(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "read")
+	spec := fmt.Sprintf(`exec:for n in 1 2; do read -r line; printf '%%s\n' "$line" >>'%s'; echo '{"type":"answer","message":"'$n'"}'; done`, path)
+	actor := start(t, spec, Options{}, Brief{Task: functionTask, HasUser: true})
+	past := []Turn{{Message: "0", User: "before"}}
+	for _, want := range []string{"1", "2"} {
+		turn, err := actor.Next(t.Context(), past)
+		if err != nil || turn.Message != want {
+			t.Fatalf("got %+v, %v", turn, err)
+		}
+		turn.User = "after " + want
+		past = append(past, turn)
+	}
+	if _, err := actor.Next(t.Context(), past); !errors.Is(err, ErrNoMoreTurns) {
+		t.Errorf("a program that has left gives %v", err)
+	}
+	want := `"user":true,"tools":[],"past":[{"message":"0","calls":[],"user":"before"}]}` + "\n" + `{"type":"user","message":"after 1"}` + "\n"
+	if got, _ := os.ReadFile(path); !strings.HasSuffix(string(got), want) {
+		t.Errorf("the program read %s", got)
 	}
 }
 
@@ -55,6 +77,10 @@ func TestProgramFailures(t *testing.T) {
 		{"true", 0, ErrGaveUp, "without an answer"},
 		{"echo Load''ing", 0, ErrGaveUp, `"Loading"`},
 		{`echo '{"type":"x"}'`, 0, ErrGaveUp, "neither"},
+		{`echo '{"type":"answer","prompt_token_ids":[1],"completion_token_ids":[2,3],"logprobs":[-1]}'`, 0, ErrGaveUp, "1 logprobs for 2 completion_token_ids"},
+		{`echo '{"type":"answer","completion_token_ids":[2]}'`, 0, ErrGaveUp, "only one of"},
+		{`echo '{"type":"answer","prompt_token_ids":[1]}'`, 0, ErrGaveUp, "only one of"},
+		{`echo '{"type":"answer","prompt_token_ids":[-100],"completion_token_ids":[2]}'`, 0, ErrGaveUp, "negative"},
 		{"head -c 20000000 /dev/zero", 0, ErrGaveUp, "16 MiB"},
 		{"printf '{'; sleep 60", 100 * time.Millisecond, ErrGaveUp, "no line for 100ms"},
 	} {
