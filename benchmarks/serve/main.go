@@ -29,6 +29,9 @@ var (
 	requests = flag.Int("requests", 2048, "programs to run")
 	batches  = flag.Int("batches", 16, "batches of 64 to score")
 	rounds   = flag.Int("rounds", 9, "times to fork")
+	groups   = flag.Int("groups", 256, "groups of 8 in a model's rollout, and an eighth of the oracle's episodes")
+	rollouts = flag.Int("rollouts", 3, "rollouts to time with a straggler, and as many without")
+	only     = flag.String("only", "", "the one measurement to take: run_code, score, fork or straggler")
 )
 
 // service is a running "reprise serve", whose inputs and runs are in dir.
@@ -42,7 +45,10 @@ func main() { bench.Main("serve", run) }
 func run(ctx context.Context, dir string) {
 	s := &service{dir: dir, client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: clients}}}
 	s.writeInputs()
-	server := s.command(ctx, "served", "serve", s.path("sums.jsonl"), s.path("shell"), "--listen", "127.0.0.1:0")
+	model := newStragglerModel()
+	defer model.Close()
+	server := s.command(ctx, "served", "serve", s.path("sums.jsonl"), s.path("shell"), "--listen", "127.0.0.1:0",
+		"--allow-model-server", model.URL, "--request-timeout", (2 * stragglerTime).String())
 	stdout := bench.Must(server.StdoutPipe())
 	bench.Check(server.Start())
 	stop := sync.OnceValue(func() error { return errors.Join(server.Process.Signal(syscall.SIGTERM), server.Wait()) })
@@ -52,9 +58,19 @@ func run(ctx context.Context, dir string) {
 		bench.Failf("the service did not start: %w", err)
 	}
 	s.url = strings.TrimSpace(line)
-	s.runCode(ctx)
-	s.score(ctx)
-	s.fork(ctx)
+	measures := map[string]func(context.Context){
+		"run_code": s.runCode, "score": s.score, "fork": s.fork, "straggler": func(ctx context.Context) { s.stragglers(ctx, model) },
+	}
+	names := []string{"run_code", "score", "fork", "straggler"}
+	if *only != "" {
+		names = []string{*only}
+	}
+	for _, name := range names {
+		if measures[name] == nil {
+			bench.Failf("-only %s: there is no such measurement", name)
+		}
+		measures[name](ctx)
+	}
 	bench.Check(stop())
 }
 
@@ -68,13 +84,17 @@ func (s *service) command(ctx context.Context, out string, args ...string) *exec
 
 func solution(task int) string { return fmt.Sprintf("    return x + %d\n", task) }
 
+func sumTask(i int) object {
+	return object{
+		"prompt": "def add(x):\n", "entry_point": "add", "canonical_solution": solution(i),
+		"test": fmt.Sprintf("def check(f):\n    assert f(1) == %d\n", i+1),
+	}
+}
+
 func (s *service) writeInputs() {
 	var rows strings.Builder
 	for i := range batchSize {
-		bench.Check(json.NewEncoder(&rows).Encode(object{
-			"prompt": "def add(x):\n", "entry_point": "add", "canonical_solution": solution(i),
-			"test": fmt.Sprintf("def check(f):\n    assert f(1) == %d\n", i+1),
-		}))
+		bench.Check(json.NewEncoder(&rows).Encode(sumTask(i)))
 	}
 	bench.WriteFile(s.dir, "sums.jsonl", rows.String())
 	bench.WriteFile(s.dir, "shell/idle/task.toml", "")
