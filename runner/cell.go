@@ -42,6 +42,7 @@ type Cell struct {
 const (
 	policyCell   = "policy"
 	verifierCell = "verifier"
+	userCodeCell = "usercode"
 )
 
 // Policy returns the cell in which a policy acts. From it no other cell's processes can be seen.
@@ -60,6 +61,13 @@ func (s *Sandbox) Verifier(ctx context.Context) (*Cell, error) {
 	return s.open(ctx, verifierCell, wire.Cell{Private: private, Verifier: true})
 }
 
+// UserCode returns the cell for the user's tools and simulated user, in an environment that has UserCode. It shares
+// the disk with the policy, which cannot see its processes. Its programs and libraries are the image's, whatever the
+// policy does to them, and the whole image is at ImageDir.
+func (s *Sandbox) UserCode(ctx context.Context) (*Cell, error) {
+	return s.open(ctx, userCodeCell, wire.Cell{Nested: true, Pristine: append(slices.Clone(programDirs), "/etc/ld.so.cache")})
+}
+
 // Inspector returns a cell for moving files, which has none of the policy's restrictions and which
 // the policy cannot reach.
 func (s *Sandbox) Inspector(ctx context.Context) (*Cell, error) {
@@ -68,8 +76,11 @@ func (s *Sandbox) Inspector(ctx context.Context) (*Cell, error) {
 
 // privateDir returns a cell's own folder, which is on no disk.
 func privateDir(cell string) string {
-	if cell == verifierCell {
+	switch cell {
+	case verifierCell:
 		return wire.VerifierDir
+	case userCodeCell: // PrivateDir itself would cover ImageDir.
+		return wire.PrivateDir + "/" + cell
 	}
 	return wire.PrivateDir
 }

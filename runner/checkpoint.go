@@ -110,6 +110,8 @@ func (s *Sandbox) Unsaved(ctx context.Context) (string, error) {
 		return "", nil
 	case s.from.HasServices() && !s.from.filesOnly:
 		return "the memory of the task's services", nil
+	case s.opened(userCodeCell) != nil:
+		return "the memory of the --toolset and --user files", nil
 	case s.opened(policyCell) == nil:
 		return "", nil
 	}

@@ -91,14 +91,23 @@ func (s *Sandbox) Python(ctx context.Context, program Program) (Result, error) {
 
 func (s *Sandbox) run(ctx context.Context, limit time.Duration, request wire.Request) (Result, error) {
 	a, err := s.exchange(ctx, exchange{request: request, limit: limit})
-	if _, writesToHost := s.from.runner.backend.(DiskUser); writesToHost && ctx.Err() == nil && nearlyFull(s.from.dir) {
-		err = errHostDiskFull // The guest may have seen write errors.
-	}
+	return a.result(), s.orHostDiskFull(ctx, err)
+}
+
+func (a answer) result() Result {
 	output := func(o wire.Output) Output { return Output{Bytes: o.Bytes, head: o.Head, tail: o.Tail} }
 	return Result{
 		ExitCode: a.ExitCode, Stdout: output(a.Stdout), Stderr: output(a.Stderr), TimedOut: a.timedOut, Charged: a.took,
 		Findings: a.Findings, Guarded: a.Guarded, Imported: a.Imported,
-	}, err
+	}
+}
+
+// orHostDiskFull returns a command's error, unless the host's disk is full: the guest may then have seen write errors.
+func (s *Sandbox) orHostDiskFull(ctx context.Context, err error) error {
+	if _, writesToHost := s.from.runner.backend.(DiskUser); writesToHost && ctx.Err() == nil && nearlyFull(s.from.dir) {
+		return errHostDiskFull
+	}
+	return err
 }
 
 func nearlyFull(dir string) bool {

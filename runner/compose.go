@@ -74,10 +74,10 @@ func (e Environment) source(build *compose.Build) snapshots.Dockerfile {
 
 // serviceBase returns nil if a service's Dockerfile has its own base. The run's image replaces that, and also
 // a prebuilt image that only lends its files to the service's command. It cannot stand for one that is the service.
-func (r *Runner) serviceBase(ctx context.Context, env Environment, service compose.Service) (*snapshots.Image, error) {
+func (r *Runner) serviceBase(ctx context.Context, env Environment, service compose.Service, outline bool) (*snapshots.Image, error) {
 	switch {
 	case env.Image != "" && (service.Build != nil || len(service.Entrypoint)+len(service.Command) > 0):
-		return r.store.Image(ctx, env.Image)
+		return r.base(ctx, env, outline)
 	case service.Build != nil:
 		return nil, nil
 	}
@@ -87,7 +87,7 @@ func (r *Runner) serviceBase(ctx context.Context, env Environment, service compo
 // composeRecipe identifies the images of the services beside Main, and the task's files that any service mounts.
 func (r *Runner) composeRecipe(ctx context.Context, env Environment) (parts []any, err error) {
 	for _, service := range env.Compose.Services {
-		base, err := r.serviceBase(ctx, env, service)
+		base, err := r.serviceBase(ctx, env, service, true)
 		if err == nil && service.Build == nil {
 			parts = append(parts, base.Recipe)
 		} else if err == nil {
@@ -126,7 +126,7 @@ func (r *Runner) buildContainers(ctx context.Context, env Environment, main *sna
 			continue
 		}
 		var err error
-		if c.image, err = r.serviceBase(ctx, env, service); err == nil && service.Build != nil {
+		if c.image, err = r.serviceBase(ctx, env, service, false); err == nil && service.Build != nil {
 			c.image, err = r.store.Build(ctx, env.source(service.Build), c.image, r.stepRunner(env))
 		}
 		if err != nil {

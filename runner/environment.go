@@ -17,10 +17,16 @@ const (
 	RewardDir = wire.RewardDir
 )
 
+// programDirs hold an image's programs and libraries. The rest of /usr may be a task's, as /usr/src/app often is.
+var programDirs = []string{
+	"/bin", "/sbin", "/lib", "/lib64", "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec",
+	"/usr/local/bin", "/usr/local/sbin", "/usr/local/lib",
+}
+
 // Environment is the recipe of a snapshot. Its zero value is the host's system folders, with
 // default limits.
 type Environment struct {
-	// Image is a reference for snapshots.Store.Image. With a Dockerfile, it replaces the base.
+	// Image is a reference for snapshots.Store.Image, or a folder with a Dockerfile of its own. With a Dockerfile, it replaces the base.
 	Image string `json:"-"`
 	// Named is the task's own image, for snapshots.Store.Named. Image replaces it.
 	Named string `json:"-"`
@@ -59,6 +65,8 @@ type Environment struct {
 
 	// Interactive environments are for a policy that runs commands and is then verified.
 	Interactive bool `json:"interactive,omitempty"`
+	// UserCode says that Sandbox.UserCode will be used. It is not part of the recipe's digest.
+	UserCode bool `json:"-"`
 	// Workspace, if set, is the only folder beside /tmp and /logs that the policy can write to.
 	// It cannot change Locked paths, which may be relative to the workspace or else the workdir.
 	Workspace string   `json:"workspace,omitempty"`
@@ -102,6 +110,9 @@ func (e Environment) policyCell() wire.Cell {
 	cell := wire.Cell{Nested: true, Locked: e.Locked}
 	if e.Interactive {
 		cell.Pinned = []string{TestsDir, RewardDir}
+	}
+	if e.UserCode { // Removing one would take away the other cell's mount on it.
+		cell.Anchored = programDirs
 	}
 	if e.Agent != "" {
 		cell.Private = []string{AgentHome}

@@ -98,7 +98,7 @@ func (r *Runner) Close() error { return errors.Join(r.backend.Close(), r.store.C
 // host's folders beneath it have changed, or its files have been deleted, it builds another.
 func (r *Runner) Prepare(ctx context.Context, env Environment) (*Snapshot, error) {
 	env = env.withDefaults()
-	key := preparedKey{digest(env, env.Image, env.Named, env.Dockerfile, env.Files), env.Warm, env.Agent}
+	key := preparedKey{digest(env, env.Image, env.Named, env.Dockerfile, env.Files, env.UserCode), env.Warm, env.Agent}
 	if len(env.EntrypointEnv) > 0 {
 		key.digest += digest(env.EntrypointEnv, env.EntrypointGranted)
 	}
@@ -161,7 +161,7 @@ func (r *Runner) recipe(ctx context.Context, env Environment) (string, error) {
 			return "", err
 		}
 	}
-	base, err := r.base(ctx, env)
+	base, err := r.base(ctx, env, true)
 	if err != nil {
 		return "", err
 	}
@@ -190,9 +190,13 @@ func (r *Runner) imageRecipe(ctx context.Context, env Environment, base *snapsho
 	return []any{recipe}, err
 }
 
-// base returns nil if a Dockerfile's own base stands.
-func (r *Runner) base(ctx context.Context, env Environment) (*snapshots.Image, error) {
-	switch {
+// base returns nil if a Dockerfile's own base stands. With outline it builds nothing, and the image is good only for recipes.
+func (r *Runner) base(ctx context.Context, env Environment, outline bool) (*snapshots.Image, error) {
+	switch built := snapshots.IsBuildFolder(env.Image); {
+	case built && outline:
+		return r.store.Outline(ctx, snapshots.Dockerfile{Context: env.Image})
+	case built:
+		return r.store.Build(ctx, snapshots.Dockerfile{Context: env.Image}, nil, r.stepRunner(env))
 	case env.Image != "":
 		return r.store.Image(ctx, env.Image)
 	case env.Dockerfile != "":
@@ -260,7 +264,7 @@ func (r *Runner) buildImage(ctx context.Context, env Environment) (*snapshots.Im
 	setUp := func(ctx context.Context, step snapshots.Step, layer io.Writer) error {
 		return r.runStep(ctx, env, step, wire.Layer{}, layer)
 	}
-	image, err := r.base(ctx, env)
+	image, err := r.base(ctx, env, false)
 	if err == nil && env.Dockerfile != "" {
 		image, err = r.store.Build(ctx, env.dockerfile(), image, r.stepRunner(env))
 	}

@@ -23,6 +23,8 @@ type cell struct {
 	starting sync.Mutex
 	// controlled maps a serial number to the *process that a Start made.
 	controlled sync.Map
+	// residents maps a name to the *resident that a Call started.
+	residents sync.Map
 	daemon     atomic.Pointer[daemon]
 	agent      atomic.Pointer[agent]
 	// A verifier's cell traces its commands, and holds tracing while it does.
@@ -68,6 +70,9 @@ func (c *cell) handle(stream *stream, request wire.Request) {
 		reply(stream, wire.Response{Serial: request.Serial}, c.startControlled(request.Start, request.Serial))
 	case request.Control != nil:
 		response, err := c.control(request.Control)
+		reply(stream, response, err)
+	case request.Call != nil:
+		response, err := c.call(request.Call, request.Serial, stream.hangup())
 		reply(stream, response, err)
 	case request.Agent != nil:
 		response, err := c.handleAgent(stream, request)

@@ -109,7 +109,7 @@ func mountCell(mount mounter, boot wire.Boot, cell wire.Cell) error {
 		}
 	}
 	var locked, writable []string
-	for _, path := range slices.Concat(cell.Pinned, cell.Writable, cell.Locked) {
+	for _, path := range slices.Concat(cell.Pinned, cell.Anchored, cell.Writable, cell.Locked) {
 		real, err := filepath.EvalSymlinks(path)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue // The host checks afterwards that a locked path is still missing.
@@ -143,12 +143,28 @@ func mountCell(mount mounter, boot wire.Boot, cell wire.Cell) error {
 			}
 		}
 	}
+	if err := mountPristine(mount, cell.Pristine); err != nil {
+		return err
+	}
 	for _, dir := range cell.Private {
 		size := boot.Memory
 		if within(dir, []string{"/dev"}) { // It is for the harness's own small files, but the task can write there.
 			size = 4 << 20
 		}
 		if err := mountNew(mount, "tmpfs", dir, unix.MS_NOSUID|unix.MS_NODEV, fmt.Sprint("mode=777,size=", size)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mountPristine covers each path with the image's own.
+func mountPristine(mount mounter, paths []string) error {
+	for _, path := range paths {
+		if real, err := filepath.EvalSymlinks(wire.ImageDir + path); err != nil || real != wire.ImageDir+path {
+			continue
+		}
+		if err := bind(mount, wire.ImageDir+path, path); err != nil {
 			return err
 		}
 	}

@@ -19,6 +19,11 @@ func (c *cell) volatile(onlyJobs bool) string {
 	}
 	firstMark := commandMark(c.shell.firstSerial)
 	c.shell.mu.Unlock()
+	for _, r := range c.residents.Range {
+		if onlyJobs { // It waits for its next call.
+			own[r.(*resident).pid] = true
+		}
+	}
 	// A process may fork and exit between the listing and the look at it, so list until none is new.
 	for table, seen := (processTable{}), -1; len(table) > seen; {
 		seen = len(table)

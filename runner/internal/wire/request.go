@@ -4,7 +4,7 @@ package wire
 // pointers is set, and the guest answers with a Response. Streams are served concurrently. The host
 // stops a Stoppable request, or a download, by closing its side of the stream.
 type Request struct {
-	// Cell names the cell that carries out Open, Exec, Shell, Start, Control, Agent, Put, Get, Volatile and Activity.
+	// Cell names the cell that carries out Open, Exec, Shell, Start, Control, Call, Agent, Put, Get, Volatile and Activity.
 	Cell string `json:"cell,omitempty"`
 	// Serial numbers a sandbox's commands, from 1. The guest fills it in on the way to the cell.
 	Serial int `json:"serial,omitempty"`
@@ -16,6 +16,7 @@ type Request struct {
 	Shell    *Command  `json:"shell,omitempty"`
 	Start    *Command  `json:"start,omitempty"`
 	Control  *Control  `json:"control,omitempty"`
+	Call     *Call     `json:"call,omitempty"`
 	Agent    *Agent    `json:"agent,omitempty"`
 	Model    *Model    `json:"model,omitempty"`
 	Put      *Put      `json:"put,omitempty"`
@@ -39,7 +40,7 @@ func (r *Request) Plain() bool {
 // Stoppable reports whether the request waits for a command's end. If the host closes the stream
 // before then, the guest still answers. It first kills the command, unless that is an agent.
 func (r *Request) Stoppable() bool {
-	return r.Exec != nil || r.Shell != nil || r.Python != nil || r.Agent != nil
+	return r.Exec != nil || r.Shell != nil || r.Python != nil || r.Call != nil || r.Agent != nil
 }
 
 // Hello opens a session. A guest on its own kernel sets the clock and reseeds from it.
@@ -72,6 +73,10 @@ type Cell struct {
 	Writable []string `json:"writable,omitempty"`
 	// Locked paths are read-only.
 	Locked []string `json:"locked,omitempty"`
+	// Pristine paths show what the image has there, read-only. One that is a link, or missing, is left as it is.
+	Pristine []string `json:"pristine,omitempty"`
+	// Anchored folders are as Pinned ones, but are not made.
+	Anchored []string `json:"anchored,omitempty"`
 	// Verifier makes a cell that takes no Shell or Start, and traces each Exec.
 	Verifier bool `json:"verifier,omitempty"`
 	// Service names the Member whose root and network the cell has. SeesServices leaves ServicesDir uncovered.
