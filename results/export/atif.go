@@ -1,175 +1,18 @@
 package export
 
 import (
-	"cmp"
 	"encoding/json"
-	"fmt"
-	"slices"
-	"strings"
-	"time"
 
 	"github.com/reprise/reprise/episodes"
 )
 
-// trajectory is a document of the Agent Trajectory Interchange Format.
-type trajectory struct {
-	Schema  string `json:"schema_version"`
-	Session string `json:"session_id"`
-	ID      string `json:"trajectory_id"`
-	Agent   struct {
-		Name    string          `json:"name"`
-		Version string          `json:"version"`
-		Model   string          `json:"model_name,omitempty"`
-		Tools   json.RawMessage `json:"tool_definitions,omitempty"`
-	} `json:"agent"`
-	Steps  []atifStep `json:"steps"`
-	Totals struct {
-		Input  int64    `json:"total_prompt_tokens"`
-		Output int64    `json:"total_completion_tokens"`
-		Cached int64    `json:"total_cached_tokens,omitempty"`
-		Cost   *float64 `json:"total_cost_usd,omitempty"`
-		Steps  int      `json:"total_steps"`
-	} `json:"final_metrics"`
-	Extra  *atifExtra    `json:"extra,omitempty"`
-	Others []*trajectory `json:"subagent_trajectories,omitempty"`
-}
-
-type atifExtra struct {
-	episodes.Row
-	Events []episodes.Event `json:"events,omitempty"`
-}
-
-// atifStep is a prompt, or a whole turn of the policy.
-type atifStep struct {
-	ID          int        `json:"step_id"`
-	Time        time.Time  `json:"timestamp,omitzero"`
-	Source      string     `json:"source"`
-	Model       string     `json:"model_name,omitempty"`
-	Message     string     `json:"message"`
-	Reasoning   string     `json:"reasoning_content,omitempty"`
-	Calls       []atifCall `json:"tool_calls,omitempty"`
-	Observation struct {
-		Results []atifResult `json:"results"`
-	} `json:"observation,omitzero"`
-	Metrics atifMetrics `json:"metrics,omitzero"`
-	Copied  bool        `json:"is_copied_context,omitempty"`
-}
-
-type atifCall struct {
-	ID        string          `json:"tool_call_id"`
-	Name      string          `json:"function_name"`
-	Arguments json.RawMessage `json:"arguments"`
-}
-
-type atifResult struct {
-	CallID  string         `json:"source_call_id,omitempty"`
-	Content string         `json:"content"`
-	Extra   map[string]any `json:"extra,omitempty"`
-}
-
-type atifMetrics struct {
-	Input      int64     `json:"prompt_tokens"`
-	Output     int64     `json:"completion_tokens"`
-	Prompt     []int32   `json:"prompt_token_ids,omitempty"`
-	Completion []int32   `json:"completion_token_ids,omitempty"`
-	Logprobs   []float64 `json:"logprobs,omitempty"`
-}
-
-// atif gives each of an installed agent's other threads a trajectory inside the main one's.
 func (x *exporter) atif(record *episodes.Record) error {
-	row := &record.Episode
-	t := newTrajectory(row, row.EpisodeID)
-	for _, part := range record.Conversations() {
-		into := t
-		if len(part.Steps) > 0 && part.Steps[0].Thread != "" {
-			into = newTrajectory(row, fmt.Sprintf("%s/%s/%d", row.EpisodeID, part.Steps[0].Thread, part.Steps[0].Step))
-			t.Others = append(t.Others, into)
-		}
-		opening, err := x.opening(&part)
-		if err == nil {
-			err = into.add(&part, opening)
-		}
-		if err != nil {
-			return err
-		}
-		if row.Agent == "" {
-			t.Agent.Tools = offered(record, opening)
-		}
+	trajectory, err := record.ATIF(
+		func(stage string) ([]episodes.ChatMessage, error) { return x.taskPrompt(&record.Episode, stage) },
+		func(opening []episodes.ChatMessage) json.RawMessage { return offered(record, opening) },
+	)
+	if err != nil {
+		return err
 	}
-	t.Totals.Input, t.Totals.Output, t.Totals.Cached, t.Totals.Cost = row.InputTokens, row.OutputTokens, row.CachedTokens, row.Cost
-	t.Extra = &atifExtra{*row, record.Events}
-	return x.write(record, t)
-}
-
-func newTrajectory(row *episodes.Row, id string) *trajectory {
-	t := &trajectory{Schema: "ATIF-v1.8", Session: row.RunID, ID: id}
-	t.Agent.Name, t.Agent.Version, t.Agent.Model = row.Policy, cmp.Or(row.PolicyVersion, "unknown"), row.PolicyVersion
-	if row.Agent != "" {
-		t.Agent.Name, t.Agent.Version, _ = strings.Cut(row.Agent, "@")
-	}
-	return t
-}
-
-// add appends one of a record's Conversations.
-func (t *trajectory) add(part *episodes.Record, opening []Message) error {
-	row := &part.Episode
-	steps := openingSteps(opening, row.ParentStep != nil)
-	for i, turn := range episodes.ByTurn(part.Steps) {
-		if row.Agent != "" && i > 0 && turn[0].Prompt != "" { // An agent has more to say than the tools' results.
-			said, err := prompt(&turn[0])
-			if err != nil {
-				return err
-			}
-			steps = append(steps, openingSteps(slices.DeleteFunc(said, func(m Message) bool { return m.Role == "tool" }), false)...)
-		}
-		step := turnStep(turn)
-		step.Copied = inherited(row, &turn[0])
-		steps = append(steps, step)
-		t.Totals.Input, t.Totals.Output = t.Totals.Input+step.Metrics.Input, t.Totals.Output+step.Metrics.Output
-	}
-	for _, step := range steps {
-		step.ID = len(t.Steps) + 1
-		t.Steps = append(t.Steps, step)
-	}
-	t.Agent.Tools, t.Totals.Steps = part.AgentTools(), len(t.Steps)
-	return nil
-}
-
-// openingSteps converts the first prompt which, in a branch, also holds the parent's turns. Those, and
-// the replies in a few-shot prompt, are marked as copied.
-func openingSteps(messages []Message, branch bool) (steps []atifStep) {
-	copied := branch && slices.ContainsFunc(messages, func(m Message) bool { return m.Role == "assistant" })
-	for _, m := range messages {
-		if m.Role == "tool" && len(steps) > 0 {
-			results := &steps[len(steps)-1].Observation.Results
-			*results = append(*results, atifResult{CallID: m.CallID, Content: m.Content})
-			continue
-		}
-		step := atifStep{Source: m.Role, Message: m.Content, Copied: copied}
-		if m.Role == "assistant" {
-			step.Source, step.Copied = "agent", true
-		}
-		for _, call := range m.Calls {
-			step.Calls = append(step.Calls, atifCall{call.ID, call.Function.Name, json.RawMessage(call.Function.Arguments)})
-		}
-		steps = append(steps, step)
-	}
-	return steps
-}
-
-func turnStep(turn []episodes.Step) atifStep {
-	first := &turn[0]
-	step := atifStep{
-		Time: first.StartedAt, Source: "agent", Model: first.PolicyVersion, Message: first.Message, Reasoning: first.Reasoning,
-		Metrics: atifMetrics{first.InputTokens, first.OutputTokens, first.PromptTokenIDs, first.CompletionTokenIDs, first.Logprobs},
-	}
-	for i := range turn {
-		if s := &turn[i]; s.Tool != "" {
-			step.Calls = append(step.Calls, atifCall{callID(s), s.Tool, arguments(s)})
-			step.Observation.Results = append(step.Observation.Results, atifResult{callID(s), s.Output, map[string]any{
-				"step": s.Step, "exit_code": s.ExitCode, "timed_out": s.TimedOut, "truncated": s.Truncated, "duration_ms": s.DurationMS,
-			}})
-		}
-	}
-	return step
+	return x.write(record, trajectory)
 }

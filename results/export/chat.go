@@ -1,7 +1,6 @@
 package export
 
 import (
-	"cmp"
 	_ "embed" // For tools.json.
 	"encoding/json"
 	"fmt"
@@ -17,39 +16,6 @@ import (
 //go:embed tools.json
 var tools []byte
 
-// Message is a message in the format of OpenAI's chat completions.
-type Message struct {
-	Role      string `json:"role"`
-	Content   string `json:"content"`
-	Reasoning string `json:"reasoning_content,omitempty"`
-	Calls     []Call `json:"tool_calls,omitempty"`
-	CallID    string `json:"tool_call_id,omitempty"`
-	// Weight is 0 on the turns that a branch took over from its parent, and on those of a few-shot prompt.
-	Weight *int `json:"weight,omitempty"`
-}
-
-// Call is a use of a tool.
-type Call struct {
-	ID       string `json:"id"`
-	Type     string `json:"type"`
-	Function struct {
-		Name      string `json:"name"`
-		Arguments string `json:"arguments"`
-	} `json:"function"`
-}
-
-func prompt(step *episodes.Step) (messages []Message, err error) {
-	if err := json.Unmarshal([]byte(step.Prompt), &messages); err != nil {
-		return nil, fmt.Errorf("the prompt of step %d is not a list of chat messages: %w", step.Step, err)
-	}
-	return messages, nil
-}
-
-// inherited reports whether a step is one that a branch took over from its parent.
-func inherited(row *episodes.Row, step *episodes.Step) bool {
-	return row.ParentStep != nil && step.Step <= *row.ParentStep
-}
-
 // fenced reports whether the episode's model wrote commands in its text, and was offered no tools.
 func fenced(record *episodes.Record) bool {
 	var settings struct{ Tools string }
@@ -58,12 +24,12 @@ func fenced(record *episodes.Record) bool {
 }
 
 // offered returns the tools of an episode in which any was called, or nil.
-func offered(record *episodes.Record, opening []Message) json.RawMessage {
+func offered(record *episodes.Record, opening []episodes.ChatMessage) json.RawMessage {
 	if record.Episode.Agent != "" {
 		return record.AgentTools()
 	}
 	called := slices.ContainsFunc(record.Steps, func(s episodes.Step) bool { return s.Tool != "" }) ||
-		slices.ContainsFunc(opening, func(m Message) bool { return len(m.Calls) > 0 })
+		slices.ContainsFunc(opening, func(m episodes.ChatMessage) bool { return len(m.Calls) > 0 })
 	if !called || fenced(record) {
 		return nil
 	}
@@ -71,25 +37,7 @@ func offered(record *episodes.Record, opening []Message) json.RawMessage {
 	if served == nil {
 		return tools
 	}
-	var all []any
-	for _, tool := range policy.Definitions(slices.Concat(policy.ShellTools, served)) {
-		all = append(all, map[string]any{"type": "function", "function": tool})
-	}
-	list, _ := json.Marshal(all) // The schemas have been parsed.
-	return list
-}
-
-func callID(step *episodes.Step) string {
-	return cmp.Or(step.ToolCallID, fmt.Sprintf("step%05d", step.Step))
-}
-
-// arguments returns a call's arguments as a JSON object, which every reader of a call expects.
-func arguments(step *episodes.Step) json.RawMessage {
-	if text := strings.TrimSpace(step.Arguments); strings.HasPrefix(text, "{") && json.Valid([]byte(text)) {
-		return json.RawMessage(text)
-	}
-	wrapped, _ := json.Marshal(map[string]string{"malformed_arguments": step.Arguments})
-	return wrapped
+	return episodes.ChatTools(slices.Concat(policy.ShellTools, served))
 }
 
 // observed is a step's result as a model would be told it.
@@ -112,14 +60,14 @@ func observed(step *episodes.Step) string {
 
 // conversation returns an episode's messages up to its policy's last one. Where a prompt was stored
 // it is used as it is; otherwise the results of the turn before stand in for it.
-func conversation(record *episodes.Record, opening []Message, reasoning bool) ([]Message, error) {
-	var messages []Message
+func conversation(record *episodes.Record, opening []episodes.ChatMessage, reasoning bool) ([]episodes.ChatMessage, error) {
+	var messages []episodes.ChatMessage
 	unseen, native := opening, !fenced(record)
 	for _, turn := range episodes.ByTurn(record.Steps) {
 		first := &turn[0]
 		if first.Prompt != "" {
 			var err error
-			if unseen, err = prompt(first); err != nil {
+			if unseen, err = first.PromptMessages(); err != nil {
 				return nil, err
 			}
 		}
@@ -129,20 +77,20 @@ func conversation(record *episodes.Record, opening []Message, reasoning bool) ([
 				messages, unseen[i].Weight = nil, new(0)
 			}
 		}
-		said := Message{Role: "assistant", Content: first.Message}
+		said := episodes.ChatMessage{Role: "assistant", Content: first.Message}
 		if reasoning {
 			said.Reasoning = first.Reasoning
 		}
-		if inherited(&record.Episode, first) {
+		if record.Episode.Inherited(first) {
 			said.Weight = new(0)
 		}
 		messages, unseen = append(messages, unseen...), nil
 		for i := range turn {
 			if step := &turn[i]; step.Tool != "" && native {
-				call := Call{ID: callID(step), Type: "function"}
-				call.Function.Name, call.Function.Arguments = step.Tool, string(arguments(step))
+				call := episodes.ChatCall{ID: step.CallID(), Type: "function"}
+				call.Function.Name, call.Function.Arguments = step.Tool, string(step.ArgumentsObject())
 				said.Calls = append(said.Calls, call)
-				unseen = append(unseen, Message{Role: "tool", CallID: call.ID, Content: observed(step)})
+				unseen = append(unseen, episodes.ChatMessage{Role: "tool", CallID: call.ID, Content: observed(step)})
 			}
 		}
 		messages = append(messages, said)
@@ -152,9 +100,9 @@ func conversation(record *episodes.Record, opening []Message, reasoning bool) ([
 
 // example is a line of the chat format.
 type example struct {
-	Messages []Message       `json:"messages"`
-	Tools    json.RawMessage `json:"tools,omitempty"`
-	Metadata *labels         `json:"metadata,omitempty"`
+	Messages []episodes.ChatMessage `json:"messages"`
+	Tools    json.RawMessage        `json:"tools,omitempty"`
+	Metadata *labels                `json:"metadata,omitempty"`
 }
 
 func (x *exporter) chat(record *episodes.Record) error {

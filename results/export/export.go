@@ -70,9 +70,9 @@ type Sink func(episodeID string, line []byte) error
 type exporter struct {
 	Options
 	Result
-	opening func(*episodes.Record) ([]Message, error)
-	sink    Sink
-	skipped map[string]int
+	taskPrompt func(row *episodes.Row, stage string) ([]episodes.ChatMessage, error)
+	sink       Sink
+	skipped    map[string]int
 	// artifact reads a kept file by its digest, and predicted holds the tasks that have a prediction.
 	artifact  func(digest string) ([]byte, error)
 	predicted map[string]bool
@@ -86,7 +86,9 @@ func (r *Run) Export(ctx context.Context, options Options, sink Sink) (Result, e
 	}
 	x := &exporter{Options: options, sink: sink, skipped: map[string]int{}, predicted: map[string]bool{}}
 	x.artifact = func(digest string) ([]byte, error) { return r.Store.Artifact(ctx, digest) }
-	x.opening = func(record *episodes.Record) ([]Message, error) { return r.Opening(ctx, record) }
+	x.taskPrompt = func(row *episodes.Row, stage string) ([]episodes.ChatMessage, error) {
+		return r.taskPrompt(ctx, row, stage)
+	}
 	manifest, err := r.Manifest(ctx)
 	if err != nil {
 		return Result{}, err
@@ -130,6 +132,10 @@ func (x *exporter) one(ctx context.Context, record *episodes.Record) error {
 		return fmt.Errorf("episode %s: %w", record.Episode.EpisodeID, err)
 	}
 	return nil
+}
+
+func (x *exporter) opening(record *episodes.Record) ([]episodes.ChatMessage, error) {
+	return record.Opening(func(stage string) ([]episodes.ChatMessage, error) { return x.taskPrompt(&record.Episode, stage) })
 }
 
 func (x *exporter) skip(reason string) error {

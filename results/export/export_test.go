@@ -44,7 +44,6 @@ var samples = []episodes.Record{
 func exported(t *testing.T, format string) *bytes.Buffer {
 	var out bytes.Buffer
 	x := &exporter{Options: Options{Format: format}, sink: Lines(&out)}
-	x.opening = func(record *episodes.Record) ([]Message, error) { return prompt(&record.Steps[0]) }
 	for i := range samples {
 		if err := x.one(t.Context(), &samples[i]); err != nil {
 			t.Fatal(err)

@@ -27,7 +27,7 @@ type Run struct {
 
 	mu sync.Mutex
 	// prompts is nil until an episode needs it. Its keys are a dataset's name, a task's id and a stage's name, if any.
-	prompts map[[3]string][]Message
+	prompts map[[3]string][]episodes.ChatMessage
 }
 
 // NewRun reads the run that s belongs to. It unpacks the run's inputs under cache if it needs them.
@@ -45,7 +45,7 @@ func (r *Run) Manifest(ctx context.Context) (*plan.Manifest, error) {
 	return manifest, nil
 }
 
-func (r *Run) taskPrompt(ctx context.Context, row *episodes.Row, stage string) ([]Message, error) {
+func (r *Run) taskPrompt(ctx context.Context, row *episodes.Row, stage string) ([]episodes.ChatMessage, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.prompts == nil {
@@ -69,13 +69,10 @@ func (r *Run) loadTasks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.prompts = map[[3]string][]Message{}
+	r.prompts = map[[3]string][]episodes.ChatMessage{}
 	for name, task := range tasks {
 		for _, stage := range append([]datasets.Stage{{Task: task}}, task.Stages()...) {
-			key := [3]string{name[0], name[1], stage.Name}
-			for _, m := range stage.Task.Conversation() {
-				r.prompts[key] = append(r.prompts[key], Message{Role: m.Role, Content: m.Content})
-			}
+			r.prompts[[3]string{name[0], name[1], stage.Name}] = episodes.TaskMessages(stage.Task)
 		}
 	}
 	return nil
@@ -83,13 +80,6 @@ func (r *Run) loadTasks(ctx context.Context) error {
 
 // Opening returns the messages that an episode began with: those that its model was sent in the main thread, or else
 // its task's.
-func (r *Run) Opening(ctx context.Context, record *episodes.Record) ([]Message, error) {
-	if len(record.Steps) == 0 {
-		return r.taskPrompt(ctx, &record.Episode, "")
-	}
-	main := slices.IndexFunc(record.Steps, func(s episodes.Step) bool { return s.Thread == "" })
-	if first := &record.Steps[max(main, 0)]; first.Prompt != "" {
-		return prompt(first)
-	}
-	return r.taskPrompt(ctx, &record.Episode, record.Steps[0].Stage)
+func (r *Run) Opening(ctx context.Context, record *episodes.Record) ([]episodes.ChatMessage, error) {
+	return record.Opening(func(stage string) ([]episodes.ChatMessage, error) { return r.taskPrompt(ctx, &record.Episode, stage) })
 }

@@ -14,8 +14,8 @@ func TestEachStageIsAConversationOfItsOwn(t *testing.T) {
 	}}
 	var out string
 	x := &exporter{
-		opening: func(part *episodes.Record) ([]Message, error) {
-			return []Message{{Role: "user", Content: "do " + part.Steps[0].Stage}}, nil
+		taskPrompt: func(_ *episodes.Row, stage string) ([]episodes.ChatMessage, error) {
+			return []episodes.ChatMessage{{Role: "user", Content: "do " + stage}}, nil
 		},
 		sink: func(_ string, lines []byte) error { out = string(lines); return nil },
 	}

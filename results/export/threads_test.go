@@ -24,8 +24,7 @@ func TestEachOfAnAgentsThreadsIsAConversationOfItsOwn(t *testing.T) {
 	}
 	var out string
 	x := &exporter{
-		opening: func(part *episodes.Record) ([]Message, error) { return prompt(&part.Steps[0]) },
-		sink:    func(_ string, lines []byte) error { out = string(lines); return nil },
+		sink: func(_ string, lines []byte) error { out = string(lines); return nil },
 	}
 	testenv.Must(t, x.chat(record))
 	lines := strings.Split(strings.TrimSpace(out), "\n")

@@ -67,7 +67,7 @@ type tokenLine struct {
 }
 
 func (x *exporter) tokens(record *episodes.Record) error {
-	own := slices.DeleteFunc(slices.Clone(record.Steps), func(s episodes.Step) bool { return inherited(&record.Episode, &s) })
+	own := slices.DeleteFunc(slices.Clone(record.Steps), func(s episodes.Step) bool { return record.Episode.Inherited(&s) })
 	sequences := Sequences(own)
 	if len(sequences) == 0 {
 		return x.skip("had no token ids, which only a model server such as vLLM or SGLang returns")

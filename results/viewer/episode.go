@@ -8,7 +8,6 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
-	"github.com/reprise/reprise/results/export"
 )
 
 // The limits of one page. The episode's JSON has all of its steps and events.
@@ -23,7 +22,7 @@ type detail struct {
 	Row     *row
 	Episode episodes.Row
 	// Opening is what the policy was told first, and Unprompted is why that is not known.
-	Opening    []export.Message
+	Opening    []episodes.ChatMessage
 	Unprompted error
 	Steps      []*step
 	Pager      pager
@@ -40,7 +39,7 @@ type step struct {
 	// Command is the call as a person reads it, and Content what it writes to a file.
 	Command, Content string
 	// Told is what an installed agent said to its model before the step, beside the tools' results.
-	Told []export.Message
+	Told []episodes.ChatMessage
 }
 
 type eventList struct {
@@ -73,7 +72,7 @@ func (v *Viewer) detail(ctx context.Context, id string) (*detail, error) {
 		shown := readable(s)
 		if s.Agent != "" && (opened || s.Thread != "") {
 			_ = json.Unmarshal([]byte(s.Prompt), &shown.Told) // Only a turn's first step has one.
-			shown.Told = slices.DeleteFunc(shown.Told, func(m export.Message) bool { return m.Role == "tool" || m.Role == "assistant" })
+			shown.Told = slices.DeleteFunc(shown.Told, func(m episodes.ChatMessage) bool { return m.Role == "tool" || m.Role == "assistant" })
 		}
 		d.Steps, opened = append(d.Steps, shown), opened || s.Thread == ""
 	}

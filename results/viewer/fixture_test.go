@@ -125,7 +125,7 @@ func marked(id string) episodes.Record {
 	e := &record.Episode
 	e.Policy, e.Variant, e.Dataset, e.TaskID, e.PolicyVersion, e.StopReason = markup, markup, "set", markup, markup, markup
 	e.GraderOutput, e.Error, e.Metadata, e.Scores = markup, markup, map[string]string{markup: markup}, map[string]float64{markup: 0}
-	prompt, _ := json.Marshal([]export.Message{{Role: "system", Content: markup}, {Role: "user", Content: markup}})
+	prompt, _ := json.Marshal([]episodes.ChatMessage{{Role: "system", Content: markup}, {Role: "user", Content: markup}})
 	record.Steps = []episodes.Step{
 		{Prompt: string(prompt), Message: markup, Reasoning: markup, Tool: markup, Arguments: markup, Output: "\n" + markup + "\x1b[2J\u202e"},
 		{Step: 1, Turn: 1, Message: markup + id},

@@ -35,7 +35,7 @@ func (g Grading) request() []byte {
 // Grade calls the grader beside the Host's files, whose state it can then read, and returns its result as JSON.
 // That is empty if it ran out of time or ended the process. The Result's Stdout is what it printed.
 func (h Host) Grade(ctx context.Context, g Grading) (string, runner.Result, error) {
-	a, result, err := h.ask(ctx, "the grader", runner.Call{Line: g.request(), Timeout: g.Timeout})
+	a, result, err := h.ask(ctx, "the grader", runner.Question{Line: g.request(), Timeout: g.Timeout})
 	if _, bug := errors.AsType[*BugError](err); bug && (result.TimedOut || a.Traceback == "") {
 		err = nil
 	}

@@ -55,7 +55,7 @@ func (h Host) Start(ctx context.Context, files Files, task json.RawMessage, seed
 		names = append(names, file.Name)
 	}
 	start := request{Op: "start", Seed: seed, Task: task, Image: runner.ImageDir, Tools: append([]File{}, files.Tools...), User: files.User}
-	a, _, err := h.ask(ctx, "loading "+strings.Join(names, " and "), runner.Call{
+	a, _, err := h.ask(ctx, "loading "+strings.Join(names, " and "), runner.Question{
 		Start: &runner.Command{Argv: []string{"python3", "-"}, Stdin: hostProgram(), Env: slices.Concat(pythonEnv, env)},
 		Line:  start.encode(), Timeout: timeout,
 	})
@@ -65,7 +65,7 @@ func (h Host) Start(ctx context.Context, files Files, task json.RawMessage, seed
 // Call runs a tool. The Result's Stdout is what it returned, and its ExitCode is 1 if it refused the call.
 // A call that reaches the limit is interrupted, and has TimedOut.
 func (h Host) Call(ctx context.Context, tool, arguments string, timeout time.Duration) (runner.Result, error) {
-	a, result, err := h.ask(ctx, "the tool "+tool, runner.Call{Line: request{Op: "call", Tool: tool, Arguments: arguments}.encode(), Timeout: timeout})
+	a, result, err := h.ask(ctx, "the tool "+tool, runner.Question{Line: request{Op: "call", Tool: tool, Arguments: arguments}.encode(), Timeout: timeout})
 	if _, bug := errors.AsType[*BugError](err); bug && result.TimedOut { // An interruption may surface as any exception.
 		if err = nil; result.ExitCode != 0 {
 			err = ErrHung
@@ -80,13 +80,13 @@ func (h Host) Call(ctx context.Context, tool, arguments string, timeout time.Dur
 
 // Respond returns the user's next message, or "" if the user has ended the conversation.
 func (h Host) Respond(ctx context.Context, messages json.RawMessage, timeout time.Duration) (string, error) {
-	a, _, err := h.ask(ctx, "the simulated user", runner.Call{Line: request{Op: "respond", Messages: messages}.encode(), Timeout: timeout})
+	a, _, err := h.ask(ctx, "the simulated user", runner.Question{Line: request{Op: "respond", Messages: messages}.encode(), Timeout: timeout})
 	return a.Text, err
 }
 
 // Row returns the task's row, with whatever the tools and the user have changed in it.
 func (h Host) Row(ctx context.Context) (json.RawMessage, error) {
-	a, _, err := h.ask(ctx, "reading the task back", runner.Call{Line: request{Op: "row"}.encode(), Timeout: time.Minute})
+	a, _, err := h.ask(ctx, "reading the task back", runner.Question{Line: request{Op: "row"}.encode(), Timeout: time.Minute})
 	if err == nil && !json.Valid([]byte(a.Value)) {
 		err = &BugError{"reading the task back", "a tool has put NaN or an infinity in it"}
 	}
@@ -94,9 +94,9 @@ func (h Host) Row(ctx context.Context) (json.RawMessage, error) {
 }
 
 // ask makes a call. The Result's Stdout is what the files have printed.
-func (h Host) ask(ctx context.Context, what string, call runner.Call) (a answer, _ runner.Result, _ error) {
+func (h Host) ask(ctx context.Context, what string, call runner.Question) (a answer, _ runner.Result, _ error) {
 	call.Name = hostName
-	got, err := h.Cell.Call(ctx, call)
+	got, err := h.Cell.Ask(ctx, call)
 	printed := got.Stdout.Cut(4000).Text()
 	switch {
 	case err != nil:

@@ -16,7 +16,7 @@ var replProgram = sync.OnceValue(func() []byte { return program("load", "serve",
 // that interpreter has ended, lost says so, and the next call starts another. The error is the sandbox's.
 func RunPython(ctx context.Context, cell *runner.Cell, code string, env []string, timeout time.Duration) (_ runner.Result, lost bool, _ error) {
 	line, _ := json.Marshal(code)
-	got, err := cell.Call(ctx, runner.Call{
+	got, err := cell.Ask(ctx, runner.Question{
 		Name: "python", Line: line, Timeout: timeout,
 		Start: &runner.Command{Argv: []string{"python3", "-u", "-"}, Stdin: replProgram(), Env: slices.Concat(pythonEnv, env)},
 	})
