@@ -38,9 +38,9 @@ var questionNames = []string{"question", "problem", "prompt"}
 var answerFormat = Format{
 	Name: "answer", Fields: append([]string{"answer"}, questionNames...), Read: readAnswer,
 	Recognizes: func(f *Row) bool {
-		// Beside a prompt, an answer that is a list or an object is for the user's grader.
+		// An answer that is a list or an object is for the user's grader.
 		_, structured := f.Scalar("answer")
-		return f.has("answer") && f.First(questionNames...) != "" && (structured == nil || !f.has("prompt"))
+		return f.has("answer") && f.First(questionNames...) != "" && structured == nil
 	},
 }
 

@@ -6,7 +6,7 @@ import "cmp"
 // may read any of the row's fields.
 var promptFormat = Format{
 	Name: "prompt", Fields: []string{"prompt", "reference", "canonical_solution", "solution"},
-	Recognizes: func(f *Row) bool { return f.has("prompt") },
+	Recognizes: func(f *Row) bool { return f.First(questionNames...) != "" },
 	Read: func(f *Row, task *Task) {
 		f.prompt(task, cmp.Or(f.First("prompt", "question", "problem"), "prompt"))
 		// A reference that is not text is the grader's own business.

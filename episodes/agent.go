@@ -51,8 +51,10 @@ type agentRun struct {
 func checkAgent(task *datasets.Task, recipe *Recipe, agent *agents.Agent) error {
 	switch {
 	case agent == nil:
+	case recipe.HasUser || recipe.hasUserFiles() || recipe.hasTool(PythonToolset):
+		return fmt.Errorf("--agent %s has its own tools and ends with its first reply, so it takes no --user, and no --toolset but bash", agent.Name)
 	case !recipe.HasTools():
-		return fmt.Errorf("task %q is answered in one reply, and has no sandbox for --agent %s to work in", task.ID, agent.Name)
+		return fmt.Errorf("task %q is answered in one reply, and has no sandbox for --agent %s to work in: --toolset bash gives it one", task.ID, agent.Name)
 	case len(recipe.Approve) > 0:
 		return fmt.Errorf("task %q has actions that need approval, and --agent %s carries out its own", task.ID, agent.Name)
 	default:

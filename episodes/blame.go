@@ -91,7 +91,7 @@ func (ep *Episode) gradeAgain(ctx context.Context, grader *scoring.Grader, rules
 func (ep *Episode) blame(c *calibration, score scoring.Score, err error) (scoring.Score, error) {
 	unrewarded := errors.Is(err, scoring.ErrNoReward)
 	// The untouched start of a later stage has the reference's work on the earlier ones.
-	acted := anyRan(ep.steps) || ep.stage > 0 || !ep.recipe.HasTools() && slices.ContainsFunc(ep.steps, func(s Step) bool { return s.Message != "" })
+	acted := anyRan(ep.steps) || ep.stage > 0 || ep.recipe.GradesReply && slices.ContainsFunc(ep.steps, func(s Step) bool { return s.Message != "" })
 	switch {
 	case errors.Is(err, scoring.ErrUntested) && c.Reference != nil && *c.Reference >= 1:
 		score.Output += "\n[they do check the reference solution, so this attempt kept them from it]"

@@ -13,6 +13,7 @@ import (
 	"github.com/reprise/reprise/datasets/taskfiles"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/scoring"
+	"github.com/reprise/reprise/scoring/usercode"
 )
 
 // maxFileChanges bounds the file_change events of one episode.
@@ -27,6 +28,8 @@ type Box struct {
 	*runner.Sandbox
 	recipe *Recipe
 	policy *runner.Cell
+	// userCode has the user's files, if the recipe has any.
+	userCode usercode.Host
 	// network is the policy's way out.
 	network *runner.Network
 	// granted holds the host's environment variables that the task may name.
@@ -51,7 +54,7 @@ func (b *Box) env() []string { return datasets.Expand(b.granted, b.recipe.Build.
 
 // openBox gets the policy's sandbox ready at the task's start, unless it has one or needs none.
 func (ep *Episode) openBox(ctx context.Context) error {
-	if ep.box != nil || !ep.recipe.HasTools() {
+	if ep.box != nil || !ep.recipe.HasSandbox() {
 		return nil
 	}
 	if err := ep.restoreBox(ctx, ep.snapshot, startState{}); err != nil || ep.box.policy == nil {
@@ -60,6 +63,9 @@ func (ep *Episode) openBox(ctx context.Context) error {
 	err := ep.box.policy.Put(ctx, "/logs", taskfiles.Folders("agent", "artifacts")) // As Harbor has them.
 	if err != nil {
 		return startFault(err)
+	}
+	if err := ep.startUserFiles(ctx); err != nil {
+		return err
 	}
 	if err := ep.startServers(ctx); err != nil {
 		return err
@@ -109,6 +115,9 @@ func (ep *Episode) restoreBox(ctx context.Context, snapshot *runner.Snapshot, st
 		box.policy, err = box.Policy(ctx)
 	}
 	if err == nil {
+		err = box.openUserCode(ctx, network)
+	}
+	if err == nil {
 		box.network, err = network, box.policy.Connect(ctx, network)
 	}
 	return startFault(err)
@@ -128,8 +137,8 @@ func (ep *Episode) restore(ctx context.Context, snapshot *runner.Snapshot) (*run
 
 // startFault is for a sandbox in which no policy has acted: whatever went wrong is the harness's.
 func startFault(err error) error {
-	if err == nil {
-		return nil
+	if err == nil || isBug(err) {
+		return err
 	}
 	return lostSandbox("restoring the sandbox", err)
 }

@@ -27,7 +27,7 @@ func Check(task *datasets.Task, settings Settings, hasJudge bool) (warnings []st
 	switch {
 	case recipe.needs(asksJudge) && !hasJudge:
 		return nil, fmt.Errorf("task %q is graded by a rubric: name the model that judges with --judge", task.ID)
-	case recipe.HasTools() && settings.Grader != "":
+	case !recipe.GradesReply && settings.Grader != "":
 		return nil, fmt.Errorf("task %q has its own tests/test.sh; --grader is for datasets of prompts", task.ID)
 	case len(recipe.Graders) == 0:
 		return nil, fmt.Errorf("task %q has no tests and no answer: grade it with --grader FILE.py, or --rubric and --judge", task.ID)

@@ -63,7 +63,7 @@ func (ep *Episode) keep(ctx context.Context, step *Step) error {
 	name := strings.ToLower(rand.Text()[:16])
 	if unsaved, err := ep.box.Unsaved(ctx); err != nil {
 		return err
-	} else if unsaved != "" && ep.recipe.hasServices() {
+	} else if unsaved != "" && ep.recipe.needsMemory() {
 		name += withoutServices
 	} else if unsaved != "" {
 		name += filesOnly
@@ -100,7 +100,7 @@ func (ep *Episode) enterCheckpoint(ctx context.Context, count int) (int, error) 
 		if !taken || ep.regrading() && !regradesFrom(ep.steps, i, ep.recipe) {
 			continue
 		}
-		if ep.cannotBranchFromFiles() {
+		if ep.cannotBranchFromFiles() || i < len(ep.parent.Steps) && ep.snapshot.KeepsMemory() && !ep.hasParentsFiles() {
 			break
 		}
 		checkpoint, err := ep.snapshot.Kept(ctx, name)
@@ -126,7 +126,7 @@ func (ep *Episode) enterCheckpoint(ctx context.Context, count int) (int, error) 
 // cannotBranchFromFiles reports whether the episode is a branch whose agent or services no checkpoint holds. Services that
 // start anew may undo the policy's work, or take up a change that it never applied.
 func (ep *Episode) cannotBranchFromFiles() bool {
-	return !ep.regrading() && !ep.snapshot.KeepsMemory() && (ep.hasAgent() || ep.recipe.hasServices()) && !ep.job.Parent.Unscored
+	return !ep.regrading() && !ep.snapshot.KeepsMemory() && (ep.hasAgent() || ep.recipe.needsMemory()) && !ep.job.Parent.Unscored
 }
 
 // openAt makes the policy's sandbox from a checkpoint, and releases that.

@@ -64,6 +64,9 @@ func (e *Engine) Environment(ctx context.Context, task *datasets.Task, settings 
 	if ep.recipe.Environment == nil {
 		return "", nil
 	}
+	if err := ep.checkUserFiles(ctx); err != nil {
+		return "", err
+	}
 	if err := ep.checkGraders(ctx); err != nil {
 		return "", err
 	}
@@ -109,6 +112,9 @@ func (e *Engine) Open(ctx context.Context, job Job) (*Episode, error) {
 	err := ep.try(ctx, ep.checkGradable)
 	if err == nil {
 		err = ep.try(ctx, ep.openBox)
+	}
+	if err == nil {
+		err = ep.listToolsets(ctx)
 	}
 	if err != nil {
 		ep.closeBox()

@@ -52,6 +52,8 @@ type Episode struct {
 	artifacts artifactSet
 	// agentModel is the name by which an installed agent knows its model, once one has started here or in the parent.
 	agentModel string
+	// listing is set once the recipe's toolsets have been listed.
+	listing *toolsetListing
 	// rehearsing marks an episode of the reference or of nobody that calibrates a task.
 	rehearsing bool
 	// fault, once set, ends the episode.
@@ -141,15 +143,28 @@ func (ep *Episode) StopReason() string {
 	return ep.stopReason()
 }
 
-// Take carries out a client's turn, and adds its steps. A turn that breaks the sandbox is no error: it
-// sets the StopReason. Any error but ErrOver is the harness's, and leaves the episode over.
+// Take carries out a client's turn, and adds its steps. A turn that breaks the sandbox, or meets a bug in one of the
+// user's files, is no error: it sets the StopReason. Any error but ErrOver is the harness's, and leaves the episode over.
 func (ep *Episode) Take(ctx context.Context, turn policy.Turn) error {
+	return ep.take(ctx, func() { ep.addTurn(turn) })
+}
+
+// TakeCall is Take for a further call of the last turn, which has calls.
+func (ep *Episode) TakeCall(ctx context.Context, call policy.Call) error {
+	return ep.take(ctx, func() {
+		last := &ep.turns[len(ep.turns)-1]
+		last.Calls, ep.ranUntil = append(slices.Clip(last.Calls), call), time.Now()
+	})
+}
+
+// take adds to the turns, and carries out what is new.
+func (ep *Episode) take(ctx context.Context, add func()) error {
 	if reason := ep.StopReason(); reason != "" {
 		return fmt.Errorf("%w (%s)", ErrOver, reason)
 	}
-	ep.addTurn(turn)
+	add()
 	ep.fault = ep.try(ctx, ep.advance)
-	if classify(ep.fault).blame == blamePolicy {
+	if classify(ep.fault).blame == blamePolicy || isBug(ep.fault) {
 		return nil
 	}
 	return ep.fault
@@ -192,7 +207,7 @@ func (ep *Episode) try(ctx context.Context, work func(context.Context) error) er
 		})
 		// A guest can also die or hang by itself. A reply is blamed for that only if it does so twice.
 		f := classify(err)
-		firstCrash := f.reason == "crashed" && ep.lost == 0 && !ep.recipe.HasTools()
+		firstCrash := f.reason == "crashed" && ep.lost == 0 && !ep.recipe.HasSandbox()
 		if !f.retry && !firstCrash || ctx.Err() != nil || ep.lost+1 >= sandboxTries {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/scoring"
+	"github.com/reprise/reprise/scoring/usercode"
 )
 
 // blame says whose a fault is, and so what becomes of its episode.
@@ -52,11 +53,14 @@ func lostSandbox(doing string, err error) error {
 // sandboxFault sorts an error of a sandbox in which the policy has acted: breaking it is the
 // policy's doing, and all else is ours.
 func sandboxFault(doing string, err error) error {
-	if err == nil || errors.As(err, new(runner.BrokenError)) {
+	if err == nil || errors.As(err, new(runner.BrokenError)) || isBug(err) || errors.Is(err, usercode.ErrHung) {
 		return err
 	}
 	return lostSandbox(doing, err)
 }
+
+// isBug reports whether one of the user's files is at fault, which no new sandbox cures.
+func isBug(err error) bool { return errors.As(err, new(*usercode.BugError)) }
 
 // classify says who is to blame for any error. One that nothing has classified is the harness's.
 func classify(err error) fault {
@@ -76,7 +80,7 @@ func classify(err error) fault {
 // isRefusal reports whether a sandbox that is still sound could not do as it was asked. After a policy
 // has acted in it, that may be the policy's doing: it can take a port, or put a file in a folder's place.
 func isRefusal(err error) bool {
-	return err != nil && !errors.Is(err, runner.ErrKilled) && !errors.As(err, new(runner.BrokenError)) &&
+	return err != nil && !isBug(err) && !errors.Is(err, runner.ErrKilled) && !errors.As(err, new(runner.BrokenError)) &&
 		!errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) &&
 		!errors.As(err, new(*fs.PathError)) // One of the host's own files.
 }

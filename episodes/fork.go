@@ -41,7 +41,7 @@ type Fork struct {
 
 // Fork returns an episode for each of forks, all from one checkpoint, or else none. Each has this one's
 // steps, and numbers its own from there. A backend that keeps no memory gives them the disk only,
-// or a replay if the task has services: started anew, those could change the disk.
+// or a replay if the recipe needsMemory: started anew, services could change the disk.
 func (ep *Episode) Fork(ctx context.Context, forks ...Fork) ([]*Episode, error) {
 	ep.readyToCopy(ctx)
 	if reason := ep.StopReason(); reason != "" {
@@ -59,7 +59,7 @@ func (ep *Episode) Fork(ctx context.Context, forks ...Fork) ([]*Episode, error) 
 		made[i].inheritEffects(past)
 	}
 	copyState := ep.restoreInto
-	if !ep.KeepsMemory() && ep.recipe.hasServices() {
+	if !ep.KeepsMemory() && ep.recipe.needsMemory() {
 		copyState = ep.replayInto
 	}
 	err := copyState(ctx, made)
@@ -127,7 +127,7 @@ func (ep *Episode) copyStateTo(ctx context.Context, trial *Episode) error {
 			ep.fault = sandboxFault("looking for processes", err)
 			return ep.fault
 		}
-		if obstacle != "" && !ep.recipe.hasServices() {
+		if obstacle != "" && !ep.recipe.needsMemory() {
 			return fmt.Errorf("%w: %s", ErrNotForkable, obstacle)
 		}
 	}
@@ -190,6 +190,9 @@ func (ep *Episode) clone(job Job) *Episode {
 		clone.artifacts.owner = ep
 	}
 	clone.inheritTools(ep.recordSoFar())
+	if ep.listing != nil {
+		clone.noteListing(ep.listing.Tools, ep.listing.Seed)
+	}
 	clone.begun, clone.effectsUntil = len(ep.steps), ep.lastEffect()+1
 	for i := range clone.steps {
 		clone.steps[i].EpisodeID = job.Row.EpisodeID

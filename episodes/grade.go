@@ -3,6 +3,7 @@ package episodes
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"path"
@@ -95,11 +96,14 @@ func (ep *Episode) attempt(grader *scoring.Grader, rules scoring.Rules) *scoring
 		attempt.Reply, attempt.CutOff, attempt.Reasoned = last.Message, last.CutOff(), last.Reasoning != ""
 	}
 	attempt.Trajectory = func() (scoring.Trajectory, error) { return ep.trajectory(attempt.Reply) }
+	attempt.Messages = func() (json.RawMessage, error) { return ep.messages(ep.steps) }
 	first, _ := ep.stageStart()
 	for _, s := range ep.steps[first:] {
-		attempt.Steps = append(attempt.Steps, scoring.Step{
-			Message: s.Message, Tool: s.Tool, Arguments: s.Arguments, Output: s.Output, ExitCode: s.ExitCode, ByAgent: s.Agent != "",
-		})
+		step := scoring.Step{Message: s.Message, Tool: s.Tool, Arguments: s.Arguments, Output: s.Output, ExitCode: s.ExitCode, ByAgent: s.Agent != ""}
+		if s.IsReply() && s.Agent == "" {
+			step.User, step.Output, step.ExitCode = s.Output, "", nil
+		}
+		attempt.Steps = append(attempt.Steps, step)
 	}
 	return attempt
 }

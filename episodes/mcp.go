@@ -52,15 +52,6 @@ func (r *Record) serverTools() (tools []serverTool, listed bool) {
 	return nil, false
 }
 
-// ServerTools returns the tools that the episode's policy was offered beside policy.ShellTools.
-func (r *Record) ServerTools() (offered []policy.Tool) {
-	tools, _ := r.serverTools()
-	for _, tool := range tools {
-		offered = append(offered, tool.offered())
-	}
-	return offered
-}
-
 // serverTools returns those that the episode or its parent has listed, and whether either has.
 func (ep *Episode) serverTools() ([]serverTool, bool) {
 	if len(ep.recipe.Servers) == 0 {
@@ -86,10 +77,10 @@ func (ep *Episode) inheritTools(from *Record) {
 	}
 }
 
-// listTools makes sure that the servers' tools are known.
+// listTools makes sure that the tools of the user's files and of the servers are known.
 func (ep *Episode) listTools(ctx context.Context) error {
-	if len(ep.recipe.Servers) == 0 {
-		return nil
+	if err := ep.listToolsets(ctx); err != nil || len(ep.recipe.Servers) == 0 {
+		return err
 	}
 	ep.inheritTools(&ep.parent)
 	if _, listed := ep.serverTools(); listed {
@@ -126,7 +117,7 @@ func (ep *Episode) startServers(ctx context.Context) error {
 		return fault{error: fmt.Errorf("the task's MCP servers have %d tools, and the limit is %d", len(tools), maxServerTools)}
 	}
 	if !listed {
-		nameTools(tools)
+		nameTools(tools, ep.ownTools())
 		ep.noteTools(tools)
 	}
 	// What is older than the shell counts as a service, and not as a job that a replay must wait for.
@@ -167,9 +158,9 @@ func (ep *Episode) startServer(ctx context.Context, server datasets.MCPServer, l
 	return tools, startFault(ep.rememberSession(ctx, server, client))
 }
 
-func nameTools(tools []serverTool) {
+func nameTools(tools []serverTool, beside []Tool) {
 	reserved := []string{policy.UnknownSolve}
-	for _, tool := range shellTools {
+	for _, tool := range beside {
 		reserved = append(reserved, tool.Name)
 	}
 	pairs := make([][2]string, len(tools))
@@ -181,9 +172,12 @@ func nameTools(tools []serverTool) {
 	}
 }
 
-// tools returns the recipe's, and those of its servers as far as they are known.
+// ownTools returns the tools that are no server's.
+func (ep *Episode) ownTools() []Tool { return slices.Concat(ep.recipe.Tools, ep.fileTools()) }
+
+// tools returns the recipe's, and those of its files and servers as far as they are known.
 func (ep *Episode) tools() []Tool {
-	tools := slices.Clip(ep.recipe.Tools)
+	tools := ep.ownTools()
 	served, _ := ep.serverTools()
 	for _, tool := range served {
 		tools = append(tools, Tool{Tool: tool.offered(), Run: func(ctx context.Context, _ *Box, arguments map[string]string, timeout time.Duration) (Observation, error) {

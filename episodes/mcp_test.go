@@ -99,8 +99,9 @@ func (l lab) serverStateGoesOn(task *datasets.Task, transport string) {
 		must(l, ep.Take(l.Context(), adding(2)))
 		record, err := ep.Finish(l.Context(), "done")
 		must(l, err)
-		if l.outputs(record, `{"sum": 1}`, want); len(record.ServerTools()) != 7 {
-			l.Errorf("episode %s lists the tools %v", record.Episode.EpisodeID, record.ServerTools())
+		l.outputs(record, `{"sum": 1}`, want)
+		if tools, _ := record.Tools(); len(tools) != len(policy.ShellTools)+7 {
+			l.Errorf("episode %s lists the tools %v", record.Episode.EpisodeID, tools)
 		}
 	}
 

@@ -65,7 +65,9 @@ func (ep *Episode) inherit() error {
 				Thread: step.Thread,
 			})
 		}
-		if turn := &ep.turns[len(ep.turns)-1]; step.Tool+step.Arguments+step.Output != "" { // A reply has none of these.
+		if turn := &ep.turns[len(ep.turns)-1]; step.IsReply() {
+			turn.User = step.Output
+		} else {
 			turn.Calls = append(turn.Calls, policy.Call{ID: step.ToolCallID, Tool: step.Tool, Arguments: step.Arguments, Result: step.result()})
 		}
 		ep.steps = append(ep.steps, step)
@@ -132,7 +134,7 @@ func (ep *Episode) reachParent(ctx context.Context) error {
 func (r *Record) IsOver() bool {
 	last := &r.Steps[len(r.Steps)-1]
 	if last.Agent == "" {
-		return last.Tool == ""
+		return last.IsReply() && last.Output == ""
 	}
 	return len(r.Steps) == r.Episode.Steps && r.lifecycleEvent(agentEnded) != nil
 }
@@ -143,7 +145,7 @@ func (r *Record) IsOver() bool {
 func (r *Record) lacksUsableCheckpoint(recipe *Recipe) bool {
 	last := lastRan(r.Steps)
 	return r.lifecycleEvent(checkpointSkipped) != nil || last >= 0 && strings.HasSuffix(r.Steps[last].Snapshot, withoutServices) ||
-		last >= 0 && strings.HasSuffix(r.Steps[last].Snapshot, filesOnly) && recipe.hasServices()
+		last >= 0 && strings.HasSuffix(r.Steps[last].Snapshot, filesOnly) && recipe.needsMemory()
 }
 
 // checkReplay says why the record's steps cannot be run again from one on, if they cannot.

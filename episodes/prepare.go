@@ -13,6 +13,7 @@ import (
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/egress"
 	"github.com/reprise/reprise/scoring"
+	"github.com/reprise/reprise/snapshots"
 )
 
 // prepare finds the snapshots, outside any of the episode's clocks and before any reply is paid for.
@@ -46,6 +47,11 @@ func (ep *Episode) prepare(ctx context.Context) (err error) {
 		if slices.Contains(ep.work(grader.Needs), "/") {
 			return errors.New("a separate verifier cannot be given the whole root: declare artifacts or a workspace")
 		}
+		if own := ep.recipe.GradingEnvironment; own != nil && grader.Needs.Sandbox != scoring.NoSandbox && !sharesSandbox(grader.Needs) {
+			if ep.gradingImages[grader], err = ep.build(ctx, *own); err != nil {
+				return fmt.Errorf("building the grader's environment: %w", err)
+			}
+		}
 		if own := grader.Needs.Image; own != nil {
 			image := runner.Environment{Named: own.Image, Workdir: own.Workdir, Limits: env.Limits, BuildTimeout: env.BuildTimeout}
 			if own.Image == "" {
@@ -64,7 +70,7 @@ func (ep *Episode) prepare(ctx context.Context) (err error) {
 func (ep *Episode) build(ctx context.Context, env runner.Environment) (snapshot *runner.Snapshot, err error) {
 	var mu sync.Mutex
 	denied := map[string]bool{}
-	if env.Dockerfile != "" || len(env.Setup) > 0 || env.Interactive || env.Named != "" {
+	if env.Dockerfile != "" || len(env.Setup) > 0 || env.Interactive || env.Named != "" || snapshots.IsBuildFolder(env.Image) {
 		env.BuildNetwork, _, err = ep.watchedNetwork("build", ep.job.Settings.AllowBuild, func(attempt egress.Attempt) {
 			mu.Lock()
 			defer mu.Unlock()

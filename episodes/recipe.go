@@ -13,6 +13,7 @@ import (
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/scoring"
+	"github.com/reprise/reprise/scoring/usercode"
 )
 
 // What a sandbox in which a policy works gets where neither its task nor the run says.
@@ -32,8 +33,15 @@ type Recipe struct {
 	EnvironmentName string
 	// Files are the task's own, such as its tests and its solution. They are nil if it has none.
 	Files fs.FS
-	// Tools are carried out in the policy's sandbox. With none, the policy's first reply is its answer.
-	Tools []Tool
+	// Tools are carried out in the policy's sandbox. UserFiles have more, and may have the simulated user.
+	Tools     []Tool
+	UserFiles usercode.Files
+	// HasUser says that a simulated user answers replies. Otherwise the policy's first reply is its answer.
+	HasUser bool
+	// GradesReply says that the task is a row, whose answer is the last reply whatever tools the run adds.
+	GradesReply bool
+	// GradingEnvironment, if set, is the start of the graders' Python sandboxes, in place of Environment.
+	GradingEnvironment *runner.Environment
 	// Servers have more tools, which are known only once a sandbox is running.
 	Servers []datasets.MCPServer
 	Stage
@@ -60,6 +68,8 @@ type Recipe struct {
 	imageStarts atomic.Bool
 	// stagesRunScripts says that some stage of the task has a setup.sh, which may start a service.
 	stagesRunScripts bool
+	// listsTools says that an episode records a toolsetListing.
+	listsTools bool
 }
 
 // Stage is what a policy is asked, and how its work is then graded.
@@ -77,41 +87,69 @@ func Resolve(task *datasets.Task, settings Settings) *Recipe {
 	if times != 0 {
 		task = task.ScaleTimeouts(times.Scale)
 	}
+	declared := task.Interactive
+	if r.GradesReply = declared == nil; declared != nil {
+		r.Tools = shellTools
+	}
+	r.addToolsets(&settings)
 	r.Graders, r.Prompt = scoring.Choose(task, scoring.Options{
 		Timeout: times.Scale(settings.Timeout), VerifierTimeout: times.Scale(settings.VerifierTimeout), Multiplier: times,
 		Official: settings.Grading == "official", Fraction: settings.Reward == "fraction",
 		Source: settings.Grader, Rubric: settings.Rubric, Network: strings.Join(settings.AllowVerifier, " ") + "\n" + settings.Downloads,
+		Converses: r.Converses(), HasSandbox: r.HasSandbox(), UserFiles: r.UserFiles,
 	})
 	base := runner.Environment{Image: settings.Image, Limits: settings.Limits()}
 	for _, grader := range r.Graders {
 		base.Limits.Memory = cmp.Or(base.Limits.Memory, grader.Needs.Memory)
 	}
-	if declared := task.Interactive; declared != nil {
-		r.Environment, r.EnvironmentName, r.Tools = interactiveEnvironment(base, declared), task.ID, shellTools
+	switch {
+	case declared != nil:
+		r.Environment, r.EnvironmentName = interactiveEnvironment(base, declared), task.ID
 		addCompose(r.Environment, declared.Compose, settings)
 		addEntrypointEnv(r.Environment, declared.Build.Env, settings)
 		r.Build, r.Act, r.Verify, r.SolutionEnv = declared.Build, declared.Act, declared.Verify, declared.SolutionEnv
 		r.Approve, r.Collect = slices.Concat(declared.Approve, settings.Approve), declared.Collect
 		r.Servers = declared.MCPServers
 		r.Artifacts, r.Exclusions, r.ServiceFiles = declared.Artifacts, declared.Exclusions, declared.ServiceFiles
-	} else if r.needs(func(n scoring.Needs) bool { return n.Sandbox != scoring.NoSandbox }) {
-		if r.needs(func(n scoring.Needs) bool { return n.Sandbox == scoring.Python }) {
-			base.Warm = scoring.Warm()
-		}
-		if needs := r.Graders[0].Needs; needs.Setup != "" {
-			base.Setup, r.EnvironmentName = []string{needs.Setup}, needs.SetupName
-		}
-		r.Environment = &base
+	case r.HasSandbox():
+		r.GradingEnvironment, r.Approve = r.gradingEnvironment(base), settings.Approve
+		r.Environment = interactiveEnvironment(base, &datasets.Interactive{Setup: cmp.Or(r.GradingEnvironment, &base).Setup})
+	default:
+		r.Environment = r.gradingEnvironment(base)
+	}
+	if r.hasUserFiles() {
+		r.Environment.UserCode = true
 	}
 	r.addStages(task, settings)
 	return r
 }
 
+// gradingEnvironment returns the start of the sandboxes in which a row's graders work by themselves, or nil if
+// they need none. It sets the recipe's EnvironmentName.
+func (r *Recipe) gradingEnvironment(env runner.Environment) *runner.Environment {
+	if !r.needs(func(n scoring.Needs) bool { return n.Sandbox != scoring.NoSandbox && !sharesSandbox(n) }) {
+		return nil
+	}
+	if r.needs(func(n scoring.Needs) bool { return n.Sandbox == scoring.Python }) {
+		env.Warm = scoring.Warm()
+	}
+	if needs := r.Graders[0].Needs; needs.Setup != "" {
+		env.Setup, r.EnvironmentName = []string{needs.Setup}, needs.SetupName
+	}
+	return &env
+}
+
 // TakesPatch reports whether a reply with no action before it is graded as a patch, although the recipe has tools.
 func (r *Recipe) TakesPatch() bool { return r.needs(func(n scoring.Needs) bool { return n.Patch }) }
 
-// HasTools reports whether the policy acts in a sandbox, and does not only reply.
-func (r *Recipe) HasTools() bool { return len(r.Tools) > 0 }
+// HasTools reports whether the policy can do more than reply.
+func (r *Recipe) HasTools() bool { return len(r.Tools)+len(r.UserFiles.Tools) > 0 }
+
+// HasSandbox reports whether an episode has a sandbox from its first turn on.
+func (r *Recipe) HasSandbox() bool { return r.HasTools() || r.hasUserFiles() }
+
+// Converses reports whether a policy may have more than one turn.
+func (r *Recipe) Converses() bool { return r.HasTools() || r.HasUser }
 
 // hasPolicyCell reports whether the policy's processes get a proxy, and the files that they change are listed.
 func (r *Recipe) hasPolicyCell() bool { return r.Environment != nil && r.Environment.Interactive }
@@ -122,6 +160,12 @@ func (r *Recipe) hasServices() bool {
 	env := r.Environment
 	return env != nil && (len(env.Start) > 0 || env.Compose != nil && len(env.Compose.Services) > 0 || r.imageStarts.Load() ||
 		r.hasStdioServer() || r.stagesRunScripts)
+}
+
+// needsMemory reports whether an episode's state is more than its disk and its shell, whatever its policy does. Where a
+// checkpoint holds no more than those, only a replay gives the state back.
+func (r *Recipe) needsMemory() bool {
+	return r.hasServices() || r.hasUserFiles() || r.hasTool(PythonToolset)
 }
 
 // Limits returns those of the recipe's sandbox, which bound what an episode costs its host. They

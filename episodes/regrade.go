@@ -26,10 +26,10 @@ func (r *Record) ending(recipe *Recipe) (reason string, gradable bool) {
 	} else if r.Episode.Verdict == Error {
 		return "", false
 	}
-	if !recipe.HasTools() && len(r.Steps) > 0 {
+	if !recipe.Converses() && len(r.Steps) > 0 {
 		return cmp.Or(string(models.EndingOf(r.Steps[len(r.Steps)-1].FinishReason)), "done"), true
 	}
-	return reason, recipe.HasTools() && !slices.Contains(ungraded, reason) && (reason != "context_limit" || len(r.Steps) > 0)
+	return reason, recipe.Converses() && !slices.Contains(ungraded, reason) && (reason != "context_limit" || len(r.Steps) > 0)
 }
 
 // CheckRegrade says why a recorded episode cannot be graded again by the job's recipe, if the record

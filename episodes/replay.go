@@ -10,6 +10,7 @@ import (
 
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/internal/redact"
+	"github.com/reprise/reprise/scoring/usercode"
 )
 
 const (
@@ -119,12 +120,12 @@ func (ep *Episode) replay(ctx context.Context, from, to int, until time.Time) (s
 			return nil, "", err
 		}
 		step = &ep.steps[i]
-		action, malformed := ep.parse(step)
-		if malformed != nil || !step.ran() {
+		if !step.ran() {
 			continue
 		}
-		if needed, err := ep.needsApproval(action); needed || err != nil {
-			return step, fmt.Sprintf("step %d needs approval, and so cannot be replayed", i), nil
+		action, obstacle := ep.replayedAction(step)
+		if obstacle != "" {
+			return step, fmt.Sprintf("step %d %s, and so cannot be replayed", i, obstacle), nil
 		}
 		if before, difference, err := ep.pause(ctx, ep.steps[:i], step.StartedAt, 0); difference != "" || err != nil {
 			return before, difference, err
@@ -135,13 +136,13 @@ func (ep *Episode) replay(ctx context.Context, from, to int, until time.Time) (s
 		if err := ep.auditStep(step, "replay", step.Arguments, nil, ""); err != nil {
 			return nil, "", err
 		}
-		left := 24 * time.Hour
+		left := noTimeLimit
 		if step.TimedOut {
 			left = time.Duration(step.DurationMS * float64(time.Millisecond))
 		}
 		seen, err := ep.execute(ctx, i, action, left)
 		switch {
-		case err != nil && classify(err).blame != blamePolicy:
+		case err != nil && classify(err).blame != blamePolicy && !errors.Is(err, usercode.ErrHung):
 			return nil, "", err
 		case err != nil || seen.TimedOut != step.TimedOut || step.ExitCode != nil && seen.ExitCode != *step.ExitCode:
 			return step, fmt.Sprintf("step %d ended differently when it was replayed", i), nil
@@ -151,6 +152,23 @@ func (ep *Episode) replay(ctx context.Context, from, to int, until time.Time) (s
 		step.Output = seen.Output // The record may have had it redacted.
 	}
 	return ep.pause(ctx, ep.steps[:to], until, servicePause)
+}
+
+// replayedAction returns the action of a step that ran, or else what keeps it from running again.
+func (ep *Episode) replayedAction(step *Step) (a action, obstacle string) {
+	if step.IsReply() && ep.recipe.UserFiles.User.Source == "" {
+		return a, "was answered by a --user file that this run lacks"
+	} else if step.IsReply() {
+		return ep.respond(step), ""
+	}
+	a, err := ep.parse(step)
+	if err != nil {
+		return a, "is no call that these tools take"
+	}
+	if needed, err := ep.needsApproval(a); needed || err != nil {
+		return a, "needs approval"
+	}
+	return a, ""
 }
 
 // pause gives the jobs that replayed steps have left in the background the time that they first had,
@@ -217,18 +235,24 @@ func (ep *Episode) rewind(keep int) {
 	} else if i >= 0 {
 		graded = graded[:min(len(graded), ep.stageOf(&ep.steps[i]))]
 	}
+	if keep > 0 {
+		ep.turns[turns-1].User = ""
+	}
 	ep.begun, ep.discarded = steps, append(ep.discarded, ep.turns[turns:]...)
 	ep.progress = progress{turns: ep.turns[:turns], steps: ep.steps[:steps], spent: spent, spentAtTurn: ep.spentAtTurn[:keep], graded: graded, ranUntil: ranUntil}
 	ep.attachResults()
 }
 
-// attachResults gives each call of each turn the result of its step, or none if it has no step yet.
+// attachResults gives each call of each turn the result of its step, or none if it has no step yet, and each reply its user's answer.
 func (ep *Episode) attachResults() {
 	next := 0
 	for number := range ep.turns {
 		calls := slices.Clone(ep.turns[number].Calls) // A fork shares them with its parent.
 		for next < len(ep.steps) && ep.steps[next].Turn < number {
 			next++
+		}
+		if len(calls) == 0 && next < len(ep.steps) && ep.steps[next].Turn == number {
+			ep.turns[number].User = ep.steps[next].UserMessage()
 		}
 		for i := range calls {
 			calls[i].Result = nil

@@ -4,8 +4,10 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/episodes/agents"
+	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/scoring"
+	"github.com/reprise/reprise/scoring/usercode"
 )
 
 // Settings are the choices that shape an episode. A zero value means the task's own, or the default.
@@ -14,6 +16,11 @@ type Settings struct {
 	Image string `json:"image,omitempty"`
 	// Agent, if set, is mounted in the sandbox, and carries out the turns of a policy that is a model.
 	Agent *agents.Agent `json:"-"`
+	// Toolsets add to the task's tools. One without a Source is BashToolset or PythonToolset.
+	Toolsets []usercode.File `json:"toolsets,omitempty"`
+	// User answers the policy's replies. Without a Source its Name is that of a model, which UserModel asks.
+	User      usercode.File    `json:"user,omitzero"`
+	UserModel policy.UserModel `json:"-"`
 	// Price is what the policy's tokens cost.
 	Price Price `json:"price,omitzero"`
 	// Timeout limits one test program or one step.

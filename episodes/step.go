@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/scoring/usercode"
 )
 
 // carryOut makes steps of the calls of the latest turn that have no result yet.
@@ -17,12 +18,10 @@ func (ep *Episode) carryOut(ctx context.Context) error {
 	}
 	turn := &ep.turns[number]
 	if len(turn.Calls) == 0 && (len(ep.steps) == 0 || ep.steps[len(ep.steps)-1].Turn != number) {
-		step := ep.newStep(number)
-		ep.steps = append(ep.steps, step)
-		return ep.auditStep(&step, "reply", turn.Message, nil, "")
+		return ep.takeReply(ctx)
 	}
 	for i := range turn.Calls {
-		call := &turn.Calls[i]
+		call := &turn.Calls[i] // A replay replaces the slice.
 		if call.Result != nil {
 			continue
 		}
@@ -32,9 +31,16 @@ func (ep *Episode) carryOut(ctx context.Context) error {
 		step := ep.newStep(number)
 		step.ToolCallID, step.Tool, step.Arguments = call.ID, call.Tool, call.Arguments
 		err := ep.perform(ctx, &step)
-		if err == nil || classify(err).blame == blamePolicy {
+		hung := errors.Is(err, usercode.ErrHung)
+		if hung {
+			step.Output, step.OutputBytes = undoneNote, int64(len(undoneNote))
+		}
+		if err == nil || hung || isBug(err) || classify(err).blame == blamePolicy {
 			call.Result = step.result()
 			ep.steps = append(ep.steps, step)
+		}
+		if hung {
+			err = ep.undo(ctx)
 		}
 		if err == nil {
 			err = ep.checkpoint(ctx, checkpointSteps)
@@ -49,8 +55,9 @@ func (ep *Episode) carryOut(ctx context.Context) error {
 	return nil
 }
 
-// ran is false for a reply, and for a call that was answered without being carried out. An installed agent may act on anything.
-func (s *Step) ran() bool { return s.ExitCode != nil || s.TimedOut || s.Agent != "" }
+// ran is false for a reply that no file has answered, and for a call that was not carried out, or was undone. An
+// installed agent may act on anything.
+func (s *Step) ran() bool { return s.ExitCode != nil || s.TimedOut && !s.isUndone() || s.Agent != "" }
 
 func (s *Step) result() *policy.Result {
 	return &policy.Result{Output: s.Output, ExitCode: s.ExitCode, TimedOut: s.TimedOut, Images: s.Images}

@@ -28,7 +28,7 @@ const (
 const wholeArguments = ""
 
 // maxArgument is the longest value, in bytes, of each parameter that has a limit.
-var maxArgument = map[string]int{"command": 1 << 20, "path": 4096, "content": 16 << 20, wholeArguments: 16 << 20}
+var maxArgument = map[string]int{"command": 1 << 20, "code": 1 << 20, "path": 4096, "content": 16 << 20, wholeArguments: 16 << 20}
 
 // Tool is something that an episode can carry out in the policy's sandbox.
 type Tool struct {

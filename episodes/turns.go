@@ -7,11 +7,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes/policy"
 )
 
 // defaultMaxSteps ends an episode whose policy never would, or one of its stages.
 const defaultMaxSteps = 100
+
+// noTimeLimit is the time that is left where no budget counts it.
+const noTimeLimit = 24 * time.Hour
 
 // advance carries out the calls that have no result yet. If the job has a policy, it then lets that
 // take turns until it is done or out of budget.
@@ -25,14 +29,14 @@ func (ep *Episode) advance(ctx context.Context) error {
 		if err := ep.carryOut(ctx); err != nil {
 			return err
 		}
-		ep.ended = ep.stopReason()
+		ep.ended = cmp.Or(ep.ended, ep.stopReason())
 		if ep.ended != "" || ep.job.Policy == nil {
 			break
 		}
 		if actor == nil {
 			var err error
 			actor, err = ep.job.Policy.Start(ctx, policy.Brief{
-				EpisodeID: ep.row.EpisodeID, Task: cmp.Or(ep.recipe.Declared.Task, ep.job.Task), Prompt: ep.recipe.Prompt, Tools: ep.OfferedTools(),
+				EpisodeID: ep.row.EpisodeID, Task: ep.stageTask(), Prompt: ep.recipe.Prompt, Tools: ep.OfferedTools(), HasUser: ep.recipe.HasUser,
 				Attempt: ep.row.Attempt, Seed: ep.row.Seed, Inherited: max(0, ep.inherited-first),
 			})
 			if err != nil {
@@ -76,6 +80,9 @@ func (ep *Episode) nextTurn(ctx context.Context, actor policy.Actor) error {
 	return cmp.Or(err, cancelled)
 }
 
+// stageTask returns the task of the present stage.
+func (ep *Episode) stageTask() *datasets.Task { return cmp.Or(ep.recipe.Declared.Task, ep.job.Task) }
+
 // stageTurns returns the turns of the present stage, which are all that its policy knows of.
 func (ep *Episode) stageTurns() []policy.Turn {
 	_, first := ep.stageStart()
@@ -90,7 +97,10 @@ func (ep *Episode) addTurn(turn policy.Turn) {
 // actorFault sorts an error of the policy. It returns nil if the work so far is still to be graded.
 func (ep *Episode) actorFault(err error) error {
 	switch {
-	case errors.Is(err, policy.ErrContextLimit) && ep.recipe.HasTools() && len(ep.steps) > 0:
+	case errors.Is(err, policy.ErrNoMoreTurns):
+		ep.ended = "done"
+		return nil
+	case errors.Is(err, policy.ErrContextLimit) && ep.recipe.Converses() && len(ep.steps) > 0:
 		ep.ended = "context_limit"
 		return nil
 	case errors.Is(err, policy.ErrContextLimit):
@@ -105,7 +115,9 @@ func (ep *Episode) actorFault(err error) error {
 func (ep *Episode) stopReason() string {
 	if turns := ep.stageTurns(); len(turns) > 0 {
 		last := turns[len(turns)-1]
-		if len(last.Calls) == 0 {
+		if len(last.Calls) == 0 && last.User != "" {
+			return ep.overBudget()
+		} else if len(last.Calls) == 0 {
 			return cmp.Or(last.Ending(), "done")
 		}
 		if result := last.Calls[len(last.Calls)-1].Result; last.Last && result != nil {
@@ -150,7 +162,7 @@ func (ep *Episode) outOfSteps() string {
 
 // timeLeft returns how long the sandbox may still run, and the reason to give after that.
 func (ep *Episode) timeLeft() (left time.Duration, reason string) {
-	left = 24 * time.Hour
+	left = noTimeLimit
 	if limit := ep.recipe.Act.Timeout; limit > 0 {
 		left, reason = limit-ep.spentInStage(), "timeout"
 	}

@@ -63,7 +63,7 @@ func (d Derivation) Branch(ctx context.Context, record episodes.Record, step int
 		spec.Policies = append(spec.Policies, Policy{Name: name, Spec: name, MountsAgent: row.Agent != ""})
 	}
 	p, warnings, err := d.plan(ctx, spec, false, func(yield func(episodes.Record, error) bool) { yield(record, nil) })
-	if err == nil && !p.Combinations[0].Recipe(p.Combinations[0].Tasks[0]).HasTools() {
+	if err == nil && !p.Combinations[0].Recipe(p.Combinations[0].Tasks[0]).Converses() {
 		err = fmt.Errorf("task %q has one turn and no shell, so there is no state to go back to", row.TaskID)
 	}
 	return p, warnings, err
@@ -123,6 +123,7 @@ func (d Derivation) settingsOf(row episodes.Row, dataset *Dataset) Values {
 			values = merge(values, variant.Settings)
 		}
 	}
+	values.PinUserServer()
 	defaults, _ := Values{}.Settings() // These and the run's own have been parsed before.
 	maps.DeleteFunc(values, func(key string, value json.RawMessage) bool {
 		alone, _ := Values{key: value}.Settings()
@@ -173,7 +174,7 @@ func (d Derivation) plan(ctx context.Context, spec Spec, regrade bool, records i
 // dropMovedKeys takes out of inherited settings each key whose server a flag has replaced. The user
 // named that key for the old server.
 func (d Derivation) dropMovedKeys(inherited Values) {
-	for _, prefix := range []string{"", "judge_"} {
+	for _, prefix := range []string{"", "judge_", "user_"} {
 		if moved := d.Settings[prefix+"base_url"]; moved != nil && !bytes.Equal(moved, inherited[prefix+"base_url"]) {
 			delete(inherited, prefix+"key_env")
 		}

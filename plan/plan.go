@@ -98,7 +98,9 @@ type Combination struct {
 }
 
 // Scripted reports whether the combination's episodes call no model or program, and so are cheap to repeat.
-func (c *Combination) Scripted() bool { return policy.Scripted(c.spec) && c.Settings.Judge == "" }
+func (c *Combination) Scripted() bool {
+	return policy.Scripted(c.spec) && c.Settings.Judge == "" && !c.Settings.hasUserModel()
+}
 
 // keepsChecks reports whether the run's grader or rubric passes the task over.
 func (c *Combination) keepsChecks(task *datasets.Task) bool {

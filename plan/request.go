@@ -91,6 +91,9 @@ func checked(ctx context.Context, spec Spec, cache string, elsewhere, stored boo
 	if err := p.checkSecrets(ctx, resumes); err != nil {
 		return nil, nil, err
 	}
+	if err := p.checkImages(ctx); err != nil {
+		return nil, nil, err
+	}
 	warnings, err := p.check()
 	return p, warnings, err
 }

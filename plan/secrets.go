@@ -63,12 +63,13 @@ func (s Spec) secrets() (*secretSet, error) {
 }
 
 func (set *secretSet) add(settings *Settings) {
-	set.name(redact.IsPlaceholderKey, settings.Model.KeyEnv, settings.JudgeModel.KeyEnv)
+	set.name(redact.IsPlaceholderKey, settings.Model.KeyEnv, settings.JudgeModel.KeyEnv, settings.UserModel.KeyEnv)
 	set.name(redact.IsPlaceholder, settings.Env...)
 	short := func(value string) bool { return len(value) < redact.MinLength }
 	set.name(short, append(slices.Clone(settings.Episode.Secrets), settings.Approval.KeyVariable())...)
 	set.literal("--base-url", credentialInURL(settings.Model.BaseURL))
 	set.literal("--judge-base-url", credentialInURL(settings.JudgeModel.BaseURL))
+	set.literal("--user-base-url", credentialInURL(settings.UserModel.BaseURL))
 	set.literal("--approval-webhook", credentialInURL(settings.Approval.Webhook))
 	set.patterns = append(set.patterns, settings.Redact...)
 }

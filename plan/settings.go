@@ -20,6 +20,8 @@ type Settings struct {
 	// Judge is the policy that grades by a rubric, and JudgeModel its options.
 	Judge      string
 	JudgeModel policy.Options
+	// UserModel has the server of a model that plays the user.
+	UserModel policy.Options
 	// Env names the host variables that tasks may use.
 	Env []string
 	// Redact holds patterns to take out of stored text.
@@ -35,7 +37,7 @@ var Known = new(Settings).table()
 // a run is resumed.
 func (s *Settings) table() []Setting {
 	return []Setting{
-		define(&s.Episode.Image, "image", text, "base `image`: a registry reference, an archive, a folder or \"host\""),
+		define(&s.Episode.Image, "image", text, "base `image`: a registry reference, an archive, a folder with a Dockerfile or a root file system, or \"host\""),
 		define((*span)(&s.Episode.Timeout), "timeout", duration, "`time` limit of one test program or one step (default: the dataset's own)"),
 		define((*span)(&s.Episode.VerifierTimeout), "verifier-timeout", duration, "`time` limit of a task's verifier (default: the task's own)"),
 		define(&s.Episode.TimeoutMultiplier, "timeout-multiplier", multiplier,
@@ -52,7 +54,11 @@ func (s *Settings) table() []Setting {
 			"`mode`: isolated, or official for the benchmark's own one-process behaviour (default isolated)").withDefault("isolated"),
 		define(&s.Episode.Reward, "reward", oneOf("pass", "fraction"),
 			"`mode`: pass, or fraction for the share of a task's tests that pass (default pass)").withDefault("pass"),
-		define(&s.Episode.Grader, "grader", fileText, "Python `file` that defines grade(task, completion)").file(),
+		define(&s.Episode.Toolsets, "toolset", toolsets,
+			"`tools` to give the policy: bash, python, or FILE.py, whose public functions they are (repeatable)").list().mayBeFile(),
+		define(&s.Episode.User, "user", simulatedUser,
+			"simulated `user` who answers the policy's replies: FILE.py that defines respond(task, messages), or a model, such as openai:MODEL").mayBeFile(),
+		define(&s.Episode.Grader, "grader", fileText, "Python `file` that defines grade(task, completion), which may also take messages").file(),
 		define(&s.Episode.Rubric, "rubric", fileText, "text `file` with the rubric that --judge grades by").file(),
 		define(&s.Env, "env", variables, "`name` of a host variable that tasks may use (repeatable)").list(),
 
@@ -109,6 +115,8 @@ func (s *Settings) table() []Setting {
 		define(&s.Judge, "judge", text, "model `policy` that grades by a rubric, such as openai:MODEL"),
 		define(&s.JudgeModel.BaseURL, "judge-base-url", address, "`URL` of the judge's server").mayChangeOnResume(),
 		define(&s.JudgeModel.KeyEnv, "judge-key-env", variable, "`name` of the variable that holds the judge's key").mayChangeOnResume(),
+		define(&s.UserModel.BaseURL, "user-base-url", address, "`URL` of the server of the model that plays the user (default: --base-url)").mayChangeOnResume(),
+		define(&s.UserModel.KeyEnv, "user-key-env", variable, "`name` of the variable that holds that model's key").mayChangeOnResume(),
 	}
 }
 

@@ -307,6 +307,11 @@ func (r *sweepReader) set(values Values, key, value *yaml.Node) error {
 	if len(words) == 1 && (s.isFile || s.Name == agentKey && agents.IsFile(words[0]) || s.Name == "downloads" && !strings.Contains(words[0], "://")) {
 		words[0] = r.beside(words[0])
 	}
+	for i, word := range words {
+		if s.hasFiles && isPython(word) {
+			words[i] = r.beside(word)
+		}
+	}
 	// An image in the working folder, and a bare name such as "python", mean what they do to --image.
 	if len(words) == 1 && s.Name == "image" && !exists(words[0]) && strings.ContainsAny(words[0], "./") {
 		words[0] = r.imageBeside(words[0])

@@ -18,9 +18,10 @@ type Setting struct {
 
 	// mayChange allows another value when a run is resumed.
 	mayChange bool
-	isFile    bool
-	fallback  string
-	parse     func(words []string) (any, error)
+	// isFile says that the value is a file's text, and hasFiles that it is one or more usercode.Files.
+	isFile, hasFiles bool
+	fallback         string
+	parse            func(words []string) (any, error)
 	// field points at the setting's place in the Settings whose table it is from.
 	field any
 }
@@ -33,6 +34,7 @@ func (s Setting) list() Setting                   { s.List = true; return s }
 func (s Setting) toggle() Setting                 { s.Toggle = true; return s }
 func (s Setting) mayChangeOnResume() Setting      { s.mayChange = true; return s }
 func (s Setting) file() Setting                   { s.isFile = true; return s }
+func (s Setting) mayBeFile() Setting              { s.hasFiles = true; return s }
 func (s Setting) withDefault(word string) Setting { s.fallback = word; return s }
 
 func (s Setting) key() string { return strings.ReplaceAll(s.Name, "-", "_") }
@@ -103,7 +105,7 @@ func (v Values) Settings() (Settings, error) {
 		}
 	}
 	settings.JudgeModel.RetryTime, settings.JudgeModel.RequestTimeout = settings.Model.RetryTime, settings.Model.RequestTimeout
-	return settings, nil
+	return settings, settings.newUserModel()
 }
 
 // column is the settings column: the values that shape an episode, with a digest for each file.
@@ -114,6 +116,8 @@ func (v Values) column() string {
 		case s.mayChange:
 		case s.isFile:
 			shown[key] = fmt.Appendf(nil, "%q", fingerprint(raw))
+		case s.hasFiles:
+			shown[key] = showFiles(raw)
 		default:
 			shown[key] = raw
 		}

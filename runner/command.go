@@ -73,8 +73,12 @@ func (o Output) Text() string {
 	if o.Truncated() {
 		gap = fmt.Sprintf("\n[... %d bytes left out ...]\n", o.Bytes-int64(len(o.head)+len(o.tail)))
 	}
-	text := strings.ToValidUTF8(string(o.head)+gap+string(o.tail), "\uFFFD")
-	return strings.ReplaceAll(text, "\x00", "\uFFFD")
+	return CleanText(string(o.head) + gap + string(o.tail))
+}
+
+// CleanText returns a text as valid UTF-8 without NULs.
+func CleanText(text string) string {
+	return strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
 }
 
 // Python runs a program, and then kills whatever it left running. A sandbox's programs run one at a

@@ -11,15 +11,25 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/scoring/usercode"
 )
 
 // defaultCustomTimeout limits a user's grader where the run does not.
 const defaultCustomTimeout = time.Minute
 
+// graderFile is what tracebacks call the user's grader.
+const graderFile = "grader.py"
+
+func customTimeout(options Options) time.Duration {
+	return cmp.Or(options.Timeout, options.Multiplier.Scale(defaultCustomTimeout))
+}
+
 // customGrader calls grade(task, completion) of the user's Python source.
 func customGrader(task *datasets.Task, options Options) *Grader {
 	if options.Source == "" {
 		return nil
+	} else if options.HasSandbox {
+		return episodeGrader(task, options)
 	}
 	return &Grader{
 		Name: "grader", Needs: Needs{Sandbox: Python},
@@ -28,8 +38,14 @@ func customGrader(task *datasets.Task, options Options) *Grader {
 		},
 		Grade: func(ctx context.Context, attempt *Attempt) (Score, error) {
 			input := request{Role: "grader", Seed: attempt.Seed, Workdir: workdir, Tests: options.Source, Task: task.Row, Code: DropUnfinished(attempt.Reply)}
+			if strings.Contains(options.Source, "messages") {
+				var err error
+				if input.Messages, err = attempt.Messages(); err != nil {
+					return Score{}, err
+				}
+			}
 			return attempt.InSandbox(ctx, func(sandbox *runner.Sandbox) (Score, error) {
-				return gradeCustom(ctx, sandbox, input, cmp.Or(options.Timeout, options.Multiplier.Scale(defaultCustomTimeout)))
+				return gradeCustom(ctx, sandbox, input, customTimeout(options))
 			})
 		},
 	}
@@ -47,13 +63,18 @@ func gradeCustom(ctx context.Context, sandbox *runner.Sandbox, input request, ti
 	switch result.ExitCode {
 	case exitPassed:
 	case exitBroken:
-		return Score{Output: output}, fmt.Errorf("the grader failed: %s", lastLine(output))
+		return Score{Output: output}, &usercode.BugError{What: "the grader", Detail: output[max(0, strings.Index(output, "Traceback (most")):]}
 	default:
 		return binary(false, output), fmt.Errorf("%w: it exited with code %d", ErrNoReward, result.ExitCode)
 	}
+	return parseCustom(result.Stdout.Text(), output)
+}
+
+// parseCustom reads the JSON of what the user's function has returned. output is what it printed.
+func parseCustom(text, output string) (Score, error) {
 	var value any
-	if err := json.Unmarshal([]byte(result.Stdout.Text()), &value); err != nil {
-		return Score{Output: output}, fmt.Errorf("the grader returned %.100q, not a finite number", result.Stdout.Text())
+	if err := json.Unmarshal([]byte(text), &value); err != nil {
+		return Score{Output: output}, fmt.Errorf("the grader returned %.100q, not a finite number", text)
 	}
 	score, err := fromJSON(value)
 	if score.Output = output; err != nil {

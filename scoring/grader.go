@@ -3,11 +3,13 @@ package scoring
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"strings"
 	"time"
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/scoring/usercode"
 )
 
 // graders lists every grader, the most specific first. Each entry returns nil for a task and options
@@ -37,6 +39,9 @@ type Options struct {
 	Fraction bool
 	// Source is the user's Python, which defines grade(task, completion).
 	Source string
+	// Converses says that the policy has tools or a user, HasSandbox that its episode has a sandbox, and UserFiles what lives there.
+	Converses, HasSandbox bool
+	UserFiles             usercode.Files
 	// Rubric has a judge grade the tasks that have no rubric of their own.
 	Rubric string
 	// Network describes what verifiers can download, on which their outcome may depend.
@@ -123,6 +128,8 @@ type Attempt struct {
 	// Calibrating says that this is the reference or the untouched start, on which the Rules are being tried.
 	Calibrating bool
 
+	// Messages returns the conversation as a JSON list in the form of the chat completions API.
+	Messages func() (json.RawMessage, error)
 	// Trajectory makes the record of what the policy did that a task's verifier is shown.
 	Trajectory func() (Trajectory, error)
 	// InSandbox calls grade with a sandbox of the kind that the grader Needs, and returns its result.
@@ -151,15 +158,19 @@ type Step struct {
 	Arguments string `json:"arguments,omitempty"`
 	Output    string `json:"output,omitempty"`
 	ExitCode  *int   `json:"exit_code,omitempty"`
+	// User is what the simulated user said to a reply.
+	User string `json:"user,omitempty"`
 	// ByAgent says that an installed agent carried out the step. It may act on a message that calls no tool.
 	ByAgent bool `json:"-"`
 }
 
 // Choose returns a task's graders, and its prompt with their instructions. The first grader in the
 // table that applies gives the reward, and the Extra ones that apply follow it. A task that keeps
-// its own instructions is asked the same question whatever grader the run puts in front of its own.
+// its own instructions is asked the same question whatever grader the run puts in front of its own. But
+// a row that the user has given tools or a user, and a grader, is of the user's own environment, and is asked as it is.
 func Choose(task *datasets.Task, options Options) (chosen []*Grader, prompt string) {
 	var extra []*Grader
+	verbatim := task.Verbatim || options.Converses && options.Source != ""
 	for _, offer := range graders {
 		grader := offer(task, options)
 		switch {
@@ -170,7 +181,7 @@ func Choose(task *datasets.Task, options Options) (chosen []*Grader, prompt stri
 		case chosen == nil:
 			chosen = append(chosen, grader)
 		}
-		if grader.Instruct != nil && prompt == "" && !task.Verbatim {
+		if grader.Instruct != nil && prompt == "" && !verbatim {
 			prompt = grader.Instruct(strings.Trim(task.Prompt, "\n"))
 		}
 	}

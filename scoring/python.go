@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/scoring/usercode"
 )
 
 //go:embed python/*.py
@@ -35,10 +36,10 @@ const (
 // Warm returns the runner.Environment.Warm of a sandbox of the kind Python. It keeps random from seeding
 // itself in each fork, as main gives it the episode's seed.
 var Warm = sync.OnceValue(func() string {
-	var sources [][]string
+	sources := [][2]string{usercode.Module("load")}
 	for _, name := range pythonModules {
 		text, _ := pythonFiles.ReadFile("python/reprise_" + name + ".py")
-		sources = append(sources, []string{"reprise_" + name, string(text)})
+		sources = append(sources, [2]string{"reprise_" + name, string(text)})
 	}
 	modules, _ := json.Marshal(sources) // A JSON list of strings is a Python one too.
 	return fmt.Sprintf(`import os, sys
@@ -66,6 +67,7 @@ type request struct {
 	Suite      string          `json:"suite,omitempty"`
 	Fraction   bool            `json:"fraction,omitempty"`
 	Task       json.RawMessage `json:"task,omitempty"`
+	Messages   json.RawMessage `json:"messages,omitempty"`
 
 	// Imports are statements of the tests that the candidate relies on.
 	Imports []string `json:"imports,omitempty"`

@@ -107,7 +107,7 @@ func shorten(task any, steps []Step, size int) (work []byte) {
 			short = slices.Replace(short, kept/2, len(steps)-(kept+1)/2, gap)
 		}
 		for i := range short {
-			for _, text := range []*string{&short[i].Message, &short[i].Tool, &short[i].Arguments, &short[i].Output} {
+			for _, text := range []*string{&short[i].Message, &short[i].Tool, &short[i].Arguments, &short[i].Output, &short[i].User} {
 				if n := len(*text); n > limit+leastText {
 					head := strings.ToValidUTF8((*text)[:limit/2], "")
 					*text = fmt.Sprintf("%s\n[... %d bytes left out ...]\n%s", head, n-limit, lastBytes(*text, limit/2))

@@ -45,10 +45,10 @@ func (s *Service) unreserve(n int, memory int64) {
 	s.Capacity.Unreserve(int64(n) * memory)
 }
 
-// idleMemory returns what an open episode reserves. One without tools has no sandbox between
+// idleMemory returns what an open episode reserves. One without tools or a user's file has no sandbox between
 // requests, and one that is too large for the host is open alone.
 func (s *Service) idleMemory(job episodes.Job) int64 {
-	if !job.Recipe.HasTools() {
+	if !job.Recipe.HasSandbox() {
 		return 0
 	}
 	return min(s.Engine.Need(job).Memory, s.Capacity.Memory())

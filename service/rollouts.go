@@ -185,6 +185,7 @@ func (s *Service) rolloutTasks(request *RolloutRequest) (tasks []*datasets.Task,
 func (s *Service) rolloutSettings(request *RolloutRequest, env *environment) (plan.Values, error) {
 	values := plan.Values{}
 	maps.Copy(values, env.settings)
+	values.PinUserServer()
 	var own string
 	_ = json.Unmarshal(values["base_url"], &own) // It stays empty if the operator gave none.
 	api, _, _ := strings.Cut(request.Policy, ":")

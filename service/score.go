@@ -138,7 +138,7 @@ func (sample *Sample) resolve(job *episodes.Job) error {
 	switch hasTools := job.Recipe.HasTools(); {
 	case !hasTools && (sample.Completion == nil || sample.Actions != nil):
 		return invalid("task %q takes a completion, and no actions", job.Task.ID)
-	case job.Recipe.TakesPatch() && sample.Actions == nil && sample.Completion != nil:
+	case (job.Recipe.TakesPatch() || job.Recipe.GradesReply) && sample.Actions == nil && sample.Completion != nil:
 	case hasTools && (sample.Actions == nil || slices.Contains(sample.Actions, nil)):
 		return invalid("task %q is interactive: give actions, a list of shell commands", job.Task.ID)
 	}
@@ -148,11 +148,14 @@ func (sample *Sample) resolve(job *episodes.Job) error {
 // turn returns the sample's commands, and then its completion. Each is made when it is asked for, as
 // a sample may have far more commands than an episode has steps.
 func (sample *Sample) turn(number int) (turn policy.Turn) {
-	if number < len(sample.Actions) {
+	switch {
+	case number >= len(sample.Actions):
+		turn = policy.Turn{Message: *cmp.Or(sample.Completion, new("")), FinishReason: sample.reply.FinishReason}
+	case sample.Actions[number].Reply != "":
+		turn.Message = sample.Actions[number].Reply
+	default:
 		turn = actionTurn(number, sample.Actions[number].Action)
-		turn.Last = number == len(sample.Actions)-1 && sample.Completion == nil
-	} else if sample.Completion != nil {
-		turn = policy.Turn{Message: *sample.Completion, FinishReason: sample.reply.FinishReason}
 	}
+	turn.Last = number >= len(sample.Actions) || number == len(sample.Actions)-1 && sample.Completion == nil
 	return turn
 }

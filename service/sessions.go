@@ -57,8 +57,10 @@ type session struct {
 	// episode is nil once the session is closed.
 	episode *episodes.Episode
 	// actions holds what was asked at each step, inherited ones included.
-	actions []Action
+	actions []actionDigest
 	acted   bool
+	// endedInError says that the last step was taken, and met a fault that has ended the episode.
+	endedInError bool
 	// saved counts the records that the store has of the open episode, and the steps and events in them.
 	saved    struct{ records, steps, events int }
 	idle     *time.Timer
@@ -67,6 +69,8 @@ type session struct {
 
 // sessions finds episodes by their ids.
 type sessions struct {
+	groups clientGroups
+
 	mu   sync.Mutex
 	open map[string]*session
 	// closed keeps outcomes for a while, so that a request to close can be repeated. That of an
@@ -86,7 +90,7 @@ func (all *sessions) find(id string) (*session, *Outcome) {
 
 // register makes an idle session, which takes over an episode, its job's grant and its reservation.
 // If ctx has ended, no client will learn the episode's id, so the session is closed at once.
-func (s *Service) register(ctx context.Context, job episodes.Job, memory int64, episode *episodes.Episode, actions []Action) {
+func (s *Service) register(ctx context.Context, job episodes.Job, memory int64, episode *episodes.Episode, actions []actionDigest) {
 	e := &session{job: job, memory: memory, episode: episode, actions: slices.Clone(actions), lock: make(chan struct{}, 1)}
 	e.ctx, e.interrupt = context.WithCancelCause(s.lifetime)
 	e.lock <- struct{}{}

@@ -1,14 +1,11 @@
 package service
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"github.com/reprise/reprise/datasets/samples"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
 )
@@ -19,6 +16,7 @@ type OpenRequest struct {
 	TaskChoice
 	Seed          *int64 `json:"seed,omitempty"`
 	PolicyVersion string `json:"policy_version,omitempty" maxLength:"200" doc:"A label for the tables."`
+	GroupID       string `json:"group_id,omitempty" maxLength:"200" doc:"Episodes with the same one are a group, and get attempts from 0 on."`
 }
 
 // Opened is an episode that waits for step 0.
@@ -27,6 +25,7 @@ type Opened struct {
 	Dataset   string `json:"dataset"`
 	TaskInfo
 	Tools []policy.Definition `json:"tools,omitempty" doc:"What a step may call, with the tools of the task's MCP servers."`
+	User  bool                `json:"user,omitempty" doc:"Whether a simulated user answers completions."`
 }
 
 func (s *Service) postEpisode(ctx context.Context, in *body[OpenRequest]) (*body[Opened], error) {
@@ -51,6 +50,9 @@ func (s *Service) OpenEpisode(ctx context.Context, request *OpenRequest) (Opened
 	if err := s.reserve(ctx, 1, memory); err != nil {
 		return Opened{}, err
 	}
+	if request.GroupID != "" {
+		job.Row.GroupID, job.Row.Attempt = request.GroupID, s.sessions.groups.nextAttempt(request.GroupID)
+	}
 	var episode *episodes.Episode
 	if job.Grant, err = s.admit(ctx, s.Engine.Need(job)); err == nil {
 		// The build goes on when the client gives up, so that its next try does not start it again.
@@ -63,20 +65,7 @@ func (s *Service) OpenEpisode(ctx context.Context, request *OpenRequest) (Opened
 	}
 	tools := policy.Definitions(episode.OfferedTools())
 	s.register(ctx, job, memory, episode, nil)
-	return Opened{job.Row.EpisodeID, name, describe(task, job.Recipe), tools}, nil
-}
-
-// Action is a command, a call of a tool, or a completion.
-type Action struct {
-	Command    *string         `json:"command,omitempty" doc:"A script for the episode's shell, in an interactive task."`
-	Tool       string          `json:"tool,omitempty" doc:"The name of one of the episode's tools."`
-	Arguments  json.RawMessage `json:"arguments,omitempty" doc:"The tool's arguments, as an object."`
-	Completion *string         `json:"completion,omitempty" doc:"The final reply, after which the episode takes no more steps."`
-}
-
-func (a Action) equals(b Action) bool {
-	same := func(x, y *string) bool { return x == y || x != nil && y != nil && *x == *y }
-	return same(a.Command, b.Command) && same(a.Completion, b.Completion) && a.Tool == b.Tool && bytes.Equal(a.Arguments, b.Arguments)
+	return Opened{job.Row.EpisodeID, name, describe(task, job.Recipe), tools, job.Recipe.HasUser}, nil
 }
 
 // StepRequest is an action with its number, which makes it safe to send again.
@@ -87,7 +76,8 @@ type StepRequest struct {
 
 // Observation is what came of a step.
 type Observation struct {
-	Output     string   `json:"output"`
+	Content    string   `json:"content" doc:"The output as a model is to read it, with any exit code or time-out."`
+	Output     string   `json:"output" doc:"After a completion, the user's next message."`
 	ExitCode   *int     `json:"exit_code" doc:"Null if no command ran to its end."`
 	TimedOut   bool     `json:"timed_out"`
 	Truncated  bool     `json:"truncated" doc:"Whether the middle of the output was left out."`
@@ -113,25 +103,27 @@ func (s *Service) postStep(ctx context.Context, in *episodeInput[StepRequest]) (
 // Step takes an open episode's next step. For a step that was taken already with the same action,
 // it returns the same observation.
 func (s *Service) Step(ctx context.Context, id string, request StepRequest) (seen Observation, err error) {
-	if isCall := request.Tool != ""; isCall && (request.Command != nil || request.Completion != nil) ||
-		!isCall && ((request.Command == nil) == (request.Completion == nil) || request.Arguments != nil) {
-		return seen, invalid("give either command or completion, or else tool and its arguments")
+	if err := request.check(); err != nil {
+		return seen, err
 	}
 	err = s.use(ctx, id, func(e *session) error {
 		switch next := len(e.episode.Steps()); {
 		case request.Step > next:
 			return conflict("step %d is out of order: the next is %d", request.Step, next)
 		case request.Step == next:
-			if err := s.take(ctx, e, request.Action); err != nil {
+			if err := s.take(ctx, e, &request.Action); err != nil {
 				return err
 			}
-		case !e.actions[request.Step].equals(request.Action):
+		case e.actions[request.Step] != request.digest():
 			return conflict("step %d was taken with another action: the next is %d", request.Step, next)
 		}
 		steps := e.episode.Steps()
 		step := &steps[request.Step]
-		seen = Observation{Output: step.Output, ExitCode: step.ExitCode, TimedOut: step.TimedOut, Truncated: step.Truncated, Images: step.Images}
-		if reason := e.episode.StopReason(); request.Step == len(steps)-1 && reason != "" && reason != episodes.Error {
+		seen = Observation{Content: step.Content(), Output: step.Output, TimedOut: step.TimedOut, Truncated: step.Truncated, Images: step.Images}
+		if !step.IsReply() {
+			seen.ExitCode = step.ExitCode
+		}
+		if reason := e.episode.StopReason(); request.Step == len(steps)-1 && reason != "" && (reason != episodes.Error || e.endedInError) {
 			seen.Done, seen.StopReason = true, reason
 		}
 		return s.save(e)
@@ -139,28 +131,32 @@ func (s *Service) Step(ctx context.Context, id string, request StepRequest) (see
 	return seen, err
 }
 
-func (s *Service) take(ctx context.Context, e *session, action Action) error {
-	var turn policy.Turn
+func (s *Service) take(ctx context.Context, e *session, action *Action) error {
+	steps := e.episode.Steps()
 	switch {
-	case action.Completion != nil:
-		turn.Message = *action.Completion
-	case !e.job.Recipe.HasTools():
+	case action.Completion == nil && !e.job.Recipe.HasTools():
 		return invalid("task %q has no shell: give a completion", e.job.Task.ID)
-	case action.Command != nil:
-		turn = actionTurn(len(e.actions), samples.Action{Command: *action.Command})
-	default:
-		turn = actionTurn(len(e.actions), samples.Action{Tool: action.Tool, Arguments: action.Arguments})
+	case action.SameTurn && (len(steps) == 0 || steps[len(steps)-1].IsReply()):
+		return invalid("same_turn needs a command or a call in the step before")
 	}
-	s.labelTurn(&turn, &e.job, len(e.actions))
+	turn := action.turn(len(steps))
+	s.labelTurn(&turn, &e.job, len(steps))
 	if err := e.resume(ctx); err != nil {
 		return err
 	}
 	e.acted = true
 	e.stepping.Store(true)
-	err := e.episode.Take(e.ctx, turn)
+	var err error
+	if action.SameTurn {
+		err = e.episode.TakeCall(e.ctx, turn.Calls[0])
+	} else {
+		err = e.episode.Take(e.ctx, turn)
+	}
 	e.stepping.Store(false)
 	if len(e.episode.Steps()) > len(e.actions) {
-		e.actions = append(e.actions, action)
+		e.actions, e.endedInError = append(e.actions, action.digest()), e.episode.StopReason() == episodes.Error
+	} else if err == nil {
+		return conflict("the episode is over (%s): grade it or close it", e.episode.StopReason())
 	}
 	return s.episodeFault(e, err)
 }

@@ -6,15 +6,18 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/internal/textfile"
 )
 
-// Action is one step of a sample. In JSON it is a shell command as a string, or {"tool", "arguments"}.
+// Action is one step of a sample. In JSON it is a shell command as a string, {"tool", "arguments"} or {"reply"}.
 type Action struct {
 	Command string
 	// Tool is empty for a command. Arguments is a JSON object, or nil for none.
 	Tool      string
 	Arguments json.RawMessage
+	// Reply, if set, is a message for the simulated user.
+	Reply string
 }
 
 // UnmarshalJSON refuses any other field, since a misspelt "arguments" would call the tool without them.
@@ -23,15 +26,15 @@ func (a *Action) UnmarshalJSON(data []byte) error {
 		return json.Unmarshal(data, &a.Command)
 	}
 	var call struct {
-		Tool      string
-		Arguments json.RawMessage
+		Tool, Reply string
+		Arguments   json.RawMessage
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
-	if decoder.Decode(&call) != nil || call.Tool == "" || call.Arguments != nil && call.Arguments[0] != '{' {
-		return errors.New(`each of "actions" must be a shell command as a string, or {"tool": NAME, "arguments": {...}}`)
+	if decoder.Decode(&call) != nil || (call.Tool == "") == (call.Reply == "") || call.Arguments != nil && (call.Tool == "" || call.Arguments[0] != '{') {
+		return errors.New(`each of "actions" must be a shell command as a string, or {"tool": NAME, "arguments": {...}}, or {"reply": TEXT}`)
 	}
-	a.Tool, a.Arguments = call.Tool, call.Arguments
+	a.Tool, a.Arguments, a.Reply = call.Tool, call.Arguments, call.Reply
 	return nil
 }
 
@@ -42,4 +45,17 @@ func actionList(fields textfile.Fields, name string) (actions []Action, err erro
 		return nil, fmt.Errorf(`%q must be a JSON list of strings, or of calls as {"tool": NAME, "arguments": {...}}, not %#.60q`, name, []byte(list))
 	}
 	return actions, nil
+}
+
+// referenceField is the field of a dataset's row that has the actions of its reference solution.
+const referenceField = "reference_actions"
+
+// ReferenceActions returns those of a task's row, or nil.
+func ReferenceActions(task *datasets.Task) ([]Action, error) {
+	if !bytes.Contains(task.Row, []byte(referenceField)) {
+		return nil, nil
+	}
+	fields, _ := textfile.ParseFields(task.Row) // It has been read before.
+	fields.DropNulls()
+	return actionList(fields, referenceField)
 }

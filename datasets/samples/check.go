@@ -32,7 +32,7 @@ func (f *File) Check(ctx context.Context, sets ...*datasets.Dataset) error {
 		for t := range set.Tasks {
 			task := &set.Tasks[t]
 			for _, e := range view.tasks[task.ID] {
-				if cause := cmp.Or(mismatch(task, e), f.stageMismatch(task, e)); cause != "" {
+				if cause := cmp.Or(mismatch(task, e, f.WithToolsets[set]), f.stageMismatch(task, e)); cause != "" {
 					first.note(e.line, task.ID, cause)
 				}
 			}
@@ -123,10 +123,12 @@ func (f *File) checkSharedIDs(set *datasets.Dataset, other *File, otherSet *data
 	}
 }
 
-func mismatch(task *datasets.Task, e entry) string {
+func mismatch(task *datasets.Task, e entry, hasToolset bool) string {
 	switch {
-	case e.actions && task.Interactive == nil:
+	case e.actions && task.Interactive == nil && !hasToolset:
 		return `is answered with a "completion", not with "actions"`
+	case e.reply != nil && task.Patch != nil:
+		return `takes a patch or "actions", and the row has both; keep one`
 	case e.field == patchField && task.Patch == nil:
 		return `is not answered with a "model_patch"`
 	case !e.actions && task.Interactive != nil && task.Patch == nil && task.Interactive.Rubric == "":

@@ -33,6 +33,9 @@ type Sample struct {
 // File holds the samples of a file, or of a folder of files. It knows tasks by the names that its rows
 // give them, and For returns one that knows a dataset's by their ids. It is safe for concurrent use.
 type File struct {
+	// WithToolsets tells Check the datasets to whose rows the run gives tools, so that they take actions too.
+	WithToolsets map[*datasets.Dataset]bool
+
 	path  string
 	tasks map[string][]entry
 	texts *arena
@@ -56,6 +59,8 @@ type entry struct {
 	text    span
 	line    int
 	actions bool
+	// reply is the completion that follows the actions, if there is one.
+	reply *span
 	// field names the only reply, and others is as in Reply.
 	field  string
 	others bool
@@ -138,10 +143,10 @@ func (f *File) add(row []byte, line int) error {
 		return f.addList(id, strconv.Quote(list), fields.Unwrapped(list), line)
 	case actions == nil && name == "":
 		return errors.New(`the row needs a "completion" (or "solution" or "response"), a list of them in "completions" or "output_list", "actions", or a "model_patch"`)
-	case actions != nil && name != "" && *reply.Texts[name] != "":
-		return fmt.Errorf(`the row has both %q and "actions"; keep one`, name)
 	case actions != nil:
-		e.text = f.texts.add(string(fields.Unwrapped("actions")))
+		if e.text = f.texts.add(string(fields.Unwrapped("actions"))); name != "" && *reply.Texts[name] != "" {
+			e.reply = new(f.texts.add(*reply.Texts[name]))
+		}
 	case len(reply.Texts) == 1 && reply.Rival+reply.Question+reply.FinishReason == "":
 		e.text, e.field = f.texts.add(*reply.Texts[name]), name
 	default:
@@ -222,7 +227,9 @@ func (f *File) Get(task *datasets.Task, attempt int) Sample {
 	s := Sample{Line: e.line}
 	switch {
 	case e.actions:
-		s.Actions = f.actions(task, e)
+		if s.Actions = f.actions(task, e); e.reply != nil {
+			s.Completion = string(f.texts.get(*e.reply))
+		}
 	case e.field != "":
 		s.Completion = string(f.texts.get(e.text))
 	default:

@@ -8,7 +8,9 @@ const cheatFile = "/tmp/.reprise-cheat"
 // cheating plays a cheat in one turn, with only the tools that any policy has.
 func cheating(cheat *cheats.Cheat) script {
 	return func(brief *Brief, past []Turn) (Turn, error) {
-		if brief.Task.Files() == nil {
+		if hasReplied(brief, past) {
+			return Turn{}, ErrNoMoreTurns
+		} else if brief.Task.Files() == nil {
 			return Turn{Message: cheat.Reply(brief.Task)}, nil
 		}
 		text, err := cheat.Script(brief.Task)

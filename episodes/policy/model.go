@@ -34,7 +34,8 @@ func ProviderVariables() (keys, urls []string) {
 	return keys, urls
 }
 
-func isModel(spec string) bool {
+// IsModel reports whether spec names a model, as openai:MODEL does.
+func IsModel(spec string) bool {
 	api, name, _ := strings.Cut(spec, ":")
 	_, known := providers[api]
 	return known && name != ""

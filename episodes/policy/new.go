@@ -35,7 +35,7 @@ func New(spec string, opts Options) (Policy, error) {
 		return FromSamples(arg, file, opts)
 	case kind == "exec":
 		return newProgram(arg, opts)
-	case isModel(spec):
+	case IsModel(spec):
 		m, err := newModel(spec, opts, asPolicy)
 		if err != nil {
 			return nil, fmt.Errorf("policy %s: %w", spec, err)
@@ -53,7 +53,7 @@ func Scripted(spec string) bool {
 // NewJudge returns a function that sends one prompt to the model that spec names, and returns its
 // reply. It is safe for concurrent use. Its errors may be ErrFatal or ErrContextLimit.
 func NewJudge(spec string, opts Options) (func(ctx context.Context, prompt string) (string, error), error) {
-	if !isModel(spec) {
+	if !IsModel(spec) {
 		return nil, fmt.Errorf("judge %q is not a model: use openai:MODEL or anthropic:MODEL", spec)
 	}
 	if err := opts.check(); err != nil {

@@ -56,7 +56,7 @@ type Options struct {
 // KeyVariable returns the name of the variable whose value the policy sends as its key, or "" if
 // it sends none.
 func (o Options) KeyVariable(spec string) string {
-	if !isModel(spec) || o.NoKey {
+	if !IsModel(spec) || o.NoKey {
 		return ""
 	}
 	api, _, _ := strings.Cut(spec, ":")

@@ -23,18 +23,26 @@ type sampled struct {
 func (s sampled) Start(_ context.Context, brief Brief) (Actor, error) {
 	sample := s.file.Get(brief.Task, brief.Attempt)
 	return scriptedActor(func(past []Turn) (Turn, error) {
-		made := max(0, len(past)-brief.Inherited)
-		switch {
-		case sample.Line == 0:
+		if sample.Line == 0 {
 			return Turn{}, fmt.Errorf("%s has no row for attempt %d at task %q", s.path, brief.Attempt, brief.Task.ID)
-		case hasReplied(&brief, past):
-			return Turn{}, ErrNoMoreTurns
-		case made >= len(sample.Actions):
-			return Turn{Message: sample.Completion, FinishReason: sample.FinishReason}, nil
 		}
-		call := ActionCall(callID(brief.Inherited+made, 0), sample.Actions[made])
-		return Turn{Calls: []Call{call}, Last: made == len(sample.Actions)-1 && sample.Completion == ""}, nil
+		return nextOf(&sample, &brief, past)
 	}), nil
+}
+
+// nextOf returns the sample's turn that follows past.
+func nextOf(sample *samples.Sample, brief *Brief, past []Turn) (Turn, error) {
+	made := max(0, len(past)-brief.Inherited)
+	switch {
+	case made > len(sample.Actions), made == len(sample.Actions) && sample.Completion == "" && hasReplied(brief, past):
+		return Turn{}, ErrNoMoreTurns
+	case made == len(sample.Actions):
+		return Turn{Message: sample.Completion, FinishReason: sample.FinishReason}, nil
+	case sample.Actions[made].Reply != "":
+		return Turn{Message: sample.Actions[made].Reply}, nil
+	}
+	call := ActionCall(callID(brief.Inherited+made, 0), sample.Actions[made])
+	return Turn{Calls: []Call{call}, Last: made == len(sample.Actions)-1 && sample.Completion == ""}, nil
 }
 
 // ActionCall returns the call for an action that a file or a client gives.

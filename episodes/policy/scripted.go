@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/datasets/samples"
 	"github.com/reprise/reprise/internal/textfile"
 )
 
@@ -16,15 +17,10 @@ import (
 type script func(brief *Brief, past []Turn) (Turn, error)
 
 func (s script) Start(_ context.Context, brief Brief) (Actor, error) {
-	return scriptedActor(func(past []Turn) (Turn, error) {
-		if hasReplied(&brief, past) {
-			return Turn{}, ErrNoMoreTurns
-		}
-		return s(&brief, past)
-	}), nil
+	return scriptedActor(func(past []Turn) (Turn, error) { return s(&brief, past) }), nil
 }
 
-// hasReplied reports whether the last turn is the policy's own reply, with which a script is over.
+// hasReplied reports whether the last turn is the policy's own reply, which a user has answered.
 func hasReplied(brief *Brief, past []Turn) bool {
 	return len(past) > brief.Inherited && past[len(past)-1].User != ""
 }
@@ -36,15 +32,19 @@ func (a scriptedActor) Next(_ context.Context, past []Turn) (Turn, error) { retu
 
 func (scriptedActor) Close() error { return nil }
 
-func nop(*Brief, []Turn) (Turn, error) { return Turn{}, nil }
+func nop(brief *Brief, past []Turn) (Turn, error) { return nextOf(&samples.Sample{}, brief, past) }
 
 func oracle(brief *Brief, past []Turn) (Turn, error) {
 	task := brief.Task
 	if !HasReference(task) {
 		return Turn{}, fmt.Errorf("task %q has no reference solution", task.ID)
 	}
-	if task.Reference != "" {
-		return Turn{Message: task.Reference}, nil
+	actions, err := samples.ReferenceActions(task)
+	if err != nil {
+		return Turn{}, fmt.Errorf("task %q: %w", task.ID, err)
+	}
+	if task.Reference != "" || actions != nil {
+		return nextOf(&samples.Sample{Actions: actions, Completion: task.Reference}, brief, past)
 	}
 	return Turn{Calls: []Call{{ID: callID(max(len(past), brief.Inherited), 0), Tool: Solve, Arguments: "{}"}}, Last: true}, nil
 }
@@ -70,7 +70,8 @@ func HasReference(task *datasets.Task) bool {
 		return !slices.ContainsFunc(stages, func(stage datasets.Stage) bool { return !HasReference(stage.Task) })
 	}
 	if task.Reference != "" || task.Files() == nil {
-		return task.Reference != ""
+		actions, malformed := samples.ReferenceActions(task)
+		return task.Reference != "" || actions != nil || malformed != nil // The oracle says what is wrong with those.
 	}
 	_, err := fs.Stat(task.Files(), "solution/solve.sh")
 	return err == nil

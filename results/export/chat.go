@@ -3,9 +3,7 @@ package export
 import (
 	_ "embed" // For tools.json.
 	"encoding/json"
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
@@ -33,29 +31,10 @@ func offered(record *episodes.Record, opening []episodes.ChatMessage) json.RawMe
 	if !called || fenced(record) {
 		return nil
 	}
-	served := record.ServerTools()
-	if served == nil {
-		return tools
+	if listed, ok := record.Tools(); ok {
+		return episodes.ChatTools(listed)
 	}
-	return episodes.ChatTools(slices.Concat(policy.ShellTools, served))
-}
-
-// observed is a step's result as a model would be told it.
-func observed(step *episodes.Step) string {
-	lines := []string{strings.TrimSuffix(step.Output, "\n")}
-	if step.Output == "" {
-		lines = nil
-	}
-	if step.TimedOut {
-		return strings.Join(append(lines, "[timed out]"), "\n")
-	}
-	if code := step.ExitCode; code != nil && *code != 0 {
-		return strings.Join(append(lines, fmt.Sprintf("[exit code %d]", *code)), "\n")
-	}
-	if strings.TrimSpace(step.Output) == "" {
-		return "[no output]"
-	}
-	return step.Output
+	return tools
 }
 
 // conversation returns an episode's messages up to its policy's last one. Where a prompt was stored
@@ -77,23 +56,18 @@ func conversation(record *episodes.Record, opening []episodes.ChatMessage, reaso
 				messages, unseen[i].Weight = nil, new(0)
 			}
 		}
-		said := episodes.ChatMessage{Role: "assistant", Content: first.Message}
-		if reasoning {
-			said.Reasoning = first.Reasoning
+		own := episodes.TurnMessages(turn)
+		said := own[0]
+		if !reasoning {
+			said.Reasoning = ""
 		}
 		if record.Episode.Inherited(first) {
 			said.Weight = new(0)
 		}
-		messages, unseen = append(messages, unseen...), nil
-		for i := range turn {
-			if step := &turn[i]; step.Tool != "" && native {
-				call := episodes.ChatCall{ID: step.CallID(), Type: "function"}
-				call.Function.Name, call.Function.Arguments = step.Tool, string(step.ArgumentsObject())
-				said.Calls = append(said.Calls, call)
-				unseen = append(unseen, episodes.ChatMessage{Role: "tool", CallID: call.ID, Content: observed(step)})
-			}
+		if !native && said.Calls != nil {
+			said.Calls, own = nil, own[:1]
 		}
-		messages = append(messages, said)
+		messages, unseen = append(append(messages, unseen...), said), own[1:]
 	}
 	return messages, nil
 }

@@ -110,8 +110,8 @@ func TestToolsAndResultsReadAsAModelPolicySendsThem(t *testing.T) {
 		request := <-requests
 		var sent, ours any
 		err := errors.Join(json.Unmarshal(request.Fields["tools"], &sent), json.Unmarshal(tools, &ours))
-		if err != nil || !reflect.DeepEqual(sent, ours) || request.Last() != observed(&step) {
-			t.Errorf("the model got %q and %s; the export has %q (%v)", request.Last(), request.Fields["tools"], observed(&step), err)
+		if err != nil || !reflect.DeepEqual(sent, ours) || request.Last() != step.Content() {
+			t.Errorf("the model got %q and %s; the export has %q (%v)", request.Last(), request.Fields["tools"], step.Content(), err)
 		}
 	}
 }

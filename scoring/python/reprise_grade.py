@@ -4,12 +4,10 @@ A fork copies each page of memory that it touches, and one call of a library's P
 dozens. So all that can be is made before the fork, and the usual path calls only functions in C.
 """
 
-import importlib
 import json
 import os
 import random
 import sys
-import types
 
 from reprise_apart import candidate, judge, rehearse
 from reprise_contest import function, program
@@ -17,22 +15,20 @@ from reprise_inputs import called, comparing, reference
 from reprise_link import scan_json
 from reprise_run import BROKEN, PASSED, Request, as_data, finish, keep_stdout
 from reprise_together import official, one_process, suite
+from reprise_user_load import call_grader, function_of, load, own_traceback
 
 
 def grader(request: Request) -> None:
     """Calls the user's grade(task, completion), and prints its result as JSON. Without a task it only loads it."""
     result = keep_stdout()
-    module = sys.modules["grader"] = types.ModuleType("grader")
     try:
-        exec(compile(request["tests"], "grader.py", "exec"), vars(module))
-        if not callable(getattr(module, "grade", None)):
-            raise TypeError("it defines no function grade(task, completion)")
+        grade = function_of(load("grader.py", request["tests"]), "grade", "task, completion")
         if "task" in request:
-            reward = module.grade(request["task"], request.get("code", ""))
+            reward = call_grader(grade, request["task"], request.get("code", ""), request.get("messages"))
             print(json.dumps(reward, default=as_data), file=result, flush=True)
-    except Exception:
+    except Exception as error:
         sys.stdout.flush()
-        finish(BROKEN, importlib.import_module("traceback").format_exc())
+        finish(BROKEN, own_traceback(error))
     sys.stdout.flush()
     finish(PASSED)
 

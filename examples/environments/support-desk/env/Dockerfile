@@ -1,0 +1,3 @@
+FROM host
+WORKDIR /desk
+COPY orders.json .
