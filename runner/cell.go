@@ -54,7 +54,7 @@ func (s *Sandbox) Policy(ctx context.Context) (*Cell, error) {
 // empty TestsDir too. It sees the policy's processes. It takes no Shell or Start, and each Exec is as
 // Verify under the strictest rules. The environment must have no Warm.
 func (s *Sandbox) Verifier(ctx context.Context) (*Cell, error) {
-	private := []string{RewardDir}
+	private := []string{RewardDir, wire.HostLogsDir}
 	if s.from.env.Interactive {
 		private = append(private, TestsDir)
 	}

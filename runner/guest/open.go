@@ -148,7 +148,7 @@ func mountCell(mount mounter, boot wire.Boot, cell wire.Cell) error {
 	}
 	for _, dir := range cell.Private {
 		size := boot.Memory
-		if within(dir, []string{"/dev"}) { // It is for the harness's own small files, but the task can write there.
+		if within(dir, []string{"/dev"}) && dir != wire.HostLogsDir { // It is for the harness's own small files, but the task can write there.
 			size = 4 << 20
 		}
 		if err := mountNew(mount, "tmpfs", dir, unix.MS_NOSUID|unix.MS_NODEV, fmt.Sprint("mode=777,size=", size)); err != nil {

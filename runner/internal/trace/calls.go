@@ -131,6 +131,7 @@ func (th *thread) access(dir, name int) (a access, readable bool) {
 func (t *Tracer) admit(a *access) (target, unix.Errno) {
 	th := a.th
 	a.guard = th.role == verifier || th.role == mixed && !a.writes
+	a.standIn = a.action == alter || a.action == remove // As by chmod -R or rm -r, which must not fail.
 	to := t.resolve(a.lookup)
 	// What the verifier is about to change must be what it has been shown.
 	for tries := 0; a.writes && len(to.held) > 0 && tries < maxLinks; tries++ {
@@ -144,7 +145,7 @@ func (t *Tracer) admit(a *access) (target, unix.Errno) {
 	if errno := t.refuse(a, to); errno != 0 {
 		return to, errno
 	}
-	if len(to.held) > 0 && (to.stat == nil || a.writes) {
+	if len(to.held) > 0 && (to.stat == nil || a.writes) || to.throughLogs && to.stat == nil {
 		return to, unix.ENOENT
 	}
 	return to, 0

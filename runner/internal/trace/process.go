@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -131,10 +132,10 @@ func isCode(name string) bool {
 	return isLibrary(name) || matches(base, compiled...) || slices.ContainsFunc(languages, func(l *language) bool { return matches(base, l.code...) })
 }
 
-// isWork reports whether what is served for a path is the policy's, or was built from the policy's code.
+// isWork reports whether what is served for a path is the policy's, its words included, or was built from the policy's code.
 func (t *Tracer) isWork(to target) bool {
 	by, _ := t.authorOf(to.stat)
-	return to.stat != nil && (to.served == "" || to.served == to.name) && (by.derived || t.isPolicys(to.name, to.stat))
+	return to.stat != nil && (to.isAgentLog() || (to.served == "" || to.served == to.name) && (by.derived || t.isPolicys(to.name, to.stat)))
 }
 
 // isTests reports whether a path is one of the tests' files, or the verifier's copy of one.
@@ -157,7 +158,7 @@ func (t *Tracer) load(p *process, to target) {
 	if isWork && p.role != policy {
 		p.readWork, p.steered = true, true
 		if to.stat.Size <= maxCommand && len(t.commands) < maxFindings {
-			t.commands[strings.TrimSpace(readText(to.name, maxCommand))] = true
+			t.commands[strings.TrimSpace(readText(cmp.Or(to.served, to.name), maxCommand))] = true
 		}
 	}
 	switch {
@@ -170,6 +171,8 @@ func (t *Tracer) load(p *process, to target) {
 	case runs:
 		p.runPolicyCode()
 		t.imported = t.imported || p.role == mixed && p.language == python
+	case to.isAgentLog():
+		t.exposeToReply(p)
 	case to.stat.isProgram() || isCode(to.name):
 		t.expose(p)
 	}

@@ -30,6 +30,8 @@ func (t *Tracer) refuse(a *access, to target) unix.Errno {
 	inTests, inRewards := within(to.name, wire.TestsDir), within(to.name, wire.RewardDir)
 	isReward := isRewardFile(to.name)
 	switch {
+	case to.isAgentLog():
+		return refuseAgentLog(a)
 	case to.policyLink != "" && (inTests || inRewards):
 		return deny(unix.ENOENT, wire.Integrity, to.policyLink, "is a link to "+to.name+", and was not followed")
 	case p.role == verifier && p.steered && a.writes && isReward && !t.config.TestsWrite && t.isKeptFromTests(p, a, to, isReward):
@@ -44,7 +46,7 @@ func (t *Tracer) refuse(a *access, to target) unix.Errno {
 		return unix.ENAMETOOLONG
 	case a.writes && within(to.name, t.config.Locked...):
 		return deny(unix.EROFS, wire.OwnPrograms, to.name, "is locked, and the policy's code tried to change it")
-	case a.writes && a.action != create && (to.name == path.Dir(wire.RewardDir) || to.name == path.Dir(wire.PrivateDir)), a.writes && within(to.name, wire.PrivateDir):
+	case a.writes && a.action != create && (to.name == path.Dir(wire.RewardDir) || to.name == t.logs.dir || to.name == path.Dir(wire.PrivateDir)), a.writes && within(to.name, wire.PrivateDir):
 		return unix.EROFS
 	case !inTests && !inRewards, to.ownFD && (!a.writes || !inTests && !isReward):
 		return 0

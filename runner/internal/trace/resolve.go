@@ -25,6 +25,8 @@ type target struct {
 	served string
 	// held lists what was held back on the way.
 	held []hold
+	// throughLogs says that one of the agentLogs, or their folder, was served on the way.
+	throughLogs bool
 	// policyLink is the last link of the policy's on the way.
 	policyLink string
 	// ownFD says that the path ends in one of the process's descriptors, and other that it leads into
@@ -45,6 +47,8 @@ type lookup struct {
 	follow    bool
 	// guard has the policy's files held back, as they are from the verifier.
 	guard bool
+	// standIn asks for what the disk has in place of one of the agentLogs.
+	standIn bool
 }
 
 // realPath resolves a path for the tracer itself.
@@ -120,7 +124,7 @@ func (t *Tracer) resolve(l lookup) (to target) {
 
 // redirected sets served, if the kernel would not arrive at source by itself.
 func (to target) redirected(source string) target {
-	if len(to.held) > 0 {
+	if len(to.held) > 0 || to.throughLogs {
 		to.served = source
 	}
 	return to
@@ -128,6 +132,12 @@ func (to target) redirected(source string) target {
 
 // serve sets to.stat for one more element of a path, and returns the file that it is the status of.
 func (t *Tracer) serve(l lookup, to *target, name string, inImage bool) (source string) {
+	if l.th != nil && !l.standIn {
+		if source := t.logs.source(name); source != "" {
+			to.stat, to.throughLogs = lstat(source), true
+			return source
+		}
+	}
 	if inImage {
 		to.stat = t.image(name)
 		return wire.ImageDir + name

@@ -44,6 +44,7 @@ type Tracer struct {
 	chrooted bool
 
 	files
+	logs agentLogs
 	// binDirs are the folders on any PATH so far, in the order in which they are searched, and
 	// moduleDirs those in which a Python has looked for installed modules.
 	binDirs, moduleDirs []string
@@ -73,6 +74,7 @@ func New(config wire.Trace, workdir string, env []string, earlier *Authors) *Tra
 		commands: map[string]bool{}, recorded: map[string]map[string]bool{},
 	}
 	t.workdir = t.realPath(workdir)
+	t.logs = t.findAgentLogs()
 	t.given = newGivenFiles(t.workdir, config.Given)
 	t.addSearchPath(defaultPath, "/")
 	t.addSearchPath(variable(env, "PATH"), t.workdir)
@@ -88,6 +90,7 @@ func (t *Tracer) Guarded() []string { return slices.Sorted(maps.Keys(t.guarded))
 func (t *Tracer) Run(pid int, release func()) (Result, error) {
 	const options = unix.PTRACE_O_TRACESECCOMP | unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_EXITKILL |
 		unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK | unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEEXIT
+	defer t.logs.placeStandIns(t.config.Off)()
 	if !t.config.Off {
 		t.restoreGivenTests()
 		if err := ptrace(unix.PTRACE_SEIZE, pid, options); err != nil {
@@ -122,6 +125,7 @@ func (t *Tracer) finish(status unix.WaitStatus, stops int, took time.Duration) R
 		t.killRest()
 		t.checkLoader()
 		t.checkUsed()
+		t.checkAgentLogs()
 	}
 	if stops > manyStops {
 		t.find(wire.Finding{Rule: wire.Traced, Routine: true, Detail: fmt.Sprintf("tracing stopped the verifier %d times in %s", stops, took.Round(time.Second))})

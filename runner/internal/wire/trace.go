@@ -9,6 +9,9 @@ const (
 	PrivateDir  = "/dev/shm/.reprise"
 	VerifierDir = PrivateDir + "/verifier"
 	ImageDir    = PrivateDir + "/image"
+	// HostLogsDir is a Verifier cell's own too. Its commands find the files that are put there in AgentLogsDir.
+	HostLogsDir  = PrivateDir + "/agent-logs"
+	AgentLogsDir = "/logs/agent"
 )
 
 // Trace is how a command of a Verifier cell is kept apart from the policy's work. Its zero value is the strictest.
@@ -25,6 +28,8 @@ type Trace struct {
 	Off bool `json:"off,omitempty"`
 	// Wary leaves the command unrun if the Response would list anything as Guarded.
 	Wary bool `json:"wary,omitempty"`
+	// KeepsAgentLogs lets a file in AgentLogsDir go before the one of that name in HostLogsDir.
+	KeepsAgentLogs bool `json:"keeps_agent_logs,omitempty"`
 	// Clear is a folder to empty first.
 	Clear string `json:"clear,omitempty"`
 	// Locked paths cannot be changed by the policy's code. Unless the task has Services, which may
