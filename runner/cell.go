@@ -91,6 +91,9 @@ func (s *Sandbox) open(ctx context.Context, name string, config wire.Cell) (*Cel
 		return cell, nil
 	}
 	config.Private = append(config.Private, privateDir(name))
+	if len(config.Pinned) > 0 { // It is not in policyCell, which is part of the key of every stored checkpoint.
+		config.Pinned = append(config.Pinned, wire.AgentLogsDir)
+	}
 	// Two callers may both get here. The guest starts the cell only once.
 	if _, err := s.exchange(ctx, exchange{request: wire.Request{Cell: name, Open: &config}}); err != nil {
 		return nil, err

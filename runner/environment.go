@@ -109,7 +109,7 @@ func (e Environment) restricted() bool { return e.Workspace != "" || len(e.Locke
 func (e Environment) policyCell() wire.Cell {
 	cell := wire.Cell{Nested: true, Locked: e.Locked}
 	if e.Interactive {
-		cell.Pinned = []string{TestsDir, RewardDir, wire.AgentLogsDir}
+		cell.Pinned = []string{TestsDir, RewardDir}
 	}
 	if e.UserCode { // Removing one would take away the other cell's mount on it.
 		cell.Anchored = programDirs
