@@ -189,7 +189,7 @@ func TestBadDatasetsNameTheLineAndCause(t *testing.T) {
 		good + `{"task_id":"a","completion":"x"}`:                        `d:2: the row is of no known format`,
 		good + `{"prompt":"p"}`:                                          `d:2: task "1" has no tests or answer`,
 		good + `{"question":"q","answer":"#### "}`:                       `d:2: task "1": "answer" is empty`,
-		good + `{"question":"q","answer":["a"]}`:                         `d:2: task "1": "answer" must be text or a number`,
+		good + `{"question":"q","answer":["a"]}`:                         `d:2: task "1" has no tests or answer`,
 		`{"prompt":"p","test":"t","entry_point":"f); evil("}`:            `d:1: task "0": "entry_point" must be the name`,
 		`{"prompt":"p","entry_point":"f","test":" "}`:                    `d:1: task "0": "test" is missing`,
 		`{"text":"p","test_list":[]}`:                                    `d:1: task "0": "test_list" is empty`,

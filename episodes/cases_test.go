@@ -15,7 +15,7 @@ import (
 )
 
 // TestCases holds all that depends on the backend. It needs only python3, bash and coreutils in the
-// image, and four environments: a plain one, one with a service, a verifier's own, and a grader's.
+// image, and five environments: a plain one, one with a service, one with a user's files, a verifier's own, and a grader's.
 func TestCases(t *testing.T) {
 	engine := newEngine(t)
 	for _, test := range []struct {
@@ -43,6 +43,10 @@ func TestCases(t *testing.T) {
 		{"StagesFollowOneAnother", lab.stagesInOrder},
 		{"StagesAreBranchedAndRegraded", lab.stagesFromARecord},
 		{"OwnGrader", lab.ownGrader},
+		{"OwnEnvironment", lab.ownEnvironment},
+		{"OwnFilesAreHidden", lab.ownFilesAreHidden},
+		{"OwnStateIsCopied", lab.ownStateIsCopied},
+		{"OwnToolsHaveTimeLimits", lab.ownTimeLimits},
 		{"ModelActsAndItsFaultsAreNotZeros", lab.modelEpisodes},
 		{"ResumeAsksForNoReplyTwice", lab.resume},
 		{"UnfaithfulReplayStartsAfresh", lab.afresh},

@@ -150,6 +150,7 @@ func TestAWorkerGetsTheSamePlanFromTheStore(t *testing.T) {
 func TestEverySettingOfAnEpisodeOrAModelCanBeSet(t *testing.T) {
 	var settings Settings
 	reached := map[uintptr]bool{reflect.ValueOf(&settings.Episode.Env).Pointer(): true, reflect.ValueOf(&settings.Episode.Agent).Pointer(): true}
+	reached[reflect.ValueOf(&settings.Episode.UserModel).Pointer()] = true
 	for _, s := range settings.table() {
 		reached[reflect.ValueOf(s.field).Pointer()] = true
 	}

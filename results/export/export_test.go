@@ -103,6 +103,7 @@ func TestToolsAndResultsReadAsAModelPolicySendsThem(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, step := range []episodes.Step{{}, {Output: "a\n", ExitCode: new(0)}, {Output: "a\n", ExitCode: new(3)}, {TimedOut: true}} {
+		step.Tool = policy.Bash
 		call := policy.Call{Tool: policy.Bash, Arguments: "{}", Result: &policy.Result{Output: step.Output, ExitCode: step.ExitCode, TimedOut: step.TimedOut}}
 		if _, err := actor.Next(t.Context(), []policy.Turn{{Calls: []policy.Call{call}}}); err != nil {
 			t.Fatal(err)
