@@ -1,6 +1,7 @@
 package episodes
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"slices"
@@ -19,6 +20,9 @@ func (ep *Episode) trajectory(reply string) (scoring.Trajectory, error) {
 	for i := range record.Steps {
 		step := &record.Steps[i]
 		step.PromptTokenIDs, step.CompletionTokenIDs, step.Logprobs = nil, nil, nil
+		if _, err := step.PromptMessages(); err != nil { // An installed agent's requests are up to the policy, and must not end in an error.
+			step.Prompt = ""
+		}
 		record.Episode.PolicyVersion = cmp.Or(step.PolicyVersion, record.Episode.PolicyVersion)
 	}
 	nameMainThreads(record.Steps)
@@ -34,8 +38,12 @@ func (ep *Episode) trajectory(reply string) (scoring.Trajectory, error) {
 	}
 	document.Extra = nil
 	text, err := textfile.Marshal(document)
+	solved := len(record.Steps) == 1 && record.Steps[0].Tool == policy.Solve && record.Steps[0].Agent == "" && record.Steps[0].ran()
+	if solved {
+		reply = record.Steps[0].Output
+	}
 	secrets := ep.job.Redactor.SecretsOnly()
-	return scoring.Trajectory{ATIF: secrets.JSON(text), Reply: secrets.String(reply)}, err
+	return scoring.Trajectory{ATIF: secrets.JSON(bytes.ToValidUTF8(text, []byte("\uFFFD"))), Reply: secrets.String(reply), OfSolution: solved}, err
 }
 
 // ChatTools returns tools as a list in the form of the chat completions API, or nil for none.

@@ -49,6 +49,10 @@ func verifierGrader(task *datasets.Task, options Options) *Grader {
 		if v.trace.Given, err = givenTests(declared); err != nil {
 			return Score{}, err
 		}
+		if v.trajectory, err = attempt.Trajectory(); err != nil {
+			return Score{}, err
+		}
+		v.trace.KeepsAgentLogs = v.trajectory.OfSolution
 		v.readsOutput, v.replacesTests = namesStdoutFile(v.files), declared.Stage != "" && !declared.Separate
 		if declared.Verifier != nil {
 			v.files, v.env = nil, datasets.Expand(granted, declared.Verify.Env)
@@ -89,6 +93,7 @@ type verifier struct {
 	// replacesTests leaves out what the image has in /tests, as Harbor does for a stage's shared verifier.
 	replacesTests bool
 	attempt       *Attempt
+	trajectory    Trajectory
 }
 
 var tracedRules = map[runner.Rule]Rule{
@@ -151,6 +156,9 @@ func (v verifier) run(ctx context.Context, sandbox *runner.Sandbox) (cell *runne
 		if err != nil {
 			return nil, result, err
 		}
+	}
+	if err := v.trajectory.putAgentLogs(ctx, cell); err != nil {
+		return nil, result, err
 	}
 	result, err = cell.Verify(ctx, runner.Command{
 		Argv: v.command(), Env: v.env, User: v.user, Timeout: v.timeout, MaxOutput: v.attempt.MaxOutput(sandbox),
