@@ -24,8 +24,8 @@ const (
 )
 
 const (
-	// toolsetListed is the lifecycle event that has the toolsetListing, as JSON.
-	toolsetListed = "toolset"
+	// ToolsetListed is the lifecycle event that has the toolsetListing, as JSON.
+	ToolsetListed = "toolset"
 	// loadTimeout limits the loading of the user's files.
 	loadTimeout = 5 * time.Minute
 	// undoneNote is the output of a call that had to be killed. Its sandbox is made again without it.
@@ -88,7 +88,7 @@ type toolsetListing struct {
 }
 
 func (r *Record) toolsetListing() (listing *toolsetListing) {
-	if event := r.lifecycleEvent(toolsetListed); event != nil && json.Unmarshal([]byte(event.Detail), &listing) != nil {
+	if event := r.lifecycleEvent(ToolsetListed); event != nil && json.Unmarshal([]byte(event.Detail), &listing) != nil {
 		return nil // It has been redacted.
 	}
 	return listing
@@ -157,9 +157,9 @@ func (ep *Episode) noteListing(more []policy.Definition, seed int64) {
 			ep.listing.Tools = append(ep.listing.Tools, tool)
 		}
 	}
-	if ep.recordSoFar().lifecycleEvent(toolsetListed) == nil {
+	if ep.recordSoFar().lifecycleEvent(ToolsetListed) == nil {
 		detail, _ := json.Marshal(ep.listing) // The schemas have been parsed.
-		ep.lifecycle(toolsetListed, string(detail))
+		ep.lifecycle(ToolsetListed, string(detail))
 	}
 }
 

@@ -44,7 +44,7 @@ func main() {
 	flag.IntVar(&b.attempts, "attempts", 20, "attempts at each HumanEval task")
 	flag.BoolVar(&b.long, "long", false, "also run ten times the episodes, to compare memory")
 	flag.StringVar(&b.agents, "agents", strings.Join(agents.BuiltIn(), ","), "the agents whose start is measured, which are installed if need be")
-	only := flag.String("only", "humaneval,plus,steps,model,proxy,agents", "the parts to run")
+	only := flag.String("only", "humaneval,plus,steps,model,tools,proxy,agents", "the parts to run")
 	backends := flag.String("backends", "", "the backends to measure (default: all that work)")
 	bench.Main("peers", func(ctx context.Context, dir string) {
 		defer b.print()
@@ -53,9 +53,9 @@ func main() {
 			b.findBackends()
 		}
 		parts := map[string]func(context.Context){
-			"humaneval": b.references, "plus": b.plus, "steps": b.steps, "model": b.model, "proxy": b.proxy, "agents": b.agentStarts,
+			"humaneval": b.references, "plus": b.plus, "steps": b.steps, "model": b.model, "tools": b.tools, "proxy": b.proxy, "agents": b.agentStarts,
 		}
-		for _, name := range []string{"humaneval", "plus", "steps", "model", "proxy", "agents"} {
+		for _, name := range []string{"humaneval", "plus", "steps", "model", "tools", "proxy", "agents"} {
 			if slices.Contains(strings.Split(*only, ","), name) {
 				bench.Part(name, func() { parts[name](ctx) })
 			}

@@ -84,7 +84,7 @@ func (v *Viewer) detail(ctx context.Context, id string) (*detail, error) {
 		case "egress":
 			d.Egress.add(event)
 		default:
-			if event.Target != episodes.AgentTools { // The list is long, and the exports have it.
+			if event.Target != episodes.AgentTools && event.Target != episodes.ToolsetListed { // The lists are long, and the exports have them.
 				d.Others.add(event)
 			}
 		}
