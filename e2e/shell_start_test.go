@@ -46,3 +46,17 @@ func TestShellOpensATasksStartWithoutARun(t *testing.T) {
 		u.run(2, "shell "+line).says(want)
 	}
 }
+
+func TestShellOpensARowsEnvironmentWithoutItsSecrets(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.write("own/rows.jsonl", `{"prompt": "One."}`+"\n"+`{"prompt": "Two."}`)
+	u.write("own/env/Dockerfile", "FROM host\nWORKDIR /app\nRUN echo built >note\n")
+	u.write("own/tools.py", "def ping() -> str:\n    'Answer.'\n    return 'pong'\n")
+	u.write("own/own.yaml", "datasets: [{path: rows.jsonl, image: env, toolset: tools.py}]")
+	u.pipe(0, "echo $(ls) is $(cat note)", "own/rows.jsonl --image own/env").says("note is built")
+	u.pipe(0, "echo $(ls) is $(cat note)", "own/own.yaml 1").says("note is built")
+
+	u.write("own/Dockerfile", "FROM host\nCOPY rows.jsonl /\n")
+	u.run(2, "shell own/rows.jsonl --image own").says("puts rows.jsonl in the image")
+}

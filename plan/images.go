@@ -10,6 +10,7 @@ import (
 
 	"github.com/reprise/reprise/datasets/taskfiles"
 	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/snapshots"
 )
 
 // buildFolder is the name under which a folder with a Dockerfile is packed.
@@ -39,7 +40,7 @@ func (p *Plan) LocalImages(ctx context.Context) (map[string]Input, error) {
 		switch {
 		case !info.IsDir():
 			images[name], err = fileInput(ctx, name)
-		case exists(filepath.Join(name, "Dockerfile")):
+		case snapshots.IsBuildFolder(name):
 			images[name], err = buildContent(name).copyTo(ctx, io.Discard)
 		default:
 			err = fmt.Errorf("--image %s is a folder, which workers cannot see; give them an archive of it: tar -C %[1]s -cf image.tar ./", name)

@@ -20,12 +20,17 @@ type listing struct {
 // Start returns a plan of one episode, in whose sandbox a person is to look around: that of the task
 // with an id, among the request's Datasets or in the one that is named. Without an id, the dataset must
 // have one environment. The plan has no policy, and is not checked for what only grading needs.
-// Every error is one of bad input.
+// A task without a toolset gets bash. Every error is one of bad input.
 func (r Request) Start(ctx context.Context, cache, dataset, id string) (*Plan, []string, error) {
 	r.Policies, r.MountsAgent, r.Tasks, r.Exclude, r.Limit = []string{"nop"}, true, nil, nil, 0
 	spec, err := r.spec()
 	if err != nil {
 		return nil, nil, err
+	}
+	if toolset, _ := lookup(Known, "toolset"); spec.Settings[toolset.key()] == nil {
+		if err := spec.Settings.Set(toolset, episodes.BashToolset); err != nil {
+			return nil, nil, err
+		}
 	}
 	private := r.sweepFiles()
 	for _, d := range spec.Datasets {
@@ -45,6 +50,9 @@ func (r Request) Start(ctx context.Context, cache, dataset, id string) (*Plan, [
 		return nil, nil, err
 	}
 	p.private = private
+	if err := p.checkImages(ctx); err != nil {
+		return nil, nil, err
+	}
 	c := p.Combinations[0]
 	if err := c.Settings.readEnvironment(); err != nil {
 		return nil, nil, err
