@@ -31,6 +31,7 @@ var formats = []Format{
 	mathFormat,
 	answerFormat,
 	promptFormat,
+	environmentFormat,
 	harborFormat,
 }
 
@@ -121,7 +122,7 @@ func (o Options) respell(row []byte) []byte {
 	}
 	names := rowReader.Hints
 	if format, err := o.rowFormat(&Row{Fields: renamed(names)}); err == nil {
-		if o.Legacy || format.Name == promptFormat.Name {
+		if o.Legacy || format.Name == promptFormat.Name || format.Name == EnvironmentFormat {
 			return row
 		}
 		names = format.Fields

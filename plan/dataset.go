@@ -37,7 +37,7 @@ func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string) error {
 	}
 	options := d.options(p.stored)
 	options.Tolerate = p.Spec.tolerance(source)
-	set, err := options.Read(ctx, source)
+	set, err := p.Spec.read(ctx, d, options, source)
 	if err == nil {
 		err = p.Spec.settle(d, set)
 	}

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -95,13 +96,14 @@ func (s *Settings) newUserModel() (err error) {
 	return err
 }
 
-// withToolsets returns the datasets to which some policy's settings, in some variant, give tools.
-func (p *Plan) withToolsets() map[*datasets.Dataset]bool {
+// conversing returns the datasets to which some policy's settings, in some variant, give tools or a user.
+func (p *Plan) conversing() map[*datasets.Dataset]bool {
 	given := map[*datasets.Dataset]bool{}
 	for i, set := range p.datasets {
 		for _, entry := range p.Spec.Policies {
 			for _, variant := range p.Spec.Variants {
-				given[set] = given[set] || p.Spec.values(&p.Spec.Datasets[i], entry, variant)["toolset"] != nil
+				values := p.Spec.values(&p.Spec.Datasets[i], entry, variant)
+				given[set] = given[set] || values["toolset"] != nil || values["user"] != nil
 			}
 		}
 	}
@@ -116,4 +118,17 @@ func (v Values) PinUserServer() {
 	if v["user_base_url"] = v["base_url"]; v["user_key_env"] == nil && v["key_env"] != nil {
 		v["user_key_env"] = v["key_env"]
 	}
+}
+
+// read reads a user's dataset. If it is that of their own environment, and no benchmark's, it gives it the format for that.
+func (s Spec) read(ctx context.Context, d *Dataset, options datasets.Options, source datasets.Source) (*datasets.Dataset, error) {
+	set, err := options.Read(ctx, source)
+	values := d.Over(s.Settings)
+	isOwn := values["grader"] != nil && (values["toolset"] != nil || values["user"] != nil) && (d.hasOwnGrader() || len(s.Datasets) == 1)
+	if !isOwn || d.Format != "" || s.Origin != nil || source.Files == nil ||
+		err == nil && slices.ContainsFunc(set.Tasks, func(task datasets.Task) bool { return !task.IsPlain() }) {
+		return set, err
+	}
+	d.Format, options.Format = datasets.EnvironmentFormat, datasets.EnvironmentFormat
+	return options.Read(ctx, source)
 }

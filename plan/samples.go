@@ -72,7 +72,7 @@ func (p *Plan) readSamples(ctx context.Context, path string) (file *samples.File
 				"or, if they answer the first rows, pass --limit %[2]d or --partial", path, lists, name, rows)
 		}
 	}
-	file.WithToolsets = p.withToolsets()
+	file.Conversing = p.conversing()
 	return file, file.Check(ctx, p.datasets...)
 }
 

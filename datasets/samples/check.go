@@ -32,7 +32,7 @@ func (f *File) Check(ctx context.Context, sets ...*datasets.Dataset) error {
 		for t := range set.Tasks {
 			task := &set.Tasks[t]
 			for _, e := range view.tasks[task.ID] {
-				if cause := cmp.Or(mismatch(task, e, f.WithToolsets[set]), f.stageMismatch(task, e)); cause != "" {
+				if cause := cmp.Or(mismatch(task, e, f.Conversing[set]), f.stageMismatch(task, e)); cause != "" {
 					first.note(e.line, task.ID, cause)
 				}
 			}
@@ -123,9 +123,9 @@ func (f *File) checkSharedIDs(set *datasets.Dataset, other *File, otherSet *data
 	}
 }
 
-func mismatch(task *datasets.Task, e entry, hasToolset bool) string {
+func mismatch(task *datasets.Task, e entry, converses bool) string {
 	switch {
-	case e.actions && task.Interactive == nil && !hasToolset:
+	case e.actions && task.Interactive == nil && !converses:
 		return `is answered with a "completion", not with "actions"`
 	case e.reply != nil && task.Patch != nil:
 		return `takes a patch or "actions", and the row has both; keep one`

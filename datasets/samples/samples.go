@@ -33,8 +33,8 @@ type Sample struct {
 // File holds the samples of a file, or of a folder of files. It knows tasks by the names that its rows
 // give them, and For returns one that knows a dataset's by their ids. It is safe for concurrent use.
 type File struct {
-	// WithToolsets tells Check the datasets to whose rows the run gives tools, so that they take actions too.
-	WithToolsets map[*datasets.Dataset]bool
+	// Conversing tells Check the datasets to whose rows the run gives tools or a user, so that they take actions too.
+	Conversing map[*datasets.Dataset]bool
 
 	path  string
 	tasks map[string][]entry
