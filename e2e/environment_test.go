@@ -15,6 +15,7 @@ import (
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/modeltest"
+	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/testenv"
 	"github.com/reprise/reprise/results/export"
 )
@@ -66,7 +67,7 @@ func TestTheManualsEnvironmentIsValidatedRunAndBranched(t *testing.T) {
 	}
 
 	u.write("other.jsonl", `{"task_id": "0", "actions": [{"tool": "cancel", "arguments": {"order": 5}}], "completion": "Done."}`)
-	u.run(0, "branch run "+first.EpisodeID+" --step 0 --policy openai:m --policy samples:other.jsonl --out branches")
+	u.run(0, "branch run "+first.EpisodeID+" --step 0 --policy openai:m --policy samples:other.jsonl --out branches --base-url "+model.URL)
 	for key, row := range u.rows("branches") {
 		if want := map[bool]float64{true: 1, false: 0.25}[key.policy == "openai:m"]; row.Reward == nil || *row.Reward != want {
 			t.Errorf("the branch of %s is %+v", key.policy, row)
@@ -87,8 +88,8 @@ func (u *user) read(name string) string {
 	return string(text)
 }
 
-// step sends one, and returns its answer as "content done stop_reason".
-func (s *served) step(id, body string) string {
+// observe sends a step, and returns its answer as "content done stop_reason".
+func (s *served) observe(id, body string) string {
 	s.Helper()
 	var seen map[string]any
 	s.must(json.NewDecoder(s.open(200, "POST /v1/episodes/"+id+"/steps", body)).Decode(&seen))
@@ -109,7 +110,7 @@ func TestTheManualsEnvironmentIsServed(t *testing.T) {
 		u.must(json.NewDecoder(s.open(200, "POST /v1/episodes", `{"task_id": "0", "group_id": "`+group+`"}`)).Decode(&opened))
 		for i := 0; i < len(steps); i += 2 {
 			body := fmt.Sprintf(`{"step": %d, %s}`, i/2, steps[i])
-			if got, again := s.step(opened.ID, body), s.step(opened.ID, body); !strings.HasPrefix(got, steps[i+1]) || again != got || !opened.User {
+			if got, again := s.observe(opened.ID, body), s.observe(opened.ID, body); !strings.HasPrefix(got, steps[i+1]) || again != got || !opened.User {
 				t.Errorf("%s gave %q and %q", body, got, again)
 			}
 		}
@@ -122,7 +123,8 @@ func TestTheManualsEnvironmentIsServed(t *testing.T) {
 		`"tool": "cancel", "arguments": "{\"order\": 1", "message": "So."`, "error: the arguments of cancel are not a JSON object",
 		`"tool": "cancel", "arguments": {"order": 17}, "same_turn": true`, "cancelled false",
 		`"completion": "Done."`, " true done")
-	broken := play("g", `"tool": "broken"`, "[no output] true error")
+	play("g", `"completion": "Which?", "finish_reason": "length"`, " true length")
+	broken := play("h", `"tool": "broken"`, "[no output] true error")
 	if passed.Verdict != episodes.Pass || broken.Verdict != episodes.Error || !strings.Contains(broken.Error, `"tools.py", line 8`) {
 		t.Errorf("got %+v and %+v", passed, broken)
 	}
@@ -153,7 +155,7 @@ func TestTheManualsEnvironmentIsServed(t *testing.T) {
 	}
 	s.stop()
 	var grouped []string
-	for record, err := range u.store("served").Records(t.Context()) {
+	for record, err := range u.store("served").Records(t.Context(), store.Cursor{}) {
 		if u.must(err); record.Episode.GroupID == "g" {
 			grouped = append(grouped, fmt.Sprint(record.Episode.Attempt, len(episodes.ByTurn(record.Steps)), export.Sequences(record.Steps)))
 		}
