@@ -1,6 +1,17 @@
-"""A client for `reprise serve`. The Gymnasium environment is `reprise.gym.Env`."""
+"""A client for `reprise serve`. `reprise.gym`, `reprise.trl` and `reprise.verl` need those packages."""
 
-from reprise._api import Observation, Outcome, RepriseError, Rollout, RolloutEpisode, Sample, Task, TokenSequence
+from reprise._api import (
+    Observation,
+    Outcome,
+    RepriseError,
+    Rollout,
+    RolloutEpisode,
+    Sample,
+    Task,
+    Tokens,
+    TokenSequence,
+    ToolCall,
+)
 from reprise._async import AsyncClient, AsyncEpisode
 from reprise._reward import Reward
 from reprise._sync import Client, Episode
@@ -19,4 +30,6 @@ __all__ = [
     "Sample",
     "Task",
     "TokenSequence",
+    "Tokens",
+    "ToolCall",
 ]

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import math
 import os
 import ssl
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypedDict, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx
 
@@ -22,6 +23,7 @@ TaskChoice = str | int | Mapping[str, Any]
 """The id of a served task, or a dataset's row."""
 
 PAGE = 1000
+NULL_IS_EMPTY = ("scores", "metadata")
 
 
 class RepriseError(Exception):
@@ -43,7 +45,7 @@ class Sample(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Task:
-    """What a policy may know of a task. An interactive one takes commands, any other one completion."""
+    """A task, as it is listed or opened. An interactive one takes calls of tools, any other only replies."""
 
     task_id: str
     instruction: str
@@ -52,11 +54,48 @@ class Task:
     """The task as a chat, which ends with the user's question. `instruction` is the same as one text."""
     tools: list[Json] = field(default_factory=list, hash=False)
     """What an open episode may `call`, each with its `name`, `description` and `parameters`."""
+    user: bool = False
+    """Whether a simulated user answers an open episode's replies."""
+    metadata: Json = field(default_factory=dict, hash=False)
+    """This and the fields below come only from `tasks`. They are for the trainer, not for the model."""
+    episodes: int = 0
+    errors: int = 0
+    pass_rate: float | None = None
+    """Like `mean_reward`, None until an episode of the task has been graded."""
+    mean_reward: float | None = None
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A model's call. `arguments` may be its raw text: if that is malformed, the observation says so."""
+
+    name: str
+    arguments: Mapping[str, Any] | str
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """What a model was given and what it sampled in one turn. A `finish_reason` of "length" ends the episode."""
+
+    prompt_token_ids: Sequence[int]
+    completion_token_ids: Sequence[int]
+    logprobs: Sequence[float | None] | None = None
+    finish_reason: str | None = None
+
+    def fields(self) -> Json:
+        """Returns the fields of a step. JSON has no NaN or infinity, so one such logprob leaves all of them out."""
+        logprobs = [float(p) for p in self.logprobs or () if p is not None and math.isfinite(p)]
+        return {
+            "prompt_token_ids": list(self.prompt_token_ids),
+            "completion_token_ids": list(self.completion_token_ids),
+            "logprobs": logprobs if logprobs and len(logprobs) == len(self.logprobs or ()) else None,
+            "finish_reason": self.finish_reason,
+        }
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How an episode was graded. `reward` is None if the verdict is "error", which is the service's fault."""
+    """How an episode was graded. `reward` is None if the verdict is "error", never the policy's fault."""
 
     episode_id: str
     verdict: Verdict
@@ -79,6 +118,8 @@ class Observation:
     stop_reason: str = ""
     images: list[str] = field(default_factory=list, hash=False)
     """Data URLs, for each of which `output` has a line."""
+    content: str = ""
+    """The text for the model to read: a tool's result or, after a reply that is not `done`, the user's message."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +150,7 @@ class RolloutEpisode(Outcome):
     cursor: int
     task_id: str
     group_id: str
+    group_size: int
     attempt: int
     policy_version: str
     completion: str
@@ -119,9 +161,8 @@ class RolloutEpisode(Outcome):
 def build(kind: type[T], data: Mapping[str, Any]) -> T:
     """Makes a dataclass of the fields that it knows, since a newer service may send more."""
     names = {f.name for f in dataclasses.fields(kind)}  # type: ignore[arg-type]
-    return kind(
-        **{name: value for name, value in data.items() if name in names and (value is not None or name != "scores")}
-    )
+    known = {name: value for name, value in data.items() if name in names}
+    return kind(**{name: value for name, value in known.items() if value is not None or name not in NULL_IS_EMPTY})
 
 
 @dataclass(frozen=True)
@@ -189,9 +230,15 @@ def connection(url: str | None, token: str | None, ca_file: str | None) -> Json:
     }
 
 
-def tasks(dataset: str, offset: int) -> Call[list[Task]]:
-    path = f"/v1/datasets/{quote(dataset, safe='')}/tasks?offset={offset}&limit={PAGE}"
+def tasks(dataset: str, offset: int, policy_version: str | None) -> Call[list[Task]]:
+    query = {"offset": offset, "limit": PAGE} | ({} if policy_version is None else {"policy_version": policy_version})
+    path = f"/v1/datasets/{quote(dataset, safe='')}/tasks?{urlencode(query)}"
     return Call("GET", path, None, lambda answer: [build(Task, task) for task in answer["tasks"]])
+
+
+def add_tasks(dataset: str, rows: Iterable[Mapping[str, Any]]) -> Call[list[str]]:
+    path = f"/v1/datasets/{quote(dataset, safe='')}/tasks"
+    return Call("POST", path, {"tasks": [dict(row) for row in rows]}, lambda answer: list(answer["task_ids"]))
 
 
 def score(dataset: str | None, samples: Iterable[Sample], policy_version: str | None) -> Call[list[Outcome]]:
@@ -249,9 +296,24 @@ class Stream:
         return True
 
 
-def open_episode(dataset: str | None, task: TaskChoice, seed: int | None) -> Call[tuple[str, Task]]:
+class Groups:
+    """Collects a stream's episodes until their group is whole."""
+
+    def __init__(self) -> None:
+        self._partial: dict[str, list[RolloutEpisode]] = {}
+
+    def add(self, episode: RolloutEpisode) -> list[RolloutEpisode] | None:
+        """Returns the group that this episode completes, in the order of its attempts."""
+        group = self._partial.setdefault(episode.group_id, [])
+        group.append(episode)
+        if len(group) < episode.group_size:
+            return None
+        return sorted(self._partial.pop(episode.group_id), key=lambda member: member.attempt)
+
+
+def open_episode(dataset: str | None, task: TaskChoice, **fields: Any) -> Call[tuple[str, Task]]:
     choice = {"task": dict(task)} if isinstance(task, Mapping) else {"task_id": task}
-    body = {"dataset": dataset, "seed": seed, **choice}
+    body = {"dataset": dataset, **fields, **choice}
     return Call("POST", "/v1/episodes", body, lambda answer: (answer["episode_id"], build(Task, answer)), False)
 
 
@@ -262,13 +324,25 @@ class EpisodeState:
         self.id, self.task, self.steps = episode_id, task, steps
         self._path = f"/v1/episodes/{episode_id}"
 
-    def _step(self, **action: Any) -> Call[Observation]:
+    def _step(self, tokens: Tokens | None = None, **action: Any) -> Call[Observation]:
         def taken(answer: Json) -> Observation:
             self.steps = number + 1
             return build(Observation, answer)
 
         number = self.steps
-        return Call("POST", self._path + "/steps", {"step": number, **action}, taken)
+        body = {"step": number, **action, **(tokens.fields() if tokens else {})}
+        return Call("POST", self._path + "/steps", body, taken)
+
+    def _turn(self, message: str, calls: Sequence[ToolCall], tokens: Tokens | None) -> Iterator[Call[Observation]]:
+        """Yields a turn's steps. Each is numbered as it is drawn, so the one before must have been answered."""
+        if not calls:
+            yield self._step(tokens, completion=message)
+        for i, call in enumerate(calls):
+            arguments = call.arguments if isinstance(call.arguments, str) else dict(call.arguments)
+            if i == 0:
+                yield self._step(tokens, tool=call.name, arguments=arguments, message=message or None)
+            else:
+                yield self._step(tool=call.name, arguments=arguments, same_turn=True)
 
     def _fork(self, n: int) -> Call[list[str]]:
         return Call("POST", self._path + "/fork", {"n": n}, lambda answer: list(answer["episode_ids"]), False)

@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import httpx
 
 from reprise import _api
-from reprise._api import Observation, Outcome, RepriseError, Rollout, RolloutEpisode, Sample, T, Task, TaskChoice
+from reprise._api import (
+    Observation,
+    Outcome,
+    RepriseError,
+    Rollout,
+    RolloutEpisode,
+    Sample,
+    T,
+    Task,
+    TaskChoice,
+    Tokens,
+    ToolCall,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -40,11 +52,14 @@ class AsyncClient:
             except (httpx.TransportError, RepriseError) as error:
                 await asyncio.sleep(patience.delay(error, call.repeatable))
 
-    async def tasks(self, dataset: str) -> list[Task]:
+    async def tasks(self, dataset: str, policy_version: str | None = None) -> list[Task]:
         found: list[Task] = []
-        while page := await self._send(_api.tasks(dataset, len(found))):
+        while page := await self._send(_api.tasks(dataset, len(found), policy_version)):
             found += page
         return found
+
+    async def add_tasks(self, dataset: str, rows: Iterable[Mapping[str, Any]]) -> list[str]:
+        return await self._send(_api.add_tasks(dataset, rows))
 
     async def score(
         self, dataset: str | None, samples: Iterable[Sample], policy_version: str | None = None
@@ -79,8 +94,23 @@ class AsyncClient:
             except (httpx.TransportError, RepriseError) as error:
                 await asyncio.sleep(stream.patience.delay(error))
 
-    async def open(self, dataset: str | None, task: TaskChoice, seed: int | None = None) -> AsyncEpisode:
-        return AsyncEpisode(self, *await self._send(_api.open_episode(dataset, task, seed)), 0)
+    async def groups(self, rollout: Rollout | str) -> AsyncIterator[list[RolloutEpisode]]:
+        groups = _api.Groups()
+        async for episode in self.stream(rollout if isinstance(rollout, str) else rollout.id):
+            if group := groups.add(episode):
+                yield group
+
+    async def open(
+        self,
+        dataset: str | None,
+        task: TaskChoice,
+        seed: int | None = None,
+        *,
+        group_id: str | None = None,
+        policy_version: str | None = None,
+    ) -> AsyncEpisode:
+        call = _api.open_episode(dataset, task, seed=seed, group_id=group_id, policy_version=policy_version)
+        return AsyncEpisode(self, *await self._send(call), 0)
 
 
 class AsyncEpisode(_api.EpisodeState):
@@ -96,14 +126,24 @@ class AsyncEpisode(_api.EpisodeState):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def step(self, command: str) -> Observation:
-        return await self._client._send(self._step(command=command))
+    async def step(self, command: str, *, tokens: Tokens | None = None) -> Observation:
+        return await self._client._send(self._step(tokens, command=command))
 
     async def call(self, tool: str, /, **arguments: Any) -> Observation:
         return await self._client._send(self._step(tool=tool, arguments=arguments))
 
-    async def reply(self, completion: str) -> Observation:
-        return await self._client._send(self._step(completion=completion))
+    async def reply(self, completion: str, *, user: str | None = None, tokens: Tokens | None = None) -> Observation:
+        return await self._client._send(self._step(tokens, completion=completion, user=user))
+
+    async def turn(
+        self, message: str, calls: Sequence[ToolCall] = (), *, tokens: Tokens | None = None
+    ) -> list[Observation]:
+        seen = []
+        for step in self._turn(message, calls, tokens):
+            seen.append(await self._client._send(step))
+            if seen[-1].done:
+                break
+        return seen
 
     async def fork(self, n: int = 1) -> list[AsyncEpisode]:
         forks = await self._client._send(self._fork(n))

@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import httpx
 
 from reprise import _api
-from reprise._api import Observation, Outcome, RepriseError, Rollout, RolloutEpisode, Sample, T, Task, TaskChoice
+from reprise._api import (
+    Observation,
+    Outcome,
+    RepriseError,
+    Rollout,
+    RolloutEpisode,
+    Sample,
+    T,
+    Task,
+    TaskChoice,
+    Tokens,
+    ToolCall,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -44,12 +56,16 @@ class Client:
             except (httpx.TransportError, RepriseError) as error:
                 time.sleep(patience.delay(error, call.repeatable))
 
-    def tasks(self, dataset: str) -> list[Task]:
-        """Lists a served dataset."""
+    def tasks(self, dataset: str, policy_version: str | None = None) -> list[Task]:
+        """Lists a served dataset, with each task's results so far: all of them, or one policy version's."""
         found: list[Task] = []
-        while page := self._send(_api.tasks(dataset, len(found))):
+        while page := self._send(_api.tasks(dataset, len(found), policy_version)):
             found += page
         return found
+
+    def add_tasks(self, dataset: str, rows: Iterable[Mapping[str, Any]]) -> list[str]:
+        """Adds rows to a served dataset, and returns their task ids. Adding a row again changes nothing."""
+        return self._send(_api.add_tasks(dataset, rows))
 
     def score(self, dataset: str | None, samples: Iterable[Sample], policy_version: str | None = None) -> list[Outcome]:
         """Grades attempts, and returns their outcomes in order."""
@@ -59,6 +75,9 @@ class Client:
         self, dataset: str | None, tasks: Iterable[TaskChoice], *, policy: str, agent: str | None = None, **fields: Any
     ) -> Rollout:
         """Starts a rollout. `fields` are those of POST /v1/rollouts, such as n, base_url and policy_version.
+
+        The budgets are among them: max_steps, max_total_tokens, and the durations max_model_time,
+        max_sandbox_time and timeout.
 
         `agent` names one that is installed on the service's host, or "none"; by default it is the service's own.
         """
@@ -89,9 +108,28 @@ class Client:
             except (httpx.TransportError, RepriseError) as error:
                 time.sleep(stream.patience.delay(error))
 
-    def open(self, dataset: str | None, task: TaskChoice, seed: int | None = None) -> Episode:
+    def groups(self, rollout: Rollout | str) -> Iterator[list[RolloutEpisode]]:
+        """Yields each group as soon as all its episodes have ended, those with the verdict "error" included.
+
+        A group that a cancelled rollout left incomplete is not yielded.
+        """
+        groups = _api.Groups()
+        for episode in self.stream(rollout if isinstance(rollout, str) else rollout.id):
+            if group := groups.add(episode):
+                yield group
+
+    def open(
+        self,
+        dataset: str | None,
+        task: TaskChoice,
+        seed: int | None = None,
+        *,
+        group_id: str | None = None,
+        policy_version: str | None = None,
+    ) -> Episode:
         """Opens a step-by-step episode. It waits while other open episodes leave the host no room."""
-        return Episode(self, *self._send(_api.open_episode(dataset, task, seed)), 0)
+        call = _api.open_episode(dataset, task, seed=seed, group_id=group_id, policy_version=policy_version)
+        return Episode(self, *self._send(call), 0)
 
 
 class Episode(_api.EpisodeState):
@@ -107,17 +145,26 @@ class Episode(_api.EpisodeState):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def step(self, command: str) -> Observation:
+    def step(self, command: str, *, tokens: Tokens | None = None) -> Observation:
         """Runs a command in the episode's shell, once, even if the request has to be sent again."""
-        return self._client._send(self._step(command=command))
+        return self._client._send(self._step(tokens, command=command))
 
     def call(self, tool: str, /, **arguments: Any) -> Observation:
         """Calls one of `task.tools`, such as an MCP server's."""
         return self._client._send(self._step(tool=tool, arguments=arguments))
 
-    def reply(self, completion: str) -> Observation:
-        """Gives the final reply: the only step of a task that is not interactive."""
-        return self._client._send(self._step(completion=completion))
+    def reply(self, completion: str, *, user: str | None = None, tokens: Tokens | None = None) -> Observation:
+        """Replies to the user. That ends the episode, unless its simulated user answers, or `user` is the answer."""
+        return self._client._send(self._step(tokens, completion=completion, user=user))
+
+    def turn(self, message: str, calls: Sequence[ToolCall] = (), *, tokens: Tokens | None = None) -> list[Observation]:
+        """Takes a model's whole turn: a step for each call, or else a reply. No call runs after one that is `done`."""
+        seen = []
+        for step in self._turn(message, calls, tokens):
+            seen.append(self._client._send(step))
+            if seen[-1].done:
+                break
+        return seen
 
     def fork(self, n: int = 1) -> list[Episode]:
         """Returns n episodes in this one's state. Each must be closed."""
