@@ -24,9 +24,10 @@ CONCURRENT := ./episodes/... ./internal/audit/... ./internal/blob/... ./results/
 
 environment = $(TOOLS)/$(1)/requirements.txt
 with = PATH="$(TOOLS)/$(1)/bin:$$PATH"
+INSTALL_CLIENT := pip install -q --disable-pip-version-check --force-reinstall --no-deps ./python
 
-.PHONY: build install demo test test-race test-rest test-python test-gvisor test-firecracker test-fleet test-agents test-model test-trl lint \
-	bench bench-answers bench-builds bench-more bench-firecracker bench-scale dist clean
+.PHONY: build install demo test test-race test-rest test-python test-gvisor test-firecracker test-fleet test-agents test-model test-trl \
+	test-verl lint bench bench-answers bench-builds bench-more bench-firecracker bench-scale dist clean
 
 build:
 	go build -o bin/ ./cmd/...
@@ -57,7 +58,7 @@ test-race: PACKAGES = $(CONCURRENT)
 test-rest: PACKAGES = $(filter-out $(shell go list $(CONCURRENT)),$(shell go list ./...))
 
 test-python: build $(call environment,clients)
-	$(call with,clients) pip install -q --disable-pip-version-check --force-reinstall --no-deps ./python
+	$(call with,clients) $(INSTALL_CLIENT)
 	cd python && $(call with,clients) pytest -q
 
 test-gvisor:
@@ -74,12 +75,18 @@ test-agents: build
 	REPRISE_TEST_AGENTS='codex claude-code mini-swe-agent opencode' go test -count=1 -timeout 30m -run 'TestRealAgents|TestARunningAgent' ./e2e
 	go run ./runner/internal/emulator/fctest -agent codex -run Agent
 
-# These two download a small model and need PyTorch. Each script says what to install.
+# This downloads a small model and needs PyTorch. The script says what to install.
 test-model: build
 	e2e/real-model.sh
 
-test-trl: build
-	PYTHON=$(PYTHON) python/tests/grpo.sh
+# Each of these downloads the same model, and makes an environment of 6 GB with PyTorch and its trainer.
+test-trl: build $(call environment,trl)
+	$(call with,trl) $(INSTALL_CLIENT)
+	cd python && $(call with,trl) pytest -q -s tests/trainers/test_trl*.py
+
+test-verl: build $(call environment,verl)
+	$(call with,verl) $(INSTALL_CLIENT)
+	cd python && $(call with,verl) pytest -q tests/trainers/test_verl.py
 
 lint: $(call environment,test) $(call environment,clients)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "not formatted: $$unformatted"; exit 1; }
