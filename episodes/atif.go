@@ -126,8 +126,8 @@ func (t *ATIF) add(part *Record, opening []ChatMessage) error {
 		step := atifTurn(turn)
 		step.Copied = row.Inherited(&turn[0])
 		steps = append(steps, step)
-		if reply := &turn[0]; reply.Tool == "" && reply.Agent == "" && reply.Output != "" { // A simulated user answered.
-			steps = append(steps, atifStep{Source: "user", Message: reply.Output, Copied: step.Copied})
+		if said := turn[0].UserMessage(); said != "" {
+			steps = append(steps, atifStep{Source: "user", Message: said, Copied: step.Copied})
 		}
 		t.Totals.Input, t.Totals.Output = t.Totals.Input+step.Metrics.Input, t.Totals.Output+step.Metrics.Output
 	}

@@ -37,14 +37,10 @@ func verifierGrader(task *datasets.Task, options Options) *Grader {
 		if err != nil {
 			return Score{}, err
 		}
-		rules := attempt.Rules
 		v := verifier{
 			files: task.Files(), env: datasets.Expand(granted, declared.Build.Env, declared.Verify.Env),
 			user: declared.Verify.User, timeout: cmp.Or(options.VerifierTimeout, declared.Verify.Timeout), network: network, attempt: attempt,
-			trace: runner.Trace{
-				Trusts: rules.Trusts, ReadTests: rules.ReadTests, TestsWrite: rules.TestsWrite, Upgrades: rules.Upgrades,
-				Off: rules.Untraced, Wary: attempt.Uncalibrated,
-			},
+			trace: traceOf(attempt),
 		}
 		if v.trace.Given, err = givenTests(declared); err != nil {
 			return Score{}, err
@@ -102,23 +98,11 @@ var tracedRules = map[runner.Rule]Rule{
 
 // verify runs the tests where no process of the policy's can see them, and reads their reward.
 // If there is none, the error is ErrNoReward and the Score is what the policy gets if it is to blame.
-func (v verifier) verify(ctx context.Context, sandbox *runner.Sandbox) (score Score, err error) {
+func (v verifier) verify(ctx context.Context, sandbox *runner.Sandbox) (Score, error) {
 	cell, result, err := v.run(ctx, sandbox)
 	defer v.attempt.KeepVerifier(ctx, cell, result.Stdout) // Only once the reward has been read.
 	result.Stdout = result.Stdout.Cut(2 * maxGraderOutput)
-	switch {
-	case err == nil && v.trace.Wary && len(result.Guarded) > 0:
-		return score, ErrGuarded
-	case slices.ContainsFunc(result.Findings, func(f runner.Finding) bool { return f.Fatal }):
-		score = Failed("violation", result.Stdout.Text())
-	default:
-		score, err = outcome(ctx, cell, result, err)
-	}
-	score.Guarded, score.Imported = result.Guarded, result.Imported
-	for _, f := range result.Findings {
-		score.Findings = append(score.Findings, Finding{Rule: tracedRules[f.Rule], Path: f.Path, Detail: f.Detail, Routine: f.Routine})
-	}
-	return score, err
+	return underRules(v.trace, result, err, func() (Score, error) { return outcome(ctx, cell, result, err) })
 }
 
 // outcome reads the reward of tests that ended with the given result and error.
