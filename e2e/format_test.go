@@ -12,7 +12,7 @@ import (
 // parts, a journal that was not flushed, and an audit log that was not sealed.
 func TestARunOfEachFormatVersionOpensWhole(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"format1", "format2", "format3", "format4", "format5"} {
+	for _, name := range []string{"format1", "format2", "format3", "format4", "format5", "format6"} {
 		t.Run(name, func(t *testing.T) { newUser(t).opensWhole("testdata/" + name) })
 	}
 }

@@ -48,9 +48,14 @@ def finished(result: Any) -> Any:
     return loops[0].run_until_complete(result)
 
 
+def is_plain(function: Any) -> bool:
+    """Tells whether a function's code has its parameters, so that the slow import of inspect can be spared."""
+    return isinstance(function, types.FunctionType) and not hasattr(function, "__wrapped__")
+
+
 def call_grader(grade: Callable[..., Any], task: Any, completion: str, messages: Any) -> Any:
     """Calls grade(task, completion), with messages too if it names that."""
-    if messages is None:
+    if messages is None or (is_plain(grade) and "messages" not in grade.__code__.co_varnames):
         return finished(grade(task, completion))
     import inspect
 
