@@ -55,11 +55,17 @@ class Host:
             text, refused = self.tools[request["tool"]].call(request["arguments"], self.task), False
         except Exception as error:
             # Other libraries have a ToolError with the same meaning.
-            if not isinstance(error, BadArgument) and "ToolError" not in [kind.__name__ for kind in type(error).__mro__]:
+            if not isinstance(error, BadArgument) and "ToolError" not in [
+                kind.__name__ for kind in type(error).__mro__
+            ]:
                 raise
             text, refused = f"error: {error}", True
         size = len(text.encode(errors="replace"))
-        return {"text": text if len(text) <= 2 * KEPT else text[:KEPT] + text[-KEPT:], "bytes": size, "refused": refused}
+        return {
+            "text": text if len(text) <= 2 * KEPT else text[:KEPT] + text[-KEPT:],
+            "bytes": size,
+            "refused": refused,
+        }
 
     def respond(self, request: Message) -> Message:
         said = finished(self.user(self.task, request["messages"]))
@@ -76,7 +82,11 @@ class Host:
         grade = function_of(self.module(request["grader"]), "grade", "task, completion")
         if "messages" not in request:
             return {}
-        return {"value": json.dumps(call_grader(grade, self.task, request["completion"], request["messages"]), default=as_json)}
+        return {
+            "value": json.dumps(
+                call_grader(grade, self.task, request["completion"], request["messages"]), default=as_json
+            )
+        }
 
     def answer(self, line: bytes) -> Message:
         request = json.loads(line)

@@ -9,7 +9,7 @@ from typing import Any, Callable, Dict, List, Tuple
 from reprise_user_load import as_json, finished
 from reprise_user_types import EMPTY, SCALARS, BadArgument, Field, hints_of, record
 
-HEADING = re.compile(r"(args|arguments|parameters|params):?", re.I)
+HEADING = re.compile(r"(args|arguments|parameters|params):?", re.IGNORECASE)
 SPHINX = re.compile(r":(param|type) +(?:[^:]* )?(\w+): *(.*)")
 ENTRY = re.compile(r"[-* ]*(\w+) *(?:\(.*?\))?(?: *: *(.*))?")
 
@@ -20,7 +20,7 @@ def split_docstring(text: str) -> Tuple[str, Dict[str, str]]:
     notes: Dict[str, List[str]] = {}
     lines = [*text.splitlines(), ""]
     style, note, depth = "", None, 0
-    for line, following in zip(lines, lines[1:]):  # noqa: RUF007
+    for line, following in zip(lines, lines[1:]):
         words, indent = line.strip(), len(line) - len(line.lstrip())
         underlined, sphinx, entry = following.strip().startswith("---"), SPHINX.fullmatch(words), ENTRY.fullmatch(words)
         if HEADING.fullmatch(words):
@@ -33,7 +33,13 @@ def split_docstring(text: str) -> Tuple[str, Dict[str, str]]:
             note.append(words)
         elif style and (not words or words.startswith("---")):
             continue
-        elif style and entry and not underlined and (note is None or indent == depth) and (entry[2] or indent or style == "numpy"):
+        elif (
+            style
+            and entry
+            and not underlined
+            and (note is None or indent == depth)
+            and (entry[2] or indent or style == "numpy")
+        ):
             note, depth = notes.setdefault(entry[1], []), indent
             note.append(entry[2] or "" if style == "google" else "")
         else:
@@ -49,19 +55,27 @@ class Tool:
         try:
             schema, self.read = record(self.fields())
         except (TypeError, NameError) as error:
-            raise TypeError(f"{name}() cannot be a tool ({error}); a function whose name starts with _ is left out") from None
+            raise TypeError(
+                f"{name}() cannot be a tool ({error}); a function whose name starts with _ is left out"
+            ) from None
         for parameter, described in schema["properties"].items():
             if notes.get(parameter):
                 described.setdefault("description", notes[parameter])
         self.definition = {"name": name, "description": description, "parameters": schema}
 
     def fields(self) -> List[Field]:
-        hints, fields = hints_of(inspect.unwrap(self.function)), []
-        for p in self.signature.parameters.values():
-            if p.name != "task" and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
-                by_default = type(p.default) if type(p.default) in SCALARS and p.default is not None else EMPTY
-                fields.append((p.name, hints.get(p.name, by_default), p.default))
-        return fields
+        """Only the model's parameters need an annotation that can be resolved."""
+        given = [
+            p
+            for p in self.signature.parameters.values()
+            if p.name != "task" and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        ]
+        annotated = types.SimpleNamespace(
+            __annotations__={p.name: p.annotation for p in given if p.annotation is not EMPTY}
+        )
+        hints = hints_of(annotated, getattr(inspect.unwrap(self.function), "__globals__", {}))
+        by_default = {p.name: type(p.default) for p in given if type(p.default) in SCALARS and p.default is not None}
+        return [(p.name, hints.get(p.name, by_default.get(p.name, EMPTY)), p.default) for p in given]
 
     def arguments(self, text: str) -> Dict[str, Any]:
         try:
@@ -99,7 +113,9 @@ def tools_of(module: types.ModuleType) -> List[Tool]:
         value = getattr(module, name)
         if not isinstance(value, type) and callable(value) and inspect.isroutine(inspect.unwrap(value)):
             public = listed or (value.__module__ == module.__name__ and not name.startswith("_"))
-            takes_conversation = {"completion", "messages"} & set(inspect.signature(value).parameters) if public else None
+            takes_conversation = (
+                {"completion", "messages"} & set(inspect.signature(value).parameters) if public else None
+            )
             if public and not (name in ("grade", "respond") and takes_conversation):
                 tools.append(Tool(name, value))
     return tools

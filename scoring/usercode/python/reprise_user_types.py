@@ -45,9 +45,9 @@ def within(place: str, read: Reader, value: Any) -> Any:
         raise BadArgument(f"{place} {error}") from None
 
 
-def hints_of(owner: Any) -> Dict[str, Any]:
-    extras = {"include_extras": True} if sys.version_info >= (3, 9) else {}  # noqa: UP036
-    return typing.get_type_hints(owner, **extras)  # type: ignore[arg-type]
+def hints_of(owner: Any, names: Any = None) -> Dict[str, Any]:
+    extras = {"include_extras": True} if sys.version_info >= (3, 9) else {}
+    return typing.get_type_hints(owner, names, **extras)  # type: ignore[arg-type]
 
 
 def shape(annotation: Any) -> Shape:
@@ -55,7 +55,8 @@ def shape(annotation: Any) -> Shape:
     if hasattr(annotation, "__metadata__"):
         schema, read = shape(annotation.__origin__)
         notes = [getattr(note, "description", note) for note in annotation.__metadata__]
-        return {**schema, **{"description": note for note in notes if isinstance(note, str)}}, read
+        text = " ".join(note for note in notes if isinstance(note, str))
+        return ({**schema, "description": text} if text else schema), read
     if hasattr(annotation, "__supertype__"):
         return shape(annotation.__supertype__)
     if annotation in (Any, object, EMPTY):
@@ -187,10 +188,14 @@ def instance(kind: Any) -> Shape:
         return inlined(schema, schema.pop("$defs", {})), lambda value: built(kind.model_validate, value)
     if hasattr(kind, "__total__"):
         required = getattr(kind, "__required_keys__", kind.__annotations__ if kind.__total__ else ())
-        return record([(name, hint, EMPTY if name in required else UNSET) for name, hint in typing.get_type_hints(kind).items()])
+        return record(
+            [(name, hint, EMPTY if name in required else UNSET) for name, hint in typing.get_type_hints(kind).items()]
+        )
     if hasattr(kind, "__dataclass_fields__") or hasattr(kind, "_fields"):
         hints = hints_of(kind)
-        schema, read = record([(p.name, hints.get(p.name, Any), p.default) for p in inspect.signature(kind).parameters.values()])
+        schema, read = record(
+            [(p.name, hints.get(p.name, Any), p.default) for p in inspect.signature(kind).parameters.values()]
+        )
         return schema, lambda value: built(lambda members: kind(**members), read(value))
     method = TEXTS.get(kind.__module__.partition(".")[0] + "." + kind.__name__)
     if method is None:

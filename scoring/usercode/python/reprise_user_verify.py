@@ -19,7 +19,9 @@ def main() -> None:
         grade = function_of(load(request["grader"]["name"], request["grader"]["source"]), "grade", "task, completion")
         result = {}
         if "messages" in request:
-            result["value"] = json.dumps(call_grader(grade, request["task"], request["completion"], request["messages"]), default=as_json)
+            result["value"] = json.dumps(
+                call_grader(grade, request["task"], request["completion"], request["messages"]), default=as_json
+            )
     except Exception as error:
         result = {"traceback": own_traceback(error)[-65536:]}
     with open(RESULT, "w") as file:

@@ -10,7 +10,7 @@ from reprise_user_load import load
 from reprise_user_tools import split_docstring, tools_of
 from reprise_user_types import BadArgument
 
-SOURCE = '''
+SOURCE = """
 from __future__ import annotations
 import dataclasses, datetime, enum, functools
 from os.path import join
@@ -35,12 +35,12 @@ async def later(x: float):
     return {"x": x, "point": Point(1), "set": {2, 1}, "rows": iter([(1, None)])}
 
 @functools.lru_cache
-def cached(x: int):
+def cached(x: int, task: Unknown = None) -> Unknown:
     return None
 
 def _hidden(): pass
 def respond(task, messages): pass
-'''
+"""
 TOOLS = {tool.name: tool for tool in tools_of(load("shop.py", SOURCE))}
 
 
@@ -58,7 +58,16 @@ class Tools(unittest.TestCase):
         self.assertEqual(schema["properties"]["i"], {"type": "integer", "default": 3})
 
     def test_values_become_what_is_annotated(self):
-        given = {"a": 1.0, "b": "w", "c": [{"x": 2}], "d": "red", "e": None, "g": [1, "s"], "h": "2024-02-29", "j": [1, 1]}
+        given = {
+            "a": 1.0,
+            "b": "w",
+            "c": [{"x": 2}],
+            "d": "red",
+            "e": None,
+            "g": [1, "s"],
+            "h": "2024-02-29",
+            "j": [1, 1],
+        }
         self.assertEqual(
             TOOLS["every"].call(json.dumps(given), "row"),
             "(1, 'w', 'row', [Point(x=2, y=0.0)], <Colour.RED: 'red'>, 'x', {}, (1, 's'), datetime.date(2024, 2, 29), 3, {1}, {})",
@@ -86,7 +95,10 @@ class Tools(unittest.TestCase):
         def value(depth):
             choices = [None, True, 0, -1, 1.5, 10**400, "", "x", "red", "2024-01-01"]
             if depth:
-                choices += [[value(depth - 1) for _ in range(draw.randrange(3))], {draw.choice("xy"): value(depth - 1)}] * 3
+                choices += [
+                    [value(depth - 1) for _ in range(draw.randrange(3))],
+                    {draw.choice("xy"): value(depth - 1)},
+                ] * 3
             return draw.choice(choices)
 
         taken = 0
