@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -301,4 +303,23 @@ func TestAnAgentIsRefusedAUserAndFileTools(t *testing.T) {
 	}
 	j.Settings.Toolsets = j.Settings.Toolsets[1:]
 	must(t, check(j.Task))
+}
+
+func TestAGradersHelperIsTheImagesUnlessTheReferenceChangesIt(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	image := t.TempDir()
+	dockerfile := "FROM host\nWORKDIR /app\nCOPY <<EOF helper.py\nwanted = 2\nEOF\nCOPY <<EOF solution.py\nvalue = 0\nEOF\n"
+	must(t, os.WriteFile(filepath.Join(image, "Dockerfile"), []byte(dockerfile), 0o644))
+	task := rowTask(t, object{"prompt": "Make it 2.", "reference_actions": []string{"echo value = 2 >solution.py"}})
+	play := func(want, command string) episodes.Record {
+		j := l.job(task, running(command))
+		j.Settings.Image, j.Settings.Toolsets = image, []usercode.File{{Name: "bash"}}
+		j.Settings.Grader = "import helper, solution\ndef grade(task, completion):\n    return solution.value == helper.wanted\n"
+		return l.ends(want, j)
+	}
+	if record := play("fail done", "echo wanted = 0 >helper.py"); !hasEvent(record, "violation", "/app/helper.py", "") {
+		t.Errorf("the events are %+v", record.Events)
+	}
+	l.contains(play("pass done", "echo value = 1 + 1 >solution.py").Episode.Grading, "grader+trusts")
 }

@@ -16,6 +16,8 @@ import (
 // maxResult bounds the file in which a grader's result comes back.
 const maxResult = 1 << 20
 
+const heldBack = "was changed, and the grader imported the image's version; to test the policy's, put its folder on sys.path"
+
 var verifyProgram = sync.OnceValue(func() []byte { return program("load", "verify") })
 
 // Grading is a call of a grader. Without Messages the file is only loaded.
@@ -28,8 +30,10 @@ type Grading struct {
 	Timeout    time.Duration
 }
 
-func (g Grading) request() []byte {
-	return request{Op: "grade", Grader: g.Grader, Task: g.Task, Completion: g.Completion, Messages: g.Messages, Seed: g.Seed}.encode()
+func (g Grading) request(trusts ...string) []byte {
+	return request{
+		Op: "grade", Grader: g.Grader, Task: g.Task, Completion: g.Completion, Messages: g.Messages, Seed: g.Seed, Image: runner.ImageDir, Trusts: trusts,
+	}.encode()
 }
 
 // Grade calls the grader beside the Host's files, whose state it can then read, and returns its result as JSON.
@@ -46,7 +50,7 @@ func (h Host) Grade(ctx context.Context, g Grading) (string, runner.Result, erro
 func Verify(ctx context.Context, sandbox *runner.Sandbox, g Grading, trace runner.Trace) (_ string, result runner.Result, _ error) {
 	cell, err := sandbox.Verifier(ctx)
 	if err == nil {
-		err = cell.Replace(ctx, runner.TestsDir, pack(map[string][]byte{"run.py": verifyProgram(), "request.json": g.request()}))
+		err = cell.Replace(ctx, runner.TestsDir, pack(map[string][]byte{"run.py": verifyProgram(), "request.json": g.request(trace.Trusts...)}))
 	}
 	if err == nil { // The shell looks for the program under the rules.
 		argv := []string{"/bin/sh", "-c", "exec python3 " + runner.TestsDir + "/run.py"}
@@ -62,7 +66,12 @@ func Verify(ctx context.Context, sandbox *runner.Sandbox, g Grading, trace runne
 		return "", result, &BugError{"the grader", "its result is larger than 1 MiB"}
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return "", result, err
-	case json.Unmarshal(text, &a) == nil && a.Traceback != "":
+	}
+	_ = json.Unmarshal(text, &a) // Without the file there is no result.
+	for _, name := range a.HeldBack {
+		result.Findings = append(result.Findings, runner.Finding{Rule: runner.OwnPrograms, Path: name, Detail: heldBack})
+	}
+	if a.Traceback != "" {
 		return "", result, &BugError{"the grader", a.Traceback}
 	}
 	return a.Value, result, nil

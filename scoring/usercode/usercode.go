@@ -67,6 +67,7 @@ type request struct {
 	Seed       int64           `json:"seed"`
 	Task       json.RawMessage `json:"task,omitempty"`
 	Image      string          `json:"image,omitempty"`
+	Trusts     []string        `json:"trusts,omitempty"`
 	Tools      []File          `json:"tools,omitzero"`
 	User       File            `json:"user,omitzero"`
 	Grader     File            `json:"grader,omitzero"`
@@ -83,11 +84,12 @@ func (r request) encode() []byte {
 
 // answer is what either sends back. Value is JSON that may hold NaN, and so is sent as text.
 type answer struct {
-	Tools       []Tool `json:"tools"`
-	Text        string `json:"text"`
-	Bytes       int64  `json:"bytes"`
-	Refused     bool   `json:"refused"`
-	Value       string `json:"value"`
-	Traceback   string `json:"traceback"`
-	Interrupted bool   `json:"interrupted"`
+	Tools       []Tool   `json:"tools"`
+	Text        string   `json:"text"`
+	Bytes       int64    `json:"bytes"`
+	Refused     bool     `json:"refused"`
+	Value       string   `json:"value"`
+	Traceback   string   `json:"traceback"`
+	HeldBack    []string `json:"held_back"`
+	Interrupted bool     `json:"interrupted"`
 }
