@@ -31,7 +31,7 @@ func readCompose(task *Task, folder, image string) (*compose.Project, error) {
 		}
 	}
 	project, err := composefile.Load(composefile.Task{
-		Dir: a.Dir, Folder: folder, Image: image, Env: env, CPUs: cmp.Or(a.CPUs, composeCPUs), Memory: cmp.Or(a.Memory, composeMemory),
+		Dir: a.Dir, Links: a.Links, Folder: folder, Image: image, Env: env, CPUs: cmp.Or(a.CPUs, composeCPUs), Memory: cmp.Or(a.Memory, composeMemory),
 	})
 	if need, ok := errors.AsType[composefile.Unsupported](err); ok {
 		return nil, &UnsupportedError{Task: task.ID, Need: string(need)}

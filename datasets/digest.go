@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"slices"
 	"strings"
 
+	"github.com/reprise/reprise/datasets/taskfiles"
 	"github.com/reprise/reprise/internal/textfile"
 )
 
@@ -59,7 +61,7 @@ func (t *Task) setDigest(row textfile.Fields) (err error) {
 			note("trusts")
 			note(a.Trusts...)
 		}
-		err = digestFolder(tests, t.Files(), "tests")
+		err = a.digestFolder(tests, t.Files(), "tests")
 	default: // A user's grader may read any field.
 		values := map[string]any{}
 		for name, raw := range row {
@@ -79,7 +81,7 @@ func (t *Task) setDigest(row textfile.Fields) (err error) {
 }
 
 // digestFolder writes the names and contents of the files below dir, which may be missing.
-func digestFolder(w io.Writer, files fs.FS, dir string) error {
+func (a *Interactive) digestFolder(w io.Writer, files fs.FS, dir string) error {
 	return fs.WalkDir(files, dir, func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case errors.Is(err, fs.ErrNotExist) && name == dir:
@@ -99,8 +101,29 @@ func digestFolder(w io.Writer, files fs.FS, dir string) error {
 		if err != nil {
 			return err
 		}
-		size, err := io.Copy(w, file)
+		size, err := a.digestFile(w, file)
 		_, _ = fmt.Fprintf(w, "%q %d\n", name, size)
 		return errors.Join(err, file.Close())
 	})
+}
+
+// largeFile is the size above which a file that tasks share is read only once.
+const largeFile = 1 << 20
+
+// digestFile writes a file's content, or the checksum of a large one outside the task's folder. It returns the file's size.
+func (a *Interactive) digestFile(w io.Writer, file fs.File) (int64, error) {
+	info, err := file.Stat()
+	host, isOnHost := file.(*os.File)
+	if err != nil || !isOnHost || info.Size() <= largeFile || taskfiles.Within(host.Name(), a.Dir) {
+		return io.Copy(w, file)
+	}
+	if a.sums[host.Name()] == nil {
+		hash := sha256.New()
+		if _, err := io.Copy(hash, file); err != nil {
+			return 0, err
+		}
+		a.sums[host.Name()] = hash.Sum(nil)
+	}
+	_, err = w.Write(a.sums[host.Name()])
+	return info.Size(), err
 }

@@ -50,8 +50,7 @@ type Format struct {
 	Read func(row *Row, task *Task)
 
 	RecognizesFolder func(dir string) bool
-	// ReadFolder is told if a run has stored the task already, so that it has to open.
-	ReadFolder func(dir string, stored bool) (Task, error)
+	ReadFolder       func(dir string, dataset *Folders) (Task, error)
 }
 
 // legacyFormats are those by which the runs that have no format on record were read.

@@ -3,7 +3,6 @@ package datasets
 import (
 	"cmp"
 	"fmt"
-	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -22,11 +21,11 @@ const (
 var harborFormat = Format{
 	Name: "harbor", ReadFolder: readHarbor,
 	// A folder with half a task in it is reported, not passed over.
-	RecognizesFolder: func(dir string) bool { return exists(dir, taskFile) || exists(dir, instructionFile) },
+	RecognizesFolder: func(dir string) bool { return hasEntry(dir, taskFile) || hasEntry(dir, instructionFile) },
 }
 
 // readHarbor returns the task's ID beside an *UnsupportedError.
-func readHarbor(dir string, stored bool) (Task, error) {
+func readHarbor(dir string, dataset *Folders) (Task, error) {
 	absolute, err := filepath.Abs(dir)
 	if err != nil {
 		return Task{}, err
@@ -35,10 +34,11 @@ func readHarbor(dir string, stored bool) (Task, error) {
 	if absolute, err = filepath.EvalSymlinks(absolute); err != nil {
 		return Task{}, pathError(dir, err)
 	}
-	if err := checkLinks(absolute); err != nil {
+	links, err := dataset.links(absolute)
+	if err != nil {
 		return Task{}, fmt.Errorf("%s: %w", dir, err)
 	}
-	config, err := readConfig(filepath.Join(dir, taskFile), stored)
+	config, err := readConfig(filepath.Join(dir, taskFile), dataset.stored)
 	if err != nil {
 		return Task{}, err
 	}
@@ -49,6 +49,9 @@ func readHarbor(dir string, stored bool) (Task, error) {
 		return Task{}, err
 	}
 	task.Interactive.Dir, task.Interactive.Dockerfile = absolute, exists(dir, "environment", "Dockerfile")
+	if links != nil {
+		task.Interactive.Links, task.Interactive.sums = links, dataset.sums
+	}
 	task.Interactive.Upload = config.Environment.Image != "" && holdsOnlyData(filepath.Join(dir, "environment"))
 	task.Interactive.Verifier, task.Metadata = verifierImage(config, dir), config.labels()
 	if task.Interactive.Compose, err = readCompose(&task, "environment", config.Environment.Image); err == nil {
@@ -57,7 +60,7 @@ func readHarbor(dir string, stored bool) (Task, error) {
 	if err != nil {
 		return Task{ID: task.ID}, fmt.Errorf("%s: %w", dir, err)
 	}
-	if task.Interactive.ignored, err = readIgnored(dir, config.Steps); err != nil {
+	if task.Interactive.ignored, err = readIgnored(task.Interactive.Folder(), dir, config.Steps); err != nil {
 		return Task{}, err
 	}
 	switch a := task.Interactive; {
@@ -102,34 +105,6 @@ func holdsOnlyData(dir string) bool {
 
 // canary matches the leading comments that mark a benchmark's text, which a policy is not shown.
 var canary = regexp.MustCompile(`(?i)\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*(?:\n|\z))*(?:[ \t]*\n)*`)
-
-// checkLinks refuses links that would carry a host's files into a sandbox or a prompt.
-func checkLinks(dir string) error {
-	return filepath.WalkDir(dir, func(file string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		name, _ := filepath.Rel(dir, file)
-		switch top, _, _ := strings.Cut(name, "/"); top {
-		case ".", "tests", "solution", stagesDir, taskFile, instructionFile:
-		default:
-			// An image's own files may link anywhere in the image; only the folder itself must be the task's.
-			if entry.IsDir() {
-				return fs.SkipDir
-			} else if name != "environment" {
-				return nil
-			}
-		}
-		if entry.Type()&fs.ModeSymlink == 0 {
-			return nil
-		}
-		target, err := filepath.EvalSymlinks(file)
-		if err != nil || !strings.HasPrefix(target, dir+"/") {
-			return fmt.Errorf("%s is a link that is broken or leaves the task's folder", name)
-		}
-		return nil
-	})
-}
 
 // unmetNeed names what a task asks for that a Reprise sandbox cannot give, if anything.
 func unmetNeed(c *config, dir string) string {

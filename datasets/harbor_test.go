@@ -160,14 +160,14 @@ func TestEveryIncompleteTaskIsReported(t *testing.T) {
 	wantError(t, err, "no task.toml in this folder")
 }
 
-func TestLinksMayNotLeaveTheTask(t *testing.T) {
+func TestLinksMayNotLeaveTheDataset(t *testing.T) {
 	dir := harborTask(t, "")
 	same(t, os.Symlink("../instruction.md", filepath.Join(dir, "job/tests/inside")), nil)
 	same(t, os.Symlink("job", filepath.Join(dir, "linked")), nil)
 	same(t, load(t, dir).Tasks[1].ID, "linked")
-	same(t, os.Symlink("../../README.md", filepath.Join(dir, "job/tests/outside")), nil)
+	same(t, os.Symlink("../../../README.md", filepath.Join(dir, "job/tests/outside")), nil)
 	_, err := Load(t.Context(), dir)
-	wantError(t, err, "tests/outside is a link that is broken or leaves the task's folder")
+	wantError(t, err, "tests/outside is a link to ../../../README.md, which")
 }
 
 func TestWhatHarborScaffoldsIsLoaded(t *testing.T) {

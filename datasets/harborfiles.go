@@ -9,19 +9,22 @@ import (
 	"github.com/reprise/reprise/datasets/taskfiles"
 )
 
+// Folder returns all of the task's folder, with its Links followed.
+func (a *Interactive) Folder() taskfiles.Linked { return taskfiles.Linked{Dir: a.Dir, Links: a.Links} }
+
 // files returns the task's folder as its sandboxes get it.
 func (a *Interactive) files() fs.FS {
 	if a.Stage == "" && a.ignored == nil {
-		return taskfiles.Dir(a.Dir)
+		return a.Folder()
 	}
-	return givenFiles{taskfiles.Dir(a.Dir), a.Stage, a.ignored}
+	return givenFiles{a.Folder(), a.Stage, a.ignored}
 }
 
 // givenFiles is a task's folder without what its ignoreFiles leave out. For a stage it has none of another
 // stage's files: tests/ is the stage's laid over the task's, solution/ is the stage's or else the task's, and
 // workdir/ is the stage's.
 type givenFiles struct {
-	task    taskfiles.Dir
+	task    taskfiles.Linked
 	stage   string
 	ignored map[string]bool
 }
@@ -32,7 +35,7 @@ func (f givenFiles) places(name string) []string {
 	top, _, _ := strings.Cut(name, "/")
 	places := []string{path.Join(stagesDir, f.stage, name)}
 	switch {
-	case f.stage == "", top == "solution" && !exists(string(f.task), stagesDir, f.stage, top):
+	case f.stage == "", top == "solution" && !exists(f.task.Dir, stagesDir, f.stage, top):
 		places = []string{name}
 	case top == "tests":
 		places = append(places, name)

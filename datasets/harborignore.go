@@ -24,14 +24,14 @@ type ignoreRule struct {
 }
 
 // readIgnored returns the paths from a task's folder that are left out, with all below them. It is nil if there are none.
-func readIgnored(dir string, steps []stepConfig) (ignored map[string]bool, err error) {
+func readIgnored(files taskfiles.Linked, dir string, steps []stepConfig) (ignored map[string]bool, err error) {
 	parents := []string{"."}
 	for _, step := range steps {
 		parents = append(parents, path.Join(stagesDir, step.Name))
 	}
 	var walk func(folder string, rules []ignoreRule) error
 	walk = func(folder string, rules []ignoreRule) error {
-		entries, _ := fs.ReadDir(taskfiles.Dir(dir), folder) // Whoever needs the folder reports it.
+		entries, _ := fs.ReadDir(files, folder) // Whoever needs the folder reports it.
 		if slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() == ignoreFile }) {
 			text, err := textfile.ReadAll(filepath.Join(dir, folder, ignoreFile))
 			if err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/reprise/reprise/datasets/compose"
 	"github.com/reprise/reprise/datasets/swebench"
+	"github.com/reprise/reprise/datasets/taskfiles"
 )
 
 // Dataset is an ordered set of tasks with distinct ids.
@@ -85,6 +86,14 @@ func (t *Task) Dir() string {
 	return t.Interactive.Dir
 }
 
+// Links returns those through which the task's folder shares files with others.
+func (t *Task) Links() taskfiles.Links {
+	if t.Interactive == nil {
+		return nil
+	}
+	return t.Interactive.Links
+}
+
 // Files returns the files of the task's folder as its sandboxes get them, or nil for a task that is a row.
 func (t *Task) Files() fs.FS {
 	if t.Dir() == "" {
@@ -135,6 +144,10 @@ func (t *Task) Checks() Checks {
 type Interactive struct {
 	// Dir is the task's folder. It holds tests/, and may hold environment/ and solution/. A row has none.
 	Dir string
+	// Links are those in Dir, and in what they lead to, through which the task shares files with others.
+	Links taskfiles.Links
+	// sums has the checksums of the dataset's large shared files, by their paths. It is used only while loading.
+	sums map[string][]byte
 	// ignored holds the paths in Dir that no sandbox is given.
 	ignored map[string]bool
 	// Image is the task's docker_image. Dockerfile says that environment/Dockerfile exists.

@@ -57,6 +57,7 @@ func (ep *Episode) prepare(ctx context.Context) (err error) {
 			if own.Image == "" {
 				image.Image, image.Dockerfile = env.Image, filepath.Join(ep.job.Task.Dir(), own.Parent, "tests")
 			}
+			image.Links = ep.job.Task.Links()
 			addCompose(&image, own.Compose, ep.job.Settings)
 			if ep.gradingImages[grader], err = ep.build(ctx, image); err != nil {
 				return fmt.Errorf("building the verifier's environment: %w", err)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"io/fs"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -191,12 +190,17 @@ func interactiveEnvironment(env runner.Environment, declared *datasets.Interacti
 	env.Limits.Disk = cmp.Or(env.Limits.Disk, declared.Disk, interactiveDisk)
 	env.Limits.CPUs = cmp.Or(env.Limits.CPUs, declared.CPUs)
 	env.Named = declared.Image
+	dir := declared.Links.Path(declared.Dir, "environment") // Tasks that link to one folder have the same Environment.
+	env.Links = declared.Links.Below(dir)
+	if declared.Compose != nil { // Its services may use any of the task's files.
+		env.Links = declared.Links
+	}
 	// A prebuilt image stands for the Dockerfile, unless the run replaces the base.
 	if declared.Dockerfile && (declared.Image == "" || env.Image != "") {
-		env.Dockerfile = filepath.Join(declared.Dir, "environment")
+		env.Dockerfile = dir
 	}
 	if declared.Upload {
-		env.Files = filepath.Join(declared.Dir, "environment")
+		env.Files = dir
 	}
 	env.Setup, env.Start, env.BuildTimeout = declared.Setup, declared.Start, declared.Build.Timeout
 	env.Workdir, env.User, env.Interactive = declared.Workdir, declared.Act.User, true

@@ -83,7 +83,7 @@ func (p *Plan) Hide(view hostfs.View) hostfs.View {
 			continue
 		}
 		for _, task := range p.datasets[i].Tasks { // The folder may hold only links to them.
-			view = view.Hiding(task.Dir())
+			view = view.Hiding(slices.AppendSeq([]string{task.Dir()}, maps.Values(task.Links()))...)
 		}
 	}
 	return view

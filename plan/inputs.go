@@ -89,18 +89,18 @@ func fileInput(ctx context.Context, name string) (Input, error) {
 	return in, err
 }
 
-// folderContent packs task folders without times or owners, so that a fresh checkout has the same digest.
+// folderContent packs task folders, and what they share, without times or owners, so that a fresh checkout has the same digest.
 func folderContent(tasks []*datasets.Task) content {
 	return func(w io.Writer) error {
 		if len(tasks) == 0 {
 			return nil
 		}
-		archive := tar.NewWriter(w)
+		archive := taskfiles.NewTaskArchive(w)
 		for _, task := range tasks {
 			if task.Files() == nil {
 				return fmt.Errorf("task %s has no folder; name its dataset's file", task.ID)
 			}
-			if err := taskfiles.Archive(archive, taskfiles.Dir(task.Dir()), task.ID); err != nil {
+			if err := archive.Add(task.Interactive.Folder(), task.ID); err != nil {
 				return fmt.Errorf("%s: %w", task.Dir(), err)
 			}
 		}
@@ -242,6 +242,8 @@ func unpackEntry(root *os.Root, header *tar.Header, body io.Reader) error {
 	switch header.Typeflag {
 	case tar.TypeSymlink:
 		return root.Symlink(header.Linkname, header.Name)
+	case tar.TypeLink:
+		return root.Link(header.Linkname, header.Name)
 	case tar.TypeDir:
 		if err := root.Mkdir(header.Name, 0o700); err != nil {
 			return err

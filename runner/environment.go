@@ -35,6 +35,8 @@ type Environment struct {
 	// Files, if set, is a folder of the host whose contents are copied into the workdir, before Setup.
 	// It does not go with a Dockerfile.
 	Files string `json:"-"`
+	// Links are those in the host's folders that stand for what they lead to, as for snapshots.WithLinks.
+	Links map[string]string `json:"-"`
 	// Compose, if set, adds services, and says more of the one that the policy acts in. Its Main's Build replaces
 	// Dockerfile's own file and arguments. Main's Image, Env and limits count only through the other fields.
 	Compose *compose.Project `json:"compose,omitempty"`

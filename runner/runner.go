@@ -98,7 +98,7 @@ func (r *Runner) Close() error { return errors.Join(r.backend.Close(), r.store.C
 // host's folders beneath it have changed, or its files have been deleted, it builds another.
 func (r *Runner) Prepare(ctx context.Context, env Environment) (*Snapshot, error) {
 	env = env.withDefaults()
-	key := preparedKey{digest(env, env.Image, env.Named, env.Dockerfile, env.Files, env.UserCode), env.Warm, env.Agent}
+	key := preparedKey{digest(env, env.Image, env.Named, env.Dockerfile, env.Files, env.Links, env.UserCode), env.Warm, env.Agent}
 	if len(env.EntrypointEnv) > 0 {
 		key.digest += digest(env.EntrypointEnv, env.EntrypointGranted)
 	}
@@ -107,7 +107,7 @@ func (r *Runner) Prepare(ctx context.Context, env Environment) (*Snapshot, error
 	}
 	recording := env.BuildNetwork.recording()
 	key.digest += recording.Set + recording.Reach + env.BuildNetwork.grants()
-	ctx = snapshots.WithRecording(ctx, recording)
+	ctx = snapshots.WithLinks(snapshots.WithRecording(ctx, recording), env.Links)
 	valid := func(p preparation) bool {
 		if p.err != nil {
 			return time.Now().Before(p.expires)
@@ -152,6 +152,7 @@ func retryBuild[T any](ctx context.Context, r *Runner, build func() (T, error)) 
 // Digest identifies the environment's recipe. It is the same on every backend and after a rebuild.
 // It pulls the environment's Image, but of the task's own images only the manifests, and builds nothing.
 func (r *Runner) Digest(ctx context.Context, env Environment) (string, error) {
+	ctx = snapshots.WithLinks(ctx, env.Links)
 	return retryBuild(ctx, r, func() (string, error) { return New(r.backend, r.store.Manifests()).recipe(ctx, env) })
 }
 

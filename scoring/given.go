@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/reprise/reprise/datasets"
-	"github.com/reprise/reprise/datasets/taskfiles"
 )
 
 // maxGivenTest bounds one file of givenTests, and maxGivenTests all of them.
@@ -18,7 +17,7 @@ var mayBeOfTests = regexp.MustCompile(`test|spec|customize|\.config\.|\.(toml|cf
 // givenTests returns, by their paths from the workdir, the files that a task's stages have copied there and
 // that may be tests. They are in no image, so the verifier needs them to tell what the policy has changed.
 func givenTests(declared *datasets.Interactive) (map[string][]byte, error) {
-	given, size, files := map[string][]byte{}, 0, taskfiles.Dir(declared.Dir)
+	given, size, files := map[string][]byte{}, 0, declared.Folder()
 	for _, folder := range declared.Given {
 		err := fs.WalkDir(files, folder, func(file string, entry fs.DirEntry, err error) error {
 			name := strings.TrimPrefix(file, folder+"/")

@@ -19,6 +19,12 @@ func (s *Store) AddFolder(ctx context.Context, img *Image, dir, dest string) (*I
 	return img, nil
 }
 
+// WithLinks has every build, folder and volume under ctx take some of the host's symbolic links for what they lead to.
+// Each key is such a link, and its value the file or folder. Both have no link above them, and they must not loop.
+func WithLinks(ctx context.Context, links map[string]string) context.Context {
+	return dockerfile.WithLinks(ctx, links)
+}
+
 // FolderRecipe identifies the files that AddFolder would take from dir.
 func FolderRecipe(ctx context.Context, dir string) (string, error) {
 	files, err := dockerfile.CopyFolder(ctx, dir, "/")

@@ -23,6 +23,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/reprise/reprise/datasets/compose"
+	"github.com/reprise/reprise/datasets/taskfiles"
 	"github.com/reprise/reprise/internal/textfile"
 )
 
@@ -42,6 +43,8 @@ const (
 type Task struct {
 	// Dir is the task's folder: absolute, and free of links. Folder is the one in it that has the file.
 	Dir, Folder string
+	// Links count as what they lead to, and so as part of Dir.
+	Links taskfiles.Links
 	// Image is the prebuilt image for Main, if there is one.
 	Image string
 	// Env holds the task's own variables.
@@ -140,7 +143,13 @@ func (r *reader) readFile(path string) ([]byte, error) {
 }
 
 // inside returns an absolute path, which may be missing, with its links followed and relative to the task's folder.
+// The task's Links stay in it.
 func (r *reader) inside(path string) (string, error) {
+	if name, err := filepath.Rel(r.Dir, path); err == nil && len(r.Links) > 0 {
+		if name, isInside := r.Links.Resolve(r.Dir, name); isInside {
+			return name, nil
+		}
+	}
 	resolved, rest := filepath.Clean(path), ""
 	for {
 		if _, err := os.Lstat(resolved); err == nil || resolved == filepath.Dir(resolved) {

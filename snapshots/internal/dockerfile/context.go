@@ -3,7 +3,6 @@ package dockerfile
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,7 +17,7 @@ import (
 	"github.com/reprise/reprise/snapshots/internal/rootfs"
 )
 
-// scanContext indexes the files that COPY may take. Links among them cannot lead out of dir.
+// scanContext indexes the files that COPY may take. Links among them cannot lead out of dir, but for those of WithLinks.
 func scanContext(ctx context.Context, dir, dockerfile string) (*rootfs.FS, error) {
 	matcher, err := readIgnored(dir, dockerfile)
 	if err != nil {
@@ -27,7 +26,7 @@ func scanContext(ctx context.Context, dir, dockerfile string) (*rootfs.FS, error
 	// An ignored folder is entered for the sake of "!" patterns, and dropped if they find nothing.
 	var doubtful []string
 	var bad error
-	files, err := rootfs.Scan(ctx, dir, func(name string, info fs.FileInfo) bool {
+	files, err := scan(ctx, dir, func(name string, info fs.FileInfo) bool {
 		ignored, err := matcher.MatchesOrParentMatches(name)
 		if err != nil {
 			bad = fmt.Errorf("%s: %w", filepath.Join(dir, ".dockerignore"), err)
@@ -83,20 +82,9 @@ func (c *Copy) takeContext(files *rootfs.FS) error {
 	} else if err != nil {
 		return err
 	}
-	h := sha256.New()
-	for _, m := range matches {
-		err := m.file.Walk(m.name, func(name string, f *rootfs.File) error {
-			// Of the mode, only what a checkout keeps: the rest follows each machine's umask.
-			_, _ = fmt.Fprintf(h, "%q %c %o %q %d\n", name, f.Type, f.Mode&0o100, f.Target, f.Size)
-			c.modes = fmt.Appendf(c.modes, "%o ", f.Mode)
-			return f.CopyTo(h)
-		})
-		if err != nil {
-			return err
-		}
-	}
-	c.context, c.content = files, h.Sum(nil)
-	return nil
+	c.context = files
+	c.content, c.modes, err = digestMatches(matches)
+	return err
 }
 
 // match is a file or folder that a source names.

@@ -3,13 +3,11 @@ package dockerfile
 import (
 	"context"
 	"io/fs"
-
-	"github.com/reprise/reprise/snapshots/internal/rootfs"
 )
 
 // CopyFolder returns the Copy of all that dir holds into the folder dest. No .dockerignore applies.
 func CopyFolder(ctx context.Context, dir, dest string) (*Copy, error) {
-	files, err := rootfs.Scan(ctx, dir, func(string, fs.FileInfo) bool { return true })
+	files, err := scan(ctx, dir, func(string, fs.FileInfo) bool { return true })
 	if err != nil {
 		return nil, err
 	}

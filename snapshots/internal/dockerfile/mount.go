@@ -26,7 +26,7 @@ func Mount(from *Stage, source, target string) *Copy {
 
 // MountFolder is Mount for a path below a folder of the host. The path has no links in it, and may be missing.
 func MountFolder(ctx context.Context, dir, source, target string) (*Copy, error) {
-	files, err := rootfs.Scan(ctx, dir, func(name string, _ fs.FileInfo) bool {
+	files, err := scan(ctx, dir, func(name string, _ fs.FileInfo) bool {
 		return source == "." || strings.HasPrefix(source+"/", name+"/") || strings.HasPrefix(name, source+"/")
 	})
 	if err != nil {

@@ -34,6 +34,9 @@ type File struct {
 	Target   string
 	Size     int64
 	Xattrs   xattr.Set
+	// Changed is when the inode of a file of the host's last changed, and Inode tells that from the others.
+	Changed time.Time
+	Inode   [2]uint64
 
 	// The content is Size bytes at offset in the host's file source.
 	source string

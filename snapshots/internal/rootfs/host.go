@@ -2,6 +2,7 @@ package rootfs
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"path"
 	"path/filepath"
 	"syscall"
+	"time"
 )
 
 // Public reports whether any user of the host may read an entry.
@@ -55,6 +57,7 @@ func hostNames(dir string) (names []string) {
 func fromHost(source string, info fs.FileInfo) (f *File, err error) {
 	st := info.Sys().(*syscall.Stat_t)
 	f = &File{Mode: int64(st.Mode & 0o7777), UID: int(st.Uid), GID: int(st.Gid), ModTime: info.ModTime()}
+	f.Changed, f.Inode = time.Unix(st.Ctim.Unix()), [2]uint64{st.Dev, st.Ino}
 	switch info.Mode().Type() {
 	case 0:
 		f.Type, f.Size, f.source = tar.TypeReg, info.Size(), source
@@ -77,34 +80,43 @@ type Filter func(name string, info fs.FileInfo) bool
 
 // Scan indexes a folder of the host. Links in it are not followed. keep may be nil.
 func Scan(ctx context.Context, dir string, keep Filter) (*FS, error) {
+	return ScanFollowing(ctx, dir, nil, keep)
+}
+
+// ScanFollowing is Scan, but takes each link that is a key of links for the file or folder that is its value.
+// Both are paths of the host with no link above them, and they must not loop.
+func ScanFollowing(ctx context.Context, dir string, links map[string]string, keep Filter) (*FS, error) {
 	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil {
 		return nil, err
 	}
 	s := New()
-	sc := scanner{ctx: ctx, dir: dir, keep: keep, inodes: map[[2]uint64]*File{}}
-	return s, sc.folder(s.root, "")
+	sc := scanner{ctx: ctx, dir: dir, links: links, keep: keep, inodes: map[[2]uint64]*File{}}
+	return s, sc.folder(s.root, "", dir)
 }
 
 type scanner struct {
 	ctx    context.Context
 	dir    string
+	links  map[string]string
 	keep   Filter
 	inodes map[[2]uint64]*File
 	count  int
 }
 
-func (sc *scanner) folder(parent *File, name string) error {
+// folder indexes what the host has at dir, under name.
+func (sc *scanner) folder(parent *File, name, dir string) error {
 	if err := sc.ctx.Err(); err != nil {
 		return err
 	}
-	entries, err := os.ReadDir(path.Join(sc.dir, name))
+	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return err
 	}
 	for _, e := range entries {
-		name := path.Join(name, e.Name())
-		f, err := sc.file(name, e)
+		name, source := path.Join(name, e.Name()), path.Join(dir, e.Name())
+		source = cmp.Or(sc.links[source], source)
+		f, err := sc.file(name, source)
 		if errors.Is(err, fs.ErrNotExist) || (f == nil && err == nil) {
 			continue
 		} else if err != nil {
@@ -115,7 +127,7 @@ func (sc *scanner) folder(parent *File, name string) error {
 		}
 		parent.children[e.Name()] = entry{file: f}
 		if f.IsDir() {
-			if err := sc.folder(f, name); err != nil {
+			if err := sc.folder(f, name, source); err != nil {
 				return err
 			}
 		}
@@ -123,17 +135,20 @@ func (sc *scanner) folder(parent *File, name string) error {
 	return nil
 }
 
-func (sc *scanner) file(name string, e fs.DirEntry) (*File, error) {
-	info, err := e.Info()
+func (sc *scanner) file(name, source string) (*File, error) {
+	info, err := os.Lstat(source)
 	if err != nil || (sc.keep != nil && !sc.keep(name, info)) {
 		return nil, err
+	}
+	if source != path.Join(sc.dir, name) { // Each link gives a copy of its own.
+		return fromHost(source, info)
 	}
 	st := info.Sys().(*syscall.Stat_t)
 	inode := [2]uint64{st.Dev, st.Ino}
 	if f := sc.inodes[inode]; f != nil {
 		return f, nil
 	}
-	f, err := fromHost(path.Join(sc.dir, name), info)
+	f, err := fromHost(source, info)
 	if st.Nlink > 1 && info.Mode().IsRegular() {
 		sc.inodes[inode] = f
 	}
