@@ -140,7 +140,7 @@ func (sample *Sample) resolve(job *episodes.Job) error {
 		return invalid("task %q takes a completion, and no actions", job.Task.ID)
 	case (job.Recipe.TakesPatch() || job.Recipe.GradesReply) && sample.Actions == nil && sample.Completion != nil:
 	case hasTools && (sample.Actions == nil || slices.Contains(sample.Actions, nil)):
-		return invalid("task %q is interactive: give actions, a list of shell commands", job.Task.ID)
+		return invalid("task %q is interactive: give actions, a list of shell commands, which is [] if only the completion counts", job.Task.ID)
 	}
 	return nil
 }

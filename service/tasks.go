@@ -2,14 +2,10 @@ package service
 
 import (
 	"context"
-	"regexp"
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 )
-
-// answerLabel matches the names under which a row's metadata may keep what it is graded by.
-var answerLabel = regexp.MustCompile(`(?i)answer|solution|ground.?truth|expected|^(gold|golden|reference|tests?)([_ -]|$)|^(label|target)s?$`)
 
 // DatasetList gives the number of tasks of each served dataset.
 type DatasetList struct {
@@ -64,18 +60,7 @@ func (s *Service) listTasks(_ context.Context, in *tasksInput) (*body[TaskList],
 	list, rest := TaskList{[]ListedTask{}}, tasks[min(in.Offset, len(tasks)):]
 	for _, task := range rest[:min(in.Limit, len(rest))] {
 		info := describe(servedTask{task, set.environment}, set.combination.Recipe(task))
-		list.Tasks = append(list.Tasks, ListedTask{info, publicLabels(task), s.tally.results(task, in.PolicyVersion)})
+		list.Tasks = append(list.Tasks, ListedTask{info, task.PolicyMetadata(), s.tally.results(task, in.PolicyVersion)})
 	}
 	return &body[TaskList]{list}, nil
-}
-
-// publicLabels returns a task's labels, less those that may give its answer away.
-func publicLabels(task *datasets.Task) map[string]string {
-	labels := map[string]string{}
-	for name, value := range task.Metadata {
-		if !answerLabel.MatchString(name) {
-			labels[name] = value
-		}
-	}
-	return labels
 }

@@ -132,7 +132,7 @@ func mismatch(task *datasets.Task, e entry, converses bool) string {
 	case e.field == patchField && task.Patch == nil:
 		return `is not answered with a "model_patch"`
 	case !e.actions && task.Interactive != nil && task.Patch == nil && task.Interactive.Rubric == "":
-		return `is an agent task, which takes "actions", not a "completion"`
+		return `is an agent task, which takes "actions", not a "completion" alone; add "actions": [] if its tests grade the reply`
 	}
 	return ""
 }
