@@ -10,9 +10,10 @@ from trl import GRPOConfig, GRPOTrainer
 from reprise.trl import Environment
 
 env = Environment("support-desk")
+config = GRPOConfig("runs/desk-model", max_steps=3, max_completion_length=192, temperature=0.7, bf16=False)
 trainer = GRPOTrainer(
     model="HuggingFaceTB/SmolLM2-135M-Instruct",
-    args=GRPOConfig("runs/desk-model", max_steps=3, max_completion_length=256, logging_steps=1, use_cpu=True),
+    args=config,
     train_dataset=env.dataset(),
     rollout_func=env.rollout,
     reward_funcs=env.reward,
