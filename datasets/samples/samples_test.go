@@ -64,7 +64,7 @@ func TestBadRowsAreRefusedByLine(t *testing.T) {
 		`{"task_id":"f","completion":["x"]}`:             `"completion" must be text`,
 		`{"task_id":"f","actions":"ls"}`:                 `"actions" must be a JSON list of strings`,
 		`{"task_id":"f","actions":[null]}`:               `"actions" must be a JSON list of strings`,
-		`{"task_id":"f","actions":[],"response":"x"}`:    `not with "actions"`,
+		`{"task_id":"f","actions":[],"response":"x"}`:    `task "f" is answered with a "completion"`,
 		`{"task_id":"f","actions":["ls"]}`:               `task "f" is answered with a "completion"`,
 		`{"task_id":"shell","completion":"x"}`:           `task "shell" is an agent task`,
 		`{"task_id":"HumanEval/999","completion":"foo"}`: `task "HumanEval/999" is not in code.jsonl.gz or agents`,
