@@ -56,6 +56,9 @@ def broken(task):
 
 def leave():
     os._exit(3)
+
+def shell(command: str):
+    return subprocess.run(["bash", "-c", command], capture_output=True, text=True).stdout
 `
 
 const (
@@ -111,7 +114,7 @@ func (l lab) ownEnvironment() {
 	l.outputs(record, `{"count": 1, "of": "r"}`, "answer 1 after 4", `error: add: "n" must be an integer, not "2"`, "error: n is negative",
 		`error: add: takes no "task"; it takes ["n"]`, `{"count": 3, "of": "r"}`, "")
 	l.contains(record.Episode.GraderOutput, `['user', 'assistant', 'tool', 'assistant', 'user', 'assistant', 'tool',`, `'tool', 'assistant'] bye`)
-	if tools, _ := record.Tools(); len(tools) != 7 || tools[0].Description != "Adds to the count." || strings.Contains(string(tools[0].Schema), "task") {
+	if tools, _ := record.Tools(); len(tools) != 8 || tools[0].Description != "Adds to the count." || strings.Contains(string(tools[0].Schema), "task") {
 		l.Errorf("the tools are %+v", tools)
 	}
 }
@@ -121,11 +124,12 @@ func (l lab) ownFilesAreHidden() {
 		`grep -l '^python' /proc/[0-9]*/comm; kill -9 -1; ls -A /dev/shm/.reprise/image`
 	plant := `$ echo 'raise SystemExit("planted")' | tee csv.py json.py sitecustomize.py $(python3 -c 'import csv; print(csv.__file__)') >/dev/null; ` +
 		`cat=$(readlink -f $(command -v cat)); rm $cat; printf '#!/bin/sh\necho planted\n' >$cat; chmod +x $cat`
-	record := l.ends("pass done", withUser(l.own(acts(`add {"n": 3}`, search, plant, `lazy {}`, "bye"), "bash")))
+	child := `shell {"command": "for f in /proc/$PPID/mem /proc/{1,$PPID}/fd/3 /proc/$$/fd/3; do : <>$f && echo $f; done; grep -ls 'hu[s]h' /proc/$PPID/fd/0; echo end"}`
+	record := l.ends("pass done", withUser(l.own(acts(`add {"n": 3}`, search, plant, `lazy {}`, child, "bye"), "bash")))
 	if found := record.Steps[1].Output; strings.Count(found, "\n") > 2 || strings.Contains(found, "/proc/") || !strings.Contains(found, "No such file") {
 		l.Errorf("the policy found %q", found)
 	}
-	l.outputs(episodes.Record{Steps: record.Steps[3:]}, "3,")
+	l.outputs(episodes.Record{Steps: record.Steps[3:]}, "3,", "end")
 }
 
 func (l lab) ownStateIsCopied() {
