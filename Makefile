@@ -94,7 +94,8 @@ lint: $(call environment,test) $(call environment,clients)
 	golangci-lint run
 	$(call with,test) ruff check .
 	$(call with,clients) mypy --strict --ignore-missing-imports --allow-untyped-decorators \
-		$$(git ls-files '*.py' | grep -vE '^python/|(^|/)(testdata|tests)/')
+		$$(git ls-files '*.py' | grep -vE '^python/|^examples/environments/|(^|/)(testdata|tests)/')
+	for example in examples/environments/*; do $(call with,clients) mypy --strict $$example || exit; done
 	cd python && $(call with,clients) mypy src examples
 	for script in results/viewer/assets/*.js; do node --input-type=module --check <$$script || exit; done
 

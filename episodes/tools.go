@@ -174,7 +174,10 @@ func (ep *Episode) parse(step *Step) (action, error) {
 		a.arguments[wholeArguments] = strings.ToValidUTF8(text, "\uFFFD")
 	}
 	var arguments map[string]any
-	if err := json.Unmarshal([]byte(text), &arguments); err != nil {
+	err := json.Unmarshal([]byte(text), &arguments)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return a, fmt.Errorf("the arguments of %s are not a JSON object, or hold a number that is too large: found %.100s", step.Tool, wrong.Value)
+	} else if err != nil {
 		return a, fmt.Errorf("the arguments of %s are not a JSON object: %w", step.Tool, err)
 	}
 	for _, name := range a.tool.Parameters {

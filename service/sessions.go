@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -61,6 +62,8 @@ type session struct {
 	acted   bool
 	// endedInError says that the last step was taken, and met a fault that has ended the episode.
 	endedInError bool
+	// budgetReason is the stop reason that a client has given with its final grade.
+	budgetReason string
 	// saved counts the records that the store has of the open episode, and the steps and events in them.
 	saved    struct{ records, steps, events int }
 	idle     *time.Timer
@@ -201,7 +204,7 @@ func (s *Service) record(e *session, result *Outcome) (err error) {
 		_, err = e.episode.Abandon(errNeverActed)
 		return err
 	case e.ctx.Err() == nil && e.resume(e.ctx) == nil:
-		record, err = e.episode.Finish(e.ctx, result.StopReason)
+		record, err = e.episode.Finish(e.ctx, cmp.Or(e.budgetReason, result.StopReason))
 	default:
 		record, err = e.episode.Abandon(context.Cause(e.ctx))
 	}

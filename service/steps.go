@@ -245,12 +245,14 @@ func (s *Service) checkN(n int) error {
 
 // GradeRequest may be left out.
 type GradeRequest struct {
-	Final bool `json:"final,omitempty" doc:"Grade in place, and close the episode."`
+	Final      bool   `json:"final,omitempty" doc:"Grade in place, and close the episode."`
+	StopReason string `json:"stop_reason,omitempty" enum:"max_steps,max_tokens" doc:"With final: the client's own budget that has ended the episode."`
 }
 
 func (s *Service) postGrade(ctx context.Context, in *episodeInput[*GradeRequest]) (graded *body[Outcome], err error) {
 	graded = &body[Outcome]{}
 	if in.Body != nil && in.Body.Final {
+		_ = s.use(ctx, in.ID, func(e *session) error { e.budgetReason = in.Body.StopReason; return nil }) // FinishEpisode meets the same fault.
 		graded.Body, err = s.FinishEpisode(ctx, in.ID)
 		return graded, err
 	}

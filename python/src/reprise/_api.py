@@ -347,8 +347,9 @@ class EpisodeState:
     def _fork(self, n: int) -> Call[list[str]]:
         return Call("POST", self._path + "/fork", {"n": n}, lambda answer: list(answer["episode_ids"]), False)
 
-    def _grade(self, final: bool) -> Call[Outcome]:
-        return Call("POST", self._path + "/grade", {"final": final}, lambda answer: build(Outcome, answer))
+    def _grade(self, final: bool, stop_reason: str | None) -> Call[Outcome]:
+        body = {"final": final, "stop_reason": stop_reason} if stop_reason else {"final": final}
+        return Call("POST", self._path + "/grade", body, lambda answer: build(Outcome, answer))
 
     def _close(self) -> Call[None]:
         return Call("DELETE", self._path, None, lambda _: None)

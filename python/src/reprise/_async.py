@@ -149,8 +149,8 @@ class AsyncEpisode(_api.EpisodeState):
         forks = await self._client._send(self._fork(n))
         return [AsyncEpisode(self._client, fork, self.task, self.steps) for fork in forks]
 
-    async def grade(self, final: bool = False) -> Outcome:
-        return await self._client._send(self._grade(final))
+    async def grade(self, final: bool = False, stop_reason: str | None = None) -> Outcome:
+        return await self._client._send(self._grade(final, stop_reason))
 
     async def close(self) -> None:
         try:

@@ -141,7 +141,8 @@ async def play(episode: AsyncEpisode, chat: Chat, generate: Generate, limits: Li
         )
     try:
         await _take_turns(episode, chat, generate, limits, trajectory)
-        return trajectory, await episode.grade(final=True)
+        budget = "max_steps" if trajectory.turns == limits.turns else "max_tokens"
+        return trajectory, await episode.grade(final=True, stop_reason=budget if trajectory.truncated else None)
     except RepriseError as error:
         if error.status is not None and error.status < 500 and error.status != 404:
             raise

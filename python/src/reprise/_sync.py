@@ -170,9 +170,9 @@ class Episode(_api.EpisodeState):
         """Returns n episodes in this one's state. Each must be closed."""
         return [Episode(self._client, fork, self.task, self.steps) for fork in self._client._send(self._fork(n))]
 
-    def grade(self, final: bool = False) -> Outcome:
+    def grade(self, final: bool = False, stop_reason: str | None = None) -> Outcome:
         """Grades a throwaway fork. With `final`, grades in place and closes the episode."""
-        return self._client._send(self._grade(final))
+        return self._client._send(self._grade(final, stop_reason))
 
     def close(self) -> None:
         """Closes the episode, unless it is closed already. It is scored only if it took a step of its own."""
