@@ -127,6 +127,7 @@ def test_masks_cover_exactly_the_sampled_tokens(parrot: Server) -> None:
             assert trajectory.logprobs == logprobs[prompt_length:]
             assert len(trajectory.completion_ids) <= limits.completion and len(whole) <= limits.context
             assert outcome.reward is not None, outcome.error
+            assert outcome.stop_reason in (("length", "max_tokens") if trajectory.truncated else ("done",))
             assert trajectory.truncated != ("bye" in tokenizer.decode(whole) and whole[-1] in chat.stop_ids)
             everything.append((trajectory, outcome, job, [whole, mask, logprobs]))
 

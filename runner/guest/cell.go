@@ -25,8 +25,8 @@ type cell struct {
 	controlled sync.Map
 	// residents maps a name to the *resident that a Call started.
 	residents sync.Map
-	daemon     atomic.Pointer[daemon]
-	agent      atomic.Pointer[agent]
+	daemon    atomic.Pointer[daemon]
+	agent     atomic.Pointer[agent]
 	// A verifier's cell traces its commands, and holds tracing while it does.
 	isVerifier bool
 	tracing    sync.Mutex
