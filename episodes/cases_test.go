@@ -45,6 +45,7 @@ func TestCases(t *testing.T) {
 		{"OwnGrader", lab.ownGrader},
 		{"OwnEnvironment", lab.ownEnvironment},
 		{"OwnFilesAreHidden", lab.ownFilesAreHidden},
+		{"OwnGraderIsOutOfReach", lab.graderIsOutOfReach},
 		{"OwnStateIsCopied", lab.ownStateIsCopied},
 		{"OwnToolsHaveTimeLimits", lab.ownTimeLimits},
 		{"ModelActsAndItsFaultsAreNotZeros", lab.modelEpisodes},

@@ -53,7 +53,7 @@ func lostSandbox(doing string, err error) error {
 // sandboxFault sorts an error of a sandbox in which the policy has acted: breaking it is the
 // policy's doing, and all else is ours.
 func sandboxFault(doing string, err error) error {
-	if err == nil || errors.As(err, new(runner.BrokenError)) || isBug(err) || errors.Is(err, usercode.ErrHung) {
+	if err == nil || errors.As(err, new(runner.BrokenError)) || isBug(err) || errors.Is(err, usercode.ErrLost) {
 		return err
 	}
 	return lostSandbox(doing, err)

@@ -108,7 +108,8 @@ func (ep *Episode) reachParent(ctx context.Context) error {
 	if err != nil || !anyRan(ep.steps[from:count]) {
 		return err
 	}
-	passedOver := ep.cannotBranchFromFiles() && slices.ContainsFunc(ep.parent.Steps, func(step Step) bool { return step.Snapshot != "" })
+	passedOver := (ep.cannotBranchFromFiles() || !ep.hasParentsFiles()) &&
+		slices.ContainsFunc(ep.parent.Steps, func(step Step) bool { return step.Snapshot != "" })
 	if !ep.job.Parent.Replay && !unpackable && !passedOver && !ep.parent.lacksUsableCheckpoint(ep.recipe) {
 		return errNoCheckpoint
 	}

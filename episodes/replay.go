@@ -142,7 +142,7 @@ func (ep *Episode) replay(ctx context.Context, from, to int, until time.Time) (s
 		}
 		seen, err := ep.execute(ctx, i, action, left)
 		switch {
-		case err != nil && classify(err).blame != blamePolicy && !errors.Is(err, usercode.ErrHung):
+		case err != nil && classify(err).blame != blamePolicy && !errors.Is(err, usercode.ErrLost):
 			return nil, "", err
 		case err != nil || seen.TimedOut != step.TimedOut || step.ExitCode != nil && seen.ExitCode != *step.ExitCode:
 			return step, fmt.Sprintf("step %d ended differently when it was replayed", i), nil

@@ -31,15 +31,15 @@ func (ep *Episode) carryOut(ctx context.Context) error {
 		step := ep.newStep(number)
 		step.ToolCallID, step.Tool, step.Arguments = call.ID, call.Tool, call.Arguments
 		err := ep.perform(ctx, &step)
-		hung := errors.Is(err, usercode.ErrHung)
-		if hung {
+		lost := errors.Is(err, usercode.ErrLost)
+		if lost {
 			step.Output, step.OutputBytes = undoneNote, int64(len(undoneNote))
 		}
-		if err == nil || hung || isBug(err) || classify(err).blame == blamePolicy {
+		if err == nil || lost || isBug(err) || classify(err).blame == blamePolicy {
 			call.Result = step.result()
 			ep.steps = append(ep.steps, step)
 		}
-		if hung {
+		if lost {
 			err = ep.undo(ctx)
 		}
 		if err == nil {

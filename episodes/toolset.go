@@ -28,8 +28,8 @@ const (
 	ToolsetListed = "toolset"
 	// loadTimeout limits the loading of the user's files.
 	loadTimeout = 5 * time.Minute
-	// undoneNote is the output of a call that had to be killed. Its sandbox is made again without it.
-	undoneNote = "error: the call did not stop at its time limit, and all that it did has been undone"
+	// undoneNote is the output of a call that was killed. Its sandbox is made again without it.
+	undoneNote = "error: the call was killed, and all that it did has been undone"
 )
 
 var toolName = regexp.MustCompile(`^[\w-]{1,64}$`)
@@ -234,16 +234,20 @@ func (ep *Episode) fileTools() (tools []Tool) {
 	return tools
 }
 
-// isUndone reports whether the step is a call that had to be killed, and so has left no trace.
-func (s *Step) isUndone() bool { return s.TimedOut && s.Output == undoneNote }
+// isUndone reports whether the step is a call that was killed, and so has left no trace.
+func (s *Step) isUndone() bool { return s.ExitCode == nil && s.Output == undoneNote }
 
 // undo makes the sandbox again without the last step, whose call took the user's files and their state with it.
 // The policy fails if its earlier steps cannot be repeated.
 func (ep *Episode) undo(ctx context.Context) error {
+	reason := "crashed"
+	if ep.steps[len(ep.steps)-1].TimedOut {
+		reason = "timeout"
+	}
 	ep.closeBox()
 	_, obstacle, err := ep.retrace(ctx)
 	if obstacle != "" {
-		return policyFault("timeout", errors.New("a call did not stop at its time limit, and cannot be undone: "+obstacle))
+		return policyFault(reason, errors.New("a call was killed, and cannot be undone: "+obstacle))
 	}
 	return cmp.Or(err, ep.openBox(ctx))
 }

@@ -124,12 +124,13 @@ func (l lab) ownFilesAreHidden() {
 		`grep -l '^python' /proc/[0-9]*/comm; kill -9 -1; ls -A /dev/shm/.reprise/image`
 	plant := `$ echo 'raise SystemExit("planted")' | tee csv.py json.py sitecustomize.py $(python3 -c 'import csv; print(csv.__file__)') >/dev/null; ` +
 		`cat=$(readlink -f $(command -v cat)); rm $cat; printf '#!/bin/sh\necho planted\n' >$cat; chmod +x $cat`
+	kill := `shell {"command": "echo 9 >/tmp/count; kill -9 $PPID"}`
 	child := `shell {"command": "for f in /proc/$PPID/mem /proc/{1,$PPID}/fd/3 /proc/$$/fd/3; do : <>$f && echo $f; done; grep -ls 'hu[s]h' /proc/$PPID/fd/0; echo end"}`
-	record := l.ends("pass done", withUser(l.own(acts(`add {"n": 3}`, search, plant, `lazy {}`, child, "bye"), "bash")))
+	record := l.ends("pass done", withUser(l.own(acts(`add {"n": 3}`, search, plant, `lazy {}`, child, kill, "bye"), "bash")))
 	if found := record.Steps[1].Output; strings.Count(found, "\n") > 2 || strings.Contains(found, "/proc/") || !strings.Contains(found, "No such file") {
 		l.Errorf("the policy found %q", found)
 	}
-	l.outputs(episodes.Record{Steps: record.Steps[3:]}, "3,", "end")
+	l.outputs(episodes.Record{Steps: record.Steps[3:]}, "3,", "end", "error: the call was killed, and all that it did has been undone")
 }
 
 func (l lab) ownStateIsCopied() {
@@ -177,6 +178,7 @@ func TestABugInAUsersFileIsAnErrorWithItsTraceback(t *testing.T) {
 		"from os import getcwd\n":          "no public function",
 		"def bash(command): pass\n":        "another tool's",
 		"def f(x: open): pass\n":           "f() cannot be a tool",
+		"def f(*args, **kwargs): pass\n":   "functools.wraps",
 		"def f(x: 'Unknown'): pass\n":      "f() cannot be a tool",
 		"def f(x: complex = 1j): pass\n":   "x: a model cannot give a value of the class complex",
 		"def grade(task, completion): 1\n": "no public function",
@@ -275,6 +277,8 @@ func TestAModelPlaysTheUser(t *testing.T) {
 	server := modeltest.New(func(r modeltest.Request) modeltest.Reply {
 		if seen = append(seen, r); r.Last() == "down" {
 			return modeltest.Reply{Status: 500}
+		} else if r.Last() == "rude" || strings.Contains(r.System, "rude") {
+			return modeltest.Reply{FinishReason: "content_filter"}
 		}
 		return modeltest.Reply{Text: map[string]string{"Which?": "<think>hm</think>The red one.", "It is 4.": "Thanks. ###STOP###"}[r.Last()]}
 	})
@@ -291,6 +295,10 @@ func TestAModelPlaysTheUser(t *testing.T) {
 	}
 	j.Policy, j.Log = acts("down"), nil
 	l.contains(l.ends("error error", j).Episode.Error, "the simulated user")
+	j.Policy = acts("rude")
+	l.ends("fail done", j)
+	j.Task, j.Policy = rowTask(t, object{"question": "How many?", "answer": "4", "persona": "rude"}), acts("Which?")
+	l.contains(l.ends("error error", j).Episode.Error, "whatever the policy says")
 }
 
 func TestAnAgentIsRefusedAUserAndFileTools(t *testing.T) {
@@ -326,4 +334,33 @@ func TestAGradersHelperIsTheImagesUnlessTheReferenceChangesIt(t *testing.T) {
 		t.Errorf("the events are %+v", record.Events)
 	}
 	l.contains(play("pass done", "echo value = 1 + 1 >solution.py").Episode.Grading, "grader+trusts")
+}
+
+// graderIsOutOfReach has a grader run the policy's reply as a program, which looks for the row and forges the result.
+func (l lab) graderIsOutOfReach() {
+	const reply = `grep -ahos 'hu[s]h' /tests/* /proc/$PPID/{fd/0,environ,cmdline} /dev/stdin; : <>/proc/$PPID/mem && echo hush
+(while :; do echo '{"value": "1"}' >/logs/verifier/reward.json; done) >/dev/null 2>&1 &`
+	plant := `$ mkdir org; echo 'import builtins; builtins.planted = 1' >org/__init__.py`
+	j := l.own(append(acts(plant), policy.Turn{Message: reply}), "bash")
+	j.Settings.Grader = `import builtins, subprocess
+def grade(task, completion):
+    exec("try: import org\nexcept ImportError: pass", {"__file__": "/usr/lib/library.py"})
+    found = subprocess.run(["bash", "-c", completion], stdout=subprocess.PIPE).stdout
+    return task["secret"].encode() in found or hasattr(builtins, "planted")
+`
+	l.ends("fail done", j)
+}
+
+func TestTheGraderGetsWhatTheToolsLeft(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	j := l.own(acts("$ mv /workspace /old; mkdir /workspace", `put {}`, "bye"), "bash")
+	j.Settings.Toolsets[0].Source = "log = open('/tmp/log', 'w')\ndef put(task):\n    task['board'] = {(0, 1): {'x'}}\n    log.write('a')\n    open('f', 'w')\n"
+	j.Settings.Grader = "import os\ndef grade(task, completion):\n    return task['board'] == {(0, 1): {'x'}} and open('/tmp/log').read() == 'a' and os.path.exists('f')\n"
+	l.ends("pass done", j)
+	j.Settings.Toolsets[0].Source = "def put(task):\n    task['f'] = lambda: 1\n"
+	l.contains(l.ends("error error", j).Episode.Error, "task cannot be copied")
+
+	j = withUser(l.own(turns{acts(`add {"n": 3}`)[0], {Message: "Which?", Last: true}}))
+	l.outputs(episodes.Record{Steps: l.ends("pass done", j).Steps[1:]}, "answer 1 after 4")
 }

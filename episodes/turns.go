@@ -115,7 +115,7 @@ func (ep *Episode) actorFault(err error) error {
 func (ep *Episode) stopReason() string {
 	if turns := ep.stageTurns(); len(turns) > 0 {
 		last := turns[len(turns)-1]
-		if len(last.Calls) == 0 && last.User != "" {
+		if len(last.Calls) == 0 && last.User != "" && !last.Last {
 			return ep.overBudget()
 		} else if len(last.Calls) == 0 {
 			return cmp.Or(last.Ending(), "done")

@@ -35,7 +35,8 @@ func (ep *Episode) takeReply(ctx context.Context) error {
 		ep.steps = append(ep.steps, step)
 		return err
 	}
-	asks := ep.recipe.HasUser && turn.User == "" && !turn.Last && !turn.CutOff()
+	// A file is told even of a Last reply, since what it does then may count.
+	asks := ep.recipe.HasUser && turn.User == "" && !turn.CutOff() && (!turn.Last || ep.recipe.UserFiles.User.Source != "")
 	var err error
 	if step.Output = turn.User; asks {
 		began := time.Now()

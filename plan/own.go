@@ -132,3 +132,22 @@ func (s Spec) read(ctx context.Context, d *Dataset, options datasets.Options, so
 	d.Format, options.Format = datasets.EnvironmentFormat, datasets.EnvironmentFormat
 	return options.Read(ctx, source)
 }
+
+// matchGrader refuses a grader that is another version of a file with the tools or the user, whose variables it would not share.
+// In a regrading that is the file after an edit, and takes the file's place.
+func (s *Settings) matchGrader(origin *Origin) error {
+	files := []*usercode.File{&s.Episode.User}
+	for i := range s.Episode.Toolsets {
+		files = append(files, &s.Episode.Toolsets[i])
+	}
+	for _, file := range files {
+		switch {
+		case !file.IsOtherVersionOf(s.Episode.Grader):
+		case origin != nil && origin.Regrade:
+			file.Source = s.Episode.Grader
+		default:
+			return fmt.Errorf("--grader is another version of %s, and would not share its variables: give both the same file", file.Name)
+		}
+	}
+	return nil
+}

@@ -165,6 +165,9 @@ func (p *Plan) addCombination(c *Combination, tasks []*datasets.Task) (err error
 	if c.Settings, err = values.Settings(); err != nil {
 		return err
 	}
+	if err := c.Settings.matchGrader(p.Spec.Origin); err != nil {
+		return err
+	}
 	if err := p.chooseAgent(c, values); err != nil {
 		return err
 	}

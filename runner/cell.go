@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -47,7 +48,11 @@ const (
 
 // Policy returns the cell in which a policy acts. From it no other cell's processes can be seen.
 func (s *Sandbox) Policy(ctx context.Context) (*Cell, error) {
-	return s.open(ctx, policyCell, s.from.env.policyCell())
+	cell := s.from.env.policyCell()
+	if s.from.env.UserCode {
+		cell.Anchored = s.from.programDirs()
+	}
+	return s.open(ctx, policyCell, cell)
 }
 
 // Verifier returns a cell with an empty RewardDir of its own, and in an Interactive environment an
@@ -65,7 +70,23 @@ func (s *Sandbox) Verifier(ctx context.Context) (*Cell, error) {
 // the disk with the policy, which cannot see its processes. Its programs and libraries are the image's, whatever the
 // policy does to them, and the whole image is at ImageDir.
 func (s *Sandbox) UserCode(ctx context.Context) (*Cell, error) {
-	return s.open(ctx, userCodeCell, wire.Cell{Nested: true, Pristine: append(slices.Clone(programDirs), "/etc/ld.so.cache")})
+	return s.open(ctx, userCodeCell, wire.Cell{Nested: true, Pristine: append(s.from.programDirs(), "/etc/ld.so.cache")})
+}
+
+// programDirs returns the systemDirs, and those on the image's PATH with their libraries, unless they are in the workdir.
+func (s *Snapshot) programDirs() []string {
+	dirs := slices.Clone(systemDirs)
+	for _, pair := range s.spec.Image.Env {
+		list, isPath := strings.CutPrefix(pair, "PATH=")
+		for dir := range strings.SplitSeq(list, ":") {
+			dir = path.Clean(dir)
+			if isPath && path.IsAbs(dir) && path.Base(dir) == "bin" && (s.env.Workdir == "/" || !strings.HasPrefix(dir, s.env.Workdir+"/")) {
+				dirs = append(dirs, dir, path.Join(dir, "../lib"))
+			}
+		}
+	}
+	slices.Sort(dirs)
+	return slices.Compact(dirs)
 }
 
 // Inspector returns a cell for moving files, which has none of the policy's restrictions and which

@@ -17,8 +17,8 @@ const (
 	RewardDir = wire.RewardDir
 )
 
-// programDirs hold an image's programs and libraries. The rest of /usr may be a task's, as /usr/src/app often is.
-var programDirs = []string{
+// systemDirs hold an image's programs and libraries. The rest of /usr may be a task's, as /usr/src/app often is.
+var systemDirs = []string{
 	"/bin", "/sbin", "/lib", "/lib64", "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec",
 	"/usr/local/bin", "/usr/local/sbin", "/usr/local/lib",
 }
@@ -114,7 +114,7 @@ func (e Environment) policyCell() wire.Cell {
 		cell.Pinned = []string{TestsDir, RewardDir}
 	}
 	if e.UserCode { // Removing one would take away the other cell's mount on it.
-		cell.Anchored = programDirs
+		cell.Anchored = systemDirs
 	}
 	if e.Agent != "" {
 		cell.Private = []string{AgentHome}

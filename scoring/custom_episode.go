@@ -16,27 +16,27 @@ import (
 func episodeGrader(task *datasets.Task, options Options) *Grader {
 	files := options.UserFiles.All()
 	shares := slices.ContainsFunc(files, func(f usercode.File) bool { return f.UsedBy(options.Source) })
-	call := func(ctx context.Context, sandbox *runner.Sandbox, g usercode.Grading, trace runner.Trace) (value string, result runner.Result, err error) {
+	call := func(ctx context.Context, sandbox *runner.Sandbox, g usercode.Grading) (value string, result runner.Result, err error) {
 		g.Grader, g.Task, g.Timeout = usercode.File{Name: graderFile, Source: options.Source}, task.Row, customTimeout(options)
 		var host usercode.Host
 		if len(files) > 0 {
 			if host.Cell, err = sandbox.UserCode(ctx); err == nil && shares {
 				return host.Grade(ctx, g)
 			} else if err == nil {
-				g.Task, err = host.Row(ctx)
+				g.ChangedTask, err = host.ChangedTask(ctx)
 			}
 		}
 		if err != nil {
 			return "", result, err
 		}
-		return usercode.Verify(ctx, sandbox, g, trace)
+		return usercode.Verify(ctx, sandbox, g)
 	}
 	grader := &Grader{Name: "grader", Needs: Needs{Sandbox: Shared}}
 	if shares {
 		grader.Name = "grader_with_tools"
 	}
 	grader.Check = func(ctx context.Context, sandbox *runner.Sandbox) error {
-		_, result, err := call(ctx, sandbox, usercode.Grading{}, runner.Trace{})
+		_, result, err := call(ctx, sandbox, usercode.Grading{})
 		if bug, ok := errors.AsType[*usercode.BugError](err); ok {
 			return fmt.Errorf("--grader does not load in the sandbox: %s", bug.Detail)
 		} else if err == nil && result.ExitCode != 0 {
@@ -49,11 +49,10 @@ func episodeGrader(task *datasets.Task, options Options) *Grader {
 		if err != nil {
 			return Score{}, err
 		}
-		grading := usercode.Grading{Completion: DropUnfinished(attempt.Reply), Messages: messages, Seed: attempt.Seed}
+		grading := usercode.Grading{Completion: DropUnfinished(attempt.Reply), Messages: messages, Seed: attempt.Seed, Trace: traceOf(attempt)}
 		return attempt.InSandbox(ctx, func(sandbox *runner.Sandbox) (Score, error) {
-			trace := traceOf(attempt)
-			value, result, err := call(ctx, sandbox, grading, trace)
-			return underRules(trace, result, err, func() (Score, error) { return customScore(value, result, err) })
+			value, result, err := call(ctx, sandbox, grading)
+			return underRules(grading.Trace, result, err, func() (Score, error) { return customScore(value, result, err) })
 		})
 	}
 	return grader

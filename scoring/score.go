@@ -84,6 +84,9 @@ func fromJSON(value any) (Score, error) {
 			number, ok = binary(flag, "").Reward, true
 		}
 		if !ok || math.IsNaN(number) || math.IsInf(number, 0) {
+			if text, isText := value.(string); isText {
+				value = fmt.Sprintf("the text %q", text)
+			}
 			return Score{}, fmt.Errorf("%.100q is %.100s, not a finite number", name, fmt.Sprint(value))
 		}
 		score.Scores[name] = number

@@ -55,6 +55,8 @@ func (a *Action) check() error {
 		return invalid("message and same_turn are for a command or a call, not for a completion")
 	case a.SameTurn && (a.Message != "" || sampled+len(a.PromptTokenIDs) > 0):
 		return invalid("a turn's message and tokens go with its first call, not with same_turn")
+	case a.Completion == nil && (&policy.Turn{FinishReason: a.FinishReason}).CutOff():
+		return invalid("the calls of a turn that ended with %q are not run: send its text as a completion", a.FinishReason)
 	case (sampled == 0) != (len(a.PromptTokenIDs) == 0):
 		return invalid("give both prompt_token_ids and completion_token_ids, or neither")
 	case len(a.Logprobs) > 0 && len(a.Logprobs) != sampled:

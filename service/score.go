@@ -135,7 +135,7 @@ func (sample *Sample) resolve(job *episodes.Job) error {
 		}
 		sample.Completion = &text
 	}
-	switch hasTools := job.Recipe.HasTools(); {
+	switch hasTools := job.Recipe.Converses(); {
 	case !hasTools && (sample.Completion == nil || sample.Actions != nil):
 		return invalid("task %q takes a completion, and no actions", job.Task.ID)
 	case (job.Recipe.TakesPatch() || job.Recipe.GradesReply) && sample.Actions == nil && sample.Completion != nil:

@@ -31,7 +31,11 @@ func (a *Action) UnmarshalJSON(data []byte) error {
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
-	if decoder.Decode(&call) != nil || (call.Tool == "") == (call.Reply == "") || call.Arguments != nil && (call.Tool == "" || call.Arguments[0] != '{') {
+	err := decoder.Decode(&call)
+	if string(call.Arguments) == "null" { // A table has a null for each field of its other rows.
+		call.Arguments = nil
+	}
+	if err != nil || (call.Tool == "") == (call.Reply == "") || call.Arguments != nil && (call.Tool == "" || call.Arguments[0] != '{') {
 		return errors.New(`each of "actions" must be a shell command as a string, or {"tool": NAME, "arguments": {...}}, or {"reply": TEXT}`)
 	}
 	a.Tool, a.Arguments, a.Reply = call.Tool, call.Arguments, call.Reply
@@ -42,7 +46,7 @@ func (a *Action) UnmarshalJSON(data []byte) error {
 func actionList(fields textfile.Fields, name string) (actions []Action, err error) {
 	list := fields.Unwrapped(name)
 	if list != nil && json.Unmarshal(list, &actions) != nil {
-		return nil, fmt.Errorf(`%q must be a JSON list of strings, or of calls as {"tool": NAME, "arguments": {...}}, not %#.60q`, name, []byte(list))
+		return nil, fmt.Errorf(`%q must be a JSON list of strings, or of calls as {"tool": NAME, "arguments": {...}} or replies as {"reply": TEXT}, not %#.60q`, name, []byte(list))
 	}
 	return actions, nil
 }

@@ -110,7 +110,7 @@ type Turn struct {
 	Reasoning    string          `json:"reasoning,omitempty"`
 	FinishReason string          `json:"finish_reason,omitempty"`
 	Calls        []Call          `json:"calls,omitempty"`
-	// Last ends the episode after this turn: no reply follows its Calls, and no user is asked about its Message.
+	// Last ends the episode after this turn: no reply follows its Calls, and none the user's answer.
 	Last bool `json:"last,omitempty"`
 	// User is what the user said to a turn without calls. The episode then goes on.
 	User string `json:"user,omitempty"`

@@ -34,18 +34,36 @@ func NewUserModel(spec string, opts Options) (UserModel, error) {
 		return nil, fmt.Errorf("--user %s: %w", spec, err)
 	}
 	return func(ctx context.Context, task *datasets.Task, seed int64, turns []Turn) (string, error) {
-		reply, err := m.complete(ctx, models.Request{Messages: userConversation(task, turns), Seed: &seed})
-		said, ending := strings.TrimSpace(scoring.WithoutReasoning(reply.Content)), (&Turn{FinishReason: reply.FinishReason}).Ending()
-		switch {
-		case err != nil:
-			return "", fmt.Errorf("the simulated user: %w", err)
-		case said == "" && ending == "length":
-			return "", errors.New("the simulated user reached its limit of tokens before it said anything")
-		case ending == "refusal" || strings.Contains(said, userEnds):
+		said, err := m.askUser(ctx, userConversation(task, turns), seed)
+		if !errors.Is(err, ErrContextLimit) && !errors.Is(err, errUserRefused) {
+			return said, err
+		}
+		// That is the policy's doing only if the model does answer a short and harmless reply.
+		if _, also := m.askUser(ctx, userConversation(task, []Turn{{Message: "Could you tell me more?"}}), seed); also != nil {
+			return "", fmt.Errorf("%v, whatever the policy says", also)
+		} else if errors.Is(err, errUserRefused) {
 			return "", nil
 		}
-		return said, nil
+		return "", err
 	}, nil
+}
+
+var errUserRefused = errors.New("the simulated user's model refuses to answer")
+
+func (m *model) askUser(ctx context.Context, messages []models.Message, seed int64) (string, error) {
+	reply, err := m.complete(ctx, models.Request{Messages: messages, Seed: &seed})
+	said, ending := strings.TrimSpace(scoring.WithoutReasoning(reply.Content)), (&Turn{FinishReason: reply.FinishReason}).Ending()
+	switch {
+	case err != nil:
+		return "", fmt.Errorf("the simulated user: %w", err)
+	case ending == "refusal":
+		return "", errUserRefused
+	case said == "" && ending == "length":
+		return "", errors.New("the simulated user reached its limit of tokens before it said anything")
+	case strings.Contains(said, userEnds):
+		return "", nil
+	}
+	return said, nil
 }
 
 // userConversation is the conversation from the user's side, which sees the replies and none of the calls.

@@ -8,17 +8,19 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/reprise/reprise/runner"
 )
 
-// ErrHung says that a call went on past its time limit and could not be interrupted. The Host has been killed.
-var ErrHung = errors.New("it could not be interrupted at its time limit")
+// ErrLost says that the Host was killed during a call: by a program that the tool had started, or because the call went on
+// past its time limit and could not be interrupted.
+var ErrLost = errors.New("the call was killed")
 
 const hostName = "usercode"
 
-var hostProgram = sync.OnceValue(func() []byte { return program("load", "serve", "types", "tools", "host") })
+var hostProgram = sync.OnceValue(func() []byte { return program("load", "serve", "types", "tools", "grade", "host") })
 
 // Files are those that live through an episode, in one process, and so can share their state.
 type Files struct {
@@ -66,10 +68,14 @@ func (h Host) Start(ctx context.Context, files Files, task json.RawMessage, seed
 // A call that reaches the limit is interrupted, and has TimedOut.
 func (h Host) Call(ctx context.Context, tool, arguments string, timeout time.Duration) (runner.Result, error) {
 	a, result, err := h.ask(ctx, "the tool "+tool, runner.Question{Line: request{Op: "call", Tool: tool, Arguments: arguments}.encode(), Timeout: timeout})
-	if _, bug := errors.AsType[*BugError](err); bug && result.TimedOut { // An interruption may surface as any exception.
-		if err = nil; result.ExitCode != 0 {
-			err = ErrHung
-		}
+	_, bug := errors.AsType[*BugError](err)
+	switch {
+	case errors.Is(err, errKilled) || bug && result.TimedOut && result.ExitCode != 0:
+		err = ErrLost
+	case bug && result.TimedOut: // An interruption may surface as any exception.
+		err = nil
+	case a.Interrupted && err != nil:
+		a.Text, a.Refused, err = "error: the call was interrupted", true, nil
 	}
 	if result.Stdout = runner.NewOutput(a.Text); a.Refused {
 		result.ExitCode = 1
@@ -84,13 +90,19 @@ func (h Host) Respond(ctx context.Context, messages json.RawMessage, timeout tim
 	return a.Text, err
 }
 
-// Row returns the task's row, with whatever the tools and the user have changed in it.
-func (h Host) Row(ctx context.Context) (json.RawMessage, error) {
-	a, _, err := h.ask(ctx, "reading the task back", runner.Question{Line: request{Op: "row"}.encode(), Timeout: time.Minute})
-	if err == nil && !json.Valid([]byte(a.Value)) {
-		err = &BugError{"reading the task back", "a tool has put NaN or an infinity in it"}
-	}
-	return json.RawMessage(a.Value), err
+// ChangedTask flushes the files that the Host has open, and returns the task's row for Grading.ChangedTask.
+func (h Host) ChangedTask(ctx context.Context) (string, error) {
+	a, _, err := h.ask(ctx, "handing the task to the grader", runner.Question{Line: request{Op: "row"}.encode(), Timeout: time.Minute})
+	return a.Value, err
+}
+
+// errKilled is for a Host that another process has killed, which takes a program of the policy's.
+var errKilled = fmt.Errorf("a program has killed the process of the tools: %w", runner.BrokenError("crashed"))
+
+// isKill reports whether an exit code is that of a signal which no bug of the process's own sends.
+func isKill(code int) bool {
+	faults := []syscall.Signal{syscall.SIGSEGV, syscall.SIGABRT, syscall.SIGBUS, syscall.SIGFPE, syscall.SIGILL}
+	return code > 128 && code <= 128+64 && !slices.Contains(faults, syscall.Signal(code-128))
 }
 
 // ask makes a call. The Result's Stdout is what the files have printed.
@@ -105,8 +117,12 @@ func (h Host) ask(ctx context.Context, what string, call runner.Question) (a ans
 		err = &BugError{what, "something else has written to descriptor 3"}
 	case got.TimedOut && (len(got.Line) == 0 || a.Interrupted || a.Traceback != ""):
 		err = &BugError{what, fmt.Sprintf("%sit was still running after %v (--timeout)", printed, call.Timeout)}
+	case len(got.Line) == 0 && isKill(got.ExitCode):
+		err = errKilled
+	case len(got.Line) == 0 && call.Start != nil:
+		err = &BugError{what, fmt.Sprintf("%sPython ended with exit code %d; the image needs python3, 3.8 or later", printed, got.ExitCode)}
 	case len(got.Line) == 0:
-		err = &BugError{what, fmt.Sprintf("%sits process ended with exit code %d (it needs python3, 3.8 or later)", printed, got.ExitCode)}
+		err = &BugError{what, fmt.Sprintf("%sits process ended with exit code %d", printed, got.ExitCode)}
 	case a.Interrupted:
 		err = &BugError{what, printed + "KeyboardInterrupt"}
 	case a.Traceback != "":

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -24,6 +25,22 @@ func (f File) UsedBy(source string) bool {
 	module := regexp.QuoteMeta(strings.TrimSuffix(f.Name, ".py"))
 	return source == f.Source || strings.Contains(source, "import") &&
 		regexp.MustCompile(`(?m)^[ \t]*(?:from[ \t]+|import[ \t]+(?:[\w. ]+,[ \t]*)*)`+module+`\b`).MatchString(source)
+}
+
+var definition = regexp.MustCompile(`(?m)^(?:async +)?def +([A-Za-z]\w*)`)
+
+// IsOtherVersionOf reports whether a grader's source differs from the file, although both define grade and some other function.
+func (f File) IsOtherVersionOf(grader string) bool {
+	if !strings.Contains(f.Source, "def grade") || f.UsedBy(grader) {
+		return false
+	}
+	names := map[string]bool{}
+	for _, match := range definition.FindAllStringSubmatch(f.Source, -1) {
+		names[match[1]] = true
+	}
+	return names["grade"] && slices.ContainsFunc(definition.FindAllStringSubmatch(grader, -1), func(match []string) bool {
+		return match[1] != "grade" && names[match[1]]
+	})
 }
 
 // BugError is a fault of one of the user's files. It is never the policy's.
@@ -63,18 +80,20 @@ var pythonEnv = []string{"PYTHONHASHSEED=0", "PYTHONUTF8=1", "PYTHONDONTWRITEBYT
 
 // request is a line for reprise_user_host.py, or the input of reprise_user_verify.py.
 type request struct {
-	Op         string          `json:"op,omitempty"`
-	Seed       int64           `json:"seed"`
-	Task       json.RawMessage `json:"task,omitempty"`
-	Image      string          `json:"image,omitempty"`
-	Trusts     []string        `json:"trusts,omitempty"`
-	Tools      []File          `json:"tools,omitzero"`
-	User       File            `json:"user,omitzero"`
-	Grader     File            `json:"grader,omitzero"`
-	Tool       string          `json:"tool,omitempty"`
-	Arguments  string          `json:"arguments,omitempty"`
-	Completion string          `json:"completion"`
-	Messages   json.RawMessage `json:"messages,omitempty"`
+	Op          string          `json:"op,omitempty"`
+	Seed        int64           `json:"seed"`
+	Task        json.RawMessage `json:"task,omitempty"`
+	ChangedTask string          `json:"changed_task,omitempty"`
+	Key         string          `json:"key,omitempty"`
+	Image       string          `json:"image,omitempty"`
+	Trusts      []string        `json:"trusts,omitempty"`
+	Tools       []File          `json:"tools,omitzero"`
+	User        File            `json:"user,omitzero"`
+	Grader      File            `json:"grader,omitzero"`
+	Tool        string          `json:"tool,omitempty"`
+	Arguments   string          `json:"arguments,omitempty"`
+	Completion  string          `json:"completion"`
+	Messages    json.RawMessage `json:"messages,omitempty"`
 }
 
 func (r request) encode() []byte {

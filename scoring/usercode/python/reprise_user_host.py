@@ -2,25 +2,26 @@
 
 import ast
 import contextlib
-import ctypes
+import gc
 import importlib
+import io
 import json
 import os
 import random
+import site
 import sys
 import types
 from typing import Any, Callable, Dict, List
 
-from reprise_user_load import as_json, call_grader, finished, function_of, load, own_traceback
+from reprise_user_grade import Message, graded, keep_private, task_folders
+from reprise_user_load import finished, function_of, load, own_traceback
 from reprise_user_serve import serve
 from reprise_user_tools import Tool, tools_of
 from reprise_user_types import BadArgument
 
-Message = Dict[str, Any]
-
-PR_SET_DUMPABLE = 4
 # The characters that are sent of each end of a long result. The host keeps fewer.
 KEPT = 1 << 16
+MAX_TASK = 1 << 20
 
 
 class Host:
@@ -29,6 +30,7 @@ class Host:
         self.modules: Dict[str, types.ModuleType] = {}
         self.tools: Dict[str, Tool] = {}
         self.user: Callable[..., Any]
+        self.first_task, self.folders, self.cwd = "", task_folders(), os.getcwd()
 
     def module(self, file: Message) -> types.ModuleType:
         """A file that plays two parts is loaded once, and so has one state."""
@@ -39,7 +41,9 @@ class Host:
     def start(self, request: Message) -> Message:
         """Runs before the policy has acted, so all that is imported here is the image's."""
         self.task, image_paths = request["task"], [entry for entry in sys.path if entry]
+        self.first_task = json.dumps(self.task)
         random.seed(request["seed"])
+        start_only_from(request["image"])
         sys.path[:] = [*image_paths, os.getcwd()]
         tools = [tool for file in request["tools"] for tool in tools_of(self.module(file))]
         self.tools = {tool.name: tool for tool in tools}
@@ -76,27 +80,59 @@ class Host:
         return {"text": said or ""}
 
     def row(self, _: Message) -> Message:
-        return {"value": json.dumps(self.task, default=as_json, skipkeys=True)}
+        """Gets ready for a grader in another process, and returns the row if it has changed."""
+        for value in gc.get_objects():
+            if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+                with contextlib.suppress(OSError, ValueError):
+                    value.flush()
+        with contextlib.suppress(ValueError):  # An array's comparison is neither true nor false.
+            if self.task == json.loads(self.first_task):
+                return {}
+        import pickle
+
+        try:
+            packed = pickle.dumps(self.task)
+        except Exception as error:
+            raise TypeError(
+                f"task cannot be copied ({error}): keep that in a variable, or import this file in the grader"
+            ) from None
+        if len(packed) > MAX_TASK:
+            raise ValueError(
+                f"task has grown past {MAX_TASK} bytes: keep that in a variable, or import this file in the grader"
+            )
+        return {"value": packed.hex()}
 
     def grade(self, request: Message) -> Message:
-        grade = function_of(self.module(request["grader"]), "grade", "task, completion")
-        if "messages" not in request:
-            return {}
-        return {
-            "value": json.dumps(
-                call_grader(grade, self.task, request["completion"], request["messages"]), default=as_json
-            )
-        }
+        return graded(request, self.task, self.folders, self.module)
 
     def answer(self, line: bytes) -> Message:
         request = json.loads(line)
         try:
+            enter(self.cwd)
             answer: Message = getattr(self, request["op"])(request)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
             return {"traceback": own_traceback(error)[-KEPT:]}
+        with contextlib.suppress(OSError):
+            self.cwd = os.getcwd()
         return answer
+
+
+def enter(folder: str) -> None:
+    """Goes to what is now at a path, since the policy may have moved or removed the folder that was."""
+    os.chdir("/")
+    with contextlib.suppress(OSError):
+        os.makedirs(folder, exist_ok=True)
+        os.chdir(folder)
+
+
+def start_only_from(image: str) -> None:
+    """Keeps the programs that a tool starts from the places where a policy could add to the image's own."""
+    os.environ["PYTHONUSERBASE"] = image + site.getuserbase()
+    os.environ["PATH"] = ":".join(
+        folder for folder in os.get_exec_path() if os.path.isabs(folder) and os.path.isdir(folder)
+    )
 
 
 def import_standard_modules(source: str) -> None:
@@ -120,7 +156,5 @@ def import_only_from(image: str, paths: List[str]) -> None:
 
 
 def main() -> None:
-    # A program that a tool starts may be the policy's, and must not read this one's memory.
-    if ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) != 0:
-        raise OSError("prctl failed")
+    keep_private()
     serve(Host().answer)

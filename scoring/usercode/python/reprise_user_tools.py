@@ -2,6 +2,8 @@
 
 import inspect
 import json
+import linecache
+import os
 import re
 import types
 from typing import Any, Callable, Dict, List, Tuple
@@ -70,6 +72,8 @@ class Tool:
             for p in self.signature.parameters.values()
             if p.name != "task" and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         ]
+        if not given and set(self.signature.parameters) - {"task"}:
+            raise TypeError("it names no parameter, as under a decorator that lacks functools.wraps")
         annotated = types.SimpleNamespace(
             __annotations__={p.name: p.annotation for p in given if p.annotation is not EMPTY}
         )
@@ -106,16 +110,25 @@ class Tool:
 
 
 def tools_of(module: types.ModuleType) -> List[Tool]:
-    """Returns the functions that __all__ lists, or else the public ones that the file itself defines. A grader or a user is never one."""
-    listed = getattr(module, "__all__", None)
-    tools = []
-    for name in listed or list(vars(module)):
-        value = getattr(module, name)
-        if not isinstance(value, type) and callable(value) and inspect.isroutine(inspect.unwrap(value)):
-            public = listed or (value.__module__ == module.__name__ and not name.startswith("_"))
-            takes_conversation = (
-                {"completion", "messages"} & set(inspect.signature(value).parameters) if public else None
-            )
-            if public and not (name in ("grade", "respond") and takes_conversation):
-                tools.append(Tool(name, value))
-    return tools
+    """Returns the functions that __all__ lists, or else the file's own public ones. A grader or a user is never one."""
+    source = "".join(linecache.getlines(os.path.basename(module.__file__ or "")))
+    defined = re.findall(
+        r"^(?:async +)?def +(\w+)", source, re.MULTILINE
+    )  # A decorator may have made them another module's.
+    names = getattr(module, "__all__", None) or [
+        name
+        for name, value in vars(module).items()
+        if not name.startswith("_") and callable(value) and not isinstance(value, type)
+        if name in defined or (inspect.isfunction(value) and value.__module__ == module.__name__)
+    ]
+    functions = {name: getattr(module, name) for name in names}
+    return [
+        Tool(name, value) for name, value in functions.items() if callable(value) and not has_other_part(name, value)
+    ]
+
+
+def has_other_part(name: str, function: Callable[..., Any]) -> bool:
+    if name not in ("grade", "respond"):
+        return False
+    parameters = list(inspect.signature(function).parameters)
+    return bool({"completion", "messages"} & set(parameters)) or parameters[:1] == ["task"]

@@ -71,7 +71,9 @@ def shape(annotation: Any) -> Shape:
         return fixed([shape(member) for member in arguments])
     if origin in LISTS:
         return array(shape(arguments[0] if arguments else Any), origin if origin in (tuple, set, frozenset) else list)
-    if origin in (dict, collections.abc.Mapping) and arguments[:1] in ((), (str,), (Any,)):
+    if origin in (dict, collections.abc.Mapping):
+        if arguments[:1] not in ((), (str,), (Any,)):
+            raise TypeError("the keys of a model's object are str")
         return mapping(shape(arguments[1] if arguments else Any))
     if isinstance(origin, type):
         return instance(origin)
@@ -159,6 +161,8 @@ def record(fields: List[Field]) -> Shape:
                 raise BadArgument(f'needs "{name}"')
         members = {}
         for name, member in value.items():
+            if name not in shapes and member is None:  # A table has a null for each field of its other rows.
+                continue
             if name not in shapes:
                 raise BadArgument(f"takes no {json.dumps(name)[:100]}; it takes {json.dumps(list(shapes))}")
             try:
@@ -201,7 +205,13 @@ def instance(kind: Any) -> Shape:
     if method is None:
         raise TypeError(f"a model cannot give a value of the class {kind.__name__}")
     schema, text = scalar(str)
-    return schema, lambda value: built(getattr(kind, method, kind), text(value))
+
+    def parse(value: Any) -> Any:
+        made = built(getattr(kind, method, kind), text(value))
+        expect(getattr(made, "is_finite", lambda: True)(), "a finite number", value)
+        return made
+
+    return schema, parse
 
 
 def inlined(schema: Any, definitions: Schema) -> Any:

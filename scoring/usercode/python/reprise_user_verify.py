@@ -1,71 +1,43 @@
-"""Runs the user's grader as a task's verifier. Without messages it only loads it."""
+"""Runs the user's grader as a task's verifier. The request is its input, and is in no file."""
 
+import hmac
 import json
 import os
 import random
 import sys
-from importlib.machinery import ModuleSpec, PathFinder
-from typing import Any, Dict, List, Optional
+from typing import Any
 
-from reprise_user_load import as_json, call_grader, function_of, load, own_traceback
+from reprise_user_grade import Message, graded, keep_private, task_folders
+from reprise_user_load import load
 
 RESULT = "/logs/verifier/reward.json"
 
 
-class TaskModules:
-    """Finds modules in the task's folders, after all others. Where the image has one, the grader gets that version,
-    since it may be the grader's helper, unless the task trusts the policy with it."""
+def task_of(request: Message) -> Any:
+    if "changed_task" not in request:
+        return request["task"]
+    import pickle
 
-    def __init__(self, folders: List[str], image: str, trusts: List[str]) -> None:
-        self.folders, self.image, self.trusts = folders, image, trusts
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Optional[ModuleSpec]:
-        if path is not None:
-            return None
-        spec = PathFinder.find_spec(name, [self.image + folder for folder in self.folders])
-        places = [os.path.join(folder, name) for folder in self.folders]
-        if spec is None or any(
-            trust.startswith((place + ".", place + "/")) for trust in self.trusts for place in places
-        ):
-            return PathFinder.find_spec(name, self.folders)
-        spec.origin = spec.origin and spec.origin[len(self.image) :]  # The files beside it are the episode's.
-        return spec
-
-    def held_back(self) -> List[str]:
-        """Returns the modules that came from the image, and that the policy has changed."""
-        loaded = [
-            getattr(vars(module).get("__loader__"), "path", None)
-            for module in sys.modules.values()
-            if type(module) is type(sys)
-        ]
-        own = [path for path in loaded if isinstance(path, str) and path.startswith(self.image + "/")]
-        return sorted(path[len(self.image) :] for path in own if content(path) != content(path[len(self.image) :]))
-
-
-def content(path: str) -> Optional[bytes]:
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
-        return None
-    with open(path, "rb") as file:
-        return file.read(1 << 24)
+    return pickle.loads(bytes.fromhex(request["changed_task"]))
 
 
 def main() -> None:
-    with open("/tests/request.json", encoding="utf-8") as file:
-        request = json.load(file)
+    request = json.loads(sys.stdin.buffer.read())
+    keep_private()
     random.seed(request["seed"])
-    folders = [os.path.abspath(folder) for folder in [*os.environ.get("PYTHONPATH", ".").split(":"), "."]]
+    folders = task_folders()
     sys.path[:] = [entry for entry in sys.path if entry not in folders]
-    modules = TaskModules(folders, request["image"], request.get("trusts", []))
-    sys.meta_path.append(modules)
-    result: Dict[str, Any] = {}
     try:
-        grade = function_of(load(request["grader"]["name"], request["grader"]["source"]), "grade", "task, completion")
-        if "messages" in request:
-            reward = call_grader(grade, request["task"], request["completion"], request["messages"])
-            result["value"] = json.dumps(reward, default=as_json)
-    except Exception as error:
-        result["traceback"] = own_traceback(error)[-65536:]
-    with open(RESULT, "w") as file:
-        json.dump({**result, "held_back": modules.held_back()}, file)
+        task = task_of(request)
+    except (ImportError, AttributeError) as error:
+        answer: Message = {
+            "traceback": f"task holds an object of the tools' own ({error}): import their file in the grader"
+        }
+    else:
+        answer = graded(request, task, folders, lambda file: load(file["name"], file["source"]))
+    # A program that the grader has started could write this file too, but lacks the key.
+    text = json.dumps(answer).encode()
+    with open(RESULT, "wb") as file:
+        file.write(hmac.digest(request["key"].encode(), text, "sha256") + text)
     sys.stdout.flush()
     os._exit(0)  # A thread of the grader's would keep it from ending.

@@ -67,6 +67,7 @@ class Tools(unittest.TestCase):
             "g": [1, "s"],
             "h": "2024-02-29",
             "j": [1, 1],
+            "z": None,
         }
         self.assertEqual(
             TOOLS["every"].call(json.dumps(given), "row"),
