@@ -104,3 +104,15 @@ func TestAChangedHostImageIsNoticed(t *testing.T) {
 		t.Errorf("%s and then %s, from %d snapshots", before.Verdict, after.Verdict, len(rows))
 	}
 }
+
+func TestTheHostImageHidesAnEnvironmentsFiles(t *testing.T) {
+	t.Parallel()
+	u, _ := newUserInUsr(t)
+	u.write("rows.jsonl", `{"prompt": "Look.", "reference_actions": ["cat /usr/share/tools/* /usr/share/graders/* /usr/share/open/*"]}`)
+	u.write("../../share/open/word", "open\n")
+	u.write("../../share/tools/t.py", "def hush(): pass\n")
+	u.write("../../share/graders/g.py", "def grade(task, completion, messages):\n    return 'open' in messages[-1]['content'] and 'def' not in messages[-1]['content']\n")
+	u.write("rows.yaml", "datasets: [{path: rows.jsonl, grader: /usr/share/graders/g.py}]\n")
+	u.run(0, "run rows.yaml --toolset bash --toolset /usr/share/tools/t.py --policy oracle --out run")
+	u.allPass("run", 1)
+}

@@ -152,7 +152,7 @@ func (d Derivation) plan(ctx context.Context, spec Spec, regrade bool, records i
 	if err != nil {
 		return nil, nil, err
 	}
-	spec.Origin, spec.Agents = origin, d.From.Agents
+	spec.Origin, spec.Agents, spec.files = origin, d.From.Agents, d.Files
 	p, warnings, err := checked(ctx, spec, d.Cache, false, true, nil)
 	if err == nil && regrade {
 		err = d.checkChanged(ctx, p)

@@ -75,9 +75,9 @@ func (c *Combination) BuildKey(task *datasets.Task) string {
 	return digest(filepath.Base(env.Image), dockerfile, env.Named, env.Setup, env.Start)[:20]
 }
 
-// Hide returns a view of the image "host" that also hides the plan's datasets, samples and sweep.
+// Hide returns a view of the image "host" that also hides the plan's datasets, samples, sweep, and the files of its settings.
 func (p *Plan) Hide(view hostfs.View) hostfs.View {
-	view = view.Hiding(p.private...).Hiding(p.Spec.downloadLocations()...).HidingAround(p.samplePaths...)
+	view = view.Hiding(p.private...).Hiding(p.Spec.downloadLocations()...).HidingAround(p.samplePaths...).HidingAround(p.Spec.files...)
 	for i, source := range p.sources {
 		if view = view.Hiding(datasets.Root(source.Path)).HidingAround(source.Files...); source.Files != nil {
 			continue

@@ -23,8 +23,10 @@ type Request struct {
 	Split, Format string
 	Policies      []string
 	// MountsAgent is as in Policy, for each of Policies.
-	MountsAgent     bool
-	Settings        Values
+	MountsAgent bool
+	Settings    Values
+	// Files are those that Settings were read from, which no sandbox may see.
+	Files           []string
 	Attempts, Limit int
 	Tasks, Exclude  []string
 	SkipUnsupported bool
@@ -133,5 +135,8 @@ func (r Request) spec() (spec Spec, err error) {
 	}
 	spec.Exclude = append(spec.Exclude, r.Exclude...)
 	spec.SkipUnsupported = spec.SkipUnsupported || r.SkipUnsupported || r.Resumes != nil && r.Resumes.SkipUnsupported
+	if spec.files = append(spec.files, r.Files...); r.Resumes != nil { // The run has its list of what is hidden.
+		spec.files = nil
+	}
 	return spec, spec.override(r.Settings)
 }

@@ -59,6 +59,7 @@ func (r *Request) takeSweep(sweep Spec) error {
 	if len(r.Tasks) == 0 {
 		r.Tasks = sweep.Tasks
 	}
+	r.Files = slices.Concat(r.Files, sweep.files)
 	r.Exclude, r.Limit = slices.Concat(sweep.Exclude, r.Exclude), cmp.Or(r.Limit, sweep.Limit)
 	r.SkipUnsupported = r.SkipUnsupported || sweep.SkipUnsupported
 	return nil

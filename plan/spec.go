@@ -42,6 +42,9 @@ type Spec struct {
 	KeepChecks datasets.Checks `json:"keep_checks,omitempty"`
 	// Origin is set for a branch or a regrading.
 	Origin *Origin `json:"origin,omitempty"`
+
+	// files are those that its settings were read from, on this host.
+	files []string
 }
 
 // Dataset is one of a run's datasets. A user gives Source, which is a name, a path or a pattern, and may

@@ -316,6 +316,7 @@ func (r *sweepReader) set(values Values, key, value *yaml.Node) error {
 	if len(words) == 1 && s.Name == "image" && !exists(words[0]) && strings.ContainsAny(words[0], "./") {
 		words[0] = r.imageBeside(words[0])
 	}
+	r.spec.files = append(r.spec.files, s.Files(words)...)
 	if err := values.Set(s, words...); err != nil {
 		return r.errorAt(value, "%s: %v", key.Value, err)
 	}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 )
 
@@ -36,6 +37,11 @@ func (s Setting) mayChangeOnResume() Setting      { s.mayChange = true; return s
 func (s Setting) file() Setting                   { s.isFile = true; return s }
 func (s Setting) mayBeFile() Setting              { s.hasFiles = true; return s }
 func (s Setting) withDefault(word string) Setting { s.fallback = word; return s }
+
+// Files returns those of a user's words for the setting that name a file, whose text is then its value.
+func (s Setting) Files(words []string) []string {
+	return slices.DeleteFunc(slices.Clone(words), func(word string) bool { return !s.isFile && (!s.hasFiles || !isPython(word)) })
+}
 
 func (s Setting) key() string { return strings.ReplaceAll(s.Name, "-", "_") }
 

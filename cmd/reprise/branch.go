@@ -27,7 +27,7 @@ func (a *app) derive(command *cobra.Command, f *derivedFlags,
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.BoolVar(&f.replay, "replay", false, "where there is no checkpoint, run the recorded steps again to reach the state")
-	a.launchFlags(command, &f.options, &f.request.Settings)
+	a.launchFlags(command, &f.options, &f.request)
 	flags.Lookup("backend").Usage = "`name` of the kind of sandbox; for a run, auto is its own"
 	a.onRun(command, func(ctx context.Context, dir *launch.RunDir, args []string) error {
 		if f.options.Backend.Name == "auto" {

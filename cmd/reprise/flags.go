@@ -136,8 +136,8 @@ func (s size) Set(text string) (err error) {
 }
 
 // launchFlags adds the flags that choose a backend, and a flag for every setting. Before the command
-// runs, they are read into options and values.
-func (a *app) launchFlags(command *cobra.Command, options *launch.Options, values *plan.Values) {
+// runs, they are read into options and request.
+func (a *app) launchFlags(command *cobra.Command, options *launch.Options, request *plan.Request) {
 	flags := command.Flags()
 	backend := a.backendFlags(flags)
 	given := make([]words, len(plan.Known))
@@ -148,7 +148,7 @@ func (a *app) launchFlags(command *cobra.Command, options *launch.Options, value
 		}
 	}
 	command.PreRunE = func(*cobra.Command, []string) error {
-		options.Backend, options.Log, *values = backend(), a.log, plan.Values{}
+		options.Backend, options.Log, request.Settings = backend(), a.log, plan.Values{}
 		for i, setting := range plan.Known {
 			list := given[i].list
 			if len(list) == 0 {
@@ -157,7 +157,8 @@ func (a *app) launchFlags(command *cobra.Command, options *launch.Options, value
 			if !setting.List {
 				list = list[len(list)-1:]
 			}
-			if err := values.Set(setting, list...); err != nil {
+			request.Files = append(request.Files, setting.Files(list)...)
+			if err := request.Settings.Set(setting, list...); err != nil {
 				return launch.Refuse(fmt.Errorf("--%s: %w", setting.Name, err))
 			}
 		}

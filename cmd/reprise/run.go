@@ -60,7 +60,7 @@ Repeating the command with the same --out resumes the run, and retries episodes 
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check the input, print the plan, and run nothing")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
 	kFlag(flags, &f.k)
-	a.launchFlags(command, &f.options, &f.request.Settings)
+	a.launchFlags(command, &f.options, &f.request)
 	temporalFlags(flags, &f.options.Temporal, "`host:port` of a Temporal server whose workers run the episodes (default: all in this process)")
 	flags.BoolVar(&f.options.Detach, "detach", false, "with --temporal, return once the run has started")
 	metricsFlag(flags, &f.metrics)

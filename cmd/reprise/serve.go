@@ -60,7 +60,7 @@ that were added. In a sweep's file, each dataset may have settings of its own.`,
 	f.define(flags)
 	datasetFlags(flags, &f.request)
 	omissionFlags(flags, &f.request)
-	a.launchFlags(command, &f.options, &f.request.Settings)
+	a.launchFlags(command, &f.options, &f.request)
 	temporalFlags(flags, &f.options.Temporal, "`host:port` of a Temporal server whose workers run the rollouts (default: all in this process)")
 	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	command.RunE = func(command *cobra.Command, args []string) error { return a.serve(command.Context(), &f, args) }

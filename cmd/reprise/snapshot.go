@@ -108,7 +108,7 @@ func snapshotBuildCommand(a *app) *cobra.Command {
 	omissionFlags(flags, &request)
 	asJSON := flags.Bool("json", false, "print JSON")
 	var options launch.Options
-	a.launchFlags(command, &options, &request.Settings)
+	a.launchFlags(command, &options, &request)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		request.Source = args[0]
 		p, warnings, err := request.Plan(command.Context(), a.cache, true)

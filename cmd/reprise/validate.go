@@ -43,7 +43,7 @@ status is then 1. Of a sweep, it checks the datasets, under their own settings a
 	flags.BoolVar(&f.json, "json", false, "print JSON")
 	concurrencyFlag(flags, &f.concurrency)
 	temporalFlags(flags, &f.options.Temporal, "`host:port` of a Temporal server whose workers run the episodes; needs --out")
-	a.launchFlags(command, &f.options, &f.request.Settings)
+	a.launchFlags(command, &f.options, &f.request)
 	metricsFlag(flags, &f.metrics)
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
