@@ -126,7 +126,7 @@ func (ep *Episode) agentLaunch() (launch agents.Launch, err error) {
 	}
 	brief := agents.Brief{Prompt: ep.recipe.Prompt, URL: runner.ModelURL, Servers: ep.recipe.Servers, Variables: ep.box.policy.Variables(ep.box.env())}
 	if model := ep.job.model(); model != nil {
-		task := cmp.Or(ep.recipe.Declared.Task, ep.job.Task)
+		task := ep.stageTask()
 		if brief.Model, brief.Prompt, err = model.Introduce(policy.Brief{Task: task, Prompt: ep.recipe.Prompt}); err != nil {
 			return launch, err
 		}

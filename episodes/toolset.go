@@ -58,7 +58,7 @@ func (r *Recipe) addToolsets(settings *Settings) {
 			r.UserFiles.Tools = append(r.UserFiles.Tools, toolset)
 		case toolset.Name == PythonToolset:
 			r.Tools = append(slices.Clip(r.Tools), pythonTool)
-		case !r.HasShell():
+		case !r.hasTool(policy.Bash):
 			r.Tools = slices.Concat(shellTools[:len(policy.ShellTools)], r.Tools)
 		}
 	}
@@ -67,9 +67,6 @@ func (r *Recipe) addToolsets(settings *Settings) {
 	}
 	r.listsTools = len(settings.Toolsets) > 0 || r.hasUserFiles()
 }
-
-// HasShell reports whether the policy can run commands.
-func (r *Recipe) HasShell() bool { return r.hasTool(policy.Bash) }
 
 func (r *Recipe) hasTool(name string) bool {
 	return slices.ContainsFunc(r.Tools, func(tool Tool) bool { return tool.Name == name })

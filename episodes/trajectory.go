@@ -29,7 +29,7 @@ func (ep *Episode) trajectory(reply string) (scoring.Trajectory, error) {
 	record.Episode.addUsage(ep.stageTurns(), &ep.job.Settings)
 	document, err := record.ATIF(
 		func(string) ([]ChatMessage, error) {
-			return TaskMessages(cmp.Or(ep.recipe.Declared.Task, ep.job.Task)), nil
+			return TaskMessages(ep.stageTask()), nil
 		},
 		func([]ChatMessage) json.RawMessage { return ChatTools(ep.OfferedTools()) },
 	)

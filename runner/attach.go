@@ -2,10 +2,11 @@ package runner
 
 import (
 	"archive/tar"
-	"bytes"
 	"context"
 	"errors"
 	"io/fs"
+
+	"github.com/reprise/reprise/datasets/taskfiles"
 )
 
 // maxNote bounds what Recall reads.
@@ -21,14 +22,7 @@ func (c *Cell) Attach(ctx context.Context, id int) *Process { return c.newProces
 // Remember keeps a note in the cell's memory, where a checkpoint with memory has it and no other does.
 // The cell's processes can read and change it.
 func (c *Cell) Remember(ctx context.Context, name string, note []byte) error {
-	var packed bytes.Buffer
-	archive := tar.NewWriter(&packed)
-	err := archive.WriteHeader(&tar.Header{Name: name, Mode: 0o600, Size: int64(len(note))})
-	_, unwritten := archive.Write(note)
-	if err := errors.Join(err, unwritten, archive.Close()); err != nil {
-		return err
-	}
-	return c.Put(ctx, privateDir(c.name), &packed)
+	return c.Put(ctx, privateDir(c.name), taskfiles.Flat(tar.Header{Mode: 0o600}, map[string][]byte{name: note}))
 }
 
 // Recall returns a note that Remember has kept, or nil.

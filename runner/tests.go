@@ -12,6 +12,7 @@ import (
 	"path"
 	"time"
 
+	"github.com/reprise/reprise/datasets/taskfiles"
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
@@ -44,14 +45,7 @@ func (c *Cell) AddTests(ctx context.Context, archive io.Reader) error {
 // PutAgentLogs has the Verifier cell's commands find files in /logs/agent, by their names there. They are
 // read-only and on no disk. Whatever the policy has at those names makes no difference, and its other files stay.
 func (c *Cell) PutAgentLogs(ctx context.Context, files map[string][]byte) error {
-	var packed bytes.Buffer
-	archive := tar.NewWriter(&packed)
-	for name, content := range files { // A buffer takes all.
-		_ = archive.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(content)), ModTime: time.Now()})
-		_, _ = archive.Write(content)
-	}
-	_ = archive.Close()
-	return c.Replace(ctx, wire.HostLogsDir, &packed)
+	return c.Replace(ctx, wire.HostLogsDir, taskfiles.Flat(tar.Header{Mode: 0o644, ModTime: time.Now()}, files))
 }
 
 // startsWithFolder looks at a tar's first entry, and consumes nothing.

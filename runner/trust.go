@@ -2,12 +2,13 @@ package runner
 
 import (
 	"archive/tar"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/reprise/reprise/datasets/taskfiles"
 )
 
 // maxBundleBytes is several times the size of a distribution's certificates, and fits a cell's private folder.
@@ -49,16 +50,10 @@ func (c *Cell) trust(ctx context.Context, network *Network) (env []string, err e
 	if network.Recording.Set != "" { // Which differences apt would ask for depends on the indexes that it has.
 		apt = append(apt, "Acquire::Check-Valid-Until \"false\";\nAcquire::PDiffs \"false\";\n"...)
 	}
-	var packed bytes.Buffer
-	archive := tar.NewWriter(&packed)
-	for name, data := range map[string][]byte{
+	files := map[string][]byte{
 		"ca.pem": slices.Concat(roots, []byte("\n"), network.CA), "apt.conf": apt, "wgetrc": fmt.Appendf(wgetrc, "\nca_certificate = %s\n", bundle),
-	} {
-		_ = archive.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(data))}) // A buffer takes every write.
-		_, _ = archive.Write(data)
 	}
-	_ = archive.Close()
-	if err := c.Put(ctx, dir, &packed); err != nil {
+	if err := c.Put(ctx, dir, taskfiles.Flat(tar.Header{Mode: 0o644}, files)); err != nil {
 		return nil, fmt.Errorf("installing the proxy's certificate: %w", err)
 	}
 	for _, name := range bundleVariables {

@@ -3,7 +3,6 @@ package scoring
 import (
 	"embed"
 	"encoding/json"
-	"fmt"
 	"strings"
 	"sync"
 
@@ -41,16 +40,11 @@ var Warm = sync.OnceValue(func() string {
 		text, _ := pythonFiles.ReadFile("python/reprise_" + name + ".py")
 		sources = append(sources, [2]string{"reprise_" + name, string(text)})
 	}
-	modules, _ := json.Marshal(sources) // A JSON list of strings is a Python one too.
-	return fmt.Sprintf(`import os, sys
+	return `import os, sys
 register, os.register_at_fork = os.register_at_fork, lambda **_: None
 import random
 os.register_at_fork = register
-for name, source in %s:
-    module = sys.modules[name] = type(sys)(name)
-    exec(compile(source, name, "exec"), vars(module))
-main = module.main
-`, modules)
+` + usercode.Loader(sources) + "main = module.main\n"
 })
 
 // request is the input of reprise_grade.py.

@@ -81,6 +81,19 @@ func Folders(names ...string) io.Reader {
 	return &packed
 }
 
+// Flat returns a tar of files in one folder, byte for byte, each with the mode and the time of like.
+func Flat(like tar.Header, files map[string][]byte) io.Reader {
+	var packed bytes.Buffer
+	archive := tar.NewWriter(&packed)
+	for name, content := range files { // A buffer takes all.
+		like.Name, like.Size = name, int64(len(content))
+		_ = archive.WriteHeader(&like)
+		_, _ = archive.Write(content)
+	}
+	_ = archive.Close()
+	return &packed
+}
+
 // Shared returns a tar of files, by their relative names, and of their folders. Any user can write to all of them.
 func Shared(files map[string][]byte) io.Reader {
 	var packed bytes.Buffer

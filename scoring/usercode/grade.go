@@ -2,7 +2,6 @@ package usercode
 
 import (
 	"archive/tar"
-	"bytes"
 	"context"
 	"crypto/hmac"
 	"crypto/rand"
@@ -13,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/reprise/reprise/datasets/taskfiles"
 	"github.com/reprise/reprise/runner"
 )
 
@@ -59,7 +59,7 @@ func Verify(ctx context.Context, sandbox *runner.Sandbox, g Grading) (_ string, 
 	input.Key = rand.Text()
 	cell, err := sandbox.Verifier(ctx)
 	if err == nil {
-		err = cell.Replace(ctx, runner.TestsDir, pack("run.py", verifyProgram()))
+		err = cell.Replace(ctx, runner.TestsDir, taskfiles.Flat(tar.Header{Mode: 0o644}, map[string][]byte{"run.py": verifyProgram()}))
 	}
 	if err == nil { // The shell looks for the program under the rules.
 		argv := []string{"/bin/sh", "-c", "exec python3 " + runner.TestsDir + "/run.py"}
@@ -94,14 +94,4 @@ func (a answer) withFindings(result runner.Result) runner.Result {
 		result.Findings = append(result.Findings, runner.Finding{Rule: runner.OwnPrograms, Path: name, Detail: heldBack})
 	}
 	return result
-}
-
-// pack returns a tar of one file that any user can read.
-func pack(name string, content []byte) *bytes.Buffer {
-	var packed bytes.Buffer // Writes to it do not fail.
-	archive := tar.NewWriter(&packed)
-	_ = archive.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(content))})
-	_, _ = archive.Write(content)
-	_ = archive.Close()
-	return &packed
 }

@@ -22,9 +22,9 @@ type File struct {
 
 // UsedBy reports whether a Python source is the file itself, or imports it.
 func (f File) UsedBy(source string) bool {
-	module := regexp.QuoteMeta(strings.TrimSuffix(f.Name, ".py"))
-	return source == f.Source || strings.Contains(source, "import") &&
-		regexp.MustCompile(`(?m)^[ \t]*(?:from[ \t]+|import[ \t]+(?:[\w. ]+,[ \t]*)*)`+module+`\b`).MatchString(source)
+	module := strings.TrimSuffix(f.Name, ".py")
+	return source == f.Source || strings.Contains(source, module) && // This is asked for every task, and most need no pattern.
+		regexp.MustCompile(`(?m)^[ \t]*(?:from[ \t]+|import[ \t]+(?:[\w. ]+,[ \t]*)*)`+regexp.QuoteMeta(module)+`\b`).MatchString(source)
 }
 
 var definition = regexp.MustCompile(`(?m)^(?:async +)?def +([A-Za-z]\w*)`)
@@ -64,14 +64,18 @@ func program(names ...string) []byte {
 	for _, name := range names {
 		modules = append(modules, Module(name))
 	}
-	list, _ := json.Marshal(modules) // A JSON list of strings is a Python one too.
-	return fmt.Appendf(nil, `import sys
+	return []byte(`import sys
 if not getattr(sys.flags, "safe_path", False):
     del sys.path[0]
-for name, source in %s:
+` + Loader(modules) + "module.main()\n")
+}
+
+// Loader returns Python statements that need sys, and load modules from their names and sources. They leave the last one in module.
+func Loader(modules [][2]string) string {
+	list, _ := json.Marshal(modules) // A JSON list of strings is a Python one too.
+	return fmt.Sprintf(`for name, source in %s:
     module = sys.modules[name] = type(sys)(name)
     exec(compile(source, name, "exec"), vars(module))
-module.main()
 `, list)
 }
 
