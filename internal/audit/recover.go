@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/lease"
 )
 
 // recoverLogs seals the logs whose processes died.
@@ -34,7 +35,7 @@ func recoverLog(ctx context.Context, config Config, local blob.Store, name strin
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	if syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
+	if lease.Elsewhere(file.Name()) || syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
 		return nil // Its writer lives.
 	}
 	committed, unreadable := readHead(ctx, local, name)

@@ -11,20 +11,25 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/internal/lease"
 )
 
 // tempDir holds files while they are written, each locked by its writer.
 const tempDir = ".tmp"
 
 type folder struct {
-	root  string
+	root string
+	// swept also sets mark, which ends the names in tempDir.
 	swept sync.Once
+	mark  string
 }
 
 func (f *folder) path(ctx context.Context, key string) (string, error) {
@@ -47,7 +52,11 @@ func (f *folder) ReadFile(ctx context.Context, key string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return os.ReadFile(name)
+	data, err := os.ReadFile(name)
+	if errors.Is(err, unix.ESTALE) { // Another host has replaced or deleted it since it was opened.
+		return os.ReadFile(name)
+	}
+	return data, err
 }
 
 func (f *folder) Exists(ctx context.Context, key string) (bool, error) {
@@ -84,8 +93,8 @@ func (f *folder) write(ctx context.Context, key string, r io.Reader, size int64,
 		return fmt.Errorf("write %s: %w", name, err)
 	}
 	defer func() {
+		_ = temp.Close() // First, or NFS would keep the file under another name for a moment.
 		_ = os.Remove(temp.Name())
-		_ = temp.Close()
 	}()
 	n, err := io.Copy(temp, r)
 	if err == nil && size >= 0 && n != size {
@@ -108,9 +117,12 @@ func (f *folder) write(ctx context.Context, key string, r io.Reader, size int64,
 
 func (f *folder) newTemp() (temp *os.File, err error) {
 	dir := filepath.Join(f.root, tempDir)
-	f.swept.Do(func() { sweep(dir) })
+	f.swept.Do(func() {
+		f.mark = lease.Mark(dir)
+		sweep(dir)
+	})
 	err = inDir(dir, func() (err error) {
-		temp, err = os.OpenFile(filepath.Join(dir, rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+		temp, err = os.OpenFile(filepath.Join(dir, rand.Text()+f.mark), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 		return err
 	})
 	if err == nil {
@@ -121,11 +133,12 @@ func (f *folder) newTemp() (temp *os.File, err error) {
 }
 
 // sweep removes the files of writers that died. A new, empty file may not be locked yet.
+// A writer on another host needs no heartbeat beside its writes.
 func sweep(dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		info, err := entry.Info()
-		if err != nil || info.Size() == 0 && time.Since(info.ModTime()) < time.Minute {
+		if err != nil || info.Size() == 0 && time.Since(info.ModTime()) < time.Minute || lease.Elsewhere(filepath.Join(dir, entry.Name())) {
 			continue
 		}
 		temp, err := os.OpenFile(filepath.Join(dir, entry.Name()), os.O_WRONLY, 0)
@@ -158,7 +171,20 @@ func inDir(dir string, do func() error) error {
 func renameIfAbsent(from, to string) error {
 	err := unix.Renameat2(unix.AT_FDCWD, from, unix.AT_FDCWD, to, unix.RENAME_NOREPLACE)
 	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS) {
-		return os.Link(from, to) // NFS has no such rename.
+		return link(from, to) // NFS has no such rename.
+	}
+	return err
+}
+
+// link is os.Link, but for one case: if a reply is lost, NFS repeats the call, which then finds its own link.
+func link(from, to string) error {
+	err := os.Link(from, to)
+	if errors.Is(err, fs.ErrExist) {
+		source, errSource := os.Lstat(from)
+		target, errTarget := os.Lstat(to)
+		if errSource == nil && errTarget == nil && os.SameFile(source, target) {
+			return nil
+		}
 	}
 	return err
 }
@@ -179,6 +205,11 @@ func SyncDir(name string) error {
 	return nil
 }
 
+// isDeleted reports whether a name is one that NFS or FUSE gives to a file that was deleted while it was open.
+func isDeleted(name string) bool { return deletedName.MatchString(name) }
+
+var deletedName = regexp.MustCompile(`^\.(nfs|fuse_hidden)[0-9a-f]{16,}$`)
+
 func (f *folder) List(ctx context.Context, prefix string) ([]Entry, error) {
 	start := path.Dir(prefix)
 	if !fs.ValidPath(start) {
@@ -191,14 +222,14 @@ func (f *folder) List(ctx context.Context, prefix string) ([]Entry, error) {
 		case err != nil:
 		case d.IsDir() && key != start && (key == tempDir || !strings.HasPrefix(key, prefix)):
 			return fs.SkipDir
-		case d.IsDir() || !strings.HasPrefix(key, prefix):
+		case d.IsDir() || !strings.HasPrefix(key, prefix) || isDeleted(d.Name()):
 			return ctx.Err()
 		default:
 			if info, err = d.Info(); err == nil {
 				entries = append(entries, Entry{key, info.Size(), info.ModTime()})
 			}
 		}
-		if errors.Is(err, fs.ErrNotExist) {
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESTALE) {
 			return nil
 		}
 		return err

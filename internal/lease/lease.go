@@ -1,4 +1,9 @@
-// Package lease gives a process folders that the next process removes if the first is killed.
+// Package lease tells the files of live processes from those of dead ones, also where several hosts
+// share a folder, and gives a process folders that the next one removes if the first is killed.
+//
+// A free lock proves that its owner is dead only to processes of the same mount: NFS and Lustre do
+// not share the locks of folders, and some mounts share none. So a locked file carries its mount's
+// Mark in its name, and has a heartbeat in its modification time, by which other mounts go.
 package lease
 
 import (
@@ -32,7 +37,7 @@ func New(parent, prefix string, mode fs.FileMode, remove func(path string) error
 		return nil, err
 	}
 	Sweep(parent, syscall.LOCK_EX, func(entry fs.FileInfo) bool { return entry.IsDir() && strings.HasPrefix(entry.Name(), prefix) }, remove)
-	d := &Dir{Path: filepath.Join(parent, prefix+strings.ToLower(rand.Text()[:8])), mode: mode, remove: remove}
+	d := &Dir{Path: filepath.Join(parent, prefix+strings.ToLower(rand.Text()[:8])+Mark(parent)), mode: mode, remove: remove}
 	if _, err := d.Renew(); err != nil {
 		return nil, err
 	}
@@ -63,12 +68,13 @@ func (d *Dir) Renew() (generation int, err error) {
 	if d.lock, err = Lock(d.Path, syscall.LOCK_EX); err != nil {
 		return 0, errors.Join(err, os.Remove(d.Path))
 	}
+	KeepAlive(d.lock)
 	d.made++
 	return d.made, nil
 }
 
-// Sweep calls remove on each entry of parent that matches and that no process has locked. It holds
-// the lock of parent meanwhile, taken as how says, and does nothing if it cannot have that lock.
+// Sweep calls remove on each entry of parent that matches and is neither locked nor in use Elsewhere.
+// It holds the lock of parent meanwhile, taken as how says, and does nothing if it cannot have that lock.
 // What cannot be removed now is left for the next sweep.
 func Sweep(parent string, how int, matches func(fs.FileInfo) bool, remove func(path string) error) {
 	guard, err := Lock(parent, how)
@@ -78,7 +84,7 @@ func Sweep(parent string, how int, matches func(fs.FileInfo) bool, remove func(p
 	defer func() { _ = guard.Close() }()
 	entries, _ := guard.Readdir(0)
 	for _, entry := range entries {
-		if path := filepath.Join(parent, entry.Name()); matches(entry) {
+		if path := filepath.Join(parent, entry.Name()); matches(entry) && !Elsewhere(path) {
 			if unused, err := Lock(path, syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
 				_, _ = remove(path), unused.Close()
 			}
@@ -88,14 +94,13 @@ func Sweep(parent string, how int, matches func(fs.FileInfo) bool, remove func(p
 
 // Lock opens a file or a folder and locks it, with how as for flock(2). Closing it ends the lock.
 func Lock(path string, how int) (*os.File, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+		// NFS gives an exclusive lock only on a file that is open for writing.
+		if file, err := LockCurrent(path, os.O_RDWR, how); !errors.Is(err, fs.ErrPermission) {
+			return file, err
+		}
 	}
-	if err := syscall.Flock(int(file.Fd()), how); err != nil {
-		return nil, errors.Join(&fs.PathError{Op: "flock", Path: path, Err: err}, file.Close())
-	}
-	return file, nil
+	return LockCurrent(path, os.O_RDONLY, how)
 }
 
 // Close removes the folder.

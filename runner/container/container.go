@@ -28,7 +28,8 @@ const maxIdleTemplates = 8
 // Config says where the backend finds what it needs.
 type Config struct {
 	Store *snapshots.Store
-	// Dir holds the disks of running sandboxes that are too large for memory.
+	// Dir holds the disks of running sandboxes that are too large for memory. If it is on a shared
+	// file system, a local folder takes its place.
 	Dir string
 	// Guest is the path of reprise-guest. If empty, it is looked for beside this program and on PATH.
 	Guest string
@@ -69,7 +70,7 @@ func New(config Config) (*Backend, error) {
 	if b.guest, err = sealed(guest.Bytes); err != nil {
 		return nil, fmt.Errorf("loading the guest: %w", err)
 	}
-	if b.work, err = lease.New(config.Dir, "container-", 0o700, lease.RemoveAll); err != nil {
+	if b.work, err = lease.New(lease.Local(config.Dir), "container-", 0o700, lease.RemoveAll); err != nil {
 		return nil, errors.Join(err, b.guest.Close())
 	}
 	b.cgroups, b.noCgroups = cgroups.Open()

@@ -71,7 +71,7 @@ func New(config Config) (*Backend, error) {
 	b := &Backend{store: config.Store, runsc: runsc, guest: guest.Bytes}
 	b.version, _, _ = strings.Cut(string(version), "\n")
 	b.fingerprint = fmt.Sprintf("gvisor %x", sha256.Sum256(fmt.Append(nil, string(version), guest.Digest, cpuFeatures(), os.Geteuid() == 0)))
-	if b.work, err = lease.New(config.Dir, "gvisor-", 0o700, lease.RemoveAll); err != nil {
+	if b.work, err = lease.New(lease.Local(config.Dir), "gvisor-", 0o700, lease.RemoveAll); err != nil {
 		return nil, err
 	}
 	b.cgroups, _ = cgroups.Open()

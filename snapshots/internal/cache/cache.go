@@ -2,7 +2,8 @@
 // is not collected while a live process holds it.
 //
 // An entry is the folder KIND/NAME, with its files under "data" and a note beside them. Holding it
-// is a shared flock on that folder, so the kernel lets go when a process dies.
+// is a shared flock on that folder, so the kernel lets go when a process dies. Hosts that share the
+// cache go by package lease's heartbeats.
 package cache
 
 import (
@@ -20,6 +21,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+
+	"github.com/reprise/reprise/internal/lease"
 )
 
 const (
@@ -36,6 +39,8 @@ type Cache struct {
 
 	mu   sync.Mutex
 	held map[Ref]*os.File // nil once closed
+	// holds shows other hosts what is held. It is nil until the first Hold.
+	holds *lease.Dir
 }
 
 // Ref names an entry. Both parts are plain file names.
@@ -76,7 +81,7 @@ func Open(dir string) (*Cache, error) {
 // makeFolders lays the cache out, unless that is done. Every change to the cache starts with Lock,
 // which calls it, so a cache that was deleted under a running process is laid out again.
 func (c *Cache) makeFolders() error {
-	for _, sub := range []string{"entries", "keys", "locks", "tmp"} {
+	for _, sub := range []string{"entries", "keys", "locks", "tmp", holdsDir} {
 		if err := os.MkdirAll(filepath.Join(c.dir, sub), 0o700); err != nil {
 			return err
 		}
@@ -102,9 +107,12 @@ func (c *Cache) Close() error {
 	defer c.mu.Unlock()
 	var errs []error
 	for _, f := range c.held {
-		errs = append(errs, unlock(f))
+		errs = append(errs, lease.Unlock(f))
 	}
-	c.held = nil
+	if c.holds != nil {
+		errs = append(errs, c.holds.Close())
+	}
+	c.held, c.holds = nil, nil
 	return errors.Join(errs...)
 }
 
@@ -120,12 +128,14 @@ func (c *Cache) Hold(ref Ref) (bool, error) {
 	if c.held == nil {
 		return false, ErrClosed
 	}
-	if f := c.held[ref]; f != nil && isAt(f, c.folder(ref)) {
+	if f := c.held[ref]; f != nil && lease.IsAt(f, c.folder(ref)) {
 		return true, nil
 	}
 	c.release(ref)
-	f, err := lock(c.folder(ref), os.O_RDONLY, syscall.LOCK_SH)
+	c.announce(ref) // This comes first, as Remove looks once more after it has taken the entry out.
+	f, err := lease.Lock(c.folder(ref), syscall.LOCK_SH)
 	if err != nil {
+		c.withdraw(ref)
 		return false, ignoreMissing(err)
 	}
 	c.held[ref] = f
@@ -142,7 +152,8 @@ func (c *Cache) Release(ref Ref) {
 
 func (c *Cache) release(ref Ref) {
 	if f := c.held[ref]; f != nil {
-		_ = unlock(f)
+		c.withdraw(ref)
+		_ = lease.Unlock(f)
 		delete(c.held, ref)
 	}
 }
@@ -181,19 +192,21 @@ func stamp(dir string) string {
 	return fmt.Sprintf("%d %x", entries, hash.Sum(nil))
 }
 
-// Lock waits until no other goroutine or process has the lock of this name.
+// Lock waits until no other goroutine, process or host has the lock of this name.
 func (c *Cache) Lock(ctx context.Context, name string) (release func(), err error) {
 	path := filepath.Join(c.dir, "locks", name)
 	return backoff.Retry(ctx, func() (func(), error) {
 		if err := c.makeFolders(); err != nil {
 			return nil, backoff.Permanent(err)
 		}
-		f, err := lock(path, os.O_RDWR|os.O_CREATE, syscall.LOCK_EX|syscall.LOCK_NB)
-		if errors.Is(err, syscall.EWOULDBLOCK) {
+		release, err := lease.Claim(path)
+		if errors.Is(err, lease.ErrClaimed) {
 			return nil, err
 		}
-		return func() { _ = os.Remove(path); _ = unlock(f) }, backoff.Permanent(err)
-	}, backoff.WithMaxElapsedTime(0), backoff.WithBackOff(&backoff.ExponentialBackOff{InitialInterval: time.Millisecond, Multiplier: 2, MaxInterval: 100 * time.Millisecond}))
+		return release, backoff.Permanent(err)
+	}, backoff.WithMaxElapsedTime(0), backoff.WithBackOff(&backoff.ExponentialBackOff{
+		InitialInterval: time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5, MaxInterval: 100 * time.Millisecond,
+	}))
 }
 
 // Lookup returns the entry name that Point gave a key, or "".
@@ -219,35 +232,6 @@ func (c *Cache) Forget(kind, key string) error {
 }
 
 func (c *Cache) pointer(kind, key string) string { return filepath.Join(c.dir, "keys", kind+"-"+key) }
-
-// lock flocks whatever is at path by the time the lock is granted.
-func lock(path string, flag, how int) (*os.File, error) {
-	for {
-		f, err := os.OpenFile(path, flag, 0o600)
-		if err != nil {
-			return nil, err
-		}
-		err = syscall.Flock(int(f.Fd()), how)
-		if err == nil && isAt(f, path) {
-			return f, nil
-		}
-		_ = f.Close()
-		if err != nil && !errors.Is(err, syscall.EINTR) {
-			return nil, fmt.Errorf("locking %s: %w", path, err)
-		}
-	}
-}
-
-// unlock does not leave it to close, since a child between fork and exec shares the descriptor.
-func unlock(f *os.File) error {
-	return errors.Join(syscall.Flock(int(f.Fd()), syscall.LOCK_UN), f.Close())
-}
-
-func isAt(f *os.File, path string) bool {
-	a, errA := f.Stat()
-	b, errB := os.Stat(path)
-	return errA == nil && errB == nil && os.SameFile(a, b)
-}
 
 func ignoreMissing(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {

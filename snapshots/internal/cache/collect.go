@@ -50,29 +50,43 @@ func (c *Cache) List() ([]Entry, error) {
 
 // InUse reports whether any process holds an entry.
 func (c *Cache) InUse(ref Ref) bool {
-	f, err := lock(c.folder(ref), os.O_RDONLY, syscall.LOCK_EX|syscall.LOCK_NB)
+	f, err := lease.Lock(c.folder(ref), syscall.LOCK_EX|syscall.LOCK_NB)
 	if err == nil {
-		_ = unlock(f)
+		_ = lease.Unlock(f)
 	}
-	return errors.Is(err, syscall.EWOULDBLOCK)
+	return errors.Is(err, syscall.EWOULDBLOCK) || c.heldElsewhere(ref)
 }
 
 // Remove deletes an entry, or returns ErrInUse.
-func (c *Cache) Remove(ref Ref) error { return c.removeIdle(c.folder(ref)) }
+func (c *Cache) Remove(ref Ref) error {
+	return c.removeIdle(c.folder(ref), func() bool { return c.heldElsewhere(ref) })
+}
 
-func (c *Cache) removeIdle(dir string) error {
-	f, err := lock(dir, os.O_RDONLY, syscall.LOCK_EX|syscall.LOCK_NB)
+// removeIdle deletes a file or folder, or returns ErrInUse if it is locked or another host uses it.
+func (c *Cache) removeIdle(dir string, usedElsewhere func() bool) error {
+	if usedElsewhere() {
+		return ErrInUse
+	}
+	f, err := lease.Lock(dir, syscall.LOCK_EX|syscall.LOCK_NB)
 	if errors.Is(err, syscall.EWOULDBLOCK) {
 		return ErrInUse
 	} else if err != nil {
 		return ignoreMissing(err)
 	}
-	defer func() { _ = unlock(f) }()
+	defer func() { _ = lease.Unlock(f) }()
 	trash := c.tempName()
 	if err := os.Rename(dir, trash); err != nil {
 		return ignoreMissing(err)
 	}
+	if usedElsewhere() && os.Rename(trash, dir) == nil { // That host took hold of it just now.
+		return ErrInUse
+	}
 	return lease.RemoveAll(trash)
+}
+
+// removeLeftover is removeIdle for a draft or a lock.
+func (c *Cache) removeLeftover(path string) error {
+	return c.removeIdle(path, func() bool { return lease.Elsewhere(path) })
 }
 
 // Evict takes a bad entry out at once, even if it is held. Its space is freed when it no longer is.
@@ -82,7 +96,7 @@ func (c *Cache) Evict(ref Ref) error {
 	if err := os.Rename(c.folder(ref), trash); err != nil {
 		return ignoreMissing(err)
 	}
-	if err := c.removeIdle(trash); !errors.Is(err, ErrInUse) {
+	if err := c.removeLeftover(trash); !errors.Is(err, ErrInUse) {
 		return err
 	}
 	return nil
@@ -111,6 +125,7 @@ func (c *Cache) Collect(entries []Entry, limit int64) (removed []Entry, err erro
 }
 
 func (c *Cache) sweep() error {
+	lease.Sweep(filepath.Join(c.dir, holdsDir), syscall.LOCK_EX, fs.FileInfo.IsDir, os.RemoveAll)
 	var errs []error
 	for _, sub := range []string{"tmp", "locks", "keys"} {
 		names, err := os.ReadDir(filepath.Join(c.dir, sub))
@@ -121,7 +136,7 @@ func (c *Cache) sweep() error {
 				if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 					errs = append(errs, ignoreMissing(os.Remove(path)))
 				}
-			} else if err := c.removeIdle(path); !errors.Is(err, ErrInUse) {
+			} else if err := c.removeLeftover(path); !errors.Is(err, ErrInUse) {
 				errs = append(errs, err)
 			}
 		}

@@ -12,7 +12,8 @@ import (
 	"github.com/reprise/reprise/internal/lease"
 )
 
-// Draft is an entry in the making. One whose process dies is swept by the next collection.
+// Draft is an entry in the making. One whose process dies is swept by the next collection
+// on its host, or by another host's after lease.Expiry.
 type Draft struct {
 	// Dir is the folder to fill, empty at first.
 	Dir   string
@@ -27,12 +28,13 @@ func (c *Cache) Draft() (*Draft, error) {
 		if err := os.Mkdir(dir, 0o700); err != nil {
 			return nil, err
 		}
-		f, err := lock(dir, os.O_RDONLY, syscall.LOCK_SH)
+		f, err := lease.Lock(dir, syscall.LOCK_SH)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue // swept before it was locked
 		} else if err != nil {
 			return nil, err
 		}
+		lease.KeepAlive(f)
 		d := &Draft{Dir: filepath.Join(dir, "data"), cache: c, lock: f}
 		if err := errors.Join(os.WriteFile(filepath.Join(dir, noteFile), nil, 0o600), os.Mkdir(d.Dir, 0o755)); err != nil {
 			d.Close()
@@ -42,7 +44,9 @@ func (c *Cache) Draft() (*Draft, error) {
 	}
 }
 
-func (c *Cache) tempName() string { return filepath.Join(c.dir, "tmp", rand.Text()) }
+func (c *Cache) tempName() string {
+	return filepath.Join(c.dir, "tmp", rand.Text()+lease.Mark(c.dir))
+}
 
 // Publish turns the draft into an entry, and holds it. If the entry exists, that one stays.
 func (d *Draft) Publish(ref Ref, label string) error {
@@ -75,7 +79,7 @@ func (d *Draft) Publish(ref Ref, label string) error {
 // Close removes the draft, unless it was published.
 func (d *Draft) Close() {
 	_ = lease.RemoveAll(filepath.Dir(d.Dir))
-	_ = unlock(d.lock)
+	_ = lease.Unlock(d.lock)
 }
 
 // diskUse adds up the blocks under dir. A file with several names gives each an equal share.
