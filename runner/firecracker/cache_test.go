@@ -21,7 +21,7 @@ func TestADeletedCacheIsBuiltAgain(t *testing.T) {
 	check(t, err)
 	r := runner.New(backend, store)
 	defer func() { check(t, r.Close()) }()
-	env := runner.Environment{Image: testenv.Image(t), Limits: runner.Limits{Memory: 64 << 20}}
+	env := runner.Environment{Image: testenv.Image(t), Limits: runner.Limits{Memory: 64 << 20, CPUs: guestCPUs}}
 	for range 2 {
 		snapshot, err := r.Prepare(t.Context(), env)
 		check(t, err)

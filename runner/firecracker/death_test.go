@@ -46,7 +46,7 @@ func (w *watched) pid() int {
 
 // small is the environment of the tests that need no more than a shell.
 func small(t testing.TB) runner.Environment {
-	return runner.Environment{Image: testenv.Image(t), Interactive: true, Limits: runner.Limits{Memory: 32 << 20, Disk: 16 << 20}}
+	return runner.Environment{Image: testenv.Image(t), Interactive: true, Limits: runner.Limits{Memory: 32 << 20, Disk: 16 << 20, CPUs: guestCPUs}}
 }
 
 func prepare(t testing.TB, r *runner.Runner, env runner.Environment) *runner.Snapshot {

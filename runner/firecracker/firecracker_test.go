@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -23,6 +24,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // slow is set on the emulated host.
 var slow = os.Getenv("REPRISE_TEST_SLOW") != ""
+
+// guestCPUs is two where the host has them, since one CPU hides the guest's races.
+var guestCPUs = min(2, runtime.NumCPU())
 
 // waitLimit is a time limit that nothing sound reaches.
 const waitLimit = 5 * time.Minute
@@ -88,6 +92,6 @@ func open(t testing.TB, config firecracker.Config) (*runner.Runner, *watched) {
 
 func TestConformance(t *testing.T) {
 	r, backend := open(t, firecracker.Config{})
-	t.Log(backend)
-	runnertest.Run(t, runnertest.Config{Runner: r, Image: testenv.Image(t), Slow: slow})
+	t.Logf("%s; vCPUs: %d", backend, guestCPUs)
+	runnertest.Run(t, runnertest.Config{Runner: r, Image: testenv.Image(t), CPUs: guestCPUs, Slow: slow})
 }

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -85,7 +86,7 @@ func TestRunGivesHumanEvalSamplesTheirKnownVerdicts(t *testing.T) {
 	splitSamples(t, dir)
 	args := []string{
 		"run", testenv.Shared(t, "data/humaneval/HumanEval.jsonl.gz"), "--policy", "samples:pass.jsonl", "--policy", "samples:fail.jsonl",
-		"--memory", "128M", "--partial",
+		"--memory", "128M", "--cpus", strconv.Itoa(guestCPUs), "--partial",
 	}
 	if slow {
 		args = append(args, "--timeout", "60s", "--concurrency", "1")

@@ -206,9 +206,10 @@ func (b box) verifies(script, want string) {
 }
 
 func (s suite) cpuCount(b box) {
-	b.says(`nproc`, "1")
-	b.verifies(`nproc`, "1")
-	b.verifies(`getconf _NPROCESSORS_ONLN`, "1")
+	want := fmt.Sprint(s.environment().Limits.CPUs)
+	b.says(`nproc`, want)
+	b.verifies(`nproc`, want)
+	b.verifies(`getconf _NPROCESSORS_ONLN`, want)
 	if s.Runner.Backend() == "container" { // The sandbox is not bound to the CPU that it is told of.
 		own, err := os.ReadFile("/proc/self/status")
 		must(b.t, err)

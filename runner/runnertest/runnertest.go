@@ -16,6 +16,8 @@ type Config struct {
 	Runner *runner.Runner
 	// Image has python3, bash and coreutils. Empty means the host's.
 	Image string
+	// CPUs is the limit of the sandboxes, and at most what the host has. Zero means one.
+	CPUs int
 	// Slow is for an emulated host: it stretches time limits, and shrinks sizes and counts.
 	Slow bool
 	// Heavy is for sandboxes that are expensive to start and to call: it shrinks sizes and counts a little.
@@ -88,7 +90,7 @@ func (s suite) environment() runner.Environment {
 	}
 	return runner.Environment{
 		Image: s.Image, Warm: warm, Interactive: true, Env: []string{"GREETING=hello"},
-		Limits: runner.Limits{Memory: memory, Disk: 32 << 20, Processes: 64},
+		Limits: runner.Limits{Memory: memory, Disk: 32 << 20, CPUs: max(s.CPUs, 1), Processes: 64},
 	}
 }
 

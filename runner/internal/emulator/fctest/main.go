@@ -84,7 +84,7 @@ func run() (int, error) {
 	if _, err := exec.LookPath(emulator.QEMU); err != nil {
 		return 0, fmt.Errorf("%w\nand there is no emulated host without %s: install it (on Debian, qemu-system-x86)", why, emulator.QEMU)
 	}
-	fmt.Printf("Running Firecracker on an EMULATED host, because %v\n", why)
+	fmt.Printf("Running Firecracker on an EMULATED host (CPUs: %d), because %v\n", emulator.CPUs(ctx), why)
 	return s.runEmulated(ctx, guestKernel)
 }
 
