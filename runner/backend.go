@@ -83,8 +83,15 @@ type NetworkLoser interface {
 // MemoryUser is a Backend that knows how much of the host's memory it needs to run a sandbox.
 type MemoryUser interface {
 	Backend
-	// Overhead is the number of bytes that one sandbox takes beyond Limits.Memory.
-	Overhead() int64
+	// Overhead is the number of bytes that one sandbox takes beyond limits.Memory.
+	Overhead(limits Limits) int64
+}
+
+// CPUFreezer is a Restorer whose guests keep the number of CPUs that they booted with, wherever they are restored.
+type CPUFreezer interface {
+	Restorer
+	// CPUs is the number that a task has if it boots here, which a small host or cpuset makes less than limits.CPUs.
+	CPUs(limits Limits) int
 }
 
 // Machine is one running guest. The context that made it does not bound its life; only Stop does,
@@ -113,6 +120,14 @@ type HelperOwner interface {
 type CPUMeter interface {
 	// CPUTime returns the total since some moment before the guest started, or zero if it is unknown.
 	CPUTime() time.Duration
+}
+
+// MemorySharer is a Machine that lives on when the host's kernel kills one of its processes for want of
+// memory. Its guest cannot tell whose memory ran out.
+type MemorySharer interface {
+	// Starved reports whether a process was killed while the sandbox was within its own limit. It is
+	// asked after each answer, and reported says whether the guest answered that it was out of memory.
+	Starved(reported bool) bool
 }
 
 // Freezer is a Machine that can be saved.

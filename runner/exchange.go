@@ -84,6 +84,9 @@ func (s *Sandbox) roundTrip(ctx context.Context, x exchange) (a answer, err erro
 	case err != nil:
 		return a, s.broken()
 	}
+	if sharer, ok := s.machine.(MemorySharer); ok && sharer.Starved(a.Broken == wire.OutOfMemory) {
+		return a, errStarved
+	}
 	return a, a.failure()
 }
 

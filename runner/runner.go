@@ -82,14 +82,17 @@ func (r *Runner) Backend() string { return r.backend.Name() }
 // CacheDir returns the folder of the snapshot store, which no other user and no sandbox can read.
 func (r *Runner) CacheDir() string { return r.store.Dir() }
 
-// Overhead returns the bytes of host memory that one sandbox takes beyond its limit, for the
-// backend's own processes and kernel. It is zero if the backend is not a MemoryUser.
-func (r *Runner) Overhead() int64 {
+// Footprint returns the bytes of host memory that one sandbox may take: its limit, and what a
+// MemoryUser adds for its own processes and kernel.
+func (r *Runner) Footprint(limits Limits) int64 {
 	if backend, ok := r.backend.(MemoryUser); ok {
-		return backend.Overhead()
+		return limits.Memory + backend.Overhead(limits)
 	}
-	return 0
+	return limits.Memory
 }
+
+// Overhead is what Footprint adds to a limit of 2 GiB.
+func (r *Runner) Overhead() int64 { return r.Footprint(Limits{Memory: 2 << 30}) - 2<<30 }
 
 // Close closes the backend and the store. Close every sandbox first.
 func (r *Runner) Close() error { return errors.Join(r.backend.Close(), r.store.Close()) }

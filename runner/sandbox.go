@@ -30,6 +30,8 @@ const (
 // ErrKilled says that something outside ended the sandbox. It is no fault of the code inside.
 var ErrKilled = errors.New("the sandbox was killed from outside")
 
+var errStarved = fmt.Errorf("%w: its host, pod or job ran out of memory; give that more, or lower --concurrency", ErrKilled)
+
 // ErrUnpackable says that a sandbox's files could not be packed, or put back from a checkpoint, because
 // of what they are: nested thousands of folders deep, say, or too large once their holes are filled.
 var ErrUnpackable = errors.New("the sandbox's files cannot be copied")

@@ -123,6 +123,10 @@ func (s *Snapshot) freezeStart(ctx context.Context) (err error) {
 		}
 	}
 	s.key = s.startKey()
+	// A checkpoint's key leaves this out. It cannot be built again, and goes on with the CPUs that its episode had.
+	if backend, ok := s.runner.backend.(CPUFreezer); ok {
+		s.key = digest(s.key, backend.CPUs(s.spec.Limits))
+	}
 	label := s.runner.backend.Name() + " start of image " + s.spec.Image.Digest[:min(19, len(s.spec.Image.Digest))]
 	stored, err := s.runner.store.Snapshot(ctx, s.key, label, func(ctx context.Context, dir string) (err error) {
 		sandbox, err := s.bootThen(ctx, (*Sandbox).writeNames, (*Sandbox).arrange, starting(s.env.BuildNetwork))

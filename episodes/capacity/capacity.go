@@ -5,11 +5,12 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"runtime"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/reprise/reprise/internal/hostlimit"
 )
 
 const (
@@ -32,8 +33,8 @@ type Need struct {
 
 // Config bounds what runs at once.
 type Config struct {
-	// CPUs and Memory are what the needs may add up to. Zero means this host's, but if both are
-	// zero and Episodes is not, Episodes holds whatever the needs.
+	// CPUs and Memory are what the needs may add up to. Zero means what this process may use of the
+	// host, but if both are zero and Episodes is not, Episodes holds whatever the needs.
 	CPUs   int
 	Memory int64
 	// Episodes is --concurrency: the most grants that work at once, and the most slots. Zero means
@@ -73,7 +74,7 @@ type Capacity struct {
 	modelSlot resource
 	// countOnly says that needs are ignored.
 	countOnly bool
-	// available returns the memory that the host has left, whoever uses the rest.
+	// available returns the memory that the host and the cgroups above this process have left, whoever uses the rest.
 	available func() int64
 	// reserved counts the memory of Reserve, up to the same total.
 	reserved *semaphore.Weighted
@@ -85,15 +86,15 @@ type Capacity struct {
 
 // New returns a Capacity of which nothing is in use.
 func New(config Config) *Capacity {
-	cores := runtime.GOMAXPROCS(0)
+	cores, host := hostlimit.This.Cores(), hostlimit.This.Memory()
 	c := &Capacity{
 		modelSlot: modelSlots,
 		countOnly: config.Episodes > 0 && config.CPUs == 0 && config.Memory == 0,
-		available: func() int64 { return meminfo("MemAvailable") },
+		available: host.Available,
 	}
 	// One CPU more than there are cores fills the gaps in which sandboxes start and stop.
 	c.total[cpus] = int64(cmp.Or(config.CPUs, cores+1))
-	c.total[memory] = cmp.Or(config.Memory, hostMemory()/10*9)
+	c.total[memory] = cmp.Or(config.Memory, host.ForSandboxes())
 	c.reserved = semaphore.NewWeighted(c.total[memory])
 	c.total[scriptedSlots], c.total[modelSlots] = c.total[cpus], int64(max(minModelEpisodes, modelEpisodesPerCore*cores))
 	c.total[working], c.total[bursts], c.total[parked] = math.MaxInt64, int64(burstsPerCore*cores), maxParked

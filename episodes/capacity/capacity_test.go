@@ -3,13 +3,14 @@ package capacity
 import (
 	"context"
 	"math"
-	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/reprise/reprise/internal/hostlimit"
 )
 
 // onRoomyHost returns a Capacity that does not depend on what else this host runs.
@@ -109,7 +110,7 @@ func TestAGrantResumesAheadOfNewOnes(t *testing.T) {
 
 func TestOnlyAFewGrantsStartAtOnceButSleepersDoNotHoldBackTheRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, few := New(Config{Episodes: 5000}), burstsPerCore*runtime.GOMAXPROCS(0)
+		c, few := New(Config{Episodes: 5000}), burstsPerCore*hostlimit.This.Cores()
 		for range 3 * few {
 			go func() { _, _ = c.AdmitEpisode(t.Context(), Need{64, math.MaxInt64}, true) }()
 		}

@@ -116,7 +116,7 @@ func (b *Backend) Name() string { return "container" }
 func (b *Backend) Fingerprint() string { return "container " + b.digest }
 
 // Overhead implements runner.MemoryUser. It is the guest, which is outside the sandbox's cgroup.
-func (b *Backend) Overhead() int64 { return 8 << 20 }
+func (b *Backend) Overhead(runner.Limits) int64 { return 8 << 20 }
 
 // String says in a few words what sandboxes are made of on this host.
 func (b *Backend) String() string {

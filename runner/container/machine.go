@@ -15,6 +15,7 @@ import (
 
 	"github.com/reprise/reprise/internal/lease"
 	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/runner/internal/cgroups"
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
@@ -32,6 +33,8 @@ type machine struct {
 
 	mu      sync.Mutex
 	stopped bool
+	// starved is Starved as it was when the guest was killed.
+	starved bool
 	ending  runner.Ending
 	err     error
 }
@@ -122,6 +125,19 @@ func (m *machine) IsHelper(process string) bool { return filepath.Base(process) 
 // CPUTime implements runner.CPUMeter.
 func (m *machine) CPUTime() time.Duration { return m.guest.group.CPUTime() }
 
+// Starved implements runner.MemorySharer. The guest reports every kill in its cgroup.
+func (m *machine) Starved(reported bool) bool {
+	if !reported {
+		return false
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.stopped { // Its cgroup may be another's by now.
+		return m.starved
+	}
+	return m.guest.group.OOM() == cgroups.Shortage
+}
+
 // Stop gives the guest its next machine, as a spare, if there is room for one and it has cleared
 // this one away. Otherwise it kills the guest.
 func (m *machine) Stop() (runner.Ending, error) {
@@ -144,10 +160,11 @@ func (m *machine) Stop() (runner.Ending, error) {
 		if keep {
 			t.spares.add(nil, runner.ErrKilled)
 		}
+		m.starved = a.group.OOM() == cgroups.Shortage
 		// Nothing inside can send its PID 1 a signal that kills, so a guest that was found dead of
 		// one was killed from outside.
 		death := a.kill()
-		m.ending = runner.Ending{Killed: wasDead && death.signaled || death.orphaned || lostDisk, Console: death.console}
+		m.ending = runner.Ending{Killed: wasDead && death.signaled || death.orphaned || lostDisk || m.starved, Console: death.console}
 	}
 	if m.scratch != "" {
 		m.err = lease.RemoveAll(m.scratch)

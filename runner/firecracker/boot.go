@@ -34,6 +34,9 @@ const (
 // The task's processes are held to limit by a cgroup in the guest.
 func guestMiB(limit int64) int64 { return 128 + (limit+limit/32)>>20 }
 
+// vCPUs is no more than this process's cpuset has, since vCPUs that share a core spin on each other's locks.
+func vCPUs(limits runner.Limits) int { return min(limits.CPUs, runtime.NumCPU(), maxCPUs) }
+
 // drive is a disk: its file in the monitor's folder, the store's file behind one that is read-only, and where the guest mounts it.
 type drive struct {
 	file, source string
@@ -121,7 +124,7 @@ func (b *Backend) boot(ctx context.Context, v *vmm, spec runner.Spec, disks read
 
 func (a *api) configure(ctx context.Context, limits runner.Limits, drives []drive) error {
 	size := &models.MachineConfiguration{
-		VcpuCount: new(int64(min(limits.CPUs, runtime.NumCPU(), maxCPUs))), MemSizeMib: new(guestMiB(limits.Memory)),
+		VcpuCount: new(int64(vCPUs(limits))), MemSizeMib: new(guestMiB(limits.Memory)),
 	}
 	if _, err := a.PutMachineConfiguration(operations.NewPutMachineConfigurationParamsWithContext(ctx).WithBody(size)); err != nil {
 		return err

@@ -16,8 +16,10 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/reprise/reprise/internal/hostlimit"
 	"github.com/reprise/reprise/internal/lease"
 	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/runner/internal/cgroups"
 	"github.com/reprise/reprise/runner/internal/guestfile"
 	"github.com/reprise/reprise/runner/internal/kernel"
 	"github.com/reprise/reprise/snapshots"
@@ -56,6 +58,10 @@ type Backend struct {
 	// copyMu is held while they are copied into work.
 	copyMu sync.Mutex
 	spares pool
+	// group holds all monitors, under the tree's limit on memory. Both are nil unless this process has a
+	// limit itself and may make cgroups. Monitors are otherwise in its own cgroup: the jailer moves none.
+	cgroups *cgroups.Tree
+	group   *cgroups.Group
 }
 
 // Check says what this host lacks for the backend, and how to get it. It is quick, and starts no
@@ -99,6 +105,13 @@ func New(config Config) (*Backend, error) {
 			return nil, errors.Join(err, b.work.Close())
 		}
 	}
+	if hostlimit.This.Memory().Limited {
+		if b.cgroups, _ = cgroups.Open(); b.cgroups != nil {
+			if b.group, err = b.cgroups.Get(cgroups.Limits{}); err != nil {
+				return nil, errors.Join(err, b.Close())
+			}
+		}
+	}
 	return b, nil
 }
 
@@ -109,9 +122,15 @@ func (b *Backend) Name() string { return "firecracker" }
 // version, the guest's kernel and modules, and the guest.
 func (b *Backend) Fingerprint() string { return b.fingerprint }
 
-// Overhead implements runner.MemoryUser. It is what guestMiB adds to a limit of 2 GiB, and 8 MiB
-// for the Firecracker process.
-func (b *Backend) Overhead() int64 { return (guestMiB(2<<30)+8)<<20 - 2<<30 }
+// Overhead implements runner.MemoryUser. It is what guestMiB adds, the host's and KVM's tables of the
+// guest's pages, and the Firecracker process with its threads.
+func (b *Backend) Overhead(limits runner.Limits) int64 {
+	guest := guestMiB(limits.Memory) << 20
+	return guest - limits.Memory + guest/128 + int64(8+vCPUs(limits))<<20
+}
+
+// CPUs implements runner.CPUFreezer.
+func (b *Backend) CPUs(limits runner.Limits) int { return vCPUs(limits) }
 
 // String says in a few words what machines are made of on this host.
 func (b *Backend) String() string {
@@ -179,7 +198,13 @@ func (b *Backend) Restore(ctx context.Context, spec runner.Spec, dir string) (ru
 }
 
 // Close implements runner.Backend.
-func (b *Backend) Close() error { return errors.Join(b.spares.close(), b.work.Close()) }
+func (b *Backend) Close() error {
+	err := b.spares.close()
+	if b.group != nil {
+		b.cgroups.Put(b.group)
+	}
+	return errors.Join(err, b.cgroups.Close(), b.work.Close())
+}
 
 // sweep removes a backend's folder. Monitors die with the process that started them, except one
 // whose parent was killed in the moment of starting it: that one still answers on its socket.

@@ -43,6 +43,10 @@ const startTimeout = 2 * time.Minute
 // exit status tells who came first.
 const stopSignal = syscall.SIGPWR
 
+// fewDescriptors is a script that runs a program under the soft limit on open files that the jailer sets.
+// Firecracker grows its table of descriptors to that limit as it starts, which takes 8 MiB at 1,048,576.
+const fewDescriptors = `ulimit -S -n 2048 2>/dev/null; exec "$@"`
+
 // vmm is one Firecracker process and its folder.
 type vmm struct {
 	dir string
@@ -79,12 +83,12 @@ func (b *Backend) startVMM(ctx context.Context, snapshot string) (*vmm, error) {
 	}
 	v := &vmm{dir: dir, exited: make(chan struct{})}
 	v.api = newAPI(v.path(apiSocket))
-	argv := []string{b.firecracker}
+	argv := []string{"/bin/sh", "-c", fewDescriptors, "sh", b.firecracker}
 	if err = os.Mkdir(v.path(""), 0o700); err == nil && b.jailer != "" {
 		argv, err = b.jail(v)
 	}
 	if err == nil {
-		err = v.spawn(append(argv, "--api-sock", apiSocket, "--level", "Error"))
+		err = v.spawn(b.group.Command(append(argv, "--api-sock", apiSocket, "--level", "Error")))
 	}
 	if err == nil && snapshot != "" {
 		err = v.copyDisk(snapshot)

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -118,8 +119,13 @@ func (b *Backend) Name() string { return "gvisor" }
 func (b *Backend) Fingerprint() string { return b.fingerprint }
 
 // Overhead implements runner.MemoryUser. It covers runsc, gVisor's kernel and file server, and the
-// guest. Files that a sandbox writes are also held in memory, and are not counted here.
-func (b *Backend) Overhead() int64 { return 64 << 20 }
+// guest. The disk is in memory too. A large one is seldom filled, so it counts for at most half the limit on memory.
+func (b *Backend) Overhead(limits runner.Limits) int64 {
+	return 64<<20 + min(limits.Disk, limits.Memory/2)
+}
+
+// CPUs implements runner.CPUFreezer. gVisor's kernel counts the CPUs once, when it boots.
+func (b *Backend) CPUs(limits runner.Limits) int { return min(limits.CPUs, runtime.NumCPU()) }
 
 // String says in a few words what sandboxes are made of on this host.
 func (b *Backend) String() string {

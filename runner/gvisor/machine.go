@@ -29,17 +29,16 @@ import (
 // kernelMemory is room for gVisor itself, beside the sandbox's memory and disk.
 const kernelMemory = 512 << 20
 
-// joinCgroups is a script that joins the cgroups named before "--", and runs what follows.
-const joinCgroups = `while [ "$1" != -- ]; do echo 0 >"$1/cgroup.procs" || exit; shift; done; shift; exec "$@"`
-
 // machine is one runsc in the foreground. Its kernel and file server die with it, and it dies with
 // this process. Stop undoes whatever part of start was done.
 type machine struct {
 	backend *Backend
 	dir, id string
+
+	groupMu sync.Mutex
+	// group is nil without cgroups, and after Stop. starved then keeps what Starved would have found in it.
 	group   *cgroups.Group
-	// oomKills is the group's count at the start.
-	oomKills int64
+	starved bool
 
 	// in and out are the guest's standard input and output.
 	in, out *os.File
@@ -80,10 +79,8 @@ func (m *machine) start(spec runner.Spec, tree wire.Root, verb []string) (err er
 		if err != nil {
 			return err
 		}
-		m.oomKills = m.group.OOMKills()
-		argv = slices.Concat([]string{"/bin/sh", "-c", joinCgroups, "sh"}, m.group.Paths, []string{"--"}, argv)
 	}
-	return m.launch(argv)
+	return m.launch(m.group.Command(argv))
 }
 
 func (m *machine) launch(argv []string) (err error) {
@@ -160,6 +157,25 @@ func (m *machine) IsHelper(process string) bool {
 	return bytes.HasPrefix(commandLine, []byte("runsc-"))
 }
 
+// Starved implements runner.MemorySharer. To the guest, the process was only killed.
+func (m *machine) Starved(bool) bool {
+	m.groupMu.Lock()
+	defer m.groupMu.Unlock()
+	return m.starved || m.group.OOM() == cgroups.Shortage
+}
+
+// releaseGroup gives the cgroup back, for another machine to use, and returns its verdict.
+func (m *machine) releaseGroup() cgroups.OOM {
+	m.groupMu.Lock()
+	defer m.groupMu.Unlock()
+	oom := m.group.OOM()
+	if m.group != nil {
+		m.backend.cgroups.Put(m.group)
+	}
+	m.group, m.starved = nil, oom == cgroups.Shortage
+	return oom
+}
+
 func (m *machine) Stop() (runner.Ending, error) {
 	m.once.Do(func() {
 		if m.cmd != nil {
@@ -168,10 +184,8 @@ func (m *machine) Stop() (runner.Ending, error) {
 		for _, pipe := range []*os.File{m.in, m.out} {
 			_ = pipe.Close() // It may be nil.
 		}
-		if m.group != nil {
-			m.ending.OutOfMemory = m.group.OOMKills() > m.oomKills
-			m.backend.cgroups.Put(m.group)
-		}
+		oom := m.releaseGroup()
+		m.ending.OutOfMemory, m.ending.Killed = oom == cgroups.OwnLimit, m.ending.Killed || oom == cgroups.Shortage
 		if m.dir != "" {
 			m.ending.Console = readConsole(filepath.Join(m.dir, "console"))
 			m.err = lease.RemoveAll(m.dir)

@@ -14,10 +14,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise/reprise/internal/hostlimit"
 	"github.com/reprise/reprise/internal/lease"
 )
 
-// Limits are those of one group. Memory is in bytes.
+// Limits are those of one group. Memory is in bytes. Zero means no limit.
 type Limits struct {
 	Memory          int64
 	CPUs, Processes int
@@ -25,6 +26,10 @@ type Limits struct {
 
 // Tree is this process's own branch of each hierarchy. It reuses groups, because making one takes
 // longer than a short episode's other set-up, and the kernel frees them only slowly.
+//
+// If this process has a limit on memory, the branch gets a lower one. Sandboxes that together take too
+// much then lose one of their own. At the outer limit the kernel might kill this process instead, and
+// under Kubernetes it would kill the whole container.
 type Tree struct {
 	// Version is 1 or 2.
 	Version  int
@@ -41,6 +46,8 @@ type Group struct {
 	Paths  []string
 	Dirs   []int
 	limits Limits
+	// oomKills and ooms are the group's counts when Get last returned it.
+	oomKills, ooms int64
 }
 
 // Open makes a Tree, and removes those of dead processes. The error says why there can be none.
@@ -50,6 +57,10 @@ func Open() (*Tree, error) {
 		return nil, err
 	}
 	t := &Tree{Version: version, places: places, spare: map[Limits][]*Group{}}
+	var ceiling Limits
+	if memory := hostlimit.This.Memory(); memory.Limited {
+		ceiling.Memory = memory.ForSandboxes()
+	}
 	for _, p := range places {
 		branch, err := lease.New(p.dir, "reprise-", 0o755, remove)
 		if err != nil {
@@ -58,6 +69,9 @@ func Open() (*Tree, error) {
 		t.branches = append(t.branches, branch)
 		if version == 2 && enable(branch.Path) == nil {
 			return nil, errors.Join(fmt.Errorf("cannot enable controllers in %s", branch.Path), t.Close())
+		}
+		if err := t.limit(branch.Path, p.controllers, ceiling); err != nil {
+			return nil, errors.Join(err, t.Close())
 		}
 	}
 	return t, nil
@@ -73,8 +87,10 @@ func (t *Tree) Get(limits Limits) (*Group, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if spare := t.spare[limits]; len(spare) > 0 {
+		group := spare[len(spare)-1]
 		t.spare[limits] = spare[:len(spare)-1]
-		return spare[len(spare)-1], nil
+		group.forgetOOMs()
+		return group, nil
 	}
 	t.made++
 	group := &Group{limits: limits}
@@ -124,24 +140,39 @@ func (t *Tree) settings(limits Limits) []setting {
 	}
 }
 
+// limit applies to a cgroup the settings of those controllers for which there is a limit.
+func (t *Tree) limit(dir string, controllers []string, limits Limits) error {
+	limited := map[string]bool{"memory": limits.Memory > 0, "pids": limits.Processes > 0, "cpu": limits.CPUs > 0}
+	for _, s := range t.settings(limits) {
+		if limited[s.controller] && slices.Contains(controllers, s.controller) {
+			if err := write(dir, s.file, s.value); err != nil && !s.optional {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 func (t *Tree) make(dir string, controllers []string, limits Limits) (int, error) {
 	if err := os.Mkdir(dir, 0o755); err != nil {
 		return 0, err
 	}
-	for _, s := range t.settings(limits) {
-		if slices.Contains(controllers, s.controller) {
-			if err := write(dir, s.file, s.value); err != nil && !s.optional {
-				return 0, err
-			}
-		}
+	if err := t.limit(dir, controllers, limits); err != nil {
+		return 0, err
 	}
 	fd, err := unix.Open(dir, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	return fd, os.NewSyscallError("open "+dir, err)
 }
 
-// OOMKills counts the processes that were ever killed for the group's memory.
-func (g *Group) OOMKills() int64 {
-	return g.counter("memory.events", "\noom_kill ") + g.counter("memory.oom_control", "\noom_kill ")
+// joinScript joins the cgroups named before "--", and runs what follows.
+const joinScript = `while [ "$1" != -- ]; do echo 0 >"$1/cgroup.procs" || exit; shift; done; shift; exec "$@"`
+
+// Command returns a command line that runs argv in the group, under the same pid. For a nil Group that is argv.
+func (g *Group) Command(argv []string) []string {
+	if g == nil {
+		return argv
+	}
+	return slices.Concat([]string{"/bin/sh", "-c", joinScript, "sh"}, g.Paths, []string{"--"}, argv)
 }
 
 // CPUTime returns the CPU time of all processes that were ever in the group. It is zero for a nil

@@ -8,11 +8,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/containerd/cgroups/v3"
 	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/internal/hostlimit"
 )
 
-const mountPoint = "/sys/fs/cgroup"
+// harnessLeaf is the cgroup to which processes move so that theirs can have others below it.
+const harnessLeaf = "harness"
 
 // place is a cgroup under which this process may make others.
 type place struct {
@@ -20,52 +22,67 @@ type place struct {
 	controllers []string
 }
 
-// findPlaces returns one place on cgroup v2, and one for each controller on v1.
+// findPlaces returns one place on cgroup v2, and one for each controller on v1. Every limit on this
+// process's memory and CPUs covers them too.
 func findPlaces() (places []place, version int, err error) {
-	own, unified, err := cgroups.ParseCgroupFileUnified("/proc/self/cgroup")
-	if err != nil {
-		return nil, 0, err
-	}
-	if _, err := os.Stat(mountPoint + "/cgroup.controllers"); err == nil {
-		p, err := findUnified(filepath.Join(mountPoint, unified))
+	if own := hostlimit.This.Cgroup("memory"); own.Version == 2 {
+		p, err := findUnified(own.Dirs)
 		return []place{p}, 2, err
 	}
 	for _, controller := range []string{"memory", "pids", "cpu", "cpuacct"} {
-		dir := filepath.Join(mountPoint, controller, own[controller])
-		if _, err := os.Stat(dir); err != nil { // In a container, the mount is our own cgroup.
-			dir = filepath.Join(mountPoint, controller)
+		own := hostlimit.This.Cgroup(controller)
+		if own.Version != 1 || unix.Access(own.Dirs[0], unix.W_OK) != nil {
+			if controller == "memory" || controller == "pids" {
+				return nil, 0, fmt.Errorf("this user cannot make a cgroup with the %s controller", controller)
+			}
+			continue
 		}
-		if controller == "cpuacct" && unix.Access(dir+"/cpu.shares", unix.F_OK) == nil {
-			continue // Most hosts mount it together with cpu.
-		}
-		if _, err := os.Stat(dir + "/tasks"); err == nil && unix.Access(dir, unix.W_OK) == nil {
-			places = append(places, place{dir, []string{controller}})
-		} else if controller == "memory" || controller == "pids" {
-			return nil, 0, fmt.Errorf("this user cannot make a cgroup in %s", dir)
+		// Most hosts mount cpuacct together with cpu.
+		if i := slices.IndexFunc(places, func(p place) bool { return p.dir == own.Dirs[0] }); i >= 0 {
+			places[i].controllers = append(places[i].controllers, controller)
+		} else {
+			places = append(places, place{own.Dirs[0], []string{controller}})
 		}
 	}
 	return places, 1, nil
 }
 
-// findUnified prefers this process's own cgroup, so that limits on it cover the sandboxes too. As
-// a cgroup with processes cannot pass controllers down, that needs this process to be alone there.
-// Otherwise it takes the nearest one above that this user may add to.
-func findUnified(own string) (place, error) {
-	const leaf = "harness"
-	if procs, _ := os.ReadFile(own + "/cgroup.procs"); filepath.Base(own) != leaf && strings.TrimSpace(string(procs)) == fmt.Sprint(os.Getpid()) {
-		if os.MkdirAll(filepath.Join(own, leaf), 0o755) == nil {
-			_ = write(filepath.Join(own, leaf), "cgroup.procs", 0) // If it fails, so does enable.
-		}
+// findUnified takes this process's own cgroup and those above it. It returns the nearest that this user
+// may add to, but none above a limit, which the sandboxes would then escape.
+//
+// A cgroup with processes cannot pass controllers down. So this process moves into a leaf of its own
+// cgroup if it is alone there. If that cgroup has a limit, there is no other place, and the rest
+// move too: a container's init, say, or a job's shell. The limit still holds for them.
+func findUnified(dirs []string) (place, error) {
+	host := hostlimit.This
+	if own := dirs[0]; host.Limited(own) || filepath.Base(own) != harnessLeaf && host.Read(own+"/cgroup.procs") == fmt.Sprint(os.Getpid()) {
+		vacate(own)
 	}
-	for dir := own; strings.HasPrefix(dir, mountPoint); dir = filepath.Dir(dir) {
-		if unix.Access(dir+"/cgroup.procs", unix.W_OK) != nil || unix.Access(dir, unix.W_OK) != nil {
-			continue
+	for _, dir := range dirs {
+		if unix.Access(dir+"/cgroup.procs", unix.W_OK) == nil && unix.Access(dir, unix.W_OK) == nil {
+			if controllers := enable(dir); controllers != nil {
+				return place{dir, controllers}, nil
+			}
 		}
-		if controllers := enable(dir); controllers != nil {
-			return place{dir, controllers}, nil
+		if host.Limited(dir) {
+			break
 		}
 	}
 	return place{}, errors.New("no cgroup with the memory and pids controllers is delegated to this user")
+}
+
+// vacate moves a cgroup's processes into its harnessLeaf, unless it lacks the controllers anyway.
+// If that fails, so does enable.
+func vacate(dir string) {
+	leaf := filepath.Join(dir, harnessLeaf)
+	if !hasControllers(strings.Fields(hostlimit.This.Read(dir+"/cgroup.controllers"))) || os.MkdirAll(leaf, 0o755) != nil {
+		return
+	}
+	for range 5 { // A process may fork before it is moved.
+		for pid := range strings.FieldsSeq(hostlimit.This.Read(dir + "/cgroup.procs")) {
+			_ = write(leaf, "cgroup.procs", pid)
+		}
+	}
 }
 
 // enable passes controllers down from a cgroup, and returns them if memory and pids are among them.
@@ -73,9 +90,12 @@ func enable(dir string) []string {
 	if write(dir, "cgroup.subtree_control", "+memory +pids") == nil {
 		_ = write(dir, "cgroup.subtree_control", "+cpu") // Often it is not delegated.
 	}
-	text, _ := os.ReadFile(dir + "/cgroup.subtree_control")
-	if enabled := strings.Fields(string(text)); slices.Contains(enabled, "memory") && slices.Contains(enabled, "pids") {
+	if enabled := strings.Fields(hostlimit.This.Read(dir + "/cgroup.subtree_control")); hasControllers(enabled) {
 		return enabled
 	}
 	return nil
+}
+
+func hasControllers(names []string) bool {
+	return slices.Contains(names, "memory") && slices.Contains(names, "pids")
 }

@@ -34,7 +34,7 @@ const (
 	benchmarks = "-test.bench=."
 	// containerTests are those that depend on what the emulated host has and this machine may lack:
 	// cgroup v2, and another kernel. The rest run with the ordinary tests.
-	containerTests = "TestConformance/(Limits|NothingGetsOut|Candidate|Verifier|WarmForks|Clones)"
+	containerTests = "TestInAPod|TestConformance/(Limits|NothingGetsOut|Candidate|Verifier|WarmForks|Clones)"
 )
 
 func main() {
