@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/scoring"
 	"github.com/reprise/reprise/scoring/usercode"
@@ -64,7 +65,7 @@ func isBug(err error) bool { return errors.As(err, new(*usercode.BugError)) }
 
 // classify says who is to blame for any error. One that nothing has classified is the harness's.
 func classify(err error) fault {
-	if errors.Is(err, policy.ErrFatal) || errors.Is(err, syscall.ENOSPC) {
+	if errors.Is(err, policy.ErrFatal) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, blob.ErrUnavailable) || errors.Is(err, blob.ErrCredentials) {
 		return fault{error: err, blame: blameRun}
 	}
 	if f, ok := errors.AsType[fault](err); ok {

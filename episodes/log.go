@@ -12,7 +12,7 @@ import (
 
 const (
 	logVersion = 3
-	// logTimeout limits the writing of an entry, which goes on even while the run is stopping.
+	// logTimeout is how long the writing of an entry goes on after its episode is cancelled.
 	logTimeout = time.Minute
 )
 
@@ -105,9 +105,10 @@ func (ep *Episode) appendEntry(ctx context.Context, e entry) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), logTimeout)
+	writing, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	if err := ep.job.Log.Append(ctx, ep.log.entries, data); err != nil {
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(logTimeout, cancel) })()
+	if err := ep.job.Log.Append(writing, ep.log.entries, data); err != nil {
 		return runFault(err)
 	}
 	ep.log.entries++

@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -47,18 +49,30 @@ type Entry struct {
 // ErrUnavailable marks a fault that may pass: the store is down, overloaded or out of reach.
 var ErrUnavailable = errors.New("the store is unavailable")
 
-// Temporary reports whether the same call may succeed later with nobody's help.
-func Temporary(err error) bool { return errors.Is(err, ErrUnavailable) }
+// ErrCredentials marks credentials for a bucket that cannot be had, or are refused. The fault is also
+// Temporary while they may yet be renewed.
+var ErrCredentials = errors.New("no valid credentials")
+
+// Temporary reports whether the same call may succeed later, with no change to this process.
+func Temporary(err error) bool {
+	if errors.As(err, new(*fs.PathError)) || errors.As(err, new(*os.LinkError)) {
+		// NFS and Lustre answer thus while their server is away, or has forgotten this host.
+		switch errno, _ := errors.AsType[syscall.Errno](err); errno {
+		case syscall.ESTALE, syscall.EIO, syscall.ETIMEDOUT, syscall.ENOTCONN, syscall.EHOSTDOWN, syscall.ESHUTDOWN:
+			return true
+		}
+	}
+	return errors.Is(err, ErrUnavailable)
+}
 
 // Open returns the store at a folder or at s3://bucket/prefix. It creates and contacts nothing.
 //
-// A bucket is found through AWS_ENDPOINT_URL_S3, AWS_ENDPOINT_URL, AWS_REGION and AWS_DEFAULT_REGION.
-// Credentials come from AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, then the shared credentials
-// file, and then, only if REPRISE_S3_INSTANCE_ROLE is true, the role of the instance, task or pod.
-func Open(_ context.Context, location string) (Store, error) {
+// A bucket's server and credentials are those that the AWS SDK finds. The role of the instance is
+// among them only if REPRISE_S3_INSTANCE_ROLE is true.
+func Open(ctx context.Context, location string) (Store, error) {
 	switch {
 	case IsBucket(location):
-		return openBucket(location)
+		return openBucket(ctx, location)
 	case location == "":
 		return nil, errors.New("no location given: name a folder or s3://bucket/prefix")
 	case strings.Contains(location, "://"):

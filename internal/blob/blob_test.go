@@ -95,7 +95,9 @@ func oneCreatorWins(t *testing.T, s Store) {
 	var group sync.WaitGroup
 	for key := range results {
 		for i := range 2 {
-			group.Go(func() { results[key][i] = s.Create(t.Context(), fmt.Sprint("race/deep/", key), []byte{byte(i)}) })
+			group.Go(func() {
+				results[key][i] = Retrier{}.Do(t.Context(), func() error { return s.Create(t.Context(), fmt.Sprint("race/deep/", key), []byte{byte(i)}) })
+			})
 		}
 	}
 	group.Wait()

@@ -1,6 +1,7 @@
 package blob
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -11,8 +12,9 @@ import (
 
 // Retrier repeats calls to a store that is unavailable. The zero value is ready for use.
 type Retrier struct {
-	// OnFault, if set, is called with each error after which the call is repeated.
-	OnFault func(error)
+	// OnFault, if set, is called with each Temporary error and the time since the first. The call is
+	// repeated only if it returns true.
+	OnFault func(err error, waited time.Duration) (retry bool)
 }
 
 // Do repeats a call for as long as it fails with a Temporary error and ctx lasts. It returns the
@@ -22,13 +24,15 @@ func (r Retrier) Do(ctx context.Context, call func() error) (err error) {
 	pauses := &backoff.ExponentialBackOff{
 		InitialInterval: 75 * time.Millisecond, MaxInterval: 4 * time.Second, Multiplier: 2, RandomizationFactor: 0.3,
 	}
+	var first time.Time
 	_, _ = backoff.Retry(ctx, func() (any, error) {
 		err = call()
 		if !Temporary(err) || ctx.Err() != nil {
 			return nil, nil
 		}
-		if r.OnFault != nil {
-			r.OnFault(err)
+		first = cmp.Or(first, time.Now())
+		if r.OnFault != nil && !r.OnFault(err, time.Since(first)) {
+			return nil, nil
 		}
 		return nil, err
 	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(0))

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/reprise/reprise/internal/blob"
 )
@@ -50,7 +51,7 @@ func TestRetriesOutlastBrokenTransfersAndNothingElse(t *testing.T) {
 	}
 	const text = "all of these bytes, once"
 	faults := 0
-	store := blob.RetryingStore{Store: &flaky{Store: folder}, Retrier: blob.Retrier{OnFault: func(error) { faults++ }}}
+	store := blob.RetryingStore{Store: &flaky{Store: folder}, Retrier: blob.Retrier{OnFault: func(error, time.Duration) bool { faults++; return true }}}
 	if err := store.Upload(t.Context(), "key", strings.NewReader(text), int64(len(text))); err != nil {
 		t.Fatal(err)
 	}
@@ -66,7 +67,7 @@ func TestRetriesOutlastBrokenTransfersAndNothingElse(t *testing.T) {
 		t.Errorf("a missing object: %v", err)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
-	if err := (blob.Retrier{OnFault: func(error) { cancel() }}).Do(ctx, func() error { return blob.ErrUnavailable }); !blob.Temporary(err) {
+	if err := (blob.Retrier{OnFault: func(error, time.Duration) bool { cancel(); return true }}).Do(ctx, func() error { return blob.ErrUnavailable }); !blob.Temporary(err) {
 		t.Errorf("after the context ended: %v", err)
 	}
 }

@@ -81,7 +81,8 @@ func (s *Server) Env() []string {
 	return []string{
 		"AWS_ENDPOINT_URL=http://" + s.Address, "AWS_ENDPOINT_URL_S3=", "AWS_REGION=" + region,
 		"AWS_ACCESS_KEY_ID=" + accessKey, "AWS_SECRET_ACCESS_KEY=" + secretKey, "AWS_SESSION_TOKEN=",
-		"AWS_SHARED_CREDENTIALS_FILE=" + filepath.Join(s.dir, "no-credentials"), "REPRISE_S3_INSTANCE_ROLE=",
+		"AWS_SHARED_CREDENTIALS_FILE=" + filepath.Join(s.dir, "no-credentials"), "AWS_CONFIG_FILE=" + filepath.Join(s.dir, "no-config"),
+		"AWS_PROFILE=", "REPRISE_S3_INSTANCE_ROLE=",
 	}
 }
 
