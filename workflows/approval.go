@@ -101,7 +101,7 @@ func (b *batchRun) ask(ctx context.Context, r approval.Request, options approval
 		}
 		_ = r.Withdraw(ctx, b.session.blobs)
 	}()
-	if err := r.Post(waiting, b.session.blobs); err != nil {
+	if err := b.worker.retrier(b.session, logTimeout).Do(waiting, func() error { return r.Post(waiting, b.session.blobs) }); err != nil {
 		return episodes.Decision{}, err
 	}
 	log.Info(r.Notice(r.Run))

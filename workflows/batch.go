@@ -68,7 +68,11 @@ func (w *Worker) batch(ctx context.Context, in batchInput, gate *gate) (batchRes
 		if w.hostIsBroken() { // The run waits for a sound worker, and this one is on its way out.
 			return batchResult{}, nil
 		}
-		if errors.Is(err, policy.ErrFatal) { // Its key or its program may be this worker's own.
+		if w.config.Fleet != nil && !isWorkerFault(err) && isHostFault(err) && activity.GetInfo(ctx).Attempt < maxOffers {
+			w.config.Log.Warn("will try again", "run", in.Ref.Location, "error", s.redactor.Load().Error(err))
+			return batchResult{}, retryAfter(outagePause, s.redactor.Load().Error(err))
+		}
+		if errors.Is(err, policy.ErrFatal) || isHostFault(err) { // Its key, its program or its disk may be this worker's own.
 			err = w.blameWorker(err)
 		}
 		if isWorkerFault(err) {
@@ -94,6 +98,9 @@ func (b *batchRun) job(place int) (episodes.Job, *plan.Combination) {
 
 func (b *batchRun) run(ctx context.Context) (batchResult, error) {
 	if err := b.worker.load(ctx, b.session); err != nil {
+		return batchResult{}, err
+	}
+	if err := b.worker.checkStore(ctx, b.session); err != nil {
 		return batchResult{}, err
 	}
 	if activity.GetInfo(ctx).Attempt > 1 || b.Offered {
@@ -131,11 +138,24 @@ func (b *batchRun) play(ctx context.Context, callsModel bool) (batchResult, erro
 	b.dispatch(work, callsModel)
 	b.gate.add(-1)
 	defer b.gate.add(1)
-	b.running.Wait()
+	b.awaitEpisodes()
 	stopCommits()
 
 	result, err := b.commit(ctx)
 	return result, cmp.Or(b.failure, err, context.Cause(b.session.alive), ctx.Err())
+}
+
+// awaitEpisodes waits for those that have started, and counts a scripted batch as lagging if they are slow.
+func (b *batchRun) awaitEpisodes() {
+	if !b.Single {
+		count := time.AfterFunc(2*maxDispatch, func() { b.worker.lagging.Add(1) })
+		defer func() {
+			if !count.Stop() {
+				b.worker.lagging.Add(-1)
+			}
+		}()
+	}
+	b.running.Wait()
 }
 
 // dispatch starts episodes as room comes free, until it has started all or is out of time.
@@ -192,12 +212,13 @@ func (b *batchRun) dispatch(ctx context.Context, callsModel bool) {
 func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *plan.Combination, place, width int) {
 	w := b.worker
 	job.Row.Worker, job.Audit, job.Redactor = w.name, b.session.audit, b.session.redactor.Load()
-	job.Calibrations = func(name string) episodes.Log { return retryingLog{w.retrier(), b.session.store.Calibration(name)} }
+	retrier := w.retrier(b.session, storeTimeout)
+	job.Calibrations = func(name string) episodes.Log { return retryingLog{retrier, b.session.store.Calibration(name)} }
 	job.PutArtifact = func(ctx context.Context, digest string, content []byte) error {
-		return w.retrier().Do(ctx, func() error { return b.session.store.PutArtifact(ctx, digest, content) })
+		return retrier.Do(ctx, func() error { return b.session.store.PutArtifact(ctx, digest, content) })
 	}
 	if b.Single {
-		job.Log = retryingLog{w.retrier(), b.session.store.Log(job.Row.EpisodeID)}
+		job.Log = retryingLog{w.retrier(b.session, logTimeout), b.session.store.Log(job.Row.EpisodeID)}
 		job.Approver = b.approver(&job.Row, combination.Settings.Approval, job.Grant)
 	}
 	w.episodes.Add(1)

@@ -150,7 +150,7 @@ func (c *Client) fleetSize(ctx context.Context, backend string) (fleetSize, erro
 		var batched, single int
 		_, err := fmt.Sscanf(poller.GetIdentity(), identityFormat, &name, &batched, &single)
 		if err == nil && time.Since(poller.GetLastAccessTime().AsTime()) < pollerAge {
-			fleet = fleetSize{fleet.Workers + 1, fleet.Batched + batched, fleet.Single + single}
+			fleet = fleetSize{Workers: fleet.Workers + 1, Batched: fleet.Batched + batched, Single: fleet.Single + single}
 		}
 	}
 	return fleet, err

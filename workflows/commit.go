@@ -88,7 +88,7 @@ func (b *batchRun) commitFinished(batch context.Context, key string) error {
 	if b.session.streamed {
 		write = b.session.store.CommitFinal
 	}
-	err := b.worker.retrier().Do(ctx, func() error {
+	err := b.worker.retrier(b.session, storeTimeout).Do(ctx, func() error {
 		if err := b.session.audit.Commit(ctx); err != nil { // No result is stored without its trail.
 			return err
 		}

@@ -50,14 +50,19 @@ func (w *Worker) survey(ctx context.Context, ref launchRef) fleetSize {
 	fleet, err := w.client.fleetSize(ctx, ref.Backend)
 	if err != nil || fleet.Workers == 0 {
 		// The run can go on at the pace of this worker until the next survey.
-		return fleetSize{1, w.config.Capacity.Slots(false), w.config.Capacity.Slots(true)}
+		fleet = fleetSize{Workers: 1, Batched: w.config.Capacity.Slots(false), Single: w.config.Capacity.Slots(true)}
 	}
+	fleet.Lagging = fleet.Workers * int(w.lagging.Load())
 	return fleet
 }
 
-// flush is the activity that moves a run's committed batches into its tables.
-func (w *Worker) flush(ctx context.Context, ref launchRef) error {
-	return w.onTables(ctx, ref, func(s *session) error {
+// flush is the activity that moves a run's committed batches into its tables. On a fleet it returns
+// this worker's queue, since it now has the index that another would have to read first.
+func (w *Worker) flush(ctx context.Context, ref launchRef) (queue string, err error) {
+	if w.config.Fleet != nil {
+		queue = w.queue
+	}
+	return queue, w.onTables(ctx, ref, func(s *session) error {
 		_, err := s.store.Flush(ctx)
 		return err
 	})
@@ -94,8 +99,8 @@ func (w *Worker) onTables(ctx context.Context, ref launchRef, change func(*sessi
 	err = w.blameWorker(s.open(ctx, &w.config))
 	if err == nil {
 		err = change(s)
-		if err != nil && !isTransient(err) && w.hostIsBroken() {
-			err = workerFault{err}
+		if err != nil && !isTransient(err) && (isHostFault(err) || w.hostIsBroken()) {
+			err = w.blameWorker(err)
 		}
 	}
 	return w.classify(ctx, ref, s.redactor.Load().Error(err))

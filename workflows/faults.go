@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"syscall"
 	"time"
 
 	"go.temporal.io/sdk/activity"
 	sdk "go.temporal.io/sdk/temporal"
 
-	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/plan"
@@ -21,7 +21,9 @@ const (
 	// refusalLife is how long it goes without trying again.
 	refusalPause = time.Second / 2
 	refusalLife  = 5 * time.Second
-	// maxOffers is how often work on a run's tables is refused before no worker is taken to be able.
+	// outagePause is how long work that the store or the host has failed waits before any worker may try it again.
+	outagePause = 2 * time.Second
+	// maxOffers is how often one activity meets a worker's fault before that is taken to last.
 	maxOffers = 20
 )
 
@@ -41,6 +43,16 @@ func (w *Worker) blameWorker(err error) error {
 	return workerFault{err}
 }
 
+// isHostFault reports whether an error comes of this worker's credentials or of its system, such as a full disk.
+func isHostFault(err error) bool {
+	return errors.Is(err, blob.ErrCredentials) || errors.As(err, new(syscall.Errno))
+}
+
+// retryAfter has Temporal offer the activity again. It keeps only the error's text, as its causes are not redacted.
+func retryAfter(pause time.Duration, err error) error {
+	return sdk.NewApplicationErrorWithOptions(err.Error(), "", sdk.ApplicationErrorOptions{NextRetryDelay: pause})
+}
+
 // isTransient reports whether trying again may help: the store is unavailable, another worker is
 // writing the same episode's log, or the activity was cut off.
 func isTransient(err error) bool {
@@ -57,12 +69,12 @@ func (w *Worker) classify(ctx context.Context, ref launchRef, err error) error {
 		return ctx.Err()
 	case blob.Temporary(err):
 		w.storeAway(err)
-		return errors.New(err.Error()) // Temporal would store its causes, which are not redacted.
+		return retryAfter(outagePause, err)
 	case isTransient(err):
 		w.config.Log.Warn("will try again", "run", ref.Location, "error", err)
 		return errors.New(err.Error())
 	case isWorkerFault(err) && activity.GetInfo(ctx).Attempt < maxOffers && w.survey(ctx, ref).Workers > 1:
-		return sdk.NewApplicationErrorWithOptions(err.Error(), "", sdk.ApplicationErrorOptions{NextRetryDelay: refusalPause})
+		return retryAfter(refusalPause, err)
 	case w.config.Fleet != nil:
 		w.config.Log.Error("stopping a run", "run", ref.Location, "error", err)
 		err = fmt.Errorf("worker %s: %w", w.name, err)
@@ -81,31 +93,5 @@ func (w *Worker) refuse(ctx context.Context, ref launchRef, reason error) batchR
 	case <-time.After(refusalPause):
 	case <-ctx.Done():
 	}
-	return batchResult{Refusal: &refusal{w.name, reason.Error()}}
-}
-
-func (w *Worker) storeAway(err error) {
-	w.config.Metrics.Fault(telemetry.StoreFault)
-	w.outages.Do(func() { w.config.Log.Warn("waiting for the store", "error", err) })
-}
-
-// retrier repeats a request for as long as the store is unavailable.
-func (w *Worker) retrier() blob.Retrier { return blob.Retrier{OnFault: w.storeAway} }
-
-// retryingLog keeps an episode, and the reply that it has just paid for, while the store is away.
-type retryingLog struct {
-	blob.Retrier
-	log episodes.Log
-}
-
-func (l retryingLog) Read(ctx context.Context) (entries [][]byte, err error) {
-	err = l.Do(ctx, func() (err error) {
-		entries, err = l.log.Read(ctx)
-		return err
-	})
-	return entries, err
-}
-
-func (l retryingLog) Append(ctx context.Context, number int, entry []byte) error {
-	return l.Do(ctx, func() error { return l.log.Append(ctx, number, entry) })
+	return batchResult{Refusal: &refusal{w.name, reason.Error(), w.survey(ctx, ref).Workers}}
 }

@@ -16,9 +16,9 @@ import (
 	"go.temporal.io/sdk/workflow"
 )
 
-// straggle runs 400 single episodes in a run whose history is full once it has a shard. The first
+// straggle runs 400 single episodes in a run whose history has so many events once it has a shard. The first
 // ends only when all others have, or the run stops. fault may fail an episode.
-func straggle(t *testing.T, fault func(episode int) error) (done map[int]int, err error) {
+func straggle(t *testing.T, events int, fault func(episode int) error) (done map[int]int, err error) {
 	const count = 400
 	var suite testsuite.WorkflowTestSuite
 	suite.SetLogger(quiet)
@@ -27,7 +27,7 @@ func straggle(t *testing.T, fault func(episode int) error) (done map[int]int, er
 	env.SetWorkerOptions(worker.Options{DeadlockDetectionTimeout: time.Minute})
 	registerWorkflows(env)
 	env.SetOnChildWorkflowStartedListener(func(*workflow.Info, workflow.Context, converter.EncodedValues) {
-		env.SetCurrentHistoryLength(maxHistory)
+		env.SetCurrentHistoryLength(events)
 	})
 	var mu sync.Mutex
 	var finishes atomic.Int32
@@ -49,7 +49,7 @@ func straggle(t *testing.T, fault func(episode int) error) (done map[int]int, er
 	}
 	for name, fn := range map[string]any{
 		batchActivity:  batch,
-		surveyActivity: func(launchRef) (fleetSize, error) { return fleetSize{1, 3, 32}, nil },
+		surveyActivity: func(launchRef) (fleetSize, error) { return fleetSize{Workers: 1, Batched: 3, Single: 32}, nil },
 		flushActivity:  func(launchRef) error { return nil },
 		finishActivity: func(launchRef) error { finishes.Add(1); return nil },
 	} {
@@ -64,20 +64,22 @@ func straggle(t *testing.T, fault func(episode int) error) (done map[int]int, er
 
 func TestAFullHistoryDoesNotWaitForAStraggler(t *testing.T) {
 	t.Parallel()
-	done, err := straggle(t, func(int) error { return nil })
-	if err != nil || len(done) != 400 {
-		t.Fatalf("%d episodes ran: %v", len(done), err)
-	}
-	for episode, times := range done {
-		if times != 1 {
-			t.Errorf("episode %d ran %d times", episode, times)
+	for _, events := range []int{maxHistory, maxHistoryWithLegs} {
+		done, err := straggle(t, events, func(int) error { return nil })
+		if err != nil || len(done) != 400 {
+			t.Fatalf("at %d events, %d episodes ran: %v", events, len(done), err)
+		}
+		for episode, times := range done {
+			if times != 1 {
+				t.Errorf("at %d events, episode %d ran %d times", events, episode, times)
+			}
 		}
 	}
 }
 
 func TestAFaultInALegStopsTheRun(t *testing.T) {
 	t.Parallel()
-	_, err := straggle(t, func(episode int) error {
+	_, err := straggle(t, maxHistory, func(episode int) error {
 		if episode == 200 {
 			return sdk.NewNonRetryableApplicationError("wrong key", "", nil)
 		}

@@ -37,10 +37,6 @@ const (
 	// maxHistory is the number of events after which a workflow starts no more shards.
 	maxHistory = 8000
 
-	minFlushInterval = 3 * time.Second
-	maxFlushInterval = 5 * time.Minute
-	// maxSurveyInterval bounds how long new workers go unnoticed.
-	maxSurveyInterval = 30 * time.Second
 	// refusalAge is how long a worker that has refused the run is taken to be there, and no fitter.
 	refusalAge = 30 * time.Second
 )
@@ -69,6 +65,8 @@ type fleetSize struct {
 	Workers int `json:"workers"`
 	Batched int `json:"batched"`
 	Single  int `json:"single"`
+	// Lagging estimates, from one worker, how many scripted batches only wait for slow episodes.
+	Lagging int `json:"lagging,omitempty"`
 }
 
 // runState is the input of a run's workflow, and what it hands on when it continues as new.
@@ -79,6 +77,10 @@ type runState struct {
 	// Shards counts those started so far.
 	Shards    int       `json:"shards,omitempty"`
 	StartedAt time.Time `json:"started_at,omitzero"`
+	// Flusher is the queue of the worker that flushed last.
+	Flusher string `json:"flusher,omitempty"`
+	// Relay marks a leg that starts legs of its own.
+	Relay bool `json:"relay,omitempty"`
 }
 
 // scheduler keeps enough batches queued that no worker waits.
@@ -116,7 +118,7 @@ func run(ctx workflow.Context, state runState) error {
 		return workflow.NewContinueAsNewError(ctx, runWorkflow, s.runState)
 	}
 	last, _ := workflow.NewDisconnectedContext(ctx)
-	finished := control(last, finishActivity, s.Ref).Get(last, nil)
+	finished := s.changeTables(last, finishActivity)
 	switch {
 	case s.failure != nil:
 		return s.failure
@@ -175,7 +177,7 @@ func (s *scheduler) needsBatches() bool {
 // backlog is how many batches to have out. It is twice what the workers can hold, since a shard
 // reports only when half of its batches have ended.
 func (s *scheduler) backlog() int {
-	running := s.fleet.Batched / s.BatchSize
+	running := s.fleet.Batched/s.BatchSize + s.fleet.Lagging
 	if s.Todo[0].Single {
 		running = s.fleet.Single
 	}
@@ -251,45 +253,9 @@ func (s *scheduler) countRefusal(ctx workflow.Context, r refusal) {
 	now := workflow.Now(ctx)
 	s.refused[r.Worker] = now
 	maps.DeleteFunc(s.refused, func(_ string, at time.Time) bool { return now.Sub(at) > refusalAge })
-	if len(s.refused) >= s.fleet.Workers {
+	if len(s.refused) >= max(s.fleet.Workers, r.Workers) {
 		s.noteFailure(ctx, sdk.NewNonRetryableApplicationError(fmt.Sprintf("no worker can serve the run; %s says: %s", r.Worker, r.Reason), "", nil))
 	}
-}
-
-func (s *scheduler) survey(ctx workflow.Context) {
-	s.noteFailure(ctx, control(ctx, surveyActivity, s.Ref).Get(ctx, &s.fleet))
-}
-
-// flushAndSurvey flushes the journal and counts the workers, less often as the run ages. A run that
-// has legs leaves the counting to them, to spare its history, and they leave the flushes to it.
-func (s *scheduler) flushAndSurvey(ctx workflow.Context) {
-	flushed := workflow.Now(ctx)
-	for {
-		interval := min(max(workflow.Now(ctx).Sub(s.StartedAt)/10, minFlushInterval), maxFlushInterval)
-		pause := interval
-		if !s.hasLegs {
-			pause = min(interval, maxSurveyInterval)
-		}
-		if workflow.Sleep(ctx, pause) != nil {
-			return
-		}
-		if !s.hasLegs {
-			s.survey(ctx)
-		}
-		if now := workflow.Now(ctx); now.Sub(flushed) >= interval && ctx.Err() == nil && !s.isLeg {
-			flushed = now
-			s.noteFailure(ctx, control(ctx, flushActivity, s.Ref).Get(ctx, nil))
-		}
-	}
-}
-
-// control starts an activity that runs no episode.
-func control(ctx workflow.Context, name string, ref launchRef) workflow.Future {
-	return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
-		StartToCloseTimeout: time.Hour,
-		HeartbeatTimeout:    batchedHeartbeatTimeout,
-		RetryPolicy:         retries(),
-	}), name, ref)
 }
 
 // retries go on for good. An activity marks the faults that will not pass.

@@ -32,8 +32,8 @@ type rehearsal struct {
 	cost time.Duration
 	// divert, if set, may answer for a batch in place of a worker that would run it.
 	divert func(in batchInput, queue string) (*batchResult, error)
-	// longHistory makes the run's history look too full even for legs after its first batch.
-	longHistory bool
+	// events is the length that the run's history seems to have.
+	events int
 
 	mu                sync.Mutex
 	done              map[span]int
@@ -47,14 +47,10 @@ func (r *rehearsal) play(state runState) error {
 	env.SetTestTimeout(time.Minute)
 	env.SetWorkerOptions(worker.Options{DeadlockDetectionTimeout: time.Minute})
 	registerWorkflows(env)
-	if r.longHistory {
-		env.SetOnChildWorkflowStartedListener(func(*workflow.Info, workflow.Context, converter.EncodedValues) {
-			env.SetCurrentHistoryLength(maxHistoryWithLegs)
-		})
-	}
+	env.SetCurrentHistoryLength(r.events)
 	for name, fn := range map[string]any{
 		batchActivity:  r.runBatch,
-		surveyActivity: func(launchRef) (fleetSize, error) { return fleetSize{3, 9, 96}, nil },
+		surveyActivity: func(launchRef) (fleetSize, error) { return fleetSize{Workers: 3, Batched: 9, Single: 96}, nil },
 		flushActivity:  func(launchRef) error { return nil },
 		finishActivity: func(launchRef) error { r.finishes++; return nil },
 	} {
@@ -113,23 +109,31 @@ func TestWhatABatchHandsBackIsQueuedAgain(t *testing.T) {
 	r.checkOnce(t, 400)
 }
 
-func TestALongHistoryContinuesAsNew(t *testing.T) {
-	r := &rehearsal{batch: whole, cost: time.Second, longHistory: true, done: map[span]int{}}
-	state, continued := runState{BatchSize: 2, Todo: []span{{Count: 300}}}, 0
-	for err := r.play(state); err != nil; err = r.play(state) {
-		next, ok := errors.AsType[*workflow.ContinueAsNewError](err)
-		if !ok {
-			t.Fatal(err)
-		}
-		state = runState{}
-		if err := converter.GetDefaultDataConverter().FromPayloads(next.Input, &state); err != nil {
-			t.Fatal(err)
-		}
-		continued++
+func TestAFullHistoryWithNoShardContinuesAsNew(t *testing.T) {
+	r := &rehearsal{batch: whole, cost: time.Second, events: maxHistory, done: map[span]int{}}
+	next, ok := errors.AsType[*workflow.ContinueAsNewError](r.play(runState{BatchSize: 2, Todo: []span{{Count: 300}}}))
+	if !ok {
+		t.Fatal("the run did not continue as new")
+	}
+	var state runState
+	r.events = 0
+	if err := converter.GetDefaultDataConverter().FromPayloads(next.Input, &state); err != nil {
+		t.Fatal(err)
+	}
+	if err := r.play(state); err != nil {
+		t.Fatal(err)
 	}
 	r.checkOnce(t, 300)
-	if continued == 0 {
-		t.Error("the run never continued as new")
+}
+
+func TestSlowScriptedBatchesDoNotKeepOthersFromTheQueue(t *testing.T) {
+	s := newScheduler(runState{BatchSize: maxBatchSize, Todo: []span{{Count: 1 << 20}}})
+	s.fleet, s.batches = fleetSize{Workers: 1, Batched: 17}, 4
+	if s.needsBatches() {
+		t.Error("four batches are not enough for one worker")
+	}
+	if s.fleet.Lagging = 4; !s.needsBatches() {
+		t.Error("four stragglers leave the worker idle")
 	}
 }
 
@@ -172,7 +176,7 @@ func TestARunStopsOnlyWhenEveryWorkerRefusesIt(t *testing.T) {
 		turn := 0
 		r := &rehearsal{batch: whole, cost: time.Hour, done: map[span]int{}, divert: func(batchInput, string) (*batchResult, error) {
 			if turn++; turn%3 < unfit {
-				return &batchResult{Refusal: &refusal{fmt.Sprint(turn % 3), "no key"}}, nil
+				return &batchResult{Refusal: &refusal{Worker: fmt.Sprint(turn % 3), Reason: "no key"}}, nil
 			}
 			return nil, nil
 		}}

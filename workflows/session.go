@@ -54,6 +54,9 @@ type session struct {
 	refused   error
 	refusedAt time.Time
 
+	// storeFailed is set from a fault of the store until checkStore finds it back.
+	storeFailed atomic.Bool
+
 	// checked maps the key of each environment that is known to match the run's to its digest.
 	// noted has the keys of the builds that this worker has announced to the run.
 	checked, noted sync.Map
@@ -146,7 +149,7 @@ func (w *Worker) load(ctx context.Context, s *session) error {
 	if fleet := w.config.Fleet; fleet == nil {
 		s.engine = w.config.Engine.WithHost(s.launch.HostImage)
 	} else {
-		shared := blob.RetryingStore{Retrier: w.retrier(), Store: cmp.Or(fleet.Snapshots, s.blobs)}
+		shared := blob.RetryingStore{Retrier: w.retrier(s, storeTimeout), Store: cmp.Or(fleet.Snapshots, s.blobs)}
 		s.engine = episodes.NewEngine(fleet.Sandboxes.WithRemote(shared).WithHost(s.launch.HostImage))
 		w.announceEarlierBuilds(ctx, s)
 		w.config.Log.Info("serving a run", "run", s.ref.Location, "run_id", s.ref.RunID, "launch", s.ref.Launch)
@@ -192,7 +195,7 @@ func (w *Worker) checkEnvironment(ctx context.Context, s *session, combination *
 	if _, known := s.launch.Environments[key]; known {
 		err = s.launch.SameEnvironments(map[string]string{key: digest})
 	} else if digest != "" {
-		err = w.retrier().Do(ctx, func() error { return plan.Pin(ctx, s.blobs, key, digest, w.name) })
+		err = w.retrier(s, storeTimeout).Do(ctx, func() error { return plan.Pin(ctx, s.blobs, key, digest, w.name) })
 	}
 	if err == nil {
 		s.checked.Store(key, digest)

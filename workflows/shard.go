@@ -52,6 +52,8 @@ type batchResult struct {
 type refusal struct {
 	Worker string `json:"worker"`
 	Reason string `json:"reason"`
+	// Workers counts those of the fleet, more lately than the run's survey has.
+	Workers int `json:"workers,omitempty"`
 }
 
 // report tells the run what a shard has done since its last one.

@@ -82,7 +82,7 @@ type Fleet struct {
 type Worker struct {
 	config WorkerConfig
 	client *Client
-	// queue is for the batches that are offered to this worker alone.
+	// queue is for the batches and flushes that are offered to this worker alone.
 	name, queue string
 
 	// Batches of one kind take turns to start their episodes, so that they finish one after another
@@ -90,6 +90,8 @@ type Worker struct {
 	scriptedTurn, modelTurn chan struct{}
 	pollers                 []worker.Worker
 	activities, episodes    atomic.Int64
+	// lagging counts the scripted batches that only wait for slow episodes.
+	lagging atomic.Int64
 
 	// When taking ends no more episodes start, and when running ends those under way are cut off.
 	taking, running context.Context
@@ -190,6 +192,8 @@ func (w *Worker) newBatchPoller(queue string, options worker.Options) (worker.Wo
 	poller.RegisterActivityWithOptions(func(ctx context.Context, in batchInput) (batchResult, error) {
 		return w.batch(ctx, in, gate)
 	}, activity.RegisterOptions{Name: batchActivity})
+	poller.RegisterActivityWithOptions(w.flush, activity.RegisterOptions{Name: flushActivity})
+	poller.RegisterActivityWithOptions(w.finish, activity.RegisterOptions{Name: finishActivity})
 	return poller, nil
 }
 
