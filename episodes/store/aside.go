@@ -3,11 +3,11 @@ package store
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"maps"
 	"slices"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/internal/blob"
 )
 
 const (
@@ -16,33 +16,19 @@ const (
 	errorsName = "errors.parquet"
 )
 
-// readAside returns the objects of errors and the episodes in them. It reads each object once.
-func (s *Store) readAside(ctx context.Context) (keys []string, ids map[digest]bool, err error) {
-	s.asideMu.Lock()
-	defer s.asideMu.Unlock()
-	if keys, err = s.listBatches(ctx, asideDir); err != nil {
+// readAside returns the objects of errors and the episodes in them.
+func (s *Store) readAside(ctx context.Context) (listed []blob.Entry, ids map[digest]bool, err error) {
+	if listed, err = s.listBatches(ctx, asideDir); err != nil {
 		return nil, nil, err
 	}
-	current := make(map[string][]digest, len(keys))
+	outlines, err := s.aside.update(ctx, s, listed)
 	ids = map[digest]bool{}
-	for _, key := range keys {
-		held, known := s.aside[key]
-		if !known {
-			var b batch
-			if _, err := s.readJSON(ctx, key, &b); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return nil, nil, err
-			}
-			for i := range b.Records {
-				held = append(held, digestOf(b.Records[i].Episode.EpisodeID))
-			}
-		}
-		current[key] = held
-		for _, id := range held {
-			ids[id] = true
+	for _, o := range outlines {
+		for _, episode := range o.episodes {
+			ids[episode.id] = true
 		}
 	}
-	s.aside = current
-	return keys, ids, nil
+	return listed, ids, err
 }
 
 func (s *Store) countErrors(ctx context.Context, recorded func(digest) bool) (count int, err error) {
@@ -58,7 +44,7 @@ func (s *Store) countErrors(ctx context.Context, recorded func(digest) bool) (co
 // walkErrors visits the latest error of each episode that is in no part and not among the rows of
 // except. It hands over about a part's worth at a time.
 func (s *Store) walkErrors(ctx context.Context, except []episodes.Row, visit func([]episodes.Record) error) error {
-	keys, wanted, err := s.readAside(ctx)
+	listed, wanted, err := s.readAside(ctx)
 	if err != nil || len(wanted) == 0 {
 		return err
 	}
@@ -69,10 +55,9 @@ func (s *Store) walkErrors(ctx context.Context, except []episodes.Row, visit fun
 	for i := range except {
 		delete(wanted, digestOf(except[i].EpisodeID))
 	}
-	slices.Reverse(keys)
-	for len(keys) > 0 && len(wanted) > 0 {
-		var batches []batch
-		if batches, keys, err = s.readBatches(ctx, keys, s.partBytes); err != nil {
+	slices.Reverse(listed)
+	for batches, err := range s.readParts(ctx, listed) {
+		if err != nil || len(wanted) == 0 {
 			return err
 		}
 		var records []episodes.Record
@@ -144,10 +129,14 @@ func (s *Store) withdrawErrors(ctx context.Context) error {
 	return s.blobs.Delete(ctx, stepsTable.key(errorsName), eventsTable.key(errorsName))
 }
 
+// errorsPublished reports whether any table has errors.parquet. That of steps is the first to be written.
+func (s *Store) errorsPublished(ctx context.Context) (bool, error) {
+	return s.blobs.Exists(ctx, stepsTable.key(errorsName))
+}
+
 // withdrawErrorsOf removes errors.parquet if it may hold one of the episodes, and reports whether it did.
 func (s *Store) withdrawErrorsOf(ctx context.Context, ids map[digest]bool) (bool, error) {
-	// The file of steps is the first to be written.
-	published, err := s.blobs.Exists(ctx, stepsTable.key(errorsName))
+	published, err := s.errorsPublished(ctx)
 	if err != nil || !published {
 		return false, err
 	}
@@ -180,12 +169,12 @@ func (s *Store) Reopen(ctx context.Context) error {
 	if err := s.flush(ctx); err != nil {
 		return err
 	}
-	keys, err := s.listBatches(ctx, asideDir)
+	aside, err := s.listBatches(ctx, asideDir)
 	if err != nil {
 		return err
 	}
 	if err := s.deleteLogs(ctx); err != nil {
 		return err
 	}
-	return s.blobs.Delete(ctx, keys...)
+	return s.blobs.Delete(ctx, keysOf(aside)...)
 }

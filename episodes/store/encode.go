@@ -119,6 +119,7 @@ func writerProperties(first arrow.Record) *parquet.WriterProperties {
 	options := []parquet.WriterProperty{
 		parquet.WithCompression(compress.Codecs.Snappy), parquet.WithCompressionLevel(1),
 		parquet.WithDictionaryDefault(false), parquet.WithStats(false),
+		parquet.WithRootRepetition(parquet.Repetitions.Required), // As the specification has it. Arrow's own is REPEATED.
 	}
 	for i, column := range first.Columns() {
 		if util.TotalArraySize(column) < zstdThreshold {

@@ -3,22 +3,26 @@ package store
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
-	"math"
-
-	"github.com/reprise/reprise/episodes"
 )
 
 // manifest fixes what goes into the part of the same number. A flush has three stages:
 //
-//  1. Create manifest N, once part N-1 is whole. Of several flushers only one can.
-//  2. Create part N of steps, events and lastly episodes. The rows follow from the manifest and the
-//     earlier parts alone, so any flusher may do this, or finish it, and gets the same rows.
+//  1. Create manifest N, once manifest N-1 is there. Of several flushers only one can.
+//  2. Create part N of steps and events, and lastly of episodes, once part N-1 is whole. The rows follow
+//     from the manifest and the earlier parts alone, so any flusher may do this, or finish it, and
+//     gets the same rows.
 //  3. Delete the journal objects. Manifests stay, as the record of committed keys.
 type manifest struct {
 	Journal []string `json:"journal"`
+}
+
+func (m manifest) names() (names []digest) {
+	for _, key := range m.Journal {
+		names = append(names, digestOf(key))
+	}
+	return names
 }
 
 const manifestFormat = "manifests/%06d.manifest"
@@ -60,10 +64,14 @@ func (s *Store) flush(ctx context.Context) error {
 		case manifests < parts:
 			err = s.named(manifestKey(manifests+1), errMissing)
 		case len(waiting) > 0:
-			waiting, err = s.startPart(ctx, parts+1, waiting)
+			// Losing a part to another flusher is no error. What is then left of waiting shows in the manifests.
+			if err = s.startParts(ctx, parts+1, waiting); err == nil {
+				waiting = nil
+			}
+			err = ignore(fs.ErrExist, err)
 		default:
 			done, _ := s.splitFlushed(listed, parts)
-			return s.deleteFlushed(ctx, done)
+			return s.deleteFlushed(ctx, keysOf(done))
 		}
 		if err != nil {
 			return err
@@ -82,33 +90,13 @@ func (s *Store) deleteFlushed(ctx context.Context, keys []string) error {
 	return s.blobs.Delete(ctx, keys...)
 }
 
-// startPart makes a part from the front of waiting, and returns the keys that are still to be
-// checked against the manifests. Losing the part to another flusher is no error.
-func (s *Store) startPart(ctx context.Context, number int, waiting []string) ([]string, error) {
-	batches, rest, err := s.readBatches(ctx, waiting, s.partBytes)
-	if err != nil || len(batches) == 0 {
-		return rest, err
-	}
-	var m manifest
-	for _, b := range batches {
-		m.Journal = append(m.Journal, b.key)
-	}
-	switch err := s.createJSON(ctx, manifestKey(number), m); {
-	case errors.Is(err, fs.ErrExist):
-		return waiting, nil
-	case err != nil:
-		return nil, err
-	}
-	return rest, s.writePart(ctx, number, batches, s.blobs.Create)
-}
-
 // completePart writes the part of a manifest whose flusher died, or is still at work.
 func (s *Store) completePart(ctx context.Context, number int) error {
 	batches, err := s.unwrittenBatches(ctx, number)
 	if err != nil {
 		return ignore(fs.ErrExist, err)
 	}
-	return s.writePart(ctx, number, batches, s.blobs.Create)
+	return s.writePart(ctx, s.newDraft(number, batches, nil), s.blobs.Create)
 }
 
 // unwrittenBatches returns the batches from which a part is still to be written. It fails with
@@ -119,7 +107,7 @@ func (s *Store) unwrittenBatches(ctx context.Context, number int) ([]batch, erro
 	if _, err := s.readJSON(ctx, manifestKey(number), &m); err != nil {
 		return nil, err
 	}
-	batches, _, err := s.readBatches(ctx, m.Journal, math.MaxInt)
+	batches, err := s.readManifested(ctx, m)
 	if err != nil {
 		return nil, err
 	}
@@ -132,40 +120,6 @@ func (s *Store) unwrittenBatches(ctx context.Context, number int) ([]batch, erro
 		return nil, s.named(key, errMissing)
 	}
 	return batches, nil
-}
-
-// writePart stores with write the first copy of each episode in the batches that no earlier part has.
-// The index must cover those parts.
-func (s *Store) writePart(ctx context.Context, number int, batches []batch, write func(context.Context, string, []byte) error) error {
-	var files fileSet
-	var records []episodes.Record
-	taken := map[digest]bool{}
-	for _, b := range batches {
-		for _, record := range b.Records {
-			if id := digestOf(record.Episode.EpisodeID); !taken[id] && !s.flushed.within(id, number-1) {
-				taken[id] = true
-				records = append(records, record)
-				files.label = record.Episode.EpisodeID
-			}
-		}
-	}
-	if err := files.add(records); err != nil {
-		return err
-	}
-	// A commit that comes after Finish may replace an error, and the two must not show together.
-	withdrawn, err := s.withdrawErrorsOf(ctx, taken)
-	if err != nil {
-		return err
-	}
-	if err := files.save(ctx, partName(number), write); err != nil {
-		return err
-	}
-	// Finish may have run in another process meanwhile.
-	late, err := s.withdrawErrorsOf(ctx, taken)
-	if err != nil || !withdrawn && !late {
-		return err
-	}
-	return s.publishErrors(ctx)
 }
 
 // Finish flushes, and writes errors.parquet in each table if any episode has only errors.

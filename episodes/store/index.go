@@ -9,7 +9,11 @@ import (
 	"sync"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/internal/blob"
 )
+
+// catchUpWidth is how many parts or manifests are read at once.
+const catchUpWidth = 8
 
 // digest stands for an episode id or a journal key in a fixed, small space.
 type digest [16]byte
@@ -67,45 +71,57 @@ func (x *index) add(number int, names []digest, counts Counts) {
 	x.counts.Error += counts.Error
 }
 
-// catchUp adds objects in order until read finds none.
+// catchUp adds objects in order until read finds none. The further it has come, the more it reads at once.
 func (x *index) catchUp(read func(number int) ([]digest, Counts, error)) error {
-	for {
+	type object struct {
+		names  []digest
+		counts Counts
+		err    error
+	}
+	for found := 0; ; {
 		last, _ := x.state()
-		names, counts, err := read(last + 1)
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
+		objects := make([]object, min(max(found, 1), catchUpWidth))
+		var readers sync.WaitGroup
+		for i := range objects {
+			readers.Go(func() { objects[i].names, objects[i].counts, objects[i].err = read(last + 1 + i) })
 		}
-		if err != nil {
-			return err
+		readers.Wait()
+		for i, o := range objects {
+			if o.err != nil {
+				return ignore(fs.ErrNotExist, o.err)
+			}
+			x.add(last+1+i, o.names, o.counts)
+			found++
 		}
-		x.add(last+1, names, counts)
 	}
 }
 
 func (s *Store) readManifests(ctx context.Context) error {
-	return s.claimed.catchUp(func(number int) (names []digest, _ Counts, err error) {
+	return s.claimed.catchUp(func(number int) ([]digest, Counts, error) {
 		var m manifest
-		_, err = s.readJSON(ctx, manifestKey(number), &m)
-		for _, key := range m.Journal {
-			names = append(names, digestOf(key))
-		}
-		return names, Counts{}, err
+		_, err := s.readJSON(ctx, manifestKey(number), &m)
+		return m.names(), Counts{}, err
 	})
 }
 
 // readFlushed brings the index of episodes up to date. It reads only the episodes table.
 func (s *Store) readFlushed(ctx context.Context) error {
-	return s.flushed.catchUp(func(number int) (ids []digest, counts Counts, err error) {
+	err := s.flushed.catchUp(func(number int) (ids []digest, counts Counts, err error) {
 		p, err := s.openPart(ctx, partName(number), []string{episodesTable.name}, "episode_id", "verdict")
-		if errors.Is(err, errMissing) {
-			err = cmp.Or(s.checkNotLost(ctx, number), fs.ErrNotExist)
-		}
 		for i := range p.rows {
 			ids = append(ids, digestOf(p.rows[i].EpisodeID))
 			counts.count(p.rows[i].Verdict)
 		}
+		if errors.Is(err, errMissing) {
+			err = fs.ErrNotExist
+		}
 		return ids, counts, err
 	})
+	if err != nil {
+		return err
+	}
+	last, _ := s.flushed.state()
+	return s.checkNotLost(ctx, last+1)
 }
 
 func (c *Counts) count(verdict string) {
@@ -153,7 +169,7 @@ func (s *Store) Progress(ctx context.Context) (Counts, error) {
 
 // journalVerdicts returns the verdict of each episode in the journal that a flush would keep.
 func (s *Store) journalVerdicts(ctx context.Context) (map[digest]string, error) {
-	keys, err := s.listBatches(ctx, journalDir)
+	listed, err := s.listBatches(ctx, journalDir)
 	if err != nil {
 		return nil, err
 	}
@@ -161,22 +177,15 @@ func (s *Store) journalVerdicts(ctx context.Context) (map[digest]string, error) 
 	if err != nil {
 		return nil, err
 	}
+	_, waiting := s.splitFlushed(listed, parts)
+	outlines, err := s.journal.update(ctx, s, waiting)
 	verdicts := map[digest]string{}
-	for _, keys = s.splitFlushed(keys, parts); len(keys) > 0; {
-		var batches []batch
-		if batches, keys, err = s.readBatches(ctx, keys, s.partBytes); err != nil {
-			return nil, err
-		}
-		for _, b := range batches {
-			for i := range b.Records {
-				row := &b.Records[i].Episode
-				if id := digestOf(row.EpisodeID); verdicts[id] == "" {
-					verdicts[id] = row.Verdict
-				}
-			}
+	for _, o := range outlines {
+		for _, episode := range o.episodes {
+			verdicts[episode.id] = cmp.Or(verdicts[episode.id], episode.verdict)
 		}
 	}
-	return verdicts, nil
+	return verdicts, err
 }
 
 // catchUp returns the numbers of parts and manifests. It reads them in that order, so that it has
@@ -192,12 +201,12 @@ func (s *Store) catchUp(ctx context.Context) (parts, manifests int, err error) {
 }
 
 // splitFlushed divides journal objects into those that the first parts cover, and the rest.
-func (s *Store) splitFlushed(keys []string, parts int) (done, waiting []string) {
-	for _, key := range keys {
-		if s.claimed.within(digestOf(key), parts) {
-			done = append(done, key)
+func (s *Store) splitFlushed(entries []blob.Entry, parts int) (done, waiting []blob.Entry) {
+	for _, entry := range entries {
+		if s.claimed.within(digestOf(entry.Key), parts) {
+			done = append(done, entry)
 		} else {
-			waiting = append(waiting, key)
+			waiting = append(waiting, entry)
 		}
 	}
 	return done, waiting

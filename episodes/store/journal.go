@@ -121,35 +121,18 @@ func (s *Store) Committed(ctx context.Context, key string) (bool, error) {
 	return s.claimed.has(digestOf(name)), err
 }
 
-// listBatches returns the keys of the batches under dir, oldest first.
-func (s *Store) listBatches(ctx context.Context, dir string) ([]string, error) {
+// listBatches returns the batches under dir, oldest first.
+func (s *Store) listBatches(ctx context.Context, dir string) ([]blob.Entry, error) {
 	entries, err := s.blobs.List(ctx, dir)
+	entries = slices.DeleteFunc(entries, func(entry blob.Entry) bool { return !strings.HasSuffix(entry.Key, batchSuffix) })
 	slices.SortStableFunc(entries, func(a, b blob.Entry) int { return a.Modified.Compare(b.Modified) })
-	var keys []string
-	for _, entry := range entries {
-		if strings.HasSuffix(entry.Key, batchSuffix) {
-			keys = append(keys, entry.Key)
-		}
-	}
-	return keys, err
+	return entries, err
 }
 
-// readBatches reads batches from the front of keys until they fill a part, and sorts them by age.
-// A missing one is left out. rest is the keys that it did not get to.
-func (s *Store) readBatches(ctx context.Context, keys []string, limit int) (batches []batch, rest []string, err error) {
-	for total := 0; len(keys) > 0 && total < limit; keys = keys[1:] {
-		b := batch{key: keys[0]}
-		size, err := s.readJSON(ctx, b.key, &b)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		}
-		if err != nil {
-			return nil, nil, err
-		}
-		total += max(size, len(b.Records)*leastRecord)
-		batches = append(batches, b)
+func keysOf(entries []blob.Entry) []string {
+	keys := make([]string, len(entries))
+	for i, entry := range entries {
+		keys[i] = entry.Key
 	}
-	// The store's own times are too coarse to tell which of two commits was the first.
-	slices.SortStableFunc(batches, func(a, b batch) int { return a.Committed.Compare(b.Committed) })
-	return batches, keys, nil
+	return keys
 }

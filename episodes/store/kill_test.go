@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -29,8 +30,9 @@ type disk struct {
 type process struct {
 	blob.Store
 	disk    *disk
-	proceed chan bool // Nil for a process that is never stopped.
-	stopped chan bool // True when the process has ended.
+	proceed chan bool  // Nil for a process that is never stopped.
+	stopped chan bool  // True when the process has ended.
+	mu      sync.Mutex // Its goroutines take turns.
 	dead    bool
 }
 
@@ -46,6 +48,8 @@ func (p *process) gate() error {
 }
 
 func (p *process) ReadFile(_ context.Context, key string) ([]byte, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if err := p.gate(); err != nil {
 		return nil, err
 	}
@@ -56,11 +60,15 @@ func (p *process) ReadFile(_ context.Context, key string) ([]byte, error) {
 }
 
 func (p *process) Exists(_ context.Context, key string) (bool, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	err := p.gate()
 	return p.disk.objects[key] != nil, err
 }
 
 func (p *process) Create(_ context.Context, key string, data []byte) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if err := p.gate(); err != nil {
 		return err
 	}
@@ -71,6 +79,8 @@ func (p *process) Create(_ context.Context, key string, data []byte) error {
 }
 
 func (p *process) Put(_ context.Context, key string, data []byte) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if err := p.gate(); err != nil {
 		return err
 	}
@@ -78,6 +88,8 @@ func (p *process) Put(_ context.Context, key string, data []byte) error {
 }
 
 func (p *process) List(_ context.Context, prefix string) (entries []blob.Entry, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	err = p.gate()
 	for _, key := range p.disk.order {
 		if strings.HasPrefix(key, prefix) {
@@ -88,6 +100,8 @@ func (p *process) List(_ context.Context, prefix string) (entries []blob.Entry, 
 }
 
 func (p *process) Delete(_ context.Context, keys ...string) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	for _, key := range keys {
 		if err := p.gate(); err != nil {
 			return err
@@ -152,10 +166,10 @@ func (d *disk) glob(t *rapid.T) map[string]string {
 
 // simulation keeps, beside the disk, what a correct store must end up with.
 type simulation struct {
-	disk      *disk
-	partBytes int
-	running   []*process
-	failure   error
+	disk                 *disk
+	partBytes, partWidth int
+	running              []*process
+	failure              error
 
 	commits int
 	claimed map[string]bool
@@ -163,7 +177,9 @@ type simulation struct {
 	errored map[string]bool
 }
 
-func (m *simulation) store(p *process) *Store { return &Store{blobs: p, partBytes: m.partBytes} }
+func (m *simulation) store(p *process) *Store {
+	return &Store{blobs: p, partBytes: m.partBytes, partWidth: m.partWidth}
+}
 
 func (m *simulation) direct() *Store { return m.store(&process{disk: m.disk}) }
 
@@ -274,6 +290,7 @@ func TestEachEpisodeOnceUnderKillsAndStaleFlushers(t *testing.T) {
 		m := &simulation{
 			disk:      &disk{objects: map[string][]byte{}, marks: map[string][]string{}},
 			partBytes: rapid.SampledFrom([]int{1, 5000, 1 << 20}).Draw(t, "part size"),
+			partWidth: rapid.IntRange(1, 3).Draw(t, "parts at once"),
 			claimed:   map[string]bool{}, scored: map[string]string{}, errored: map[string]bool{},
 		}
 		defer m.killAll()

@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/apache/arrow/go/v15/parquet"
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/testenv"
@@ -57,4 +60,25 @@ func TestOtherToolsReadTheTablesWhileTheyGrow(t *testing.T) {
 	count, err = read("values")
 	must(t, err)
 	equal(t, "rows", count, batches*size+3)
+}
+
+func TestPartsWithARepeatedRootReadBesideThoseWithARequiredOne(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	must(t, os.CopyFS(dir, os.DirFS(filepath.Join(testenv.Root(), "e2e/testdata/format6/run"))))
+	s := open(t, dir)
+	commit(t, s, "new", record("new", episodes.Pass, "new"))
+	want := finish(t, s).Total()
+	for number, root := range map[int]parquet.Repetition{1: parquet.Repetitions.Repeated, 2: parquet.Repetitions.Required} {
+		p, err := s.openPart(t.Context(), partName(number), tableNames)
+		must(t, err)
+		for table, file := range p.files {
+			equal(t, table, parquet.Repetition(file.ParquetReader().MetaData().FileMetaData.Schema[0].GetRepetitionType()), root)
+		}
+	}
+	python := exec.Command(testenv.Python(t, "duckdb", "pyarrow", "polars"), "testdata/readers.py", dir)
+	python.Stdin, python.Stderr = strings.NewReader("count\n"), os.Stderr
+	out, err := python.Output()
+	must(t, err)
+	equal(t, "rows", string(out), fmt.Sprintln(want))
 }

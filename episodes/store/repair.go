@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"slices"
 	"strings"
 	"time"
@@ -71,8 +70,8 @@ func (r *repair) mend(ctx context.Context, fault error, keys []string, remedy st
 
 // batches removes the damaged batches under dir.
 func (r *repair) batches(ctx context.Context, dir string) error {
-	keys, err := r.listBatches(ctx, dir)
-	for _, key := range keys {
+	listed, err := r.listBatches(ctx, dir)
+	for _, key := range keysOf(listed) {
 		_, fault := r.readJSON(ctx, key, &batch{})
 		err = errors.Join(err, r.mend(ctx, fault, []string{key}, "moved to "+damagedDir, func() error { return r.blobs.Delete(ctx, key) }))
 	}
@@ -91,7 +90,7 @@ func (r *repair) part(ctx context.Context, number int) error {
 	if err := r.mend(ctx, fault, []string{key}, "replaced", func() error { return r.blobs.Put(ctx, key, seal([]byte("{}"))) }); err != nil {
 		return err
 	}
-	batches, _, err := r.readBatches(ctx, m.Journal, math.MaxInt)
+	batches, err := r.readManifested(ctx, m)
 	if err != nil {
 		return err
 	}
@@ -110,7 +109,7 @@ func (r *repair) part(ctx context.Context, number int) error {
 		if err := r.readFlushed(ctx); ignore(ErrCorrupt, err) != nil {
 			return err
 		}
-		return r.writePart(ctx, number, batches, r.blobs.Put)
+		return r.writePart(ctx, r.newDraft(number, batches, nil), r.blobs.Put)
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 	"sync"
 
@@ -40,16 +41,16 @@ var ErrCorrupt = errors.New("corrupt")
 type Store struct {
 	location string
 	blobs    blob.Store
-	// partBytes caps the journal that goes into one part, and with it the memory of a flush.
-	partBytes int
+	// partBytes caps the journal that goes into one part, and partWidth the parts that are written at
+	// once. Together they bound the memory of a flush.
+	partBytes, partWidth int
 
 	flushing sync.Mutex // Held while this Store changes the tables.
 
 	claimed index // The manifest that names each batch's key.
 	flushed index // The part that holds each episode.
 
-	asideMu sync.Mutex
-	aside   map[string][]digest // The episodes in each object of errors that has been read.
+	journal, aside outlines
 }
 
 // Counts are numbers of distinct episodes by verdict.
@@ -69,7 +70,7 @@ func Open(ctx context.Context, location string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{location: location, blobs: blobs, partBytes: 16 << 20}, nil
+	return &Store{location: location, blobs: blobs, partBytes: 16 << 20, partWidth: min(max(runtime.GOMAXPROCS(0), 3), 8)}, nil
 }
 
 // Location returns what was given to Open.
