@@ -8,13 +8,14 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/reprise/reprise/datasets/internal/shards"
 	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/fetch"
 )
 
 // source is a public file, pinned by commit and by SHA-256.
@@ -41,10 +42,7 @@ var sources = map[string]source{
 	},
 }
 
-const (
-	maxDownload     = 16 << 20
-	downloadTimeout = 2 * time.Minute
-)
+const maxDownload = 16 << 20
 
 // Resolve returns the path to give to Load. An existing path, or a pattern, is returned as it is. The names
 // humaneval, mbpp and gsm8k are downloaded once into cacheDir, and checked against a pinned digest.
@@ -85,9 +83,21 @@ func (s source) fetch(ctx context.Context, cacheDir string) (string, error) {
 
 func (s source) matches(data []byte) bool { return fmt.Sprintf("%x", sha256.Sum256(data)) == s.digest }
 
-func (s source) download(ctx context.Context) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, downloadTimeout)
-	defer cancel()
+// download waits out the server's passing faults.
+func (s source) download(ctx context.Context) (data []byte, err error) {
+	address, err := url.Parse(s.url)
+	if err != nil {
+		return nil, err
+	}
+	var client fetch.Client
+	err = client.Retry(ctx, address.Host, "the dataset "+s.file, func(ctx context.Context) (err error) {
+		data, err = s.get(ctx, &http.Client{Transport: &client})
+		return err
+	})
+	return data, err
+}
+
+func (s source) get(ctx context.Context, client *http.Client) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.url, nil)
 	if err != nil {
 		return nil, err
@@ -95,17 +105,21 @@ func (s source) download(ctx context.Context) ([]byte, error) {
 	request.Close = true
 	// Otherwise a server that labels a .gz file as gzip-encoded would have it unpacked before the check.
 	request.Header.Set("Accept-Encoding", "identity")
-	response, err := http.DefaultClient.Do(request)
+	response, err := client.Do(request)
 	if err != nil {
-		return nil, errors.Unwrap(err) // The caller names the address.
+		return nil, err
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("the server answered %s", response.Status)
 	}
 	data, err := io.ReadAll(io.LimitReader(response.Body, maxDownload))
-	if err == nil && !s.matches(data) {
-		err = fmt.Errorf("its SHA-256 digest is not the pinned %s", s.digest)
+	if err != nil || s.matches(data) {
+		return data, err
 	}
-	return data, err
+	err = fmt.Errorf("its SHA-256 digest is not the pinned %s", s.digest)
+	if response.ContentLength < 0 { // It may have been cut short.
+		err = fetch.Doubtful(err)
+	}
+	return nil, err
 }

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/reprise/reprise/internal/fetch"
 	"github.com/reprise/reprise/internal/testenv"
 )
 
@@ -47,11 +48,28 @@ func TestANameIsDownloadedOnceAndAgainIfDamaged(t *testing.T) {
 	same(t, []any{path, err, requests.Load()}, []any{"tiny", nil, int32(2)})
 }
 
+func TestADownloadOutlastsABusyServerAndACut(t *testing.T) {
+	var requests atomic.Int32
+	serve(t, func(w http.ResponseWriter, _ *http.Request) {
+		switch requests.Add(1) {
+		case 1:
+			w.WriteHeader(http.StatusTooManyRequests)
+		case 2:
+			w.Header().Set("Content-Length", "1000")
+			_, _ = io.WriteString(w, served[:5])
+		default:
+			_, _ = io.WriteString(w, served)
+		}
+	})
+	_, err := Resolve(t.Context(), "tiny", t.TempDir())
+	same(t, []any{err, requests.Load()}, []any{nil, int32(3)})
+}
+
 func TestAFailedDownloadSaysWhatToDoAndKeepsNothing(t *testing.T) {
 	cache := t.TempDir()
 	fails := func(name, want string) {
 		t.Helper()
-		_, err := Resolve(t.Context(), name, cache)
+		_, err := Resolve(fetch.WithLimit(t.Context(), 0), name, cache)
 		wantError(t, err, want)
 	}
 	serve(t, http.NotFound)

@@ -108,13 +108,17 @@ func checkVariables(task *datasets.Task, recipe *Recipe, settings Settings) (war
 // checkGraders runs the graders' own checks. A fault of the harness is left for the episodes to meet.
 func (ep *Episode) checkGraders(ctx context.Context) (refusal error) {
 	for _, grader := range ep.recipe.Graders {
-		if grader.Check != nil && refusal == nil && ep.prepare(ctx) == nil {
-			_, _ = ep.inSandbox(ctx, grader, func(sandbox *runner.Sandbox) (scoring.Score, error) {
-				refusal = grader.Check(ctx, sandbox)
-				return scoring.Score{}, nil
-			})
-			ep.closeBox()
+		if grader.Check == nil || refusal != nil {
+			continue
 		}
+		if ready, err := ep.prepareForCheck(ctx); !ready {
+			return err
+		}
+		_, _ = ep.inSandbox(ctx, grader, func(sandbox *runner.Sandbox) (scoring.Score, error) {
+			refusal = grader.Check(ctx, sandbox)
+			return scoring.Score{}, nil
+		})
+		ep.closeBox()
 	}
 	return refusal
 }

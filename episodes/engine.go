@@ -7,6 +7,7 @@ import (
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes/capacity"
+	"github.com/reprise/reprise/internal/fetch"
 	"github.com/reprise/reprise/internal/memo"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/egress"
@@ -70,21 +71,30 @@ func (e *Engine) Environment(ctx context.Context, task *datasets.Task, settings 
 	if err := ep.checkGraders(ctx); err != nil {
 		return "", err
 	}
-	return e.runner.Digest(ctx, *ep.recipe.Environment)
+	digest, err := e.runner.Digest(ctx, *ep.recipe.Environment)
+	if err == nil {
+		err = ep.findVerifierImages(ctx)
+	}
+	if err != nil {
+		return "", err
+	}
+	return digest, nil
 }
 
-// Prepare builds the task's snapshot, which its first episode would otherwise wait for.
+// Prepare builds the task's snapshot, which its first episode would otherwise wait for. It outlasts any outage of a registry.
 // It returns the snapshot's identity, which is empty for a task that needs no sandbox.
 func (e *Engine) Prepare(ctx context.Context, task *datasets.Task, settings Settings) (string, error) {
-	ep := e.newEpisode(Job{Task: task, Settings: settings})
-	err := ep.prepare(ctx)
-	return ep.row.Snapshot, err
+	return fetch.Persist(ctx, func() (string, error) {
+		ep := e.newEpisode(Job{Task: task, Settings: settings})
+		err := ep.prepare(ctx)
+		return ep.row.Snapshot, err
+	})
 }
 
 // Run plays an episode to its end with the job's Policy. A fault of the harness comes back as a
 // Record whose verdict is Error. The error is for an episode that has no outcome at all: it is the
 // context's, one of job.Log or job.Audit, a full disk on the host, a checkpoint that cannot be kept,
-// a changed environment, or policy.ErrFatal.
+// a changed environment, policy.ErrFatal, or one for which snapshots.IsOutage holds.
 func (e *Engine) Run(ctx context.Context, job Job) (Record, error) {
 	ctx, end := e.runner.Use(ctx)
 	defer end()

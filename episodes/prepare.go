@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/reprise/reprise/internal/fetch"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/egress"
 	"github.com/reprise/reprise/scoring"
@@ -47,24 +48,55 @@ func (ep *Episode) prepare(ctx context.Context) (err error) {
 		if slices.Contains(ep.work(grader.Needs), "/") {
 			return errors.New("a separate verifier cannot be given the whole root: declare artifacts or a workspace")
 		}
-		if own := ep.recipe.GradingEnvironment; own != nil && grader.Needs.Sandbox != scoring.NoSandbox && !sharesSandbox(grader.Needs) {
+		if own, whose := ep.gradingEnvironment(grader); own != nil {
 			if ep.gradingImages[grader], err = ep.build(ctx, *own); err != nil {
-				return fmt.Errorf("building the grader's environment: %w", err)
-			}
-		}
-		if own := grader.Needs.Image; own != nil {
-			image := runner.Environment{Named: own.Image, Workdir: own.Workdir, Limits: env.Limits, BuildTimeout: env.BuildTimeout}
-			if own.Image == "" {
-				image.Image, image.Dockerfile = env.Image, filepath.Join(ep.job.Task.Dir(), own.Parent, "tests")
-			}
-			image.Links = ep.job.Task.Links()
-			addCompose(&image, own.Compose, ep.job.Settings)
-			if ep.gradingImages[grader], err = ep.build(ctx, image); err != nil {
-				return fmt.Errorf("building the verifier's environment: %w", err)
+				return fmt.Errorf("building the %s's environment: %w", whose, err)
 			}
 		}
 	}
 	return nil
+}
+
+// gradingEnvironment returns nil for a grader that needs none but the task's. whose is "grader" or "verifier".
+func (ep *Episode) gradingEnvironment(grader *scoring.Grader) (_ *runner.Environment, whose string) {
+	if own, env := grader.Needs.Image, ep.recipe.Environment; own != nil {
+		image := runner.Environment{Named: own.Image, Workdir: own.Workdir, Limits: env.Limits, BuildTimeout: env.BuildTimeout}
+		if own.Image == "" {
+			image.Image, image.Dockerfile = env.Image, filepath.Join(ep.job.Task.Dir(), own.Parent, "tests")
+		}
+		image.Links = ep.job.Task.Links()
+		addCompose(&image, own.Compose, ep.job.Settings)
+		return &image, "verifier"
+	}
+	if grader.Needs.Sandbox == scoring.NoSandbox || sharesSandbox(grader.Needs) {
+		return nil, ""
+	}
+	return ep.recipe.GradingEnvironment, "grader"
+}
+
+// findVerifierImages fetches the manifests of the images that only verifiers use, and fails if a registry or
+// the shared store does not supply one. Any other fault of those environments is left for the episodes to meet.
+func (ep *Episode) findVerifierImages(ctx context.Context) error {
+	for _, grader := range ep.job.Recipe.allGraders() {
+		if grader.Needs.Image == nil {
+			continue
+		}
+		own, _ := ep.gradingEnvironment(grader)
+		if _, err := ep.engine.runner.Digest(ctx, *own); errors.As(err, new(snapshots.PullError)) || snapshots.IsOutage(err) {
+			return fmt.Errorf("the verifier's environment: %w", err)
+		}
+	}
+	return nil
+}
+
+// prepareForCheck is prepare for a check that comes before any episode. It reports whether the snapshots are
+// ready. Its only error is an outage, after which the check is still to be made.
+func (ep *Episode) prepareForCheck(ctx context.Context) (bool, error) {
+	err := ep.prepare(ctx)
+	if snapshots.IsOutage(err) {
+		return false, err
+	}
+	return err == nil, nil
 }
 
 // build returns an environment's snapshot. If that fails, the error names what the build was denied.
@@ -85,6 +117,10 @@ func (ep *Episode) build(ctx context.Context, env runner.Environment) (snapshot 
 	}
 	if snapshot, err = ep.engine.runner.Prepare(ctx, env); err != nil && len(denied) > 0 {
 		err = fmt.Errorf("%w (the build was denied %s: see --allow-build and --downloads)", err, strings.Join(slices.Sorted(maps.Keys(denied)), ", "))
+	}
+	// An outage is no episode's outcome. A registry that has never answered may be the task's mistake, unless its environment has been resolved.
+	if snapshots.IsOutage(err) && (ep.job.Environment != "" || !errors.Is(err, fetch.ErrUnreachable) || errors.Is(err, fetch.ErrUnavailable)) {
+		err = runFault(err)
 	}
 	// The error names the task's files from its folder on. The rest of their paths is that of a
 	// worker's copy, which is not the one to edit.

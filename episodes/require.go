@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/scoring"
+	"github.com/reprise/reprise/snapshots"
 )
 
 // probeTimeout limits the look for one library or tool, which may have to compile something.
@@ -26,7 +28,9 @@ func (e *Engine) Missing(ctx context.Context, job Job, paid bool) ([]string, err
 	if !ep.recipe.needs(func(n scoring.Needs) bool { return len(n.Requires)+len(n.Wants) > 0 }) {
 		return nil, nil
 	}
-	if err := ep.prepare(ctx); err != nil {
+	if err := ep.prepare(ctx); errors.Is(err, snapshots.ErrNotPulled) {
+		return nil, nil // The episodes look, on the hosts that have the image.
+	} else if err != nil {
 		return nil, err
 	}
 	return ep.missing(ctx, paid)

@@ -251,8 +251,11 @@ func (ep *Episode) undo(ctx context.Context) error {
 
 // checkUserFiles loads the user's files once, and returns their fault. Any other is left for the episodes to meet.
 func (ep *Episode) checkUserFiles(ctx context.Context) error {
-	if !ep.recipe.hasUserFiles() || ep.recipe.EnvironmentName != "" || ep.prepare(ctx) != nil {
+	if !ep.recipe.hasUserFiles() || ep.recipe.EnvironmentName != "" {
 		return nil
+	}
+	if ready, err := ep.prepareForCheck(ctx); !ready {
+		return err
 	}
 	defer ep.closeBox()
 	if err := ep.openBox(ctx); isBug(err) {

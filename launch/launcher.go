@@ -60,6 +60,7 @@ func (o *Options) progress(counts store.Counts) {
 type launcher struct {
 	Options
 	// sandboxes and engine are nil if this host lacks the backend and leaves all to an outside server.
+	// With such a server the engine only checks plans, and pulls no layers.
 	sandboxes *runner.Runner
 	engine    *episodes.Engine
 	// serverDir is the folder for the embedded server's files.
@@ -83,11 +84,16 @@ func newLauncher(options Options) *launcher {
 // openBackend opens the backend. view is what its sandboxes see of the image "host".
 func (l *launcher) openBackend(ctx context.Context, view hostfs.View) error {
 	sandboxes, err := openBackend(ctx, l.Backend)
-	if err == nil {
-		l.sandboxes, l.cleanups = sandboxes.WithHost(view), append(l.cleanups, sandboxes.Close)
+	if err != nil {
+		return err
+	}
+	l.sandboxes, l.cleanups = sandboxes.WithHost(view), append(l.cleanups, sandboxes.Close)
+	if l.outside() {
+		l.engine = episodes.NewEngine(l.sandboxes.WithoutPulls())
+	} else {
 		l.engine = episodes.NewEngine(l.sandboxes)
 	}
-	return err
+	return nil
 }
 
 // connect dials a server. It does nothing if there is no address.

@@ -32,6 +32,7 @@ func Run(ctx context.Context, p *plan.Plan, options Options) (*RunDir, error) {
 			return nil, err
 		}
 	}
+	d.launch.Unresolved = p.Unresolved
 	if err := d.drive(ctx); err != nil {
 		return nil, Stopped{cmp.Or(context.Cause(ctx), err)}
 	}

@@ -75,6 +75,9 @@ func (s *Service) open(ctx context.Context, spec plan.Spec, view hostfs.View) (e
 		return err
 	}
 	s.Sandboxes, s.Engine, l.serverDir = l.sandboxes, l.engine, s.temporalDir()
+	if l.outside() { // Requests other than rollouts still run here.
+		s.Engine = episodes.NewEngine(l.sandboxes)
+	}
 	// Datasets that are no longer served stay in run.json, for their episodes' sake.
 	retired := slices.DeleteFunc(m.Datasets, func(old plan.Dataset) bool {
 		return slices.ContainsFunc(spec.Datasets, func(d plan.Dataset) bool { return d.Name == old.Name })

@@ -16,6 +16,7 @@ import (
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/fetch"
 	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
@@ -134,6 +135,7 @@ const resolvers = 8
 
 // Environments returns the digest of every environment in the plan, by its key. It fails if one lacks a
 // library or a tool that its tasks are graded with. It leaves a task's own image for its first episode to pull and build.
+// It waits for a registry that is unavailable, for as long as ctx lasts.
 func (p *Plan) Environments(ctx context.Context, engine *episodes.Engine) (map[string]string, error) {
 	digests, err := p.identifyEnvironments(ctx, engine)
 	if err != nil {
@@ -142,7 +144,7 @@ func (p *Plan) Environments(ctx context.Context, engine *episodes.Engine) (map[s
 	for _, c := range p.Combinations {
 		lacking := map[string][]string{}
 		for _, task := range c.Tasks {
-			missing, err := engine.Missing(ctx, c.Job(task), !c.Scripted())
+			missing, err := fetch.Persist(ctx, func() ([]string, error) { return engine.Missing(ctx, c.Job(task), !c.Scripted()) })
 			if err != nil && !p.PastBrokenTasks {
 				return nil, fmt.Errorf("the environment of %s: %w", c.EnvironmentKey(task), err)
 			}
@@ -177,7 +179,8 @@ func (p *Plan) identifyEnvironments(ctx context.Context, engine *episodes.Engine
 			o := &outcome{key: key}
 			digests[key], outcomes = "", append(outcomes, o)
 			group.Go(func() error {
-				if o.digest, o.err = c.Environment(ctx, engine, task); o.err != nil {
+				o.digest, o.err = fetch.Persist(ctx, func() (string, error) { return c.Environment(ctx, engine, task) })
+				if o.err != nil {
 					failed.Add(1)
 				}
 				return nil
@@ -187,7 +190,11 @@ func (p *Plan) identifyEnvironments(ctx context.Context, engine *episodes.Engine
 	_ = group.Wait() // Each has kept its own error.
 	var faults []error
 	said := map[string]bool{}
+	p.Unresolved = nil
 	for _, o := range outcomes {
+		if o.err != nil {
+			p.Unresolved = append(p.Unresolved, o.key)
+		}
 		if digests[o.key] = o.digest; o.err != nil && !said[o.err.Error()] {
 			said[o.err.Error()], faults = true, append(faults, fmt.Errorf("the environment of %s: %w", o.key, o.err))
 		}

@@ -22,6 +22,8 @@ type Launch struct {
 	Lock string `json:"lock,omitempty"`
 	// Images holds the copies of local archives and of folders with a Dockerfile, by the --image that names them, for workers elsewhere.
 	Images map[string]Input `json:"images,omitempty"`
+	// Unresolved holds the keys of the environments that could not be resolved when the launch began. Their episodes are errors.
+	Unresolved []string `json:"unresolved,omitempty"`
 	// AgentStore, if set, is the location of another store that has the agents' archives: a service keeps one copy for all its rollouts.
 	AgentStore string `json:"agent_store,omitempty"`
 	// Temporal is the outside server that drives the launch; its address is empty for the embedded one.

@@ -46,6 +46,8 @@ type Plan struct {
 	Combinations []*Combination
 	// PastBrokenTasks lets the run begin although some tasks' environments cannot be resolved. Their episodes are errors.
 	PastBrokenTasks bool
+	// Unresolved holds the keys of those environments, once Environments has looked.
+	Unresolved []string
 	// Episodes is how many there are.
 	Episodes int
 

@@ -13,6 +13,8 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/reprise/reprise/snapshots"
 )
 
 // maxListedErrors is how many of a body's faults an answer lists.
@@ -39,13 +41,16 @@ func unavailable(cause error) huma.StatusError {
 	return cmp.Or(problem, huma.Error503ServiceUnavailable(cause.Error()))
 }
 
-// fault logs a failure of the harness, and returns its answer: 500, or 503 if ctx has ended.
+// fault logs a failure of the harness, and returns its answer: 500, or 503 if ctx has ended or a registry is away.
 func (s *Service) fault(ctx context.Context, err error) huma.StatusError {
 	if ctx.Err() != nil {
 		return unavailable(context.Cause(ctx))
 	}
 	text := s.Catalog.redactor.String(err.Error())
 	s.Log.Warn("a request failed", "error", text)
+	if snapshots.IsOutage(err) {
+		return unavailable(errors.New(text))
+	}
 	return huma.Error500InternalServerError(text)
 }
 

@@ -30,7 +30,7 @@ func (s *Store) WithHost(view hostfs.View) *Store {
 	if view = view.Hiding(s.ownHidden...); view.Equal(s.host.view) {
 		return s
 	}
-	return &Store{local: s.local, remote: s.remote, host: &hostView{view: view}}
+	return &Store{local: s.local, remote: s.remote, host: &hostView{view: view}, noLayers: s.noLayers}
 }
 
 // get returns the latest scan, and makes the first.

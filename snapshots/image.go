@@ -52,10 +52,14 @@ type Image struct {
 // is pulled only if it is not in the store. A ref gives one answer for as long as the Store is open,
 // except that "host" follows RefreshHost.
 func (s *Store) Image(ctx context.Context, ref string) (*Image, error) {
-	if s = s.withLayers(); ref == "host" || (!looksLikePath(ref) && !exists(ref)) {
+	whole := s.withLayers()
+	switch {
+	case ref != "host" && (looksLikePath(ref) || exists(ref)):
+		return whole.loadOnce(ctx, "path", ref, whole.fileImage)
+	case s.noLayers: // A view from Manifests can then still identify it.
 		return s.Named(ctx, ref)
 	}
-	return s.loadOnce(ctx, "path", ref, s.fileImage)
+	return whole.Named(ctx, ref)
 }
 
 // Named returns "host" or a registry's image. It is for a name that a task gives, which is never

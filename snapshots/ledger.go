@@ -69,7 +69,7 @@ func (l *ledger) refresh(ctx context.Context) error {
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("reading the shared store: %w", err)
+			return remoteError("reading", err)
 		}
 		var r record
 		err = json.Unmarshal(data, &r)
@@ -103,7 +103,7 @@ func (l *ledger) append(ctx context.Context, r record) error {
 		return err
 	}
 	if err := l.remote.Create(ctx, l.key(), data); err != nil {
-		return fmt.Errorf("writing to the shared store: %w", err)
+		return remoteError("writing to", err)
 	}
 	l.next, l.last = l.next+1, r
 	return nil

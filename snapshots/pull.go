@@ -11,11 +11,12 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"github.com/reprise/reprise/internal/fetch"
+	"github.com/reprise/reprise/snapshots/internal/cache"
 )
 
 // The files of an entry of kindImage.
@@ -30,9 +31,10 @@ func (s *Store) pull(ctx context.Context, text string) (*Image, error) {
 	if err != nil || strings.ContainsAny(text[:1], "./") {
 		return nil, errors.New("it is not a registry reference such as python:3.12")
 	}
+	from := source{&s.registries, ref}
 	entry, err := s.object(ctx, object{
 		kind: kindImage, key: sum(ref.Name(), platform.String()), label: text, shared: true,
-		build: func(ctx context.Context, dir string) error { return advise(ref, saveManifest(ctx, ref, dir)) },
+		build: func(ctx context.Context, dir string) error { return advise(ref, saveManifest(ctx, from, dir)) },
 	})
 	if err != nil {
 		return nil, err
@@ -47,46 +49,84 @@ func (s *Store) pull(ctx context.Context, text string) (*Image, error) {
 		return nil, err
 	}
 	return s.layeredImage(ctx, text, config, len(manifest.Layers), func(ctx context.Context, i int) (io.ReadCloser, error) {
-		layer, err := remote.Layer(ref.Context().Digest(manifest.Layers[i].Digest.String()), pullOptions(ctx)...)
-		if err != nil {
-			return nil, advise(ref, err)
+		if s.noLayers {
+			return nil, ErrNotPulled
 		}
-		r, err := layer.Compressed()
-		return r, advise(ref, err)
+		layer, err := s.pullLayer(ctx, from, manifest.Layers[i])
+		return layer, advise(ref, err)
 	})
 }
 
-func pullOptions(ctx context.Context) []remote.Option {
-	return []remote.Option{remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithPlatform(platform)}
-}
-
-func saveManifest(ctx context.Context, ref name.Reference, dir string) error {
-	img, err := remote.Image(ref, pullOptions(ctx)...)
+// saveManifest writes the files of an entry of kindImage.
+func saveManifest(ctx context.Context, from source, dir string) error {
+	raw, err := from.manifest(ctx)
 	if err != nil {
 		return err
 	}
-	for file, get := range map[string]func() ([]byte, error){manifestFile: img.RawManifest, configFile: img.RawConfigFile} {
-		data, err := get()
-		if err != nil {
-			return err
-		}
-		if err := os.WriteFile(filepath.Join(dir, file), data, 0o644); err != nil {
-			return err
-		}
+	manifest, err := v1.ParseManifest(bytes.NewReader(raw))
+	if err != nil {
+		return fmt.Errorf("its manifest: %w", err)
 	}
-	return nil
+	if err := os.WriteFile(filepath.Join(dir, manifestFile), raw, 0o644); err != nil {
+		return err
+	}
+	config, err := os.OpenFile(filepath.Join(dir, configFile), os.O_RDWR|os.O_CREATE, 0o644)
+	if err != nil {
+		return err
+	}
+	return errors.Join(from.blob(ctx, manifest.Config, config), config.Close())
 }
 
-// advise adds what to do to an error from a registry.
-func advise(ref name.Reference, err error) error {
-	var refusal *transport.Error
-	switch {
-	case err == nil || errors.Is(err, context.Canceled):
-		return err
-	case !errors.As(err, &refusal):
-		return fmt.Errorf("%w; if the registry is out of reach, give --image an archive from `docker save`, or \"host\"", err)
-	case refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden:
-		return fmt.Errorf("%w; check the name, or run `docker login %s`", err, ref.Context().RegistryStr())
+// pullLayer returns a layer as the registry has it, in a file that is deleted when it is closed.
+func (s *Store) pullLayer(ctx context.Context, from source, layer v1.Descriptor) (io.ReadCloser, error) {
+	draft, err := s.cache.Draft()
+	if err != nil {
+		return nil, err
 	}
-	return err
+	file := scratchFile{draft: draft}
+	if file.File, err = os.CreateTemp(draft.Dir, ""); err == nil {
+		err = from.blob(ctx, layer, file.File)
+	}
+	if err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+// scratchFile is the only file of a draft that is never published.
+type scratchFile struct {
+	*os.File
+	draft *cache.Draft
+}
+
+func (f scratchFile) Close() error {
+	defer f.draft.Close()
+	return f.File.Close()
+}
+
+// PullError is a failure to get an image from its registry.
+type PullError struct{ error }
+
+func (e PullError) Unwrap() error { return e.error }
+
+// advise makes a PullError that says what to do.
+func advise(ref name.Reference, err error) error {
+	refusal, refused := errors.AsType[*transport.Error](err)
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, fetch.ErrUnavailable):
+	case refused && (refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden):
+		err = fmt.Errorf("%w; check the name, or run `docker login %s`", err, ref.Context().RegistryStr())
+	case errors.Is(err, fetch.ErrUnreachable):
+		err = fmt.Errorf("%w; if the registry is out of reach, give --image an archive from `docker save`, or \"host\"", err)
+	}
+	return PullError{err}
+}
+
+// IsOutage reports whether an error is that of a registry or a Remote that could not be used just
+// then. It says nothing of the image or the snapshot that was asked for, and must not be remembered.
+func IsOutage(err error) bool {
+	return errors.Is(err, fetch.ErrUnavailable) || errors.Is(err, fetch.ErrUnreachable) || errors.As(err, new(RemoteError))
 }

@@ -27,11 +27,20 @@ type Remote interface {
 	Upload(ctx context.Context, key string, body io.ReaderAt, size int64) error
 }
 
+// RemoteError is a failure of a Remote. It wraps the Remote's own error.
+type RemoteError struct{ error }
+
+func (e RemoteError) Unwrap() error { return e.error }
+
+func remoteError(doing string, err error) error {
+	return RemoteError{fmt.Errorf("%s the shared store: %w", doing, err)}
+}
+
 // WithRemote returns a view of the same store that looks in remote for snapshots and built layers
 // before it builds them, and publishes them there afterwards; with nil, one that shares nothing.
 // A view remembers what the remote said, so keep it for the length of a run. Closing a view closes the store.
 func (s *Store) WithRemote(remote Remote) *Store {
-	return &Store{local: s.local, remote: remote, host: s.host}
+	return &Store{local: s.local, remote: remote, host: s.host, noLayers: s.noLayers}
 }
 
 // agree returns the copy of an object that all hosts use: the first to be published that is sound.
@@ -89,7 +98,7 @@ func download(ctx context.Context, remote Remote, pack, dir string) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%w: %w", sparse.ErrCorrupt, err)
 	} else if err != nil {
-		return fmt.Errorf("fetching from the shared store: %w", err)
+		return remoteError("fetching from", err)
 	}
 	defer func() { _ = body.Close() }()
 	source := &watchedReader{r: body}
@@ -99,7 +108,7 @@ func download(ctx context.Context, remote Remote, pack, dir string) error {
 	}
 	defer z.Close()
 	if err = sparse.Unpack(z, dir); source.err != nil {
-		return fmt.Errorf("fetching from the shared store: %w", source.err)
+		return remoteError("fetching from", source.err)
 	}
 	return err
 }
@@ -143,7 +152,7 @@ func (s *Store) upload(ctx context.Context, ref cache.Ref) (pack string, err err
 	}
 	pack = ref.Name + "-" + rand.Text()
 	if err := s.remote.Upload(ctx, packKey(pack), f, size); err != nil {
-		return "", fmt.Errorf("publishing to the shared store: %w", err)
+		return "", remoteError("publishing to", err)
 	}
 	return pack, nil
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/reprise/reprise/internal/fetch"
 	"github.com/reprise/reprise/internal/memo"
 	"github.com/reprise/reprise/snapshots/hostfs"
 	"github.com/reprise/reprise/snapshots/internal/cache"
@@ -45,6 +46,8 @@ type Store struct {
 	host    *hostView
 	// whole is set for a view from Manifests.
 	whole *Store
+	// noLayers is set for a view from WithoutPulls.
+	noLayers bool
 }
 
 // local is what the views of a Store have in common.
@@ -57,6 +60,8 @@ type local struct {
 	hostRoot  string
 	scanner   *hostfs.Scanner
 	ownHidden []string
+
+	registries fetch.Client
 
 	trees memo.Map[string, Tree]
 	disks memo.Map[string, Disks]
