@@ -55,7 +55,7 @@ func (e *Engine) Need(job Job) capacity.Need {
 	if limits.Memory == 0 {
 		return capacity.Need{CPUs: 1}
 	}
-	return capacity.Need{CPUs: limits.CPUs, Memory: limits.Memory + e.runner.Overhead()}
+	return capacity.Need{CPUs: limits.CPUs, Memory: e.runner.Footprint(limits)}
 }
 
 // Environment returns the digest of the task's environment, or "" for a task that needs no sandbox.

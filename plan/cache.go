@@ -64,6 +64,7 @@ func (p *Plan) fetch(ctx context.Context, store blob.Store, in Input, cache stri
 	if err != nil {
 		return "", err
 	}
+	lease.KeepAlive(held)
 	p.copies.held = append(p.copies.held, held)
 	if p.copies.witnesses == nil {
 		p.copies.witnesses = map[Input]snapshots.Witness{}
@@ -104,7 +105,7 @@ func sweepInputs(cache string) {
 	}
 	lease.Sweep(inputsDir(cache), syscall.LOCK_EX|syscall.LOCK_NB, stale, func(path string) error {
 		// A folder that was half removed under its own name would pass for whole.
-		trash := filepath.Join(inputsDir(cache), ".trash-"+rand.Text())
+		trash := filepath.Join(inputsDir(cache), ".trash-"+rand.Text()+lease.Mark(inputsDir(cache)))
 		return errors.Join(os.Rename(path, trash), os.RemoveAll(trash))
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/datasets/taskfiles"
 	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/lease"
 )
 
 // ErrCorrupt marks a stored object that is not what the run says it is.
@@ -190,7 +191,7 @@ func (in Input) copyInto(ctx context.Context, store blob.Store, cache string) (s
 	} else if cached, err := fileInput(ctx, target); err == nil && cached == in {
 		return target, nil
 	}
-	temp, err := os.CreateTemp(parent, ".download-")
+	temp, err := os.CreateTemp(parent, ".download-*"+lease.Mark(parent))
 	if err != nil {
 		return "", err
 	}
@@ -209,7 +210,7 @@ func (in Input) copyInto(ctx context.Context, store blob.Store, cache string) (s
 
 // unpack makes dir from an archive, whole or not at all. Another process may win the race to make it.
 func unpack(r io.Reader, dir string) error {
-	temp, err := os.MkdirTemp(filepath.Dir(dir), ".unpack-")
+	temp, err := os.MkdirTemp(filepath.Dir(dir), ".unpack-*"+lease.Mark(filepath.Dir(dir)))
 	if err != nil {
 		return err
 	}

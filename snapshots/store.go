@@ -13,8 +13,10 @@ import (
 	"sync"
 
 	"github.com/docker/go-units"
+	"golang.org/x/sys/unix"
 
 	"github.com/reprise/reprise/internal/fetch"
+	"github.com/reprise/reprise/internal/lease"
 	"github.com/reprise/reprise/internal/memo"
 	"github.com/reprise/reprise/snapshots/hostfs"
 	"github.com/reprise/reprise/snapshots/internal/cache"
@@ -76,15 +78,30 @@ type local struct {
 	holds map[cache.Ref]map[string]bool
 }
 
-// DefaultDir returns $REPRISE_CACHE, or else "reprise" in the user's cache folder.
+// DefaultDir returns $REPRISE_CACHE, or else "reprise" in the user's cache folder. If the user has
+// none or cannot write there, it returns a temporary folder that is the same each time.
 func DefaultDir() string {
 	if dir := os.Getenv("REPRISE_CACHE"); dir != "" {
 		return dir
 	}
-	if dir, err := os.UserCacheDir(); err == nil {
-		return filepath.Join(dir, "reprise")
+	dir, err := os.UserCacheDir()
+	dir = filepath.Join(dir, "reprise")
+	if err == nil && canWrite(dir) {
+		return dir
 	}
-	return filepath.Join(os.TempDir(), fmt.Sprintf("reprise-cache-%d", os.Geteuid()))
+	if temp, err := lease.TempDir("reprise-cache"); err == nil {
+		return temp
+	}
+	return dir
+}
+
+// canWrite reports whether this user may write in a folder, or make it.
+func canWrite(dir string) bool {
+	err := unix.Access(dir, unix.W_OK|unix.X_OK)
+	if errors.Is(err, unix.ENOENT) && dir != filepath.Dir(dir) {
+		return canWrite(filepath.Dir(dir))
+	}
+	return err == nil
 }
 
 // Open opens the store in dir, which it makes if need be and closes to other users. After each
