@@ -129,7 +129,7 @@ func (a *app) serve(ctx context.Context, f *serveFlags, sources []string) (err e
 	}
 	config.Capacity = capacity.New(room)
 	f.options.Capacity = config.Capacity
-	runs, err := launch.OpenService(ctx, config.Catalog.Spec, config.Catalog.Hide(hostfs.NewView().Hiding(f.tokens, f.keyFile)), f.options)
+	runs, err := launch.OpenService(ctx, config.Catalog.Spec, config.Catalog.Hide(hostfs.NewView().HidingRotated(f.tokens).Hiding(f.keyFile)), f.options)
 	if err != nil {
 		return err
 	}

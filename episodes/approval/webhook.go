@@ -11,12 +11,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+
+	"github.com/reprise/reprise/internal/secret"
 )
 
 const (
@@ -44,13 +45,17 @@ func (o Options) KeyVariable() string {
 	return cmp.Or(o.KeyEnv, defaultKeyVariable)
 }
 
-// Key reads the webhook's key from its variable. It is nil without a webhook.
+// Key reads the webhook's key from its variable or its file. It is nil without a webhook.
 func (o Options) Key() ([]byte, error) {
 	name := o.KeyVariable()
 	if name == "" {
 		return nil, nil
 	}
-	key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(strings.TrimSpace(os.Getenv(name)), keyPrefix))
+	value, err := secret.Lookup(name)
+	if err != nil {
+		return nil, fmt.Errorf("--approval-webhook: %w", err)
+	}
+	key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(value, keyPrefix))
 	if err != nil || len(key) < minKey {
 		return nil, fmt.Errorf("--approval-webhook: the variable %s must hold the signing key, %d bytes or more in base64, such as %s$(openssl rand -base64 32)",
 			name, minKey, keyPrefix)

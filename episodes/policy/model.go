@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
 	"strings"
 
 	"github.com/reprise/reprise/episodes/internal/models"
+	"github.com/reprise/reprise/internal/secret"
 )
 
 // provider is the company behind an API, and the environment variables that its own clients read.
@@ -71,7 +71,8 @@ func newModel(spec string, opts Options, use role) (*model, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.Key, config.NoCache = strings.TrimSpace(os.Getenv(variable)), use.oneOff
+	key, unreadable := secret.Lookup(variable)
+	config.Key, config.KeyFile, config.NoCache = key, secret.FileOf(variable), use.oneOff
 	client, err := models.New(config)
 	if err != nil {
 		return nil, err
@@ -85,7 +86,9 @@ func newModel(spec string, opts Options, use role) (*model, error) {
 		m.advice = fmt.Sprintf("check the model's name and the base URL. No key was sent, since %s goes only to %s: "+
 			"if this server needs one, name its variable with %s", providers[api].keyVariable, providers[api].host, use.keyFlag)
 	}
-	if config.Key == "" && variable != "" {
+	if unreadable != nil {
+		m.keyless = fmt.Errorf("%w: %s needs a key: %w", ErrFatal, spec, unreadable)
+	} else if config.Key == "" && variable != "" {
 		m.keyless = fmt.Errorf("%w: %s needs a key, and the variable %s is not set", ErrFatal, spec, variable)
 	}
 	return m, nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/reprise/reprise/episodes/internal/models"
 	"github.com/reprise/reprise/internal/redact"
+	"github.com/reprise/reprise/internal/secret"
 )
 
 // Options are the settings of a model policy. Of the others only exec uses one, RequestTimeout. A
@@ -99,8 +100,9 @@ func (o Options) clientConfig(spec string) (models.Config, error) {
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 func (o Options) check() error {
+	unset := os.Getenv(o.KeyEnv) == "" && secret.FileOf(o.KeyEnv) == nil
 	switch {
-	case o.KeyEnv != "" && !variableName.MatchString(o.KeyEnv), os.Getenv(o.KeyEnv) == "" && redact.WithoutGenerated(o.KeyEnv) != o.KeyEnv:
+	case o.KeyEnv != "" && !variableName.MatchString(o.KeyEnv), unset && redact.WithoutGenerated(o.KeyEnv) != o.KeyEnv:
 		// It is not quoted, since it may be the key itself.
 		return errors.New("key_env must be the name of a variable, not the key")
 	case o.KeyEnv != "" && o.NoKey:

@@ -31,6 +31,8 @@ type Redactor struct {
 	// whose pieces are recognised anywhere: those of an address or a sentence are ordinary text.
 	pieces bool
 	tokens []string
+	// latest, if set, returns the Redactor that stands for this one, whose other fields are zero.
+	latest func() *Redactor
 }
 
 type needle struct {
@@ -87,7 +89,7 @@ func Replacing(replacements map[string]string) *Redactor {
 
 // SecretsOnly returns a Redactor of the same secrets, without the patterns.
 func (r *Redactor) SecretsOnly() *Redactor {
-	if r == nil || len(r.needles) == 0 {
+	if r = r.fixed(); r == nil || len(r.needles) == 0 {
 		return nil
 	}
 	secrets := *r
@@ -97,7 +99,7 @@ func (r *Redactor) SecretsOnly() *Redactor {
 
 // String returns the text, redacted.
 func (r *Redactor) String(text string) string {
-	if r == nil {
+	if r = r.fixed(); r == nil {
 		return text
 	}
 	text, _ = r.replace(text, len(text))
@@ -145,7 +147,7 @@ func (r *Redactor) replace(text string, limit int) (string, int) {
 
 // JSON redacts each string in a JSON text, which stays valid. Anything else is redacted as text.
 func (r *Redactor) JSON(data []byte) []byte {
-	if r == nil || len(data) == 0 {
+	if r = r.fixed(); r == nil || len(data) == 0 {
 		return data
 	}
 	if !json.Valid(data) {

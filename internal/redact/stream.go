@@ -9,7 +9,7 @@ import (
 // not applied. Whole lines pass at once. The end of an unfinished line is held back whatever it
 // holds, so that the delay tells nothing about a secret; it is dropped if the source fails.
 func (r *Redactor) Reader(source io.Reader) io.Reader {
-	if r == nil || len(r.needles) == 0 {
+	if r = r.fixed(); r == nil || len(r.needles) == 0 {
 		return source
 	}
 	return &stream{redactor: r, source: source, held: make([]byte, 0, 32<<10+len(r.needles[0].text))}

@@ -9,12 +9,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"time"
 
 	"github.com/docker/go-connections/tlsconfig"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
+
+	"github.com/reprise/reprise/internal/secret"
 )
 
 // DefaultNamespace is the namespace that a development server and the embedded one start with.
@@ -58,11 +59,12 @@ func (s Server) Dial(ctx context.Context, logger *slog.Logger) (client.Client, e
 		WorkerHeartbeatInterval: -1,
 	}
 	if s.APIKeyEnv != "" {
-		key := os.Getenv(s.APIKeyEnv)
-		if key == "" {
+		if key, err := secret.Lookup(s.APIKeyEnv); err != nil {
+			return nil, fmt.Errorf("reading Temporal's API key: %w", err)
+		} else if key == "" {
 			return nil, fmt.Errorf("the variable %s, which should hold Temporal's API key, is not set", s.APIKeyEnv)
 		}
-		options.Credentials = client.NewAPIKeyStaticCredentials(key)
+		options.Credentials = client.NewAPIKeyDynamicCredentials(func(context.Context) (string, error) { return secret.Lookup(s.APIKeyEnv) })
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()

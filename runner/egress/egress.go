@@ -83,14 +83,10 @@ func New(config Config) (*Proxy, error) {
 	if len(config.Secrets) == 0 && !config.Downloads {
 		return p, nil
 	}
-	placeholders := map[string]string{}
-	for _, secret := range config.Secrets {
-		if secret.value == nil {
-			return nil, errors.New("a secret must come from ParseSecret")
-		}
-		placeholders[secret.Value()] = secret.Placeholder()
+	if slices.ContainsFunc(config.Secrets, func(s Secret) bool { return s.values == nil }) {
+		return nil, errors.New("a secret must come from ParseSecret")
 	}
-	p.scrubber = redact.Replacing(placeholders)
+	p.scrubber = newScrubber(config.Secrets)
 	if p.authority, err = newAuthority(); err != nil {
 		return nil, fmt.Errorf("make the run's certificate authority: %w", err)
 	}

@@ -8,7 +8,35 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/reprise/reprise/internal/redact"
 )
+
+// newScrubber returns the Redactor that turns every value that a secret has had into its placeholder,
+// or nil if there are no secrets.
+func newScrubber(secrets []Secret) *redact.Redactor {
+	if len(secrets) == 0 {
+		return nil
+	}
+	type held struct {
+		value  string
+		secret *Secret
+	}
+	return redact.Rotating(func() (all []held) {
+		for i := range secrets {
+			for _, value := range secrets[i].values() {
+				all = append(all, held{value, &secrets[i]})
+			}
+		}
+		return all
+	}, func(all []held) *redact.Redactor {
+		placeholders := map[string]string{}
+		for _, h := range all {
+			placeholders[h.value] = h.secret.Placeholder()
+		}
+		return redact.Replacing(placeholders)
+	})
+}
 
 // scrub puts placeholders in place of the secrets in a response. It denies one that it cannot search.
 func (p *Proxy) scrub(resp *http.Response) error {
@@ -34,7 +62,8 @@ func (p *Proxy) scrub(resp *http.Response) error {
 		}
 		// The case of a name has been changed by now.
 		lower := strings.ToLower(name)
-		if slices.ContainsFunc(p.config.Secrets, func(s Secret) bool { return strings.Contains(lower, strings.ToLower(s.Value())) }) {
+		isInName := func(value string) bool { return strings.Contains(lower, strings.ToLower(value)) }
+		if slices.ContainsFunc(p.config.Secrets, func(s Secret) bool { return slices.ContainsFunc(s.values(), isInName) }) {
 			delete(resp.Header, name)
 		}
 	}

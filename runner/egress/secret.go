@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/reprise/reprise/internal/redact"
+	"github.com/reprise/reprise/internal/secret"
 )
 
 // Secret is a value that the proxy sends to one host on a guest's behalf. It grants no access by
@@ -20,14 +20,15 @@ import (
 type Secret struct {
 	name string
 	// host has port 0 for any.
-	host  target
-	value func() string
+	host target
+	// values returns those that the secret has had, which end with the present one.
+	values func() []string
 }
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
-// ParseSecret reads NAME@HOST or NAME@HOST:PORT, and takes the value from the variable NAME. The value
-// travels only over TLS, unless HOST is a local or private address or a PORT other than 443 is given.
+// ParseSecret reads NAME@HOST or NAME@HOST:PORT, and takes the value from the variable NAME or its file.
+// The value travels only over TLS, unless HOST is a local or private address or a PORT other than 443 is given.
 func ParseSecret(spec string) (Secret, error) {
 	name, host, found := strings.Cut(spec, "@")
 	if !found || !variableName.MatchString(name) {
@@ -38,23 +39,35 @@ func ParseSecret(spec string) (Secret, error) {
 	if err != nil {
 		return Secret{}, fmt.Errorf("secret %s: it goes to one host, not to %q: %w", name, host, err)
 	}
-	value := strings.TrimSpace(os.Getenv(name))
+	value, err := secret.Lookup(name)
 	switch {
+	case err != nil:
+		return Secret{}, fmt.Errorf("secret %s: %w", name, err)
 	case value == "":
-		return Secret{}, fmt.Errorf("secret %s: that variable is not set", name)
-	case len(value) < redact.MinLength || len(value) > 16<<10:
-		return Secret{}, fmt.Errorf("secret %s: its value must have from %d to %d bytes", name, redact.MinLength, 16<<10)
+		return Secret{}, fmt.Errorf("secret %s: that variable is not set, nor is %s", name, name+secret.Suffix)
+	case len(value) < redact.MinLength || len(value) > secret.MaxBytes:
+		return Secret{}, fmt.Errorf("secret %s: its value must have from %d to %d bytes", name, redact.MinLength, secret.MaxBytes)
 	case strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r == 0x7f }):
 		return Secret{}, fmt.Errorf("secret %s: its value has a control character, which cannot be sent in a header", name)
 	}
-	return Secret{name: name, host: t, value: func() string { return value }}, nil
+	s := Secret{name: name, host: t, values: func() []string { return []string{value} }}
+	if file := secret.FileOf(name); file != nil {
+		s.values = func() []string {
+			// One that is too short to be taken out of a response is never sent.
+			return slices.DeleteFunc(append([]string{value}, file.Values()...), func(v string) bool { return len(v) < redact.MinLength })
+		}
+	}
+	return s, nil
 }
 
 // Name returns the variable's name, on the host and in the guest.
 func (s Secret) Name() string { return s.name }
 
-// Value returns the real value, so that it can be kept out of stored text.
-func (s Secret) Value() string { return s.value() }
+// Value returns the real value as it is now.
+func (s Secret) Value() string {
+	values := s.values()
+	return values[len(values)-1]
+}
 
 // Placeholder returns what the guest holds in place of the value. It depends on the name alone.
 func (s Secret) Placeholder() string {
@@ -86,15 +99,15 @@ func (p *Proxy) insertSecrets(r *http.Request, t target) (used []string, err err
 	}
 	r.Header.Set("Accept-Encoding", "identity")
 	var unsafe []string
-	for _, secret := range p.config.Secrets {
+	for _, s := range p.config.Secrets {
 		switch {
-		case !secret.goesTo(t):
-		case r.URL.Scheme != "https" && !secret.allowsPlain():
-			if secret.insert(r.Clone(r.Context())) {
-				unsafe = append(unsafe, secret.name)
+		case !s.goesTo(t):
+		case r.URL.Scheme != "https" && !s.allowsPlain():
+			if s.insert(r.Clone(r.Context())) {
+				unsafe = append(unsafe, s.name)
 			}
-		case secret.insert(r):
-			used = append(used, secret.name)
+		case s.insert(r):
+			used = append(used, s.name)
 		}
 	}
 	for _, name := range unsafe {

@@ -85,19 +85,16 @@ func New(config Config) (*Client, error) {
 		http:   newHTTPClient(config.MaxRequests),
 		slots:  make(chan struct{}, config.MaxRequests),
 	}
-	c.redactor, _ = redact.New([]string{config.Key}, nil) // Only a pattern can be malformed.
+	c.redactor = redact.Rotating(c.keys, func(keys []string) *redact.Redactor {
+		redactor, _ := redact.New(keys, nil) // Only a pattern can be malformed.
+		return redactor
+	})
 	c.endpoint = base
 	if config.API == Anthropic {
 		c.header.Set("Anthropic-Version", "2023-06-01")
-		if config.Key != "" {
-			c.header.Set("X-Api-Key", config.Key)
-		}
 		base.Path = strings.TrimSuffix(strings.TrimSuffix(base.Path, "/messages"), "/v1") + "/v1/messages"
 		c.dialect = messagesAPI{&c.config}
 		return c, nil
-	}
-	if config.Key != "" {
-		c.header.Set("Authorization", "Bearer "+config.Key)
 	}
 	root := cmp.Or(strings.TrimSuffix(strings.TrimSuffix(base.Path, "/chat/completions"), "/responses"), "/v1")
 	if config.API == Responses {
@@ -186,12 +183,7 @@ func (c *Client) send(ctx context.Context, d *draft) (Reply, time.Duration, *fau
 func (c *Client) exchange(ctx context.Context, d *draft, body []byte) (Reply, *fault) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	post, err := http.NewRequestWithContext(ctx, http.MethodPost, c.endpoint.String(), bytes.NewReader(body))
-	if err != nil {
-		return Reply{}, &fault{text: err.Error()}
-	}
-	post.Header = c.header
-	resp, err := c.http.Do(post)
+	resp, err := c.post(ctx, body)
 	if err != nil {
 		// The outer error only repeats the address.
 		return Reply{}, &fault{text: cmp.Or(errors.Unwrap(err), err).Error()}
@@ -231,7 +223,7 @@ func (c *Client) read(body *bufio.Reader) (Reply, error) {
 // explain turns a fault into an error that is short and free of the key.
 func (c *Client) explain(f *fault) error {
 	text := redact.WithoutProviderKeys(c.redactor.String(f.text))
-	if key := c.config.Key; key != "" && len(key) < redact.MinLength {
+	if key := c.key(); key != "" && len(key) < redact.MinLength {
 		text = strings.ReplaceAll(text, key, redact.Mark)
 	}
 	text = strings.Join(strings.Fields(text), " ")

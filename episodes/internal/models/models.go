@@ -6,6 +6,8 @@ import (
 	"errors"
 	"strings"
 	"time"
+
+	"github.com/reprise/reprise/internal/secret"
 )
 
 // The APIs that a Client speaks.
@@ -33,6 +35,8 @@ var (
 // Config says which model to ask, and how. A zero value means the default.
 type Config struct {
 	API, Model, BaseURL, Key string
+	// KeyFile, if set, is where Key came from. Each request has the key that is there at the time.
+	KeyFile *secret.File
 	// FirstParty says that the server is that of the API's maker. It is sent no field that only other servers
 	// know, and its replies are streamed by default.
 	FirstParty bool

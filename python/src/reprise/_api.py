@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import math
@@ -218,10 +219,39 @@ class Patience:
         return min(0.1 + waited / 2, 2.0)
 
 
+class _TokenFile:
+    """Gives each request the token that a file holds, or its last one while the file is being replaced."""
+
+    MAX_BYTES = 16 << 10
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._token = self._read()
+
+    def __call__(self, request: httpx.Request) -> httpx.Request:
+        with contextlib.suppress(RepriseError):
+            self._token = self._read()
+        request.headers["Authorization"] = f"Bearer {self._token}"
+        return request
+
+    def _read(self) -> str:
+        try:
+            with open(self._path, "rb") as file:
+                data = file.read(self.MAX_BYTES + 1)
+        except OSError as error:
+            raise RepriseError(f"REPRISE_TOKEN_FROM_FILE: {error.strerror}") from None
+        words = data.decode("utf-8-sig", "replace").split()
+        if len(data) > self.MAX_BYTES or len(words) != 1 or not (words[0].isascii() and words[0].isprintable()):
+            raise RepriseError(f"REPRISE_TOKEN_FROM_FILE: {self._path} must hold one token, and nothing else")
+        return words[0]
+
+
 def connection(url: str | None, token: str | None, ca_file: str | None) -> Json:
     """Returns the arguments of an httpx client. No answer has a deadline: under load the service queues."""
-    token = token or os.environ.get("REPRISE_TOKEN")
+    token_file = None if token else os.environ.get("REPRISE_TOKEN_FROM_FILE")
+    token = None if token_file else token or os.environ.get("REPRISE_TOKEN")
     return {
+        "auth": _TokenFile(token_file) if token_file else None,
         "base_url": url or os.environ.get("REPRISE_URL") or "http://127.0.0.1:8700",
         "headers": {"Authorization": f"Bearer {token}"} if token else {},
         "timeout": httpx.Timeout(None, connect=30),
