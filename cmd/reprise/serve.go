@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"runtime"
 	"time"
 
 	"github.com/docker/go-units"
@@ -17,6 +16,7 @@ import (
 	"github.com/reprise/reprise/episodes/capacity"
 	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/internal/access"
+	"github.com/reprise/reprise/internal/hostlimit"
 	"github.com/reprise/reprise/launch"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/service"
@@ -125,7 +125,7 @@ func (a *app) serve(ctx context.Context, f *serveFlags, sources []string) (err e
 	f.options.Out, f.options.Tracer = cmp.Or(f.options.Out, launch.NewFolder("serve")), observers.Tracer
 	room := capacity.Config{Episodes: f.concurrency}
 	if f.concurrency == 0 {
-		room.CPUs = servedPerCore * runtime.GOMAXPROCS(0)
+		room.CPUs = servedPerCore * hostlimit.This.Cores()
 	}
 	config.Capacity = capacity.New(room)
 	f.options.Capacity = config.Capacity

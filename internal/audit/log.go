@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/lease"
 	"github.com/reprise/reprise/internal/redact"
 )
 
@@ -69,6 +70,7 @@ func Open(ctx context.Context, config Config) (*Log, error) {
 		return nil, fmt.Errorf("seal earlier audit logs: %w", err)
 	}
 	name := fmt.Sprintf("%s-%d-%s", time.Now().UTC().Format("20060102T150405Z"), os.Getpid(), strings.ToLower(rand.Text()[:8]))
+	name += lease.Mark(config.Dir)
 	path := filepath.Join(config.Dir, name+logSuffix)
 	file, err := os.OpenFile(path+".new", os.O_RDWR|os.O_CREATE|os.O_EXCL|os.O_APPEND, 0o644)
 	if err != nil {
@@ -89,6 +91,7 @@ func (l *Log) start(ctx context.Context, path string) error {
 	if err := syscall.Flock(int(l.file.Fd()), syscall.LOCK_EX); err != nil {
 		return err
 	}
+	lease.KeepAlive(l.file)
 	if err := l.publish(ctx, l.end); err != nil {
 		return err
 	}
