@@ -16,6 +16,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/reprise/reprise/episodes/telemetry"
+	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/launch"
 	"github.com/reprise/reprise/results/report"
 	"github.com/reprise/reprise/snapshots"
@@ -43,6 +45,8 @@ type app struct {
 	verbose bool
 	log     *slog.Logger
 	console *console
+	// auditLogs pushes the records of whatever audit logs the command writes. It is nil unless the user has asked for that.
+	auditLogs *telemetry.AuditExporter
 	// parsed says that the command line was accepted, so that a later error is not one of usage.
 	parsed bool
 }
@@ -50,6 +54,7 @@ type app struct {
 func main() {
 	a := &app{console: newConsole(os.Stderr)}
 	command, err := a.root().ExecuteContextC(interruptible())
+	a.auditLogs.Close()
 	if err == nil {
 		return
 	}
@@ -116,6 +121,10 @@ func (a *app) setUp(command *cobra.Command, _ []string) error {
 	a.log = slog.New(plainHandler{console: a.console, level: a.level()})
 	slog.SetDefault(a.log)
 	a.parsed = true
+	if a.auditLogs, err = telemetry.NewAuditExporter(command.Context(), slog.Warn); a.auditLogs == nil {
+		return launch.Refuse(err)
+	}
+	audit.SetDefaultSink(a.auditLogs.Send)
 	return nil
 }
 

@@ -33,7 +33,7 @@ func NewTracer(ctx context.Context, log *slog.Logger) (*Tracer, error) {
 		return nil, err
 	}
 	var exporter sdk.SpanExporter
-	switch protocol := otlpSetting("PROTOCOL"); protocol {
+	switch protocol := otlpSetting("TRACES", "PROTOCOL"); protocol {
 	case "", "http/protobuf":
 		exporter, err = otlptracehttp.New(ctx)
 	case "grpc":
@@ -48,20 +48,24 @@ func NewTracer(ctx context.Context, log *slog.Logger) (*Tracer, error) {
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) {
 		seldom.Do(func() { log.Warn("traces are being lost", "error", err) })
 	}))
-	// After an error the resource still has all that could be read.
-	process, _ := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", "reprise")),
-		resource.WithHost(), resource.WithProcessPID(), resource.WithFromEnv())
 	var batching []sdk.BatchSpanProcessorOption
 	if os.Getenv("OTEL_BSP_MAX_QUEUE_SIZE") == "" {
 		batching = append(batching, sdk.WithMaxQueueSize(queueSize))
 	}
-	provider := sdk.NewTracerProvider(sdk.WithBatcher(exporter, batching...), sdk.WithResource(process),
+	provider := sdk.NewTracerProvider(sdk.WithBatcher(exporter, batching...), sdk.WithResource(thisProcess(ctx)),
 		sdk.WithSampler(sdk.AlwaysSample()), sdk.WithIDGenerator(ids{}))
 	return &Tracer{provider, provider.Tracer("reprise"), share}, nil
 }
 
-func otlpSetting(name string) string {
-	return cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name))
+func thisProcess(ctx context.Context) *resource.Resource {
+	// After an error the resource still has all that could be read.
+	process, _ := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", "reprise")),
+		resource.WithHost(), resource.WithProcessPID(), resource.WithFromEnv())
+	return process
+}
+
+func otlpSetting(signal, name string) string {
+	return cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_"+signal+"_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name))
 }
 
 // sampledShare returns the share of batches to trace. A run is one trace, so sampling by trace
@@ -70,7 +74,7 @@ func sampledShare() (float64, error) {
 	exporter, sampler := os.Getenv("OTEL_TRACES_EXPORTER"), os.Getenv("OTEL_TRACES_SAMPLER")
 	switch {
 	case strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true"), exporter == "none", strings.HasSuffix(sampler, "always_off"),
-		exporter != "otlp" && otlpSetting("ENDPOINT") == "":
+		exporter != "otlp" && otlpSetting("TRACES", "ENDPOINT") == "":
 		return 0, nil
 	case !strings.HasSuffix(sampler, "traceidratio"):
 		return 1, nil

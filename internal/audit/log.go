@@ -29,6 +29,9 @@ type Config struct {
 	// Bucket, if set, is the audit folder that all processes share. Commit puts the records since the
 	// last one there, and then the head.
 	Bucket blob.Store
+	// Sink, if set, also gets each record, as one of the run with RunID.
+	Sink  Sink
+	RunID string
 }
 
 // Log is one process's audit log. It is safe for concurrent use, and nil records nothing.
@@ -180,7 +183,8 @@ func (l *Log) write(e *Entry, seal bool) error {
 		return l.broken
 	}
 	line := fmt.Appendf(l.line[:0], `{"version":%d,"seq":%d,"time":"`, version, l.end.Records)
-	line = time.Now().UTC().AppendFormat(line, "2006-01-02T15:04:05.000000Z")
+	now := time.Now().UTC()
+	line = now.AppendFormat(line, "2006-01-02T15:04:05.000000Z")
 	line = fmt.Appendf(line, `",%s,"prev":"%s"`, fields[1:len(fields)-1], l.end.Hash)
 	hash := digest(line)
 	l.line = append(append(append(line, hashField...), hash...), lineEnd...)
@@ -190,6 +194,12 @@ func (l *Log) write(e *Entry, seal bool) error {
 			l.broken = err
 		}
 		return err
+	}
+	if sink := l.config.Sink; sink != nil {
+		sink(Written{
+			RunID: l.config.RunID, Log: l.end.Log, Seq: l.end.Records, Time: now, Action: e.Action, Episode: e.Episode,
+			Prev: l.end.Hash, Hash: hash, Line: string(l.line[:len(l.line)-1]),
+		})
 	}
 	l.end.Records, l.end.Hash, l.end.Bytes = l.end.Records+1, hash, l.end.Bytes+int64(len(l.line))
 	l.end.Sealed = seal

@@ -21,7 +21,8 @@ type Run struct {
 
 // Open starts this process's log of the run.
 func (r Run) Open(ctx context.Context, redactor *redact.Redactor) (*Log, error) {
-	config := Config{Dir: filepath.Join(r.Location, folder), Redactor: redactor}
+	config := Config{Dir: filepath.Join(r.Location, folder), Redactor: redactor, RunID: r.ID}
+	config.Sink, _ = defaultSink.Load().(Sink)
 	if blob.IsBucket(r.Location) {
 		store, err := blob.Open(ctx, blob.Join(r.Location, folder))
 		if err != nil {
