@@ -32,25 +32,34 @@ type Config struct {
 	Kernel string
 }
 
-// Open returns a runner, which the caller closes. It logs which backend "auto" chose, and why. A named
+// Choose returns the name of the backend to use. It logs which one "auto" chose, and why. A named
 // backend never falls back.
-func Open(ctx context.Context, config Config) (*runner.Runner, error) {
+func Choose(ctx context.Context, config Config) (string, error) {
 	name := config.Name
 	if name == Auto || name == "firecracker" { // Where KVM is broken, every episode would wait out a boot's deadline.
 		switch err := firecrackerWorks(ctx, config); {
 		case ctx.Err() != nil:
-			return nil, ctx.Err()
+			return "", ctx.Err()
 		case err != nil && name == Auto:
 			why, _, _ := strings.Cut(err.Error(), "\n")
 			why, _, _ = strings.Cut(why, ": ")
 			name = "container"
 			slog.Info("using the container backend: " + why + " (see `reprise doctor`)")
 		case err != nil:
-			return nil, fmt.Errorf("the firecracker backend does not work here: %w", err)
+			return "", fmt.Errorf("the firecracker backend does not work here: %w", err)
 		case name == Auto:
 			name = "firecracker"
 			slog.Info("using the firecracker backend: its self-test passes")
 		}
+	}
+	return name, nil
+}
+
+// Open returns a runner on the backend that Choose picks. The caller closes it.
+func Open(ctx context.Context, config Config) (*runner.Runner, error) {
+	name, err := Choose(ctx, config)
+	if err != nil {
+		return nil, err
 	}
 	r, _, err := open(name, config)
 	if err != nil {

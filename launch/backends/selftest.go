@@ -30,8 +30,19 @@ type Finding struct {
 	Backend string `json:"backend"`
 	Works   bool   `json:"works"`
 	// Detail says what the backend is made of here, or why it does not work and what would cure that.
-	Detail  string  `json:"detail"`
-	Seconds float64 `json:"seconds"`
+	Detail  string   `json:"detail"`
+	Seconds float64  `json:"seconds"`
+	Advice  []Advice `json:"advice,omitempty"`
+}
+
+// Advice is a setting of the host that slows a backend or weakens it, with its cure.
+type Advice = firecracker.Advice
+
+func advise(backend string) []Advice {
+	if backend != "firecracker" {
+		return nil
+	}
+	return firecracker.Advise()
 }
 
 // Examine really boots, snapshots and restores a sandbox on the backend that config names.
@@ -41,7 +52,7 @@ func Examine(ctx context.Context, config Config) Finding {
 	if err != nil {
 		detail = err.Error()
 	}
-	return Finding{Backend: config.Name, Works: err == nil, Detail: detail, Seconds: time.Since(began).Seconds()}
+	return Finding{Backend: config.Name, Works: err == nil, Detail: detail, Seconds: time.Since(began).Seconds(), Advice: advise(config.Name)}
 }
 
 func examine(ctx context.Context, config Config) (detail string, err error) {

@@ -10,14 +10,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/firecracker"
 	"github.com/reprise/reprise/runner/internal/wire"
+	"github.com/reprise/reprise/runner/measure"
 )
 
 // BenchmarkRestore measures, in one run, the time from asking for a sandbox to the output of its
@@ -26,12 +25,14 @@ import (
 func BenchmarkRestore(b *testing.B) {
 	rounds, boots := 51, 5
 	env := small(b)
+	env.Limits.CPUs = 1
 	if env.Limits.Memory = 1 << 30; slow {
 		rounds, boots, env.Limits.Memory = 9, 3, 64<<20
 	}
 	r, backend := open(b, firecracker.Config{})
 	ours := prepare(b, r, env)
-	idle, used := privateMemory(b, backend, ours)
+	idle, used, err := measure.Memory(b.Context(), ours, 5, 3*time.Second)
+	check(b, err)
 
 	bare := &bareBackend{Backend: backend.Backend}
 	theirs := prepare(b, runner.New(bare, backend.store), env)
@@ -51,16 +52,15 @@ func BenchmarkRestore(b *testing.B) {
 			colds = append(colds, firstOutput(b, cold))
 		}
 	}
+	median := measure.Median[float64]
 	for unit, value := range map[string]float64{
 		"ns/op": 0, "restore-ms": median(restores), "cold-ms": median(colds), "bare-ms": median(loads), "64GiB-ms": median(larges),
 		"cold/restore": median(colds) / median(restores), "restore/bare": median(restores) / median(loads),
-		"64GiB/16MiB": median(larges) / median(restores), "idle-MiB": idle, "after-command-MiB": used,
+		"64GiB/16MiB": median(larges) / median(restores), "idle-MiB": float64(idle.Private) / (1 << 20), "after-command-MiB": float64(used.Private) / (1 << 20),
 	} {
 		b.ReportMetric(value, unit)
 	}
 }
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // settle lets spares start, and clones go idle.
 func settle() {
@@ -72,49 +72,9 @@ func settle() {
 // firstOutput returns milliseconds.
 func firstOutput(b *testing.B, snapshot *runner.Snapshot) float64 {
 	settle()
-	began := time.Now()
-	sandbox := restore(b, snapshot)
-	says(b, sandbox, "echo first", "first")
-	took := time.Since(began)
-	check(b, sandbox.Close())
+	took, err := measure.FirstOutput(b.Context(), snapshot)
+	check(b, err)
 	return took.Seconds() * 1000
-}
-
-// privateMemory returns the MiB that one of several clones shares with no other process: as it
-// idles after its restore, and as it idles after a command.
-func privateMemory(b *testing.B, backend *watched, snapshot *runner.Snapshot) (idle, used float64) {
-	clones := map[string]*runner.Sandbox{}
-	for range 5 {
-		sandbox := restore(b, snapshot)
-		clones[backend.process] = sandbox
-	}
-	measure := func() float64 {
-		time.Sleep(3 * time.Second)
-		var sizes []float64
-		for process := range clones {
-			rollup, err := os.ReadFile(process + "/smaps_rollup")
-			check(b, err)
-			var size float64
-			for line := range strings.Lines(string(rollup)) {
-				var kind string
-				var kB float64
-				if _, err := fmt.Sscanf(line, "Private_%s %f", &kind, &kB); err == nil {
-					size += kB / 1024
-				}
-			}
-			sizes = append(sizes, size)
-		}
-		return median(sizes)
-	}
-	idle = measure()
-	for _, sandbox := range clones {
-		says(b, sandbox, "echo first", "first")
-	}
-	used = measure()
-	for _, sandbox := range clones {
-		check(b, sandbox.Close())
-	}
-	return idle, used
 }
 
 // bootOnly hides Restore, so that each sandbox is a cold boot.

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise/reprise/internal/hostlimit"
 	"github.com/reprise/reprise/runner/internal/kernel"
 )
 
@@ -33,13 +34,16 @@ type host struct {
 
 // inspectHost reports everything that is missing at once.
 func inspectHost(config Config) (h host, err error) {
-	var problems [5]error
+	var problems [6]error
 	h.firecracker, h.version, problems[0] = findRelease("firecracker")
 	problems[1] = checkKVM("/dev/kvm")
 	h.kernel, problems[2] = kernel.Find(config.Kernel)
 	h.mkfs, problems[3] = findMkfs()
 	if os.Geteuid() == 0 && !config.NoJailer && problems[0] == nil {
 		h.jailer, _, problems[4] = findRelease("jailer")
+		if !hasSysAdmin(hostlimit.This) {
+			problems[5] = errors.New(noSysAdmin + ": " + noSysAdminCure)
+		}
 	}
 	return h, errors.Join(problems[:]...)
 }

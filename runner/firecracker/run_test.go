@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -110,6 +111,17 @@ func TestRunGivesHumanEvalSamplesTheirKnownVerdicts(t *testing.T) {
 	}
 	if len(report.Groups) != 2 || passed != 1 {
 		t.Errorf("got %+v, want one policy that always passes and one that never does", report.Groups)
+	}
+}
+
+func TestDoctorBenchReportsOnFirecracker(t *testing.T) {
+	_, reprise := user(t, testenv.Cache(t))
+	report := string(reprise("doctor", "--bench", "--backend", "firecracker"))
+	t.Log(report)
+	for _, want := range []string{`restore +[1-9]`, `density +[1-9]`, `throughput +[\d.]*[1-9]`, `guest kernel [^/]*\n`} {
+		if !regexp.MustCompile(want).MatchString(report) {
+			t.Errorf("the report lacks %s", want)
+		}
 	}
 }
 
