@@ -91,9 +91,6 @@ func (r *Runner) Footprint(limits Limits) int64 {
 	return limits.Memory
 }
 
-// Overhead is what Footprint adds to a limit of 2 GiB.
-func (r *Runner) Overhead() int64 { return r.Footprint(Limits{Memory: 2 << 30}) - 2<<30 }
-
 // Close closes the backend and the store. Close every sandbox first.
 func (r *Runner) Close() error { return errors.Join(r.backend.Close(), r.store.Close()) }
 
@@ -124,7 +121,7 @@ func (r *Runner) Prepare(ctx context.Context, env Environment) (*Snapshot, error
 	p, err := r.prepared.Get(ctx, key, valid, func() (preparation, error) {
 		began := time.Now()
 		snapshot, err := retryBuild(ctx, r, func() (*Snapshot, error) { return r.prepare(ctx, env) })
-		if err != nil && (ctx.Err() != nil || r.isTransient(err)) {
+		if err != nil && (ctx.Err() != nil || r.isTransient(err) || snapshots.IsOutage(err)) {
 			return preparation{}, err // It is not remembered.
 		}
 		return preparation{snapshot, err, time.Now().Add(max(failureLife, 10*time.Since(began)))}, nil
