@@ -26,8 +26,8 @@ environment = $(TOOLS)/$(1)/requirements.txt
 with = PATH="$(TOOLS)/$(1)/bin:$$PATH"
 INSTALL_CLIENT := pip install -q --disable-pip-version-check --force-reinstall --no-deps ./python
 
-.PHONY: build install demo test test-race test-rest test-python test-gvisor test-firecracker test-fleet test-agents test-model test-trl \
-	test-verl lint bench bench-answers bench-builds bench-more bench-firecracker bench-scale dist clean
+.PHONY: build install demo test test-race test-rest test-python test-gvisor test-firecracker test-fleet soak test-agents test-model test-trl \
+	test-verl lint bench bench-answers bench-builds bench-more bench-firecracker bench-scale bench-flush dist clean
 
 build:
 	go build -o bin/ ./cmd/...
@@ -69,6 +69,9 @@ test-firecracker:
 
 test-fleet: build $(call environment,test)
 	$(call with,test) go test -tags fleet -count=1 -parallel 4 -timeout 20m -run '^TestFleet' ./e2e
+
+soak: build
+	go test -tags fleet -count=1 -timeout 2h -v -run '^TestSoak$$' ./e2e $(SOAKFLAGS)
 
 # This downloads all four agents, 1 GB together. The other tests run only Codex, and not on Firecracker.
 test-agents: build
@@ -122,6 +125,9 @@ bench-firecracker:
 
 bench-scale: build $(call environment,test)
 	$(call with,test) go run ./benchmarks/scale $(BENCHFLAGS)
+
+bench-flush:
+	go test ./episodes/store -run '^$$' -bench '^BenchmarkFlush$$' -benchtime 1x -timeout 20m
 
 dist:
 	for arch in $(ARCHES); do \

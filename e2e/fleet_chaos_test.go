@@ -45,6 +45,9 @@ func fleetLosesNothing(t *testing.T, bucket *blobtest.Server) {
 	want := f.outcomes(f.path("calm"))
 
 	killed, frozen, steady := f.worker("--concurrency 2"), f.worker("--concurrency 2"), f.worker("--concurrency 1")
+	front := bucket.Front(0)
+	f.write("credentials", blobtest.Credentials("short-lived"))
+	expiring := f.worker("--concurrency 1", withKeyFile(front, f.path("credentials"))...)
 	run := f.start(command+f.flags+" --out", bucket.Location("rough"))
 	underWay := func(what string, witness *process) {
 		t.Helper()
@@ -54,6 +57,9 @@ func fleetLosesNothing(t *testing.T, bucket *blobtest.Server) {
 		}
 		t.Log(time.Now().Format(time.TimeOnly), what)
 	}
+
+	underWay("a worker's token expires for good", expiring)
+	front.Expire("short-lived")
 
 	underWay("a worker is killed", killed)
 	killed.kill()
@@ -79,6 +85,7 @@ func fleetLosesNothing(t *testing.T, bucket *blobtest.Server) {
 	underWay("a worker joins", steady)
 	f.worker("--concurrency 32")
 	run.exits(0)
+	expiring.says("expired")
 	got, passes := f.outcomes(bucket.Location("rough")), 0
 	for key, outcome := range want {
 		if got[key] != outcome {

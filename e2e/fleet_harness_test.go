@@ -49,8 +49,10 @@ type fleet struct {
 	address, flags string
 }
 
-func newFleet(t *testing.T) *fleet {
-	f := &fleet{user: newUser(t)}
+func newFleet(t *testing.T) *fleet { return newUser(t).withFleet() }
+
+func (u *user) withFleet() *fleet {
+	f := &fleet{user: u}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	f.must(err)
 	f.address, f.flags = listener.Addr().String(), " --temporal "+listener.Addr().String()
@@ -151,4 +153,9 @@ func (u *user) outcomes(location string) map[attempt]string {
 		outcomes[key] = row.Verdict + " " + row.StopReason + row.Error
 	}
 	return outcomes
+}
+
+// withKeyFile returns the variables that lead a process through a front, with the keys in a file.
+func withKeyFile(front *blobtest.Front, file string) []string {
+	return []string{"AWS_ENDPOINT_URL=" + front.URL, "AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY=", "AWS_SHARED_CREDENTIALS_FILE=" + file}
 }

@@ -3,6 +3,7 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -36,6 +37,8 @@ type user struct {
 	dir, binary string
 	env         []string
 	credential  *syscall.Credential
+	// lifetime, if set, replaces the usual limit on how long a process may run.
+	lifetime time.Duration
 }
 
 func newUser(t *testing.T) *user {
@@ -122,7 +125,7 @@ type process struct {
 
 func (u *user) spawn(program string, args ...string) *process {
 	u.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 2*waitLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(u.lifetime, 2*waitLimit))
 	p := &process{user: u, cmd: exec.CommandContext(ctx, program, args...), done: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = u.dir, u.env, &p.stdout, &p.stderr
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL, Credential: u.credential}
