@@ -67,6 +67,7 @@ func TestSoak(t *testing.T) {
 	run.exits(0)
 
 	f.checkSoak(records, total)
+	f.run(0, "audit verify", location)
 	legs := f.spawn(testenv.Tool(t, "temporal"), "workflow", "count", "--address", f.address, "--query", "WorkflowType='reprise.Leg'").exits(0)
 	t.Logf("faults: %v; model requests: %d; histories that took over from a full one: %s", faults.counts, model.Requests(), &legs.stdout)
 	if *soakAttempts >= 20 && strings.Contains(legs.stdout.String(), "Total: 0") {

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 
 	"github.com/reprise/reprise/internal/audit"
+	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/workflows"
 )
 
@@ -61,7 +62,7 @@ func (d *driver) recordOutcome(ctx context.Context, outcome error) error {
 
 // closeAudit ends a log with a last entry, and gives the user its head.
 func closeAudit(trail *audit.Log, last audit.Entry, log *slog.Logger) error {
-	ctx, cancel := context.WithTimeout(context.Background(), cancelGrace)
+	ctx, cancel := context.WithTimeout(blob.WaitOutOutages(context.Background(), log), cancelGrace)
 	defer cancel()
 	err := errors.Join(trail.Append(last), trail.Close(ctx))
 	if err == nil {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/reprise/reprise/episodes/capacity"
 	"github.com/reprise/reprise/episodes/store"
+	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/launch"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/results/report"
@@ -98,6 +99,7 @@ func (a *app) plan(ctx context.Context, f *runFlags) (*plan.Plan, error) {
 
 // execute runs a plan, and prints its scores.
 func (a *app) execute(ctx context.Context, f *runFlags, p *plan.Plan) error {
+	ctx = blob.WaitOutOutages(ctx, a.log)
 	summary := p.Summary()
 	if f.dryRun && f.json {
 		return printJSON(summary)

@@ -127,14 +127,16 @@ func (b *bucket) Create(ctx context.Context, key string, data []byte) error {
 }
 
 func (b *bucket) Put(ctx context.Context, key string, data []byte) error {
-	return b.request(ctx, key, func() error {
-		return b.put(ctx, key, bytes.NewReader(data), int64(len(data)), minio.PutObjectOptions{PartSize: uploadPartSize})
-	})
+	return b.Upload(ctx, key, bytes.NewReader(data), int64(len(data)))
 }
 
-// Upload cannot repeat its request, as r has been read. Its caller's next try has the new credentials.
+// Upload repeats its request only if r can be read again. Otherwise its caller's next try has the new credentials.
 func (b *bucket) Upload(ctx context.Context, key string, r io.Reader, size int64) error {
-	err := b.explain(key, b.put(ctx, key, r, size, minio.PutObjectOptions{PartSize: uploadPartSize}))
+	options := minio.PutObjectOptions{PartSize: uploadPartSize}
+	if whole, ok := r.(io.ReaderAt); ok && size >= 0 {
+		return b.request(ctx, key, func() error { return b.put(ctx, key, io.NewSectionReader(whole, 0, size), size, options) })
+	}
+	err := b.explain(key, b.put(ctx, key, r, size, options))
 	if errors.Is(err, ErrCredentials) {
 		b.credentials.reload(ctx)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -23,6 +24,8 @@ type account struct {
 	*testing.T
 	dir, url string
 	metadata atomic.Int32
+	// busy is the number of requests that are still to get a 503.
+	busy atomic.Int32
 }
 
 func newAccount(t *testing.T) *account {
@@ -47,6 +50,8 @@ func newAccount(t *testing.T) *account {
 func (a *account) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	signature := r.Header.Get("Authorization")
 	switch {
+	case a.busy.Add(-1) >= 0:
+		w.WriteHeader(http.StatusServiceUnavailable)
 	case strings.HasPrefix(r.URL.Path, "/latest/"):
 		a.metadata.Add(1)
 		w.Header().Set("X-Aws-Ec2-Metadata-Token-Ttl-Seconds", "60")
@@ -146,6 +151,19 @@ func TestExpiredKeysInTheEnvironmentAreGivenUpOn(t *testing.T) {
 			t.Errorf("%v; want temporary %v", err, passes)
 		}
 		s.credentials.refusedAt = s.credentials.refusedAt.Add(-staticGrace)
+	}
+}
+
+func TestACommandWaitsOutAShortOutage(t *testing.T) {
+	a := newAccount(t)
+	s, said := open(t, "s3://bucket"), new(strings.Builder)
+	a.busy.Store(6)
+	if _, err := s.ReadFile(t.Context(), "key"); !Temporary(err) {
+		t.Errorf("without waiting: %v", err)
+	}
+	_, err := s.ReadFile(WaitOutOutages(t.Context(), slog.New(slog.NewTextHandler(said, nil))), "key")
+	if err != nil || !strings.Contains(said.String(), "answered 503") {
+		t.Errorf("%v, after saying %q", err, said)
 	}
 }
 

@@ -14,24 +14,16 @@ import (
 	"github.com/minio/minio-go/v7"
 )
 
-// request makes one request to the bucket, and explains its failure. If the credentials are at
-// fault, it loads them again and repeats the request once.
-func (b *bucket) request(ctx context.Context, key string, call func() error) error {
-	err := b.explain(key, call())
-	if errors.Is(err, ErrCredentials) {
-		b.credentials.reload(ctx)
-		err = b.explain(key, call())
-	}
-	return err
-}
-
 // explain names the object and sorts a failure into this package's kinds.
 func (b *bucket) explain(key string, err error) error {
+	answer, answered := errors.AsType[minio.ErrorResponse](err)
+	if err == nil || answered {
+		b.answered.Store(true)
+	}
 	if err == nil {
 		b.credentials.note(false)
 		return nil
 	}
-	answer, _ := errors.AsType[minio.ErrorResponse](err)
 	server := b.client.EndpointURL().Host
 	_, checked := b.checked.Load(b.name)
 	switch status := answer.StatusCode; {

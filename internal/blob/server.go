@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -37,6 +38,8 @@ type server struct {
 	credentials *chain
 	// checked has the names of the buckets that have passed a Check.
 	checked sync.Map
+	// answered says that the server has been reached.
+	answered atomic.Bool
 }
 
 // servers maps the environment variables that select a configuration to its *server.
