@@ -24,7 +24,7 @@ func (p *RunDir) dial(ctx context.Context, server temporal.Server, log *slog.Log
 		return nil, err
 	case last.Temporal.Address != "":
 		return workflows.Dial(ctx, reach(last, server), log)
-	case !p.locked() && p.isElsewhere(last):
+	case p.lockedElsewhere(), !p.locked() && p.isElsewhere(last):
 		return nil, fmt.Errorf("the run was started on %q without --temporal, so only that host can reach its server", last.Host)
 	case !p.locked():
 		return nil, nil

@@ -39,7 +39,7 @@ func (p *RunDir) isElsewhere(launch *plan.Launch) bool {
 // present reports whether a launch on another host is still going.
 func (p *RunDir) present(ctx context.Context, launch *plan.Launch) (bool, error) {
 	if !p.isElsewhere(launch) {
-		return false, nil
+		return p.releaseClaim == nil && p.lockedElsewhere(), nil
 	}
 	seen, err := launch.LastSeen(ctx, p.blobs)
 	return err == nil && time.Since(seen) < presenceLife, err
@@ -84,8 +84,10 @@ func poll(ctx context.Context, interval time.Duration, check func() (done bool, 
 // showPresence keeps the launch's heartbeat fresh until the returned function is called. It
 // calls fail if another host cancels the run, or has resumed it while this one was silent.
 func (d *driver) showPresence(ctx context.Context, fail func(error)) (leave func()) {
-	if !blob.IsBucket(d.location) {
-		return func() {}
+	setSeen := func(ctx context.Context, at time.Time) {
+		if blob.IsBucket(d.location) { // A folder has the heartbeat of its claim.
+			_ = d.launch.SetSeen(ctx, d.blobs, at)
+		}
 	}
 	ctx = context.WithoutCancel(ctx) // The launch is there until its tables are written.
 	showing, stop := context.WithCancel(ctx)
@@ -93,7 +95,7 @@ func (d *driver) showPresence(ctx context.Context, fail func(error)) (leave func
 	heartbeats.Go(func() {
 		_ = poll(showing, presenceInterval, func() (done bool, err error) {
 			// While the store is away, no other host can start either.
-			_ = d.launch.SetSeen(showing, d.blobs, time.Now())
+			setSeen(showing, time.Now())
 			if asked, _ := d.launch.AskedToStop(showing, d.blobs); asked {
 				fail(workflows.ErrCancelled)
 			} else if taken, _ := d.launch.Superseded(showing, d.blobs); taken {
@@ -107,6 +109,6 @@ func (d *driver) showPresence(ctx context.Context, fail func(error)) (leave func
 		heartbeats.Wait()
 		ctx, cancel := context.WithTimeout(ctx, presenceLife)
 		defer cancel()
-		_ = d.launch.SetSeen(ctx, d.blobs, time.Time{}) // If this fails, the last heartbeat runs out.
+		setSeen(ctx, time.Time{}) // If this fails, the last heartbeat runs out.
 	}
 }

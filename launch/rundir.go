@@ -20,11 +20,16 @@ import (
 
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/lease"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/snapshots/hostfs"
 )
 
-const lockFile = ".lock"
+const (
+	lockFile = ".lock"
+	// claimFile is beside a folder store's unfinished writes, so the store sweeps up those of dead processes.
+	claimFile = ".tmp/claim"
+)
 
 // lockTimeout covers the moment that the kernel takes to close the files of a killed process.
 const lockTimeout = time.Second
@@ -49,7 +54,7 @@ func refusef(format string, args ...any) error { return Refuse(fmt.Errorf(format
 
 // RunDir is where a run is kept: a folder, or a prefix in a bucket. Any number of processes may
 // open it to read, approve or cancel. Only the one that holds its lock launches the run. The lock
-// is a local file, so between hosts that share a bucket, presence.go takes its place.
+// is a file, so between hosts that share only a bucket, presence.go takes its place.
 type RunDir struct {
 	Store *store.Store
 	// Manifest is nil if no run is there yet.
@@ -62,6 +67,8 @@ type RunDir struct {
 	local, cache string
 	// held is the lock file while this process has it locked.
 	held *os.File
+	// releaseClaim ends the claim that goes with the lock, for hosts that cannot see that.
+	releaseClaim func()
 }
 
 // Open returns the folder of a run that exists.
@@ -170,12 +177,12 @@ func (p *RunDir) checkEmpty(ctx context.Context) error {
 
 func (p *RunDir) temporalDir() string { return filepath.Join(p.local, "temporal") }
 
-// lock keeps other commands on this host from launching the run, until unlock is called.
+// lock keeps other commands on any host that has the folder from launching the run, until unlock is called.
 func (p *RunDir) lock(ctx context.Context) error {
 	if p.held != nil {
 		return nil
 	}
-	if err := os.MkdirAll(p.local, 0o777); err != nil {
+	if err := os.MkdirAll(filepath.Dir(p.claimPath()), 0o777); err != nil {
 		return err
 	}
 	f, err := os.OpenFile(filepath.Join(p.local, lockFile), os.O_RDWR|os.O_CREATE, 0o666)
@@ -188,17 +195,66 @@ func (p *RunDir) lock(ctx context.Context) error {
 		return nil, unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
 	}, backoff.WithBackOff(backoff.NewConstantBackOff(20*time.Millisecond)), backoff.WithMaxElapsedTime(lockTimeout))
 	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
-		return refusef("%s is in use by another reprise run; wait for it, or stop it with: reprise cancel %[1]s", p.name)
+		return p.inUse()
 	} else if err != nil {
 		return fmt.Errorf("locking %s: %w", f.Name(), err)
 	}
-	return nil
+	return p.awaitClaim(ctx)
+}
+
+func (p *RunDir) inUse() error {
+	return refusef("%s is in use by another reprise run; wait for it, or stop it with: reprise cancel %[1]s", p.name)
+}
+
+func (p *RunDir) claimPath() string { return filepath.Join(p.local, claimFile) }
+
+// awaitClaim takes the run's claim. If another host has that, its next heartbeat refuses the run.
+// If none comes, that host has died, and the claim expires.
+func (p *RunDir) awaitClaim(ctx context.Context) error {
+	var first time.Time
+	_, err := backoff.Retry(ctx, func() (_ any, err error) {
+		p.releaseClaim, err = lease.Claim(p.claimPath())
+		if !errors.Is(err, lease.ErrClaimed) {
+			return nil, backoff.Permanent(err)
+		}
+		switch seen := lease.ClaimedElsewhere(p.claimPath()); {
+		case seen.IsZero():
+		case first.IsZero():
+			first = seen
+			slog.Info(fmt.Sprintf("another host has had %s; waiting up to %v to see whether it is alive", p.name, lease.ClaimExpiry))
+		case seen.After(first):
+			return nil, backoff.Permanent(err)
+		}
+		return nil, err
+	}, backoff.WithMaxElapsedTime(2*lease.ClaimExpiry), backoff.WithBackOff(&backoff.ExponentialBackOff{
+		InitialInterval: 200 * time.Millisecond, Multiplier: 1, RandomizationFactor: 0.5, MaxInterval: time.Second,
+	}))
+	if errors.Is(err, lease.ErrClaimed) {
+		return p.inUse()
+	}
+	return err
 }
 
 // unlock undoes lock, whether or not that succeeded or was called.
-func (p *RunDir) unlock() { _ = p.held.Close() }
+func (p *RunDir) unlock() {
+	if p.releaseClaim != nil {
+		p.releaseClaim()
+		p.releaseClaim = nil
+	}
+	_ = p.held.Close()
+}
 
-func (p *RunDir) locked() bool {
+// locked reports whether a process on any host has the lock.
+func (p *RunDir) locked() bool { return p.lockedElsewhere() || p.lockedHere() }
+
+// lockedElsewhere reports whether a process on another host has the lock.
+func (p *RunDir) lockedElsewhere() bool { return !lease.ClaimedElsewhere(p.claimPath()).IsZero() }
+
+// lockedHere reports whether a process on this host has the lock, so that its embedded server can be reached.
+func (p *RunDir) lockedHere() bool {
+	if p.lockedElsewhere() { // The file system may share its locks.
+		return false
+	}
 	f, err := os.Open(filepath.Join(p.local, lockFile))
 	if err != nil {
 		return false
