@@ -33,7 +33,7 @@ A worker whose host can no longer start sandboxes does the same, and exits with 
 	backend := a.backendFlags(flags)
 	concurrencyFlag(flags, &options.Capacity.Episodes)
 	flags.Var(count{&options.Capacity.CPUs, maxConcurrency}, "capacity-cpus", "`number` of CPUs that the limits of running episodes may add up to (default: cores + 1)")
-	flags.Var(size{&options.Capacity.Memory, units.MiB, units.PiB}, "capacity-memory", "`size` that their memory limits may add up to (default: 90% of the host's)")
+	flags.Var(size{&options.Capacity.Memory, units.MiB, units.PiB}, "capacity-memory", "`size` that their memory limits may add up to (default: most of the host's, or of the cgroup's limit)")
 	flags.StringVar(&options.SnapshotStore, "snapshot-store", "", "`folder` or s3://bucket/prefix through which all runs share snapshots (default: each run's own store)")
 	metricsFlag(flags, &options.MetricsListen)
 	temporalFlags(flags, &options.Temporal, "`host:port` of the Temporal server")

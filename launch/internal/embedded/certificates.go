@@ -15,7 +15,8 @@ import (
 
 // newCertificate makes a self-signed certificate, and writes it with its key to a file for this
 // user alone. It returns the settings by which every service presents that certificate, and demands it.
-func newCertificate(path string) (config.GroupTLS, error) {
+// It is valid for loopback, and for host if that is set.
+func newCertificate(path, host string) (config.GroupTLS, error) {
 	public, private, err := ed25519.GenerateKey(rand.Reader)
 	if err != nil {
 		return config.GroupTLS{}, err
@@ -27,6 +28,11 @@ func newCertificate(path string) (config.GroupTLS, error) {
 		IPAddresses: []net.IP{net.ParseIP(loopback)},
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+	}
+	if ip := net.ParseIP(host); ip != nil {
+		template.IPAddresses = append(template.IPAddresses, ip)
+	} else if host != "" {
+		template.DNSNames = []string{host}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
 	if err != nil {

@@ -2,15 +2,21 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/url"
 	"os"
 	"path/filepath"
+	"strconv"
 	"time"
 
+	"github.com/moby/sys/atomicwriter"
+	"go.opentelemetry.io/otel/sdk/resource"
 	"go.temporal.io/server/common/authorization"
 	"go.temporal.io/server/common/cluster"
 	"go.temporal.io/server/common/config"
@@ -22,7 +28,9 @@ import (
 	"go.temporal.io/server/common/testing/freeport"
 	"go.temporal.io/server/schema/sqlite"
 	server "go.temporal.io/server/temporal"
+	"go.uber.org/fx"
 
+	"github.com/reprise/reprise/internal/lease"
 	"github.com/reprise/reprise/internal/temporal"
 )
 
@@ -37,14 +45,25 @@ const (
 // services leaves out Temporal's system worker, which serves features that runs don't use.
 var services = []primitives.ServiceName{primitives.FrontendService, primitives.HistoryService, primitives.MatchingService}
 
+// ErrNotEmpty is returned by Serve for a folder that holds files.
+var ErrNotEmpty = errors.New("the server needs a new or empty folder")
+
+// Temporal describes its process for traces, which are off here, and would not start for a user who has no name.
+func init() {
+	server.ServiceTracingModule = fx.Options(server.ServiceTracingModule, fx.Replace(resource.Empty()))
+}
+
 // Server is a running Temporal server. Each of its ports demands a certificate that is made at the
 // start and kept in a file that only this user can read.
 type Server struct {
 	// Access says how to connect.
 	Access temporal.Server
 
-	inner server.Server
-	log   *logger
+	dir string
+	// scratch holds the database, unless dir does.
+	scratch *lease.Dir
+	inner   server.Server
+	log     *logger
 }
 
 // Start runs a server whose files are in dir, which it empties first: a run's store is the record of
@@ -57,23 +76,57 @@ func Start(dir string, log *slog.Logger, fail func(error)) (*Server, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	mutualTLS, err := newCertificate(filepath.Join(dir, keyFile))
+	return start(dir, "", log, fail)
+}
+
+// Serve is Start for a server that other hosts reach as host, which is a name or an IP address. It
+// listens on that address, or for a name on all. dir must be new or empty, and Stop empties it again.
+func Serve(dir, host string, log *slog.Logger, fail func(error)) (*Server, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return nil, err
 	}
-	database, err := createDatabase(dir)
-	if err != nil {
-		return nil, fmt.Errorf("creating Temporal's database in %s: %w", dir, err)
+	if len(entries) > 0 {
+		return nil, fmt.Errorf("%s holds %s: %w", dir, entries[0].Name(), ErrNotEmpty)
 	}
-	cfg, hosts := configure(database)
+	if err := os.Chmod(dir, 0o700); err != nil {
+		return nil, err
+	}
+	return start(dir, host, log, fail)
+}
+
+// start serves only this host if host is empty.
+func start(dir, host string, log *slog.Logger, fail func(error)) (_ *Server, err error) {
+	s := &Server{Access: access(dir, ""), dir: dir, log: &logger{out: log, dir: dir, fail: fail}}
+	defer func() {
+		if err != nil {
+			s.removeFiles()
+		}
+	}()
+	mutualTLS, err := newCertificate(s.Access.KeyFile, host)
+	if err != nil {
+		return nil, err
+	}
+	if host != "" || lease.Mark(dir) != "" { // SQLite is slow on a shared file system, and needs its locks.
+		temp, err := lease.TempDir("reprise")
+		if err != nil {
+			return nil, err
+		}
+		if s.scratch, err = lease.New(temp, "temporal-", 0o700, os.RemoveAll); err != nil {
+			return nil, err
+		}
+		s.log.dir = s.scratch.Path
+	}
+	database, err := createDatabase(s.log.dir)
+	if err != nil {
+		return nil, fmt.Errorf("creating Temporal's database in %s: %w", s.log.dir, err)
+	}
+	cfg, hosts := configure(database, host)
 	cfg.Global.TLS = config.RootTLS{Internode: mutualTLS, Frontend: mutualTLS}
-	s := &Server{
-		Access: access(dir, hosts[primitives.FrontendService].Self),
-		log:    &logger{out: log, dir: dir, fail: fail},
-	}
-	if err := os.WriteFile(filepath.Join(dir, addressFile), []byte(s.Access.Address), 0o600); err != nil {
-		return nil, err
-	}
+	s.Access.Address = net.JoinHostPort(cmp.Or(host, loopback), strconv.Itoa(cfg.Services[string(primitives.FrontendService)].RPC.GRPCPort))
 	var names []string
 	for _, service := range services {
 		names = append(names, string(service))
@@ -93,6 +146,10 @@ func Start(dir string, log *slog.Logger, fail func(error)) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("starting Temporal: %w", err)
 	}
+	if err := atomicwriter.WriteFile(filepath.Join(dir, addressFile), []byte(s.Access.Address), 0o600); err != nil {
+		s.stopServices()
+		return nil, err
+	}
 	return s, nil
 }
 
@@ -107,10 +164,21 @@ func access(dir, address string) temporal.Server {
 	return temporal.Server{Address: address, CAFile: key, CertFile: key, KeyFile: key}
 }
 
-// Stop ends the server and removes its key. It does not wait long: nothing depends on a clean stop.
+// Stop ends the server and removes its key and address. It does not wait long: nothing depends on a clean stop.
 func (s *Server) Stop() {
 	s.log.stopped.Store(true)
-	_ = os.Remove(s.Access.KeyFile)
+	s.removeFiles()
+	s.stopServices()
+}
+
+func (s *Server) removeFiles() {
+	_, _ = os.Remove(s.Access.KeyFile), os.Remove(filepath.Join(s.dir, addressFile))
+	if s.scratch != nil {
+		_ = s.scratch.Close()
+	}
+}
+
+func (s *Server) stopServices() {
 	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
 	go func() {
 		defer cancel()
@@ -140,15 +208,23 @@ func createDatabase(dir string) (*config.SQL, error) {
 	return database, sqlite.CreateNamespaces(database, namespace)
 }
 
-func configure(database *config.SQL) (*config.Config, map[primitives.ServiceName]static.Hosts) {
+func configure(database *config.SQL, host string) (*config.Config, map[primitives.ServiceName]static.Hosts) {
 	cfg := &config.Config{Services: map[string]config.Service{}}
 	// The system worker needs an address although it never starts.
 	hosts := map[primitives.ServiceName]static.Hosts{primitives.WorkerService: static.SingleLocalHost(loopback + ":0")}
 	for _, service := range services {
 		// The port is left in TIME_WAIT, so the kernel gives it to nobody else before Temporal binds it.
 		port := freeport.MustGetFreePort()
-		hosts[service] = static.SingleLocalHost(fmt.Sprintf("%s:%d", loopback, port))
-		cfg.Services[string(service)] = config.Service{RPC: config.RPC{GRPCPort: port, BindOnIP: loopback}}
+		bind, dial := loopback, loopback
+		switch {
+		case service != primitives.FrontendService || host == "":
+		case net.ParseIP(host) != nil:
+			bind, dial = host, host
+		default: // A host's own name often stands for loopback there, and for another address elsewhere.
+			bind = "0.0.0.0"
+		}
+		hosts[service] = static.SingleLocalHost(net.JoinHostPort(dial, strconv.Itoa(port)))
+		cfg.Services[string(service)] = config.Service{RPC: config.RPC{GRPCPort: port, BindOnIP: bind}}
 	}
 	frontend := hosts[primitives.FrontendService].Self
 	cfg.Global.Membership.BroadcastAddress = loopback
