@@ -10,7 +10,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/reprise/reprise/internal/fetch"
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/egress"
 	"github.com/reprise/reprise/scoring"
@@ -118,8 +117,8 @@ func (ep *Episode) build(ctx context.Context, env runner.Environment) (snapshot 
 	if snapshot, err = ep.engine.runner.Prepare(ctx, env); err != nil && len(denied) > 0 {
 		err = fmt.Errorf("%w (the build was denied %s: see --allow-build and --downloads)", err, strings.Join(slices.Sorted(maps.Keys(denied)), ", "))
 	}
-	// An outage is no episode's outcome. A registry that has never answered may be the task's mistake, unless its environment has been resolved.
-	if snapshots.IsOutage(err) && (ep.job.Environment != "" || !errors.Is(err, fetch.ErrUnreachable) || errors.Is(err, fetch.ErrUnavailable)) {
+	// An outage is no episode's outcome. A wrong reference is the task's fault, and is ruled out once the run has resolved its environment.
+	if snapshots.IsOutage(err) && (ep.job.Environment != "" || !snapshots.MayBeMisnamed(err)) {
 		err = runFault(err)
 	}
 	// The error names the task's files from its folder on. The rest of their paths is that of a

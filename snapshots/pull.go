@@ -110,6 +110,11 @@ type PullError struct{ error }
 
 func (e PullError) Unwrap() error { return e.error }
 
+// DeniedError says that a registry has refused this host's credentials, or its lack of them.
+type DeniedError struct{ error }
+
+func (e DeniedError) Unwrap() error { return e.error }
+
 // advise makes a PullError that says what to do.
 func advise(ref name.Reference, err error) error {
 	refusal, refused := errors.AsType[*transport.Error](err)
@@ -118,15 +123,21 @@ func advise(ref name.Reference, err error) error {
 		return nil
 	case errors.Is(err, fetch.ErrUnavailable):
 	case refused && (refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden):
-		err = fmt.Errorf("%w; check the name, or run `docker login %s`", err, ref.Context().RegistryStr())
+		err = DeniedError{fmt.Errorf("%w; check the name, or run `docker login %s`", err, ref.Context().RegistryStr())}
 	case errors.Is(err, fetch.ErrUnreachable):
 		err = fmt.Errorf("%w; if the registry is out of reach, give --image an archive from `docker save`, or \"host\"", err)
 	}
 	return PullError{err}
 }
 
-// IsOutage reports whether an error is that of a registry or a Remote that could not be used just
-// then. It says nothing of the image or the snapshot that was asked for, and must not be remembered.
+// IsOutage reports whether an error is that of a registry or a Remote that this host could not use just
+// then. Another host or a later try may succeed, so it must not be remembered.
 func IsOutage(err error) bool {
-	return errors.Is(err, fetch.ErrUnavailable) || errors.Is(err, fetch.ErrUnreachable) || errors.As(err, new(RemoteError))
+	return errors.Is(err, fetch.ErrUnavailable) || errors.As(err, new(RemoteError)) || MayBeMisnamed(err)
+}
+
+// MayBeMisnamed reports whether an outage is also what a wrong reference looks like: the registry has
+// never answered, or it denies access.
+func MayBeMisnamed(err error) bool {
+	return !errors.Is(err, fetch.ErrUnavailable) && (errors.Is(err, fetch.ErrUnreachable) || errors.As(err, new(DeniedError)))
 }
