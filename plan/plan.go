@@ -206,7 +206,7 @@ func (p *Plan) NewPolicies(elsewhere bool) error {
 	actors := map[string]policy.Policy{}
 	for _, c := range p.Combinations {
 		s := &c.Settings
-		if err := s.readEnvironment(); err != nil && !elsewhere {
+		if err := errors.Join(s.readEnvironment(), s.readKeyFiles(c.spec)); err != nil && !elsewhere {
 			return err
 		}
 		key := digest(c.spec, s.Model)

@@ -20,6 +20,8 @@ import (
 type secretSet struct {
 	// named holds, by their environment variables, the providers' keys and the values that the settings name.
 	named map[string]string
+	// files holds those of the named values that are read from files, and so may change.
+	files map[string]secretFile
 	// ambient holds the other credentials in this process's environment.
 	ambient map[string]string
 	// literals holds, by where they are, the credentials that are written out in a policy or a setting.
@@ -30,7 +32,7 @@ type secretSet struct {
 }
 
 func (s Spec) secrets() (*secretSet, error) {
-	set := &secretSet{named: map[string]string{}, ambient: map[string]string{}, literals: map[string]string{}}
+	set := &secretSet{named: map[string]string{}, files: map[string]secretFile{}, ambient: map[string]string{}, literals: map[string]string{}}
 	keys, urls := policy.ProviderVariables()
 	set.name(redact.IsPlaceholderKey, keys...)
 	for _, name := range urls {
@@ -46,6 +48,7 @@ func (s Spec) secrets() (*secretSet, error) {
 	for _, entry := range s.Policies {
 		if command, ok := strings.CutPrefix(entry.Spec, "exec:"); ok {
 			set.runsPrograms = true
+			set.addAllFiles()
 			set.literal("an exec: policy's command", credentialIn(command))
 		}
 	}
@@ -81,6 +84,7 @@ func (set *secretSet) name(harmless func(value string) bool, names ...string) {
 		if value := strings.TrimSpace(os.Getenv(name)); !harmless(value) {
 			set.named[name] = value
 		}
+		set.addFile(name, harmless)
 	}
 }
 
@@ -121,7 +125,7 @@ func (s Spec) Redactor() (*redact.Redactor, error) {
 	if set.runsPrograms {
 		values = slices.AppendSeq(values, maps.Values(set.ambient))
 	}
-	return redact.New(values, set.patterns)
+	return set.redactor(values)
 }
 
 // checkSecrets refuses a plan whose settings or inputs hold a secret. Workers need those as they

@@ -117,7 +117,7 @@ func Open(dir string) (*Store, error) {
 	if l.cache, err = cache.Open(dir); err != nil {
 		return nil, fmt.Errorf("opening the snapshot cache: %w", err)
 	}
-	view := hostfs.NewView().Hiding(dir)
+	view := hostfs.NewView().Hiding(dir).HidingSecrets()
 	hostname, _ := os.Hostname() // A home folder, and so the store, may be shared between hosts.
 	l.scanner, l.ownHidden = hostfs.NewScanner(l.hostRoot, filepath.Join(dir, "host-files-"+sum(hostname)[:12])), view.Hidden
 	return &Store{local: l, host: &hostView{view: view}}, nil
