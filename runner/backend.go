@@ -90,7 +90,7 @@ type MemoryUser interface {
 // CPUFreezer is a Restorer whose guests keep the number of CPUs that they booted with, wherever they are restored.
 type CPUFreezer interface {
 	Restorer
-	// CPUs is the number that a task has if it boots here, which a small host or cpuset makes less than limits.CPUs.
+	// CPUs is the number that a guest gets if it boots here. It depends on the host and this process's cpuset.
 	CPUs(limits Limits) int
 }
 

@@ -56,8 +56,10 @@ spec:
             - secretRef: {name: reprise-worker}
           # The jailer needs /dev/kvm, mounts and device nodes.
           securityContext: {privileged: true}
-          # The worker sizes itself to these limits. Set them to what a node can spare.
+          # Set these to what a node can spare. The worker admits episodes by them, and keeps its VMs in a
+          # cgroup below the container's, with less memory, so that an OOM kill does not end the container.
           resources:
+            requests: {cpu: "14", memory: 56Gi}
             limits: {cpu: "14", memory: 56Gi}
           ports:
             - {name: metrics, containerPort: 9464}

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/reprise/reprise/runner"
 	"github.com/reprise/reprise/runner/internal/wire"
 )
@@ -21,6 +23,12 @@ var guestCapabilities = []string{
 }
 
 type object = map[string]any
+
+// rlimits are the two that runsc would otherwise take from this process, and freeze into the snapshot.
+var rlimits = []object{
+	{"type": "RLIMIT_NOFILE", "soft": wire.MaxOpenFiles, "hard": wire.MaxOpenFiles},
+	{"type": "RLIMIT_FSIZE", "soft": uint64(unix.RLIM_INFINITY), "hard": uint64(unix.RLIM_INFINITY)},
+}
 
 // writeBundle writes the OCI runtime configuration: the guest, with the image's folders read-only.
 // The guest makes the overlay itself, in gVisor's memory, so a checkpoint holds the disk too.
@@ -60,7 +68,7 @@ func writeBundle(dir, root string, spec runner.Spec, tree wire.Root) error {
 		"process": object{
 			"args": append([]string{"/reprise-guest", "guard"}, wire.Arguments(string(argument))...), "env": []string{"GOMAXPROCS=1"}, "cwd": "/",
 			"user":         object{"uid": 0, "gid": 0},
-			"rlimits":      []object{{"type": "RLIMIT_NOFILE", "soft": wire.MaxOpenFiles, "hard": wire.MaxOpenFiles}},
+			"rlimits":      rlimits,
 			"capabilities": object{"bounding": guestCapabilities, "effective": guestCapabilities, "permitted": guestCapabilities},
 		},
 		"linux": object{"namespaces": []object{{"type": "pid"}, {"type": "mount"}, {"type": "network"}, {"type": "ipc"}, {"type": "uts"}}},

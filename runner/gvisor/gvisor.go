@@ -124,8 +124,9 @@ func (b *Backend) Overhead(limits runner.Limits) int64 {
 	return 64<<20 + min(limits.Disk, limits.Memory/2)
 }
 
-// CPUs implements runner.CPUFreezer. gVisor's kernel counts the CPUs once, when it boots.
-func (b *Backend) CPUs(limits runner.Limits) int { return min(limits.CPUs, runtime.NumCPU()) }
+// CPUs implements runner.CPUFreezer. gVisor's kernel takes all of the cpuset's, whatever the limit,
+// and lists them in /proc/cpuinfo.
+func (b *Backend) CPUs(runner.Limits) int { return runtime.NumCPU() }
 
 // String says in a few words what sandboxes are made of on this host.
 func (b *Backend) String() string {

@@ -20,8 +20,9 @@ import (
 const confinedVariable = "REPRISE_TEST_CONFINED"
 
 // runAgain runs a top-level test in a new process, below a shell that stays, as a container's init does.
+// It gets a limit on the size of files, as a job may: 4 or 8 GiB, by the shell's unit.
 func runAgain(t *testing.T, group *cgroups.Group, value string) error {
-	argv := group.Command([]string{"/bin/sh", "-c", `"$@"; exit $?`, "sh", os.Args[0], "-test.v", "-test.run=^" + t.Name() + "$"})
+	argv := group.Command([]string{"/bin/sh", "-c", `ulimit -f 8388608; "$@"; exit $?`, "sh", os.Args[0], "-test.v", "-test.run=^" + t.Name() + "$"})
 	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
 	cmd.Env = append(os.Environ(), confinedVariable+"="+value)
 	if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS") {
@@ -69,13 +70,18 @@ func InAPod(t *testing.T, open Open, image string) {
 }
 
 // InACpuset tests that a start which was built with too few CPUs is not used where there are enough, and that
-// a checkpoint from there still opens. It is for a runner.CPUFreezer, and must be a top-level test's only content.
+// a checkpoint from there still opens. No other limit of the builder's may show in it. It is for a
+// runner.CPUFreezer, and must be a top-level test's only content.
 func InACpuset(t *testing.T, open Open, image string) {
 	s := suite{Config{Runner: open(t, t.TempDir()), Image: image, Slow: true}}
 	env := runner.Environment{Image: image, Interactive: true, Limits: runner.Limits{Memory: 32 << 20, Disk: 16 << 20, CPUs: 2}}
+	if s.Runner.Backend() == "gvisor" { // A virtual machine's disk is a file of that size on the host.
+		env.Limits.Disk = 10 << 30
+	}
 	if name := os.Getenv(confinedVariable); name != "" {
 		b := s.restore(t, s.prepare(t, env))
 		b.says(`nproc; kept=yes`, "1")
+		b.says(`ulimit -f`, fmt.Sprint(env.Limits.Disk>>10+1024))
 		_, err := b.Keep(t.Context(), "test", name)
 		must(t, err)
 		return

@@ -125,7 +125,7 @@ func (h Host) runOnce(ctx context.Context, out io.Writer, jobs []Job) (status in
 	return status, nil
 }
 
-// prioritize gives QEMU's session a core of its own, if this user may. The emulated host cannot tell
+// prioritize gives QEMU's session cores of its own, if this user may. The emulated host cannot tell
 // when it is kept waiting, so its time limits would run out beside tests that load every core.
 func prioritize(pid int) {
 	const nice = -15
