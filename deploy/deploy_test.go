@@ -37,6 +37,10 @@ func TestTheUnitIsValid(t *testing.T) {
 	}
 }
 
+func TestTheSlurmScriptPassesShellcheck(t *testing.T) {
+	check(t, "shellcheck", "slurm/reprise.sbatch")
+}
+
 func TestTheComposeFileIsValid(t *testing.T) {
 	t.Setenv("AWS_ACCESS_KEY_ID", "access")
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "secret")
