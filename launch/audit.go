@@ -35,6 +35,9 @@ func (p *RunDir) openAudit(ctx context.Context, action string, parameters, contr
 
 // recordLaunch comes before any episode of a launch.
 func (d *driver) recordLaunch(ctx context.Context, action string) (err error) {
+	if err := d.noteOrigin(ctx); err != nil {
+		return err
+	}
 	launch := &d.launch
 	d.audit, err = d.openAudit(ctx, action, map[string]any{
 		"run_id": launch.RunID, "launch": launch.Number, "episodes": d.pending(),

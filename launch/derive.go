@@ -29,13 +29,19 @@ func (p *RunDir) Branch(ctx context.Context, d plan.Derivation, episodeID string
 	if p.Manifest.Backend == "container" {
 		warnings = append(warnings, "the container backend keeps the disk, and the shell's folder and exported variables, but no running process")
 	}
-	return derived, warnings, Refuse(err)
+	if lostCheckpoints(&record, p.prunedAt(ctx, partCheckpoints)) {
+		warnings = append(warnings, "reprise prune has deleted the checkpoints of "+p.name)
+	}
+	return derived, warnings, Refuse(p.explainPruned(ctx, err))
 }
 
 // Regrade plans the grading of all of the run's episodes again.
 func (p *RunDir) Regrade(ctx context.Context, d plan.Derivation) (*plan.Plan, []string, error) {
 	derived, warnings, err := p.source(d).Regrade(ctx, p.Store.All(ctx))
-	return derived, warnings, Refuse(err)
+	if err == nil && !d.Partial {
+		err = p.checkPrunedStates(ctx, derived)
+	}
+	return derived, warnings, Refuse(p.explainPruned(ctx, err))
 }
 
 // source fills in what a derivation needs to know of the run.

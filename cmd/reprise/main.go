@@ -35,7 +35,7 @@ var errInterrupted = errors.New("interrupted")
 var commands = []func(*app) *cobra.Command{
 	doctorCommand, snapshotCommand, agentCommand, branchCommand, shellCommand, regradeCommand,
 	runCommand, validateCommand, reportCommand, compareCommand, viewCommand, exportCommand, artifactsCommand,
-	statusCommand, cancelCommand, repairCommand,
+	statusCommand, cancelCommand, repairCommand, pruneCommand,
 	approvalsCommand, approveCommand, denyCommand, auditCommand, serveCommand, workerCommand, versionCommand,
 }
 

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/blob"
@@ -65,14 +64,14 @@ func (r *Run) loadTasks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	tasks, err := manifest.Tasks(ctx, r.blobs, r.cache)
+	questions, err := manifest.Questions(ctx, r.blobs, r.cache)
 	if err != nil {
 		return err
 	}
 	r.prompts = map[[3]string][]episodes.ChatMessage{}
-	for name, task := range tasks {
-		for _, stage := range append([]datasets.Stage{{Task: task}}, task.Stages()...) {
-			r.prompts[[3]string{name[0], name[1], stage.Name}] = episodes.TaskMessages(stage.Task)
+	for name, question := range questions {
+		for stage, messages := range question.Prompts {
+			r.prompts[[3]string{name[0], name[1], stage}] = messages
 		}
 	}
 	return nil

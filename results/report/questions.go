@@ -4,14 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
-	"github.com/reprise/reprise/datasets"
-	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/plan"
-	"github.com/reprise/reprise/runner"
 )
 
 // checkQuestions refuses pairs whose sides were asked different questions, or may have been. Where
@@ -32,8 +27,8 @@ func checkQuestions(ctx context.Context, a, b *arm, pairs []pair) error {
 		templates := promptTemplates(p)
 		if same && !sameInput && (len(templates) > 0 || inputA.File == "") {
 			if x, y := a.task(ctx, p.nameA), b.task(ctx, p.nameB); x != nil && y != nil {
-				p.a.limits, p.b.limits = set{limits(x)}, set{limits(y)}
-				same = !slices.ContainsFunc(templates, func(t string) bool { return policy.TemplateFields(x, t) != policy.TemplateFields(y, t) })
+				p.a.limits, p.b.limits = set{x.Limits}, set{y.Limits}
+				same = !slices.ContainsFunc(templates, func(t string) bool { return x.TemplateFields(t) != y.TemplateFields(t) })
 			}
 		}
 		if !same {
@@ -58,13 +53,6 @@ func promptTemplates(p pair) (both []string) {
 	return both
 }
 
-// limits describes what a task grants its policy.
-func limits(task *datasets.Task) string {
-	recipe := episodes.Resolve(task, episodes.Settings{})
-	env := cmp.Or(recipe.Environment, &runner.Environment{})
-	return fmt.Sprint(recipe.Act, recipe.Build.Env, env.Limits, env.Locked, recipe.Approve)
-}
-
 // input identifies the file or the folders that a task came from. If the run does not say, that is the run itself.
 func (a *arm) input(name taskName) plan.Input {
 	for _, d := range a.run.manifest.Datasets {
@@ -77,14 +65,14 @@ func (a *arm) input(name taskName) plan.Input {
 
 // copies are the tasks that a run has stored, once they have been read.
 type copies struct {
-	tasks map[[2]string]*datasets.Task
+	tasks map[[2]string]*plan.Question
 	err   error
 }
 
 // task returns the run's copy of a task, or nil.
-func (a *arm) task(ctx context.Context, name taskName) *datasets.Task {
+func (a *arm) task(ctx context.Context, name taskName) *plan.Question {
 	if c := &a.copies; c.tasks == nil && c.err == nil {
-		c.tasks, c.err = a.run.manifest.Tasks(ctx, a.run.blobs, a.cache)
+		c.tasks, c.err = a.run.manifest.Questions(ctx, a.run.blobs, a.cache)
 	}
 	return a.copies.tasks[[2]string{name.dataset, name.id}]
 }
