@@ -36,7 +36,7 @@ var commands = []func(*app) *cobra.Command{
 	doctorCommand, snapshotCommand, agentCommand, branchCommand, shellCommand, regradeCommand,
 	runCommand, validateCommand, reportCommand, compareCommand, viewCommand, exportCommand, artifactsCommand,
 	statusCommand, cancelCommand, repairCommand, pruneCommand,
-	approvalsCommand, approveCommand, denyCommand, auditCommand, serveCommand, workerCommand, versionCommand,
+	approvalsCommand, approveCommand, denyCommand, auditCommand, serveCommand, workerCommand, temporalCommand, versionCommand,
 }
 
 // app holds what all commands share.
