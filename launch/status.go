@@ -112,7 +112,7 @@ func (p *RunDir) Cancel(ctx context.Context, server temporal.Server, log *slog.L
 				log.Info("cancelling, and waiting for the workers to record what has finished")
 				return errors.Join(p.cancelOn(ctx, client, last), p.recordCancel(ctx, last.Number))
 			})
-		case p.locked():
+		case p.lockedHere():
 			err = p.cancelHere(ctx, log)
 		default:
 			if present, err := p.present(ctx, last); !present {
