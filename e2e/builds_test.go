@@ -21,10 +21,10 @@ import (
 )
 
 // writeBuiltTasks writes tasks whose Dockerfiles each copy from an image of their own, and whose solutions print when
-// they were built. It returns the time at which the registry was last asked for a layer.
-func (u *user) writeBuiltTasks(count int) (lastPull *atomic.Int64) {
+// they were built. It returns the time at which the registry was last asked for a layer, and the registry.
+func (u *user) writeBuiltTasks(count int) (lastPull *atomic.Int64, server *httptest.Server) {
 	lastPull, layers, handler := new(atomic.Int64), map[string]bool{}, registry.New(registry.Logger(log.New(io.Discard, "", 0)))
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet && layers[filepath.Base(r.URL.Path)] {
 			lastPull.Store(time.Now().UnixNano())
 		}
@@ -46,7 +46,7 @@ func (u *user) writeBuiltTasks(count int) (lastPull *atomic.Int64) {
 		u.writeAgentTask(name, rewardIfDone, "cat /built && grep -q "+name+" /name && touch done")
 		u.write("tasks/"+name+"/environment/Dockerfile", "FROM host\nCOPY --from="+ref+" /name /name\nRUN date +%s%N >/built\n")
 	}
-	return lastPull
+	return lastPull, server
 }
 
 // builds returns when each task's image was built, and when the run's first step began, in nanoseconds.
@@ -68,7 +68,7 @@ func (u *user) builds(run string) (built map[string]int64, firstStep int64) {
 func TestEpisodesBeginBeforeAllIsPulledAndBuiltAndASecondRunBuildsNothing(t *testing.T) {
 	u := newUser(t)
 	u.env = append(u.env, "REPRISE_CACHE="+u.path("cache")) // The shared cache may have these images from an earlier test run.
-	lastPull := u.writeBuiltTasks(3)
+	lastPull, _ := u.writeBuiltTasks(3)
 	u.run(0, "run tasks --policy oracle --concurrency 1 --out first")
 	u.allPass("first", 3)
 	built, firstStep := u.builds("first")

@@ -210,7 +210,7 @@ func (b *batchRun) dispatch(ctx context.Context, callsModel bool) {
 
 // episode runs a job, of which the worker has room for width at once, and keeps its record.
 func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *plan.Combination, place, width int) {
-	w := b.worker
+	w, ctx := b.worker, b.worker.limitPulls(ctx)
 	job.Row.Worker, job.Audit, job.Redactor = w.name, b.session.audit, b.session.redactor.Load()
 	retrier := w.retrier(b.session, storeTimeout)
 	job.Calibrations = func(name string) episodes.Log { return retryingLog{retrier, b.session.store.Calibration(name)} }
@@ -252,7 +252,7 @@ func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *p
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err != nil {
-		b.failure = err
+		b.failure = w.blameRegistry(err)
 		b.abort(err)
 		return
 	}

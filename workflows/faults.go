@@ -13,6 +13,7 @@ import (
 
 	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/internal/blob"
+	"github.com/reprise/reprise/internal/fetch"
 	"github.com/reprise/reprise/plan"
 )
 
@@ -53,10 +54,10 @@ func retryAfter(pause time.Duration, err error) error {
 	return sdk.NewApplicationErrorWithOptions(err.Error(), "", sdk.ApplicationErrorOptions{NextRetryDelay: pause})
 }
 
-// isTransient reports whether trying again may help: the store is unavailable, another worker is
-// writing the same episode's log, or the activity was cut off.
+// isTransient reports whether trying again may help: the store or a registry is unavailable, another
+// worker is writing the same episode's log, or the activity was cut off.
 func isTransient(err error) bool {
-	return blob.Temporary(err) || errors.Is(err, fs.ErrExist) ||
+	return blob.Temporary(err) || errors.Is(err, fetch.ErrUnavailable) || errors.Is(err, fs.ErrExist) ||
 		errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
 }
 

@@ -189,7 +189,9 @@ func (w *Worker) checkEnvironment(ctx context.Context, s *session, combination *
 		return digest.(string), nil
 	}
 	digest, err := combination.Environment(ctx, s.engine, task)
-	if err != nil {
+	if s.isOutage(key, err) {
+		return "", err
+	} else if err != nil {
 		return "", nil // The episode will record, as its error, that the image cannot be resolved.
 	}
 	if _, known := s.launch.Environments[key]; known {
