@@ -84,7 +84,8 @@ func printFinding(finding backends.Finding) error {
 	if finding.Works {
 		verdict = fmt.Sprintf("works (tested in %.1f s)", finding.Seconds)
 	}
-	return printf("%-12s %s\n    %s\n%s", finding.Backend, verdict, strings.ReplaceAll(finding.Detail, "\n", "\n    "), adviceText(finding.Advice))
+	more := slices.DeleteFunc(slices.Clone(finding.Advice), func(a backends.Advice) bool { return strings.Contains(finding.Detail, a.Problem) })
+	return printf("%-12s %s\n    %s\n%s", finding.Backend, verdict, strings.ReplaceAll(finding.Detail, "\n", "\n    "), adviceText(more))
 }
 
 func adviceText(all []backends.Advice) (text string) {
@@ -122,7 +123,8 @@ func benchText(b *backends.Bench) string {
 	}
 	line("version", "%s", versionLine())
 	line("cpu", "%s (%s)", host.CPU, arch)
-	line("usable", "%d cores and %d MiB, at a load of %s", host.Cores, host.MemoryMiB, host.Load)
+	line("cores", "%d usable, at a load of %s", host.Cores, host.Load)
+	line("memory", "%d MiB usable", host.MemoryMiB)
 	line("kernel", "%s, cgroup v%d, cache on %s", host.Kernel, host.Cgroup, host.FileSystem)
 	line(b.Backend, "%s", b.Detail)
 	text.WriteString(adviceText(b.Advice) + "\n")
