@@ -5,6 +5,7 @@ package e2e
 import (
 	"net"
 	"net/http"
+	"strings"
 	"testing"
 )
 
@@ -24,6 +25,7 @@ func TestFleetPullsOnlyOnWorkersAndOutlastsItsRegistry(t *testing.T) {
 
 	registry.Close()
 	f.worker("--backend container").untilSaid("will try again")
+	f.eventually("status names the fault", func() bool { return strings.Contains(f.run(0, "status run").stdout.String(), address) })
 	listener, err := net.Listen("tcp", address)
 	f.must(err)
 	defer func() { _ = listener.Close() }()

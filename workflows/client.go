@@ -1,6 +1,7 @@
 package workflows
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/serviceerror"
+	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/sdk/client"
 	sdk "go.temporal.io/sdk/temporal"
 
@@ -84,17 +86,28 @@ func (c *Client) open(ctx context.Context, workflow string) (bool, error) {
 	return described.GetWorkflowExecutionInfo().GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_RUNNING, nil
 }
 
-// Trouble returns the fault, if there is one, that keeps workers from writing a run's tables. It
-// shows a store that only they cannot reach.
+// Trouble returns the fault, if there is one, that keeps workers from writing a run's tables or from
+// finishing its latest batches. It shows a store or a registry that only they cannot reach.
 func (c *Client) Trouble(ctx context.Context, runID string) error {
-	described, _ := c.inner.DescribeWorkflowExecution(ctx, workflowID(runID), "")
+	return c.trouble(ctx, workflowID(runID))
+}
+
+func (c *Client) trouble(ctx context.Context, workflow string) error {
+	described, _ := c.inner.DescribeWorkflowExecution(ctx, workflow, "")
 	for _, pending := range described.GetPendingActivities() {
 		if failure := pending.GetLastFailure(); failure.GetApplicationFailureInfo() != nil && pending.GetAttempt() > 2 {
 			worker, _, _ := strings.Cut(pending.GetLastWorkerIdentity(), " ")
 			return fmt.Errorf("worker %s: %s", worker, failure.GetMessage())
 		}
 	}
-	return nil
+	children := described.GetPendingChildren()
+	if len(children) == 0 {
+		return nil
+	}
+	latest := slices.MaxFunc(children, func(a, b *workflowpb.PendingChildExecutionInfo) int {
+		return cmp.Compare(a.GetInitiatedId(), b.GetInitiatedId())
+	})
+	return c.trouble(ctx, latest.GetWorkflowId())
 }
 
 // result waits for a workflow to end, and decodes what it returned. It outlasts a server that is away.
