@@ -47,7 +47,7 @@ func NewAuditExporter(ctx context.Context, warn func(message string, pairs ...an
 }
 
 // wantsLogs reports whether a variable asks for logs in particular. The general endpoint does not:
-// it may have been set for traces, which hold no commands and no output.
+// it may have been set for traces, which hold none of the policy's commands.
 func wantsLogs() (bool, error) {
 	chosen := os.Getenv("OTEL_LOGS_EXPORTER")
 	names := strings.FieldsFunc(strings.ToLower(chosen), func(r rune) bool { return r == ',' || r == ' ' })
