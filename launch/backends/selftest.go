@@ -94,8 +94,9 @@ func firecrackerWorks(ctx context.Context, config Config) (err error) {
 }
 
 // outcomePath names the file that is empty if the self-test passed, and else holds its failure.
+// Hosts that share a cache each have their own, since one may have a broken KVM.
 func outcomePath(backend runner.Backend, cache string) string {
-	return filepath.Join(cache, "selftests", fmt.Sprintf("%x", sha256.Sum256([]byte(backend.Fingerprint()))))
+	return filepath.Join(cache, "selftests", fmt.Sprintf("%x", sha256.Sum256([]byte(backend.Fingerprint())))+lease.Mark(cache))
 }
 
 // remember may fail, at the price of another self-test.
