@@ -22,7 +22,7 @@ func doctorCommand(a *app) *cobra.Command {
 		Long: `Boot, snapshot and restore a sandbox on each backend, or on the one that --backend names, and name the
 host's settings that slow Firecracker or weaken it.
 
-With --bench, measure the backend that a run would use. That takes at most 5 minutes and a quarter of the free
+With --bench, measure the backend that a run would use. That takes at most 5 minutes and a third of the free
 memory, and the report names neither the host nor its user.
 
 The exit status is 0 if the backend that a run would use works.`,

@@ -23,14 +23,16 @@ import (
 const (
 	benchDeadline = 5 * time.Minute
 	// At most maxBenchSandboxes are open at once, and their limits add up to at most 1/benchMemoryShare of what is free.
-	maxBenchSandboxes, benchMemoryShare = 16, 4
+	maxBenchSandboxes, benchMemoryShare = 16, 3
+	// With fewer, the pages that clones share would count as private.
+	minBenchSandboxes = 2
 	// Restores are timed until there are maxRestores, or until the period is over and there are minRestores.
 	minRestores, maxRestores = 3, 101
 	// BenchPeriod is how long latency and throughput are each measured for.
 	BenchPeriod = 5 * time.Second
 )
 
-var benchLimits = runner.Limits{Memory: 128 << 20, Disk: 16 << 20, CPUs: 1}
+var benchLimits = runner.Limits{Memory: 64 << 20, Disk: 16 << 20, CPUs: 1}
 
 // Bench holds a backend's figures on one host. Nothing in it names the host or its user.
 type Bench struct {
@@ -95,8 +97,8 @@ func RunBench(ctx context.Context, config Config, period time.Duration) (_ *Benc
 func (b *Bench) run(ctx context.Context, r *runner.Runner, image string, period time.Duration) error {
 	free, each := hostlimit.This.Memory().Available(), r.Footprint(benchLimits)
 	room := int(min(free/benchMemoryShare/each, maxBenchSandboxes))
-	if room < 1 {
-		return fmt.Errorf("the benchmark needs %s of free memory, and there is %s", units.BytesSize(float64(benchMemoryShare*each)), units.BytesSize(float64(free)))
+	if room < minBenchSandboxes {
+		return fmt.Errorf("the benchmark needs %s of free memory, and there is %s", units.BytesSize(float64(minBenchSandboxes*benchMemoryShare*each)), units.BytesSize(float64(free)))
 	}
 	began := time.Now()
 	snapshot, err := r.Prepare(ctx, runner.Environment{Image: image, Interactive: true, Limits: benchLimits})

@@ -118,7 +118,7 @@ func TestDoctorBenchReportsOnFirecracker(t *testing.T) {
 	_, reprise := user(t, testenv.Cache(t))
 	report := string(reprise("doctor", "--bench", "--backend", "firecracker"))
 	t.Log(report)
-	for _, want := range []string{`restore +[1-9]`, `density +[1-9]`, `throughput +[\d.]*[1-9]`, `guest kernel [^/]*\n`} {
+	for _, want := range []string{`restore +[1-9]`, `density +[1-9].*median of ([2-9]|1\d) at once`, `throughput +[\d.]*[1-9]`, `guest kernel [^/]*\n`} {
 		if !regexp.MustCompile(want).MatchString(report) {
 			t.Errorf("the report lacks %s", want)
 		}
