@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"net"
 	"time"
 
@@ -188,6 +189,7 @@ func (s *Sandbox) broken() error {
 	case ending.Killed:
 		return ErrKilled
 	}
+	slog.Debug("a guest stopped answering", "console", ending.Console)
 	return BrokenError(wire.Crashed)
 }
 

@@ -2,6 +2,7 @@ package firecracker_test
 
 import (
 	"context"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -20,7 +21,10 @@ import (
 	"github.com/reprise/reprise/snapshots"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	slog.SetLogLoggerLevel(slog.LevelDebug) // This shows the console of a guest that crashes.
+	goleak.VerifyTestMain(m)
+}
 
 // slow is set on the emulated host.
 var slow = os.Getenv("REPRISE_TEST_SLOW") != ""
