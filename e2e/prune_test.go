@@ -148,6 +148,8 @@ func TestCheckpointsArePrunedOnceNoRunNeedsThem(t *testing.T) {
 	<-regrading.done
 	u.run(0, "prune runs --yes").says("elsewhere starts from it", "To delete: nothing")
 	u.run(0, "prune elsewhere --whole --older-than 0s --yes")
+	u.must(os.CopyFS(u.path("copy"), os.DirFS(u.path("runs/parent"))))
+	u.run(0, "prune copy --only checkpoints --yes").says("To delete: nothing")
 	u.run(0, "prune runs --only checkpoints --yes").says("checkpoints", "in 1 file of 1 run")
 	u.run(0, "prune runs --only checkpoints --yes").says("To delete: nothing")
 	u.run(2, "regrade runs/parent").says("reprise prune has deleted the checkpoints", "--replay")

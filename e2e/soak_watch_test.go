@@ -92,11 +92,11 @@ func (p *process) committedSoFar() (sum int) {
 	return sum
 }
 
-// residentMiB is 0 for a process that has ended.
+// residentMiB leaves out mapped files, which the kernel may drop. It is 0 for a process that has ended.
 func (p *process) residentMiB() float64 {
 	proc, _ := procfs.NewProc(p.cmd.Process.Pid)
-	stat, _ := proc.Stat()
-	return float64(stat.ResidentMemory()) / (1 << 20)
+	status, _ := proc.NewStatus()
+	return float64(status.RssAnon) / (1 << 20)
 }
 
 // idle returns for how long no episode has been committed.

@@ -120,7 +120,13 @@ func (d *driver) claim(ctx context.Context) error {
 		return nil
 	}
 	d.launch.Spec, d.launch.Episodes = d.plan.Spec, d.plan.Episodes
-	return d.writeManifest(ctx, &d.launch.Manifest)
+	if err := d.writeManifest(ctx, &d.launch.Manifest); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(d.plan.Combinations, func(c *plan.Combination) bool { return c.Settings.Episode.Checkpoints != "" }) {
+		return d.noteCheckpoints(ctx)
+	}
+	return nil
 }
 
 // drive runs the episodes that are left, and records in the audit log how that ended.

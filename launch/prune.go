@@ -187,7 +187,7 @@ func (pr *Pruner) choose(ctx context.Context, p *RunDir, pruning *Pruning) (why 
 		return "", err
 	}
 	pruning.runID, pruning.launch = p.Manifest.RunID, last.Number
-	if pr.Whole || slices.Contains(pr.Parts, partCheckpoints) {
+	if (pr.Whole || slices.Contains(pr.Parts, partCheckpoints)) && pr.original(ctx, p) == "" {
 		for _, entry := range pr.checkpoints[p.Manifest.RunID] {
 			pruning.Files = append(pruning.Files, PrunedFile{Part: partCheckpoints, Key: entry.ID, Cached: true, Size: entry.Size})
 		}

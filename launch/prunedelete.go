@@ -73,7 +73,9 @@ func (pr *Pruner) deleteWhole(ctx context.Context, p *RunDir, pruning *Pruning) 
 			return err
 		}
 	}
-	_ = os.RemoveAll(derivedDir(pr.Cache, pruning.runID)) // What stays is only a few names.
+	if p.Manifest == nil || pr.original(ctx, p) == "" {
+		_ = os.RemoveAll(derivedDir(pr.Cache, pruning.runID)) // What stays is only a few names.
+	}
 	return p.removeFolders(ctx)
 }
 

@@ -127,7 +127,7 @@ func (pr *Pruner) whyNeeded(ctx context.Context, p *RunDir) (string, error) {
 	seen := map[string]bool{}
 	for i := 0; i < len(ancestors); i++ {
 		for _, location := range append(derivedRuns(pr.Cache, ancestors[i]), pr.derived[ancestors[i]]...) {
-			if seen[location] || pr.going[location] {
+			if seen[location] || pr.going[location] || location == p.location {
 				continue
 			}
 			seen[location] = true
@@ -148,7 +148,21 @@ func (pr *Pruner) whyNeeded(ctx context.Context, p *RunDir) (string, error) {
 	return "", nil
 }
 
-// derivedDir is where the cache, which has a run's checkpoints, names the runs that start from it.
+// original returns the place where a run took its checkpoints, if it is still there and this one is a copy.
+func (pr *Pruner) original(ctx context.Context, p *RunDir) string {
+	here, _ := os.Stat(p.location)
+	for _, location := range derivedRuns(pr.Cache, p.Manifest.RunID) {
+		if there, _ := os.Stat(location); location == p.location || os.SameFile(here, there) {
+			continue
+		}
+		if other, err := locate(ctx, location, pr.Cache); err == nil && other.Manifest != nil && other.Manifest.RunID == p.Manifest.RunID {
+			return location
+		}
+	}
+	return ""
+}
+
+// derivedDir is where the cache, which has a run's checkpoints, names the run and those that start from it.
 func derivedDir(cache, runID string) string {
 	return filepath.Join(cache, "derived", fmt.Sprintf("%.16x", sha256.Sum256([]byte(runID))))
 }
@@ -158,7 +172,16 @@ func (p *RunDir) noteOrigin(ctx context.Context) error {
 	if p.Manifest.Origin == nil {
 		return nil
 	}
-	notes, err := blob.Open(ctx, derivedDir(p.cache, p.Manifest.Origin.RunID))
+	return p.noteUnder(ctx, p.Manifest.Origin.RunID)
+}
+
+// noteCheckpoints tells later prunes on this host where the run is whose checkpoints the cache will have.
+func (p *RunDir) noteCheckpoints(ctx context.Context) error {
+	return p.noteUnder(ctx, p.Manifest.RunID)
+}
+
+func (p *RunDir) noteUnder(ctx context.Context, runID string) error {
+	notes, err := blob.Open(ctx, derivedDir(p.cache, runID))
 	if err != nil {
 		return err
 	}
