@@ -3,7 +3,6 @@ package store
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"io/fs"
 	"sync"
@@ -15,19 +14,11 @@ import (
 // catchUpWidth is how many parts or manifests are read at once.
 const catchUpWidth = 8
 
-// digest stands for an episode id or a journal key in a fixed, small space.
-type digest [16]byte
-
-func digestOf(name string) digest {
-	sum := sha256.Sum256([]byte(name))
-	return digest(sum[:16])
-}
-
 // index maps names to the numbered object that holds each. It covers objects 1 to last, and only grows.
 type index struct {
 	mu      sync.RWMutex
 	last    int
-	numbers map[digest]int32
+	numbers digestMap
 	counts  Counts
 }
 
@@ -35,7 +26,7 @@ type index struct {
 func (x *index) find(name digest) int {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
-	return int(x.numbers[name])
+	return x.numbers.get(name)
 }
 
 func (x *index) has(name digest) bool { return x.find(name) > 0 }
@@ -59,11 +50,8 @@ func (x *index) add(number int, names []digest, counts Counts) {
 	if number != x.last+1 {
 		return
 	}
-	if x.numbers == nil {
-		x.numbers = map[digest]int32{}
-	}
 	for _, name := range names {
-		x.numbers[name] = int32(number)
+		x.numbers.put(name, number)
 	}
 	x.last = number
 	x.counts.Pass += counts.Pass
