@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -49,7 +50,7 @@ func (p *RunDir) checkAbsent(ctx context.Context, launch *plan.Launch) error {
 	present, err := p.present(ctx, launch)
 	if present {
 		return refusef("%s is in use: %s is running it. Stop it with: reprise cancel %[1]s (if that host has died, wait %[3]v)",
-			p.name, launch.Host, presenceLife)
+			p.name, cmp.Or(launch.Host, "another host"), presenceLife)
 	}
 	return err
 }

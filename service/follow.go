@@ -254,7 +254,13 @@ func (s *Service) follow(ctx context.Context, record rolloutRecord) (*rollout, e
 func (s *Service) drive(ctx context.Context, r *rollout) {
 	driven := make(chan error, 1)
 	go func() {
-		driven <- CatchPanic(s.Log, func() error { return s.Runs.Drive(ctx, r.cancelled, r.store.Location()) })
+		waits := blob.Retrier{OnFault: func(err error, _ time.Duration) bool {
+			s.Log.Warn("a rollout waits for the store", "error", err)
+			return true
+		}}
+		driven <- CatchPanic(s.Log, func() error {
+			return waits.Do(ctx, func() error { return s.Runs.Drive(ctx, r.cancelled, r.store.Location()) })
+		})
 	}()
 	var outcome error
 	for running := true; running; {

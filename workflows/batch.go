@@ -246,6 +246,8 @@ func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *p
 	case errored && w.hostIsBroken():
 		b.abort(nil)
 		return
+	case err == nil && w.mayHaveBeenSignalled(&record.Episode):
+		return
 	case err == nil && w.config.OnEpisode != nil:
 		w.config.OnEpisode(&record.Episode)
 	}

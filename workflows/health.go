@@ -19,6 +19,8 @@ const (
 	maxFailedTests = 3
 	// A process that has not run for minPause was suspended, and not merely busy.
 	minPause = 2 * time.Second
+	// signalTime is how soon an episode ends once its processes are killed.
+	signalTime = time.Second
 )
 
 // health is what a worker's self-tests have shown.
@@ -57,6 +59,13 @@ func (w *Worker) hostIsBroken() bool {
 		w.stopTaking(fmt.Errorf("this worker has taken itself out after %d failed self-tests: %w", h.failed, err))
 	}
 	return true
+}
+
+// mayHaveBeenSignalled reports whether an episode that has just ended may have failed only because the
+// signal that stops this worker went to its sandbox too, as Slurm's does.
+func (w *Worker) mayHaveBeenSignalled(row *episodes.Row) bool {
+	stopped := w.stoppedAt.Load()
+	return stopped != nil && (row.Verdict == episodes.Error || row.Verdict == episodes.Fail && time.Since(*stopped) < signalTime)
 }
 
 // Out is closed when the worker takes no more work, by its own choice or because it is stopped.

@@ -97,6 +97,8 @@ type Worker struct {
 	taking, running context.Context
 	stopTaking      context.CancelCauseFunc
 	stopRunning     context.CancelFunc
+	// stoppedAt is nil until Stop is called.
+	stoppedAt atomic.Pointer[time.Time]
 
 	health      health
 	suspensions suspensions
@@ -209,6 +211,7 @@ func registerWorkflows(registry interface {
 // Stop takes no more work, and lets the episodes under way go on until ctx ends. It returns when
 // all that finished is committed; the rest goes back to its run.
 func (w *Worker) Stop(ctx context.Context) {
+	w.stoppedAt.Store(new(time.Now()))
 	w.stopTaking(errors.New("draining"))
 	defer w.stopRunning()
 	defer context.AfterFunc(ctx, w.stopRunning)()

@@ -43,14 +43,14 @@ func (l *Log) Commit(ctx context.Context) error {
 	if l.committed.Records >= wanted {
 		return nil
 	}
-	end := l.position()
-	if err := l.file.Sync(); err != nil {
+	end, file, err := l.sync()
+	if err != nil {
 		return fmt.Errorf("sync the audit log: %w", err)
 	}
 	if l.config.Bucket != nil {
 		// A segment is named for its first record. After a failure it is sent again, perhaps longer.
 		segment := make([]byte, end.Bytes-l.committed.Bytes)
-		if _, err := l.file.ReadAt(segment, l.committed.Bytes); err != nil {
+		if _, err := file.ReadAt(segment, l.committed.Bytes); err != nil {
 			return fmt.Errorf("read the audit log back: %w", err)
 		}
 		if err := l.config.Bucket.Put(ctx, fmt.Sprintf("%s.%012d%s", end.Log, l.committed.Records, logSuffix), segment); err != nil {
@@ -77,8 +77,12 @@ func (l *Log) publish(ctx context.Context, h head) error {
 		}
 	}
 	name := filepath.Join(l.config.Dir, headPath(h.Log))
-	if err := atomicwriter.WriteFile(name, data, 0o644); err != nil || h.Records > 0 {
-		return err
+	if atomicwriter.WriteFile(name, data, 0o644) != nil {
+		// This costs one more sync, but makes a deleted cache's folder again, and knows one that is unmounted.
+		return l.local.Put(context.WithoutCancel(ctx), headPath(h.Log), data)
+	}
+	if h.Records > 0 {
+		return nil
 	}
 	return blob.SyncDir(filepath.Dir(name)) // An old head is harmless, but a missing one is not.
 }

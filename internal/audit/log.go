@@ -39,14 +39,17 @@ type Log struct {
 	config Config
 	// local reads config.Dir.
 	local blob.Store
-	// file is locked for as long as it is open, which tells others that its writer lives.
-	file *os.File
 
 	commitMu  sync.Mutex
 	committed head
 
-	mu  sync.Mutex
-	end head
+	mu sync.Mutex
+	// file is locked for as long as it is open, which tells others that its writer lives. If it is
+	// lost, it is opened again and given the unsynced records.
+	file     *os.File
+	lost     bool
+	unsynced []byte
+	end      head
 	// broken is set if a failed write could not be undone.
 	broken error
 	line   []byte
@@ -179,8 +182,9 @@ func (l *Log) write(e *Entry, seal bool) error {
 	if l.end.Sealed {
 		return fmt.Errorf("audit log: %w", os.ErrClosed)
 	}
-	if l.broken != nil {
-		return l.broken
+	file, err := l.openFile()
+	if err != nil || l.broken != nil {
+		return cmp.Or(err, l.broken)
 	}
 	line := fmt.Appendf(l.line[:0], `{"version":%d,"seq":%d,"time":"`, version, l.end.Records)
 	now := time.Now().UTC()
@@ -188,9 +192,9 @@ func (l *Log) write(e *Entry, seal bool) error {
 	line = fmt.Appendf(line, `",%s,"prev":"%s"`, fields[1:len(fields)-1], l.end.Hash)
 	hash := digest(line)
 	l.line = append(append(append(line, hashField...), hash...), lineEnd...)
-	if _, err := l.file.Write(l.line); err != nil {
-		err = fmt.Errorf("write the audit log: %w", err)
-		if l.file.Truncate(l.end.Bytes) != nil {
+	if _, err := file.Write(l.line); err != nil {
+		err = l.noteFault(fmt.Errorf("write the audit log: %w", err))
+		if file.Truncate(l.end.Bytes) != nil {
 			l.broken = err
 		}
 		return err
@@ -202,7 +206,7 @@ func (l *Log) write(e *Entry, seal bool) error {
 		})
 	}
 	l.end.Records, l.end.Hash, l.end.Bytes = l.end.Records+1, hash, l.end.Bytes+int64(len(l.line))
-	l.end.Sealed = seal
+	l.end.Sealed, l.unsynced = seal, append(l.unsynced, l.line...)
 	return nil
 }
 

@@ -58,7 +58,7 @@ func Temporary(err error) bool {
 	if errors.As(err, new(*fs.PathError)) || errors.As(err, new(*os.LinkError)) {
 		// NFS and Lustre answer thus while their server is away, or has forgotten this host.
 		switch errno, _ := errors.AsType[syscall.Errno](err); errno {
-		case syscall.ESTALE, syscall.EIO, syscall.ETIMEDOUT, syscall.ENOTCONN, syscall.EHOSTDOWN, syscall.ESHUTDOWN:
+		case syscall.ESTALE, syscall.EIO, syscall.ETIMEDOUT, syscall.ENOTCONN, syscall.ECONNABORTED, syscall.EHOSTDOWN, syscall.ESHUTDOWN:
 			return true
 		}
 	}
@@ -82,7 +82,7 @@ func Open(ctx context.Context, location string) (Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &folder{root: root}, nil
+	return guardMount(&folder{root: root}), nil
 }
 
 // IsBucket reports whether a location names a bucket rather than a folder.

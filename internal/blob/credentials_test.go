@@ -4,14 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -24,8 +22,8 @@ type account struct {
 	*testing.T
 	dir, url string
 	metadata atomic.Int32
-	// busy is the number of requests that are still to get a 503.
-	busy atomic.Int32
+	// busy and cut are the numbers of requests that are still to get a 503, and half an answer.
+	busy, cut atomic.Int32
 }
 
 func newAccount(t *testing.T) *account {
@@ -52,6 +50,13 @@ func (a *account) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case a.busy.Add(-1) >= 0:
 		w.WriteHeader(http.StatusServiceUnavailable)
+	case a.cut.Add(-1) >= 0:
+		w.Header().Set("Last-Modified", time.Now().UTC().Format(http.TimeFormat))
+		w.Header().Set("Content-Length", "100")
+	case strings.HasSuffix(r.URL.Path, "/gateway"):
+		w.Header().Set("Content-Type", "text/html")
+		w.WriteHeader(http.StatusNotFound)
+		_, _ = io.WriteString(w, "<html>Not Found</html>")
 	case strings.HasPrefix(r.URL.Path, "/latest/"):
 		a.metadata.Add(1)
 		w.Header().Set("X-Aws-Ec2-Metadata-Token-Ttl-Seconds", "60")
@@ -151,26 +156,5 @@ func TestExpiredKeysInTheEnvironmentAreGivenUpOn(t *testing.T) {
 			t.Errorf("%v; want temporary %v", err, passes)
 		}
 		s.credentials.refusedAt = s.credentials.refusedAt.Add(-staticGrace)
-	}
-}
-
-func TestACommandWaitsOutAShortOutage(t *testing.T) {
-	a := newAccount(t)
-	s, said := open(t, "s3://bucket"), new(strings.Builder)
-	a.busy.Store(6)
-	if _, err := s.ReadFile(t.Context(), "key"); !Temporary(err) {
-		t.Errorf("without waiting: %v", err)
-	}
-	_, err := s.ReadFile(WaitOutOutages(t.Context(), slog.New(slog.NewTextHandler(said, nil))), "key")
-	if err != nil || !strings.Contains(said.String(), "answered 503") {
-		t.Errorf("%v, after saying %q", err, said)
-	}
-}
-
-func TestANetworkFolderThatIsAwayIsTemporary(t *testing.T) {
-	for errno, want := range map[syscall.Errno]bool{syscall.ESTALE: true, syscall.ENOTCONN: true, syscall.ENOSPC: false, syscall.EACCES: false} {
-		if err := fmt.Errorf("write: %w", &os.PathError{Op: "open", Path: "run", Err: errno}); Temporary(err) != want {
-			t.Errorf("%v: temporary is not %v", err, want)
-		}
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/url"
+	"os"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -11,6 +13,9 @@ import (
 
 // outageTimeout is how long a request under WaitOutOutages is repeated.
 const outageTimeout = 2 * time.Minute
+
+// maxCutAnswers is how often one request is made while its answers break off.
+const maxCutAnswers = 8
 
 type outagesKey struct{}
 
@@ -36,11 +41,21 @@ func (b *bucket) request(ctx context.Context, key string, call func() error) err
 		warn(err)
 		return true
 	}}.Do(ctx, func() error {
-		err := b.explain(key, call())
+		err := b.explain(key, repeatIfCut(call))
 		if errors.Is(err, ErrCredentials) {
 			b.credentials.reload(ctx)
-			err = b.explain(key, call())
+			err = b.explain(key, repeatIfCut(call))
 		}
 		return err
 	})
+}
+
+// repeatIfCut repeats a call whose answer broke off, as minio-go does for one that got none. A flush
+// makes thousands of requests, and would otherwise start again for each.
+func repeatIfCut(call func() error) error {
+	err := call()
+	for try := 1; try < maxCutAnswers && brokenRead(err) && !errors.As(err, new(*url.Error)) && !os.IsTimeout(err); try++ {
+		err = call()
+	}
+	return err
 }

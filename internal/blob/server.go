@@ -88,7 +88,7 @@ func newServer(ctx context.Context) (*server, error) {
 	}
 	s := &server{credentials: &chain{provider: loaded.Credentials}}
 	s.client, err = minio.New(endpoint.Host, &minio.Options{
-		Creds: credentials.New(s.credentials), Secure: secure, Region: bucketRegion(loaded, endpoint), Transport: transport,
+		Creds: credentials.New(s.credentials), Secure: secure, Region: bucketRegion(loaded, endpoint), Transport: gatewayFilter{transport},
 		MaxRetries: 3, // Callers decide how long to wait for a store that is down.
 	})
 	if err != nil {
