@@ -12,6 +12,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/reprise/reprise/episodes/modeltest"
 	"github.com/reprise/reprise/episodes/telemetry/tracetest"
@@ -97,6 +98,7 @@ func fleetWeighsEpisodesAndDrains(t *testing.T) {
 
 	f.must(worker.cmd.Process.Signal(syscall.SIGTERM))
 	worker.until("it is not ready", func() bool { _, why := worker.get("/readyz"); return why == "draining\n" })
+	time.Sleep(time.Second) // A failure this soon after the signal is handed back.
 	release()
 	worker.exits(0)
 	if functions, agents := f.committed("functions"), f.committed("agents"); functions != 10 || agents != 2 {

@@ -1,8 +1,11 @@
 package e2e
 
 import (
+	"net/http"
 	"os"
 	"os/exec"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/reprise/reprise/episodes/modeltest"
@@ -32,7 +35,12 @@ func TestARolloutTakesItsImageToAWorkerThatLacksTheFile(t *testing.T) {
 
 func TestARolloutInABucketIsSeenAndCancelledFromAnotherHost(t *testing.T) {
 	u, bucket := newUser(t), blobtest.Start(t)
-	u.env = append(u.env, bucket.Env()...)
+	// The store is away for a moment as the rollout starts.
+	front, looks := bucket.Front(0), new(atomic.Int32)
+	front.Busy = func(r *http.Request) bool {
+		return strings.Contains(r.URL.RawQuery, "environments") && looks.Add(1) <= 3
+	}
+	u.env = append(append(u.env, bucket.Env()...), "AWS_ENDPOINT_URL="+front.URL)
 	asked := make(chan struct{}, 1)
 	model := u.model(func(modeltest.Request) modeltest.Reply {
 		asked <- struct{}{}
@@ -49,6 +57,7 @@ func TestARolloutInABucketIsSeenAndCancelledFromAnotherHost(t *testing.T) {
 	}
 	s.until("the rollout is cancelled", func() bool { return s.rollout("GET /v1/rollouts/"+id, "").State == "cancelled" })
 	s.stop()
+	s.says("a rollout waits for the store")
 }
 
 func TestAStoppedServiceLeavesARolloutsTablesWritten(t *testing.T) {

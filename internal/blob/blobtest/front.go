@@ -16,7 +16,9 @@ import (
 // Front stands before a Server, on loopback, as Amazon's own would: far away, and with keys that expire.
 // It accepts any access key that has not expired, and signs the request again for the Server.
 type Front struct {
-	URL     string
+	URL string
+	// Busy, if it is set before any request, picks those that get a 503.
+	Busy    func(*http.Request) bool
 	expired sync.Map
 }
 
@@ -36,7 +38,9 @@ func (s *Server) Front(delay time.Duration) *Front {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		time.Sleep(delay)
 		key := signedBy.FindStringSubmatch(r.Header.Get("Authorization"))
-		if key == nil {
+		if f.Busy != nil && f.Busy(r) {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		} else if key == nil {
 			http.Error(w, "<Error><Code>AccessDenied</Code></Error>", http.StatusForbidden)
 		} else if _, expired := f.expired.Load(key[1]); expired {
 			http.Error(w, "<Error><Code>ExpiredToken</Code></Error>", http.StatusBadRequest)
