@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net"
 	"os"
@@ -85,6 +86,9 @@ func (t *template) start(b *Backend, spec runner.Spec, folders wire.Root) error 
 	if _, err := wire.ReceivePacket(requests, &ready); err != nil || ready.Error != "" {
 		_ = cmd.Process.Kill()
 		<-t.exited
+		if ready.Killed || errors.Is(err, io.EOF) && console.Len() == 0 { // One that fails by itself says why.
+			return fmt.Errorf("%w as it started", runner.ErrKilled)
+		}
 		return explain(errors.New(cmp.Or(ready.Error, strings.TrimSpace(console.String()), "the guest did not start")))
 	}
 	// A tmpfs is quicker and its size is exact, but what it holds counts as memory.

@@ -60,7 +60,11 @@ func startInterpreter(config warmConfig, children *reaper) (*interpreter, <-chan
 		return nil, nil, fmt.Errorf("starting the warm interpreter: %w", err)
 	}
 	if _, err := wire.ReceivePacket(requests, &struct{}{}); err != nil {
-		said := console.response(exitCode(<-exited)).Stdout
+		status := <-exited
+		said := console.response(exitCode(status)).Stdout
+		if signal := status.Signal(); signal == unix.SIGTERM || signal == unix.SIGKILL || signal == unix.SIGHUP {
+			return nil, nil, fmt.Errorf("%w as it started: %s", errInterpreterGone, signal)
+		}
 		return nil, nil, fmt.Errorf("the image's python3 did not start (it must be 3.8 or later, with ctypes): %s",
 			strings.TrimSpace(string(said.Head)+string(said.Tail)))
 	}

@@ -14,8 +14,11 @@ import (
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-// errInterpreterGone says that the warm interpreter died under a fork.
+// errInterpreterGone says that the warm interpreter died before a fork or under it.
 var errInterpreterGone = errors.New("the warm interpreter has died")
+
+// templateGrace is how long a template may take to end after one of its interpreters.
+const templateGrace = 10 * time.Second
 
 // fork is one process made by the warm interpreter.
 type fork struct {
@@ -27,6 +30,20 @@ type fork struct {
 
 // python carries out one request. The host sends them one at a time.
 func (g *guest) python(request *wire.Python, stop <-chan struct{}) (wire.Response, error) {
+	response, err := g.runForks(request, stop)
+	if !errors.Is(err, errInterpreterGone) {
+		return response, err
+	}
+	if !g.boot.SharedWarm {
+		return wire.Response{Broken: wire.Crashed}, nil // Only the task's code can reach it.
+	}
+	// A shared one is beyond the task's reach. Its template now ends, and this guest with it. By not answering,
+	// it leaves the host to see that for itself, so no word from inside a sandbox can earn a second try.
+	time.Sleep(templateGrace)
+	return response, err
+}
+
+func (g *guest) runForks(request *wire.Python, stop <-chan struct{}) (wire.Response, error) {
 	if g.warm == nil {
 		return wire.Response{}, errors.New("this sandbox has no warm interpreter")
 	}
@@ -57,9 +74,6 @@ func (g *guest) python(request *wire.Python, stop <-chan struct{}) (wire.Respons
 		}
 	})
 	status, err := main.wait(kill)
-	if errors.Is(err, errInterpreterGone) && !g.boot.SharedWarm {
-		return wire.Response{Broken: wire.Crashed}, nil // Only the task's code can reach it.
-	}
 	return main.response(exitCode(status)), err
 }
 
@@ -144,6 +158,9 @@ func (g *guest) fork(request *wire.Python, input []byte, link int, pristine bool
 	}
 	message := fmt.Appendf(nil, "%d %d %d", len(pids), len(others), backstop)
 	if _, _, err := from.requests.WriteMsgUnix(message, unix.UnixRights(fds...), nil); err != nil {
+		if errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) {
+			err = errInterpreterGone
+		}
 		return nil, errors.Join(fmt.Errorf("asking the warm interpreter: %w", err), f.answer.Close())
 	}
 	return f, nil

@@ -35,7 +35,7 @@ func runTemplate(config wire.Template) error {
 	t := &template{boot: config.Boot}
 	if err := t.start(config.Interpreters); err != nil {
 		text := err.Error()
-		return wire.SendPacket(requests, wire.TemplateReady{Error: text[:min(len(text), 600)]})
+		return wire.SendPacket(requests, wire.TemplateReady{Error: text[:min(len(text), 600)], Killed: errors.Is(err, errInterpreterGone)})
 	}
 	ready := wire.TemplateReady{TmpfsXattrs: unix.Setxattr("/stage", "user.probe", []byte("y"), 0) == nil}
 	if err := wire.SendPacket(requests, ready); err != nil {

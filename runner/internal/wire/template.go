@@ -22,7 +22,9 @@ type Template struct {
 
 // TemplateReady reports how a template's start went.
 type TemplateReady struct {
-	Error string `json:"error,omitempty"`
+	// Killed goes with an Error that a signal from outside has caused.
+	Killed bool   `json:"killed,omitempty"`
+	Error  string `json:"error,omitempty"`
 	// TmpfsXattrs says that a tmpfs can be an overlay's upper layer here (Linux 6.6 and later).
 	TmpfsXattrs bool `json:"tmpfs_xattrs"`
 }
