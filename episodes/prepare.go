@@ -118,7 +118,7 @@ func (ep *Episode) build(ctx context.Context, env runner.Environment) (snapshot 
 		err = fmt.Errorf("%w (the build was denied %s: see --allow-build and --downloads)", err, strings.Join(slices.Sorted(maps.Keys(denied)), ", "))
 	}
 	// An outage is no episode's outcome. A wrong reference is the task's fault, and is ruled out once the run has resolved its environment.
-	if snapshots.IsOutage(err) && (ep.job.Environment != "" || !snapshots.MayBeMisnamed(err)) {
+	if snapshots.IsOutage(err) && (ep.job.Environment != "" || !snapshots.MayBeMisnamed(err) || errors.As(err, new(snapshots.BlobError))) {
 		err = runFault(err)
 	}
 	// The error names the task's files from its folder on. The rest of their paths is that of a

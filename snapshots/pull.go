@@ -31,7 +31,7 @@ func (s *Store) pull(ctx context.Context, text string) (*Image, error) {
 	if err != nil || strings.ContainsAny(text[:1], "./") {
 		return nil, errors.New("it is not a registry reference such as python:3.12")
 	}
-	from := source{&s.registries, ref}
+	from := source{&s.registries, &s.served, ref}
 	entry, err := s.object(ctx, object{
 		kind: kindImage, key: sum(ref.Name(), platform.String()), label: text, shared: true,
 		build: func(ctx context.Context, dir string) error { return advise(ref, saveManifest(ctx, from, dir)) },
@@ -110,7 +110,14 @@ type PullError struct{ error }
 
 func (e PullError) Unwrap() error { return e.error }
 
-// DeniedError says that a registry has refused this host's credentials, or its lack of them.
+// BlobError says that a registry does not supply a layer or a configuration that its manifest lists. The
+// reference is right, so it is no fault of the task's.
+type BlobError struct{ error }
+
+func (e BlobError) Unwrap() error { return e.error }
+
+// DeniedError says that a registry has refused this host in a way that waiting does not cure: for its
+// credentials or its lack of them, or with a BlobError.
 type DeniedError struct{ error }
 
 func (e DeniedError) Unwrap() error { return e.error }
@@ -126,6 +133,8 @@ func advise(ref name.Reference, err error) error {
 		err = DeniedError{fmt.Errorf("%w; check the name, or run `docker login %s`", err, ref.Context().RegistryStr())}
 	case errors.Is(err, fetch.ErrUnreachable):
 		err = fmt.Errorf("%w; if the registry is out of reach, give --image an archive from `docker save`, or \"host\"", err)
+	case errors.As(err, new(BlobError)):
+		err = DeniedError{fmt.Errorf("%w; %s does not supply what the image's manifest lists: check it, or push the image again", err, ref.Context().RegistryStr())}
 	}
 	return PullError{err}
 }

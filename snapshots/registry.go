@@ -1,16 +1,16 @@
 package snapshots
 
 import (
-	"bytes"
 	"context"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -21,12 +21,11 @@ import (
 	"github.com/reprise/reprise/internal/fetch"
 )
 
-// maxDocument bounds a manifest or a token.
-const maxDocument = 100 << 20
-
 // source reads one image from its registry, and waits out the registry's passing faults.
 type source struct {
 	client *fetch.Client
+	// served maps a registry to the name.Reference of the last manifest that it has served.
+	served *sync.Map
 	ref    name.Reference
 }
 
@@ -35,36 +34,61 @@ func (s source) retry(ctx context.Context, try func(context.Context) error) erro
 }
 
 // logIn returns a transport with a new token. Each try logs in, since a wait may outlast a token, or the credentials of a helper.
-func (s source) logIn(ctx context.Context) (http.RoundTripper, error) {
+func (s source) logIn(ctx context.Context, answers *ownAnswers) (http.RoundTripper, error) {
 	repository := s.ref.Context()
 	auth, err := authn.Resolve(ctx, authn.DefaultKeychain, repository)
 	if err != nil {
 		return nil, err
 	}
-	return transport.NewWithContext(ctx, repository.Registry, auth, wholeDocuments{s.client}, []string{repository.Scope(transport.PullScope)})
+	return transport.NewWithContext(ctx, repository.Registry, auth, answers, []string{repository.Scope(transport.PullScope)})
 }
 
 // manifest returns that of the image for this platform.
 func (s source) manifest(ctx context.Context) (raw []byte, err error) {
 	err = s.retry(ctx, func(ctx context.Context) error {
-		loggedIn, err := s.logIn(ctx)
-		if err != nil {
+		answers := &ownAnswers{RoundTripper: s.client}
+		raw, err = s.readManifest(ctx, answers)
+		page, isPage := asPage(err)
+		if !isPage {
 			return err
 		}
-		img, err := remote.Image(s.ref, remote.WithContext(ctx), remote.WithTransport(loggedIn), remote.WithPlatform(platform))
-		if err == nil {
-			raw, err = img.RawManifest()
+		if page.status == http.StatusOK && answers.greeted.Load() {
+			return fetch.Transient(page)
 		}
-		return err
+		// Some registries answer so for an image that they lack, but those go on serving the others.
+		if served, ok := s.served.Load(s.ref.Context().RegistryStr()); ok {
+			if _, err := (source{ref: served.(name.Reference)}).readManifest(ctx, answers); err != nil {
+				return fetch.Transient(page)
+			}
+			if raw, err = s.readManifest(ctx, answers); !errors.As(err, &page) { // It has just come back.
+				return err
+			}
+		}
+		return fetch.Unreachable(page)
 	})
+	if err == nil {
+		s.served.Store(s.ref.Context().RegistryStr(), s.ref)
+	}
 	return raw, err
+}
+
+func (s source) readManifest(ctx context.Context, answers *ownAnswers) ([]byte, error) {
+	loggedIn, err := s.logIn(ctx, answers)
+	if err != nil {
+		return nil, err
+	}
+	img, err := remote.Image(s.ref, remote.WithContext(ctx), remote.WithTransport(loggedIn), remote.WithPlatform(platform))
+	if err != nil {
+		return nil, err
+	}
+	return img.RawManifest()
 }
 
 // blob fills an empty file with a layer or a configuration, and checks its digest. After a broken
 // connection it asks only for the rest.
 func (s source) blob(ctx context.Context, blob v1.Descriptor, file *os.File) error {
 	var have, most int64
-	return s.retry(ctx, func(ctx context.Context) (err error) {
+	err := s.retry(ctx, func(ctx context.Context) (err error) {
 		fetch.Expect(ctx) // The manifest came from there.
 		if have < blob.Size {
 			have, err = s.append(ctx, blob, file, have)
@@ -73,7 +97,9 @@ func (s source) blob(ctx context.Context, blob v1.Descriptor, file *os.File) err
 			most = have
 			fetch.Progress(ctx)
 		}
-		if err != nil {
+		if page, ok := asPage(err); ok {
+			return fetch.Transient(page)
+		} else if err != nil {
 			return err
 		}
 		if err = checkDigest(io.NewSectionReader(file, 0, have), blob.Digest); err != nil {
@@ -81,6 +107,10 @@ func (s source) blob(ctx context.Context, blob v1.Descriptor, file *os.File) err
 		}
 		return err
 	})
+	if err == nil || ctx.Err() != nil || errors.Is(err, fetch.ErrUnavailable) || errors.As(err, new(*fs.PathError)) {
+		return err
+	}
+	return BlobError{err}
 }
 
 // append adds to a file that holds the first bytes of a blob, and returns how many it then holds.
@@ -91,8 +121,12 @@ func (s source) append(ctx context.Context, blob v1.Descriptor, file *os.File, h
 		return have, err
 	}
 	defer func() { _ = response.Body.Close() }()
+	var body io.Reader = response.Body
 	switch status := response.StatusCode; {
 	case status == http.StatusOK:
+		if body, err = blobBody(response, blob); err != nil {
+			return have, err
+		}
 		have = 0
 	case status == http.StatusPartialContent && strings.HasPrefix(response.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", have)):
 	case have > 0 && (status == http.StatusPartialContent || status == http.StatusRequestedRangeNotSatisfiable):
@@ -102,7 +136,7 @@ func (s source) append(ctx context.Context, blob v1.Descriptor, file *os.File, h
 	default:
 		return have, transport.CheckError(response, http.StatusOK)
 	}
-	n, err := io.CopyN(io.NewOffsetWriter(file, have), response.Body, blob.Size-have)
+	n, err := io.CopyN(io.NewOffsetWriter(file, have), body, blob.Size-have)
 	if whole := response.StatusCode == http.StatusOK && response.ContentLength >= 0; err == io.EOF && !whole {
 		err = fetch.Transient(fmt.Errorf("%s broke off after %d of its %d bytes", blob.Digest, have+n, blob.Size))
 	} else if err == io.EOF {
@@ -113,7 +147,7 @@ func (s source) append(ctx context.Context, blob v1.Descriptor, file *os.File, h
 
 // get asks for a blob from an offset on.
 func (s source) get(ctx context.Context, digest v1.Hash, offset int64) (*http.Response, error) {
-	loggedIn, err := s.logIn(ctx)
+	loggedIn, err := s.logIn(ctx, &ownAnswers{RoundTripper: s.client})
 	if err != nil {
 		return nil, err
 	}
@@ -142,30 +176,4 @@ func checkDigest(r io.Reader, want v1.Hash) error {
 		return fetch.Doubtful(fmt.Errorf("it is damaged: its digest is not %s", want))
 	}
 	return nil
-}
-
-// wholeDocuments notices a manifest or a token that was cut short in a response that looks complete.
-type wholeDocuments struct{ http.RoundTripper }
-
-func (t wholeDocuments) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := t.RoundTripper.RoundTrip(request)
-	path := request.URL.Path
-	if err != nil || response.StatusCode != http.StatusOK || path == "/v2/" || strings.Contains(path, "/blobs/sha") || request.Response != nil {
-		return response, err
-	}
-	data, err := io.ReadAll(io.LimitReader(response.Body, maxDocument))
-	_ = response.Body.Close()
-	if err != nil {
-		return nil, err
-	}
-	err = json.NewDecoder(bytes.NewReader(data)).Decode(new(json.RawMessage))
-	if len(data) < maxDocument && (errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)) {
-		err = fmt.Errorf("the answer of %s broke off after %d bytes", request.URL.Host, len(data))
-		if response.ContentLength >= 0 { // It may be stored so.
-			return nil, fetch.Doubtful(err)
-		}
-		return nil, fetch.Transient(err)
-	}
-	response.Body = io.NopCloser(bytes.NewReader(data))
-	return response, nil
 }

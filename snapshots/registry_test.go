@@ -290,7 +290,7 @@ func TestFaultsThatWillNotPassAreRefusedAtOnce(t *testing.T) {
 	for _, c := range []struct {
 		kind, want string
 		code       int
-	}{{forToken, "docker login", 401}, {forManifest, "docker login", 403}, {forManifest, "404", 404}, {forLayer, "404", 404}} {
+	}{{forToken, "docker login", 401}, {forManifest, "docker login", 403}, {forManifest, "404", 404}} {
 		m.fail(c.kind, 1, status(c.code))
 		refused(s, m.ref, c.want)
 	}

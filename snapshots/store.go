@@ -64,6 +64,8 @@ type local struct {
 	ownHidden []string
 
 	registries fetch.Client
+	// served holds the last reference that each registry has served a manifest for.
+	served sync.Map
 
 	trees memo.Map[string, Tree]
 	disks memo.Map[string, Disks]

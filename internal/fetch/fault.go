@@ -37,6 +37,9 @@ func (f fault) Unwrap() []error { return []error{f.error, f.kind} }
 // Transient marks an error that Retry waits out.
 func Transient(err error) error { return fault{err, ErrUnavailable} }
 
+// Unreachable marks an error that may as well come of a wrong name as of an outage. Retry does not wait for it.
+func Unreachable(err error) error { return fault{err, ErrUnreachable} }
+
 // Doubtful marks an error after which Retry tries a few times more, and which is final if it persists.
 func Doubtful(err error) error { return fault{err, errDoubtful} }
 
