@@ -131,6 +131,8 @@ func advise(ref name.Reference, err error) error {
 	case errors.Is(err, fetch.ErrUnavailable):
 	case refused && (refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden):
 		err = DeniedError{fmt.Errorf("%w; check the name, or run `docker login %s`", err, ref.Context().RegistryStr())}
+	case errors.As(err, new(pageError)):
+		err = fmt.Errorf("%w; check the name, and that the registry is up", err)
 	case errors.Is(err, fetch.ErrUnreachable):
 		err = fmt.Errorf("%w; if the registry is out of reach, give --image an archive from `docker save`, or \"host\"", err)
 	case errors.As(err, new(BlobError)):
