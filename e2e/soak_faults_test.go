@@ -45,7 +45,6 @@ func (s *soakFaults) renew(worker int) {
 }
 
 func (s *soakFaults) startWorker(i int) {
-	// With few slots the shards are small, and 20,000 model episodes fill the run's history.
 	started := s.worker("--concurrency 8 --capacity-cpus 3", withKeyFile(s.front, s.path(fmt.Sprint("credentials", i)))...)
 	s.mu.Lock()
 	defer s.mu.Unlock()

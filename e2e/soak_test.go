@@ -5,6 +5,7 @@ package e2e
 import (
 	"flag"
 	"fmt"
+	"log/slog"
 	"regexp"
 	"strconv"
 	"strings"
@@ -12,10 +13,13 @@ import (
 	"testing"
 	"time"
 
+	"go.temporal.io/api/workflowservice/v1"
+
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/modeltest"
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/blob/blobtest"
+	"github.com/reprise/reprise/internal/temporal"
 	"github.com/reprise/reprise/internal/testenv"
 )
 
@@ -52,9 +56,13 @@ func TestSoak(t *testing.T) {
 	watch := watchSoak(faults, run)
 	records, err := store.Open(t.Context(), location)
 	f.must(err)
+	fillHistory := sync.OnceFunc(f.fillHistory)
 	for recorded := 0; recorded < total-1; {
 		if run.ended() || watch.idle() > waitLimit {
 			t.Fatalf("the run has stopped or stalled:\n%s", &run.stderr)
+		}
+		if model.Requests() > 0 {
+			fillHistory()
 		}
 		faults.next()
 		if model.Requests() >= soakTasks**soakAttempts {
@@ -70,10 +78,31 @@ func TestSoak(t *testing.T) {
 	f.run(0, "audit verify", location)
 	legs := f.spawn(testenv.Tool(t, "temporal"), "workflow", "count", "--address", f.address, "--query", "WorkflowType='reprise.Leg'").exits(0)
 	t.Logf("faults: %v; model requests: %d; histories that took over from a full one: %s", faults.counts, model.Requests(), &legs.stdout)
-	if *soakAttempts >= 20 && strings.Contains(legs.stdout.String(), "Total: 0") {
+	if strings.Contains(legs.stdout.String(), "Total: 0") {
 		t.Error("no history was filled, so the straggler has shown nothing")
 	}
 	watch.report()
+}
+
+// fillHistory makes the history of the fleet's one run as long as hours of work would, with reports of nothing.
+func (f *fleet) fillHistory() {
+	const full = 8000
+	server, err := temporal.Server{Address: f.address}.Dial(f.Context(), slog.New(slog.DiscardHandler))
+	f.must(err)
+	defer server.Close()
+	runs, err := server.ListWorkflow(f.Context(), &workflowservice.ListWorkflowExecutionsRequest{Query: "WorkflowType='reprise.Run'"})
+	f.must(err)
+	id := runs.GetExecutions()[0].GetExecution().GetWorkflowId()
+	for {
+		run, err := server.DescribeWorkflowExecution(f.Context(), id, "")
+		f.must(err)
+		if run.GetWorkflowExecutionInfo().GetHistoryLength() >= full {
+			return
+		}
+		for range 100 {
+			f.must(server.SignalWorkflow(f.Context(), id, "", "report", struct{}{}))
+		}
+	}
 }
 
 func (u *user) writeSoak() {

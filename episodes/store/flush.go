@@ -5,6 +5,10 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/reprise/reprise/internal/blob"
 )
 
 // manifest fixes what goes into the part of the same number. A flush has three stages:
@@ -52,10 +56,32 @@ func (s *Store) flush(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// The logs are listed while the parts are written. Those of the listed batches are complete.
+	var lister errgroup.Group
+	var logs []blob.Entry
+	if len(listed) > 0 {
+		lister.Go(func() (err error) {
+			logs, err = s.blobs.List(ctx, logsDir)
+			return err
+		})
+	}
+	done, err := s.flushListed(ctx, listed)
+	if err = cmp.Or(err, lister.Wait()); err != nil {
+		return err
+	}
+	// The logs go first, so that a kill between the two leaves a reason to come back.
+	if err := s.deleteListedLogs(ctx, logs); err != nil {
+		return err
+	}
+	return s.blobs.Delete(ctx, keysOf(done)...)
+}
+
+// flushListed moves batches into parts, and returns those that are in one.
+func (s *Store) flushListed(ctx context.Context, listed []blob.Entry) (done []blob.Entry, _ error) {
 	for waiting := listed; ; {
 		parts, manifests, err := s.catchUp(ctx)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		_, waiting = s.splitFlushed(waiting, parts)
 		switch {
@@ -70,24 +96,13 @@ func (s *Store) flush(ctx context.Context) error {
 			}
 			err = ignore(fs.ErrExist, err)
 		default:
-			done, _ := s.splitFlushed(listed, parts)
-			return s.deleteFlushed(ctx, keysOf(done))
+			done, _ = s.splitFlushed(listed, parts)
+			return done, nil
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
 	}
-}
-
-// deleteFlushed removes journal objects, after the logs, so that a kill between them leaves a reason to come back.
-func (s *Store) deleteFlushed(ctx context.Context, keys []string) error {
-	if len(keys) == 0 {
-		return nil
-	}
-	if err := s.deleteLogs(ctx); err != nil {
-		return err
-	}
-	return s.blobs.Delete(ctx, keys...)
 }
 
 // completePart writes the part of a manifest whose flusher died, or is still at work.

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/internal/blob"
 )
 
 const logsDir, calibrationsDir = "logs/", "calibrations/"
@@ -66,6 +67,10 @@ func (s *Store) deleteLogs(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return s.deleteListedLogs(ctx, entries)
+}
+
+func (s *Store) deleteListedLogs(ctx context.Context, entries []blob.Entry) error {
 	var keys []string
 	for _, entry := range entries {
 		dir, _, _ := strings.Cut(strings.TrimPrefix(entry.Key, logsDir), "/")

@@ -2,6 +2,7 @@ package blob
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -17,6 +18,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise/reprise/internal/lease"
@@ -24,6 +26,9 @@ import (
 
 // tempDir holds files while they are written, each locked by its writer.
 const tempDir = ".tmp"
+
+// removeWidth is how many files a Delete removes at once.
+const removeWidth = 32
 
 type folder struct {
 	root string
@@ -241,28 +246,34 @@ func (f *folder) List(ctx context.Context, prefix string) ([]Entry, error) {
 	return entries, nil
 }
 
+// Delete works on several objects at once, since on a shared folder each takes round trips.
 func (f *folder) Delete(ctx context.Context, keys ...string) error {
-	dirs := map[string]bool{}
+	var removers errgroup.Group
+	removers.SetLimit(removeWidth)
+	var changed sync.Map
 	for _, key := range keys {
-		name, err := f.path(ctx, key)
-		if err != nil {
-			return err
-		}
-		if err := os.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		dirs[path.Dir(key)] = true
+		removers.Go(func() error {
+			name, err := f.path(ctx, key)
+			if err != nil {
+				return err
+			}
+			if err := os.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+			// Top-level folders stay, since readers glob them.
+			dir := path.Dir(key)
+			for strings.Contains(dir, "/") && unix.Rmdir(filepath.Join(f.root, dir)) == nil {
+				dir = path.Dir(dir)
+			}
+			changed.Store(dir, true)
+			return nil
+		})
 	}
-	for dir := range dirs {
-		// Top-level folders stay, since readers glob them.
-		for strings.Contains(dir, "/") && unix.Rmdir(filepath.Join(f.root, dir)) == nil {
-			dir = path.Dir(dir)
-		}
-		if err := SyncDir(filepath.Join(f.root, dir)); err != nil {
-			return err
-		}
+	err := removers.Wait()
+	for dir := range changed.Range {
+		err = cmp.Or(err, SyncDir(filepath.Join(f.root, dir.(string))))
 	}
-	return nil
+	return err
 }
 
 func (f *folder) Check(ctx context.Context) error {

@@ -28,7 +28,7 @@ var signedBy = regexp.MustCompile(`Credential=([^/]+)/`)
 func (s *Server) Front(delay time.Duration) *Front {
 	f := new(Front)
 	proxy := &httputil.ReverseProxy{
-		Transport: &http.Transport{MaxIdleConnsPerHost: 256}, ErrorLog: log.New(io.Discard, "", 0),
+		Transport: &http.Transport{MaxIdleConnsPerHost: 256}, ErrorLog: log.New(io.Discard, "", 0), BufferPool: new(buffers),
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL.Scheme, r.Out.URL.Host, r.Out.Host = "http", s.Address, s.Address
 			r.Out.Header.Del("X-Amz-Security-Token")
@@ -59,4 +59,16 @@ func (f *Front) Expire(key string) { f.expired.Store(key, true) }
 // Credentials returns the text of a shared credentials file that holds an access key.
 func Credentials(key string) string {
 	return "[default]\naws_access_key_id=" + key + "\naws_secret_access_key=secret\naws_session_token=token\n"
+}
+
+// buffers keeps the front from spending a benchmark's CPU on garbage.
+type buffers struct{ pool sync.Pool }
+
+func (b *buffers) Put(buffer []byte) { b.pool.Put(&buffer) }
+
+func (b *buffers) Get() []byte {
+	if buffer, ok := b.pool.Get().(*[]byte); ok {
+		return *buffer
+	}
+	return make([]byte, 32<<10)
 }
