@@ -45,10 +45,10 @@ func TestSoak(t *testing.T) {
 	f.env = append(f.env, bucket.Env()...)
 	f.writeSoak()
 	total, location := soakTasks*soakPolicies**soakAttempts, bucket.Location("soak")
-	release := make(chan struct{})
+	filled, release := make(chan struct{}), make(chan struct{})
 	answerStraggler := sync.OnceFunc(func() { close(release) })
 	defer answerStraggler()
-	model := f.model(soakModel(release))
+	model := f.model(soakModel(filled, release))
 
 	faults := newSoakFaults(f, bucket)
 	run := f.start(fmt.Sprintf("run sweep.yaml --attempts %d --request-timeout 2h --max-model-time 2h --base-url %s%s --out",
@@ -56,7 +56,7 @@ func TestSoak(t *testing.T) {
 	watch := watchSoak(faults, run)
 	records, err := store.Open(t.Context(), location)
 	f.must(err)
-	fillHistory := sync.OnceFunc(f.fillHistory)
+	fillHistory := sync.OnceFunc(func() { f.fillHistory(); close(filled) })
 	for recorded := 0; recorded < total-1; {
 		if run.ended() || watch.idle() > waitLimit {
 			t.Fatalf("the run has stopped or stalled:\n%s", &run.stderr)
@@ -121,8 +121,9 @@ func (u *user) writeSoak() {
 
 var soakNumber = regexp.MustCompile(`[0x] \+ (\d+)`)
 
-// soakModel is wrong on every third task. It holds its first episode, known by its seed, until release.
-func soakModel(release <-chan struct{}) func(modeltest.Request) modeltest.Reply {
+// soakModel is wrong on every third task. It holds its first episode, known by its seed, until release,
+// and the second half of them until the history is filled.
+func soakModel(filled, release <-chan struct{}) func(modeltest.Request) modeltest.Reply {
 	var first sync.Once
 	var straggler string
 	return func(r modeltest.Request) modeltest.Reply {
@@ -130,6 +131,11 @@ func soakModel(release <-chan struct{}) func(modeltest.Request) modeltest.Reply 
 		first.Do(func() { straggler = episode })
 		if episode == straggler {
 			<-release
+		} else if r.Number > soakTasks**soakAttempts/2 {
+			select {
+			case <-filled:
+			case <-release:
+			}
 		}
 		n, _ := strconv.Atoi(soakNumber.FindStringSubmatch(r.Last())[1])
 		if n%3 == 0 {
