@@ -94,6 +94,7 @@ test-verl: build $(call environment,verl)
 lint: $(call environment,test) $(call environment,clients)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "not formatted: $$unformatted"; exit 1; }
 	go vet -tags fleet ./...
+	@! git grep -n "//nolint" -- "*.go" || { echo "move these exceptions to .golangci.yml"; exit 1; }
 	golangci-lint run
 	$(call with,test) ruff check .
 	$(call with,clients) mypy --strict --ignore-missing-imports --allow-untyped-decorators \

@@ -143,7 +143,7 @@ func (c *Client) StartWorker(config WorkerConfig) (*Worker, error) {
 
 func (w *Worker) newPollers() ([]worker.Worker, error) {
 	// Unless it is told one, the SDK hashes the whole executable, which takes longer than the server's start.
-	worker.SetBinaryChecksum("reprise " + plan.Versions()["reprise"]) //nolint:staticcheck // A build id does not prevent that.
+	worker.SetBinaryChecksum("reprise " + plan.Versions()["reprise"])
 	options := worker.Options{
 		Identity: fmt.Sprintf(identityFormat, w.name, w.config.Capacity.Slots(false), w.config.Capacity.Slots(true)),
 		// Stop cuts episodes off by itself, and then their batches must still commit.

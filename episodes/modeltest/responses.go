@@ -21,7 +21,7 @@ func readResponses(r *Request, _ http.Header) error {
 	r.API, r.custom = "responses", map[string]bool{}
 	for _, field := range []string{"messages", "max_tokens", "seed", "stop"} {
 		if r.Fields[field] != nil {
-			return fmt.Errorf("Unknown parameter: '%s'.", field) //nolint:staticcheck // It is OpenAI's wording.
+			return fmt.Errorf("Unknown parameter: '%s'.", field)
 		}
 	}
 	var tools []struct{ Type, Name string }
