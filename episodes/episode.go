@@ -74,6 +74,8 @@ type Episode struct {
 	// state that the steps left. lost counts the sandboxes that have been lost.
 	caughtUp bool
 	lost     int
+	// hasCrashed says that a crash has been doubted: see doubtCrash.
+	hasCrashed bool
 
 	// mu guards the rest, which the proxy's goroutines touch.
 	mu     sync.Mutex
@@ -200,23 +202,32 @@ func (ep *Episode) Unfinished(cause error, steps, events int) (record Record, ne
 func (ep *Episode) try(ctx context.Context, work func(context.Context) error) error {
 	for {
 		err := recovering(func() error {
-			if err := ep.catchUp(ctx); err != nil {
+			if err := ep.catchUp(ctx, ep.job.Policy != nil); err != nil {
 				return err
 			}
-			return work(ctx)
+			return ep.doubtCrash(ctx, work(ctx))
 		})
-		// A guest can also die or hang by itself. A reply is blamed for that only if it does so twice.
-		f := classify(err)
-		firstCrash := f.reason == "crashed" && ep.lost == 0 && !ep.recipe.HasSandbox()
-		if !f.retry && !firstCrash || ctx.Err() != nil || ep.lost+1 >= sandboxTries {
+		if errors.Is(err, errAgain) {
+			continue
+		}
+		if !classify(err).retry || ctx.Err() != nil || ep.lost+1 >= sandboxTries {
 			return err
 		}
 		ep.lost++
-		ep.row.Retries++
-		ep.lifecycle("retry", err.Error())
-		ep.closeBox()
-		ep.caughtUp, ep.inspected = false, false
+		ep.noteRetry(err)
+		ep.dropBox()
 	}
+}
+
+func (ep *Episode) noteRetry(cause error) {
+	ep.row.Retries++
+	ep.lifecycle("retry", cause.Error())
+}
+
+// dropBox gives up a sandbox that no longer has the policy's work, so that the next one catches up.
+func (ep *Episode) dropBox() {
+	ep.closeBox()
+	ep.caughtUp, ep.inspected = false, false
 }
 
 // conclude lets the policy finish, grades its work, and releases the sandboxes. If it cannot, it sets ep.fault.

@@ -13,7 +13,7 @@ import (
 )
 
 // ungraded are the reasons for which a policy fails before anything is graded.
-var ungraded = []string{"out_of_memory", "process_limit", "disk_full", "crashed", "policy_failed", "violation"}
+var ungraded = []string{"out_of_memory", "process_limit", "disk_full", crashed, "policy_failed", "violation"}
 
 func (ep *Episode) regrading() bool { return ep.job.Parent != nil && ep.job.Parent.Regrade }
 

@@ -27,8 +27,8 @@ var errDiverged = errors.New("the steps cannot be replayed")
 
 // catchUp finds the snapshots, and brings a new sandbox to where the steps so far left the last one.
 // Where that state cannot be had back, it takes back the turns that were made in it, so that the
-// policy is asked again. A client cannot be, and the error is then errDiverged.
-func (ep *Episode) catchUp(ctx context.Context) error {
+// policy is asked again. Without mayAskAgain, as for a client, the error is then errDiverged.
+func (ep *Episode) catchUp(ctx context.Context, mayAskAgain bool) error {
 	if ep.caughtUp {
 		return nil
 	}
@@ -42,7 +42,7 @@ func (ep *Episode) catchUp(ctx context.Context) error {
 		if keep, obstacle, err = ep.retrace(ctx); obstacle == "" {
 			break
 		}
-		if ep.job.Policy == nil {
+		if !mayAskAgain {
 			return fmt.Errorf("%w: %s", errDiverged, obstacle)
 		}
 		ep.closeBox()

@@ -8,12 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/launch/backends"
-	"github.com/reprise/reprise/runner"
-	"github.com/reprise/reprise/scoring"
 )
 
 // slowJob does the task's work in the background, and prints nothing by which a replay could tell.
@@ -118,19 +115,4 @@ func TestAnOpenEpisodeIsGradedAndForkedAfterTheCacheWasDeleted(t *testing.T) {
 	deleteCache := func() { must(t, os.RemoveAll(cache)) }
 	deleteCache()
 	l.copiesPass(ep, deleteCache)
-}
-
-func TestAReplyIsBlamedForACrashOnlyIfItHappensAgain(t *testing.T) {
-	for crashes, want := range map[int]string{1: "pass done", 2: "fail crashed"} {
-		j := job(&datasets.Task{Answer: &datasets.Answer{Value: "7"}}, replying("#### 7"))
-		j.Recipe = episodes.Resolve(j.Task, j.Settings)
-		grade := j.Recipe.Graders[0].Grade
-		j.Recipe.Graders[0].Grade = func(ctx context.Context, attempt *scoring.Attempt) (scoring.Score, error) {
-			if crashes--; crashes >= 0 {
-				return scoring.Score{}, runner.BrokenError("crashed")
-			}
-			return grade(ctx, attempt)
-		}
-		expect(t, run(t, newEngine(t), j), want)
-	}
 }

@@ -123,6 +123,7 @@ func (ep *Episode) playStages(ctx context.Context) (scoring.Score, error) {
 		if err := ep.checkHost(ctx); err != nil {
 			return scoring.Score{}, err
 		}
+		err = ep.doubtCrash(ctx, err)
 		if f := classify(err); f.blame == blamePolicy {
 			score, ep.ended = scoring.Failed(f.reason, f.Error()), f.reason
 		} else if err != nil {

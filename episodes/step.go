@@ -21,7 +21,7 @@ func (ep *Episode) carryOut(ctx context.Context) error {
 		return ep.takeReply(ctx)
 	}
 	for i := range turn.Calls {
-		call := &turn.Calls[i] // A replay replaces the slice.
+		call := turn.Calls[i] // A replay replaces the slice.
 		if call.Result != nil {
 			continue
 		}
@@ -30,13 +30,17 @@ func (ep *Episode) carryOut(ctx context.Context) error {
 		}
 		step := ep.newStep(number)
 		step.ToolCallID, step.Tool, step.Arguments = call.ID, call.Tool, call.Arguments
-		err := ep.perform(ctx, &step)
+		spent := ep.spent
+		err := ep.doubtCrash(ctx, ep.perform(ctx, &step))
+		if errors.Is(err, errAgain) {
+			ep.spent = spent
+		}
 		lost := errors.Is(err, usercode.ErrLost)
 		if lost {
 			step.Output, step.OutputBytes = undoneNote, int64(len(undoneNote))
 		}
 		if err == nil || lost || isBug(err) || classify(err).blame == blamePolicy {
-			call.Result = step.result()
+			turn.Calls[i].Result = step.result()
 			ep.steps = append(ep.steps, step)
 		}
 		if lost {

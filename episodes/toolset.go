@@ -237,7 +237,7 @@ func (s *Step) isUndone() bool { return s.ExitCode == nil && s.Output == undoneN
 // undo makes the sandbox again without the last step, whose call took the user's files and their state with it.
 // The policy fails if its earlier steps cannot be repeated.
 func (ep *Episode) undo(ctx context.Context) error {
-	reason := "crashed"
+	reason := crashed
 	if ep.steps[len(ep.steps)-1].TimedOut {
 		reason = "timeout"
 	}

@@ -40,10 +40,10 @@ func (ep *Episode) takeReply(ctx context.Context) error {
 	var err error
 	if step.Output = turn.User; asks {
 		began := time.Now()
-		err = ep.askUser(ctx, &step)
+		err = ep.doubtCrash(ctx, ep.askUser(ctx, &step))
 		step.DurationMS = milliseconds(time.Since(began))
 	}
-	if classify(err).retry {
+	if classify(err).retry || errors.Is(err, errAgain) {
 		return err
 	}
 	turn.User, step.OutputBytes = step.Output, int64(len(step.Output))
