@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/internal/linger"
 )
 
 const (
@@ -105,9 +106,8 @@ func (ep *Episode) appendEntry(ctx context.Context, e entry) error {
 	if err != nil {
 		return err
 	}
-	writing, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	writing, cancel := linger.Context(ctx, logTimeout)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(logTimeout, cancel) })()
 	if err := ep.job.Log.Append(writing, ep.log.entries, data); err != nil {
 		return runFault(err)
 	}

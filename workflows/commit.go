@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/internal/linger"
 )
 
 const (
@@ -79,11 +80,11 @@ func (b *batchRun) commitFinished(batch context.Context, key string) error {
 	if len(fresh) == 0 {
 		return nil
 	}
-	ctx, cancel := context.WithCancel(context.WithoutCancel(batch))
+	batch, stop := context.WithCancel(batch)
+	defer stop()
+	defer context.AfterFunc(b.worker.running, stop)()
+	ctx, cancel := linger.Context(batch, commitTimeout)
 	defer cancel()
-	giveUpLater := func() { time.AfterFunc(commitTimeout, cancel) }
-	defer context.AfterFunc(batch, giveUpLater)()
-	defer context.AfterFunc(b.worker.running, giveUpLater)()
 	write := b.session.store.Commit
 	if b.session.streamed {
 		write = b.session.store.CommitFinal
