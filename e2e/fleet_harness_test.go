@@ -30,6 +30,7 @@ func TestFleet(t *testing.T) {
 		"BehindTLSAndAKey":                  fleetBehindTLSAndAKey,
 		"BuildsOnceAndIsObserved":           fleetBuildsOnceAndIsObserved,
 		"GivesWorkOnlyToWorkersThatCanDoIt": fleetGivesWorkOnlyToWorkersThatCanDoIt,
+		"HandsBackWhatASignalSpoiled":       fleetHandsBackWhatASignalSpoiled,
 		"IsShared":                          fleetIsShared,
 		"LosesOnlyAWorkerThatIsBroken":      fleetLosesOnlyAWorkerThatIsBroken,
 		"WeighsEpisodesAndDrains":           fleetWeighsEpisodesAndDrains,

@@ -9,20 +9,21 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/reprise/reprise/episodes/modeltest"
-	"github.com/reprise/reprise/episodes/telemetry/tracetest"
+	"github.com/reprise/reprise/episodes/telemetry/otlptest"
 	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/internal/testenv"
 	"github.com/reprise/reprise/plan"
 )
 
 func fleetBuildsOnceAndIsObserved(t *testing.T) {
-	f, collector := newFleet(t), tracetest.Start(t)
+	f, collector := newFleet(t), otlptest.Start(t)
 	f.env = append(f.env, "OTEL_EXPORTER_OTLP_ENDPOINT="+collector.URL)
 	// No two builds of this task would give the same snapshot.
 	f.writeAgentTask("dice", rewardIfDone, "sleep 0.5; touch done")
@@ -104,6 +105,29 @@ func fleetWeighsEpisodesAndDrains(t *testing.T) {
 	if functions, agents := f.committed("functions"), f.committed("agents"); functions != 10 || agents != 2 {
 		t.Errorf("the drain committed %d and %d episodes, want 10 and 2", functions, agents)
 	}
+}
+
+// Slurm sends SIGTERM to every process of a job, and so kills the step that a sandbox is running.
+func fleetHandsBackWhatASignalSpoiled(t *testing.T) {
+	f := newFleet(t)
+	f.writeAgentTask("slow", "sleep 2; "+rewardIfDone, "sleep 6 && touch done")
+	worker := f.worker("")
+	run := f.start("run tasks --policy oracle --out run" + f.flags)
+	var descendants []int
+	worker.until("the step runs", func() bool {
+		descendants = worker.descendants()
+		return slices.ContainsFunc(descendants, func(pid int) bool {
+			line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+			return string(line) == "sleep\x006\x00"
+		})
+	})
+	for _, pid := range append(descendants, worker.cmd.Process.Pid) {
+		_ = syscall.Kill(pid, syscall.SIGTERM)
+	}
+	worker.exits(0)
+	f.worker("")
+	run.exits(0)
+	f.allPass("run", 1)
 }
 
 func fleetLosesOnlyAWorkerThatIsBroken(t *testing.T) {

@@ -56,6 +56,13 @@ func TestKilledRunsResumeWithEachEpisodeOnce(t *testing.T) {
 // kill sends SIGKILL to the process alone, and returns the descendants that it had.
 func (p *process) kill() []int {
 	_ = p.cmd.Process.Signal(syscall.SIGSTOP)
+	descendants := p.descendants()
+	_ = p.cmd.Process.Kill()
+	<-p.done
+	return descendants
+}
+
+func (p *process) descendants() []int {
 	family := []int{p.cmd.Process.Pid}
 	for known := 0; known < len(family); {
 		known = len(family)
@@ -69,8 +76,6 @@ func (p *process) kill() []int {
 			}
 		}
 	}
-	_ = p.cmd.Process.Kill()
-	<-p.done
 	return family[1:]
 }
 

@@ -74,6 +74,12 @@ func Work(ctx context.Context, options WorkerOptions) error {
 		return err
 	}
 	defer client.Close()
+	// Episodes whose own processes were signalled are spoiled, so they are cut off and not drained.
+	unspoiled, stopWatching, err := withCanary(context.WithoutCancel(ctx))
+	if err != nil {
+		return err
+	}
+	defer stopWatching()
 	worker, err := client.StartWorker(workflows.WorkerConfig{
 		Fleet: fleet, Backend: sandboxes.Backend(), Cache: options.Backend.Cache, Capacity: capacity.New(options.Capacity),
 		Log: options.Log, Metrics: observers.Metrics, Tracer: observers.Tracer,
@@ -89,7 +95,7 @@ func Work(ctx context.Context, options WorkerOptions) error {
 		err = worker.Err()
 	}
 	options.Log.Info("draining", "limit", options.Drain.String())
-	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), options.Drain)
+	drain, cancel := context.WithTimeout(unspoiled, options.Drain)
 	defer cancel()
 	worker.Stop(drain)
 	return err

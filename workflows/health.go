@@ -62,7 +62,7 @@ func (w *Worker) hostIsBroken() bool {
 }
 
 // mayHaveBeenSignalled reports whether an episode that has just ended may have failed only because the
-// signal that stops this worker went to its sandbox too, as Slurm's does.
+// signal that stops this worker went to its sandbox too, and came there before the episode could be cut off.
 func (w *Worker) mayHaveBeenSignalled(row *episodes.Row) bool {
 	stopped := w.stoppedAt.Load()
 	return stopped != nil && (row.Verdict == episodes.Error || row.Verdict == episodes.Fail && time.Since(*stopped) < signalTime)

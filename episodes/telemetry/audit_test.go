@@ -1,69 +1,30 @@
 package telemetry
 
 import (
-	"context"
 	"fmt"
-	"io"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 
-	collect "go.opentelemetry.io/proto/otlp/collector/logs/v1"
-	otlp "go.opentelemetry.io/proto/otlp/logs/v1"
-	"google.golang.org/grpc"
-	"google.golang.org/protobuf/proto"
-
+	"github.com/reprise/reprise/episodes/telemetry/otlptest"
 	"github.com/reprise/reprise/internal/audit"
 	"github.com/reprise/reprise/internal/redact"
 	"github.com/reprise/reprise/internal/testenv"
 )
 
-// logCollector takes OTLP logs over both protocols, and the exporter's warnings.
+// logCollector also has the exporter's warnings.
 type logCollector struct {
-	collect.UnimplementedLogsServiceServer
-
-	mu       sync.Mutex
-	records  []*otlp.LogRecord
+	*otlptest.Collector
 	warnings string
 }
 
-func (c *logCollector) Export(_ context.Context, request *collect.ExportLogsServiceRequest) (*collect.ExportLogsServiceResponse, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, process := range request.GetResourceLogs() {
-		for _, scope := range process.GetScopeLogs() {
-			c.records = append(c.records, scope.GetLogRecords()...)
-		}
-	}
-	return &collect.ExportLogsServiceResponse{}, nil
-}
-
-// exportTo starts a collector and its exporter. gate sees each request first, and says whether it is served.
+// exportTo starts a collector with a gate, and its exporter.
 func exportTo(t *testing.T, protocol string, gate func(http.ResponseWriter) bool) (*AuditExporter, *logCollector) {
-	c, rpc := &logCollector{}, grpc.NewServer()
-	collect.RegisterLogsServiceServer(rpc, c)
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var request collect.ExportLogsServiceRequest
-		switch {
-		case !gate(w):
-		case r.URL.Path != "/v1/logs":
-			rpc.ServeHTTP(w, r)
-		default:
-			if body, err := io.ReadAll(r.Body); err == nil && proto.Unmarshal(body, &request) == nil {
-				_, _ = c.Export(r.Context(), &request)
-			}
-		}
-	}))
-	server.Config.Protocols = new(http.Protocols)
-	server.Config.Protocols.SetHTTP1(true)
-	server.Config.Protocols.SetUnencryptedHTTP2(true)
-	server.Start()
-	t.Cleanup(server.Close)
-	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", server.URL)
+	c := &logCollector{Collector: otlptest.Start(t)}
+	c.Gate = gate
+	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", c.URL)
 	t.Setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
 	t.Setenv("OTEL_LOGS_EXPORTER", "otlp")
 	exporter, err := NewAuditExporter(t.Context(), func(message string, pairs ...any) { c.warnings += fmt.Sprintln(message, pairs) })
@@ -73,7 +34,7 @@ func exportTo(t *testing.T, protocol string, gate func(http.ResponseWriter) bool
 
 func TestTheCollectorGetsEachLineOfTheLogWithItsPlaceInTheChain(t *testing.T) {
 	for _, protocol := range []string{"http/protobuf", "grpc"} {
-		exporter, collector := exportTo(t, protocol, func(http.ResponseWriter) bool { return true })
+		exporter, collector := exportTo(t, protocol, nil)
 		redactor, _ := redact.New([]string{"s3cret-value"}, nil)
 		dir := t.TempDir()
 		trail, err := audit.Open(t.Context(), audit.Config{Dir: dir, Redactor: redactor, RunID: "run-1", Sink: exporter.Send})
@@ -86,7 +47,7 @@ func TestTheCollectorGetsEachLineOfTheLogWithItsPlaceInTheChain(t *testing.T) {
 
 		var sent strings.Builder
 		previous, name := "", ""
-		for i, record := range collector.records {
+		for i, record := range collector.Records() {
 			got := map[string]string{}
 			for _, attribute := range record.GetAttributes() {
 				if got[attribute.GetKey()] = attribute.GetValue().GetStringValue(); attribute.GetKey() == "reprise.audit.seq" {
@@ -101,7 +62,7 @@ func TestTheCollectorGetsEachLineOfTheLogWithItsPlaceInTheChain(t *testing.T) {
 		}
 		file, err := os.ReadFile(filepath.Join(dir, name+".jsonl"))
 		if err != nil || sent.String() != string(file) || previous != trail.Head() || strings.Contains(sent.String(), "s3cret") || collector.warnings != "" {
-			t.Errorf("%s: %d records are not the log's lines: %v, %s", protocol, len(collector.records), err, collector.warnings)
+			t.Errorf("%s: %d records are not the log's lines: %v, %s", protocol, len(collector.Records()), err, collector.warnings)
 		}
 	}
 }
@@ -117,8 +78,8 @@ func TestAStalledCollectorCostsBoundedMemoryAndTheLossIsCounted(t *testing.T) {
 	close(resume)
 	testenv.Must(t, exporter.provider.Shutdown(t.Context()))
 	kept := maxQueuedBytes / size
-	if len(collector.records) != kept || !strings.Contains(collector.warnings, fmt.Sprint(total-kept, " audit records were dropped")) {
-		t.Errorf("%d records came, with the warnings %q", len(collector.records), collector.warnings)
+	if len(collector.Records()) != kept || !strings.Contains(collector.warnings, fmt.Sprint(total-kept, " audit records were dropped")) {
+		t.Errorf("%d records came, with the warnings %q", len(collector.Records()), collector.warnings)
 	}
 }
 
@@ -139,8 +100,8 @@ func TestRecordsOutlastAnOutageButNotARefusal(t *testing.T) {
 		exporter.Send(audit.Written{Line: "{}"})
 		<-failed
 		exporter.Close()
-		if len(collector.records) != want || strings.Contains(collector.warnings, "1 audit records were dropped") != (want == 0) {
-			t.Errorf("after status %d, %d records came, with the warnings %q", status, len(collector.records), collector.warnings)
+		if len(collector.Records()) != want || strings.Contains(collector.warnings, "1 audit records were dropped") != (want == 0) {
+			t.Errorf("after status %d, %d records came, with the warnings %q", status, len(collector.Records()), collector.warnings)
 		}
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/episodes/telemetry/tracetest"
+	"github.com/reprise/reprise/episodes/telemetry/otlptest"
 )
 
 var noon = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
@@ -85,7 +85,7 @@ func tracer(t *testing.T, settings ...string) (*Tracer, error) {
 }
 
 func TestSpansOfSeveralProcessesMakeOneTraceWithoutText(t *testing.T) {
-	collector, launch := tracetest.Start(t), Launch{"abc", 2}
+	collector, launch := otlptest.Start(t), Launch{"abc", 2}
 	for protocol, emit := range map[string]func(*Tracer){
 		"grpc":          func(tr *Tracer) { tr.Batch(launch, noon, []episodes.Record{record}) },
 		"http/protobuf": func(tr *Tracer) { tr.Run(launch, noon) },
@@ -110,7 +110,7 @@ func TestSpansOfSeveralProcessesMakeOneTraceWithoutText(t *testing.T) {
 }
 
 func TestTracesAreOffUnlessAskedFor(t *testing.T) {
-	endpoint := "EXPORTER_OTLP_ENDPOINT=" + tracetest.Start(t).URL
+	endpoint := "EXPORTER_OTLP_ENDPOINT=" + otlptest.Start(t).URL
 	for _, settings := range [][]string{
 		nil, {endpoint, "SDK_DISABLED=true"}, {endpoint, "TRACES_EXPORTER=none"}, {endpoint, "TRACES_SAMPLER=parentbased_always_off"},
 	} {
@@ -130,7 +130,7 @@ func TestTracesAreOffUnlessAskedFor(t *testing.T) {
 }
 
 func TestARatioSamplesBatches(t *testing.T) {
-	collector := tracetest.Start(t)
+	collector := otlptest.Start(t)
 	tr, err := tracer(t, "EXPORTER_OTLP_ENDPOINT="+collector.URL, "TRACES_SAMPLER=traceidratio", "TRACES_SAMPLER_ARG=0.25")
 	if err != nil {
 		t.Fatal(err)
