@@ -36,9 +36,10 @@ func TestARolloutTakesItsImageToAWorkerThatLacksTheFile(t *testing.T) {
 func TestARolloutInABucketIsSeenAndCancelledFromAnotherHost(t *testing.T) {
 	u, bucket := newUser(t), blobtest.Start(t)
 	// The store is away for a moment as the rollout starts.
-	front, looks := bucket.Front(0), new(atomic.Int32)
+	front, looks, failedReads := bucket.Front(0), new(atomic.Int32), new(atomic.Int32)
 	front.Busy = func(r *http.Request) bool {
-		return strings.Contains(r.URL.RawQuery, "environments") && looks.Add(1) <= 3
+		isRead := r.Method != http.MethodPut && strings.Contains(r.URL.Path, "/rollouts/") && strings.HasSuffix(r.URL.Path, ".parquet")
+		return isRead && failedReads.Add(-1) >= 0 || strings.Contains(r.URL.RawQuery, "environments") && looks.Add(1) <= 3
 	}
 	u.env = append(append(u.env, bucket.Env()...), "AWS_ENDPOINT_URL="+front.URL)
 	asked := make(chan struct{}, 1)
@@ -56,6 +57,14 @@ func TestARolloutInABucketIsSeenAndCancelledFromAnotherHost(t *testing.T) {
 		t.Errorf("after cancel: %+v", got)
 	}
 	s.until("the rollout is cancelled", func() bool { return s.rollout("GET /v1/rollouts/"+id, "").State == "cancelled" })
+
+	// It is away again while a client reads a stream.
+	id = s.rollout("POST /v1/rollouts", `{"tasks": [{"question": "2 + 2?", "answer": "4"}], "policy": "oracle"}`).ID
+	s.stream(id, 0, nil)
+	failedReads.Store(4)
+	if lines, clean := s.stream(id, 0, nil); !clean || len(lines) != 1 || failedReads.Load() >= 0 {
+		t.Errorf("the stream has %d lines, with %d faults to go", len(lines), failedReads.Load())
+	}
 	s.stop()
 	s.says("a rollout waits for the store")
 }

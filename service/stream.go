@@ -7,12 +7,14 @@ import (
 	"net/http"
 	"reflect"
 	"strings"
+	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/store"
+	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/results/export"
 )
 
@@ -96,37 +98,55 @@ func (s *Service) streamRollout(ctx context.Context, in *streamInput) (*huma.Str
 	}}, nil
 }
 
-// stream sends all of a rollout's episodes after the first skip.
+// streamer sends a rollout's episodes after the first skip. count have been read, and next follows them.
+type streamer struct {
+	store       *store.Store
+	out         encoder
+	skip, count int
+	next        store.Cursor
+}
+
+// catchUp sends the episodes that the status has. After a fault of the store it can be called again.
+func (s *streamer) catchUp(ctx context.Context, now rolloutRecord) error {
+	send := func(record episodes.Record) error {
+		if s.count++; s.count <= s.skip {
+			return nil
+		}
+		return s.out.encode(rolloutEpisode(s.count, now.GroupSize, now.label(record)))
+	}
+	for item, err := range s.store.Records(ctx, s.next) {
+		if err == nil && s.count >= now.Done && !now.ended() {
+			break // A client that has read an episode must find it in the status and in its task's counts.
+		}
+		if err == nil {
+			s.next, err = item.Next, send(item.Record)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if !now.ended() {
+		return nil
+	}
+	errored, err := s.store.Errors(ctx) // See endRollout.
+	for i := 0; err == nil && i < len(errored); i++ {
+		err = send(errored[i])
+	}
+	return err
+}
+
+// stream sends all of a rollout's episodes after the first skip. Like the rollout, it waits while the store is away.
 func (s *Service) stream(ctx context.Context, r *rollout, skip int, out encoder, response *http.ResponseController) error {
-	var next store.Cursor
-	count := 0
+	sent := streamer{store: r.store, out: out, skip: skip}
+	waits := blob.Retrier{OnFault: func(error, time.Duration) bool {
+		return s.serving.Err() == nil && out.flush() == nil && response.Flush() == nil
+	}}
 	for {
 		now, changed := r.state()
-		send := func(record episodes.Record) error {
-			if count++; count <= skip {
-				return nil
-			}
-			return out.encode(rolloutEpisode(count, now.GroupSize, now.label(record)))
-		}
-		for item, err := range r.store.Records(ctx, next) {
-			if err == nil && count >= now.Done && !now.ended() {
-				break // A client that has read an episode must find it in the status and in its task's counts.
-			}
-			if err == nil {
-				next, err = item.Next, send(item.Record)
-			}
-			if err != nil {
-				return err
-			}
+		if err := waits.Do(ctx, func() error { return sent.catchUp(ctx, now) }); err != nil {
+			return err
 		}
 		if now.ended() {
-			errored, err := r.store.Errors(ctx) // See endRollout.
-			for i := 0; err == nil && i < len(errored); i++ {
-				err = send(errored[i])
-			}
-			if err != nil {
-				return err
-			}
 			return out.close()
 		}
 		for _, step := range []func() error{out.flush, response.Flush, func() error { return s.await(ctx, changed) }} {
