@@ -3,7 +3,6 @@ package workflows
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"go.temporal.io/sdk/activity"
 
 	"github.com/reprise/reprise/episodes"
-	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/plan"
 )
@@ -65,23 +63,9 @@ func (w *Worker) batch(ctx context.Context, in batchInput, gate *gate) (batchRes
 	b.records, b.committed = make([]episodes.Record, in.Count), make([]bool, in.Count)
 	result, err := b.run(ctx)
 	if err != nil && ctx.Err() == nil && !isTransient(err) {
-		if w.hostIsBroken() { // The run waits for a sound worker, and this one is on its way out.
-			return batchResult{}, nil
-		}
-		if w.config.Fleet != nil && !isWorkerFault(err) && isHostFault(err) && activity.GetInfo(ctx).Attempt < maxOffers {
-			w.config.Log.Warn("will try again", "run", in.Ref.Location, "error", s.redactor.Load().Error(err))
-			return batchResult{}, retryAfter(outagePause, s.redactor.Load().Error(err))
-		}
-		if errors.Is(err, policy.ErrFatal) || isHostFault(err) { // Its key, its program or its disk may be this worker's own.
-			err = w.blameWorker(err)
-		}
-		if isWorkerFault(err) {
-			return w.refuse(ctx, in.Ref, s.redactor.Load().Error(err)), nil
-		}
-		s.fail(err)
+		return w.sortLastingFault(ctx, s, err)
 	}
-	err = s.redactor.Load().Error(err)
-	return result, w.classify(ctx, in.Ref, err)
+	return result, w.classify(ctx, in.Ref, s.redactor.Load().Error(err))
 }
 
 func (b *batchRun) key() string {

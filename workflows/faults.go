@@ -11,6 +11,7 @@ import (
 	"go.temporal.io/sdk/activity"
 	sdk "go.temporal.io/sdk/temporal"
 
+	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/internal/fetch"
@@ -59,6 +60,27 @@ func retryAfter(pause time.Duration, err error) error {
 func isTransient(err error) bool {
 	return blob.Temporary(err) || errors.Is(err, fetch.ErrUnavailable) || errors.Is(err, fs.ErrExist) ||
 		errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+}
+
+// sortLastingFault decides what becomes of a batch whose fault will not pass by itself. It goes to other
+// workers if this one may be the cause, and otherwise the run stops.
+func (w *Worker) sortLastingFault(ctx context.Context, s *session, err error) (batchResult, error) {
+	if w.hostIsBroken() { // The run waits for a sound worker, and this one is on its way out.
+		return batchResult{}, nil
+	}
+	redact := s.redactor.Load().Error
+	if w.config.Fleet != nil && !isWorkerFault(err) && isHostFault(err) && activity.GetInfo(ctx).Attempt < maxOffers {
+		w.config.Log.Warn("will try again", "run", s.ref.Location, "error", redact(err))
+		return batchResult{}, retryAfter(outagePause, redact(err))
+	}
+	if errors.Is(err, policy.ErrFatal) || isHostFault(err) { // Its key, its program or its disk may be this worker's own.
+		err = w.blameWorker(err)
+	}
+	if isWorkerFault(err) {
+		return w.refuse(ctx, s.ref, redact(err)), nil
+	}
+	s.fail(err)
+	return batchResult{}, w.classify(ctx, s.ref, redact(err))
 }
 
 // classify has Temporal retry a transient fault, and stop the run for any other.

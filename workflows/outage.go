@@ -3,7 +3,10 @@ package workflows
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/telemetry"
@@ -18,6 +21,8 @@ const (
 	storeTimeout = 20 * time.Second
 	// logTimeout is the wait to log a turn, since giving up loses a reply that has been paid for.
 	logTimeout = 5 * time.Minute
+	// companyInterval is how often a waiting worker asks whether there are others.
+	companyInterval = 5 * time.Second
 )
 
 func (w *Worker) storeAway(err error) {
@@ -31,8 +36,20 @@ func (w *Worker) retrier(s *session, timeout time.Duration) blob.Retrier {
 		w.storeAway(err)
 		s.storeFailed.Store(true)
 		expired := waited > timeout || waited > storeTimeout && errors.Is(err, blob.ErrCredentials)
-		return !expired || w.config.Fleet == nil || w.survey(w.running, s.ref).Workers < 2
+		return !expired || w.config.Fleet == nil || w.isAlone(s.ref)
 	}}
+}
+
+// company is what the last survey for isAlone found.
+type company struct {
+	surveys rate.Sometimes
+	alone   atomic.Bool
+}
+
+// isAlone reports whether no other worker serves the backend. All requests that wait for the store share the answer.
+func (w *Worker) isAlone(ref launchRef) bool {
+	w.company.surveys.Do(func() { w.company.alone.Store(w.survey(w.running, ref).Workers < 2) })
+	return w.company.alone.Load()
 }
 
 // checkStore fails if the store has failed this worker and still does, so that it starts no

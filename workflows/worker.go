@@ -102,6 +102,7 @@ type Worker struct {
 
 	health      health
 	suspensions suspensions
+	company     company
 	// builds holds the keys of the environments that episodes have used here.
 	builds sync.Map
 	// outages and refusals keep a lasting fault from flooding the log.
@@ -120,6 +121,7 @@ func (c *Client) StartWorker(config WorkerConfig) (*Worker, error) {
 		queue: "reprise-worker-" + strings.ToLower(rand.Text()), sessions: map[launchRef]*session{},
 		scriptedTurn: make(chan struct{}, 1), modelTurn: make(chan struct{}, 1),
 		outages: rate.Sometimes{Interval: 30 * time.Second}, refusals: rate.Sometimes{Interval: 30 * time.Second},
+		company: company{surveys: rate.Sometimes{Interval: companyInterval}},
 	}
 	w.running, w.stopRunning = context.WithCancel(context.Background())
 	w.taking, w.stopTaking = context.WithCancelCause(w.running)
