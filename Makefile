@@ -65,7 +65,7 @@ test-gvisor:
 	REPRISE_TEST_BACKEND=gvisor go test -count=1 -timeout 20m -run 'TestCases|TestLockdown' ./episodes
 
 test-firecracker:
-	go run ./runner/internal/emulator/fctest
+	go run ./runner/internal/emulator/fctest $(FCFLAGS)
 
 test-fleet: build $(call environment,test)
 	$(call with,test) go test -tags fleet -count=1 -parallel 4 -timeout 20m -run '^TestFleet' ./e2e

@@ -1,7 +1,7 @@
 // Package emulator runs programs on an emulated x86-64 host that has working KVM, so that the real
 // Firecracker can be tested where the machine's own KVM is missing or boots nothing.
 //
-// The host is QEMU without acceleration, with two CPUs (one before QEMU 10) and no network. Its /init
+// The host is QEMU without acceleration, with one or two CPUs and no network. Its /init
 // is the program that called Run, which must be static and must call Init first thing.
 package emulator
 
@@ -35,9 +35,9 @@ const cpu = "max,-erms,-fsrm,-avx2,-la57"
 // hostModules give the host its disk, overlays, networks for Compose services, and KVM. QEMU emulates only AMD's virtualization.
 var hostModules = []string{"virtio_pci", "virtio_blk", "ext4", "overlay", "veth", "bridge", "kvm_amd"}
 
-// CPUs returns how many CPUs the emulated host has. With a second one, QEMU 7.2 loses the host's
-// guests. QEMU 10 does not, and the versions between have not been tried.
-func CPUs(ctx context.Context) int {
+// MostCPUs returns how many CPUs an emulated host can have. With a second one, QEMU 7.2 loses many of the
+// host's guests, and QEMU 10 a few. The versions between have not been tried.
+func MostCPUs(ctx context.Context) int {
 	out, _ := exec.CommandContext(ctx, QEMU, "--version").Output() // Run reports a QEMU that does not start.
 	var major int
 	if _, _ = fmt.Sscanf(string(out), "QEMU emulator version %d", &major); major < 10 {
@@ -58,6 +58,8 @@ type Job struct {
 type Host struct {
 	// Kernel is a distribution's kernel. The host boots it, and has it as $REPRISE_KERNEL.
 	Kernel *kernel.Kernel
+	// CPUs is at most MostCPUs.
+	CPUs int
 	// Programs are copied with their libraries, and are on the host's PATH.
 	Programs []string
 	// Files maps a path on the host to a file or folder to copy there.
@@ -102,7 +104,7 @@ func (h Host) runOnce(ctx context.Context, out io.Writer, jobs []Job) (status in
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	cmd := exec.CommandContext(ctx, QEMU, "-accel", "tcg", "-cpu", cpu, "-M", "q35", "-smp", strconv.Itoa(CPUs(ctx)), "-m", "2048",
+	cmd := exec.CommandContext(ctx, QEMU, "-accel", "tcg", "-cpu", cpu, "-M", "q35", "-smp", strconv.Itoa(h.CPUs), "-m", "2048",
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "stdio", "-serial", "file:status",
 		"-drive", "file=disk,format=raw,if=virtio,cache=unsafe", "-kernel", h.Kernel.Path, "-initrd", "initrd",
 		"-append", "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off nowatchdog cryptomgr.notests")

@@ -22,6 +22,7 @@ import (
 
 var (
 	emulate = flag.Bool("emulate", false, "use the emulated host without trying this machine's KVM")
+	cpus    = flag.Int("cpus", 0, "the `number` of the emulated host's CPUs (default 2 with QEMU 10 or later, and otherwise 1)")
 	only    = flag.String("run", "", "run only the tests that match this `pattern`")
 	bench   = flag.Bool("bench", false, "run the benchmark, and of the tests only those that -run names")
 	cases   = flag.Bool("cases", false, "run the step loop's tests of verdicts and lockdown, in place of the backend's")
@@ -84,7 +85,8 @@ func run() (int, error) {
 	if _, err := exec.LookPath(emulator.QEMU); err != nil {
 		return 0, fmt.Errorf("%w\nand there is no emulated host without %s: install it (on Debian, qemu-system-x86)", why, emulator.QEMU)
 	}
-	fmt.Printf("Running Firecracker on an EMULATED host (CPUs: %d), because %v\n", emulator.CPUs(ctx), why)
+	*cpus = cmp.Or(*cpus, emulator.MostCPUs(ctx))
+	fmt.Printf("Running Firecracker on an EMULATED host (CPUs: %d), because %v\n", *cpus, why)
 	return s.runEmulated(ctx, guestKernel)
 }
 
@@ -159,7 +161,7 @@ func (s *suite) runHere(ctx context.Context) (int, error) {
 
 func (s *suite) runEmulated(ctx context.Context, guestKernel *kernel.Kernel) (int, error) {
 	host := emulator.Host{
-		Kernel: guestKernel, Programs: []string{"firecracker", "jailer"},
+		Kernel: guestKernel, CPUs: *cpus, Programs: []string{"firecracker", "jailer"},
 		Env: append(env("/cache"), "REPRISE_TEST_SLOW=1", "REPRISE_SHARED=/shared"), Files: map[string]string{},
 	}
 	if s.agentCache != "" {
