@@ -37,8 +37,10 @@ func TestARolloutInABucketIsSeenAndCancelledFromAnotherHost(t *testing.T) {
 	u, bucket := newUser(t), blobtest.Start(t)
 	// The store is away for a moment as the rollout starts.
 	front, looks, failedReads := bucket.Front(0), new(atomic.Int32), new(atomic.Int32)
+	var failing atomic.Pointer[string]
+	failing.Store(new(".parquet"))
 	front.Busy = func(r *http.Request) bool {
-		isRead := r.Method != http.MethodPut && strings.Contains(r.URL.Path, "/rollouts/") && strings.HasSuffix(r.URL.Path, ".parquet")
+		isRead := r.Method != http.MethodPut && strings.Contains(r.URL.Path, "/rollouts/") && strings.HasSuffix(r.URL.Path, *failing.Load())
 		return isRead && failedReads.Add(-1) >= 0 || strings.Contains(r.URL.RawQuery, "environments") && looks.Add(1) <= 3
 	}
 	u.env = append(append(u.env, bucket.Env()...), "AWS_ENDPOINT_URL="+front.URL)
@@ -65,6 +67,9 @@ func TestARolloutInABucketIsSeenAndCancelledFromAnotherHost(t *testing.T) {
 	if lines, clean := s.stream(id, 0, nil); !clean || len(lines) != 1 || failedReads.Load() >= 0 {
 		t.Errorf("the stream has %d lines, with %d faults to go", len(lines), failedReads.Load())
 	}
+	failing.Store(new("rollout.json"))
+	failedReads.Store(3)
+	s.open(http.StatusServiceUnavailable, "GET /v1/rollouts/"+id, "") // A client tries that again.
 	s.stop()
 	s.says("a rollout waits for the store")
 }

@@ -193,9 +193,18 @@ func (s *Service) findRollout(ctx context.Context, id string) (*rollout, error) 
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, notFound("there is no rollout %.100q", id)
 	} else if err != nil {
-		return nil, s.fault(ctx, err)
+		return nil, s.rolloutFault(ctx, err)
 	}
 	return r, nil
+}
+
+// rolloutFault is fault for a request about a rollout, which a client may safely repeat once the store is back.
+func (s *Service) rolloutFault(ctx context.Context, err error) error {
+	problem := s.fault(ctx, err)
+	if blob.Temporary(err) {
+		return unavailable(errors.New(problem.Error()))
+	}
+	return problem
 }
 
 // resumeRollouts follows the rollouts that have not ended, once the tally knows what it has of them.

@@ -84,7 +84,7 @@ func (s *Service) startRollout(ctx context.Context, in *rolloutInput) (*body[Rol
 	} else if problem, ok := errors.AsType[huma.StatusError](err); ok {
 		return nil, problem
 	} else if err != nil {
-		return nil, s.fault(ctx, err)
+		return nil, s.rolloutFault(ctx, err)
 	}
 	now, _ := r.state()
 	if now.Request != record.Request {
@@ -236,7 +236,7 @@ func (s *Service) cancelRollout(ctx context.Context, in *idInput) (*body[Rollout
 		return err
 	})
 	if err != nil {
-		return nil, s.fault(ctx, err)
+		return nil, s.rolloutFault(ctx, err)
 	}
 	for {
 		now, changed := r.state()
