@@ -99,7 +99,6 @@ func fleetWeighsEpisodesAndDrains(t *testing.T) {
 
 	f.must(worker.cmd.Process.Signal(syscall.SIGTERM))
 	worker.until("it is not ready", func() bool { _, why := worker.get("/readyz"); return why == "draining\n" })
-	time.Sleep(time.Second) // A failure this soon after the signal is handed back.
 	release()
 	worker.exits(0)
 	if functions, agents := f.committed("functions"), f.committed("agents"); functions != 10 || agents != 2 {
@@ -110,17 +109,20 @@ func fleetWeighsEpisodesAndDrains(t *testing.T) {
 // Slurm sends SIGTERM to every process of a job, and so kills the step that a sandbox is running.
 func fleetHandsBackWhatASignalSpoiled(t *testing.T) {
 	f := newFleet(t)
-	f.writeAgentTask("slow", "sleep 2; "+rewardIfDone, "sleep 6 && touch done")
+	f.writeAgentTask("slow", rewardIfDone, "sleep 6 && touch done")
 	worker := f.worker("")
 	run := f.start("run tasks --policy oracle --out run" + f.flags)
-	var descendants []int
+	descendants, step := []int{}, -1
 	worker.until("the step runs", func() bool {
 		descendants = worker.descendants()
-		return slices.ContainsFunc(descendants, func(pid int) bool {
+		step = slices.IndexFunc(descendants, func(pid int) bool {
 			line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
 			return string(line) == "sleep\x006\x00"
 		})
+		return step >= 0
 	})
+	f.must(syscall.Kill(descendants[step], syscall.SIGTERM))
+	time.Sleep(150 * time.Millisecond) // The episode may end before the signal has gone round.
 	for _, pid := range append(descendants, worker.cmd.Process.Pid) {
 		_ = syscall.Kill(pid, syscall.SIGTERM)
 	}

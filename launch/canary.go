@@ -5,6 +5,14 @@ import (
 	"fmt"
 	"os/exec"
 	"syscall"
+	"time"
+)
+
+// A job's processes are signalled one after another, so an episode's record waits this long for a signal that
+// may have reached its sandbox first. A command that runs its own episodes waits less, as the wait adds to its time.
+const (
+	fleetSignalDelay = 500 * time.Millisecond
+	localSignalDelay = 20 * time.Millisecond
 )
 
 // withCanary returns a context that ends when a signal reaches this process's descendants, as when Slurm or systemd

@@ -124,6 +124,7 @@ func (l *launcher) startEmbedded(config workflows.WorkerConfig) (err error) {
 	if err == nil {
 		config.Engine, config.Backend, config.Cache, config.Capacity = l.engine, l.sandboxes.Backend(), l.Backend.Cache, l.Capacity
 		config.Log, config.Metrics, config.Tracer = l.Log, l.Metrics, l.Tracer
+		config.Signals = workflows.Signals{Seen: l.alive, Delay: localSignalDelay}
 		l.worker, err = l.client.StartWorker(config)
 	}
 	if err != nil {

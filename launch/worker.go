@@ -74,15 +74,14 @@ func Work(ctx context.Context, options WorkerOptions) error {
 		return err
 	}
 	defer client.Close()
-	// Episodes whose own processes were signalled are spoiled, so they are cut off and not drained.
-	unspoiled, stopWatching, err := withCanary(context.WithoutCancel(ctx))
+	unsignalled, stopWatching, err := withCanary(context.WithoutCancel(ctx))
 	if err != nil {
 		return err
 	}
 	defer stopWatching()
 	worker, err := client.StartWorker(workflows.WorkerConfig{
 		Fleet: fleet, Backend: sandboxes.Backend(), Cache: options.Backend.Cache, Capacity: capacity.New(options.Capacity),
-		Log: options.Log, Metrics: observers.Metrics, Tracer: observers.Tracer,
+		Log: options.Log, Metrics: observers.Metrics, Tracer: observers.Tracer, Signals: workflows.Signals{Seen: unsignalled, Delay: fleetSignalDelay},
 	})
 	if err != nil {
 		return err
@@ -91,11 +90,13 @@ func Work(ctx context.Context, options WorkerOptions) error {
 	options.Log.Info("waiting for work", "temporal", options.Temporal.Address, "backend", sandboxes.Backend())
 	select {
 	case <-ctx.Done():
+	case <-unsignalled.Done():
+		options.Log.Warn("this worker's child processes were signalled; handing all work back")
 	case <-worker.Out():
 		err = worker.Err()
 	}
 	options.Log.Info("draining", "limit", options.Drain.String())
-	drain, cancel := context.WithTimeout(unspoiled, options.Drain)
+	drain, cancel := context.WithTimeout(unsignalled, options.Drain) // Spoiled episodes are not worth waiting for.
 	defer cancel()
 	worker.Stop(drain)
 	return err

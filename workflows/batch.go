@@ -185,14 +185,13 @@ func (b *batchRun) dispatch(ctx context.Context, callsModel bool) {
 			b.worker.config.Metrics.Queued(time.Since(queued))
 		}
 		b.running.Go(func() {
-			defer grant.Release()
 			job.Grant = grant
 			b.episode(ctx, job, combination, place, b.worker.config.Capacity.Width(need))
 		})
 	}
 }
 
-// episode runs a job, of which the worker has room for width at once, and keeps its record.
+// episode runs a job, of which the worker has room for width at once. It releases the job's grant, and keeps its record.
 func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *plan.Combination, place, width int) {
 	w, ctx := b.worker, b.worker.limitPulls(ctx)
 	job.Row.Worker, job.Audit, job.Redactor = w.name, b.session.audit, b.session.redactor.Load()
@@ -206,7 +205,6 @@ func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *p
 		job.Approver = b.approver(&job.Row, combination.Settings.Approval, job.Grant)
 	}
 	w.episodes.Add(1)
-	defer w.episodes.Add(-1)
 	w.announceBuild(ctx, b.session, combination.BuildKey(job.Task))
 	var record episodes.Record
 	inputs, err := b.session.plan.RestoreInputs(ctx, b.session.blobs, w.config.Cache)
@@ -218,8 +216,12 @@ func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *p
 		record, err = b.session.engine.Run(ctx, job)
 	}
 	took, errored := time.Since(started), record.Episode.Verdict == episodes.Error
+	job.Grant.Release()
+	w.episodes.Add(-1)
 	// An episode that leaves no record here is handed back.
 	switch {
+	case w.config.Signals.spoiled():
+		return
 	case ctx.Err() != nil && (err != nil || errored): // The batch was cancelled under the episode, which is what caused its error.
 		return
 	case !inputs.Intact(): // The cache was deleted, and the task's files with it.
@@ -229,8 +231,6 @@ func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *p
 		return
 	case errored && w.hostIsBroken():
 		b.abort(nil)
-		return
-	case err == nil && w.mayHaveBeenSignalled(&record.Episode):
 		return
 	case err == nil && w.config.OnEpisode != nil:
 		w.config.OnEpisode(&record.Episode)

@@ -19,8 +19,6 @@ const (
 	maxFailedTests = 3
 	// A process that has not run for minPause was suspended, and not merely busy.
 	minPause = 2 * time.Second
-	// signalTime is how soon an episode ends once its processes are killed.
-	signalTime = time.Second
 )
 
 // health is what a worker's self-tests have shown.
@@ -61,11 +59,22 @@ func (w *Worker) hostIsBroken() bool {
 	return true
 }
 
-// mayHaveBeenSignalled reports whether an episode that has just ended may have failed only because the
-// signal that stops this worker went to its sandbox too, and came there before the episode could be cut off.
-func (w *Worker) mayHaveBeenSignalled(row *episodes.Row) bool {
-	stopped := w.stoppedAt.Load()
-	return stopped != nil && (row.Verdict == episodes.Error || row.Verdict == episodes.Fail && time.Since(*stopped) < signalTime)
+// Signals tells of a signal to all processes of a job, such as Slurm's at its time limit. That kills
+// the commands in sandboxes too, and so shapes their episodes' verdicts.
+type Signals struct {
+	// Seen ends when one has come.
+	Seen context.Context
+	// Delay is how much sooner it may have come to a sandbox.
+	Delay time.Duration
+}
+
+// spoiled waits until it is known whether an episode that has just ended may have met a signal.
+func (s Signals) spoiled() bool {
+	select {
+	case <-s.Seen.Done():
+	case <-time.After(s.Delay):
+	}
+	return s.Seen.Err() != nil
 }
 
 // Out is closed when the worker takes no more work, by its own choice or because it is stopped.

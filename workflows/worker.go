@@ -41,6 +41,8 @@ type WorkerConfig struct {
 	Capacity *capacity.Capacity
 	// Fleet is nil for a worker that serves one run, alone.
 	Fleet *Fleet
+	// Signals keeps the episodes that one has spoiled from being recorded.
+	Signals Signals
 
 	Log *slog.Logger
 	// Metrics and Tracer may be nil.
@@ -97,8 +99,6 @@ type Worker struct {
 	taking, running context.Context
 	stopTaking      context.CancelCauseFunc
 	stopRunning     context.CancelFunc
-	// stoppedAt is nil until Stop is called.
-	stoppedAt atomic.Pointer[time.Time]
 
 	health      health
 	suspensions suspensions
@@ -213,7 +213,6 @@ func registerWorkflows(registry interface {
 // Stop takes no more work, and lets the episodes under way go on until ctx ends. It returns when
 // all that finished is committed; the rest goes back to its run.
 func (w *Worker) Stop(ctx context.Context) {
-	w.stoppedAt.Store(new(time.Now()))
 	w.stopTaking(errors.New("draining"))
 	defer w.stopRunning()
 	defer context.AfterFunc(ctx, w.stopRunning)()
