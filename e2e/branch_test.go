@@ -25,6 +25,16 @@ func (u *user) recordParent(out, flags string) (episodes.Row, string) {
 	return row, strings.TrimSpace(u.steps(out, row)[1].Output)
 }
 
+func TestNoBranchStartsAfterTheStepThatBrokeItsSandbox(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.writeAgentTask("t", rewardIfDone, "")
+	u.write("parent.jsonl", `{"task_id": "t", "actions": ["touch done", "rm done; for s in SEGV BUS ILL SYS; do kill -$s 1; done; sleep 600"]}`)
+	u.run(0, "run tasks --policy samples:parent.jsonl --out run")
+	id := u.rows("run")[attempt{"samples:parent.jsonl", "", "t", 0}].EpisodeID
+	u.run(2, "branch run --step 1 --policy nop --replay --out next", id).says("broke the episode's sandbox")
+}
+
 func TestBranchesGoOnFromTheStateAfterAStep(t *testing.T) {
 	t.Parallel()
 	for backend, job := range map[string]string{"container": "gone", "gvisor": "running"} {

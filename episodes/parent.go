@@ -140,6 +140,12 @@ func (r *Record) IsOver() bool {
 	return len(r.Steps) == r.Episode.Steps && r.lifecycleEvent(agentEnded) != nil
 }
 
+// Broke reports whether the last of the record's steps is the one that broke its episode's sandbox.
+func (r *Record) Broke() bool {
+	last := &r.Steps[len(r.Steps)-1]
+	return len(r.Steps) == r.Episode.Steps && slices.Contains(broken, r.Episode.StopReason) && !last.IsReply() && !last.ran()
+}
+
 // lacksUsableCheckpoint reports whether the record's run kept checkpoints, but its backend could not
 // keep this episode's whole state: the task has services, or the files could not be packed. No flag
 // of the user's would have helped, so the steps are replayed without being asked for.

@@ -12,8 +12,12 @@ import (
 	"github.com/reprise/reprise/scoring"
 )
 
-// ungraded are the reasons for which a policy fails before anything is graded.
-var ungraded = []string{"out_of_memory", "process_limit", "disk_full", crashed, "policy_failed", "violation"}
+var (
+	// broken are the stop reasons of a policy that has broken its sandbox.
+	broken = []string{"out_of_memory", "process_limit", "disk_full", crashed}
+	// ungraded are the reasons for which a policy fails before anything is graded.
+	ungraded = slices.Concat(broken, []string{"policy_failed", "violation"})
+)
 
 func (ep *Episode) regrading() bool { return ep.job.Parent != nil && ep.job.Parent.Regrade }
 

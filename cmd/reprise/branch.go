@@ -85,6 +85,8 @@ the parent's, except those of its model when the policy is another; flags overri
 		job, _ := p.Job("", 0)
 		if parent, err := job.Parent.Load(); err == nil && parent.IsOver() {
 			return launch.Refuse(errors.New("that step is the episode's final reply, after which a policy has nothing to do; choose an earlier one"))
+		} else if err == nil && parent.Broke() {
+			return launch.Refuse(errors.New("that step broke the episode's sandbox, so there is no state after it; choose an earlier one"))
 		}
 		if err := launch.Enter(ctx, p, f.options.Backend, nil); err != nil {
 			return err
