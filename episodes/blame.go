@@ -29,8 +29,10 @@ func (ep *Episode) gradeByRules(ctx context.Context, grader *scoring.Grader) (sc
 		attempt.Rules = c.Rules
 	}
 	score, err = ep.gradeOnline(ctx, grader, attempt)
-	if errors.Is(err, scoring.ErrNoReward) && score.StopReason == crashed && ep.firstCrash(err) {
-		score, err = ep.gradeAgain(ctx, grader, attempt.Rules, true)
+	if errors.Is(err, scoring.ErrNoReward) && score.StopReason == crashed {
+		if doubt := ep.doubtCrash(ctx, errCrashed); !errors.Is(doubt, errCrashed) {
+			return score, doubt
+		}
 	}
 	if c == nil && ep.needsCalibration(score, err) {
 		unstarted, gradeErr := errors.Is(err, scoring.ErrGuarded), err

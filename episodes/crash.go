@@ -14,15 +14,20 @@ import (
 
 const crashed = "crashed"
 
-// errAgain says that a new sandbox is in the state from before a crash, and the work is to be done again.
-var errAgain = errors.New("the sandbox has been replaced after a crash")
+var (
+	errCrashed error = runner.BrokenError(crashed)
+	// errAgain says that a new sandbox is in the state from before a crash, and the work is to be done again.
+	errAgain = errors.New("the sandbox has been replaced after a crash")
+)
 
 // doubtCrash returns errAgain in place of the episode's first crash, if it could replace the sandbox. It
 // returns any other error as it is.
 func (ep *Episode) doubtCrash(ctx context.Context, err error) error {
-	if !errors.Is(err, runner.BrokenError(crashed)) || classify(err).blame != blamePolicy || !ep.firstCrash(err) {
+	if ep.hasCrashed || !errors.Is(err, errCrashed) || classify(err).blame != blamePolicy {
 		return err
 	}
+	ep.hasCrashed = true
+	ep.noteRetry(err)
 	ep.dropBox()
 	replayErr := ep.catchUp(ctx, false)
 	switch {
@@ -32,16 +37,19 @@ func (ep *Episode) doubtCrash(ctx context.Context, err error) error {
 		return replayErr
 	}
 	ep.closeBox()
+	ep.crashStands = true
 	ep.lifecycle("crash_stands", replayErr.Error())
 	return err
 }
 
-// firstCrash reports whether the episode has had no crash before this one, and if so counts a retry.
-func (ep *Episode) firstCrash(err error) bool {
+// checkCell is for an episode that its graders have not passed. They may have missed the policy's processes, such
+// as a server, only because the cell of those has died, which no other request would show.
+func (ep *Episode) checkCell(ctx context.Context) error {
 	if ep.hasCrashed {
-		return false
+		return nil
 	}
-	ep.hasCrashed = true
-	ep.noteRetry(err)
-	return true
+	if _, err := ep.hasJobs(ctx); errors.Is(err, errCrashed) {
+		return ep.doubtCrash(ctx, err)
+	}
+	return nil
 }

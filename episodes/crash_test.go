@@ -59,22 +59,43 @@ func TestACrashIsBlamedOnThePolicyOnlyIfItHappensAgain(t *testing.T) {
 			j, _ := l.agentJob(nil, modeltest.Commands("echo x >>f", crash+"; test $(cat f) = x && touch done"))
 			return j
 		},
+		"in a stage's set-up": func(l lab, crash string) episodes.Job {
+			return l.job(l.staged("", nil, taskFiles{"steps/b/workdir/setup.sh": "test -e f && " + crash + "; :"}), byStage{"a": {"touch a f"}, "b": {"touch b"}, "c": {"touch c"}})
+		},
+		"in an early stage's verifier": func(l lab, crash string) episodes.Job {
+			files := taskFiles{"steps/a/tests/test.sh": "test -e f && " + crash + "\n" + rewardIf("test -e a")}
+			return l.job(l.staged("", nil, files), byStage{"a": {"touch a f"}, "b": {"touch b"}, "c": {"touch c"}})
+		},
 		"in the verifier": func(l lab, crash string) episodes.Job {
 			return l.job(l.task(taskFiles{"tests/test.sh": "test -e f && " + crash + "\n" + rewardIf("test -e done")}), running("touch f done"))
 		},
 	} {
 		for times, want := range map[int]string{1: "pass done", 2: "fail crashed"} {
 			t.Run(fmt.Sprint(name, " ", times), func(t *testing.T) {
+				if name == "in a stage's set-up" && times == 2 {
+					want = "fail setup_failed"
+				}
 				l := newLab(t)
 				record := l.ends(want, job(l, l.crashes(times)))
 				if row := record.Episode; row.Retries != 1 || hasEvent(record, "lifecycle", "restart", "") {
 					t.Errorf("%d retries, and the events %+v", row.Retries, record.Events)
 				}
 				if name == "in a later stage" && times == 2 {
-					l.scored(record, 0.5, 1, 0)
+					l.scored(record, 1.0/3, 1, 0)
 				}
 			})
 		}
+	}
+}
+
+func TestAServerThatDiedWithItsCellIsStartedAgain(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	// The job crashes the cell only once the verifier has begun.
+	job := "(until test -e begun; do sleep 0.02; done; " + l.crashes(1) + "; touch done) >/dev/null 2>&1 & echo $! >pid"
+	task := l.task(taskFiles{"tests/test.sh": "touch begun; while test ! -e done && kill -0 $(cat pid); do sleep 0.02; done\n" + rewardIf("test -e done")})
+	if row := l.ends("pass done", l.job(task, running(job))).Episode; row.Retries != 1 {
+		t.Errorf("%d retries", row.Retries)
 	}
 }
 

@@ -74,8 +74,8 @@ type Episode struct {
 	// state that the steps left. lost counts the sandboxes that have been lost.
 	caughtUp bool
 	lost     int
-	// hasCrashed says that a crash has been doubted: see doubtCrash.
-	hasCrashed bool
+	// hasCrashed says that a crash has been doubted, and crashStands that no sandbox could be given the work again.
+	hasCrashed, crashStands bool
 
 	// mu guards the rest, which the proxy's goroutines touch.
 	mu     sync.Mutex

@@ -40,6 +40,9 @@ func (ep *Episode) grade(ctx context.Context) (score scoring.Score, err error) {
 		}
 		score.Add(extra)
 	}
+	if score.Reward < 1 && ep.recipe.needs(sharesSandbox) {
+		return score, ep.checkCell(ctx)
+	}
 	return score, nil
 }
 
@@ -125,6 +128,9 @@ func (ep *Episode) inSandbox(ctx context.Context, grader *scoring.Grader, grade 
 		return grade(ep.gradingBox)
 	}
 	if grader.Needs.ReadsState() {
+		if ep.crashStands {
+			return scoring.Score{}, errCrashed
+		}
 		if err := ep.reachStage(ctx, ep.stage); err != nil {
 			return scoring.Score{}, err
 		}

@@ -159,8 +159,14 @@ func (ep *Episode) playStage(ctx context.Context) (score scoring.Score, err erro
 // fault only where it succeeds after the reference's earlier stages.
 func (ep *Episode) beginStage(ctx context.Context) error {
 	failure := ep.reachStage(ctx, ep.stage)
-	if setup, ok := errors.AsType[setupError](failure); !ok || setup.stage != ep.recipe.Declared.Name {
+	setup, ok := errors.AsType[setupError](failure)
+	if !ok || setup.stage != ep.recipe.Declared.Name {
 		return failure
+	}
+	if errors.Is(setup.cause, errCrashed) {
+		if doubt := ep.doubtCrash(ctx, errCrashed); !errors.Is(doubt, errCrashed) {
+			return doubt
+		}
 	}
 	c, err := ep.calibration(ctx, ep.recipe.Graders[0])
 	if err := cmp.Or(err, ep.refuseDenied(c)); err != nil {

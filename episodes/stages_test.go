@@ -126,9 +126,9 @@ func TestAStageThatBreaksIsBlamedRightly(t *testing.T) {
 	l := newLab(t)
 	const needsA = "healthcheck = {command = 'test -f a', retries = 1}"
 	// No policy gains by keeping a stage from being graded.
-	l.scored(l.ends("fail setup_failed", l.job(l.staged("", map[string]string{"b": needsA}, nil), byStage{"a": {"mkdir a"}})), 0.5, 1, 0)
+	l.scored(l.ends("fail setup_failed", l.job(l.staged("", map[string]string{"b": needsA}, nil), byStage{"a": {"mkdir a"}})), 1.0/3, 1, 0)
 	silent := taskFiles{"steps/b/tests/test.sh": "test -f a || exit\n" + rewardIf("test -e b")}
-	l.scored(l.ends("fail no_reward", l.job(l.staged("", nil, silent), byStage{"a": {"mkdir a"}})), 0.5, 1, 0)
+	l.scored(l.ends("fail no_reward", l.job(l.staged("", nil, silent), byStage{"a": {"mkdir a"}})), 1.0/3, 1, 0)
 	l.scored(l.ends("fail no_reward", l.job(l.staged("", nil, silent), byStage{})), 0, 0, 0)
 	locked := l.staged("metadata.reprise.locked = ['/workspace/rules']", nil, nil)
 	l.scored(l.ends("fail violation", l.job(locked, byStage{"a": {"touch a"}, "b": {"touch b rules"}})), 0, 1, 0)

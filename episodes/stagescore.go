@@ -68,6 +68,8 @@ func (ep *Episode) sumStages() scoring.Score {
 	last := counted[len(counted)-1]
 	if ep.job.Recipe.FinalReward || last.StopReason == "violation" { // A violation forfeits the earlier stages too.
 		counted = []stageResult{last}
+	} else if last.Last && last.StopReason != belowMinReward { // Breaking a stage must not pay better than failing the rest.
+		counted = slices.Concat(counted, make([]stageResult, len(ep.job.Recipe.Stages)-len(counted)))
 	}
 	score := meanOfStages(counted)
 	var outputs, labels []string
@@ -89,8 +91,7 @@ func (ep *Episode) sumStages() scoring.Score {
 	return score
 }
 
-// meanOfStages averages each named reward as Harbor does: over the stages that were reached, of which one
-// that lacks the name counts as 0.
+// meanOfStages averages each named reward over the stages. As in Harbor, one that lacks the name counts as 0.
 func meanOfStages(results []stageResult) scoring.Score {
 	score := scoring.Score{Scores: map[string]float64{}}
 	for _, result := range results {
