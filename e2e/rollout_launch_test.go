@@ -63,7 +63,7 @@ func TestARolloutInABucketIsSeenAndCancelledFromAnotherHost(t *testing.T) {
 	// It is away again while a client reads a stream.
 	id = s.rollout("POST /v1/rollouts", `{"tasks": [{"question": "2 + 2?", "answer": "4"}], "policy": "oracle"}`).ID
 	s.stream(id, 0, nil)
-	failedReads.Store(4)
+	failedReads.Store(7)
 	if lines, clean := s.stream(id, 0, nil); !clean || len(lines) != 1 || failedReads.Load() >= 0 {
 		t.Errorf("the stream has %d lines, with %d faults to go", len(lines), failedReads.Load())
 	}
