@@ -9,8 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/docker/go-connections/tlsconfig"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
@@ -21,7 +23,11 @@ import (
 // DefaultNamespace is the namespace that a development server and the embedded one start with.
 const DefaultNamespace = "default"
 
-const dialTimeout = 15 * time.Second
+const (
+	dialTimeout = 15 * time.Second
+	// starting is in the answer of a server that listens and is not yet ready. Its status is also that of a wrong address.
+	starting = "not healthy yet"
+)
 
 // Server says how to reach a Temporal server. It names credentials, and holds none.
 type Server struct {
@@ -68,7 +74,13 @@ func (s Server) Dial(ctx context.Context, logger *slog.Logger) (client.Client, e
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	c, err := client.DialContext(ctx, options)
+	c, err := backoff.Retry(ctx, func() (client.Client, error) {
+		c, err := client.DialContext(ctx, options)
+		if err != nil && !strings.Contains(err.Error(), starting) {
+			return nil, backoff.Permanent(err)
+		}
+		return c, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(20*time.Millisecond)))
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach Temporal at %s: %w", s.Address, err)
 	}
