@@ -185,13 +185,14 @@ func (b *batchRun) dispatch(ctx context.Context, callsModel bool) {
 			b.worker.config.Metrics.Queued(time.Since(queued))
 		}
 		b.running.Go(func() {
+			defer grant.Release()
 			job.Grant = grant
 			b.episode(ctx, job, combination, place, b.worker.config.Capacity.Width(need))
 		})
 	}
 }
 
-// episode runs a job, of which the worker has room for width at once. It releases the job's grant, and keeps its record.
+// episode runs a job, of which the worker has room for width at once, and keeps its record.
 func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *plan.Combination, place, width int) {
 	w, ctx := b.worker, b.worker.limitPulls(ctx)
 	job.Row.Worker, job.Audit, job.Redactor = w.name, b.session.audit, b.session.redactor.Load()
@@ -216,7 +217,9 @@ func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *p
 		record, err = b.session.engine.Run(ctx, job)
 	}
 	took, errored := time.Since(started), record.Episode.Verdict == episodes.Error
-	job.Grant.Release()
+	if err == nil { // After a failure, no other episode may take the room before the batch is aborted.
+		job.Grant.Release()
+	}
 	w.episodes.Add(-1)
 	// An episode that leaves no record here is handed back.
 	switch {
