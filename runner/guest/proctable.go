@@ -14,30 +14,12 @@ import (
 
 type pidSet map[int]bool
 
-// listPIDs is the one walk of /proc. It is on the path of every Python request, so it avoids os.ReadDir.
 func listPIDs() pidSet {
 	pids := pidSet{}
-	dir, err := unix.Open("/proc", unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return pids
+	for pid := range procfs.PIDs("/proc") {
+		pids[pid] = true
 	}
-	defer closeFDs(dir)
-	var entries [4096]byte
-	for {
-		n, err := unix.Getdents(dir, entries[:])
-		if err == unix.EINTR {
-			continue
-		} else if n <= 0 {
-			return pids
-		}
-		_, _, names := unix.ParseDirent(entries[:n], -1, nil)
-		for _, name := range names {
-			if name[0] <= '9' {
-				pid, _ := strconv.Atoi(name)
-				pids[pid] = true
-			}
-		}
-	}
+	return pids
 }
 
 // flagExiting is the kernel's PF_EXITING. A first thread may have it while others run on.

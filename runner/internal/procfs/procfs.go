@@ -2,7 +2,12 @@
 // The parsers of prometheus/procfs cost several times as much, and would slow the guest's start.
 package procfs
 
-import "golang.org/x/sys/unix"
+import (
+	"iter"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
 
 // Read returns as much of a file as one read gives, or nothing. It takes three system calls where
 // os.ReadFile takes nine.
@@ -14,4 +19,36 @@ func Read(path string, buffer []byte) []byte {
 	n, _ := unix.Read(fd, buffer)
 	_ = unix.Close(fd)
 	return buffer[:max(n, 0)]
+}
+
+// PIDs walks the processes of a /proc. It is on the path of every Python request, so it avoids os.ReadDir.
+//
+// gVisor lists a process that ends during the walk as 0. That is left out: a signal to it would go to the
+// sender's own process group.
+func PIDs(proc string) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		dir, err := unix.Open(proc, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return
+		}
+		defer func() { _ = unix.Close(dir) }()
+		var entries [4096]byte
+		for {
+			n, err := unix.Getdents(dir, entries[:])
+			if err == unix.EINTR {
+				continue
+			} else if n <= 0 {
+				return
+			}
+			_, _, names := unix.ParseDirent(entries[:n], -1, nil)
+			for _, name := range names {
+				if name[0] < '1' || name[0] > '9' {
+					continue
+				}
+				if pid, err := strconv.Atoi(name); err == nil && !yield(pid) {
+					return
+				}
+			}
+		}
+	}
 }

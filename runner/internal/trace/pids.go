@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/reprise/reprise/runner/internal/procfs"
 )
 
 // The policy's processes are in a namespace of their own, from which the verifier's cannot be seen, so each
@@ -73,15 +75,7 @@ func ownPID(theirs int) int {
 }
 
 // listPIDs returns the processes of a /proc, in order.
-func listPIDs(proc string) (pids []int) {
-	for _, name := range entries(proc) {
-		if pid, err := strconv.Atoi(name); err == nil {
-			pids = append(pids, pid)
-		}
-	}
-	slices.Sort(pids)
-	return pids
-}
+func listPIDs(proc string) []int { return slices.Sorted(procfs.PIDs(proc)) }
 
 func commandOf(proc string, pid int) string {
 	return readText(proc+"/"+strconv.Itoa(pid)+"/cmdline", maxCommand)
