@@ -20,6 +20,17 @@ type outcome struct {
 	verdict string
 }
 
+// batchVerdicts decodes only what an outline takes from a batch. Whole records would take several times its size.
+type batchVerdicts struct {
+	Committed time.Time `json:"committed"`
+	Records   []struct {
+		Episode struct {
+			ID      string `json:"episode_id"`
+			Verdict string `json:"verdict"`
+		} `json:"episode"`
+	} `json:"records"`
+}
+
 // outlines remembers those of a folder of batches, so that following a run reads each batch once.
 type outlines struct {
 	mu    sync.Mutex
@@ -40,13 +51,13 @@ func (o *outlines) update(ctx context.Context, s *Store, listed []blob.Entry) ([
 		}
 	}
 	o.byKey = kept
-	for r, err := range s.readAhead(ctx, unread) {
+	for r, err := range readAhead[batchVerdicts](ctx, s, unread) {
 		if err != nil {
 			return nil, err
 		}
-		read := outline{r.Committed, make([]outcome, len(r.Records))}
-		for i := range r.Records {
-			read.episodes[i] = outcome{digestOf(r.Records[i].Episode.EpisodeID), r.Records[i].Episode.Verdict}
+		read := outline{r.batch.Committed, make([]outcome, len(r.batch.Records))}
+		for i, record := range r.batch.Records {
+			read.episodes[i] = outcome{digestOf(record.Episode.ID), record.Episode.Verdict}
 		}
 		kept[r.key] = read
 	}

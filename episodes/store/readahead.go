@@ -14,27 +14,28 @@ import (
 // readWidth is how many batches are read at once. At 20 ms a request it allows 6,400 a second.
 const readWidth = 128
 
-// reading is a batch that is on its way.
-type reading struct {
-	batch
-	size int
-	err  error
-	done chan struct{}
+// reading is a batch that is on its way, decoded as a B.
+type reading[B any] struct {
+	batch B
+	key   string
+	size  int
+	err   error
+	done  chan struct{}
 }
 
 // readAhead yields batches in the order given, while it reads and decodes the next ones side by side:
 // up to readWidth, or half a part by their listed sizes. A missing one is left out, and a failure is yielded last.
-func (s *Store) readAhead(ctx context.Context, entries []blob.Entry) iter.Seq2[*reading, error] {
-	return func(yield func(*reading, error) bool) {
+func readAhead[B any](ctx context.Context, s *Store, entries []blob.Entry) iter.Seq2[*reading[B], error] {
+	return func(yield func(*reading[B], error) bool) {
 		var readers sync.WaitGroup
 		defer readers.Wait()
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		var queue []*reading
+		var queue []*reading[B]
 		var queuedBytes int64
 		for i := range entries {
 			for next := i + len(queue); next < len(entries) && len(queue) < readWidth && queuedBytes <= int64(s.partBytes/2); next++ {
-				r := &reading{batch: batch{key: entries[next].Key}, done: make(chan struct{})}
+				r := &reading[B]{key: entries[next].Key, done: make(chan struct{})}
 				readers.Go(func() {
 					defer close(r.done)
 					r.size, r.err = s.readJSON(ctx, r.key, &r.batch)
@@ -56,12 +57,13 @@ func (s *Store) readParts(ctx context.Context, entries []blob.Entry) iter.Seq2[[
 	return func(yield func([]batch, error) bool) {
 		var group []batch
 		total := 0
-		for r, err := range s.readAhead(ctx, entries) {
+		for r, err := range readAhead[batch](ctx, s, entries) {
 			if err != nil {
 				yield(nil, err)
 				return
 			}
-			group, total = append(group, r.batch), total+max(r.size, len(r.Records)*leastRecord)
+			r.batch.key = r.key
+			group, total = append(group, r.batch), total+max(r.size, len(r.batch.Records)*leastRecord)
 			if total >= s.partBytes {
 				if !yield(byAge(group), nil) {
 					return
@@ -81,10 +83,11 @@ func (s *Store) readManifested(ctx context.Context, m manifest) (batches []batch
 	for i, key := range m.Journal {
 		entries[i].Key = key
 	}
-	for r, err := range s.readAhead(ctx, entries) {
+	for r, err := range readAhead[batch](ctx, s, entries) {
 		if err != nil {
 			return nil, err
 		}
+		r.batch.key = r.key
 		batches = append(batches, r.batch)
 	}
 	return byAge(batches), nil
