@@ -199,4 +199,10 @@ func fleetIsShared(t *testing.T) {
 	if meanwhile := large.Done - before; meanwhile < 8 || meanwhile > 8*80 || large.State != "stopped" {
 		t.Errorf("the large run did %d episodes beside the small one's 80: %+v", meanwhile, large)
 	}
+
+	// What workers commit while an interrupted run winds down is in its last count.
+	resumed := f.start("run tasks.jsonl --policy oracle --attempts 500 --out large" + f.flags)
+	resumed.until("it has done more", func() bool { return f.committed("large") > large.Done })
+	f.must(resumed.cmd.Process.Signal(syscall.SIGINT))
+	resumed.exits(1).says(fmt.Sprintf("%d/10000 episodes", f.committed("large")))
 }

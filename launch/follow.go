@@ -60,9 +60,21 @@ func (d *driver) windDown(ctx context.Context, outcome error) {
 			d.Log.Warn("some finished episodes will reach the tables only when the run is resumed", "error", err)
 		}
 	case outcome != nil && ctx.Err() != nil && !errors.Is(outcome, errServiceStopped):
-		if err := d.cancelOn(context.WithoutCancel(ctx), d.client, &d.launch); err != nil {
+		ctx := context.WithoutCancel(ctx)
+		if err := d.cancelOn(ctx, d.client, &d.launch); err != nil {
 			d.Log.Warn("the run may still be under way", "error", err)
+		} else if d.outside() {
+			d.showLastCounts(ctx)
 		}
+	}
+}
+
+// showLastCounts takes in what workers committed while the run was being cancelled.
+func (d *driver) showLastCounts(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, cancelGrace)
+	defer cancel()
+	if counts, err := d.Store.Progress(ctx); err == nil {
+		d.progress(counts)
 	}
 }
 
