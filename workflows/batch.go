@@ -10,6 +10,7 @@ import (
 	"go.temporal.io/sdk/activity"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/capacity"
 	"github.com/reprise/reprise/episodes/telemetry"
 	"github.com/reprise/reprise/plan"
 )
@@ -187,13 +188,13 @@ func (b *batchRun) dispatch(ctx context.Context, callsModel bool) {
 		b.running.Go(func() {
 			defer grant.Release()
 			job.Grant = grant
-			b.episode(ctx, job, combination, place, b.worker.config.Capacity.Width(need))
+			b.episode(ctx, job, combination, place, need)
 		})
 	}
 }
 
-// episode runs a job, of which the worker has room for width at once, and keeps its record.
-func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *plan.Combination, place, width int) {
+// episode runs a job, and keeps its record.
+func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *plan.Combination, place int, need capacity.Need) {
 	w, ctx := b.worker, b.worker.limitPulls(ctx)
 	job.Row.Worker, job.Audit, job.Redactor = w.name, b.session.audit, b.session.redactor.Load()
 	retrier := w.retrier(b.session, storeTimeout)
@@ -221,9 +222,10 @@ func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *p
 		job.Grant.Release()
 	}
 	w.episodes.Add(-1)
+	hasProcesses := need.Memory > 0 || !combination.Scripted() // Only a sandbox needs memory.
 	// An episode that leaves no record here is handed back.
 	switch {
-	case w.config.Signals.spoiled():
+	case hasProcesses && w.config.Signals.spoiled():
 		return
 	case ctx.Err() != nil && (err != nil || errored): // The batch was cancelled under the episode, which is what caused its error.
 		return
@@ -246,5 +248,5 @@ func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *p
 		return
 	}
 	b.records[place] = record
-	b.busy += took / time.Duration(width)
+	b.busy += took / time.Duration(w.config.Capacity.Width(need))
 }
