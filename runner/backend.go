@@ -138,6 +138,21 @@ type Freezer interface {
 	Freeze(ctx context.Context, dir string) error
 }
 
+// ChangeFreezer is a Freezer that can save only what has changed. Its Backend is a Merger.
+type ChangeFreezer interface {
+	Freezer
+	// FreezeChanges is Freeze for what differs from the state that the machine was last frozen in, or else
+	// restored from. That state is chain: a folder from Freeze, then those from FreezeChanges, oldest first.
+	FreezeChanges(ctx context.Context, chain []string, dir string) error
+}
+
+// Merger is a Restorer whose machines are ChangeFreezers.
+type Merger interface {
+	Restorer
+	// Merge writes into the empty folder dir the state at the end of chain, as Restore needs it.
+	Merge(ctx context.Context, chain []string, dir string) error
+}
+
 // Ending says how a machine came to its end, which decides who is to blame.
 type Ending struct {
 	// Killed is set if something outside the guest ended it, such as a signal to its monitor.
