@@ -17,6 +17,8 @@ EVALUATOR ?=
 # PLUS is EvalPlus's release of HumanEval+, and PLUS_SAMPLES a model's samples for all of it.
 PLUS         ?= $(wildcard ../shared/data/evalplus/HumanEvalPlus.jsonl.gz)
 PLUS_SAMPLES ?= $(wildcard ../shared/data/evalplus/humanevalplus.codellama34b.samples.jsonl)
+# SOURCE are the folders that the programs are built from.
+SOURCE := cmd datasets episodes internal launch plan results runner scoring service snapshots workflows
 # CONCURRENT are the packages whose tests run under the race detector. Those that link the Temporal server are
 # left out, as it takes minutes to build again.
 CONCURRENT := ./episodes/... ./internal/audit/... ./internal/blob/... ./results/viewer/... ./runner/container/... \
@@ -32,12 +34,17 @@ INSTALL_CLIENT := pip install -q --disable-pip-version-check --force-reinstall -
 build:
 	go build -o bin/ ./cmd/...
 
+# Go takes a second to find that nothing has changed.
+bin/reprise bin/reprise-guest &: go.mod go.sum $(shell find $(SOURCE) -name testdata -prune -o -print)
+	$(MAKE) build
+
 install:
 	GOBIN=$(abspath $(DESTDIR)$(PREFIX))/bin go install -ldflags '$(LDFLAGS)' ./cmd/...
 
-demo: build
+# One of the samples loops for ever, so the run lasts as long as its time limit.
+demo: bin/reprise bin/reprise-guest
 	rm -rf runs/demo
-	bin/reprise run examples/demo/tasks.jsonl --policy samples:examples/demo/samples.jsonl --out runs/demo
+	bin/reprise run examples/demo/tasks.jsonl --policy samples:examples/demo/samples.jsonl --timeout 0.5 --out runs/demo
 
 # A Python environment is made again when its requirements change.
 $(TOOLS)/%/requirements.txt: .ci/requirements-%.txt

@@ -44,20 +44,40 @@ func main() {
 	flag.IntVar(&b.attempts, "attempts", 20, "attempts at each HumanEval task")
 	flag.BoolVar(&b.long, "long", false, "also run ten times the episodes, to compare memory")
 	flag.StringVar(&b.agents, "agents", strings.Join(agents.BuiltIn(), ","), "the agents whose start is measured, which are installed if need be")
-	only := flag.String("only", "humaneval,plus,steps,model,tools,proxy,agents", "the parts to run")
+	parts := []struct {
+		name    string
+		measure func(context.Context)
+	}{
+		{"demo", b.demo},
+		{"humaneval", b.references},
+		{"plus", b.plus},
+		{"steps", b.steps},
+		{"model", b.model},
+		{"tools", b.tools},
+		{"proxy", b.proxy},
+		{"agents", b.agentStarts},
+	}
+	var names []string
+	for _, part := range parts {
+		names = append(names, part.name)
+	}
+	only := flag.String("only", strings.Join(names, ","), "the parts to run")
 	backends := flag.String("backends", "", "the backends to measure (default: all that work)")
 	bench.Main("peers", func(ctx context.Context, dir string) {
+		chosen := strings.Split(*only, ",")
+		for _, name := range chosen {
+			if !slices.Contains(names, name) {
+				bench.Failf("-only: %q is not one of %s", name, strings.Join(names, ", "))
+			}
+		}
 		defer b.print()
 		b.dir, b.backends = dir, strings.Split(*backends, ",")
 		if *backends == "" {
 			b.findBackends()
 		}
-		parts := map[string]func(context.Context){
-			"humaneval": b.references, "plus": b.plus, "steps": b.steps, "model": b.model, "tools": b.tools, "proxy": b.proxy, "agents": b.agentStarts,
-		}
-		for _, name := range []string{"humaneval", "plus", "steps", "model", "tools", "proxy", "agents"} {
-			if slices.Contains(strings.Split(*only, ","), name) {
-				bench.Part(name, func() { parts[name](ctx) })
+		for _, part := range parts {
+			if slices.Contains(chosen, part.name) {
+				bench.Part(part.name, func() { part.measure(ctx) })
 			}
 		}
 	})

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -40,6 +41,11 @@ func (m measurement) against(peer measurement, name string) string {
 		return ""
 	}
 	return fmt.Sprintf("%.2f × %s", m.rate()/peer.rate(), name)
+}
+
+// ratios lists the results of against, but for the peers that were not run.
+func ratios(each ...string) string {
+	return strings.Join(slices.DeleteFunc(each, func(ratio string) bool { return ratio == "" }), ", ")
 }
 
 func timed(cmd *exec.Cmd, count int) measurement {

@@ -40,19 +40,15 @@ func (b *peers) references(ctx context.Context) {
 	floor := peer(floorSource)
 	b.row(work, "floor: a bare fork", floor.String(), floor.against(official, "official"))
 	for _, backend := range b.backends {
-		attempts := b.attempts
-		if backend == "gvisor" { // Its restores would make this part last an hour.
-			attempts = 1
-		}
 		run := func(more ...string) measurement {
 			return b.ours(ctx, backend, append([]string{path, "--policy", "oracle"}, more...)...)
 		}
 		run("--limit", "1") // The snapshot is built once for a host.
-		m := run("--attempts", fmt.Sprint(attempts))
-		b.row(work, "reprise "+backend, m.String(), m.against(official, "official")+", "+m.against(floor, "floor"))
+		m := run("--attempts", fmt.Sprint(b.attempts))
+		b.row(work, "reprise "+backend, m.String(), ratios(m.against(official, "official"), m.against(floor, "floor")))
 		b.row("  sandbox ready, harness", "reprise "+backend, fmt.Sprintf("%.1f ms at the median, %.0f MB at most", m.restoreMS, m.peakMB), "")
-		if b.long && attempts > 1 {
-			long := run("--attempts", fmt.Sprint(10*attempts))
+		if b.long {
+			long := run("--attempts", fmt.Sprint(10*b.attempts))
 			b.row("  ten times the episodes", "reprise "+backend, fmt.Sprintf("%s, %.0f MB", long, long.peakMB), fmt.Sprintf("%.2f × the memory", long.peakMB/m.peakMB))
 		}
 	}

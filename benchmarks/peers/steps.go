@@ -58,14 +58,11 @@ func (b *peers) steps(ctx context.Context) {
 		inspect = timed(peer, episodes)
 		b.row(work, "Inspect AI, local", inspect.String(), "")
 	}
+	harbor := b.harbor(ctx, work, task, episodes)
 	for _, backend := range b.backends {
-		attempts := episodes
-		if backend == "gvisor" {
-			attempts /= 10
-		}
 		b.ours(ctx, backend, task, "--policy", policy, "--attempts", "1") // This builds the snapshot.
-		m := b.ours(ctx, backend, task, "--policy", policy, "--attempts", fmt.Sprint(attempts))
-		b.row(work, "reprise "+backend, m.String(), m.against(inspect, "Inspect"))
+		m := b.ours(ctx, backend, task, "--policy", policy, "--attempts", fmt.Sprint(episodes))
+		b.row(work, "reprise "+backend, m.String(), ratios(m.against(inspect, "Inspect"), m.against(harbor, "Harbor")))
 	}
 }
 
