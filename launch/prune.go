@@ -86,7 +86,7 @@ func NewPruner(options PruneOptions) (*Pruner, error) {
 		return nil, errors.Join(err, store.Close())
 	}
 	for _, entry := range entries {
-		if entry.Kind == "checkpoint" {
+		if entry.Kind == "checkpoint" && !entry.Retired {
 			pr.checkpoints[entry.Label] = append(pr.checkpoints[entry.Label], entry)
 		}
 	}

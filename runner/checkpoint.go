@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/reprise/reprise/runner/internal/wire"
 	"github.com/reprise/reprise/snapshots"
@@ -32,34 +31,42 @@ const nameFile = "name"
 // is good only for closing.
 func (s *Sandbox) Checkpoint(ctx context.Context, name string) (*Snapshot, error) {
 	key := s.from.checkpointKey(name)
-	stored, err := s.from.runner.store.Snapshot(ctx, key, "checkpoint "+name, func(ctx context.Context, dir string) error {
-		// The store keeps equal folders once, and discarding one checkpoint must not take another's files away.
-		return errors.Join(s.save(ctx, dir), os.WriteFile(filepath.Join(dir, nameFile), []byte(name), 0o600))
+	return s.extend(key, func(save saveFunc) (*snapshots.Snapshot, error) {
+		return s.from.runner.store.Snapshot(ctx, key, "checkpoint "+name, func(ctx context.Context, dir string) error {
+			// The store keeps equal folders once, and discarding one checkpoint must not take another's files away.
+			return errors.Join(save(ctx, dir), os.WriteFile(filepath.Join(dir, nameFile), []byte(name), 0o600))
+		})
 	})
-	return s.from.at(key, stored), err
 }
 
 // Keep is Checkpoint for a state that a run has asked for, which the store never collects.
 func (s *Sandbox) Keep(ctx context.Context, runID, name string) (*Snapshot, error) {
-	return s.from.kept(ctx, runID, name, s.save)
+	key := s.from.checkpointKey(name)
+	return s.extend(key, func(save saveFunc) (*snapshots.Snapshot, error) {
+		return s.from.runner.store.Checkpoint(ctx, key, runID, s.from.spec.Image, save)
+	})
 }
 
-// Kept returns the checkpoint of that name that was kept in this snapshot's environment.
-// The error is fs.ErrNotExist if the store has none that this backend can restore.
+// Kept returns the checkpoint of that name that was kept in this snapshot's environment. The error is
+// fs.ErrNotExist if the store has none that this backend can restore, or a snapshots.BrokenChainError.
 func (s *Snapshot) Kept(ctx context.Context, name string) (*Snapshot, error) {
-	return s.kept(ctx, "", name, func(context.Context, string) error {
+	key := s.checkpointKey(name)
+	stored, err := s.runner.store.Checkpoint(ctx, key, "", s.spec.Image, func(context.Context, string) error {
 		return fmt.Errorf("checkpoint %s: %w", name, fs.ErrNotExist)
 	})
+	if err != nil {
+		return nil, err
+	}
+	checkpoint := s.at(key, stored)
+	if _, err := checkpoint.wholeDir(ctx); err != nil {
+		checkpoint.Release()
+		return nil, err
+	}
+	return checkpoint, nil
 }
 
 // KeptBytes returns the space that a run's checkpoints take on this host.
 func (r *Runner) KeptBytes(runID string) (int64, error) { return r.store.CheckpointBytes(runID) }
-
-func (s *Snapshot) kept(ctx context.Context, runID, name string, build func(context.Context, string) error) (*Snapshot, error) {
-	key := s.checkpointKey(name)
-	stored, err := s.runner.store.Checkpoint(ctx, key, runID, s.spec.Image, build)
-	return s.at(key, stored), err
-}
 
 // checkpointKey leaves the guest out of the key of a checkpoint without memory, which is
 // only files, and so outlasts an upgrade.
@@ -70,12 +77,9 @@ func (s *Snapshot) checkpointKey(name string) string {
 	return digest(s.keyOn(s.runner.Backend()), name)
 }
 
-// at returns a stored checkpoint of this snapshot's environment, or nil for none.
+// at returns a stored checkpoint of this snapshot's environment.
 func (s *Snapshot) at(key string, stored *snapshots.Snapshot) *Snapshot {
-	if stored == nil {
-		return nil
-	}
-	checkpoint := &Snapshot{ID: stored.ID, Environment: s.Environment, runner: s.runner, env: s.env, spec: s.spec, disks: s.disks, key: key, dir: stored.Dir}
+	checkpoint := &Snapshot{ID: stored.ID, Environment: s.Environment, runner: s.runner, env: s.env, spec: s.spec, disks: s.disks, key: key, dir: stored.Dir, stored: stored}
 	checkpoint.containers, checkpoint.localNames, checkpoint.first = s.containers, s.localNames, s.first
 	checkpoint.worked.Store(true) // It cannot be built again, so a failed restore does not drop it.
 	return checkpoint
@@ -85,7 +89,7 @@ func (s *Snapshot) at(key string, stored *snapshots.Snapshot) *Snapshot {
 // started anew could change them. Call it before any Restore.
 func (s *Snapshot) SkipServices() { s.filesOnly = true }
 
-func (s *Sandbox) save(ctx context.Context, dir string) error {
+func (s *Sandbox) save(ctx context.Context, chain []string, dir string) error {
 	if !s.from.KeepsMemory() {
 		return s.saveDisk(ctx, dir)
 	}
@@ -93,7 +97,7 @@ func (s *Sandbox) save(ctx context.Context, dir string) error {
 		return err
 	}
 	defer s.calls.Release(allCalls)
-	err := s.freeze(ctx, dir)
+	err := s.freezeAfter(ctx, chain, dir)
 	if err == nil {
 		err = s.connect(ctx)
 	}
@@ -101,6 +105,15 @@ func (s *Sandbox) save(ctx context.Context, dir string) error {
 		s.end() // Later calls must not blame the lost session on the sandbox's processes.
 	}
 	return err
+}
+
+// freezeAfter is freeze for what has changed since the end of chain, if there is one.
+func (s *Sandbox) freezeAfter(ctx context.Context, chain []string, dir string) error {
+	if len(chain) == 0 {
+		return s.freeze(ctx, dir)
+	}
+	s.disconnect()
+	return s.machine.(ChangeFreezer).FreezeChanges(ctx, chain, dir)
 }
 
 // Unsaved names the state of the sandbox that a checkpoint taken now would lack, if there is any.
@@ -119,21 +132,13 @@ func (s *Sandbox) Unsaved(ctx context.Context) (string, error) {
 	return a.Volatile, err
 }
 
-// Size returns the bytes that the snapshot's own files take on disk.
-func (s *Snapshot) Size() (size int64) {
-	files, _ := os.ReadDir(s.dir)
-	for _, file := range files {
-		if info, err := file.Info(); err == nil {
-			size += info.Sys().(*syscall.Stat_t).Blocks * 512
-		}
-	}
-	return size
-}
+// Size returns the bytes that a checkpoint adds to its chain.
+func (s *Snapshot) Size() int64 { return s.stored.Size }
 
-// Release ends this process's use of a checkpoint. Close its sandboxes first.
+// Release ends this process's use of a checkpoint, and no more sandboxes start from it.
 func (s *Snapshot) Release() { s.runner.store.Release(s.key) }
 
-// Discard removes a checkpoint from the store. Close its sandboxes first.
+// Discard removes a checkpoint from the store. Its files stay for as long as a sandbox or a later checkpoint builds on it.
 func (s *Snapshot) Discard() error { return s.runner.store.Discard(s.key) }
 
 func (s *Sandbox) saveDisk(ctx context.Context, dir string) error {

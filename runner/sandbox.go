@@ -71,6 +71,7 @@ type Sandbox struct {
 	shellState string
 	// startDenials lists the targets that its services were denied while they started.
 	startDenials []string
+	chain        chainEnd
 
 	// life ends at Close, which waits for the relays.
 	life   context.Context
@@ -151,6 +152,7 @@ func (s *Sandbox) Close() error {
 	_, err := s.machine.Stop()
 	s.disconnect()
 	s.relays.Wait()
+	s.chain.close()
 	return err
 }
 

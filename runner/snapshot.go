@@ -43,6 +43,7 @@ type Snapshot struct {
 	// key and dir are the snapshot's place in the store. A backend that keeps no memory has none
 	// for an environment's start, which is just its image.
 	key, dir string
+	stored   *snapshots.Snapshot
 	// disks is what the backend's Disks returned.
 	disks string
 	// files covers the image's tree or disks, and dir. It is empty for a checkpoint, which cannot be built again.
@@ -153,6 +154,7 @@ func (s *Snapshot) freezeStart(ctx context.Context) (err error) {
 	if err == nil {
 		denials, _ := os.ReadFile(filepath.Join(stored.Dir, denialsFile)) // Most have none.
 		s.ID, s.dir, s.files, s.StartDenials = stored.ID, stored.Dir, s.files+stored.Witness, strings.Fields(string(denials))
+		s.stored = stored
 	}
 	return err
 }
@@ -207,11 +209,19 @@ func (s *Snapshot) RestoreOnline(ctx context.Context, network *Network) (*Sandbo
 }
 
 func (s *Snapshot) clone(ctx context.Context, restorer Restorer) (*Sandbox, error) {
-	machine, err := restorer.Restore(ctx, s.spec, s.dir)
+	dir, err := s.wholeDir(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return s.attach(ctx, machine)
+	machine, err := restorer.Restore(ctx, s.spec, dir)
+	if err != nil {
+		return nil, err
+	}
+	sandbox, err := s.attach(ctx, machine)
+	if err == nil {
+		sandbox.chain.moveTo(s.runner.store, s.stored)
+	}
+	return sandbox, err
 }
 
 // rebuild restores without memory: it boots, puts a checkpoint's files back, and starts services anew.

@@ -19,7 +19,14 @@ type owner struct {
 	Needs []cache.Ref `json:"needs"`
 }
 
-// Checkpoint is Snapshot for a state of img that cannot be built again. Neither it nor what it
+// ownerOf returns the zero owner for a folder that has none. One that is damaged will not restore, and so needs nothing.
+func ownerOf(dir string) (o owner) {
+	data, _ := os.ReadFile(filepath.Join(dir, ownerFile))
+	_ = json.Unmarshal(data, &o)
+	return o
+}
+
+// Checkpoint is Snapshot for a state of img that cannot be built again. Neither it, its chain nor what it
 // needs of img is collected, or counts against the store's limit, until it is removed by name: its
 // label is the id of the run that asked for it.
 func (s *Store) Checkpoint(ctx context.Context, key, runID string, img *Image, build func(ctx context.Context, dir string) error) (*Snapshot, error) {
@@ -29,7 +36,7 @@ func (s *Store) Checkpoint(ctx context.Context, key, runID string, img *Image, b
 		}
 		data, _ := json.Marshal(owner{runID, img.entries()}) // It holds only strings.
 		return os.WriteFile(filepath.Join(dir, ownerFile), data, 0o600)
-	}})
+	}}, sum(key))
 }
 
 // entries lists the layers and disks of an image, whether or not they exist.
@@ -61,15 +68,18 @@ func (l *local) collect(limit int64) ([]cache.Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	kept := map[cache.Ref]bool{}
+	kept, parents := map[cache.Ref]bool{}, map[cache.Ref]cache.Ref{}
 	for _, e := range entries {
-		if e.Kind != kindCheckpoint {
+		parents[e.Ref] = e.Parent
+	}
+	for _, e := range entries {
+		if e.Kind != kindCheckpoint || e.Retired {
 			continue
 		}
-		var o owner
-		data, _ := os.ReadFile(filepath.Join(l.cache.Path(e.Ref), ownerFile))
-		_ = json.Unmarshal(data, &o) // One that is damaged will not restore, and so needs nothing.
-		for _, ref := range append(o.Needs, e.Ref) {
+		for ref := e.Ref; !kept[ref]; ref = parents[ref] {
+			kept[ref] = true
+		}
+		for _, ref := range ownerOf(l.cache.Path(e.Ref)).Needs {
 			kept[ref] = true
 		}
 	}

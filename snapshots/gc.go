@@ -15,7 +15,8 @@ var ErrInUse = cache.ErrInUse
 
 // Entry describes something in the store.
 type Entry struct {
-	// Kind is "snapshot", "checkpoint", "image" (what a registry reference came to), "layer", "tree" or "disk".
+	// Kind is "snapshot", "checkpoint", "merged" (the whole state at a checkpoint that holds only changes),
+	// "image" (what a registry reference came to), "layer", "tree" or "disk".
 	Kind  string `json:"kind"`
 	ID    string `json:"id"`
 	Label string `json:"label"`
@@ -23,10 +24,12 @@ type Entry struct {
 	Size     int64     `json:"size"`
 	LastUsed time.Time `json:"last_used"`
 	InUse    bool      `json:"in_use"`
+	// Retired says that it has been removed, and stays only while later checkpoints need it.
+	Retired bool `json:"retired,omitempty"`
 }
 
 func describe(e cache.Entry) Entry {
-	return Entry{Kind: e.Kind, ID: digestPrefix + e.Name, Label: e.Label, Size: e.Size, LastUsed: e.Used.UTC()}
+	return Entry{Kind: e.Kind, ID: digestPrefix + e.Name, Label: e.Label, Size: e.Size, LastUsed: e.Used.UTC(), Retired: e.Retired}
 }
 
 // List returns all that is in the store, least recently used first.
@@ -42,6 +45,7 @@ func (s *Store) List() ([]Entry, error) {
 
 // Remove deletes the entries with the given label, or else those with the one ID that starts as
 // given, with or without "sha256:". It returns those that it deleted, and ErrInUse for any in use.
+// Those that later checkpoints need are returned as Retired.
 func (s *Store) Remove(name string) ([]Entry, error) {
 	all, err := s.cache.List()
 	if err != nil {
@@ -50,7 +54,7 @@ func (s *Store) Remove(name string) ([]Entry, error) {
 	chosen := slices.DeleteFunc(slices.Clone(all), func(e cache.Entry) bool { return e.Label != name })
 	prefix := strings.TrimPrefix(name, digestPrefix)
 	if len(chosen) == 0 {
-		chosen = slices.DeleteFunc(all, func(e cache.Entry) bool { return !strings.HasPrefix(e.Name, prefix) })
+		chosen = slices.DeleteFunc(slices.Clone(all), func(e cache.Entry) bool { return !strings.HasPrefix(e.Name, prefix) })
 		if slices.ContainsFunc(chosen, func(e cache.Entry) bool { return e.Name != chosen[0].Name }) {
 			return nil, fmt.Errorf("more than one ID starts with %q; give more of it", name)
 		}
@@ -58,12 +62,21 @@ func (s *Store) Remove(name string) ([]Entry, error) {
 	if len(chosen) == 0 || prefix == "" {
 		return nil, fmt.Errorf("nothing in the cache has the ID or label %q", name)
 	}
-	var removed []Entry
 	var errs []error
+	gone, failed := map[cache.Ref]bool{}, map[cache.Ref]bool{}
 	for _, e := range chosen {
-		if err := s.cache.Remove(e.Ref); err != nil {
+		chain, err := s.removeOrRetire(e.Ref)
+		if failed[e.Ref] = err != nil; err != nil {
 			errs = append(errs, fmt.Errorf("%s %.12s: %w", e.Kind, e.Name, err))
-		} else {
+		}
+		for _, link := range chain {
+			gone[link.Ref] = true
+		}
+	}
+	var removed []Entry
+	for _, e := range all {
+		if hasFailed, wasChosen := failed[e.Ref]; gone[e.Ref] || wasChosen && !hasFailed {
+			e.Retired = !gone[e.Ref]
 			removed = append(removed, describe(e))
 		}
 	}

@@ -51,6 +51,8 @@ type ledger struct {
 
 	next int
 	last record
+	// published holds every copy that refresh has seen, withdrawn or not.
+	published []record
 	// expires is when the last record stops counting as a lease.
 	expires time.Time
 }
@@ -78,6 +80,9 @@ func (l *ledger) refresh(ctx context.Context) error {
 		}
 		if err != nil || (r.State == statePublished && (!idPattern.MatchString(r.ID) || !packPattern.MatchString(r.Pack))) {
 			r = record{State: stateFree}
+		}
+		if r.State == statePublished {
+			l.published = append(l.published, r)
 		}
 		// A builder whose clock is ahead gets no longer a lease for it.
 		l.next, l.last, l.expires = l.next+1, r, time.Now().Add(min(leaseTime, time.Until(r.Time)+leaseTime))

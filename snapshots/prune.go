@@ -9,12 +9,12 @@ import (
 )
 
 // RemoveCheckpoints deletes checkpoints by the IDs that List gives. One that is gone is no error,
-// and one that a process uses is ErrInUse.
+// and one that a process uses is ErrInUse. One that a later checkpoint needs is retired.
 func (s *Store) RemoveCheckpoints(ids []string) error {
 	var errs []error
 	for _, id := range ids {
 		name := strings.TrimPrefix(id, digestPrefix)
-		if err := s.cache.Remove(cache.Ref{Kind: kindCheckpoint, Name: name}); err != nil {
+		if _, err := s.removeOrRetire(cache.Ref{Kind: kindCheckpoint, Name: name}); err != nil {
 			errs = append(errs, fmt.Errorf("checkpoint %.12s: %w", name, err))
 		}
 	}

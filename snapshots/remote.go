@@ -45,7 +45,7 @@ func (s *Store) WithRemote(remote Remote) *Store {
 
 // agree returns the copy of an object that all hosts use: the first to be published that is sound.
 func (s *Store) agree(ctx context.Context, o object) (cache.Ref, error) {
-	log := &ledger{remote: s.remote, prefix: "keys/" + o.kind + "-" + o.key, owner: rand.Text()}
+	log := s.ledger(o.kind, o.key)
 	for {
 		last, err := log.await(ctx)
 		if err != nil {
@@ -66,6 +66,9 @@ func (s *Store) agree(ctx context.Context, o object) (cache.Ref, error) {
 		s.discarded.Delete(o.key)
 		err = log.publish(ctx, func() (record, error) {
 			ref, err := s.findOrBuild(ctx, o)
+			if err == nil {
+				err = s.shareParents(ctx, ref)
+			}
 			if err != nil {
 				return record{}, err
 			}

@@ -3,7 +3,9 @@ package snapshots
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/reprise/reprise/snapshots/internal/cache"
 	"github.com/reprise/reprise/snapshots/internal/sparse"
@@ -17,17 +19,26 @@ type Snapshot struct {
 	ID      string
 	Dir     string
 	Witness Witness
+	// Size is the bytes that Dir takes on disk.
+	Size int64
+
+	ref cache.Ref
+	// key is the digest of the key that it was stored under.
+	key  string
+	link link
+	// parent is set once this process has made or verified it.
+	parent atomic.Pointer[Snapshot]
 }
 
 // Snapshot returns the snapshot stored under key. If there is none, or it is damaged, build is
 // called to fill an empty folder, which is then moved: the files must not name it. The key must
 // cover all that decides whether a snapshot will do; label is shown by List.
 func (s *Store) Snapshot(ctx context.Context, key, label string, build func(ctx context.Context, dir string) error) (*Snapshot, error) {
-	return s.hold(ctx, object{kind: kindSnapshot, key: sum(key), label: label, shared: true, build: build})
+	return s.hold(ctx, object{kind: kindSnapshot, key: sum(key), label: label, shared: true, build: build}, sum(key))
 }
 
-// hold returns an object, which stays in place until its key is released.
-func (s *Store) hold(ctx context.Context, o object) (*Snapshot, error) {
+// hold returns an object, which stays in place until holder, the digest of a key, is released.
+func (s *Store) hold(ctx context.Context, o object, holder string) (*Snapshot, error) {
 	ref, err := s.object(ctx, o)
 	if err != nil {
 		return nil, err
@@ -35,14 +46,58 @@ func (s *Store) hold(ctx context.Context, o object) (*Snapshot, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// Another key for the same bytes may have been released meanwhile.
-	if ok, err := s.cache.Hold(ref); !ok || err != nil {
-		return nil, cmp.Or(err, fmt.Errorf("snapshot %s was removed as it was opened", o.label))
+	if err := s.addHolder(ref, holder, nil); err != nil {
+		return nil, err
 	}
-	if s.holds[ref] == nil {
-		s.holds[ref] = map[string]bool{}
+	snapshot, err := s.describeSnapshot(ref, o.key)
+	if err != nil {
+		return nil, err
 	}
-	s.holds[ref][o.key] = true
-	return &Snapshot{ID: digestPrefix + ref.Name, Dir: s.cache.Path(ref), Witness: NewWitness(s.cache.Path(ref))}, nil
+	for _, pinned := range s.holds[snapshot.link.Parent] {
+		snapshot.parent.CompareAndSwap(nil, pinned)
+	}
+	return snapshot, nil
+}
+
+func (l *local) describeSnapshot(ref cache.Ref, key string) (_ *Snapshot, err error) {
+	dir := l.cache.Path(ref)
+	snapshot := &Snapshot{ID: digestPrefix + ref.Name, Dir: dir, Witness: NewWitness(dir), Size: l.cache.Size(ref), ref: ref, key: key}
+	snapshot.link, err = readLink(dir)
+	return snapshot, err
+}
+
+// addHolder notes the holder even if the entry is missing. The caller holds l.mu.
+func (l *local) addHolder(ref cache.Ref, holder string, pinned *Snapshot) error {
+	if l.holds[ref] == nil {
+		l.holds[ref] = map[string]*Snapshot{}
+	}
+	l.holds[ref][holder] = pinned
+	if ok, err := l.cache.Hold(ref); !ok || err != nil {
+		return cmp.Or(err, fmt.Errorf("%s %.12s was removed as it was opened", ref.Kind, ref.Name))
+	}
+	return nil
+}
+
+// dropHolder lets go of the entries that have no other holder, and deletes those of them that are retired.
+func (s *Store) dropHolder(holder string) {
+	var idle []cache.Ref
+	s.mu.Lock()
+	for ref, holders := range s.holds {
+		delete(holders, holder)
+		if len(holders) == 0 {
+			delete(s.holds, ref)
+			s.verified.Delete(ref)
+			s.cache.Release(ref)
+			idle = append(idle, ref)
+		}
+	}
+	s.mu.Unlock()
+	for _, ref := range idle {
+		s.objects.Forget(kindMerged + ref.Name)
+		if s.cache.Retired(ref) {
+			_, _ = s.remove(ref) // If it is still needed, it goes later.
+		}
+	}
 }
 
 // Release says that this process no longer uses the snapshot under key, so that it can be collected
@@ -51,35 +106,26 @@ func (s *Store) Release(key string) {
 	key = sum(key)
 	s.objects.Forget(kindSnapshot + key)
 	s.objects.Forget(kindCheckpoint + key)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for ref, keys := range s.holds {
-		delete(keys, key)
-		if len(keys) == 0 {
-			delete(s.holds, ref)
-			s.verified.Delete(ref)
-			s.cache.Release(ref)
-		}
-	}
+	s.dropHolder(key)
 }
 
 // Discard drops the snapshot or checkpoint under key, as when it would not restore. The next call of Snapshot
-// builds another, and withdraws this one from the remote.
+// builds another, and withdraws this one from the remote. Its files stay while it is pinned or has children.
 func (s *Store) Discard(key string) error {
-	key = sum(key)
-	ref := cache.Ref{Kind: kindSnapshot, Name: s.cache.Lookup(kindSnapshot, key)}
+	digest := sum(key)
+	ref := cache.Ref{Kind: kindSnapshot, Name: s.cache.Lookup(kindSnapshot, digest)}
 	if ref.Name == "" {
-		ref = cache.Ref{Kind: kindCheckpoint, Name: s.cache.Lookup(kindCheckpoint, key)}
+		ref = cache.Ref{Kind: kindCheckpoint, Name: s.cache.Lookup(kindCheckpoint, digest)}
 	}
+	defer s.Release(key)
 	if ref.Name == "" {
 		return nil
 	}
-	s.discarded.Store(key, ref.Name)
-	if err := s.cache.Forget(ref.Kind, key); err != nil {
-		return err
-	}
-	s.verified.Delete(ref)
-	return s.cache.Evict(ref)
+	s.discarded.Store(digest, ref.Name)
+	s.mu.Lock()
+	_ = s.addHolder(ref, digest, nil) // So the release deletes it, even if it was released before.
+	s.mu.Unlock()
+	return errors.Join(s.cache.Forget(ref.Kind, digest), s.cache.Retire(ref))
 }
 
 // object is a folder that is asked for by key and stored by the digest of its content.
@@ -91,7 +137,7 @@ type object struct {
 }
 
 func (s *Store) object(ctx context.Context, o object) (cache.Ref, error) {
-	return s.objects.Get(ctx, o.kind+o.key, s.usable, func() (cache.Ref, error) {
+	return s.objects.Get(ctx, o.kind+o.key, s.current, func() (cache.Ref, error) {
 		unlock, err := s.cache.Lock(ctx, o.kind+"-"+o.key)
 		if err != nil {
 			return cache.Ref{}, err
@@ -106,9 +152,15 @@ func (s *Store) object(ctx context.Context, o object) (cache.Ref, error) {
 		if err == nil && s.cache.Lookup(o.kind, o.key) != ref.Name {
 			err = s.cache.Point(o.key, ref)
 		}
+		if err == nil {
+			err = s.cache.Revive(ref)
+		}
 		return ref, err
 	})
 }
+
+// current reports whether an entry is usable, and has not been removed or discarded.
+func (l *local) current(ref cache.Ref) bool { return l.usable(ref) && !l.cache.Retired(ref) }
 
 // usable reports whether an entry that was verified is still in place.
 func (l *local) usable(ref cache.Ref) bool {
@@ -120,7 +172,7 @@ func (l *local) usable(ref cache.Ref) bool {
 }
 
 func (l *local) findOrBuild(ctx context.Context, o object) (cache.Ref, error) {
-	if ref := (cache.Ref{Kind: o.kind, Name: l.cache.Lookup(o.kind, o.key)}); ref.Name != "" {
+	if ref := (cache.Ref{Kind: o.kind, Name: l.cache.Lookup(o.kind, o.key)}); ref.Name != "" && !l.cache.Retired(ref) {
 		if ok, err := l.intact(ctx, ref); ok || err != nil {
 			return ref, err
 		}
@@ -169,7 +221,12 @@ func (l *local) add(ctx context.Context, o object, want string) (cache.Ref, erro
 	if ok, err := l.intact(ctx, ref); ok || err != nil {
 		return ref, err
 	}
-	if err := draft.Publish(ref, o.label); err != nil {
+	link, err := readLink(draft.Dir)
+	if err != nil {
+		return ref, err
+	}
+	draft.Parent = link.Parent
+	if err := draft.Publish(ref, cmp.Or(o.label, ownerOf(draft.Dir).RunID)); err != nil {
 		return ref, err
 	}
 	l.verified.Store(ref, NewWitness(l.cache.Path(ref)))

@@ -85,7 +85,7 @@ func TestAKilledBuildLeavesNothing(t *testing.T) {
 func TestSnapshotsAreSparseReadOnlyAndSharedByContent(t *testing.T) {
 	s, calls, text := open(t, t.TempDir()), 0, "a"+strings.Repeat("\x00", 8<<20)+"z"
 	a := got(s.Snapshot(t.Context(), "a", "", writing(text, &calls)))
-	if b := got(s.Snapshot(t.Context(), "b", "", writing(text, &calls))); *a != *b {
+	if b := got(s.Snapshot(t.Context(), "b", "", writing(text, &calls))); a.ID != b.ID || a.Dir != b.Dir {
 		t.Errorf("equal bytes are %v and %v", a, b)
 	}
 	expect(t, a.Dir, files{"memory": text})

@@ -29,6 +29,7 @@ const defaultLimit = 50 << 30
 const (
 	kindSnapshot   = "snapshot"
 	kindCheckpoint = "checkpoint"
+	kindMerged     = "merged"
 	kindImage      = "image"
 	kindLayer      = "layer"
 	kindTree       = "tree"
@@ -76,8 +77,9 @@ type local struct {
 	uses      uses
 
 	mu sync.Mutex
-	// holds gives the keys under which each snapshot was returned, until they are released.
-	holds map[cache.Ref]map[string]bool
+	// holds gives the keys under which each snapshot was returned, until they are released, and its pins.
+	// Only a pin has a value.
+	holds map[cache.Ref]map[string]*Snapshot
 }
 
 // DefaultDir returns $REPRISE_CACHE, or else "reprise" in the user's cache folder. If the user has
@@ -109,7 +111,7 @@ func canWrite(dir string) bool {
 // Open opens the store in dir, which it makes if need be and closes to other users. After each
 // build the store is cut back to $REPRISE_CACHE_LIMIT, by default 50 GiB.
 func Open(dir string) (*Store, error) {
-	l := &local{dir: dir, limit: defaultLimit, hostRoot: "/", holds: map[cache.Ref]map[string]bool{}}
+	l := &local{dir: dir, limit: defaultLimit, hostRoot: "/", holds: map[cache.Ref]map[string]*Snapshot{}}
 	var err error
 	if text := os.Getenv("REPRISE_CACHE_LIMIT"); text != "" {
 		if l.limit, err = units.RAMInBytes(text); err != nil {

@@ -80,10 +80,14 @@ func printEntries(entries []snapshots.Entry, asJSON, removed bool) error {
 		used := units.HumanDuration(time.Since(entry.LastUsed)) + " ago"
 		if entry.InUse {
 			used = "in use"
+		} else if entry.Retired {
+			used = "kept for later checkpoints"
 		}
 		id, size := strings.TrimPrefix(entry.ID, "sha256:"), units.BytesSize(float64(entry.Size))
 		fmt.Fprintf(&text, "%.12s\t%s\t%s\t%s\t%q\n", id, entry.Kind, size, strings.ToLower(used), entry.Label)
-		total += entry.Size
+		if !removed || !entry.Retired {
+			total += entry.Size
+		}
 	}
 	sum := "in all"
 	if removed {

@@ -52,6 +52,8 @@ type Note struct {
 	Size  int64  `json:"size"`
 	// Stamp sums up the names, sizes and times of the entry's files.
 	Stamp string `json:"stamp"`
+	// Parent is the entry that it needs, if any.
+	Parent Ref `json:"parent,omitzero"`
 }
 
 // Open makes dir if need be, and closes it to other users.
@@ -162,6 +164,12 @@ func (c *Cache) release(ref Ref) {
 func (c *Cache) Unchanged(ref Ref) bool {
 	note, err := c.note(ref)
 	return err == nil && note.Stamp == stamp(c.Path(ref))
+}
+
+// Size returns the bytes that an entry took when it was published, or 0 if that is not known.
+func (c *Cache) Size(ref Ref) int64 {
+	note, _ := c.note(ref)
+	return note.Size
 }
 
 func (c *Cache) note(ref Ref) (note Note, err error) {

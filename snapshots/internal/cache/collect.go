@@ -20,7 +20,8 @@ type Entry struct {
 	Ref
 	Note
 	// Used is when a process last took hold of it.
-	Used time.Time
+	Used    time.Time
+	Retired bool
 }
 
 // List returns every entry, least recently used first.
@@ -42,7 +43,7 @@ func (c *Cache) List() ([]Entry, error) {
 		if err != nil {
 			note = Note{Size: diskUse(c.folder(ref))}
 		}
-		entries = append(entries, Entry{ref, note, info.ModTime()})
+		entries = append(entries, Entry{ref, note, info.ModTime(), c.Retired(ref)})
 	}
 	slices.SortStableFunc(entries, func(a, b Entry) int { return a.Used.Compare(b.Used) })
 	return entries, nil
@@ -57,13 +58,13 @@ func (c *Cache) InUse(ref Ref) bool {
 	return errors.Is(err, syscall.EWOULDBLOCK) || c.heldElsewhere(ref)
 }
 
-// Remove deletes an entry, or returns ErrInUse.
+// Remove deletes an entry, or returns ErrInUse or ErrNeeded.
 func (c *Cache) Remove(ref Ref) error {
-	return c.removeIdle(c.folder(ref), func() bool { return c.heldElsewhere(ref) })
+	return c.removeIdle(c.folder(ref), func() bool { return c.heldElsewhere(ref) }, func() bool { return c.hasChildren(ref) })
 }
 
 // removeIdle deletes a file or folder, or returns ErrInUse if it is locked or another host uses it.
-func (c *Cache) removeIdle(dir string, usedElsewhere func() bool) error {
+func (c *Cache) removeIdle(dir string, usedElsewhere, needed func() bool) error {
 	if usedElsewhere() {
 		return ErrInUse
 	}
@@ -74,6 +75,9 @@ func (c *Cache) removeIdle(dir string, usedElsewhere func() bool) error {
 		return ignoreMissing(err)
 	}
 	defer func() { _ = lease.Unlock(f) }()
+	if needed() {
+		return ErrNeeded
+	}
 	trash := c.tempName()
 	if err := os.Rename(dir, trash); err != nil {
 		return ignoreMissing(err)
@@ -86,7 +90,7 @@ func (c *Cache) removeIdle(dir string, usedElsewhere func() bool) error {
 
 // removeLeftover is removeIdle for a draft or a lock.
 func (c *Cache) removeLeftover(path string) error {
-	return c.removeIdle(path, func() bool { return lease.Elsewhere(path) })
+	return c.removeIdle(path, func() bool { return lease.Elsewhere(path) }, func() bool { return false })
 }
 
 // Evict takes a bad entry out at once, even if it is held. Its space is freed when it no longer is.
@@ -103,23 +107,27 @@ func (c *Cache) Evict(ref Ref) error {
 }
 
 // Collect removes the idle ones of some entries, in their order, until at most limit bytes of them
-// remain, and sweeps up after dead processes. It returns the entries that it removed.
+// remain, and sweeps up after dead processes. Retired ones go whatever the limit, and a parent
+// only after its children. It returns the entries that it removed.
 func (c *Cache) Collect(entries []Entry, limit int64) (removed []Entry, err error) {
 	var total int64
 	for _, e := range entries {
 		total += e.Size
 	}
+	waiting := map[Ref]Entry{}
 	for _, e := range entries {
-		if total <= limit && limit > 0 {
-			break
+		for due := true; due && (total > limit || limit <= 0 || e.Retired); e, due = waiting[e.Parent] {
+			if err := c.Remove(e.Ref); isBusy(err) {
+				waiting[e.Ref] = e
+				break
+			} else if err != nil {
+				return removed, err
+			}
+			c.forgetChild(e.Ref, e.Parent)
+			delete(waiting, e.Ref)
+			total -= e.Size
+			removed = append(removed, e)
 		}
-		if err := c.Remove(e.Ref); errors.Is(err, ErrInUse) {
-			continue
-		} else if err != nil {
-			return removed, err
-		}
-		total -= e.Size
-		removed = append(removed, e)
 	}
 	return removed, c.sweep()
 }

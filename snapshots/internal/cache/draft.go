@@ -16,9 +16,11 @@ import (
 // on its host, or by another host's after lease.Expiry.
 type Draft struct {
 	// Dir is the folder to fill, empty at first.
-	Dir   string
-	cache *Cache
-	lock  *os.File
+	Dir string
+	// Parent, if set, is an entry that this one needs.
+	Parent Ref
+	cache  *Cache
+	lock   *os.File
 }
 
 // Draft starts an entry. The caller must Close it.
@@ -51,7 +53,7 @@ func (c *Cache) tempName() string {
 // Publish turns the draft into an entry, and holds it. If the entry exists, that one stays.
 func (d *Draft) Publish(ref Ref, label string) error {
 	dir, target := filepath.Dir(d.Dir), d.cache.folder(ref)
-	note, err := json.Marshal(Note{Label: label, Size: diskUse(d.Dir), Stamp: stamp(d.Dir)})
+	note, err := json.Marshal(Note{Label: label, Size: diskUse(d.Dir), Stamp: stamp(d.Dir), Parent: d.Parent})
 	if err != nil {
 		return err
 	}
@@ -64,6 +66,11 @@ func (d *Draft) Publish(ref Ref, label string) error {
 	}
 	if err := os.MkdirAll(filepath.Dir(target), 0o700); err != nil {
 		return err
+	}
+	if d.Parent != (Ref{}) { // One that is missing may be fetched later.
+		if err := ignoreMissing(d.cache.Depend(ref, d.Parent)); err != nil {
+			return err
+		}
 	}
 	for {
 		moved := os.Rename(dir, target)

@@ -1,0 +1,178 @@
+package snapshots
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/reprise/reprise/snapshots/internal/cache"
+)
+
+// A snapshot or checkpoint may hold only what has changed since another, its parent. Its linkFile then names
+// the parent by digest, so its own digest covers the whole chain, back to a base that has no parent.
+// A parent stays in the store for as long as it has a child, whatever is collected, discarded or removed.
+const (
+	linkFile    = "link.json"
+	linkVersion = 1
+)
+
+type link struct {
+	Version int       `json:"version"`
+	Parent  cache.Ref `json:"parent"`
+	// Key is the digest of the key that the parent was stored under, by which a remote finds it.
+	Key string `json:"key"`
+}
+
+// BrokenChainError says that a checkpoint cannot be restored, since one that it builds on is damaged or
+// gone. It matches fs.ErrNotExist.
+type BrokenChainError struct{ child, parent cache.Ref }
+
+func (e BrokenChainError) Error() string {
+	return fmt.Sprintf("checkpoint %.12s is stored as changes to %s %.12s, which is damaged or missing from the cache", e.child.Name, e.parent.Kind, e.parent.Name)
+}
+
+// Is makes the error match fs.ErrNotExist.
+func (BrokenChainError) Is(target error) bool { return target == fs.ErrNotExist }
+
+// readLink returns the zero link for a base.
+func readLink(dir string) (l link, err error) {
+	data, err := os.ReadFile(filepath.Join(dir, linkFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return l, nil
+	} else if err != nil {
+		return l, err
+	}
+	err = json.Unmarshal(data, &l)
+	if l.Version > linkVersion {
+		return l, fmt.Errorf("a checkpoint has format version %d, and this Reprise reads version %d; upgrade it", l.Version, linkVersion)
+	}
+	if err != nil || l.Parent.Kind != kindSnapshot && l.Parent.Kind != kindCheckpoint || !idPattern.MatchString(l.Parent.Name) || !idPattern.MatchString(l.Key) {
+		return l, fmt.Errorf("%s does not name a snapshot", filepath.Join(dir, linkFile))
+	}
+	return l, nil
+}
+
+func (l link) isBase() bool { return l.Version == 0 }
+
+// IsBase reports whether Dir holds a whole state, and not changes to another.
+func (s *Snapshot) IsBase() bool { return s.link.isBase() }
+
+// MarkChild records, in the folder that a build is filling, that its files are changes to s. Keep s pinned meanwhile.
+func (s *Snapshot) MarkChild(dir string) error {
+	data, _ := json.Marshal(link{linkVersion, s.ref, s.key}) // It holds only strings and a number.
+	return os.WriteFile(filepath.Join(dir, linkFile), data, 0o600)
+}
+
+// Pin keeps a snapshot and its chain in place until unpin is called, even if its key is released or discarded.
+func (s *Store) Pin(snapshot *Snapshot) (unpin func()) {
+	pin := rand.Text()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_ = s.addHolder(snapshot.ref, pin, snapshot) // If it has gone, Chain says so.
+	return func() { s.dropHolder(pin) }
+}
+
+// Chain returns the snapshots that make up the state of one that is held, from the base to that one. It checks
+// each against its digest, and fetches from the remote those that this host lacks. See BrokenChainError.
+func (s *Store) Chain(ctx context.Context, last *Snapshot) ([]*Snapshot, error) {
+	if !last.Witness.Intact() {
+		return nil, fmt.Errorf("%s %.12s was deleted from the cache: %w", last.ref.Kind, last.ref.Name, fs.ErrNotExist)
+	}
+	chain := []*Snapshot{last}
+	for child := last; !child.IsBase(); {
+		parent := child.parent.Load()
+		if parent == nil || !parent.Witness.Intact() {
+			var err error
+			if parent, err = s.openParent(ctx, child); err != nil {
+				return nil, err
+			}
+			child.parent.Store(parent)
+		}
+		chain, child = append(chain, parent), parent
+	}
+	slices.Reverse(chain)
+	return chain, nil
+}
+
+// openParent does not go on holding the parent, which would take a descriptor for each link of a chain.
+func (s *Store) openParent(ctx context.Context, child *Snapshot) (*Snapshot, error) {
+	ref, reader := child.link.Parent, rand.Text()
+	s.mu.Lock()
+	_ = s.addHolder(ref, reader, nil) // It may have yet to be fetched.
+	s.mu.Unlock()
+	defer s.dropHolder(reader)
+	found, err := s.intact(ctx, ref)
+	if !found && err == nil && s.remote != nil {
+		found, err = s.fetchParent(ctx, child.link)
+	}
+	if !found || err != nil {
+		return nil, cmp.Or[error](err, BrokenChainError{child.ref, ref})
+	}
+	if err := s.cache.Depend(child.ref, ref); err != nil {
+		return nil, err
+	}
+	return s.describeSnapshot(ref, child.link.Key)
+}
+
+// Dirs returns the folders of a chain.
+func Dirs(chain []*Snapshot) []string {
+	dirs := make([]string, len(chain))
+	for i, snapshot := range chain {
+		dirs[i] = snapshot.Dir
+	}
+	return dirs
+}
+
+// Merged returns the folder of the whole state at a snapshot that is held. Unless that is a base, merge is called
+// to write it from the folders of the Chain. The result is kept as an entry that can be collected once the
+// snapshot is released, and that goes when the snapshot does.
+func (s *Store) Merged(ctx context.Context, last *Snapshot, merge func(ctx context.Context, chain []string, dir string) error) (string, error) {
+	if last.IsBase() {
+		return last.Dir, nil
+	}
+	o := object{kind: kindMerged, key: last.ref.Name, label: fmt.Sprintf("%s %.12s", kindCheckpoint, last.ref.Name)}
+	o.build = func(ctx context.Context, dir string) error {
+		chain, err := s.Chain(ctx, last)
+		if err != nil {
+			return err
+		}
+		return merge(ctx, Dirs(chain), dir)
+	}
+	merged, err := s.hold(ctx, o, last.key)
+	if err != nil {
+		return "", err
+	}
+	return merged.Dir, nil
+}
+
+// remove deletes an entry, with the retired ones that only it needed and their merged copies, and returns them.
+func (l *local) remove(ref cache.Ref) ([]cache.Entry, error) {
+	removed, err := l.cache.RemoveChain(ref)
+	for _, e := range removed {
+		l.verified.Delete(e.Ref)
+		if name := l.cache.Lookup(kindMerged, e.Name); name != "" {
+			copied := cache.Ref{Kind: kindMerged, Name: name}
+			if l.cache.Remove(copied) != nil {
+				_ = l.cache.Retire(copied) // At worst it waits its turn to be collected.
+			}
+			_ = l.cache.Forget(kindMerged, e.Name) // A collection also sweeps it.
+		}
+	}
+	return removed, err
+}
+
+// removeOrRetire is remove, but an entry that has children is retired: no key finds it, and it goes with the last of them.
+func (l *local) removeOrRetire(ref cache.Ref) ([]cache.Entry, error) {
+	removed, err := l.remove(ref)
+	if errors.Is(err, cache.ErrNeeded) {
+		return nil, l.cache.Retire(ref)
+	}
+	return removed, err
+}
