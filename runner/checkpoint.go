@@ -4,20 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 
 	"github.com/reprise/reprise/runner/internal/wire"
 	"github.com/reprise/reprise/snapshots"
-)
-
-// A checkpoint without memory is what changed on the disk, and a script that gives a new shell the
-// old one's state.
-const (
-	layerFile = "layer.tar"
-	shellFile = "shell.sh"
 )
 
 // nameFile holds the name of any Checkpoint.
@@ -91,7 +83,7 @@ func (s *Snapshot) SkipServices() { s.filesOnly = true }
 
 func (s *Sandbox) save(ctx context.Context, chain []string, dir string) error {
 	if !s.from.KeepsMemory() {
-		return s.saveDisk(ctx, dir)
+		return s.saveDisk(ctx, chain, dir)
 	}
 	if err := s.calls.Acquire(ctx, allCalls); err != nil {
 		return err
@@ -140,80 +132,3 @@ func (s *Snapshot) Release() { s.runner.store.Release(s.key) }
 
 // Discard removes a checkpoint from the store. Its files stay for as long as a sandbox or a later checkpoint builds on it.
 func (s *Snapshot) Discard() error { return s.runner.store.Discard(s.key) }
-
-func (s *Sandbox) saveDisk(ctx context.Context, dir string) error {
-	state, err := s.shellScript(ctx)
-	if err != nil {
-		return err
-	}
-	file, err := os.Create(filepath.Join(dir, layerFile))
-	if err != nil {
-		return err
-	}
-	err = s.download(ctx, wire.Request{Layer: &wire.Layer{}}, &limitedWriter{file, 2 * s.from.spec.Limits.Disk, errSwollen})
-	return errors.Join(err, file.Close(), os.WriteFile(filepath.Join(dir, shellFile), []byte(state), 0o600))
-}
-
-// restoreDisk puts back the files of the checkpoint that the sandbox is from, if it is from one.
-func (s *Sandbox) restoreDisk(ctx context.Context) error {
-	dir := s.from.dir
-	if dir == "" {
-		return nil
-	}
-	state, err := os.ReadFile(filepath.Join(dir, shellFile))
-	if err != nil {
-		return err
-	}
-	s.shellState = string(state)
-	layer, err := os.Open(filepath.Join(dir, layerFile))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = layer.Close() }()
-	open := s.Inspector
-	if env := s.from.env; env.Compose != nil {
-		open = s.restorer
-	} else if env.Interactive && !env.restricted() { // This cell is needed anyway, and can write all that was written.
-		open = s.Policy
-	}
-	cell, err := open(ctx)
-	if err != nil {
-		return err
-	}
-	err = cell.put(ctx, wire.Put{Dir: "/", Layer: true}, layer)
-	if errors.As(err, new(guestError)) || errors.As(err, new(BrokenError)) {
-		return fmt.Errorf("%w: restoring a checkpoint: %v", ErrUnpackable, err)
-	}
-	return err
-}
-
-// restorer returns the cell that puts back the files of all containers. Open it before they are arranged,
-// since a file cannot be replaced while it is mounted.
-func (s *Sandbox) restorer(ctx context.Context) (*Cell, error) {
-	return s.open(ctx, "restorer", wire.Cell{SeesServices: true})
-}
-
-func (s *Sandbox) openRestorer(ctx context.Context) (err error) {
-	if s.from.env.Compose != nil {
-		_, err = s.restorer(ctx)
-	}
-	return err
-}
-
-// errSwollen refuses what a sparse file in the guest would swell into.
-var errSwollen = fmt.Errorf("%w: %w", ErrUnpackable, BrokenError(wire.DiskFull))
-
-// limitedWriter fails with tooMuch once more than left bytes are written.
-type limitedWriter struct {
-	w       io.Writer
-	left    int64
-	tooMuch error
-}
-
-func (l *limitedWriter) Write(p []byte) (int, error) {
-	l.left -= int64(len(p))
-	if l.left < 0 {
-		return 0, l.tooMuch
-	}
-	return l.w.Write(p)
-}

@@ -21,6 +21,8 @@ const longChain, longChainGrowth = 256, 2
 type chainEnd struct {
 	// turn is held for the whole of a checkpoint.
 	turn sync.Mutex
+	// layer is the one that last holds, if this sandbox's guest sent it. turn guards it.
+	layer sentLayer
 
 	mu     sync.Mutex
 	last   *snapshots.Snapshot
@@ -95,6 +97,7 @@ func (s *Sandbox) extend(key string, put func(saveFunc) (*snapshots.Snapshot, er
 		return chain[len(chain)-1].MarkChild(dir)
 	})
 	if err != nil {
+		s.chain.layer = sentLayer{}
 		if saved && s.from.KeepsMemory() { // The machine counts its changes from a state that was not stored.
 			s.chain.moveTo(store, nil)
 		}
@@ -108,13 +111,17 @@ func (s *Sandbox) extend(key string, put func(saveFunc) (*snapshots.Snapshot, er
 
 func (s *Sandbox) savesChanges() bool {
 	_, freezesChanges := s.machine.(ChangeFreezer)
-	return freezesChanges && s.from.KeepsMemory()
+	return freezesChanges || !s.from.KeepsMemory()
 }
 
 // wholeDir returns the folder of the snapshot's whole state, which a chain has once it is merged.
 func (s *Snapshot) wholeDir(ctx context.Context) (string, error) {
 	return s.runner.store.Merged(ctx, s.stored, func(ctx context.Context, chain []string, dir string) error {
-		if err := s.runner.backend.(Merger).Merge(ctx, chain, dir); err != nil {
+		merge := mergeDisk
+		if s.KeepsMemory() {
+			merge = s.runner.backend.(Merger).Merge
+		}
+		if err := merge(ctx, chain, dir); err != nil {
 			return fmt.Errorf("merging a chain of %d checkpoints: %w", len(chain), err)
 		}
 		return nil

@@ -102,6 +102,7 @@ func (s *Snapshot) attach(ctx context.Context, machine Machine) (*Sandbox, error
 	sandbox.life, sandbox.end = context.WithCancel(context.Background())
 	err := sandbox.connect(ctx)
 	if err == nil {
+		sandbox.chain.moveTo(s.runner.store, s.stored)
 		return sandbox, nil
 	}
 	ending, _ := machine.Stop()

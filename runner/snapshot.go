@@ -217,11 +217,7 @@ func (s *Snapshot) clone(ctx context.Context, restorer Restorer) (*Sandbox, erro
 	if err != nil {
 		return nil, err
 	}
-	sandbox, err := s.attach(ctx, machine)
-	if err == nil {
-		sandbox.chain.moveTo(s.runner.store, s.stored)
-	}
-	return sandbox, err
+	return s.attach(ctx, machine)
 }
 
 // rebuild restores without memory: it boots, puts a checkpoint's files back, and starts services anew.

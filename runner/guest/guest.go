@@ -28,8 +28,9 @@ type guest struct {
 	watch            *watchdog
 	session          atomic.Pointer[yamux.Session]
 	// commands counts the commands that have gone to cells, and so gives each its serial number.
-	commands atomic.Int64
-	model    modelPort
+	commands  atomic.Int64
+	model     modelPort
+	sentLayer atomic.Pointer[sentLayer]
 
 	// These are for a series. mainThread takes calls to the thread that is inside the sandbox, until ended closes.
 	mainThread chan func()
@@ -132,7 +133,7 @@ func (g *guest) handle(stream *stream, request wire.Request) {
 		reply(stream, response, err)
 	case request.Layer != nil:
 		reply(stream, wire.Response{}, nil)
-		_ = wire.SendChunks(stream, func(w io.Writer) error { return g.packLayer(w, request.Layer.Build) }) // The host sees a failure as a cut stream.
+		_ = wire.SendChunks(stream, func(w io.Writer) error { return g.sendLayer(w, request.Layer) }) // The host sees a failure as a cut stream.
 	case request.Changes != nil:
 		reply(stream, g.changes(request.Changes.Max), nil)
 	case request.Get != nil && request.Get.Collect != nil && request.Cell == "":

@@ -46,6 +46,8 @@ type machine struct {
 	cmd     *exec.Cmd
 	exited  chan struct{}
 
+	frozen frozenPages
+
 	once   sync.Once
 	ending runner.Ending
 	err    error

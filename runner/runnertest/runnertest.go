@@ -49,6 +49,8 @@ func Run(t *testing.T, config Config) {
 		{"EveryEpisodeHasTheSameStart", s.sameStart},
 		{"ClonesDoNotSeeEachOther", s.clonesApart},
 		{"CheckpointKeepsTheStateAndGoesOn", s.checkpoint},
+		{"ChainsRestoreTheFiles", s.chainsRestoreTheFiles},
+		{"ChainsHoldOnlyChanges", s.chainsHoldOnlyChanges},
 		{"DockerfileIsBuiltInSandboxes", s.dockerfile},
 		{"ShellSteps", s.shellSteps},
 		{"TimeoutKeepsOutputAndEarlierJobs", s.stepTimeout},

@@ -5,7 +5,7 @@ import "slices"
 
 // Version is raised by every change to the protocol that an older guest would misread.
 // Snapshots that hold a guest's memory are keyed by its binary, so none brings back an older one.
-const Version = 9
+const Version = 10
 
 // Ways in which the guest reaches the host.
 const (

@@ -161,6 +161,11 @@ type Volatile struct {
 type Layer struct {
 	// Build is for a Dockerfile's step, whose changes to /etc/hosts, hostname and resolv.conf are not kept.
 	Build bool `json:"build,omitempty"`
+	// Name, if set, has the guest remember this layer in place of the last.
+	Name string `json:"name,omitempty"`
+	// Since, beside a Name, asks for a diff.Stream of the edits to the layer of that name, and not for the tar.
+	// If the guest does not remember that one, the edits copy nothing.
+	Since string `json:"since,omitempty"`
 }
 
 // Changes lists what changed since the last Changes.
