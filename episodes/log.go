@@ -7,12 +7,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/reprise/reprise/episodes/internal/delta"
 	"github.com/reprise/reprise/episodes/policy"
 	"github.com/reprise/reprise/internal/linger"
 )
 
 const (
-	logVersion = 3
+	logVersion = 4
 	// logTimeout is how long the writing of an entry goes on after its episode is cancelled.
 	logTimeout = time.Minute
 )
@@ -28,6 +29,8 @@ type entry struct {
 	Steps   []Step       `json:"steps,omitempty"`
 	Events  []Event      `json:"events,omitempty"`
 	Turn    *policy.Turn `json:"turn,omitempty"`
+	// Prompts are those of the Steps and the Turn, while the entry is packed.
+	Prompts []PackedPrompt `json:"prompts,omitempty"`
 	// Results are for an installed agent's steps that an earlier entry has. Only their numbers and what came of them are set.
 	Results []Step `json:"results,omitempty"`
 	// Inspected is the stop reason of an episode that needs its sandbox no longer.
@@ -65,6 +68,10 @@ type logState struct {
 	results []int
 	// redacted says that an entry has been. inexact says that the episode was read from one that it could not unseal.
 	redacted, inexact bool
+	// prompts has those of the entries, and sealedPrompts those of their sealed parts, which other hosts cannot read.
+	prompts, sealedPrompts PromptCoder
+	// tokenIDs keeps the turns' prompts in the memory of the longest.
+	tokenIDs delta.Prefixes[[]int32, int32]
 
 	// mu guards the rest, since the proxy's goroutines append too.
 	mu      sync.Mutex
@@ -102,7 +109,7 @@ func (ep *Episode) save(ctx context.Context, e entry) (err error) {
 
 // appendEntry is called with ep.log.mu held.
 func (ep *Episode) appendEntry(ctx context.Context, e entry) error {
-	data, err := json.Marshal(e)
+	data, err := json.Marshal(e.pack(&ep.log.prompts))
 	if err != nil {
 		return err
 	}
@@ -165,6 +172,9 @@ func (ep *Episode) load(ctx context.Context) (err error) {
 		}
 		if e.Version > logVersion {
 			return runFault(fmt.Errorf("the episode's log has version %d, and this release reads %d: upgrade reprise", e.Version, logVersion))
+		}
+		if err := e.unpack(&ep.log.prompts); err != nil {
+			return fmt.Errorf("entry %d of the episode's log: %w", i, err)
 		}
 		ep.apply(e)
 	}

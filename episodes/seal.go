@@ -36,7 +36,7 @@ func (ep *Episode) redactEntry(exact entry) (entry, error) {
 	if err != nil {
 		return e, fmt.Errorf("the key for redacted logs: %w", err)
 	}
-	plain, err := json.Marshal(entry{Steps: exact.Steps, Results: exact.Results, Turn: exact.Turn})
+	plain, err := json.Marshal(entry{Steps: exact.Steps, Results: exact.Results, Turn: exact.Turn}.pack(&ep.log.sealedPrompts))
 	e.Sealed = sealer.Seal(nil, nil, plain, nil)
 	return e, err
 }
@@ -49,7 +49,7 @@ func (ep *Episode) unseal(e *entry) bool {
 	}
 	var exact entry
 	plain, err := sealer.Open(nil, nil, e.Sealed, nil)
-	if err != nil || json.Unmarshal(plain, &exact) != nil {
+	if err != nil || json.Unmarshal(plain, &exact) != nil || exact.unpack(&ep.log.sealedPrompts) != nil {
 		return false
 	}
 	e.Steps, e.Results, e.Turn = exact.Steps, exact.Results, exact.Turn

@@ -90,7 +90,7 @@ func (ep *Episode) stageTurns() []policy.Turn {
 }
 
 func (ep *Episode) addTurn(turn policy.Turn) {
-	ep.ranUntil = time.Now()
+	ep.ranUntil, turn.PromptTokenIDs = time.Now(), ep.log.tokenIDs.Share(turn.PromptTokenIDs)
 	ep.turns, ep.spentAtTurn = append(ep.turns, turn), append(ep.spentAtTurn, ep.spent)
 }
 

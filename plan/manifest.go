@@ -21,7 +21,7 @@ import (
 )
 
 // FormatVersion is the version of run.json, of launches and of the other objects of this package.
-const FormatVersion = 6
+const FormatVersion = 7
 
 const manifestKey = "run.json"
 

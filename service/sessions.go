@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/reprise/reprise/episodes"
+	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/blob"
 )
 
@@ -64,10 +65,9 @@ type session struct {
 	endedInError bool
 	// budgetReason is the stop reason that a client has given with its final grade.
 	budgetReason string
-	// saved counts the records that the store has of the open episode, and the steps and events in them.
-	saved    struct{ records, steps, events int }
-	idle     *time.Timer
-	lastUsed time.Time
+	saved        savedParts
+	idle         *time.Timer
+	lastUsed     time.Time
 }
 
 // sessions finds episodes by their ids.
@@ -144,20 +144,34 @@ func (e *session) resume(ctx context.Context) error {
 	return nil
 }
 
+// savedParts is how far the record of an open episode has got.
+type savedParts struct {
+	// stored counts the parts that the store has. waiting are those that follow them, if it has failed to take one.
+	stored  int
+	waiting []store.OpenPart
+	// steps and events count those of all the parts, and prompts has their prompts.
+	steps, events int
+	prompts       episodes.PromptCoder
+}
+
 // save makes what has happened in an open episode durable, as it must be before it is answered.
 // The caller holds the lock.
 func (s *Service) save(e *session) error {
 	e.job.Grant.Pause(false)
 	record, steps, events := e.episode.Unfinished(errDiedOpen, e.saved.steps, e.saved.events)
-	if !e.acted || steps == e.saved.steps && events == e.saved.events {
-		return nil
+	saved := &e.saved
+	if e.acted && (steps != saved.steps || events != saved.events) {
+		saved.waiting = append(saved.waiting, store.NewOpenPart(record, &saved.prompts))
+		saved.steps, saved.events = steps, events
 	}
 	ctx, cancel := context.WithTimeout(s.lifetime, storeTimeout)
 	defer cancel()
-	if err := (blob.Retrier{}).Do(ctx, func() error { return s.Store.SaveOpen(ctx, e.saved.records, record) }); err != nil {
-		return s.fault(s.lifetime, fmt.Errorf("the step cannot be recorded: %w", err))
+	for len(saved.waiting) > 0 {
+		if err := (blob.Retrier{}).Do(ctx, func() error { return s.Store.SaveOpen(ctx, saved.stored, saved.waiting[0]) }); err != nil {
+			return s.fault(s.lifetime, fmt.Errorf("the step cannot be recorded: %w", err))
+		}
+		saved.stored, saved.waiting = saved.stored+1, slices.Delete(saved.waiting, 0, 1)
 	}
-	e.saved.records, e.saved.steps, e.saved.events = e.saved.records+1, steps, events
 	return nil
 }
 
@@ -175,7 +189,7 @@ func (s *Service) finish(e *session, reason string) error {
 	all, id := &s.sessions, e.job.Row.EpisodeID
 	result := Outcome{EpisodeID: id, StopReason: reason}
 	err := CatchPanic(s.Log, func() error { return s.record(e, &result) })
-	e.episode = nil
+	e.episode, e.saved = nil, savedParts{}
 	e.idle.Stop()
 	e.interrupt(nil)
 	s.unreserve(1, e.memory)
@@ -218,7 +232,7 @@ func (s *Service) record(e *session, result *Outcome) (err error) {
 		return err
 	}
 	*result = outcome(&record.Episode)
-	_ = s.Store.ForgetOpen(ctx, result.EpisodeID, e.saved.records) // Otherwise the next start does.
+	_ = s.Store.ForgetOpen(ctx, result.EpisodeID, e.saved.stored+len(e.saved.waiting)) // Otherwise the next start does.
 	return nil
 }
 

@@ -71,7 +71,7 @@ func openParquet(data []byte) (*pqarrow.FileReader, error) {
 	if version < 1 {
 		return nil, corrupt("it has no format version")
 	}
-	if err := checkVersion(version); err != nil {
+	if err := checkVersion(version, tableVersion); err != nil {
 		return nil, err
 	}
 	return pqarrow.NewFileReader(reader, pqarrow.ArrowReadProperties{}, memory.DefaultAllocator)

@@ -107,6 +107,13 @@ func (t table[T]) write(file *parquetFile, rows []*T) (err error) {
 	return file.writer.Write(record)
 }
 
+// promptColumns are those in which a step may repeat all of the one before, with the column beneath each that has its values.
+var promptColumns = map[string]string{"prompt": "prompt", "prompt_token_ids": "prompt_token_ids.list.element"}
+
+// Each page is compressed by itself, and so has the conversation up to its first step once more. The prompts of an
+// episode therefore get pages that hold them all, and the lowest level of zstd that finds a whole prompt again.
+const promptPageSize, promptLevel = 64 << 20, 3
+
 // zstdThreshold is the size in bytes from which a column is compressed with zstd.
 const zstdThreshold = 256 << 10
 
@@ -125,6 +132,9 @@ func writerProperties(first arrow.Record) *parquet.WriterProperties {
 		if util.TotalArraySize(column) < zstdThreshold {
 			continue
 		}
+		if leaf, ok := promptColumns[first.ColumnName(i)]; ok {
+			options = append(options, parquet.WithDataPageSize(promptPageSize), parquet.WithCompressionLevelFor(leaf, promptLevel))
+		}
 		// Parquet keeps the values of a list or a map in a column beneath it.
 		for _, leaf := range []string{"", ".list.element", ".key_value.value"} {
 			options = append(options, parquet.WithCompressionFor(first.ColumnName(i)+leaf, compress.Codecs.Zstd))
@@ -135,7 +145,7 @@ func writerProperties(first arrow.Record) *parquet.WriterProperties {
 
 func (f *parquetFile) finish(origin string) ([]byte, error) {
 	err := errors.Join(
-		f.writer.AppendKeyValueMetadata(versionKey, strconv.Itoa(formatVersion)),
+		f.writer.AppendKeyValueMetadata(versionKey, strconv.Itoa(tableVersion)),
 		f.writer.AppendKeyValueMetadata(originKey, origin),
 		f.writer.AppendKeyValueMetadata(checksumKey, checksumLabel+blankChecksum),
 		f.writer.Close(),

@@ -28,6 +28,8 @@ const (
 type batch struct {
 	Committed time.Time         `json:"committed"`
 	Records   []episodes.Record `json:"records"`
+	// Prompts holds what is packed of the Records' steps, by the record's index, while the batch is stored.
+	Prompts map[int][]episodes.PackedPrompt `json:"prompts,omitempty"`
 
 	key string
 }
@@ -54,7 +56,7 @@ func (s *Store) Commit(ctx context.Context, key string, records []episodes.Recor
 		}
 	}
 	if len(errored.Records) == 0 {
-		return ignore(fs.ErrExist, s.createJSON(ctx, journalKey(key), scored))
+		return ignore(fs.ErrExist, s.createBatch(ctx, journalKey(key), scored))
 	}
 	if done, err := s.Committed(ctx, key); done || err != nil {
 		return err
@@ -62,11 +64,11 @@ func (s *Store) Commit(ctx context.Context, key string, records []episodes.Recor
 	// No escaped key holds a comma, so this name claims none.
 	name := url.PathEscape(key) + "," + rand.Text() + batchSuffix
 	if len(scored.Records) > 0 {
-		if err := ignore(fs.ErrExist, s.createJSON(ctx, journalDir+name, scored)); err != nil {
+		if err := ignore(fs.ErrExist, s.createBatch(ctx, journalDir+name, scored)); err != nil {
 			return err
 		}
 	}
-	return ignore(fs.ErrExist, s.createJSON(ctx, asideDir+name, errored))
+	return ignore(fs.ErrExist, s.createBatch(ctx, asideDir+name, errored))
 }
 
 // checkBatch refuses what cannot be committed, and returns a copy of the records in which no error has a reward.

@@ -52,17 +52,31 @@ func readAhead[B any](ctx context.Context, s *Store, entries []blob.Entry) iter.
 	}
 }
 
+// readBatches is readAhead for whole batches. It unpacks each only as it yields it, and adds to its size what that makes.
+func (s *Store) readBatches(ctx context.Context, entries []blob.Entry) iter.Seq2[*reading[batch], error] {
+	return func(yield func(*reading[batch], error) bool) {
+		for r, err := range readAhead[batch](ctx, s, entries) {
+			if err == nil {
+				size, fault := r.batch.unpack()
+				r.batch.key, r.size, err = r.key, r.size+size, s.named(r.key, fault)
+			}
+			if !yield(r, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
 // readParts yields batches in groups that each fill a part, and are sorted by age. A failure is yielded last.
 func (s *Store) readParts(ctx context.Context, entries []blob.Entry) iter.Seq2[[]batch, error] {
 	return func(yield func([]batch, error) bool) {
 		var group []batch
 		total := 0
-		for r, err := range readAhead[batch](ctx, s, entries) {
+		for r, err := range s.readBatches(ctx, entries) {
 			if err != nil {
 				yield(nil, err)
 				return
 			}
-			r.batch.key = r.key
 			group, total = append(group, r.batch), total+max(r.size, len(r.batch.Records)*leastRecord)
 			if total >= s.partBytes {
 				if !yield(byAge(group), nil) {
@@ -83,11 +97,10 @@ func (s *Store) readManifested(ctx context.Context, m manifest) (batches []batch
 	for i, key := range m.Journal {
 		entries[i].Key = key
 	}
-	for r, err := range readAhead[batch](ctx, s, entries) {
+	for r, err := range s.readBatches(ctx, entries) {
 		if err != nil {
 			return nil, err
 		}
-		r.batch.key = r.key
 		batches = append(batches, r.batch)
 	}
 	return byAge(batches), nil

@@ -72,7 +72,12 @@ func (r *repair) mend(ctx context.Context, fault error, keys []string, remedy st
 func (r *repair) batches(ctx context.Context, dir string) error {
 	listed, err := r.listBatches(ctx, dir)
 	for _, key := range keysOf(listed) {
-		_, fault := r.readJSON(ctx, key, &batch{})
+		var b batch
+		_, fault := r.readJSON(ctx, key, &b)
+		if fault == nil {
+			_, fault = b.unpack()
+			fault = r.named(key, fault)
+		}
 		err = errors.Join(err, r.mend(ctx, fault, []string{key}, "moved to "+damagedDir, func() error { return r.blobs.Delete(ctx, key) }))
 	}
 	return err

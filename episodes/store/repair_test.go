@@ -303,7 +303,7 @@ func TestRepairLeavesASoundRunAndANewerFormatAlone(t *testing.T) {
 	wantRepairs(t, openOn(objects)())
 	equal(t, "objects", objects.disk.order, before)
 
-	must(t, objects.Put(t.Context(), manifestKey(2), []byte("reprise 2 00000000\n")))
+	must(t, objects.Put(t.Context(), manifestKey(2), []byte("reprise 99 00000000\n")))
 	if mended, err := openOn(objects)().Repair(t.Context()); len(mended) > 0 || err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("got %q, %v", mended, err)
 	}

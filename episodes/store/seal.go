@@ -17,7 +17,7 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func seal(body []byte) []byte {
 	data := make([]byte, 0, len(body)+32)
-	return append(fmt.Appendf(data, sealFormat+"\n", formatVersion, crc32.Checksum(body, castagnoli)), body...)
+	return append(fmt.Appendf(data, sealFormat+"\n", objectVersion, crc32.Checksum(body, castagnoli)), body...)
 }
 
 func unseal(data []byte) ([]byte, error) {
@@ -27,7 +27,7 @@ func unseal(data []byte) ([]byte, error) {
 	if _, err := fmt.Sscanf(string(line[:min(len(line), 64)]), sealFormat, &version, &sum); err != nil {
 		return nil, corrupt("its header is unreadable")
 	}
-	if err := checkVersion(version); err != nil {
+	if err := checkVersion(version, objectVersion); err != nil {
 		return nil, err
 	}
 	if sum != crc32.Checksum(body, castagnoli) {

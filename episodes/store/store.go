@@ -13,8 +13,8 @@ import (
 	"github.com/reprise/reprise/internal/blob"
 )
 
-// formatVersion is carried by every object that this package writes.
-const formatVersion = 1
+// tableVersion is carried by every Parquet file that this package writes, and objectVersion by every other object.
+const tableVersion, objectVersion = 1, 2
 
 // ErrCorrupt marks a stored object that is damaged, or is missing although the run had it.
 var ErrCorrupt = errors.New("corrupt")
@@ -92,9 +92,9 @@ func corrupt(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrCorrupt, fmt.Sprintf(format, args...))
 }
 
-func checkVersion(version int) error {
-	if version > formatVersion {
-		return fmt.Errorf("it has format version %d, and this Reprise reads up to %d: upgrade Reprise", version, formatVersion)
+func checkVersion(version, newest int) error {
+	if version > newest {
+		return fmt.Errorf("it has format version %d, and this Reprise reads up to %d: upgrade Reprise", version, newest)
 	}
 	return nil
 }

@@ -309,7 +309,7 @@ func TestEveryDamagedByteOfATableIsNoticed(t *testing.T) {
 
 func TestDamageIsReportedByName(t *testing.T) {
 	halve := func(path string) error { return os.Truncate(path, 40) }
-	newer := func(path string) error { return os.WriteFile(path, []byte("reprise 2 00000000\n"), 0o600) }
+	newer := func(path string) error { return os.WriteFile(path, []byte("reprise 99 00000000\n"), 0o600) }
 	newerTable := func(path string) error {
 		data, _ := os.ReadFile(path)
 		data[bytes.LastIndex(data, []byte(versionKey))+len(versionKey)+2] = '2'

@@ -27,5 +27,5 @@ func (s *Store) CommitFinal(ctx context.Context, key string, records []episodes.
 	if err != nil {
 		return err
 	}
-	return ignore(fs.ErrExist, s.createJSON(ctx, journalKey(key), batch{Committed: time.Now().UTC(), Records: checked}))
+	return ignore(fs.ErrExist, s.createBatch(ctx, journalKey(key), batch{Committed: time.Now().UTC(), Records: checked}))
 }
