@@ -17,6 +17,16 @@ func TestARunOfEachFormatVersionOpensWhole(t *testing.T) {
 	}
 }
 
+func TestTheTokenIDsInALogAndAJournalOfFormatVersion7ComeOutWhole(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.opensWhole("testdata/format7")
+	const ids = `"token_ids":[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23]`
+	if exported := u.run(0, "export run --format tokens").stdout.String(); strings.Count(exported, ids) != 6 {
+		u.Errorf("exported %s", exported)
+	}
+}
+
 func (u *user) opensWhole(fixture string) {
 	u.must(os.CopyFS(u.dir, os.DirFS(fixture)))
 	if s := u.status("status", "run"); s.State != "stopped" || s.Episodes != 6 || s.Done != 5 {
