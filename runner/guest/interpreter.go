@@ -108,6 +108,9 @@ func execInterpreter(config warmConfig) (err error) {
 	setSlack(usualSlack)
 	env := append(slices.Clone(boot.Env), "HOSTNAME="+hostname, "PYTHONHASHSEED=0", "PYTHONUTF8=1", "PYTHONDONTWRITEBYTECODE=1", "OMP_NUM_THREADS=1")
 	argv := []string{python, "-c", interpreterSource, strconv.Itoa(taskCapabilities)}
+	if boot.Kernel == wire.KernelHost { // Elsewhere the copy would add to each snapshot.
+		argv = append(argv, "huge")
+	}
 	return os.NewSyscallError("exec "+python, unix.Exec(python, argv, env))
 }
 

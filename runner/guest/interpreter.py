@@ -1,7 +1,7 @@
-"""A warm interpreter: loads the program on standard input, then forks a confined process for each request.
+"""A warm interpreter: loads the program on standard input, then forks confined processes on request.
 
 It starts with the capability to join namespaces, and never reads what a request is about. A request
-is three numbers and some descriptors: see fork in python.go. The answer is the fork's wait status.
+is four numbers and some descriptors for each fork: see order in python.go. The answer is the fork's wait status.
 
 It calls _signal and _socket directly: their wrappers in Python touch dozens of pages at each call,
 and around a fork each page that is touched is copied.
@@ -21,6 +21,13 @@ PR_SET_DUMPABLE = 4
 CAPABILITY_VERSION = 0x20080522
 MAX_HEAP = 1 << 24  # an address further below its end is another allocator's
 STREAMS = 5  # standard input, output and error, the request's input, and the link to a peer
+CHILD_SIGNALS = (_signal.SIGCHLD,)
+HUGE_PAGE = 1 << 21
+PROT_READ, PROT_WRITE, PROT_EXEC, MAP_PRIVATE_ANONYMOUS, MADV_HUGEPAGE, MREMAP_TO_FIXED = 1, 2, 4, 0x22, 14, 3
+PT_LOAD, PF_WRITE, PF_READ = 1, 2, 4
+
+# The descriptor for the answer, all its others, the process namespace if there is one, and the arguments of enter.
+Fork = Tuple[int, List[int], List[int], Tuple[List[int], List[int], List[int], int]]
 
 libc = ctypes.CDLL(None, use_errno=True)
 setns, capset, c_exit = libc.setns, libc.capset, libc.exit
@@ -34,27 +41,45 @@ def check(result: int) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def receive(requests: _socket.socket) -> Tuple[List[int], List[int]]:
-    message, ancillary, _, _ = requests.recvmsg(64, 128)
+def receive(requests: _socket.socket) -> List[Fork]:
+    """Returns what a request asks for, once this process starts its children in the right process namespace."""
+    message, ancillary, _, _ = requests.recvmsg(64, 256)
     if not message:
         os._exit(0)
-    return list(map(int, message.split())), memoryview(ancillary[0][2]).cast("i").tolist()
+    numbers, fds = memoryview(message).cast("i").tolist(), memoryview(ancillary[0][2]).cast("i").tolist()
+    forks = []
+    while numbers:
+        joins_pids, namespaces, cgroups, processes = numbers[:4]
+        streams = 1 + joins_pids
+        middle = streams + STREAMS
+        end = middle + namespaces + cgroups
+        joined = fds[middle : middle + namespaces], fds[middle + namespaces : end]
+        forks.append((fds[0], fds[1:end], fds[1:streams], (fds[streams:middle], *joined, processes)))
+        del numbers[:4], fds[:end]
+    return forks
 
 
-def enter(fds: List[int], namespaces: int, processes: int) -> None:
+def enter(streams: List[int], namespaces: List[int], cgroups: List[int], processes: int) -> None:
     """Moves a new fork into its sandbox, and takes its privileges away."""
-    _signal.set_wakeup_fd(-1)
-    _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
-    for fd in fds[STREAMS + namespaces :]:
+    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, CHILD_SIGNALS)
+    for fd in cgroups:
         os.write(fd, b"0")
-    for fd in fds[STREAMS : STREAMS + namespaces]:
+    for fd in namespaces:
         check(setns(fd, 0))
     if processes:
         resource.setrlimit(resource.RLIMIT_NPROC, (processes, processes))
     check(capset(capability_header, capability_sets))
     os.setsid()
-    for target in range(STREAMS):
-        os.dup2(fds[target], target)
+    for target, fd in enumerate(streams):
+        os.dup2(fd, target)
+
+
+def answer_with(answer: int, text: bytes) -> None:
+    try:
+        os.write(answer, text)
+    except OSError:
+        pass  # The sandbox has ended.
+    os.close(answer)
 
 
 def report(answers: Dict[int, int]) -> None:
@@ -65,14 +90,28 @@ def report(answers: Dict[int, int]) -> None:
             return
         if pid == 0:
             return
-        if pid not in answers:
-            continue  # An orphan.
-        answer = answers.pop(pid)
-        try:
-            os.write(answer, b"%d" % status)
-        except OSError:
-            pass  # The sandbox has ended.
-        os.close(answer)
+        if pid in answers:  # Any other is an orphan.
+            answer_with(answers.pop(pid), b"%d" % status)
+
+
+def fill_pools() -> None:
+    """Takes up the holes that loading left among Python's small objects, so that a fork's new ones are adjacent."""
+    if not hasattr(ctypes.pythonapi, "PyObject_Malloc"):
+        return
+    (statistics, sink), stderr = os.pipe2(os.O_NONBLOCK), os.dup(2)
+    os.dup2(sink, 2)
+    sys._debugmallocstats()
+    os.dup2(stderr, 2)
+    os.close(sink)
+    rows = [line.split() for line in os.read(statistics, 1 << 16).splitlines()]
+    # The columns are a class of blocks, their size, and the numbers of pools, of blocks in use and of free ones.
+    holes = [(int(row[1]), int(row[4])) for row in rows if len(row) == 5 and all(map(bytes.isdigit, row))]
+    del rows
+    os.close(statistics)
+    os.close(stderr)
+    for size, count in holes:
+        for _ in range(count):
+            ctypes.pythonapi.PyObject_Malloc(ctypes.c_size_t(size))
 
 
 def fill_heap() -> None:
@@ -87,50 +126,99 @@ def fill_heap() -> None:
             pass
 
 
+def move_code_to_huge_pages() -> None:
+    """Replaces what it can of Python's own code and constants with a copy in huge pages.
+
+    A fork inherits such a page whole. It would have to fault in a file's pages again, a few at a time.
+    """
+    size_t, found = ctypes.c_size_t, (ctypes.c_size_t * 4)()
+    function = getattr(ctypes.pythonapi, "Py_Initialize", None)
+    if ctypes.sizeof(size_t) != 8 or not hasattr(libc, "dladdr") or not libc.dladdr(function, found):
+        return
+    libc.mmap.restype = size_t
+    first, end = read_only_span(found[1])
+    for target in range(first + -first % HUGE_PAGE, end - HUGE_PAGE + 1, HUGE_PAGE):
+        room = libc.mmap(None, size_t(2 * HUGE_PAGE), PROT_READ | PROT_WRITE, MAP_PRIVATE_ANONYMOUS, -1, size_t(0))
+        copy, size = size_t(room + -room % HUGE_PAGE), size_t(HUGE_PAGE)
+        if libc.madvise(copy, size, MADV_HUGEPAGE) == 0:
+            ctypes.memmove(copy.value, target, 1)
+            resident = ctypes.create_string_buffer(HUGE_PAGE // resource.getpagesize())
+            if libc.mincore(copy, size, resident) == 0 and all(resident.raw):  # One write has brought in all of it.
+                ctypes.memmove(copy.value, target, HUGE_PAGE)
+                if libc.mprotect(copy, size, PROT_READ | PROT_EXEC) == 0:
+                    libc.mremap(copy, size, size, MREMAP_TO_FIXED, size_t(target))
+        libc.munmap(size_t(room), size_t(2 * HUGE_PAGE))
+
+
+def read_only_span(header: int) -> Tuple[int, int]:
+    """Returns where the adjacent read-only segments begin and end that follow the header of a loaded ELF file."""
+    table, count = ctypes.c_uint64.from_address(header + 32).value, ctypes.c_uint16.from_address(header + 56).value
+    page, end, shift = resource.getpagesize(), header, None
+    for entry in range(header + table, header + table + 56 * count, 56):
+        kind, flags = (ctypes.c_uint32 * 2).from_address(entry)
+        _, _, address, _, _, size = (ctypes.c_uint64 * 6).from_address(entry)
+        if kind != PT_LOAD:
+            continue
+        shift = header - address if shift is None else shift
+        if flags & (PF_READ | PF_WRITE) != PF_READ or (address + shift) // page * page > end:
+            break
+        end = -(-(address + shift + size) // page) * page
+    return header, end
+
+
+def start(forks: List[Fork], answers: Dict[int, int]) -> bool:
+    """Makes the forks, and returns True in each of them. It does all that it can before the first and after the last."""
+    last = max(*answers.values(), *[max(answer, *fds) for answer, fds, _, _ in forks], STREAMS)
+    failure = b""  # It holds for the later forks too, which would else start in another sandbox's namespace.
+    for answer, _, pids, place in forks:
+        pid = -1
+        try:
+            for fd in pids:
+                check(setns(fd, 0))
+            if not failure:
+                pid = os.fork()
+            if pid == 0:
+                enter(*place)
+                os.closerange(STREAMS, last + 1)
+                return True
+        except OSError as error:
+            failure = str(error).encode()
+        if failure:
+            answer_with(answer, failure)
+            if pid == 0:
+                os._exit(1)
+        else:
+            answers[pid] = answer
+    for _, fds, _, _ in forks:
+        for fd in fds:
+            os.close(fd)
+    return False
+
+
 def serve() -> None:
     """Returns only in a fork."""
     requests = _socket.socket(fileno=3)
-    wakeup, wake = os.pipe2(os.O_NONBLOCK)
-    _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    _signal.signal(_signal.SIGCHLD, lambda *_: None)
+    mask = ctypes.create_string_buffer(128)
+    libc.sigaddset(mask, _signal.SIGCHLD)
+    deaths = libc.signalfd(-1, mask, os.O_NONBLOCK)
+    check(min(deaths, 0))
     answers: Dict[int, int] = {}
     poller = select.poll()
     poller.register(3, select.POLLIN)
-    poller.register(wakeup, select.POLLIN)
+    poller.register(deaths, select.POLLIN)
     gc.collect()
     gc.freeze()
+    fill_pools()
     fill_heap()
     requests.send(b"{}")
     while True:
         for ready, _ in poller.poll():
-            if ready == wakeup:
-                os.read(wakeup, 4096)
+            if ready == deaths:
+                os.read(deaths, 128)
                 report(answers)
-                continue
-            (joins_pids, namespaces, processes), fds = receive(requests)
-            answer, pid = fds[0], -1
-            try:
-                if joins_pids:
-                    check(setns(fds[1], 0))
-                pid = os.fork()
-                if pid == 0:
-                    requests.detach()
-                    enter(fds[1 + joins_pids :], namespaces, processes)
-                    for fd in (wake, *fds, *answers.values()):
-                        os.close(fd)
-                    return
-            except OSError as error:
-                try:
-                    os.write(answer, str(error).encode())
-                except OSError:
-                    pass
-                if pid == 0:
-                    os._exit(1)
-                os.close(answer)
-            else:
-                answers[pid] = answer
-            for fd in fds[1:]:
-                os.close(fd)
+            elif start(receive(requests), answers):
+                requests.detach()
+                return
 
 
 def leave() -> None:
@@ -150,6 +238,9 @@ def leave() -> None:
 
 
 check(libc.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0))
+_signal.pthread_sigmask(_signal.SIG_BLOCK, CHILD_SIGNALS)  # Before there can be a thread that would take them.
+if "huge" in sys.argv:
+    move_code_to_huge_pages()
 program: Dict[str, Any] = {"__name__": "reprise"}
 exec(compile(os.pread(0, os.fstat(0).st_size, 0), "<reprise>", "exec"), program)
 del sys.argv[1:]

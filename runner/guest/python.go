@@ -1,9 +1,11 @@
 package guest
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"syscall"
@@ -78,31 +80,76 @@ func (g *guest) runForks(request *wire.Python, stop <-chan struct{}) (wire.Respo
 }
 
 // forkAll starts the request's processes, and returns the one whose end is the request's.
-func (g *guest) forkAll(request *wire.Python) (*fork, error) {
+func (g *guest) forkAll(request *wire.Python) (_ *fork, err error) {
 	link, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, os.NewSyscallError("socketpair", err)
 	}
 	defer closeFDs(link[:]...)
-	if request.Tests == nil {
-		return g.fork(request, request.Input, link[0], false)
+	var o order
+	defer func() { o.close(err != nil) }()
+	if o.cgroups, err = g.cgroup.openForJoining(); err != nil {
+		return nil, err
 	}
-	candidate, err := g.fork(&wire.Python{Stdin: request.Stdin}, request.Input, link[0], false)
+	if request.Tests == nil {
+		only, err := g.fork(&o, request, request.Input, link[0], false)
+		if err != nil {
+			return nil, err
+		}
+		return only, o.send()
+	}
+	candidate, err := g.fork(&o, &wire.Python{Stdin: request.Stdin}, request.Input, link[0], false)
 	if err != nil {
 		return nil, err
 	}
-	tests, err := g.fork(&wire.Python{MaxOutput: request.MaxOutput}, request.Tests, link[1], true)
+	tests, err := g.fork(&o, &wire.Python{MaxOutput: request.MaxOutput}, request.Tests, link[1], true)
 	if err != nil {
-		return nil, errors.Join(err, candidate.answer.Close())
+		return nil, err
 	}
 	tests.peer = candidate
-	return tests, nil
+	return tests, o.send()
 }
 
-// fork sends the interpreter the numbers of process namespaces and of other namespaces to
-// join, and an RLIMIT_NPROC, with these descriptors: the answer's pipe, the process namespace, the
-// fork's first five, the other namespaces, the cgroups. A pristine fork keeps the interpreter's root.
-func (g *guest) fork(request *wire.Python, input []byte, link int, pristine bool) (*fork, error) {
+// order collects the forks of one request. Those that come from one interpreter go to it in one message,
+// since after each fork it has to copy again every page that it touches.
+//
+// A message has four numbers for each fork: how many process namespaces, other namespaces and cgroups to
+// join, and an RLIMIT_NPROC. Its descriptors are the answer's pipe, the process namespace, the fork's first
+// five, the other namespaces, the cgroups.
+type order struct {
+	// to is the interpreter for the numbers and fds that have not been sent.
+	to      *interpreter
+	numbers []byte
+	fds     []int
+	// The order closes cgroups, owned, and the sending ends of the forks' streams.
+	cgroups, owned []int
+	forks          []*fork
+}
+
+func (o *order) send() error {
+	_, _, err := o.to.requests.WriteMsgUnix(o.numbers, unix.UnixRights(o.fds...), nil)
+	o.to, o.numbers, o.fds = nil, nil, nil
+	if errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) {
+		err = errInterpreterGone
+	}
+	if err != nil {
+		return fmt.Errorf("asking the warm interpreter: %w", err)
+	}
+	return nil
+}
+
+func (o *order) close(failed bool) {
+	closeFDs(append(o.owned, o.cgroups...)...)
+	for _, f := range o.forks {
+		f.release()
+		if failed {
+			_ = f.answer.Close()
+		}
+	}
+}
+
+// fork adds a fork to an order. A pristine fork keeps the interpreter's root.
+func (g *guest) fork(o *order, request *wire.Python, input []byte, link int, pristine bool) (*fork, error) {
 	var pids, others []string
 	if g.boot.SharedWarm {
 		pids = []string{"pid"}
@@ -119,50 +166,45 @@ func (g *guest) fork(request *wire.Python, input []byte, link int, pristine bool
 	default:
 		others = []string{"mnt"}
 	}
-	var owned []int
-	defer func() { closeFDs(owned...) }()
+	if o.to == from {
+		pids = nil // It has joined that for the fork before.
+	} else if o.to != nil {
+		if err := o.send(); err != nil {
+			return nil, err
+		}
+	}
+	var namespaces []int
 	for _, name := range append(pids, others...) {
 		fd, err := unix.Open("/proc/self/ns/"+name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return nil, fmt.Errorf("opening the %s namespace: %w", name, err)
 		}
-		owned = append(owned, fd)
+		namespaces, o.owned = append(namespaces, fd), append(o.owned, fd)
 	}
-	cgroupFDs, err := g.cgroup.openForJoining()
-	if err != nil {
-		return nil, err
-	}
-	owned = append(owned, cgroupFDs...)
-	joined := owned[len(pids):]
 	inputFD, err := memoryFile(input)
 	if err != nil {
 		return nil, err
 	}
-	defer closeFDs(inputFD)
+	o.owned = append(o.owned, inputFD)
 	var answer [2]int
 	if err := unix.Pipe2(answer[:], unix.O_CLOEXEC); err != nil {
 		return nil, os.NewSyscallError("pipe", err)
 	}
-	defer closeFDs(answer[1])
+	o.owned = append(o.owned, answer[1])
 	f := &fork{answer: pollable(answer[0])}
 	if f.streams, err = openStreams(request.Stdin, request.MaxOutput, request.Input != nil); err != nil {
 		return nil, errors.Join(err, f.answer.Close())
 	}
-	defer f.release()
+	o.to, o.forks = from, append(o.forks, f)
 
-	fds := append([]int{answer[1]}, owned[:len(pids)]...)
-	fds = append(append(fds, f.fds[0], f.fds[1], f.fds[2], inputFD, link), joined...)
 	backstop := 0
 	if !pristine {
 		backstop = processBackstop(g.boot)
 	}
-	message := fmt.Appendf(nil, "%d %d %d", len(pids), len(others), backstop)
-	if _, _, err := from.requests.WriteMsgUnix(message, unix.UnixRights(fds...), nil); err != nil {
-		if errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) {
-			err = errInterpreterGone
-		}
-		return nil, errors.Join(fmt.Errorf("asking the warm interpreter: %w", err), f.answer.Close())
+	for _, number := range []int{len(pids), len(others), len(o.cgroups), backstop} {
+		o.numbers = binary.NativeEndian.AppendUint32(o.numbers, uint32(number))
 	}
+	o.fds = slices.Concat(o.fds, answer[1:], namespaces[:len(pids)], f.fds[:], []int{inputFD, link}, namespaces[len(pids):], o.cgroups)
 	return f, nil
 }
 
