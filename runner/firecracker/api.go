@@ -46,9 +46,10 @@ func (a *api) setState(ctx context.Context, state string) error {
 // share its pages until they write to them. The SDK's model of this request has no mem_backend.
 func (a *api) load(ctx context.Context) error {
 	body := map[string]any{
-		"snapshot_path": stateFile,
-		"mem_backend":   map[string]string{"backend_type": "File", "backend_path": memoryFile},
-		"resume_vm":     true,
+		"snapshot_path":     stateFile,
+		"mem_backend":       map[string]string{"backend_type": "File", "backend_path": memoryFile},
+		"track_dirty_pages": true,
+		"resume_vm":         true,
 	}
 	_, err := a.transport.Submit(&runtime.ClientOperation{
 		ID: "loadSnapshot", Method: http.MethodPut, PathPattern: "/snapshot/load", Context: ctx,

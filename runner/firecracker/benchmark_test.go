@@ -24,11 +24,10 @@ import (
 // machine slows them alike. Run it with -benchtime=1x.
 func BenchmarkRestore(b *testing.B) {
 	rounds, boots := 51, 5
-	env := small(b)
-	env.Limits.CPUs = 1
-	if env.Limits.Memory = 1 << 30; slow {
-		rounds, boots, env.Limits.Memory = 9, 3, 64<<20
+	if slow {
+		rounds, boots = 9, 3
 	}
+	env := benchmarked(b)
 	r, backend := open(b, firecracker.Config{})
 	ours := prepare(b, r, env)
 	idle, used, err := measure.Memory(b.Context(), ours, 5, 3*time.Second)

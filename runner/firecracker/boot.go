@@ -106,7 +106,7 @@ func (b *Backend) boot(ctx context.Context, v *vmm, spec runner.Spec, disks read
 		}
 	}
 	err = errors.Join(
-		v.give(diskFile), v.shareImage(disks), v.share(b.vmlinux, kernelFile),
+		v.give(diskFile), v.holdDisk(), v.shareImage(disks), v.share(b.vmlinux, kernelFile),
 		os.WriteFile(v.path(initrdFile), b.initrd(spec, disks, modules), 0o400), v.give(initrdFile),
 	)
 	if err != nil {
@@ -124,7 +124,7 @@ func (b *Backend) boot(ctx context.Context, v *vmm, spec runner.Spec, disks read
 
 func (a *api) configure(ctx context.Context, limits runner.Limits, drives []drive) error {
 	size := &models.MachineConfiguration{
-		VcpuCount: new(int64(vCPUs(limits))), MemSizeMib: new(guestMiB(limits.Memory)),
+		VcpuCount: new(int64(vCPUs(limits))), MemSizeMib: new(guestMiB(limits.Memory)), TrackDirtyPages: true,
 	}
 	if _, err := a.PutMachineConfiguration(operations.NewPutMachineConfigurationParamsWithContext(ctx).WithBody(size)); err != nil {
 		return err

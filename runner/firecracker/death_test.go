@@ -29,12 +29,13 @@ type watched struct {
 	// process is the monitor's folder in /proc, and snapshot the folder that it was restored from.
 	process, snapshot string
 	spec              runner.Spec
+	machine           runner.Machine
 }
 
 func (w *watched) Restore(ctx context.Context, spec runner.Spec, dir string) (runner.Machine, error) {
 	machine, err := w.Backend.Restore(ctx, spec, dir)
 	if err == nil {
-		w.process, w.snapshot, w.spec = machine.Processes()[0], dir, spec
+		w.process, w.snapshot, w.spec, w.machine = machine.Processes()[0], dir, spec, machine
 	}
 	return machine, err
 }

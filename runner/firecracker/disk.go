@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -25,7 +25,8 @@ func (b *Backend) makeDisk(ctx context.Context, path string, room int64) error {
 	const inodeSize = 256
 	inodes := min(4096+room/8192, 1<<26)
 	reserved := min(room/50, 16<<20) // The kernel keeps this much back.
-	if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, room+inodes*inodeSize+reserved+1<<20)); err != nil {
+	size := room + inodes*inodeSize + reserved + 1<<20
+	if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, size-size%blockSize)); err != nil {
 		return err
 	}
 	out, err := exec.CommandContext(ctx, b.mkfs, "-q", "-F", "-m", "0", "-b", "4096", "-G", "4096",
@@ -54,58 +55,24 @@ func (v *vmm) copyDisk(snapshot string) error {
 	return v.give(diskFile)
 }
 
-// clone makes a new file with the bytes of another, at a cost that follows its data and not its
-// length. Where the file system can share blocks, it costs next to nothing.
-func clone(from, to string) (err error) {
-	source, err := os.OpenFile(from, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
-	if err != nil {
+// diskMark is a time of modification that no write gives a file.
+var diskMark = time.Unix(1<<20, 0)
+
+// holdDisk opens the private disk before any guest runs, after which a monitor could put another file in its place.
+func (v *vmm) holdDisk() (err error) {
+	if v.disk, err = openUntrusted(v.path(diskFile)); err != nil {
 		return err
 	}
-	defer func() { _ = source.Close() }()
-	target, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, target.Close()) }()
-	if unix.IoctlFileClone(int(target.Fd()), int(source.Fd())) == nil {
-		return nil
-	}
-	size, err := source.Seek(0, io.SeekEnd)
-	if err != nil {
-		return err
-	}
-	for at := int64(0); at < size; {
-		start, err := source.Seek(at, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			break
-		} else if err != nil {
-			return err
-		}
-		if at, err = source.Seek(start, unix.SEEK_HOLE); err != nil {
-			return err
-		}
-		if err := copyData(target, source, start, at); err != nil {
-			return err
-		}
-	}
-	return target.Truncate(size)
+	return v.markDisk()
 }
 
-// copyData copies a range, less the chunks of it that are all zero.
-func copyData(target, source *os.File, start, end int64) error {
-	buffer := make([]byte, min(end-start, int64(len(zeros))))
-	for ; start < end; start += int64(len(buffer)) {
-		buffer = buffer[:min(end-start, int64(len(buffer)))]
-		if _, err := source.ReadAt(buffer, start); err != nil {
-			return err
-		}
-		if !bytes.Equal(buffer, zeros[:len(buffer)]) {
-			if _, err := target.WriteAt(buffer, start); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+// markDisk makes diskWritten false until the next write. It waits for one that is under way, which holds the inode's lock.
+func (v *vmm) markDisk() error {
+	mark := unix.NsecToTimeval(diskMark.UnixNano())
+	return os.NewSyscallError("futimes", unix.Futimes(int(v.disk.Fd()), []unix.Timeval{mark, mark}))
 }
 
-var zeros [256 << 10]byte
+func (v *vmm) diskWritten() bool {
+	info, err := v.disk.Stat()
+	return err != nil || !info.ModTime().Equal(diskMark)
+}

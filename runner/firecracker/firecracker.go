@@ -26,7 +26,7 @@ import (
 )
 
 // layoutVersion is raised by every change to a machine's devices or a snapshot's files.
-const layoutVersion = 1
+const layoutVersion = 2
 
 // Config says where the backend finds what it needs. The firecracker and jailer programs are on PATH.
 type Config struct {
@@ -58,6 +58,8 @@ type Backend struct {
 	// copyMu is held while they are copied into work.
 	copyMu sync.Mutex
 	spares pool
+	// holesAreExact tries the file system of work, once.
+	holesAreExact func() bool
 	// group holds all monitors, under the tree's limit on memory. Both are nil unless this process has a
 	// limit itself and may make cgroups. Monitors are otherwise in its own cgroup: the jailer moves none.
 	cgroups *cgroups.Tree
@@ -99,6 +101,7 @@ func New(config Config) (*Backend, error) {
 	if b.work, err = lease.New(config.Dir, "firecracker-", 0o700, sweep); err != nil {
 		return nil, err
 	}
+	b.holesAreExact = sync.OnceValue(func() bool { return holesAreExact(b.work.Path) })
 	b.vmlinux = filepath.Join(filepath.Dir(b.work.Path), "kernels", kernelDigest)
 	if b.jailer != "" {
 		if err := b.prepareJails(); err != nil {
@@ -171,12 +174,16 @@ func (b *Backend) Boot(ctx context.Context, spec runner.Spec) (runner.Machine, e
 	if err := b.boot(ctx, v, spec, disks); err != nil {
 		return nil, v.abandon(fmt.Errorf("booting a microVM: %w", err))
 	}
-	return &machine{vmm: v, booting: true}, nil
+	return &machine{vmm: v, booting: true, holesAreExact: b.holesAreExact}, nil
 }
 
 // Restore implements runner.Restorer.
 func (b *Backend) Restore(ctx context.Context, spec runner.Spec, dir string) (runner.Machine, error) {
 	disks, err := b.readOnlyDisks(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	frozen, err := readStateID(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -194,7 +201,7 @@ func (b *Backend) Restore(ctx context.Context, spec runner.Spec, dir string) (ru
 			return nil, v.abandon(fmt.Errorf("restoring a microVM: %w", err))
 		}
 	}
-	return &machine{vmm: v, stopped: b.spares.replace(dir)}, nil
+	return &machine{vmm: v, stopped: b.spares.replace(dir), frozen: frozen, holesAreExact: b.holesAreExact}, nil
 }
 
 // Close implements runner.Backend.

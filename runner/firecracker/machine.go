@@ -5,11 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
-
-	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
-	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
 
 	"github.com/reprise/reprise/runner"
 )
@@ -21,12 +17,16 @@ type machine struct {
 	booting bool
 	// stopped, if set, is called after each Stop.
 	stopped func()
+	// frozen is the snapshot that it was last frozen into or else restored from, and zero if there is none.
+	frozen stateID
+	// holesAreExact says whether the holes of a file in its folder can tell which pages are dirty.
+	holesAreExact func() bool
 }
 
 // restore makes a new monitor a running clone of the snapshot in dir.
 func (v *vmm) restore(ctx context.Context, dir string, disks readOnlyDisks) error {
 	err := errors.Join(
-		v.copyDisk(dir), v.shareImage(disks),
+		v.copyDisk(dir), v.holdDisk(), v.shareImage(disks),
 		v.share(filepath.Join(dir, stateFile), stateFile), v.share(filepath.Join(dir, memoryFile), memoryFile),
 	)
 	if err != nil {
@@ -67,37 +67,4 @@ func (m *machine) Stop() (runner.Ending, error) {
 		defer m.stopped()
 	}
 	return m.stop()
-}
-
-// Freeze stops the machine if it fails, since that may have left it paused.
-func (m *machine) Freeze(ctx context.Context, dir string) error {
-	if err := m.freeze(ctx, dir); err != nil {
-		return m.blame(fmt.Errorf("freezing a microVM: %w", err))
-	}
-	return nil
-}
-
-func (m *machine) freeze(ctx context.Context, dir string) error {
-	// The names of the snapshot that this machine came from are taken, and its files are shared.
-	const fresh = "new-"
-	if err := m.api.setState(ctx, models.VMStatePaused); err != nil {
-		return err
-	}
-	files := &models.SnapshotCreateParams{
-		SnapshotType: models.SnapshotCreateParamsSnapshotTypeFull, SnapshotPath: new(fresh + stateFile), MemFilePath: new(fresh + memoryFile),
-	}
-	if _, err := m.api.CreateSnapshot(operations.NewCreateSnapshotParamsWithContext(ctx).WithBody(files)); err != nil {
-		return err
-	}
-	// What the guest has yet to write to the disk is in the memory file.
-	if err := clone(m.path(diskFile), filepath.Join(dir, diskFile)); err != nil {
-		return err
-	}
-	// The store gets copies, so that no monitor has ever had its files open for writing.
-	for _, name := range []string{stateFile, memoryFile} {
-		if err := errors.Join(clone(m.path(fresh+name), filepath.Join(dir, name)), os.Remove(m.path(fresh+name))); err != nil {
-			return err
-		}
-	}
-	return m.api.setState(ctx, models.VMStateResumed)
 }

@@ -22,7 +22,7 @@ const (
 	rootDir     = "root"
 )
 
-// The files in a monitor's folder. A snapshot is the first three.
+// The files in a monitor's folder. A snapshot is the first three, or the first and patches for the other two.
 const (
 	stateFile   = "state"
 	memoryFile  = "memory"
@@ -54,6 +54,8 @@ type vmm struct {
 	user int
 	// diskOf is the snapshot that its private disk is a fresh copy of, if any.
 	diskOf string
+	// disk is that disk, open for reading from the start of the guest.
+	disk *os.File
 
 	api      *api
 	cmd      *exec.Cmd
@@ -161,7 +163,7 @@ func (v *vmm) stop() (runner.Ending, error) {
 			<-v.exited
 			v.ending = runner.Ending{Killed: killed(v.cmd.ProcessState), Console: v.console.String()}
 		}
-		_ = v.lifeline.Close()
+		_, _ = v.lifeline.Close(), v.disk.Close()
 		v.api.close()
 		v.err = os.RemoveAll(v.dir)
 	})
