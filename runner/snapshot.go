@@ -141,6 +141,9 @@ func (s *Snapshot) freezeStart(ctx context.Context) (err error) {
 				return err
 			}
 		}
+		if err := sandbox.rehearse(ctx); err != nil {
+			return err
+		}
 		if err := sandbox.freeze(ctx, dir); err != nil {
 			return err
 		}

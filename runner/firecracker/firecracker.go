@@ -132,6 +132,9 @@ func (b *Backend) Overhead(limits runner.Limits) int64 {
 	return guest - limits.Memory + guest/128 + int64(8+vCPUs(limits))<<20
 }
 
+// Rehearses implements runner.Rehearser.
+func (b *Backend) Rehearses() {}
+
 // CPUs implements runner.CPUFreezer.
 func (b *Backend) CPUs(limits runner.Limits) int { return vCPUs(limits) }
 

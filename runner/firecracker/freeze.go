@@ -19,6 +19,9 @@ const newState, newMemory = "new-" + stateFile, "new-" + memoryFile
 func (m *machine) Freeze(ctx context.Context, dir string) error {
 	// What a guest has not written since its boot is zero.
 	onlyDirty := m.frozen == stateID{}
+	if onlyDirty {
+		m.awaitRest(ctx)
+	}
 	err := m.snapshot(ctx, onlyDirty, func() error {
 		return errors.Join(m.markDisk(), create(filepath.Join(dir, diskFile), func(target *os.File) error { return cloneFile(target, m.disk) }))
 	})

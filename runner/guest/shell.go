@@ -31,6 +31,7 @@ type shell struct {
 	last     *shellState
 	restored string
 	process  *shellProcess
+	spare    *spareShell
 }
 
 // interactive returns the command line of an interactive shell that begins in this one's folder, with
@@ -85,6 +86,8 @@ func (s *shell) run(c *cell, command *wire.Command, serial int, stop <-chan stru
 		return s.step(c, command, serial, stop)
 	case wire.ShellLogin:
 		s.login(c, serial, stop)
+	case wire.ShellAhead:
+		s.startAhead(c, serial, stop)
 	case wire.ShellRestore:
 		s.restored = string(command.Stdin)
 	case wire.ShellDescribe:
@@ -122,7 +125,7 @@ func (s *shell) step(c *cell, command *wire.Command, serial int, stop <-chan str
 		if script != "" { // What that file set up is in the script.
 			start.Env = slices.DeleteFunc(slices.Clone(start.Env), isBashEnv)
 		}
-		if s.process, err = startShell(c, &start, serial, script, s.null, s.outputFD); err != nil {
+		if s.process, err = s.start(c, &start, serial, script); err != nil {
 			return asResponse(err)
 		}
 	}

@@ -59,14 +59,19 @@ type shellProcess struct {
 }
 
 // startShell starts the shell that command names, and has it run a script before its first step.
-func startShell(c *cell, command *wire.Command, serial int, script string, null, output int) (p *shellProcess, err error) {
-	p = &shellProcess{isBash: command.Argv[0] == "bash", unsent: posixPrelude + script + "\n", reports: make(chan shellReport)}
+func startShell(c *cell, command *wire.Command, serial int, script string, null, output int) (*shellProcess, error) {
 	// From a pipe, bash reads a byte at a time.
 	prelude, err := memoryFile([]byte(bashPrelude + script))
 	if err != nil {
 		return nil, err
 	}
 	defer closeFDs(prelude)
+	return startShellOn(c, command, serial, script, prelude, null, output)
+}
+
+// startShellOn is startShell with the file that bash reads first.
+func startShellOn(c *cell, command *wire.Command, serial int, script string, prelude, null, output int) (p *shellProcess, err error) {
+	p = &shellProcess{isBash: command.Argv[0] == "bash", unsent: posixPrelude + script + "\n", reports: make(chan shellReport)}
 	if p.isBash {
 		p.unsent = `IFS= read -rd '' __reprise_prelude <&4; eval "unset __reprise_prelude; $__reprise_prelude"` + "\n"
 	}

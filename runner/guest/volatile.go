@@ -17,6 +17,9 @@ func (c *cell) volatile(onlyJobs bool) string {
 	if p := c.shell.process; p != nil {
 		own[p.pid] = true
 	}
+	if p := c.shell.spare; p != nil {
+		own[p.pid] = true
+	}
 	firstMark := commandMark(c.shell.firstSerial)
 	c.shell.mu.Unlock()
 	for _, r := range c.residents.Range {

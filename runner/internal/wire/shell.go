@@ -9,6 +9,8 @@ const (
 	ShellDescribe = "describe"
 	// ShellRestore has the first shell begin with Stdin, a script from ShellDescribe.
 	ShellRestore = "restore"
+	// ShellAhead starts a process that the first step may take for its shell. It is no first request: the next one is.
+	ShellAhead = "ahead"
 	// ShellEnd ends the shell but not its jobs, and forgets its state. The next request begins a new one.
 	ShellEnd = "end"
 )

@@ -1,0 +1,139 @@
+package guest
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/runner/internal/wire"
+)
+
+// spareShell is a bash that was started before a snapshot, so that no clone has to. It has run nothing but
+// our prelude, and knows only the image's variables. The first step takes it if a script can make it
+// the shell that the step would have started, and otherwise kills it.
+type spareShell struct {
+	*shellProcess
+	command resolvedCommand
+	program unix.Stat_t
+	// more is the file that it has open as descriptor 59, at end.
+	more int
+	end  int64
+}
+
+// startUpVariable matches those that bash, its C library or its loader treat differently if they are there from the start.
+var startUpVariable = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(BASH|LD_|LC_|LANG|GLIBC_|MALLOC_|GCONV_|LOCPATH|NLSPATH|HIST|HOST|MAIL|OPT|POSIX|COMP_|GLOB|SSH|` +
+		`(TZ|TERM|TERMINFO|PS\d|IFS|OLDPWD|ENV|SHELL|OSTYPE|MACHTYPE|LINES|COLUMNS|FUNCNEST|IGNOREEOF|EXECIGNORE|CHILD_MAX|(INSIDE_)?EMACS)$)`)
+})
+
+// startAhead rehearses a step, so that clones find what it needs in memory, and then starts a spare.
+func (s *shell) startAhead(c *cell, serial int, stop <-chan struct{}) {
+	start := *s.first
+	s.first, start.Argv = nil, shellArgv(start.Env)
+	// With any of these, a new bash would run a file, or begin in a state that the spare cannot be put in.
+	if start.Argv[0] != "bash" || s.spare != nil || slices.ContainsFunc(start.Env, func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return name == "BASH_ENV" || name == "OLDPWD" || ownVariable.MatchString(name)
+	}) {
+		return
+	}
+	hasStartupFiles(&start)
+	startUpVariable()
+	if p, err := startShell(c, &start, serial, "", s.null, s.outputFD); err == nil {
+		p.step("echo", serial, s.output, stop)
+		p.kill()
+	}
+	s.spare, _ = newSpareShell(c, &start, serial, s.null, s.outputFD) // The first step meets the same failure, and reports it.
+}
+
+func newSpareShell(c *cell, command *wire.Command, serial, null, output int) (_ *spareShell, err error) {
+	spare := &spareShell{end: int64(len(bashPrelude))}
+	if spare.command, err = resolveCommand(command); err != nil {
+		return nil, err
+	}
+	if err := unix.Stat(spare.command.Program, &spare.program); err != nil {
+		return nil, err
+	}
+	if spare.more, err = memoryFile([]byte(bashPrelude)); err != nil {
+		return nil, err
+	}
+	if spare.shellProcess, err = startShellOn(c, command, serial, "", spare.more, null, output); err != nil {
+		closeFDs(spare.more)
+		return nil, err
+	}
+	_, _ = spare.scripts.WriteString("exec 59<&4;" + spare.unsent) // If this fails, it has exited, and take sees that.
+	return spare, nil
+}
+
+// start is startShell for the shell that runs steps, which is the spare if that will do.
+func (s *shell) start(c *cell, command *wire.Command, serial int, script string) (*shellProcess, error) {
+	if spare := s.spare; spare != nil {
+		s.spare = nil
+		defer closeFDs(spare.more)
+		if spare.take(command, script) {
+			return spare.shellProcess, nil
+		}
+		if len(spare.exited) > 0 { // Its pid may be another's by now.
+			spare.collect()
+		}
+		spare.kill()
+	}
+	return startShell(c, command, serial, script, s.null, s.outputFD)
+}
+
+// take has the spare become what command would start and then run script, and reports whether it can.
+func (p *spareShell) take(command *wire.Command, script string) bool {
+	wanted, err := resolveCommand(command)
+	if err != nil || len(p.exited) > 0 || !path.IsAbs(command.Dir) || !p.runs(wanted) {
+		return false
+	}
+	exports, ok := exportsBetween(p.command.Env, wanted.Env)
+	if !ok {
+		return false
+	}
+	// The host seeds $RANDOM with the first step.
+	script = fmt.Sprintf("cd -P %s || exit 127\nunset OLDPWD\nexport OLDPWD %s\nSECONDS=0\n%s", quote(command.Dir), exports, script)
+	if n, _ := unix.Pwrite(p.more, []byte(script), p.end); n != len(script) {
+		return false
+	}
+	p.unsent = `IFS= read -rd '' __reprise_prelude <&59; exec 59<&-; eval "unset __reprise_prelude; $__reprise_prelude"` + "\n"
+	return true
+}
+
+// runs reports whether the spare is the wanted program, as that is now, and the wanted user's.
+func (p *spareShell) runs(wanted resolvedCommand) bool {
+	var now unix.Stat_t
+	return wanted.Program == p.command.Program && sameCredential(wanted.Credential, p.command.Credential) &&
+		unix.Stat(wanted.Program, &now) == nil && now.Ino == p.program.Ino && now.Ctim == p.program.Ctim
+}
+
+func sameCredential(a, b *syscall.Credential) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.Uid == b.Uid && a.Gid == b.Gid && slices.Equal(a.Groups, b.Groups)
+}
+
+// exportsBetween returns the arguments of an export that turns one environment into another, if there is such a thing.
+// The second must have the first one's names first, and in the same order.
+func exportsBetween(from, to []string) (exports string, ok bool) {
+	const longest = 64 << 10 // Beyond some length, starting a shell fails.
+	for i, variable := range to {
+		if i < len(from) && variable == from[i] {
+			continue
+		}
+		name, _, assigns := strings.Cut(variable, "=")
+		if !assigns || i < len(from) && !strings.HasPrefix(from[i], name+"=") || strings.Contains(variable, "\x00") ||
+			strings.Contains(name, " ") || !declaredName.MatchString(name) || ownVariable.MatchString(name) || startUpVariable().MatchString(name) {
+			return "", false
+		}
+		exports += " " + quote(variable)
+	}
+	return exports, len(to) >= len(from) && len(exports) <= longest
+}

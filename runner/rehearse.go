@@ -1,0 +1,30 @@
+package runner
+
+import (
+	"context"
+
+	"github.com/reprise/reprise/runner/internal/wire"
+)
+
+// Rehearser is a Restorer whose clones pay for each page of memory that they touch. What each of them would
+// do first is therefore done before an environment's start is frozen.
+type Rehearser interface {
+	Restorer
+	Rehearses()
+}
+
+// rehearse takes a sandbox that is about to be frozen through a new session, and has the policy's shell
+// started ahead. That shell gets only what the image says, since tasks that differ in more share the snapshot.
+func (s *Sandbox) rehearse(ctx context.Context) error {
+	if _, wanted := s.from.runner.backend.(Rehearser); !wanted {
+		return nil
+	}
+	s.disconnect()
+	if err := s.connect(ctx); err != nil || !s.from.env.Interactive {
+		return err
+	}
+	image := s.from.spec.Image
+	ahead := &wire.Command{Argv: []string{wire.ShellAhead}, Env: image.Env, User: image.User, Dir: "/"}
+	_, err := s.exchange(ctx, exchange{request: wire.Request{Cell: policyCell, Shell: ahead}})
+	return err
+}
