@@ -19,6 +19,10 @@ func (s *Sandbox) rehearse(ctx context.Context) error {
 	if _, wanted := s.from.runner.backend.(Rehearser); !wanted {
 		return nil
 	}
+	hello := &wire.Hello{Version: wire.Version, Calm: true}
+	if _, err := s.exchange(ctx, exchange{request: wire.Request{Hello: hello}}); err != nil {
+		return err
+	}
 	s.disconnect()
 	if err := s.connect(ctx); err != nil || !s.from.env.Interactive {
 		return err

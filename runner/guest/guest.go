@@ -156,6 +156,10 @@ func (g *guest) hello(hello *wire.Hello) error {
 		return fmt.Errorf("reprise speaks protocol %d and reprise-guest speaks %d: install them together",
 			hello.Version, wire.Version)
 	}
+	if hello.Calm {
+		g.calm()
+		return nil
+	}
 	if g.boot.Kernel == wire.KernelOwn {
 		return refreshKernel(hello)
 	}

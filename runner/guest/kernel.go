@@ -18,6 +18,8 @@ import (
 // the early work, and then runs itself again as PID 1 of a new namespace, in which the sandbox sees
 // none of the kernel's threads. Only that second one returns without an error.
 func startKernel(boot wire.Boot) error {
+	// A clone's first touches of its pages are slow enough to be preempted, by a signal that touches many more.
+	selfEnv = append(selfEnv, "GODEBUG=asyncpreemptoff=1")
 	if _, err := os.Stat(boot.Stage); err == nil {
 		if err := mountNew(mount, "proc", "/proc", unix.MS_NOSUID, ""); err != nil {
 			return err

@@ -43,8 +43,9 @@ func (s *shell) startAhead(c *cell, serial int, stop <-chan struct{}) {
 	}) {
 		return
 	}
-	hasStartupFiles(&start)
 	startUpVariable()
+	calmRuntime()
+	hasStartupFiles(&start)
 	if p, err := startShell(c, &start, serial, "", s.null, s.outputFD); err == nil {
 		p.step("echo", serial, s.output, stop)
 		p.kill()

@@ -53,6 +53,7 @@ func Run(t *testing.T, config Config) {
 		{"ChainsHoldOnlyChanges", s.chainsHoldOnlyChanges},
 		{"DockerfileIsBuiltInSandboxes", s.dockerfile},
 		{"ShellSteps", s.shellSteps},
+		{"FirstShellIsLikeANewOne", s.firstShell},
 		{"TimeoutKeepsOutputAndEarlierJobs", s.stepTimeout},
 		{"OutputIsClipped", s.clipping},
 		{"ExecTakesInputAndUser", s.exec},

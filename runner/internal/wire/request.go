@@ -48,6 +48,8 @@ type Hello struct {
 	Version  int    `json:"version"`
 	UnixNano int64  `json:"unix_nano"`
 	Entropy  []byte `json:"entropy"`
+	// Calm says that the guest is about to be frozen as an environment's start. Such a Hello sets nothing.
+	Calm bool `json:"calm,omitempty"`
 }
 
 // Python runs main() of the warm source in a fork of the warm interpreter, with Input readable on

@@ -1,0 +1,69 @@
+package guest
+
+import (
+	"math"
+	"runtime"
+	"runtime/debug"
+	"sync"
+)
+
+const (
+	// roomyStack is a size of stack that serving a request does not outgrow.
+	roomyStack = 12 << 10
+	// calmGrowth is how much a calm process's memory may grow before it collects garbage again.
+	calmGrowth = 6 << 20
+)
+
+// calm gets the guest ready to be frozen as an environment's start.
+func (g *guest) calm() {
+	startThreads(4)
+	calmRuntime()
+}
+
+// calmRuntime gets this process ready to be cloned, so that Go's runtime does little in a clone's first requests.
+//
+// Growing a goroutine's stack reads the program's tables for each of its frames, which are spread over a hundred
+// pages. New goroutines start with the average stack of the last collection, so one is made while that is large.
+// The next waits for calmGrowth, and not for the clock, which would have each idle clone write to its heap.
+func calmRuntime() {
+	atDepth(roomyStack*(runtime.NumGoroutine()+8), runtime.GC) // The runtime has some goroutines of its own.
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	debug.SetMemoryLimit(int64(memory.Sys-memory.HeapReleased) + calmGrowth)
+	runtime.AddCleanup(new([64]byte), func(percent int) {
+		debug.SetGCPercent(percent)
+		debug.SetMemoryLimit(math.MaxInt64)
+	}, debug.SetGCPercent(-1))
+}
+
+// atDepth calls do in a goroutine that is using at least that many bytes of stack, and waits for it.
+func atDepth(depth int, do func()) {
+	var descend func(left int) byte
+	descend = func(left int) byte {
+		var frame [4096]byte
+		if left <= 0 {
+			do()
+			return 0
+		}
+		frame[left%len(frame)] = descend(left - len(frame))
+		return frame[depth%len(frame)]
+	}
+	var done sync.WaitGroup
+	done.Go(func() { descend(depth) })
+	done.Wait()
+}
+
+// startThreads leaves the runtime with idle threads, one of which it needs whenever a system call is slow.
+func startThreads(count int) {
+	var locked, done sync.WaitGroup
+	locked.Add(count)
+	for range count {
+		done.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			locked.Wait()
+		})
+	}
+	done.Wait()
+}
