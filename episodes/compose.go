@@ -86,7 +86,7 @@ func composeWarnings(id string, env *runner.Environment, granted func(name strin
 // restoreOnline starts a sandbox. If that starts its services anew, they may reach what the build may.
 func (ep *Episode) restoreOnline(ctx context.Context, snapshot *runner.Snapshot) (*runner.Sandbox, error) {
 	if !snapshot.HasServices() {
-		return snapshot.Restore(ctx)
+		return snapshot.RestoreIn(ctx, ep.job.SandboxGroup)
 	}
 	network, _, err := ep.startupNetwork(snapshot)
 	if err != nil {

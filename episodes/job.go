@@ -20,6 +20,9 @@ type Job struct {
 	Recipe *Recipe
 	// Policy chooses the turns. It is nil where a client brings them.
 	Policy policy.Policy
+	// SandboxGroup, if set, lets the episode's sandboxes use the machines of earlier episodes with the
+	// same value: see runner.Snapshot.RestoreIn.
+	SandboxGroup string
 	// Environment, if set, is the digest that the task's environment has in the rest of the run.
 	// An episode that would start from another stops the run.
 	Environment string

@@ -299,7 +299,7 @@ func (p *Plan) Job(runID string, index int) (episodes.Job, *Combination) {
 	row := &job.Row
 	row.RunID, row.EpisodeID, row.GroupID = runID, episodeID(group, attempt), group
 	row.Attempt, row.Seed = attempt, p.seed(runID, c, task, attempt)
-	job.Parent = p.Spec.Origin.parent(c, task, attempt)
+	job.Parent, job.SandboxGroup = p.Spec.Origin.parent(c, task, attempt), runID
 	return job, c
 }
 

@@ -80,6 +80,13 @@ type NetworkLoser interface {
 	LosesNetworks()
 }
 
+// Reuser is a Restorer whose guests can serve one sandbox after another, each with a new root and new processes.
+type Reuser interface {
+	Restorer
+	// RestoreReusable is Restore for a machine that is to do so. It is a Reusable.
+	RestoreReusable(ctx context.Context, spec Spec, dir string) (Machine, error)
+}
+
 // MemoryUser is a Backend that knows how much of the host's memory it needs to run a sandbox.
 type MemoryUser interface {
 	Backend
@@ -128,6 +135,15 @@ type MemorySharer interface {
 	// Starved reports whether a process was killed while the sandbox was within its own limit. It is
 	// asked after each answer, and reported says whether the guest answered that it was out of memory.
 	Starved(reported bool) bool
+}
+
+// Reusable is a Machine that is idle between its sandboxes.
+type Reusable interface {
+	Machine
+	// Rest is called when the guest has cleared a sandbox away. It reports whether the machine is fit for another.
+	Rest() bool
+	// Resume is called before that one begins.
+	Resume()
 }
 
 // Freezer is a Machine that can be saved.

@@ -48,7 +48,7 @@ func (s *Sandbox) roundTrip(ctx context.Context, x exchange) (a answer, err erro
 	if err != nil {
 		return a, s.broken()
 	}
-	hangUp, abandon := func() { _ = stream.Close() }, func() { _, _ = s.machine.Stop() }
+	hangUp, abandon := func() { _ = stream.Close() }, func() { _, _ = s.stop() }
 	finished := make(chan struct{})
 	defer close(finished)
 	unwatch := context.AfterFunc(ctx, func() {
@@ -180,7 +180,7 @@ func (x exchange) talk(stream io.ReadWriter, response *wire.Response) error {
 
 // broken stops a machine whose guest no longer answers, and says who is to blame.
 func (s *Sandbox) broken() error {
-	ending, _ := s.machine.Stop() // Close reports a failure to clean up.
+	ending, _ := s.stop() // Close reports a failure to clean up.
 	switch {
 	case s.life.Err() != nil:
 		return errors.New("the sandbox is closed")

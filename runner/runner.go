@@ -35,6 +35,7 @@ const (
 type Runner struct {
 	backend  Backend
 	store    *snapshots.Store
+	idle     *idleMachines
 	prepared memo.Map[preparedKey, preparation]
 	// deletedAt is the Unix time at which a snapshot's files were last found to have gone.
 	deletedAt atomic.Int64
@@ -52,20 +53,25 @@ type preparation struct {
 
 // New returns a Runner that owns the backend and the store.
 func New(backend Backend, store *snapshots.Store) *Runner {
-	return &Runner{backend: backend, store: store}
+	return &Runner{backend: backend, store: store, idle: new(idleMachines)}
+}
+
+// withStore returns a Runner that shares the backend and its machines.
+func (r *Runner) withStore(store *snapshots.Store) *Runner {
+	return &Runner{backend: r.backend, store: store, idle: r.idle}
 }
 
 // WithRemote returns a Runner on the same backend that shares what it builds with other hosts.
 // Close only the first one.
 func (r *Runner) WithRemote(remote snapshots.Remote) *Runner {
-	return New(r.backend, r.store.WithRemote(remote))
+	return r.withStore(r.store.WithRemote(remote))
 }
 
 // WithHost returns a Runner on the same backend whose image "host" is under a run's view. It
 // returns r itself if that is so already. Close only the first one.
 func (r *Runner) WithHost(view hostfs.View) *Runner {
 	if store := r.store.WithHost(view); store != r.store {
-		return New(r.backend, store)
+		return r.withStore(store)
 	}
 	return r
 }
@@ -92,7 +98,9 @@ func (r *Runner) Footprint(limits Limits) int64 {
 }
 
 // Close closes the backend and the store. Close every sandbox first.
-func (r *Runner) Close() error { return errors.Join(r.backend.Close(), r.store.Close()) }
+func (r *Runner) Close() error {
+	return errors.Join(r.idle.close(), r.backend.Close(), r.store.Close())
+}
 
 // Prepare returns the environment's snapshot, and builds it if the store does not have it. Once the
 // host's folders beneath it have changed, or its files have been deleted, it builds another.
@@ -153,7 +161,7 @@ func retryBuild[T any](ctx context.Context, r *Runner, build func() (T, error)) 
 // It pulls the environment's Image, but of the task's own images only the manifests, and builds nothing.
 func (r *Runner) Digest(ctx context.Context, env Environment) (string, error) {
 	ctx = snapshots.WithLinks(ctx, env.Links)
-	return retryBuild(ctx, r, func() (string, error) { return New(r.backend, r.store.Manifests()).recipe(ctx, env) })
+	return retryBuild(ctx, r, func() (string, error) { return r.withStore(r.store.Manifests()).recipe(ctx, env) })
 }
 
 func (r *Runner) recipe(ctx context.Context, env Environment) (string, error) {
@@ -227,7 +235,7 @@ func (r *Runner) prepare(ctx context.Context, env Environment) (*Snapshot, error
 		return nil, err
 	}
 	s.Environment, s.containers, s.localNames, s.spec.Bridges = recipe, containers, env.localNames(), len(containers) > 1 || len(containers) == 1 && len(containers[0].Addresses) > 0
-	if s.KeepsMemory() {
+	if s.bare = s.canStartBare(); s.KeepsMemory() {
 		err = s.freezeStart(ctx)
 	} else {
 		err = s.tryStart(ctx)

@@ -62,11 +62,14 @@ func (w BrokenError) Error() string {
 // though: once one is broken, or the machine is killed from outside, every call returns a BrokenError
 // or ErrKilled, and the sandbox is good only for closing.
 //
-// Whoever restores a Sandbox closes it. Close stops the machine, which ends every Cell, Process and
-// connection and fails the calls that are under way, and then waits for the Networks' handlers.
+// Whoever restores a Sandbox closes it. Close stops the machine, or clears it for the next sandbox of its
+// group (see Snapshot.RestoreIn). Either ends every Cell, Process and connection and fails the calls that
+// are under way. Close then waits for the Networks' handlers.
 type Sandbox struct {
-	from    *Snapshot
+	from *Snapshot
+	// machine may be another sandbox's after Close, so only stop ends it.
 	machine Machine
+	reuse   reuse
 	// shellState is a checkpoint's script, for the policy's shell to begin with.
 	shellState string
 	// startDenials lists the targets that its services were denied while they started.
@@ -131,6 +134,7 @@ func (s *Sandbox) connect(ctx context.Context) error {
 	s.relays.Go(func() { s.relay(session) })
 	hello := wire.Hello{Version: wire.Version, UnixNano: time.Now().UnixNano(), Entropy: make([]byte, 32)}
 	_, _ = rand.Read(hello.Entropy) // It never fails.
+	s.reuse.greeted(hello)
 	_, err = s.roundTrip(ctx, exchange{request: wire.Request{Hello: &hello}, limit: startTimeout})
 	return err
 }
@@ -150,7 +154,8 @@ func (s *Sandbox) currentSession() *yamux.Session {
 // Close ends the sandbox and every process in it. It may be called more than once.
 func (s *Sandbox) Close() error {
 	s.end()
-	_, err := s.machine.Stop()
+	s.reuse.once.Do(s.handOn)
+	_, err := s.stop()
 	s.disconnect()
 	s.relays.Wait()
 	s.chain.close()

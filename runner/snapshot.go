@@ -38,6 +38,8 @@ type Snapshot struct {
 	localNames []string
 	// first is shared by an environment's start and its checkpoints.
 	first *firstStart
+	// bare is set for a start that was frozen before any cell was opened: see canStartBare.
+	bare bool
 	// filesOnly is set by SkipServices.
 	filesOnly bool
 	// key and dir are the snapshot's place in the store. A backend that keeps no memory has none
@@ -123,14 +125,20 @@ func (s *Snapshot) freezeStart(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	s.key = s.startKey()
+	if s.key = s.startKey(); s.bare {
+		s.key = digest(s.key, "bare")
+	}
 	// A checkpoint's key leaves this out. It cannot be built again, and goes on with the CPUs that its episode had.
 	if backend, ok := s.runner.backend.(CPUFreezer); ok {
 		s.key = digest(s.key, backend.CPUs(s.spec.Limits))
 	}
 	label := s.runner.backend.Name() + " start of image " + s.spec.Image.Digest[:min(19, len(s.spec.Image.Digest))]
 	stored, err := s.runner.store.Snapshot(ctx, s.key, label, func(ctx context.Context, dir string) (err error) {
-		sandbox, err := s.bootThen(ctx, (*Sandbox).writeNames, (*Sandbox).arrange, starting(s.env.BuildNetwork))
+		var steps []func(*Sandbox, context.Context) error
+		if !s.bare {
+			steps = append(steps, (*Sandbox).writeNames, (*Sandbox).arrange, starting(s.env.BuildNetwork))
+		}
+		sandbox, err := s.bootThen(ctx, steps...)
 		if err != nil {
 			return err
 		}
@@ -190,17 +198,21 @@ func (s *Snapshot) RestoreOnline(ctx context.Context, network *Network) (*Sandbo
 	if !s.KeepsMemory() {
 		return s.rebuild(ctx, network)
 	}
-	restorer := s.runner.backend.(Restorer)
+	return s.thaw(ctx, s.runner.backend.(Restorer), network)
+}
+
+// thaw restores with memory.
+func (s *Snapshot) thaw(ctx context.Context, restorer Restorer, network *Network) (*Sandbox, error) {
 	sandbox, err := s.clone(ctx, restorer)
 	if err != nil && ctx.Err() == nil && !s.worked.Load() {
 		sandbox, err = s.clone(ctx, restorer)
 	}
 	if err == nil {
 		s.worked.Store(true)
-		if err := sandbox.renewTrust(ctx, network); err != nil {
-			return nil, errors.Join(err, sandbox.Close())
+		if s.bare {
+			return sandbox.then(ctx, starting(nil))
 		}
-		return sandbox, nil
+		return sandbox.then(ctx, func(s *Sandbox, ctx context.Context) error { return s.renewTrust(ctx, network) })
 	}
 	if !s.files.Intact() {
 		return nil, ErrCacheDeleted
@@ -238,7 +250,7 @@ func (s *Snapshot) rebuild(ctx context.Context, network *Network) (*Sandbox, err
 	return sandbox, err
 }
 
-// bootThen boots a sandbox and takes it through some steps, or closes it at the first that fails.
+// bootThen boots a sandbox and takes it through some steps.
 func (s *Snapshot) bootThen(ctx context.Context, steps ...func(*Sandbox, context.Context) error) (*Sandbox, error) {
 	machine, err := s.runner.backend.Boot(ctx, s.spec)
 	if err != nil {
@@ -248,12 +260,17 @@ func (s *Snapshot) bootThen(ctx context.Context, steps ...func(*Sandbox, context
 	if err != nil {
 		return nil, err
 	}
+	return sandbox.then(ctx, steps...)
+}
+
+// then takes a new sandbox through some steps, or closes it at the first that fails.
+func (s *Sandbox) then(ctx context.Context, steps ...func(*Sandbox, context.Context) error) (*Sandbox, error) {
 	for _, step := range steps {
-		if err := step(sandbox, ctx); err != nil {
-			return nil, errors.Join(err, sandbox.Close())
+		if err := step(s, ctx); err != nil {
+			return nil, errors.Join(err, s.Close())
 		}
 	}
-	return sandbox, nil
+	return s, nil
 }
 
 // starting returns startServices as a step for bootThen.

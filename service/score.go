@@ -105,10 +105,12 @@ func (s *Service) score(ctx context.Context, in *body[ScoreRequest]) (*body[Scor
 func (s *Service) scoreJobs(request *ScoreRequest) ([]episodes.Job, error) {
 	jobs := make([]episodes.Job, len(request.Samples))
 	latest := map[[2]string]*episodes.Row{}
+	sandboxGroup := newID() // No other request's code runs on a kernel that this one's has.
 	for i, sample := range request.Samples {
 		task, name, err := s.Catalog.find(request.Dataset, sample.TaskChoice)
 		if err == nil {
 			jobs[i] = s.newJob(name, task, request.PolicyVersion)
+			jobs[i].SandboxGroup = sandboxGroup
 			err = sample.resolve(&jobs[i])
 		}
 		if problem, ok := errors.AsType[huma.StatusError](err); ok {

@@ -38,6 +38,8 @@ type guest struct {
 	// requests counts the streams that are being served, and dirty says that a process may yet appear.
 	requests atomic.Int32
 	dirty    atomic.Bool
+	// gvisor is nil on any other kernel.
+	gvisor *gvisorSandbox
 
 	mu    sync.Mutex
 	cells map[string]*yamux.Session
@@ -54,18 +56,17 @@ func newGuest(boot wire.Boot, children *reaper) *guest {
 }
 
 func runGuest(boot wire.Boot) error {
-	if boot.Link == wire.LinkSocket {
-		return runSeries(boot)
-	}
-	runtime.UnlockOSThread()
-	g := newGuest(boot, new(reaper))
-	if err := g.start(); err != nil {
-		return err
-	}
 	switch boot.Link {
+	case wire.LinkSocket:
+		return runSeries(boot)
 	case wire.LinkStdio:
-		return g.serveStdio()
+		return runGVisorSeries(boot)
 	case wire.LinkVsock:
+		runtime.UnlockOSThread()
+		g := newGuest(boot, new(reaper))
+		if err := g.start(); err != nil {
+			return err
+		}
 		return g.serveVsock()
 	}
 	return fmt.Errorf("unknown link %q", boot.Link)
@@ -91,18 +92,9 @@ func (g *guest) start() (err error) {
 	if err := g.makeRoot(); err != nil {
 		return err
 	}
-	if g.warm == nil {
-		return nil
+	if g.candidates = g.warm; g.warm != nil {
+		g.watch.spare(g.warm.pid)
 	}
-	// gVisor lets root open any descriptor that it can see in /proc. So there a candidate comes from
-	// a second interpreter, in a process namespace that hides the guest and the tests.
-	if g.candidates = g.warm; g.boot.Kernel == wire.KernelGVisor {
-		if g.candidates, _, err = startInterpreter(warmConfig{Boot: g.boot, Nested: true}, g.children); err != nil {
-			return err
-		}
-	}
-	g.watch.spare(g.warm.pid)
-	g.watch.spare(g.candidates.pid)
 	return nil
 }
 
@@ -117,6 +109,8 @@ func (g *guest) handle(stream *stream, request wire.Request) {
 	switch {
 	case request.Hello != nil:
 		reply(stream, wire.Response{}, g.hello(request.Hello))
+	case request.Clear != nil && g.gvisor != nil:
+		g.finish()
 	case request.Python != nil:
 		done := g.watch.begin()
 		response, err := g.python(request.Python, stream.hangup())
@@ -163,7 +157,8 @@ func (g *guest) hello(hello *wire.Hello) error {
 	if g.boot.Kernel == wire.KernelOwn {
 		return refreshKernel(hello)
 	}
-	if g.boot.Kernel == wire.KernelGVisor { // A restore makes its network anew.
+	if g.gvisor != nil { // A restore makes its network anew.
+		g.gvisor.proof.Store(&hello.Entropy)
 		return setUpNetwork(g.boot)
 	}
 	return nil

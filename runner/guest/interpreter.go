@@ -22,15 +22,15 @@ var interpreterSource string
 // interpreter is a warm Python process in a pristine root, which forks on request.
 type interpreter struct {
 	requests *net.UnixConn
-	// pid is 0 for one that is outside the sandbox.
+	// pid is 0 for one that is outside the sandbox. On gVisor it is that of a parent, which exits.
 	pid int
 }
 
 // warmConfig is what an interpreter needs to start.
 type warmConfig struct {
 	Boot wire.Boot
-	// Nested starts it in the sandbox's own root and a process namespace of its own.
-	Nested bool
+	// Proc, on gVisor, is where to mount a /proc that shows only its forks; empty for nowhere.
+	Proc string
 }
 
 // startInterpreter returns once the warm source is loaded. The channel tells of its exit.
@@ -45,14 +45,10 @@ func startInterpreter(config warmConfig, children *reaper) (*interpreter, <-chan
 		return nil, nil, err
 	}
 	config.Boot.Warm = ""
-	namespaces := uintptr(unix.CLONE_NEWNS)
-	if config.Nested {
-		namespaces |= unix.CLONE_NEWPID
-	}
 	pid, exited, err := children.start(self, roleArgs(roleWarm, config), &syscall.ProcAttr{
 		Env:   selfEnv,
 		Files: descriptors(console.fds[0], console.fds[1], console.fds[2], int(theirs.Fd())),
-		Sys:   &syscall.SysProcAttr{Cloneflags: namespaces},
+		Sys:   &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS},
 	})
 	console.release()
 	_ = theirs.Close()
@@ -73,14 +69,14 @@ func startInterpreter(config warmConfig, children *reaper) (*interpreter, <-chan
 
 // execInterpreter becomes the warm interpreter.
 func execInterpreter(config warmConfig) (err error) {
-	boot, capabilities := config.Boot, uint64(taskCapabilities)
-	if config.Nested {
-		err = mountReadOnlyProc(boot, "/proc")
-	} else {
-		capabilities |= 1 << unix.CAP_SYS_ADMIN
-		_, err = enterRoot(boot, true)
+	boot, capabilities := config.Boot, uint64(taskCapabilities|1<<unix.CAP_SYS_ADMIN)
+	var confinement plan
+	if boot.Kernel == wire.KernelGVisor {
+		if err := confinement.isolateForks(config.Proc); err != nil {
+			return err
+		}
 	}
-	if err != nil {
+	if _, err = enterRoot(boot, true); err != nil {
 		return err
 	}
 	python, err := findProgram("python3", boot.Env)
@@ -97,20 +93,22 @@ func execInterpreter(config warmConfig) (err error) {
 			return os.NewSyscallError("setrlimit", err)
 		}
 	}
-	var confinement plan
 	confinement.lowerLimit(unix.RLIMIT_RSS, pythonMark<<10)
 	confinement.lowerLimit(unix.RLIMIT_NOFILE, wire.MaxOpenFiles)
 	confinement.confine(boot, false)
 	confinement.limit(capabilities)
-	if err := confinement.follow(); err != nil {
-		return err
-	}
-	setSlack(usualSlack)
 	env := append(slices.Clone(boot.Env), "HOSTNAME="+hostname, "PYTHONHASHSEED=0", "PYTHONUTF8=1", "PYTHONDONTWRITEBYTECODE=1", "OMP_NUM_THREADS=1")
 	argv := []string{python, "-c", interpreterSource, strconv.Itoa(taskCapabilities)}
 	if boot.Kernel == wire.KernelHost { // Elsewhere the copy would add to each snapshot.
 		argv = append(argv, "huge")
 	}
+	if boot.Kernel == wire.KernelGVisor {
+		return confinement.execInChild(argv, env)
+	}
+	if err := confinement.follow(); err != nil {
+		return err
+	}
+	setSlack(usualSlack)
 	return os.NewSyscallError("exec "+python, unix.Exec(python, argv, env))
 }
 

@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -33,19 +32,6 @@ func (g *guest) attach(conn io.ReadWriteCloser) (*yamux.Session, error) {
 		_ = old.Close()
 	}
 	return session, nil
-}
-
-// serveStdio serves the host until it is gone for good.
-func (g *guest) serveStdio() error {
-	in := bufio.NewReader(os.Stdin)
-	for {
-		if _, err := in.Peek(1); err != nil {
-			return nil
-		}
-		if err := g.serve(wire.Pipe(in, os.Stdout)); err != nil {
-			return err
-		}
-	}
 }
 
 func (g *guest) serveVsock() error {

@@ -36,6 +36,8 @@ type step struct {
 	returned, first result
 	// tolerated is an error that does not stop the plan. The result is then -1.
 	tolerated unix.Errno
+	// skip is how many of the next steps are left out unless the call returns 0, as a fork does in the child.
+	skip int
 }
 
 // result is what an earlier call of a plan will have returned.
@@ -113,7 +115,7 @@ func (p *plan) explain(f failure) error {
 //go:nosplit
 //go:norace
 func (p *plan) call() failure {
-	for i := range p.steps {
+	for i := 0; i < len(p.steps); i++ {
 		s := &p.steps[i]
 		a := &s.arguments
 		if s.first != nil {
@@ -123,7 +125,9 @@ func (p *plan) call() failure {
 		if errno != 0 && errno != s.tolerated && s.what != "" {
 			return failure{uint32(i), uint32(errno)}
 		}
-		*s.returned = int32(returned)
+		if *s.returned = int32(returned); returned != 0 {
+			i += s.skip
+		}
 	}
 	return failure{}
 }

@@ -55,6 +55,11 @@ func mountProc(mount mounter, boot wire.Boot, target string) error {
 
 // mountReadOnlyProc is for the guest and the forks of a warm interpreter, to which every mount adds time.
 func mountReadOnlyProc(boot wire.Boot, target string) error {
+	if boot.Kernel == wire.KernelGVisor && boot.Warm != "" { // makeForksRoot uncovers it.
+		if err := bindReadOnly(mount, candidatesProc, target); err != nil {
+			return err
+		}
+	}
 	if err := mountBareProc(mount, target); err != nil || !boot.HostRoot {
 		return err
 	}

@@ -33,7 +33,7 @@ type fork struct {
 // python carries out one request. The host sends them one at a time.
 func (g *guest) python(request *wire.Python, stop <-chan struct{}) (wire.Response, error) {
 	response, err := g.runForks(request, stop)
-	if !errors.Is(err, errInterpreterGone) {
+	if !errors.Is(err, errInterpreterGone) && (err == nil || !g.lostHolder()) {
 		return response, err
 	}
 	if !g.boot.SharedWarm {
@@ -156,9 +156,12 @@ func (g *guest) fork(o *order, request *wire.Python, input []byte, link int, pri
 	}
 	from := g.candidates
 	switch {
+	case pristine && g.gvisor != nil:
+		from, others = g.warm, []string{"ipc"}
 	case pristine:
 		from = g.warm
-	case from != g.warm: // It is in the sandbox's root already.
+	case g.gvisor != nil:
+		others = []string{"mnt", "ipc"}
 	case g.boot.OwnUser:
 		others = []string{"mnt", "net", "ipc", "user"}
 	case g.boot.SharedWarm:
@@ -175,7 +178,7 @@ func (g *guest) fork(o *order, request *wire.Python, input []byte, link int, pri
 	}
 	var namespaces []int
 	for _, name := range append(pids, others...) {
-		fd, err := unix.Open("/proc/self/ns/"+name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		fd, err := g.openForksNamespace(name)
 		if err != nil {
 			return nil, fmt.Errorf("opening the %s namespace: %w", name, err)
 		}

@@ -3,6 +3,8 @@ package guest
 import (
 	"bytes"
 	"fmt"
+	"maps"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -55,4 +57,66 @@ func freeSharedMemory() {
 			_, _ = unix.SysvShmCtl(id, unix.IPC_RMID, nil)
 		}
 	}
+}
+
+// maxGrowth is how much more memory gVisor's kernel may hold after a sandbox than before the first.
+const maxGrowth = 64 << 20
+
+// kernelState is what a sandbox on gVisor can change outside its own namespaces.
+type kernelState struct {
+	// threads counts all but the guest's own, and sockets those of the Unix domain. Only such a socket,
+	// sent through itself, can keep a file open when all processes are dead.
+	threads, sockets int
+	// network has the counters of all traffic. A connection that is still closing has moved them.
+	network string
+	// settings are those of the guest's main thread, which cells inherit, and of the holders, which forks can see.
+	settings string
+	devices  [len(devices)]unix.Stat_t
+	memory   uint64
+}
+
+func readKernelState(holders pidSet) *kernelState {
+	var buffer [8192]byte
+	var system unix.Sysinfo_t
+	_ = unix.Sysinfo(&system) // It fails only for a bad pointer.
+	state := &kernelState{threads: countOtherThreads(), memory: system.Totalram - system.Freeram}
+	state.sockets = bytes.Count(procfs.Read("/proc/self/net/unix", buffer[:]), []byte("\n"))
+	for _, name := range []string{"dev", "snmp"} {
+		state.network += string(procfs.Read("/proc/self/net/"+name, buffer[:]))
+	}
+	for i, name := range devices {
+		_ = unix.Stat("/dev/"+name, &state.devices[i]) // It may be missing.
+	}
+	state.settings = schedulerSettings(1) + string(procfs.Read("/proc/1/oom_score_adj", buffer[:]))
+	for _, pid := range slices.Sorted(maps.Keys(holders)) {
+		state.settings += schedulerSettings(pid) + string(procfs.Read(fmt.Sprintf("/proc/%d/limits", pid), buffer[:]))
+		// A holder's state is "S" for as long as it is neither stopped nor dead.
+		_, stat, _ := bytes.Cut(procfs.Read(fmt.Sprintf("/proc/%d/stat", pid), buffer[:]), []byte(") "))
+		state.settings += string(stat[:min(len(stat), 1)])
+	}
+	return state
+}
+
+// admits reports whether a later state is the same, but for a little memory.
+func (k kernelState) admits(later *kernelState) bool {
+	if later.memory <= k.memory+maxGrowth {
+		k.memory = later.memory
+	}
+	return k == *later
+}
+
+// schedulerSettings gives a thread's niceness and affinity.
+func schedulerSettings(pid int) string {
+	var cpus unix.CPUSet
+	priority, err := unix.Getpriority(unix.PRIO_PROCESS, pid)
+	return fmt.Sprintln(priority, err, unix.SchedGetaffinity(pid, &cpus), cpus)
+}
+
+// countOtherThreads counts the threads on gVisor's kernel, dead ones included, but for the guest's own.
+// If the guest starts one meanwhile, the count is too high.
+func countOtherThreads() int {
+	own := readStat(1).threads
+	var system unix.Sysinfo_t
+	_ = unix.Sysinfo(&system) // It fails only for a bad pointer.
+	return int(system.Procs) - own
 }

@@ -167,8 +167,8 @@ func mountDevices(boot wire.Boot, target string, pristine bool) error {
 		return err
 	}
 	var err error
-	if boot.Kernel == wire.KernelHost {
-		err = bind(mount, "/dev", target) // The template has made it.
+	if boot.Kernel != wire.KernelOwn {
+		err = bind(mount, "/dev", target) // shrinkRoot has made it.
 	} else {
 		err = makeDevices(target, bind)
 	}
@@ -182,19 +182,22 @@ func mountDevices(boot wire.Boot, target string, pristine bool) error {
 	if err != nil && !errors.Is(err, unix.ENODEV) { // A kernel may be built without message queues.
 		return err
 	}
-	terminals := "newinstance,ptmxmode=0666,mode=0620,max=64"
-	if boot.Kernel == wire.KernelGVisor {
-		terminals = ""
+	terminals := "newinstance,ptmxmode=0666"
+	if boot.Kernel != wire.KernelGVisor {
+		terminals += ",mode=0620,max=64"
 	}
 	return mount("devpts", target+"/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, terminals)
 }
+
+// devices are those of a sandbox.
+var devices = [...]string{"null", "zero", "full", "random", "urandom", "tty"}
 
 // makeDevices mounts a read-only /dev, and binds the harmless devices of the present one into it.
 func makeDevices(target string, bind func(mount mounter, source, target string) error) error {
 	if err := mountNew(mount, "tmpfs", target, unix.MS_NOSUID, "mode=755,size=65536"); err != nil {
 		return err
 	}
-	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
+	for _, name := range devices {
 		if _, err := os.Stat("/dev/" + name); err != nil {
 			continue
 		}

@@ -23,10 +23,17 @@ var deniedCalls = []uint32{
 // allowedFamilies leaves out AF_VSOCK above all, which crosses network namespaces, and AF_PACKET.
 var allowedFamilies = []uint32{unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK}
 
-// headerOptions are the levels and names of the options with which a raw socket sends packets of any protocol.
-var headerOptions = [][2]uint32{{unix.SOL_IP, unix.IP_HDRINCL}, {unix.SOL_IPV6, unix.IPV6_HDRINCL}, {unix.SOL_RAW, unix.IPV6_HDRINCL}}
+// deniedOptions are the levels and names of the options with which a raw socket sends packets of any protocol,
+// or replaces the firewall's rules. gVisor asks for no capability for that, and the rules would outlast the sandbox.
+var deniedOptions = [][2]uint32{
+	{unix.SOL_IP, unix.IP_HDRINCL}, {unix.SOL_IPV6, unix.IPV6_HDRINCL}, {unix.SOL_RAW, unix.IPV6_HDRINCL},
+	{unix.SOL_IP, replaceFirewall}, {unix.SOL_IPV6, replaceFirewall},
+}
 
 const (
+	// replaceFirewall is IPT_SO_SET_REPLACE, and IP6T_SO_SET_REPLACE.
+	replaceFirewall = 64
+
 	// newestCall is the last system call that deniedCalls was checked against.
 	newestCall = unix.SYS_FCHMODAT2
 
@@ -95,7 +102,7 @@ func socketRule() seccomp.Code {
 
 func socketOptionRule() seccomp.Code {
 	code := seccomp.Argument(2)
-	for _, option := range headerOptions {
+	for _, option := range deniedOptions {
 		code = append(code, seccomp.If(option[0], slices.Concat(seccomp.Argument(3), seccomp.If(option[1], seccomp.Fail(unix.EPERM)), seccomp.Allow))...)
 	}
 	return append(code, seccomp.Allow...)

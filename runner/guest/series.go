@@ -16,25 +16,31 @@ import (
 // clearTimeout is how long the processes of a sandbox get to die before the guest ends with them.
 const clearTimeout = 500 * time.Millisecond
 
-// series is a guest on the host's kernel. Starting one costs more than a short episode does, so it
+// series is a guest on the host's kernel or on gVisor's. Starting one costs more than a short episode does, so it
 // serves one sandbox after another, each in new mount and IPC namespaces and on a new overlay.
 // Only the main thread enters them. Whenever it is in doubt about what a sandbox left, the guest
 // exits, and the kernel removes it all.
 type series struct {
-	boot     wire.Boot
-	orders   *net.UnixConn
-	cgroup   cgroup
-	warm     *interpreter
-	children reaper
+	boot             wire.Boot
+	cgroup           cgroup
+	warm, candidates *interpreter
+	children         reaper
 	// home is the mount namespace that sandboxes are made from.
 	home int
-	// limits and quiet are what rlimits and networkUse give before any task has run.
+	// limits are the guest's own before any task has run.
 	limits rlimits
-	quiet  string
+}
+
+// hostSeries is a series on the host's kernel, which takes its orders from a socket.
+type hostSeries struct {
+	series
+	orders *net.UnixConn
+	// quiet is what networkUse gives before any task has run.
+	quiet string
 }
 
 func runSeries(boot wire.Boot) error {
-	s := &series{boot: boot, limits: ownLimits()}
+	s := &hostSeries{series: series{boot: boot}}
 	if err := s.start(); err != nil {
 		return err
 	}
@@ -50,7 +56,7 @@ func runSeries(boot wire.Boot) error {
 		if err != nil {
 			return err
 		}
-		g.serveOnMainThread(pollable(fds[0]))
+		g.serveOnMainThread(func() error { return g.serve(pollable(fds[0])) })
 		if !s.clear(g) {
 			return nil
 		}
@@ -60,24 +66,32 @@ func runSeries(boot wire.Boot) error {
 	}
 }
 
-func (s *series) start() (err error) {
-	if err := protectInit(); err != nil {
+func (s *hostSeries) start() (err error) {
+	if err := s.settle(); err != nil {
 		return err
 	}
-	setSlack(usualSlack)
-	s.children.listen()
 	if s.orders, err = wire.Socket(wire.SocketFD); err != nil {
 		return err
 	}
 	if s.boot.SharedWarm {
 		s.warm = &interpreter{}
+		s.candidates = s.warm
 		if s.warm.requests, err = wire.Socket(wire.WarmFD); err != nil {
 			return err
 		}
 	}
-	if s.cgroup, err = openCgroup(s.boot); err != nil {
+	s.cgroup, err = openCgroup(s.boot)
+	return err
+}
+
+// settle makes the present mount namespace the guest's home.
+func (s *series) settle() (err error) {
+	if err := protectInit(); err != nil {
 		return err
 	}
+	setSlack(usualSlack)
+	s.limits = ownLimits()
+	s.children.listen()
 	if err := mount("proc", "/proc", "proc", kernelFlags("/proc"), ""); err != nil {
 		return err
 	}
@@ -86,13 +100,7 @@ func (s *series) start() (err error) {
 }
 
 // enter makes a sandbox. It keeps the last one's network namespace only if nothing used it.
-func (s *series) enter(order wire.Order) (*guest, error) {
-	g := newGuest(s.boot, &s.children)
-	g.cgroup, g.warm, g.candidates = s.cgroup, s.warm, s.warm
-	g.mainThread, g.ended = make(chan func()), make(chan struct{})
-	if g.boot.Scratch = ""; order.Scratch != "" {
-		g.boot.Scratch = s.boot.Scratch + "/" + order.Scratch
-	}
+func (s *hostSeries) enter(order wire.Order) (*guest, error) {
 	if s.quiet == "" || networkUse() != s.quiet {
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return nil, os.NewSyscallError("making a network namespace", err)
@@ -102,20 +110,43 @@ func (s *series) enter(order wire.Order) (*guest, error) {
 		}
 		s.quiet = networkUse()
 	}
+	if order.Scratch == "" {
+		return s.makeSandbox("")
+	}
+	return s.makeSandbox(s.boot.Scratch + "/" + order.Scratch)
+}
+
+// makeSandbox moves the main thread into new namespaces, and a new root whose writes go to scratch.
+func (s *series) makeSandbox(scratch string) (*guest, error) {
+	g := newGuest(s.boot, &s.children)
+	g.cgroup, g.warm, g.candidates, g.boot.Scratch = s.cgroup, s.warm, s.candidates, scratch
+	g.mainThread, g.ended = make(chan func()), make(chan struct{})
 	if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWIPC); err != nil {
 		return nil, os.NewSyscallError("making mount and IPC namespaces", err)
 	}
 	return g, g.makeRoot()
 }
 
-// clear ends a sandbox's processes and lets go of its mounts. It reports whether the guest is now as
-// it was at its start.
-func (s *series) clear(g *guest) bool {
+// clear ends a sandbox, and reports whether the guest is now as it was at its start.
+func (s *hostSeries) clear(g *guest) bool {
+	if !s.leave(g, func() bool { return unix.Kill(-1, unix.SIGKILL) == unix.ESRCH }) {
+		return false
+	}
+	if len(g.cells) > 0 { // A cell can change the modes in /proc/net, which no counter shows.
+		s.quiet = ""
+	}
+	freeSharedMemory()
+	return !signalsCrowded() && restartPIDs() == nil
+}
+
+// leave ends a sandbox's processes and lets go of its mounts. It calls killAll until that finds no process
+// to kill. It reports whether the main thread is home again, after a sandbox that kept to its limits.
+func (s *series) leave(g *guest, killAll func() (none bool)) bool {
 	g.watch.stop()
 	for began := time.Now(); ; {
 		// Look in this order: a request that is under way may still start a process.
 		idle := g.requests.Load() == 0
-		if unix.Kill(-1, unix.SIGKILL) == unix.ESRCH && idle {
+		if killAll() && idle {
 			break
 		}
 		if time.Since(began) > clearTimeout {
@@ -126,13 +157,8 @@ func (s *series) clear(g *guest) bool {
 		_ = unix.Nanosleep(&unix.Timespec{Nsec: 200_000}, nil)
 		s.children.collect()
 	}
-	if len(g.cells) > 0 { // A cell can change the modes in /proc/net, which no counter shows.
-		s.quiet = ""
-	}
 	g.release()
-	freeSharedMemory()
-	return !g.dirty.Load() && g.watch.brokenLimit() == "" && ownLimits() == s.limits &&
-		unix.Setns(s.home, unix.CLONE_NEWNS) == nil && !signalsCrowded() && restartPIDs() == nil
+	return !g.dirty.Load() && g.watch.brokenLimit() == "" && ownLimits() == s.limits && unix.Setns(s.home, unix.CLONE_NEWNS) == nil
 }
 
 // restartPIDs has the next sandbox number its processes as the first one did.
@@ -146,11 +172,11 @@ func restartPIDs() error {
 	return err
 }
 
-// serveOnMainThread serves one session, and meanwhile does on this thread what must be done inside the sandbox.
-func (g *guest) serveOnMainThread(link io.ReadWriteCloser) {
+// serveOnMainThread calls serve, and meanwhile does on this thread what must be done inside the sandbox.
+func (g *guest) serveOnMainThread(serve func() error) {
 	go func() {
 		defer close(g.ended)
-		if g.serve(link) != nil {
+		if serve() != nil {
 			g.dirty.Store(true)
 		}
 	}()

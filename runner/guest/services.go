@@ -199,7 +199,7 @@ func (p *plan) enterService(boot wire.Boot, m member) {
 	p.add("entering the service's root", unix.SYS_CHDIR, "/")
 	_ = p.mount("tmpfs", "/dev/shm", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, fmt.Sprint("mode=1777,size=", boot.Memory))
 	p.add("making "+wire.PrivateDir, unix.SYS_MKDIRAT, unix.AT_FDCWD, wire.PrivateDir, 0o755)
-	if boot.Kernel != wire.KernelGVisor { // There all mounts of devpts are one.
+	if boot.Kernel != wire.KernelGVisor { // There a service shares the sandbox's.
 		_ = p.mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,max=64")
 		p.add("", unix.SYS_MOUNT, "mqueue", "/dev/mqueue", "mqueue", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
 	}

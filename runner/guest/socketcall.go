@@ -59,7 +59,7 @@ func (s *supervisor) makeSocket(call *heldCall, family, kind, protocol uint32) (
 func (s *supervisor) setOption(call *heldCall, socket uint32, option [2]uint32, address, size uint32) error {
 	isTime := func(names ...uint32) bool { return option[0] == unix.SOL_SOCKET && slices.Contains(names, option[1]) }
 	switch {
-	case slices.Contains(headerOptions, option):
+	case slices.Contains(deniedOptions, option):
 		return unix.EPERM
 	case size > maxOption && (size != 16 || !isTime(unix.SO_RCVTIMEO_NEW, unix.SO_SNDTIMEO_NEW)):
 		return unix.ENOPROTOOPT

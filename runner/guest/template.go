@@ -60,7 +60,7 @@ func (t *template) start(interpreters int) error {
 	if err := unix.Sethostname([]byte(hostname)); err != nil {
 		return fmt.Errorf("the user namespace has no privileges: %w", err)
 	}
-	if err := t.shrinkRoot(); err != nil {
+	if err := shrinkRoot(&t.boot); err != nil {
 		return err
 	}
 	xattr.WritePostponed(t.boot.Root.Top)
@@ -87,13 +87,13 @@ func (t *template) start(interpreters int) error {
 	return nil
 }
 
-// shrinkRoot leaves the host's mounts for the few that sandboxes are made of. Each sandbox starts
-// with a copy of this namespace, so a small one is quicker as well as safer.
-func (t *template) shrinkRoot() error {
+// shrinkRoot leaves the present mounts for the few that sandboxes are made of, and gives boot their new paths.
+// Each sandbox starts with a copy of this namespace, so a small one is quicker as well as safer.
+func shrinkRoot(boot *wire.Boot) error {
 	if err := mount("none", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err
 	}
-	root, count := t.boot.Stage, 0
+	root, count := boot.Stage, 0
 	if err := mount("tmpfs", root, "tmpfs", 0, "mode=755"); err != nil {
 		return err
 	}
@@ -104,19 +104,25 @@ func (t *template) shrinkRoot() error {
 		err = errors.Join(err, os.Mkdir(root+inside, 0o755), bind(mount, *dir, root+inside))
 		*dir = inside
 	}
-	bring(&t.boot.Root.Top)
-	for _, dirs := range t.boot.Root.Under {
+	bring(&boot.Root.Top)
+	for _, dirs := range boot.Root.Under {
 		for i := range dirs {
 			bring(&dirs[i])
 		}
 	}
-	if t.boot.Root.Agent != "" {
-		bring(&t.boot.Root.Agent)
+	if boot.Root.Agent != "" {
+		bring(&boot.Root.Agent)
 	}
-	bring(&t.boot.Scratch)
-	t.boot.Stage = "/stage"
-	// The devices are the host's. Read-only, they still work, but keep their modes and owners.
-	if err := errors.Join(err, os.Mkdir(root+t.boot.Stage, 0o755), makeDevices(root+"/dev", bindReadOnly),
+	if boot.Scratch != "" {
+		bring(&boot.Scratch)
+	}
+	boot.Stage = "/stage"
+	// All sandboxes share the devices. On Linux they work read-only too, and then keep their modes and owners.
+	bindDevice := bindReadOnly
+	if boot.Kernel == wire.KernelGVisor {
+		bindDevice = bind
+	}
+	if err := errors.Join(err, os.Mkdir(root+boot.Stage, 0o755), makeDevices(root+"/dev", bindDevice),
 		mountNew(mount, "proc", root+"/proc", kernelFlags("/proc"), "")); err != nil {
 		return err
 	}

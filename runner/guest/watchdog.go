@@ -66,6 +66,13 @@ func (w *watchdog) brokenLimit() string {
 	return w.reason
 }
 
+// hasWatched reports whether there has been a request that could run a task's code.
+func (w *watchdog) hasWatched() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.timer != nil
+}
+
 // spare exempts one of the guest's own helpers.
 func (w *watchdog) spare(pid int) {
 	w.mu.Lock()

@@ -48,6 +48,7 @@ type Backend struct {
 	work        *lease.Dir
 	// cgroups is nil where there can be none. The guest's watchdog holds the limits either way.
 	cgroups *cgroups.Tree
+	cores   cores
 	// rootMu is held while the root is made.
 	rootMu sync.Mutex
 }
@@ -139,15 +140,20 @@ func (b *Backend) String() string {
 
 // Boot implements runner.Backend.
 func (b *Backend) Boot(ctx context.Context, spec runner.Spec) (runner.Machine, error) {
-	return b.start(ctx, spec, "run")
+	return b.start(ctx, spec, &machine{backend: b}, "run")
 }
 
 // Restore implements runner.Restorer.
 func (b *Backend) Restore(ctx context.Context, spec runner.Spec, dir string) (runner.Machine, error) {
-	return b.start(ctx, spec, "restore", "--image-path", dir)
+	return b.start(ctx, spec, &machine{backend: b}, "restore", "--image-path", dir)
 }
 
-func (b *Backend) start(ctx context.Context, spec runner.Spec, verb ...string) (runner.Machine, error) {
+// RestoreReusable implements runner.Reuser.
+func (b *Backend) RestoreReusable(ctx context.Context, spec runner.Spec, dir string) (runner.Machine, error) {
+	return b.start(ctx, spec, &machine{backend: b, reusable: true}, "restore", "--image-path", dir)
+}
+
+func (b *Backend) start(ctx context.Context, spec runner.Spec, m *machine, verb ...string) (runner.Machine, error) {
 	tree, agent, err := spec.Trees(ctx, b.store)
 	if err == nil {
 		err = b.makeRoot()
@@ -155,7 +161,6 @@ func (b *Backend) start(ctx context.Context, spec runner.Spec, verb ...string) (
 	if err != nil {
 		return nil, err
 	}
-	m := &machine{backend: b}
 	if err := m.start(spec, wire.Root{Top: tree.Top, Under: tree.Under, Agent: agent.Top}, verb); err != nil {
 		_, cleanup := m.Stop()
 		return nil, errors.Join(fmt.Errorf("starting runsc: %w", err), cleanup)

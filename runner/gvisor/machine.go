@@ -34,6 +34,9 @@ const kernelMemory = 512 << 20
 type machine struct {
 	backend *Backend
 	dir, id string
+	// reusable is set by RestoreReusable. binding is nil for any other machine, and for one with several CPUs.
+	reusable bool
+	binding  *binding
 
 	groupMu sync.Mutex
 	// group is nil without cgroups, and after Stop. starved then keeps what Starved would have found in it.
@@ -82,7 +85,14 @@ func (m *machine) start(spec runner.Spec, tree wire.Root, verb []string) (err er
 			return err
 		}
 	}
-	return m.launch(m.group.Command(argv))
+	if m.reusable && spec.Limits.CPUs == 1 {
+		m.binding = m.backend.cores.bind(m.Processes)
+	}
+	if err := m.launch(m.group.Command(argv)); err != nil {
+		return err
+	}
+	m.binding.resume()
+	return nil
 }
 
 func (m *machine) launch(argv []string) (err error) {
@@ -108,8 +118,10 @@ func (m *machine) launch(argv []string) (err error) {
 	cmd := &exec.Cmd{Path: argv[0], Args: argv, Env: []string{}, Dir: m.dir, Stdin: stdin, Stdout: stdout, Stderr: console, SysProcAttr: attributes()}
 	started, exited := make(chan error), make(chan struct{})
 	go func() {
-		runtime.LockOSThread() // Pdeathsig is tied to the thread that started the child.
-		defer runtime.UnlockOSThread()
+		// Pdeathsig is tied to the thread that started the child. That ends with this goroutine, and its tuning with it.
+		if runtime.LockOSThread(); m.reusable {
+			tuneThread(m.binding)
+		}
 		err := cmd.Start()
 		if started <- err; err == nil {
 			_ = cmd.Wait() // Stop reads the status.
@@ -149,7 +161,12 @@ func (m *machine) Freeze(ctx context.Context, dir string) error {
 }
 
 func (m *machine) Processes() []string {
-	return procfs.Descendants(fmt.Sprint("/proc/", m.cmd.Process.Pid))
+	select {
+	case <-m.exited: // Its pid may be another's by now.
+		return nil
+	default:
+		return procfs.Descendants(fmt.Sprint("/proc/", m.cmd.Process.Pid))
+	}
 }
 
 // IsHelper picks gVisor's kernel and file server, which spend CPU time on waiting. The guest's own
@@ -180,7 +197,7 @@ func (m *machine) releaseGroup() cgroups.OOM {
 
 func (m *machine) Stop() (runner.Ending, error) {
 	m.once.Do(func() {
-		if m.cmd != nil {
+		if m.binding.end(); m.cmd != nil {
 			m.kill()
 		}
 		for _, pipe := range []*os.File{m.in, m.out} {

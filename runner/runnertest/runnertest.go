@@ -124,7 +124,7 @@ type box struct {
 
 func (s suite) restore(t *testing.T, snapshot *runner.Snapshot) box {
 	t.Helper()
-	sandbox, err := snapshot.Restore(t.Context())
+	sandbox, err := snapshot.RestoreIn(t.Context(), "conformance")
 	must(t, err)
 	t.Cleanup(func() { must(t, sandbox.Close()) })
 	policy, err := sandbox.Policy(t.Context())

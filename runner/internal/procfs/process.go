@@ -3,7 +3,6 @@ package procfs
 import (
 	"bytes"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -61,12 +60,21 @@ func number(fields []string, i int) time.Duration {
 // Descendants returns the folders in /proc of all processes below the one whose folder is given,
 // parents first. It follows the kernel's lists of children, and so reads no other process of the host.
 func Descendants(process string) (dirs []string) {
-	lists, _ := filepath.Glob(process + "/task/*/children")
-	for _, list := range lists {
-		text, _ := os.ReadFile(list)
+	for thread := range PIDs(process + "/task") {
+		text := readAll(process + "/task/" + strconv.Itoa(thread) + "/children")
 		for pid := range strings.FieldsSeq(string(text)) {
 			dirs = append(append(dirs, "/proc/"+pid), Descendants("/proc/"+pid)...)
 		}
 	}
 	return dirs
+}
+
+// readAll is Read for a file that is seldom long.
+func readAll(path string) []byte {
+	var buffer [1024]byte
+	if text := Read(path, buffer[:]); len(text) < len(buffer)/2 {
+		return bytes.Clone(text)
+	}
+	text, _ := os.ReadFile(path) // The process may have gone.
+	return text
 }

@@ -33,6 +33,9 @@ func load(offset uint32) Code {
 // Argument loads the lower half of an argument, counting from 1.
 func Argument(n int) Code { return load(offsetArguments + 8*uint32(n-1)) }
 
+// UpperHalf loads the other half.
+func UpperHalf(n int) Code { return load(offsetArguments + 8*uint32(n-1) + 4) }
+
 // And clears the value's other bits.
 func And(mask uint32) Code { return Code{{Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: mask}} }
 

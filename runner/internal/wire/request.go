@@ -10,6 +10,7 @@ type Request struct {
 	Serial int `json:"serial,omitempty"`
 
 	Hello    *Hello    `json:"hello,omitempty"`
+	Clear    *Clear    `json:"clear,omitempty"`
 	Python   *Python   `json:"python,omitempty"`
 	Open     *Cell     `json:"open,omitempty"`
 	Exec     *Command  `json:"exec,omitempty"`

@@ -40,8 +40,16 @@ type Order struct {
 	Scratch string `json:"scratch,omitempty"`
 }
 
-// Cleared says that nothing is left of a guest's sandbox, and that it takes another Order.
-type Cleared struct{}
+// Clear is a Request that asks a guest on LinkStdio for a new sandbox in place of the present one. It has no
+// Response. The guest ends the session, removes the sandbox, and sends a Cleared in a Pipe of its own, or else exits.
+type Clear struct{}
+
+// Cleared says that nothing is left of a guest's sandbox, and that it takes another Order or session.
+type Cleared struct {
+	// Proof, after a Clear, is the Entropy of the last Hello. gVisor lets a verifier's processes open the
+	// guest's link, but that was sent before there were any, so they cannot answer in the guest's place.
+	Proof []byte `json:"proof,omitempty"`
+}
 
 // Spawned answers a Spawn.
 type Spawned struct {
