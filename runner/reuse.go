@@ -106,7 +106,12 @@ func (s *Sandbox) handOn() {
 	r.mu.Lock()
 	wanted := r.key != machineKey{} && r.served < maxSandboxes && !r.stopped
 	r.mu.Unlock()
-	if !wanted || !s.clear() || !s.machine.(Reusable).Rest() {
+	if !wanted {
+		return
+	}
+	if cleared := s.clear(); !cleared || !s.machine.(Reusable).Rest() {
+		ending, _ := s.stop() // Close reports a failure to clean up.
+		slog.Debug("a machine is replaced", "cleared", cleared, "console", ending.Console)
 		return
 	}
 	r.mu.Lock()

@@ -51,8 +51,11 @@ func runGVisorSeries(boot wire.Boot) error {
 		}
 		g.serveOnMainThread(func() error { return s.serveSessions(g) })
 		proof := g.gvisor.proof.Load()
-		if !g.gvisor.finished.Load() || proof == nil || !s.clear(g) {
+		if !g.gvisor.finished.Load() || proof == nil {
 			return nil
+		}
+		if err := s.clear(g); err != nil {
+			return err
 		}
 		if wire.SendChunks(s.out, func(w io.Writer) error { return wire.Send(w, wire.Cleared{Proof: *proof}) }) != nil {
 			return nil
@@ -134,10 +137,13 @@ func (g *guest) finish() {
 	_ = g.session.Load().Close() // The series goes on when the host has closed its side too.
 }
 
-// clear ends a sandbox, and reports whether the guest and its kernel are now as they were before it.
-func (s *gvisorSeries) clear(g *guest) bool {
+// clear ends a sandbox, and fails unless the guest and its kernel are now as they were before it.
+func (s *gvisorSeries) clear(g *guest) error {
 	closeFDs(g.gvisor.forksRoot)
-	return s.leave(g, s.killAll) && s.baseline.admits(readKernelState(s.holders)) && !s.hasInput()
+	if !s.leave(g, s.killAll) || s.hasInput() {
+		return errors.New("the sandbox did not end cleanly")
+	}
+	return s.baseline.compare(readKernelState(s.holders))
 }
 
 // killAll goes by the kernel's count of threads, since a list of processes can miss one that keeps forking.

@@ -2,6 +2,7 @@ package guest
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -97,12 +98,19 @@ func readKernelState(holders pidSet) *kernelState {
 	return state
 }
 
-// admits reports whether a later state is the same, but for a little memory.
-func (k kernelState) admits(later *kernelState) bool {
-	if later.memory <= k.memory+maxGrowth {
-		k.memory = later.memory
+// compare fails unless a later state is the same, but for a little memory.
+func (k *kernelState) compare(later *kernelState) error {
+	switch {
+	case later.threads != k.threads || later.settings != k.settings:
+		return errors.New("the sandbox changed a process that outlives it")
+	case later.sockets != k.sockets || later.network != k.network:
+		return errors.New("the sandbox used the network, or left a socket")
+	case later.devices != k.devices:
+		return errors.New("the sandbox changed a device")
+	case later.memory > k.memory+maxGrowth:
+		return fmt.Errorf("gVisor holds %d MiB more than at its start", (later.memory-k.memory)>>20)
 	}
-	return k == *later
+	return nil
 }
 
 // schedulerSettings gives a thread's niceness and affinity.
