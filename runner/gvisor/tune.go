@@ -29,26 +29,19 @@ func lengthenSlices() {
 	}
 }
 
-// gVisor takes its guest's memory from both ends of a file, which is 1 GiB long at first.
-const (
-	keptAtStart = 96 << 20
-	keptAtEnd   = 48 << 20
-	fileLength  = 1 << 30
-	// longestKept is the most that one call can keep.
-	longestKept = 16 << 20
-)
+// gVisor takes its guest's memory from one file, as near to the start as it can. Of that it keeps keptMemory,
+// and a little more if one call frees up to longestKept from there on.
+const keptMemory, longestKept = 160 << 20, 32 << 20
 
-// keepFreedMemory refuses gVisor's kernel the calls that would give the ends of that file back to the host. It then
+// keepFreedMemory refuses gVisor's kernel the calls that would give the start of that file back to the host. It then
 // zeroes those pages itself. Each fork of the warm interpreter copies megabytes, and would otherwise pay the
 // host for every page anew.
 func keepFreedMemory() {
 	const mode, offset, length = 2, 3, 4
-	refuse := seccomp.Fail(unix.EOPNOTSUPP)
 	hole := slices.Concat(
-		seccomp.UpperHalf(offset), seccomp.IfAbove(0, seccomp.Allow), seccomp.UpperHalf(length), seccomp.IfAbove(0, seccomp.Allow),
-		seccomp.Argument(length), seccomp.IfAbove(longestKept, seccomp.Allow),
-		seccomp.Argument(offset), seccomp.IfAbove(fileLength, seccomp.Allow), seccomp.IfAbove(fileLength-keptAtEnd, refuse),
-		seccomp.IfAbove(keptAtStart, seccomp.Allow), refuse,
+		seccomp.UpperHalf(offset), seccomp.IfAbove(0, seccomp.Allow), seccomp.Argument(offset), seccomp.IfAbove(keptMemory, seccomp.Allow),
+		seccomp.UpperHalf(length), seccomp.IfAbove(0, seccomp.Allow), seccomp.Argument(length), seccomp.IfAbove(longestKept, seccomp.Allow),
+		seccomp.Fail(unix.EOPNOTSUPP),
 	)
 	program := seccomp.Program(func(abi seccomp.ABI) seccomp.Code {
 		return abi.On(slices.Concat(
