@@ -118,6 +118,9 @@ func (s *gvisorSeries) serveSessions(g *guest) error {
 			return nil
 		}
 		if g.gvisor.proof.Store(nil); s.baseline == nil {
+			if err := s.skipNamespaceIDs(); err != nil {
+				return err
+			}
 			s.baseline = readKernelState(s.holders)
 		}
 		if err := g.serve(wire.Pipe(s.in, s.out)); err != nil || g.gvisor.finished.Load() {
@@ -129,6 +132,25 @@ func (s *gvisorSeries) serveSessions(g *guest) error {
 			g.dirty.Store(true)
 		}
 	}
+}
+
+// skipNamespaceIDs uses up the numbers of the process namespaces that outlive each sandbox. A restored gVisor
+// counts from the start again, and a verifier would take a cell with the guest's number for part of its own.
+func (s *gvisorSeries) skipNamespaceIDs() error {
+	var p plan
+	for range 2 + len(s.holders) {
+		p.add("making a process namespace", unix.SYS_UNSHARE, unix.CLONE_NEWPID)
+	}
+	pid, outcome, err := p.fork(0)
+	if err != nil {
+		return err
+	}
+	err = outcome()
+	for unix.Kill(pid, 0) == nil {
+		_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		s.children.collect()
+	}
+	return err
 }
 
 // finish carries out a Clear.
