@@ -33,6 +33,8 @@ type Cell struct {
 	// shellTurn is held for the length of a step, and hasShell says that there has been one.
 	shellTurn *semaphore.Weighted
 	hasShell  atomic.Bool
+	// shellBegun says that the guest knows the shell's user, folder and variables.
+	shellBegun atomic.Bool
 
 	mu sync.Mutex
 	// env holds the environment variables of the cell's Network, and disconnect cuts it.

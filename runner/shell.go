@@ -24,7 +24,10 @@ func (c *Cell) Shell(ctx context.Context, script string, env []string, timeout t
 		return Result{}, err
 	}
 	defer c.shellTurn.Release(1)
-	command := c.resolve(Command{Env: env})
+	command := &wire.Command{MaxOutput: defaultMaxOutput}
+	if !c.shellBegun.Load() {
+		command = c.resolve(Command{Env: env})
+	}
 	if !c.hasShell.Load() {
 		if err := c.beginShell(ctx, *command); err != nil {
 			return Result{}, err
@@ -43,6 +46,7 @@ func (c *Cell) beginShell(ctx context.Context, begin wire.Command) error {
 	}
 	c.hasShell.Store(true)
 	_, err := c.sandbox.run(ctx, loginTimeout, wire.Request{Cell: c.name, Shell: &begin})
+	c.shellBegun.Store(err == nil)
 	return err
 }
 
@@ -54,6 +58,7 @@ func (c *Cell) EndShell(ctx context.Context) error {
 	}
 	defer c.shellTurn.Release(1)
 	c.hasShell.Store(false)
+	c.shellBegun.Store(false)
 	if c.name == policyCell {
 		c.sandbox.shellState = ""
 	}

@@ -38,16 +38,11 @@ func runCell(isVerifier bool) error {
 	// Not every kernel keeps signals from a PID 1 that has no handlers for them.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT)
 	err := untraceable()
-	reply(conn, wire.Response{}, err)
+	reply(&stream{Conn: conn, inCell: true}, wire.Response{}, err)
 	if err != nil {
 		return err
 	}
-	session, err := wire.Server(conn)
-	if err != nil {
-		return err
-	}
-	serveSession(session, new(atomic.Int32), (&cell{isVerifier: isVerifier}).handle)
-	return nil
+	return cellLink{conn}.serve((&cell{isVerifier: isVerifier}).handle)
 }
 
 func (c *cell) handle(stream *stream, request wire.Request) {

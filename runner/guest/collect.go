@@ -37,7 +37,7 @@ type collection struct {
 
 // collect answers a Get that names no cell. The guest is outside the sandbox's limits, so doing
 // this here cannot break one.
-func (g *guest) collect(stream io.Writer, get *wire.Get) {
+func (g *guest) collect(stream *stream, get *wire.Get) {
 	c := &collection{Collect: get.Collect}
 	defer c.close()
 	var dir string
@@ -60,7 +60,7 @@ func (g *guest) collect(stream io.Writer, get *wire.Get) {
 }
 
 // collectInCell answers a Get for files that only this cell sees.
-func collectInCell(stream io.Writer, get *wire.Get) {
+func collectInCell(stream *stream, get *wire.Get) {
 	c := &collection{Collect: get.Collect}
 	defer c.close()
 	err := c.open(get.Path)

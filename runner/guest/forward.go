@@ -2,11 +2,7 @@ package guest
 
 import (
 	"fmt"
-	"io"
-	"net"
 	"strings"
-
-	"github.com/hashicorp/yamux"
 
 	"github.com/reprise/reprise/runner/internal/wire"
 )
@@ -40,29 +36,29 @@ func (g *guest) forward(stream *stream, request wire.Request) {
 	done(&response)
 	reply(stream, response, nil)
 	if err == nil && request.Get != nil {
-		_, _ = io.Copy(stream, inner) // The host sees a failure as a cut stream.
+		relay(stream, inner)
 	}
 }
 
 // ask sends a cell the request and whatever follows it, and returns the stream after the response.
-func ask(cell *yamux.Session, request wire.Request, outer *stream) (inner net.Conn, response wire.Response, err error) {
+func ask(cell *cellLink, request wire.Request, outer *stream) (inner *cellConn, response wire.Response, err error) {
 	if inner = outer.inner[request.Cell]; inner == nil {
-		if inner, err = cell.Open(); err != nil {
+		if inner, err = cell.open(); err != nil {
 			return nil, response, err
 		}
 		outer.inner[request.Cell] = inner
 	}
-	if err := wire.Send(inner, request); err != nil {
+	if err := wire.SendCompact(inner, request); err != nil {
 		return nil, response, err
 	}
 	if request.Put != nil {
 		go func() {
-			_, _ = io.Copy(inner, outer.Conn)
-			_ = inner.Close()
+			relay(inner, outer.Conn)
+			inner.hangUp()
 		}()
 	} else if request.Stoppable() {
-		outer.onHangup(func() { _ = inner.Close() })
+		outer.onHangup(inner.hangUp)
 	}
-	err = wire.Receive(inner, &response, wire.MaxMessage)
+	err = wire.ReceiveCompact(inner, &response, wire.MaxMessage)
 	return inner, response, err
 }

@@ -42,7 +42,7 @@ type guest struct {
 	gvisor *gvisorSandbox
 
 	mu    sync.Mutex
-	cells map[string]*yamux.Session
+	cells map[string]*cellLink
 	// verifier is the name of the cell that is one.
 	verifier  string
 	listeners map[int]net.Listener
@@ -52,7 +52,7 @@ type guest struct {
 }
 
 func newGuest(boot wire.Boot, children *reaper) *guest {
-	return &guest{boot: boot, children: children, cells: map[string]*yamux.Session{}, listeners: map[int]net.Listener{}}
+	return &guest{boot: boot, children: children, cells: map[string]*cellLink{}, listeners: map[int]net.Listener{}}
 }
 
 func runGuest(boot wire.Boot) error {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // The guest reads only as much HTTP as it needs to route a request. net/http would make it larger and
@@ -77,15 +78,17 @@ type proxyRequest struct {
 	rest string
 }
 
-var requestLine = regexp.MustCompile(`^([A-Z-]+) ((?i:http|ws)://)?(?:[^/?@ ]*@)?(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]{1,253}))(?::(\d{1,5}))?((?:[/?][^ ]*)? HTTP/1\.[01]\r?\n)$`)
+var requestLine = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^([A-Z-]+) ((?i:http|ws)://)?(?:[^/?@ ]*@)?(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]{1,253}))(?::(\d{1,5}))?((?:[/?][^ ]*)? HTTP/1\.[01]\r?\n)$`)
+})
 
 func readProxyRequest(r *bufio.Reader) (*proxyRequest, error) {
-	head, whole, err := readHead(r, requestLine.MatchString)
+	head, whole, err := readHead(r, requestLine().MatchString)
 	request := &proxyRequest{httpHead: head}
 	if !whole {
 		return request, err
 	}
-	match := requestLine.FindStringSubmatch(head.lines[0])
+	match := requestLine().FindStringSubmatch(head.lines[0])
 	if isTunnel := match[1] == "CONNECT"; isTunnel && match[2] == "" && match[5] != "" || !isTunnel && match[2] != "" {
 		request.method, request.port, request.rest = match[1], match[5], match[6]
 		request.host = strings.TrimSuffix(strings.ToLower(match[3]+match[4]), ".")

@@ -36,7 +36,7 @@ func (g *guest) openCell(name string, cell wire.Cell) error {
 	closeFDs(ends[1])
 	var ready wire.Response
 	if err == nil {
-		silent := wire.Receive(conn, &ready, 1<<16)
+		silent := wire.ReceiveCompact(conn, &ready, 1<<16)
 		err = cmp.Or(outcome(), silent)
 	}
 	if ready.Error != "" {
@@ -49,8 +49,8 @@ func (g *guest) openCell(name string, cell wire.Cell) error {
 	if cell.Verifier {
 		g.verifier = name
 	}
-	g.cells[name], err = wire.Client(conn)
-	return err
+	g.cells[name] = &cellLink{conn}
+	return nil
 }
 
 // startCell forks a child that confines itself, and only then runs this program again.
@@ -92,7 +92,7 @@ func (g *guest) startCell(cell wire.Cell, socket int) (pid int, outcome func() e
 	p.setSlack(ownSlack)
 	p.add("exec", unix.SYS_EXECVE, self, roleArgs(roleCell, cell.Verifier), selfEnv)
 	g.children.listen()
-	return p.fork(namespaces)
+	return p.fork(namespaces | shareMemory)
 }
 
 func mountCell(mount mounter, boot wire.Boot, cell wire.Cell) error {

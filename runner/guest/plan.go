@@ -155,12 +155,13 @@ func (p *plan) fork(flags uintptr) (pid int, outcome func() error, err error) {
 	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
 		return 0, nil, os.NewSyscallError("pipe", err)
 	}
-	child, errno := p.clone(flags, uintptr(ends[1]))
-	if closeFDs(ends[1]); errno != 0 {
+	child := p.clone(flags, uintptr(ends[1]))
+	afterFork()
+	if closeFDs(ends[1]); child < 0 {
 		closeFDs(ends[0])
-		return 0, nil, os.NewSyscallError("fork", errno)
+		return 0, nil, os.NewSyscallError("fork", unix.Errno(-child))
 	}
-	return int(child), func() error {
+	return child, func() error {
 		report := pollable(ends[0])
 		defer func() { _ = report.Close() }()
 		var f failure
@@ -169,15 +170,25 @@ func (p *plan) fork(flags uintptr) (pid int, outcome func() error, err error) {
 	}, nil
 }
 
-// clone may neither allocate nor grow its stack after beforeFork, nor may what it calls.
+// shareMemory is a flag for fork that spares the copying of this process. It then stands still until the child
+// has started its program, so the plan must wait for nothing of this process's.
+const shareMemory = unix.CLONE_VM | unix.CLONE_VFORK
+
+const cloneCall = unix.SYS_CLONE
+
+// rawClone returns the child's pid, 0 in the child, or an error number below zero. It is in assembly because
+// no Go function may return twice on one stack.
+func rawClone(flags uintptr) int
+
+// clone may neither allocate nor grow its stack after beforeFork, nor may what it calls. The child may have
+// overwritten its frame, so the parent leaves that at once, and its caller calls afterFork.
 //
 //go:noinline
 //go:norace
-func (p *plan) clone(flags, report uintptr) (pid uintptr, errno syscall.Errno) {
+func (p *plan) clone(flags, report uintptr) int {
 	beforeFork()
-	if pid, _, errno = syscall.RawSyscall(unix.SYS_CLONE, flags|uintptr(unix.SIGCHLD), 0, 0); pid != 0 || errno != 0 {
-		afterFork()
-		return pid, errno
+	if pid := rawClone(flags | uintptr(unix.SIGCHLD)); pid != 0 {
+		return pid
 	}
 	afterForkInChild()
 	f := p.call()

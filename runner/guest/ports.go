@@ -102,7 +102,7 @@ func lookUpHost(host string) (netip.Addr, error) {
 }
 
 // splice copies in both directions until the host closes the stream, or the connection fails.
-func splice(conn, stream net.Conn) {
+func splice(conn net.Conn, stream io.ReadWriteCloser) {
 	go func() {
 		_, _ = io.Copy(stream, conn)
 		_ = stream.Close()

@@ -54,7 +54,7 @@ func Main(args []string) error {
 	case roleTemplate:
 		return withConfig(runTemplate, config)
 	case roleCell:
-		return withConfig(runCell, config)
+		return runCell(config == "true")
 	case roleWarm:
 		runtime.LockOSThread() // Confinement is by thread, and this one goes on to exec.
 		return withConfig(execInterpreter, config)

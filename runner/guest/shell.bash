@@ -21,6 +21,8 @@ __reprise_save() {
 	builtin declare -f
 	builtin printf '\0a'
 	builtin alias -p
+	builtin printf '\0t'
+	builtin trap -p
 	builtin printf '\0.\0'
 	builtin return "$1"
 } >&62
@@ -60,6 +62,11 @@ __reprise_end() {
 	builtin trap "$__reprise_on_exit" EXIT
 	__reprise_save
 	builtin printf '\0c%s %s\0' "$1" "${__reprise_status-0}" >&62 || builtin exit "${__reprise_status-0}"
+}
+
+# Ends step $1, which cannot have changed the state: see shellsimple.go.
+__reprise_done() {
+	builtin printf '\0c%s %s\0' "$1" "$?" >&62 || builtin exit
 }
 
 __reprise_relax() {
@@ -126,4 +133,4 @@ __reprise_keep_exit_trap() {
 readonly __reprise_leave "${!__reprise_on_@}"
 # What a function does to the DEBUG and RETURN traps lasts only if it has the trace attribute.
 declare -ft __reprise_{begin,end,stop,fail,abort}
-readonly -f __reprise_{save,begin,end,relax,stop,fail,abort,watch,keep_exit_trap}
+readonly -f __reprise_{save,begin,end,done,relax,stop,fail,abort,watch,keep_exit_trap}

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	_ "embed"
 	"fmt"
 	"os"
@@ -92,6 +93,9 @@ func (s *shell) run(c *cell, command *wire.Command, serial int, stop <-chan stru
 		s.restored = string(command.Stdin)
 	case wire.ShellDescribe:
 		script := s.script()
+		if script == "" && s.firstSerial != 0 { // Given none, the next shell would read start-up files that a step has written.
+			script = ":\n"
+		}
 		response.Stdout = wire.Output{Head: []byte(script), Bytes: int64(len(script))}
 	case wire.ShellEnd:
 		if s.process != nil {
@@ -127,6 +131,10 @@ func (s *shell) step(c *cell, command *wire.Command, serial int, stop <-chan str
 		}
 		if s.process, err = s.start(c, &start, serial, script); err != nil {
 			return asResponse(err)
+		}
+		// Until a step has run, all that the shell has is from the start-up files or else from its variables.
+		if s.firstSerial == serial && s.restored == "" && !slices.ContainsFunc(start.Env, setsUpBash) {
+			s.process.initial = cmp.Or(s.last, new(shellState))
 		}
 	}
 	if command.Random != 0 {
@@ -189,6 +197,11 @@ func hasStartupFiles(command *wire.Command) bool {
 	home := strings.TrimPrefix(user.environment(command.Env)[0], "HOME=")
 	files := []string{"/etc/profile", "/etc/profile.d", "/etc/bash.bashrc", home + "/.bash_profile", home + "/.bash_login", home + "/.profile", home + "/.bashrc"}
 	return slices.ContainsFunc(command.Env, isBashEnv) || slices.ContainsFunc(files, func(name string) bool { return unix.Access(name, unix.F_OK) == nil })
+}
+
+// setsUpBash reports whether a variable gives a new bash options, functions or commands to run.
+func setsUpBash(variable string) bool {
+	return strings.HasPrefix(variable, "BASH") || strings.HasPrefix(variable, "SHELLOPTS=") || strings.HasPrefix(variable, "POSIX")
 }
 
 func isBashEnv(variable string) bool { return strings.HasPrefix(variable, "BASH_ENV=") }

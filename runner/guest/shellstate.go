@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -21,7 +20,10 @@ type shellState struct {
 	options, shopts string
 	// exports are part of variables, unless those are too large.
 	exports, variables, functions, aliases string
-	variablesTooLarge                      bool
+	// traps do not go on to another shell.
+	traps string
+	// incomplete says that any part was too large.
+	incomplete, variablesTooLarge bool
 }
 
 // shellReport is a state, or else the end of the step with that serial number.
@@ -35,6 +37,10 @@ type shellReport struct {
 func readReports(status io.Reader, reports chan<- shellReport) {
 	defer close(reports)
 	input, state := bufio.NewReader(status), new(shellState)
+	fields := map[byte]*string{
+		'd': &state.dir, 'm': &state.umask, 'o': &state.options, 's': &state.shopts,
+		'x': &state.exports, 'v': &state.variables, 'f': &state.functions, 'a': &state.aliases, 't': &state.traps,
+	}
 	for {
 		section, whole, err := readSection(input)
 		if err != nil || section == "e" {
@@ -43,18 +49,14 @@ func readReports(status io.Reader, reports chan<- shellReport) {
 			continue
 		}
 		tag, text := section[0], section[1:]
-		fields := map[byte]*string{
-			'd': &state.dir, 'm': &state.umask, 'o': &state.options, 's': &state.shopts,
-			'x': &state.exports, 'v': &state.variables, 'f': &state.functions, 'a': &state.aliases,
-		}
 		switch {
 		case !whole:
-			state.variablesTooLarge = state.variablesTooLarge || tag == 'v'
+			state.incomplete, state.variablesTooLarge = true, state.variablesTooLarge || tag == 'v'
 		case fields[tag] != nil:
 			*fields[tag] = strings.TrimSuffix(text, "\n")
 		case tag == '.':
-			reports <- shellReport{state: state}
-			state = new(shellState)
+			reports <- shellReport{state: new(*state)}
+			*state = shellState{}
 		case tag == 'c':
 			var report shellReport
 			if _, err := fmt.Sscanf(text, "%d %d", &report.serial, &report.code); err == nil {
@@ -77,16 +79,48 @@ func readSection(input *bufio.Reader) (section string, whole bool, err error) {
 	return section, whole, err
 }
 
-var (
-	// declaredName finds the variable in a statement that `declare -p`, `export -p` or `set` printed.
-	declaredName = regexp.MustCompile(`^(?:declare -\S+ |export )?([A-Za-z_]\w*)(?:=|$)`)
-	// ownVariable matches those that belong to one process, or that would change how we talk to it.
-	ownVariable = regexp.MustCompile(`^(_|__reprise_.*|BASH|BASH(OPTS|PID)|BASH_(ALIASES|ARG.*|CMDS|COMMAND|EXECUTION_STRING|LINENO|` +
-		`MONOSECONDS|REMATCH|SOURCE|SUBSHELL|TRAPSIG|VERS.*|XTRACEFD)|DIRSTACK|EPOCH(REALTIME|SECONDS)|E?UID|FUNCNAME|GROUPS|HISTCMD|LINENO|` +
-		`OPTIND|PIPESTATUS|POSIXLY_CORRECT|PPID|PWD|S?RANDOM|SECONDS|SHELLOPTS|SHLVL|TMOUT)$`)
-	// askingAlias matches such as rm='rm -i', under which a command that has no input does nothing.
-	askingAlias = regexp.MustCompile(`^alias \S+='(\S*/)?(rm|cp|mv|ln)( \S+)* (-[a-zA-Z]*[iI]|--interactive)`)
-)
+// declaredName returns the variable in a statement that `declare -p`, `export -p` or `set` printed, or "".
+func declaredName(statement string) string {
+	if rest, found := strings.CutPrefix(statement, "declare -"); found {
+		_, statement, _ = strings.Cut(rest, " ")
+	}
+	name, _, _ := strings.Cut(strings.TrimPrefix(statement, "export "), "=")
+	if name == "" || name[0] <= '9' || strings.Trim(name, variableBytes) != "" {
+		return ""
+	}
+	return name
+}
+
+const variableBytes = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+
+// isOwnVariable picks those that belong to one process, or that would change how we talk to it.
+func isOwnVariable(name string) bool {
+	switch name {
+	case "_", "BASH", "BASHOPTS", "BASHPID", "BASH_ALIASES", "BASH_CMDS", "BASH_COMMAND", "BASH_EXECUTION_STRING", "BASH_LINENO",
+		"BASH_MONOSECONDS", "BASH_REMATCH", "BASH_SOURCE", "BASH_SUBSHELL", "BASH_TRAPSIG", "BASH_XTRACEFD", "DIRSTACK", "EPOCHREALTIME",
+		"EPOCHSECONDS", "EUID", "UID", "FUNCNAME", "GROUPS", "HISTCMD", "LINENO", "OPTIND", "PIPESTATUS", "POSIXLY_CORRECT", "PPID",
+		"PWD", "RANDOM", "SRANDOM", "SECONDS", "SHELLOPTS", "SHLVL", "TMOUT":
+		return true
+	}
+	return strings.HasPrefix(name, "__reprise_") || strings.HasPrefix(name, "BASH_ARG") || strings.HasPrefix(name, "BASH_VERS")
+}
+
+// isAskingAlias matches such as rm='rm -i', under which a command that has no input does nothing.
+var isAskingAlias = matcher(`^alias \S+='(\S*/)?(rm|cp|mv|ln)( \S+)* (-[a-zA-Z]*[iI]|--interactive)`, "rm ", "cp ", "mv ", "ln ")
+
+// theirFunctions leaves those of shell.bash out of what `declare -f` printed.
+func theirFunctions(functions string) string {
+	var kept strings.Builder
+	ours := false
+	for line := range strings.Lines(functions) {
+		ours = ours || strings.HasPrefix(line, "__reprise_") && strings.HasSuffix(line, " () \n")
+		if !ours && (!strings.HasPrefix(line, "declare -f") || !strings.Contains(line, " __reprise_")) {
+			kept.WriteString(line)
+		}
+		ours = ours && line != "}\n" && !strings.HasPrefix(line, "} ")
+	}
+	return kept.String()
+}
 
 // lastingOptions are those of `set -o` that the next shell gets.
 var lastingOptions = []string{"allexport", "noclobber", "noglob", "physical", "pipefail", "xtrace"}
@@ -97,7 +131,7 @@ func (s *shellState) script(env []string) string {
 	var removed []string
 	for _, variable := range env {
 		name, _, _ := strings.Cut(variable, "=")
-		if len(names) > 0 && !names[name] && declaredName.MatchString(name) && !ownVariable.MatchString(name) {
+		if len(names) > 0 && !names[name] && declaredName(name) != "" && !isOwnVariable(name) {
 			removed = append(removed, name)
 		}
 	}
@@ -108,7 +142,7 @@ func (s *shellState) script(env []string) string {
 	options := strings.Split(s.options, ":")
 	strict := slices.Contains(options, "errexit") || slices.Contains(options, "nounset")
 	// A function may need extglob to be parsed, whether or not that is still on.
-	script += fmt.Sprintf("shopt -s extglob\neval %s\n\\builtin shopt -u extglob\n", quote(s.functions))
+	script += fmt.Sprintf("shopt -s extglob\neval %s\n\\builtin shopt -u extglob\n", quote(theirFunctions(s.functions)))
 	for name := range strings.SplitSeq(s.shopts, ":") {
 		if name != "extdebug" {
 			script += fmt.Sprintf("\\builtin shopt -s %s\n", quote(name))
@@ -133,8 +167,8 @@ func (s *shellState) exportScript() string {
 
 // forScripts drops what start-up files set for a person at a terminal, and would get in a script's way.
 func (s *shellState) forScripts() {
-	s.options = ""
-	s.aliases = strings.Join(slices.DeleteFunc(statements(s.aliases), askingAlias.MatchString), "\n")
+	s.options, s.traps = "", ""
+	s.aliases = strings.Join(slices.DeleteFunc(statements(s.aliases), isAskingAlias), "\n")
 }
 
 // declarations returns those of a shell's variables that another shell can take, and the names of all.
@@ -142,9 +176,9 @@ func declarations(variables string) (script string, names map[string]bool) {
 	var kept []string
 	names = map[string]bool{}
 	for _, statement := range statements(variables) {
-		if match := declaredName.FindStringSubmatch(statement); match != nil {
-			names[match[1]] = true
-			if !ownVariable.MatchString(match[1]) {
+		if name := declaredName(statement); name != "" {
+			names[name] = true
+			if !isOwnVariable(name) {
 				kept = append(kept, statement)
 			}
 		}

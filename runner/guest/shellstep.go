@@ -2,12 +2,14 @@ package guest
 
 import (
 	"bytes"
+	"cmp"
 	_ "embed"
 	"fmt"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -37,9 +39,18 @@ const (
 
 // The traps that follow a step slow it down and show under `set -v`, so only a script that may need one gets it.
 var (
-	maySetErrexit = regexp.MustCompile(`\bset\s+(-\w+\s+)*-\w*e|\berrexit\b`)
-	mayEndUnseen  = regexp.MustCompile(`\b(exec|p?kill|killall5?|trap)\b`)
+	maySetErrexit = matcher(`\bset\s+(-\w+\s+)*-\w*e|\berrexit\b`, "set", "errexit")
+	mayEndUnseen  = matcher(`\b(exec|p?kill|killall5?|trap)\b`, "exec", "kill", "trap")
 )
+
+// matcher returns a test for a pattern whose matches all contain one of the clues. It compiles the pattern
+// only for a text that has one, since every cell is a new process.
+func matcher(pattern string, clues ...string) func(string) bool {
+	compiled := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
+	return func(text string) bool {
+		return slices.ContainsFunc(clues, func(clue string) bool { return strings.Contains(text, clue) }) && compiled().MatchString(text)
+	}
+}
 
 // shellProcess is one life of the shell. It reads a line for each step from a pipe, and reports on another.
 type shellProcess struct {
@@ -55,6 +66,10 @@ type shellProcess struct {
 	// state is the last that it reported, if any, and code is the exit code of its last step.
 	state *shellState
 	code  int
+	// initial is the state in which it began, if that is known and it has run only simple steps.
+	initial *shellState
+	// armed says that the last step has left the shell's own traps in place.
+	armed bool
 	ended bool
 }
 
@@ -110,13 +125,17 @@ func (p *shellProcess) step(script string, serial int, output *capture, stop <-c
 	if p.state != nil && p.state.variablesTooLarge {
 		p.unsent += "__reprise_skip_variables=1\n"
 	}
-	text := p.unsent + p.line(script, serial)
+	simple := p.isBash && !p.watchAll && cmp.Or(p.state, p.initial).isSimple(script)
+	if !simple {
+		p.initial = nil
+	}
+	text := p.unsent + p.line(script, serial, simple)
 	p.unsent = ""
 	// The write waits for the shell to read, which a broken one never does.
 	go func() { _, _ = p.scripts.WriteString(text) }()
 	finished := p.wait(serial, stop, nil)
 	printed := output.take(0) // This leaves out what the shell has to say of the processes that are killed.
-	if !finished {
+	if p.armed = simple && finished; !finished {
 		p.stop(serial, earlier)
 	}
 	response := wire.Response{ExitCode: p.code, Stdout: printed}
@@ -137,15 +156,22 @@ func (p *shellProcess) kill() {
 
 // line returns the input that runs a step. It starts with a new line: after a script that ends in
 // the middle of a word, bash knows no keyword before one.
-func (p *shellProcess) line(script string, serial int) string {
+func (p *shellProcess) line(script string, serial int, simple bool) string {
 	if !p.isBash {
 		return fmt.Sprintf("\\__reprise_begin %d; \\command eval %s <&7 >&8 2>&1; \\__reprise_end \"$?\" %d\n", p.code, quote(script), serial)
 	}
+	if simple { // Bash reads this a byte at a time, so it is short.
+		begin := `\__reprise_begin 0 -;`
+		if p.armed {
+			begin = ""
+		}
+		return fmt.Sprintf("\nfor _ in 1;do %s\\builtin eval -- %s <&\"$((LINENO=1,60))\" >&61 2>&1;done;\\__reprise_done %d\n", begin, quote(script), serial)
+	}
 	traps := "-"
-	if maySetErrexit.MatchString(script) {
+	if maySetErrexit(script) {
 		traps += "e"
 	}
-	if p.watchAll || mayEndUnseen.MatchString(script) {
+	if p.watchAll || mayEndUnseen(script) {
 		traps += "d"
 		if !strings.Contains(script, "RETURN") { // Under -T, every function would run that trap.
 			traps += "T"

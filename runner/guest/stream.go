@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"net"
 	"sync/atomic"
 
 	"github.com/hashicorp/yamux"
@@ -14,11 +13,13 @@ import (
 
 // stream carries one request after another, until one that is not wire.Request.Plain.
 type stream struct {
-	net.Conn
+	Conn io.ReadWriteCloser
+	// inCell says that the other side is the guest, and so that messages have the compact form.
+	inCell bool
 	// ahead gets the byte that hangup reads, which begins the next request, or else nothing.
 	ahead chan []byte
 	// inner holds the streams on which this one's requests went on to cells.
-	inner map[string]net.Conn
+	inner map[string]*cellConn
 }
 
 // serveSession answers each stream of a session in a goroutine of its own, until the session ends.
@@ -33,7 +34,7 @@ func serveSession(session *yamux.Session, open *atomic.Int32, handle func(*strea
 		open.Add(1)
 		go func() {
 			defer open.Add(-1)
-			(&stream{Conn: conn, inner: map[string]net.Conn{}}).serve(handle)
+			(&stream{Conn: conn, inner: map[string]*cellConn{}}).serve(handle)
 		}()
 	}
 }
@@ -45,9 +46,13 @@ func (s *stream) serve(handle func(*stream, wire.Request)) {
 			_ = inner.Close()
 		}
 	}()
+	receive := wire.Receive
+	if s.inCell {
+		receive = wire.ReceiveCompact
+	}
 	for {
 		var request wire.Request
-		if wire.Receive(s, &request, wire.MaxMessage) != nil {
+		if receive(s, &request, wire.MaxMessage) != nil {
 			return
 		}
 		if request.Get != nil || request.Layer != nil { // Closing this side too ends a write that waits for the host to read.
@@ -59,6 +64,9 @@ func (s *stream) serve(handle func(*stream, wire.Request)) {
 		}
 	}
 }
+
+func (s *stream) Write(p []byte) (int, error) { return s.Conn.Write(p) }
+func (s *stream) Close() error                { return s.Conn.Close() }
 
 func (s *stream) Read(p []byte) (int, error) {
 	if s.ahead == nil {
@@ -91,9 +99,13 @@ func (s *stream) onHangup(do func()) {
 	}()
 }
 
-func reply(stream io.Writer, response wire.Response, err error) {
+func reply(stream *stream, response wire.Response, err error) {
 	if err != nil {
 		response.Error, response.Missing = err.Error(), errors.Is(err, fs.ErrNotExist)
 	}
-	_ = wire.Send(stream, response) // If the host is gone, no one is left to tell.
+	send := wire.Send
+	if stream.inCell {
+		send = wire.SendCompact
+	}
+	_ = send(stream, response) // If the host is gone, no one is left to tell.
 }

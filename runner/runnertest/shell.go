@@ -17,6 +17,7 @@ func (s suite) shell(t *testing.T) {
 	t.Run("IsReplacedWithItsState", s.shellIsReplaced)
 	t.Run("ShowsOnlyTheStep", s.shellTraces)
 	t.Run("ReadsStartupFiles", s.shellLogin)
+	t.Run("KeepsStateOverSimpleSteps", s.shellKeepsStateOverSimpleSteps)
 	t.Run("WithoutBash", s.shellWithoutBash)
 }
 

@@ -21,25 +21,35 @@ func Send(w io.Writer, v any) error {
 		return err
 	}
 	if len(body) > MaxMessage {
-		return fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, len(body), MaxMessage)
+		return tooLarge(len(body), MaxMessage)
 	}
 	return writeChunk(w, body)
 }
 
 // Receive reads what Send wrote, refusing more than limit bytes.
 func Receive(r io.Reader, v any, limit int) error {
-	size, err := readLength(r)
+	body, err := readMessage(r, limit)
 	if err != nil {
 		return err
 	}
+	return json.Unmarshal(body, v)
+}
+
+func readMessage(r io.Reader, limit int) ([]byte, error) {
+	size, err := readLength(r)
+	if err != nil {
+		return nil, err
+	}
 	if size > limit {
-		return fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, size, limit)
+		return nil, tooLarge(size, limit)
 	}
 	body := make([]byte, size)
-	if _, err := io.ReadFull(r, body); err != nil {
-		return unexpected(err)
-	}
-	return json.Unmarshal(body, v)
+	_, err = io.ReadFull(r, body)
+	return body, unexpected(err)
+}
+
+func tooLarge(size, limit int) error {
+	return fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, size, limit)
 }
 
 func readLength(r io.Reader) (int, error) {

@@ -1,0 +1,16 @@
+#include "textflag.h"
+#include "go_asm.h"
+
+// The child overwrites the return address on the stack that the two share, so the parent keeps its own in a register.
+TEXT ·rawClone(SB),NOSPLIT|NOFRAME,$0-16
+	MOVQ	flags+0(FP), DI
+	XORL	SI, SI
+	XORL	DX, DX
+	XORL	R10, R10
+	XORL	R8, R8
+	MOVQ	$const_cloneCall, AX
+	POPQ	R12
+	SYSCALL
+	PUSHQ	R12
+	MOVQ	AX, ret+8(FP)
+	RET
