@@ -69,7 +69,7 @@ func (s *Sandbox) roundTrip(ctx context.Context, x exchange) (a answer, err erro
 	a.took, a.timedOut = watch.stop()
 	cancelled := !unwatch() || ctx.Err() != nil
 	switch intact := err == nil && !a.timedOut && !cancelled; {
-	case intact && x.request.Plain():
+	case intact && x.request.Plain(&a.Response):
 		s.keep(stream)
 	case intact && x.request.Dial != nil && a.failure() == nil:
 		a.conn = stream

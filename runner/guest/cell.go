@@ -82,7 +82,7 @@ func (c *cell) handle(stream *stream, request wire.Request) {
 	case request.Get != nil:
 		_, err := os.Lstat(request.Get.Path)
 		if reply(stream, wire.Response{}, err); err == nil {
-			_ = wire.SendChunks(stream, func(w io.Writer) error { return pack(w, request.Get.Path) })
+			stream.sendChunks(func(w io.Writer) error { return pack(w, request.Get.Path) })
 		}
 	case request.Volatile != nil:
 		reply(stream, wire.Response{Volatile: c.volatile(request.Volatile.Jobs)}, nil)

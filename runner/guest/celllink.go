@@ -3,9 +3,7 @@ package guest
 import (
 	"bufio"
 	"errors"
-	"io"
 	"os"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -87,13 +85,4 @@ func (c *cellConn) hangUp() {
 	if raw, err := c.file.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_WR) })
 	}
-}
-
-var relayBuffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}
-
-// relay copies until either side ends or fails, which its reader then sees as a cut stream.
-func relay(to io.Writer, from io.Reader) {
-	buffer := relayBuffers.Get().(*[128 << 10]byte)
-	defer relayBuffers.Put(buffer)
-	_, _ = io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, buffer[:])
 }

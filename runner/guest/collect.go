@@ -56,7 +56,7 @@ func (g *guest) collect(stream *stream, get *wire.Get) {
 	} else {
 		c.find(c.now, c.top, ".")
 	}
-	_ = wire.SendChunks(stream, c.send) // The host sees a failure as a cut stream.
+	stream.sendChunks(c.send)
 }
 
 // collectInCell answers a Get for files that only this cell sees.
@@ -66,7 +66,7 @@ func collectInCell(stream *stream, get *wire.Get) {
 	err := c.open(get.Path)
 	if reply(stream, wire.Response{}, err); err == nil {
 		c.find(c.now, c.top, ".")
-		_ = wire.SendChunks(stream, c.send)
+		stream.sendChunks(c.send)
 	}
 }
 
@@ -264,8 +264,7 @@ func (c *collection) sendFile(w io.Writer, file wire.File) error {
 	if err := wire.Send(w, file); err != nil {
 		return err
 	}
-	_, err := io.Copy(w, io.MultiReader(contents...))
-	return err
+	return copyAll(w, io.MultiReader(contents...))
 }
 
 // openContent returns a regular file's bytes or a link's target, or else nil.

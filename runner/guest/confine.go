@@ -2,6 +2,7 @@ package guest
 
 import (
 	"os"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -58,6 +59,9 @@ func (g *guest) confineCell(p *plan, cell wire.Cell, capabilities uint64) error 
 	return nil
 }
 
+// sandboxFilters maps filterOptions to their sandboxFilter, which every cell of a series needs again.
+var sandboxFilters sync.Map
+
 // confine gives the process the sandbox's rlimits and seccomp filter. It still has its capabilities.
 func (p *plan) confine(boot wire.Boot, supervised bool) {
 	p.lowerLimit(unix.RLIMIT_CORE, 0)
@@ -65,7 +69,12 @@ func (p *plan) confine(boot wire.Boot, supervised bool) {
 	if boot.Kernel == wire.KernelGVisor {
 		p.narrowAffinity(boot.CPUs)
 	}
-	p.filter(sandboxFilter(filterOptions{supervised: supervised, oneGroup: boot.Kernel == wire.KernelHost && !boot.HostRoot}))
+	options := filterOptions{supervised: supervised, oneGroup: boot.Kernel == wire.KernelHost && !boot.HostRoot}
+	program, known := sandboxFilters.Load(options)
+	if !known {
+		program, _ = sandboxFilters.LoadOrStore(options, sandboxFilter(options))
+	}
+	p.filter(program.([]unix.SockFilter))
 }
 
 func (p *plan) filter(program []unix.SockFilter) {

@@ -2,6 +2,7 @@ package guest
 
 import (
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/reprise/reprise/runner/internal/wire"
@@ -35,8 +36,8 @@ func (g *guest) forward(stream *stream, request wire.Request) {
 	}
 	done(&response)
 	reply(stream, response, nil)
-	if err == nil && request.Get != nil {
-		relay(stream, inner)
+	if request.Get != nil && response.Error == "" && response.Broken == "" {
+		stream.sendChunks(func(w io.Writer) error { return copyAll(w, wire.Chunks(inner)) })
 	}
 }
 
@@ -53,8 +54,9 @@ func ask(cell *cellLink, request wire.Request, outer *stream) (inner *cellConn, 
 	}
 	if request.Put != nil {
 		go func() {
-			relay(inner, outer.Conn)
-			inner.hangUp()
+			if wire.SendChunks(inner, func(w io.Writer) error { return copyAll(w, wire.Chunks(outer.Conn)) }) != nil {
+				inner.hangUp()
+			}
 		}()
 	} else if request.Stoppable() {
 		outer.onHangup(inner.hangUp)

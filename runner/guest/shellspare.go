@@ -39,7 +39,7 @@ func (s *shell) startAhead(c *cell, serial int, stop <-chan struct{}) {
 	// With any of these, a new bash would run a file, or begin in a state that the spare cannot be put in.
 	if start.Argv[0] != "bash" || s.spare != nil || slices.ContainsFunc(start.Env, func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
-		return name == "BASH_ENV" || name == "OLDPWD" || ownVariable.MatchString(name)
+		return name == "BASH_ENV" || name == "OLDPWD" || isOwnVariable(name)
 	}) {
 		return
 	}
@@ -131,7 +131,7 @@ func exportsBetween(from, to []string) (exports string, ok bool) {
 		}
 		name, _, assigns := strings.Cut(variable, "=")
 		if !assigns || i < len(from) && !strings.HasPrefix(from[i], name+"=") || strings.Contains(variable, "\x00") ||
-			strings.Contains(name, " ") || !declaredName.MatchString(name) || ownVariable.MatchString(name) || startUpVariable().MatchString(name) {
+			strings.Contains(name, " ") || declaredName(name) == "" || isOwnVariable(name) || startUpVariable().MatchString(name) {
 			return "", false
 		}
 		exports += " " + quote(variable)

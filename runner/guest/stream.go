@@ -18,6 +18,9 @@ type stream struct {
 	inCell bool
 	// ahead gets the byte that hangup reads, which begins the next request, or else nothing.
 	ahead chan []byte
+	// answer is the latest response, and cut says that what followed one was not sent whole.
+	answer wire.Response
+	cut    bool
 	// inner holds the streams on which this one's requests went on to cells.
 	inner map[string]*cellConn
 }
@@ -59,7 +62,7 @@ func (s *stream) serve(handle func(*stream, wire.Request)) {
 			s.onHangup(func() { _ = s.Close() })
 		}
 		handle(s, request)
-		if !request.Plain() {
+		if s.cut || !request.Plain(&s.answer) {
 			return
 		}
 	}
@@ -99,10 +102,16 @@ func (s *stream) onHangup(do func()) {
 	}()
 }
 
+// sendChunks sends what follows a response. The host sees a failure as a cut stream.
+func (s *stream) sendChunks(write func(io.Writer) error) {
+	s.cut = wire.SendChunks(s, write) != nil
+}
+
 func reply(stream *stream, response wire.Response, err error) {
 	if err != nil {
 		response.Error, response.Missing = err.Error(), errors.Is(err, fs.ErrNotExist)
 	}
+	stream.answer = wire.Response{Error: response.Error, Broken: response.Broken}
 	send := wire.Send
 	if stream.inCell {
 		send = wire.SendCompact

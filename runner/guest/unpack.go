@@ -131,6 +131,5 @@ func createFile(target string, content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(file, content)
-	return errors.Join(err, file.Close())
+	return errors.Join(copyAll(file, content), file.Close())
 }

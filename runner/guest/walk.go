@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -44,22 +45,38 @@ func walk(dir *os.Root, name string, visit func(entry) error) (tooDeep error) {
 	if err := visit(entry{info, dir, name}); err != nil || !info.IsDir() {
 		return err
 	}
-	var children []fs.DirEntry
-	if dir, err = dir.OpenRoot(info.Name()); err == nil {
-		defer func() { _ = dir.Close() }()
-		children, err = fs.ReadDir(dir.FS(), ".")
+	children, err := readNames(dir, info.Name())
+	if len(children) > 0 && name != "." {
+		if dir, err = dir.OpenRoot(info.Name()); err == nil {
+			defer func() { _ = dir.Close() }()
+		}
 	}
 	if errors.Is(err, unix.EMFILE) {
 		return errTooDeep
+	} else if dir == nil {
+		return nil
 	}
 	for _, child := range children {
-		if err := walk(dir, path.Join(name, child.Name()), visit); err == errTooDeep {
+		if err := walk(dir, path.Join(name, child), visit); err == errTooDeep {
 			tooDeep = err
 		} else if err != nil {
 			return err
 		}
 	}
 	return tooDeep
+}
+
+// readNames returns the sorted names in a folder of dir.
+func readNames(dir *os.Root, name string) ([]string, error) {
+	// Given the last flag, package os does not set and clear it around a vain attempt to poll the folder.
+	folder, err := dir.OpenFile(name, unix.O_DIRECTORY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = folder.Close() }()
+	names, err := folder.Readdirnames(-1)
+	slices.Sort(names)
+	return names, err
 }
 
 // walkPath walks from a clean, absolute path. The entries' paths begin with its last element.

@@ -3,6 +3,7 @@
 package procfs
 
 import (
+	"io"
 	"iter"
 	"strconv"
 
@@ -21,6 +22,9 @@ func Read(path string, buffer []byte) []byte {
 	return buffer[:max(n, 0)]
 }
 
+// firstProcess is the offset in /proc before which the kernel lists its own entries, and no process.
+const firstProcess = 256
+
 // PIDs walks the processes of a /proc. It is on the path of every Python request, so it avoids os.ReadDir.
 //
 // gVisor lists a process that ends during the walk as 0. That is left out: a signal to it would go to the
@@ -32,6 +36,7 @@ func PIDs(proc string) iter.Seq[int] {
 			return
 		}
 		defer func() { _ = unix.Close(dir) }()
+		_, _ = unix.Seek(dir, firstProcess, io.SeekStart) // If it fails, there is only more to read.
 		var entries [4096]byte
 		for {
 			n, err := unix.Getdents(dir, entries[:])

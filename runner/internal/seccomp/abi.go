@@ -55,13 +55,12 @@ func (abi ABI) Native(number uint32) (uint32, bool) {
 func (abi ABI) IsSocketCall(number uint32) bool { return number != 0 && number == abi.socketCall }
 
 // On runs then, which must end the filter, for every form of the calls.
-func (abi ABI) On(then Code, calls ...uint32) (code Code) {
+func (abi ABI) On(then Code, calls ...uint32) Code {
+	var numbers []uint32
 	for _, call := range calls {
-		for _, number := range abi.Numbers(call) {
-			code = append(code, If(number, then)...)
-		}
+		numbers = append(numbers, abi.Numbers(call)...)
 	}
-	return code
+	return ifAmong(numbers, then)
 }
 
 // OnSocketCall is On for the calls that are made through socketcall.

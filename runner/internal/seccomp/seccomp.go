@@ -48,6 +48,36 @@ func IfAbove(value uint32, then Code) Code { return when(unix.BPF_JGT, value, th
 // IfAny is If for the values that have any of the bits.
 func IfAny(bits uint32, then Code) Code { return when(unix.BPF_JSET, bits, then) }
 
+// ifAmong is If for any of several values, with a then that ends the filter. It finds them by halving:
+// Linux runs a filter for every call's number as it installs it, which each cell waits for.
+func ifAmong(values []uint32, then Code) (code Code) {
+	const reach, most = 255, 64 // A jump's longest, and how many values are sure to be within it.
+	if len(then) > reach/2 {
+		for _, value := range values {
+			code = append(code, If(value, then)...)
+		}
+		return code
+	}
+	for some := range slices.Chunk(slices.Sorted(slices.Values(values)), most) {
+		code = slices.Concat(code, search(some, 0, len(then)), then)
+	}
+	return code
+}
+
+// search jumps over the next toFound instructions for one of the sorted values, and over skipped more for any other.
+func search(values []uint32, toFound, skipped int) (code Code) {
+	if half := len(values) / 2; half > 1 {
+		upper := search(values[half:], toFound, skipped)
+		lower := search(values[:half], len(upper)+toFound, skipped)
+		return slices.Concat(Code{{Code: unix.BPF_JMP | unix.BPF_JGE | unix.BPF_K, K: values[half], Jt: uint8(len(lower))}}, lower, upper)
+	}
+	for i, value := range values {
+		code = append(code, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: value, Jt: uint8(len(values) - 1 - i + toFound)})
+	}
+	code[len(code)-1].Jf = uint8(toFound + skipped)
+	return code
+}
+
 func when(test uint16, value uint32, then Code) Code {
 	jump := unix.SockFilter{Code: unix.BPF_JMP | test | unix.BPF_K, K: value}
 	if len(then) <= 255 {

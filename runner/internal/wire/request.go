@@ -33,9 +33,15 @@ type Request struct {
 	Dial *Port `json:"dial,omitempty"`
 }
 
-// Plain reports whether the stream can take another request after this one.
-func (r *Request) Plain() bool {
-	return r.Dial == nil && r.Put == nil && r.Get == nil && r.Layer == nil
+// Plain reports whether the stream can take another request after this one, which got that response.
+func (r *Request) Plain(response *Response) bool {
+	switch {
+	case r.Put != nil: // After a failure, some of the tar may be unread.
+		return response.Error == "" && response.Broken == ""
+	case r.Get != nil:
+		return response.Broken == ""
+	}
+	return r.Dial == nil && r.Layer == nil
 }
 
 // Stoppable reports whether the request waits for a command's end. If the host closes the stream
