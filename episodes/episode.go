@@ -255,6 +255,9 @@ func (ep *Episode) conclude(ctx context.Context, reason string) (score scoring.S
 			ep.ended = cmp.Or(ep.ended, reason)
 			err = ep.checkpoint(ctx, checkpointFinal)
 		}
+		if err == nil && ep.job.Log != nil && ep.box != nil { // Only an episode that waits for a model has a log.
+			err = ep.job.Grant.Yield(ctx)
+		}
 		if err == nil {
 			score, err = ep.grade(ctx)
 		}

@@ -59,7 +59,7 @@ func (s *Sandbox) roundTrip(ctx context.Context, x exchange) (a answer, err erro
 		hangUp()
 		<-finished
 	})
-	watch := startStopwatch(s.machine, cmp.Or(max(x.limit, 0), requestTimeout), hangUp, abandon)
+	watch := x.startStopwatch(s.machine, hangUp, abandon)
 	err = x.talk(stream, &a.Response)
 	if errors.Is(err, errCutShort) && ctx.Err() == nil {
 		if _, silent := s.currentSession().Ping(); silent == nil { // The guest is sound, and only the packing failed.
@@ -89,6 +89,14 @@ func (s *Sandbox) roundTrip(ctx context.Context, x exchange) (a answer, err erro
 		return a, errStarved
 	}
 	return a, a.failure()
+}
+
+// startStopwatch times the request. Nobody is charged for one that runs no command, so its samples begin late.
+func (x exchange) startStopwatch(machine Machine, expire, abandon func()) *stopwatch {
+	if x.limit <= 0 && !x.request.Stoppable() {
+		return startStopwatchAfter(requestTimeout/minSamples, machine, requestTimeout, expire, abandon)
+	}
+	return startStopwatch(machine, cmp.Or(max(x.limit, 0), requestTimeout), expire, abandon)
 }
 
 // failure returns the error that the guest answered with, if any.

@@ -84,10 +84,14 @@ type thread struct {
 
 // startStopwatch calls expire at the limit, and abandon if it is not stopped soon after.
 func startStopwatch(machine Machine, limit time.Duration, expire, abandon func()) *stopwatch {
-	w := &stopwatch{machine: machine, limit: limit, expire: expire, abandon: abandon, began: time.Now()}
+	return startStopwatchAfter(min(max(limit/100, earliestSample), latestFirstSample), machine, limit, expire, abandon)
+}
+
+// startStopwatchAfter is startStopwatch with the time until the first sample.
+func startStopwatchAfter(firstDelay time.Duration, machine Machine, limit time.Duration, expire, abandon func()) *stopwatch {
+	w := &stopwatch{machine: machine, limit: limit, expire: expire, abandon: abandon, began: time.Now(), firstDelay: firstDelay}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.firstDelay = min(max(limit/100, earliestSample), latestFirstSample)
 	w.timer, w.late = time.AfterFunc(w.firstDelay, w.tick), w.began.Add(w.firstDelay+shortestInterval)
 	return w
 }

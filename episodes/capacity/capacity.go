@@ -16,9 +16,11 @@ import (
 const (
 	// When hundreds of replies arrive together, working on all of them at once takes twice the CPU.
 	// So at most burstsPerCore grants for each core are in their first burstTime of work. One that
-	// works for longer may well be asleep, and no longer holds back the rest.
+	// works for longer may well be asleep, and no longer holds back the rest. While the host is crowded
+	// it is more likely waiting for a CPU, and its burst goes on, for up to longestBurst.
 	burstsPerCore = 3
 	burstTime     = 100 * time.Millisecond
+	longestBurst  = 5 * burstTime
 	// The default number of episodes that call a model is the greater of these.
 	minModelEpisodes, modelEpisodesPerCore = 32, 4
 	// maxParked bounds the episodes that wait for a person without a slot. Each may hold a sandbox.
@@ -64,7 +66,7 @@ type amounts [resources]int64
 // every route of the service. It is safe for concurrent use, and needs no teardown.
 //
 // Grants are made in the order in which they were asked for, except that those that resume go
-// before new ones. What a grant waits for goes to no later one, so small needs cannot starve a
+// before those that yield, and those before new ones. What a grant waits for goes to no later one, so small needs cannot starve a
 // large one. A later one that does not need the missing resource goes ahead, and that rules out
 // deadlock: CPUs are held only by grants that are working, so a paused grant that has kept its
 // memory can always resume, finish, and give the memory back.
@@ -76,6 +78,8 @@ type Capacity struct {
 	countOnly bool
 	// available returns the memory that the host and the cgroups above this process have left, whoever uses the rest.
 	available func() int64
+	// crowded reports whether threads are queueing for the host's CPUs.
+	crowded func() bool
 	// reserved counts the memory of Reserve, up to the same total.
 	reserved *semaphore.Weighted
 
@@ -91,6 +95,7 @@ func New(config Config) *Capacity {
 		modelSlot: modelSlots,
 		countOnly: config.Episodes > 0 && config.CPUs == 0 && config.Memory == 0,
 		available: host.Available,
+		crowded:   hostIsCrowded,
 	}
 	// One CPU more than there are cores fills the gaps in which sandboxes start and stop.
 	c.total[cpus] = int64(cmp.Or(config.CPUs, cores+1))
@@ -120,7 +125,7 @@ func (c *Capacity) AdmitEpisode(ctx context.Context, need Need, callsModel bool)
 }
 
 func (c *Capacity) admit(ctx context.Context, need amounts) (*Grant, error) {
-	g := &Grant{capacity: c, need: need}
+	g := &Grant{capacity: c, need: need, rank: rankNew}
 	if _, err := g.Resume(ctx); err != nil {
 		return nil, err
 	}

@@ -108,20 +108,48 @@ func TestAGrantResumesAheadOfNewOnes(t *testing.T) {
 	})
 }
 
-func TestOnlyAFewGrantsStartAtOnceButSleepersDoNotHoldBackTheRest(t *testing.T) {
+func TestAGrantThatYieldsGoesBetweenThoseThatResumeAndNewOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, few := New(Config{Episodes: 5000}), burstsPerCore*hostlimit.This.Cores()
-		for range 3 * few {
-			go func() { _, _ = c.AdmitEpisode(t.Context(), Need{64, math.MaxInt64}, true) }()
-		}
-		for round := 1; round <= 3; round++ {
-			synctest.Wait()
-			if working := c.Usage().Working; working != round*few {
-				t.Errorf("%d are working in round %d", working, round)
-			}
-			time.Sleep(burstTime)
+		c, order := onRoomyHost(Config{CPUs: 1, Memory: 10}), make(chan string, 3)
+		paused, _ := c.Admit(t.Context(), Need{1, 1})
+		paused.Pause(true)
+		finishing, _ := c.Admit(t.Context(), Need{1, 1})
+		go func() {
+			_, _ = c.Admit(t.Context(), Need{1, 1})
+			order <- "new"
+		}()
+		go func() {
+			_, _ = paused.Resume(t.Context())
+			order <- "resumed"
+			paused.Pause(true)
+		}()
+		synctest.Wait()
+		_ = finishing.Yield(t.Context())
+		order <- "yielded"
+		finishing.Release()
+		if got := [3]string{<-order, <-order, <-order}; got != [3]string{"resumed", "yielded", "new"} {
+			t.Errorf("the order is %q", got)
 		}
 	})
+}
+
+func TestOnlyAFewGrantsStartAtOnceButSleepersDoNotHoldBackTheRest(t *testing.T) {
+	for crowded, burst := range map[bool]time.Duration{false: burstTime, true: longestBurst} {
+		synctest.Test(t, func(t *testing.T) {
+			c, few := New(Config{Episodes: 5000}), burstsPerCore*hostlimit.This.Cores()
+			c.crowded = func() bool { return crowded }
+			for range 3 * few {
+				go func() { _, _ = c.AdmitEpisode(t.Context(), Need{64, math.MaxInt64}, true) }()
+			}
+			for round := 1; round <= 3; round++ {
+				time.Sleep(burst - time.Millisecond)
+				if working := c.Usage().Working; working != round*few {
+					t.Errorf("%d are working in round %d, with bursts of %v", working, round, burst)
+				}
+				time.Sleep(time.Millisecond)
+			}
+		})
+	}
 }
 
 func TestAPausedEpisodeKeepsItsSlotUnlessItIsParked(t *testing.T) {

@@ -14,24 +14,34 @@ type Grant struct {
 
 	// The Capacity's mutex guards the rest.
 	need, held amounts
-	admitted   bool
+	rank       rank
 	// ready is not nil while the grant is in the queue, and is closed when it leaves.
 	ready chan struct{}
 	// burst ends the grant's burst.
-	burst *time.Timer
+	burst      *time.Timer
+	burstBegan time.Time
 }
+
+// rank orders the queue.
+type rank int
+
+const (
+	rankResuming rank = iota
+	rankYielding
+	rankNew
+)
 
 // Pause says that the episode waits for a model, a person or a client. It gives back the CPUs, and
 // the memory too unless keepMemory says that the episode has a live sandbox.
-func (g *Grant) Pause(keepMemory bool) {
-	g.update(func() {
-		held := g.held
-		held[cpus], held[working], held[bursts] = 0, 0, 0
-		if !keepMemory {
-			held[memory] = 0
-		}
-		g.hold(held)
-	})
+func (g *Grant) Pause(keepMemory bool) { g.update(func() { g.pause(keepMemory) }) }
+
+func (g *Grant) pause(keepMemory bool) {
+	held := g.held
+	held[cpus], held[working], held[bursts] = 0, 0, 0
+	if !keepMemory {
+		held[memory] = 0
+	}
+	g.hold(held)
 }
 
 // Park lets another episode have this one's slot until the next Resume, for a wait that may take
@@ -68,6 +78,18 @@ func (g *Grant) Resume(ctx context.Context) (waited time.Duration, err error) {
 	return waited, err
 }
 
+// Yield is for an episode that has had its model's last reply. It lets those that are resuming go first, since
+// each of them has more replies to wait for, during which this one can have the CPUs.
+func (g *Grant) Yield(ctx context.Context) error {
+	g.update(func() {
+		g.pause(true)
+		g.rank = rankYielding
+		g.enqueue()
+	})
+	_, err := g.Resume(ctx)
+	return err
+}
+
 // Release gives back all that the grant holds, for good.
 func (g *Grant) Release() {
 	g.update(func() {
@@ -88,7 +110,7 @@ func (g *Grant) update(change func()) {
 func (g *Grant) enqueue() chan struct{} {
 	if c := g.capacity; g.ready == nil && g.held[working] < g.need[working] {
 		place := len(c.queue)
-		if first := slices.IndexFunc(c.queue, func(other *Grant) bool { return !other.admitted }); g.admitted && first >= 0 {
+		if first := slices.IndexFunc(c.queue, func(other *Grant) bool { return other.rank > g.rank }); first >= 0 {
 			place = first
 		}
 		c.queue, g.ready = slices.Insert(c.queue, place, g), make(chan struct{})
@@ -109,13 +131,21 @@ func (g *Grant) dequeue() {
 func (g *Grant) start() {
 	g.dequeue()
 	g.hold(g.need)
-	g.admitted = true
-	g.burst = time.AfterFunc(burstTime, func() {
-		g.update(func() {
-			held := g.held
-			held[bursts] = 0
-			g.hold(held)
-		})
+	g.rank, g.burstBegan = rankResuming, time.Now()
+	g.burst = time.AfterFunc(burstTime, g.checkBurst)
+}
+
+// checkBurst ends the grant's burst, or else looks again later.
+func (g *Grant) checkBurst() {
+	crowded := g.capacity.crowded()
+	g.update(func() {
+		held := g.held
+		if held[bursts] > 0 && crowded && time.Since(g.burstBegan) < longestBurst {
+			g.burst.Reset(burstTime)
+			return
+		}
+		held[bursts] = 0
+		g.hold(held)
 	})
 }
 
