@@ -13,7 +13,7 @@ import (
 	"github.com/reprise/reprise/internal/textfile"
 )
 
-// maxBatch bounds a Parquet row group or an Arrow record batch, which is unpacked whole.
+// maxBatch bounds an Arrow record batch, which is unpacked whole, and a Parquet row group, which may be one page.
 const maxBatch = 4 << 30
 
 var errBatchSize = fmt.Errorf("a group of rows is larger than the limit of %d MiB; write the file in smaller groups", maxBatch>>20)

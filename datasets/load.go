@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"slices"
 	"strconv"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/reprise/reprise/datasets/internal/arrowfile"
 	"github.com/reprise/reprise/datasets/internal/shards"
+	"github.com/reprise/reprise/internal/spool"
 	"github.com/reprise/reprise/internal/textfile"
 )
 
@@ -32,13 +34,15 @@ type Options struct {
 	// Tolerate, if set, is asked about each task that has an id but cannot be read. If it agrees, the task
 	// is among the Skipped with its Fault, and the dataset may be left with no other.
 	Tolerate func(id string, fault error) bool
+	// SpoolDir is where the rows of a large dataset are kept, as in spool.List.
+	SpoolDir string
 }
 
 func (o Options) tolerates(id string, fault error) bool {
 	return fault != nil && id != "" && o.Tolerate != nil && o.Tolerate(id, fault)
 }
 
-// Load reads a dataset, which it recognises by content: a file of rows (JSON Lines, a JSON array, CSV
+// Load reads a dataset into memory. It recognises it by content: a file of rows (JSON Lines, a JSON array, CSV
 // or TSV, each perhaps compressed, Parquet or Arrow), a folder or a pattern of such files, a Harbor
 // task's folder, or a folder of those. Its errors are of the form "file:line: cause".
 func Load(ctx context.Context, path string) (*Dataset, error) { return Options{}.Load(ctx, path) }
@@ -49,41 +53,58 @@ func (o Options) Load(ctx context.Context, path string) (*Dataset, error) {
 	if err != nil {
 		return nil, err
 	}
-	return o.Read(ctx, source)
+	set, _, err := o.read(ctx, source, math.MaxInt)
+	return set, err
 }
 
-// Read reads what Find has found. Positions run on from one file to the next.
-func (o Options) Read(ctx context.Context, source Source) (*Dataset, error) {
+// smallDataset is how much memory the tasks of a file may take, in bytes, and still stay there.
+const smallDataset = 8 << 20
+
+// Read checks all that Find has found, and returns its index. Positions run on from one file to the next.
+func (o Options) Read(ctx context.Context, source Source) (*Index, error) {
+	_, index, err := o.read(ctx, source, smallDataset)
+	return index, err
+}
+
+// read also returns the dataset itself, unless it is of rows whose tasks take more than room bytes.
+func (o Options) read(ctx context.Context, source Source, room int) (*Dataset, *Index, error) {
 	if err := CheckFormat(o.Format); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if source.Files == nil {
 		if o.Format != "" && o.Format != harborFormat.Name {
-			return nil, fmt.Errorf("%s holds tasks of the format %s, not rows of %s", source.Path, harborFormat.Name, o.Format)
+			return nil, nil, fmt.Errorf("%s holds tasks of the format %s, not rows of %s", source.Path, harborFormat.Name, o.Format)
 		}
-		return o.loadFolder(ctx, source.Path, source.tasks)
+		set, err := o.loadFolder(ctx, source.Path, source.tasks)
+		if err != nil {
+			return nil, nil, err
+		}
+		return set, set.Index(), nil
 	}
-	c := collector{Options: o, set: &Dataset{Name: source.Name, Path: source.Path}, seen: map[string]place{}, filter: source.Filter}
-	var files []shard
+	c := o.newCollector(source, room)
 	for _, file := range source.Files {
-		start := len(c.set.Tasks)
 		// A shard may be empty, as when a filter has left it no rows.
 		if err := c.addFile(ctx, file); err != nil && (len(source.Files) == 1 || !errors.Is(err, textfile.ErrEmpty)) {
-			return nil, err
+			return nil, nil, err
 		}
-		if tasks := c.set.Tasks[start:]; len(tasks) > 0 && !o.Stored {
-			files = append(files, shard{file, shards.Family(file), tasks})
-		}
+	}
+	index := c.index
+	if c.set != nil {
+		c.set.Skipped = index.Skipped
+		index = c.set.Index()
 	}
 	switch {
-	case len(c.set.Tasks) > 0 || slices.ContainsFunc(c.set.Skipped, func(task Skipped) bool { return task.Fault != nil }):
-		return c.set, checkOneDataset(files)
-	case len(c.set.Skipped) > 0:
-		return nil, fmt.Errorf("%s: no task can be graded: %s", source.Path, c.set.Skipped[0].Reason)
+	case index.Len() > len(index.Skipped) || slices.ContainsFunc(index.Skipped, func(task Skipped) bool { return task.Fault != nil }):
+		if o.Stored {
+			return c.set, index, nil
+		}
+		return c.set, index, checkOneDataset(ctx, index, c.files, o.SpoolDir)
+	case len(index.Skipped) > 0:
+		return nil, nil, fmt.Errorf("%s: no task can be graded: %s", source.Path, index.Skipped[0].Reason)
 	case len(c.otherSplits) > 0:
-		return nil, fmt.Errorf("%s has no split %q; its rows have %s", source.Path, o.Split, listed(c.otherSplits))
+		return nil, nil, fmt.Errorf("%s has no split %q; its rows have %s", source.Path, o.Split, listed(c.otherSplits))
 	}
-	return nil, fmt.Errorf("%s: the files have no rows", source.Path)
+	return nil, nil, fmt.Errorf("%s: the files have no rows", source.Path)
 }
 
 // pathError words a fault of the file system as "path: cause".
@@ -94,13 +115,16 @@ func pathError(path string, err error) error {
 	return fmt.Errorf("%s: %w", path, err)
 }
 
-// collector gathers the rows of files into a dataset.
+// collector gathers the rows of files into an index.
 type collector struct {
 	Options
-	set *Dataset
-	// seen holds where each id was met, and at is where the reading is.
-	seen map[string]place
-	at   place
+	index *Index
+	// set has the same tasks, until they have taken up room. It is nil from then on.
+	set  *Dataset
+	room int
+	// ids numbers them by their positions. The last of files is the one being read.
+	ids   *spool.Names
+	files []shard
 	// graded says whether the first sound row brought its own means of grading.
 	graded   *bool
 	decimals decimals
@@ -109,28 +133,29 @@ type collector struct {
 	otherSplits []string
 }
 
-// place is a line or a row of a file.
-type place struct {
-	file, unit string
-	number     int
+func (o Options) newCollector(source Source, room int) *collector {
+	rows := &spooledRows{options: o, identities: spool.List{Dir: o.SpoolDir}, rows: spool.List{Dir: o.SpoolDir}}
+	return &collector{
+		Options: o, index: &Index{Name: source.Name, Path: source.Path, skipped: map[int]bool{}, spooled: rows},
+		set: &Dataset{Name: source.Name, Path: source.Path}, room: room, ids: spool.NewNames(o.SpoolDir), filter: source.Filter,
+	}
 }
 
 func (c *collector) addFile(ctx context.Context, path string) error {
 	each := func(row textfile.Row) error {
-		c.at.number = row.Line
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 		return c.add(row)
 	}
-	c.at = place{file: path, unit: "row"}
+	c.files = append(c.files, shard{path: path, family: shards.Family(path), unit: "row", first: c.index.Len(), end: c.index.Len()})
 	switch head := firstBytes(path); {
 	case bytes.HasPrefix(head, []byte("PAR1")):
 		return parquetRows(ctx, path, each)
 	case arrowfile.Recognizes(head):
 		return arrowRows(path, each)
 	}
-	c.at.unit = "line"
+	c.files[len(c.files)-1].unit = "line"
 	read := func(_ context.Context, path string) (any, error) {
 		return nil, rowReader.Rows(path, each)
 	}
@@ -167,23 +192,49 @@ func (c *collector) add(row textfile.Row) error {
 	if keep, err := c.inSplit(values); !keep {
 		return err
 	}
-	task, err := c.parse(row.JSON, values, strconv.Itoa(len(c.seen)))
+	task, err := c.parse(row.JSON, values, strconv.Itoa(c.index.Len()))
 	ungradable := errors.Is(err, errUngradable)
 	if err == nil || ungradable {
-		err = cmp.Or(c.readDecimals(&task, row.Separator), c.checkLike(task.ID, ungradable || task.Checks() != NoChecks), err)
+		err = cmp.Or(c.readDecimals(&task, row.Separator, &c.decimals), c.checkLike(task.ID, ungradable || task.Checks() != NoChecks), err)
 	}
 	switch {
 	case err == nil:
-		c.set.Tasks = append(c.set.Tasks, task)
+		return c.keep(&task, identify(&task, values), row)
 	case errors.Is(err, errUngradable):
-		c.set.Skipped = append(c.set.Skipped, Skipped{ID: task.ID, Reason: err.Error()})
+		c.index.Skipped = append(c.index.Skipped, Skipped{ID: task.ID, Reason: err.Error()})
 	case c.tolerates(task.ID, err):
-		c.set.Skipped = append(c.set.Skipped, Skipped{ID: task.ID, Reason: err.Error(), Fault: err})
+		c.index.Skipped = append(c.index.Skipped, Skipped{ID: task.ID, Reason: err.Error(), Fault: err})
 	default:
 		return err
 	}
-	c.set.Positions = append(c.set.Positions, identify(&task, values))
-	return c.admit(task.ID)
+	return c.keep(nil, identify(&task, values), textfile.Row{Line: row.Line})
+}
+
+// keep gives a row the next position. task is nil if it is skipped.
+func (c *collector) keep(task *Task, identity Identity, row textfile.Row) error {
+	if err := c.admit(identity.ID); err != nil {
+		return err
+	}
+	file := &c.files[len(c.files)-1]
+	if task == nil {
+		c.index.skipped[file.end] = true
+	} else {
+		c.index.describe(task)
+		file.tasks, file.format = file.tasks+1, cmp.Or(file.format, task.Format)
+	}
+	file.end++
+	const taskSize, copies = 1 << 10, 2 // A task has its row, and most of that again in its fields.
+	c.room -= taskSize + copies*len(row.JSON)
+	switch {
+	case c.room < 0:
+		c.set = nil
+	case task != nil:
+		c.set.Tasks = append(c.set.Tasks, *task)
+		fallthrough
+	default:
+		c.set.Positions = append(c.set.Positions, identity)
+	}
+	return c.index.spooled.add(identity, row)
 }
 
 func identify(task *Task, values textfile.Fields) Identity {
@@ -214,14 +265,14 @@ func (c *collector) inSplit(row textfile.Fields) (bool, error) {
 }
 
 // readDecimals reads the answer in a table whose decimal mark may be a comma.
-func (c *collector) readDecimals(task *Task, separator rune) error {
+func (o Options) readDecimals(task *Task, separator rune, earlier *decimals) error {
 	a := task.Answer
 	// A worked solution is prose, which no spreadsheet has rewritten.
 	if a == nil || separator == 0 || separator == ',' || task.Reference != "#### "+a.Value {
 		return nil
 	}
-	value, err := c.decimals.read(a.Value, separator)
-	if err != nil && !c.Stored {
+	value, err := earlier.read(a.Value, separator)
+	if err != nil && !o.Stored {
 		return fmt.Errorf("task %q: %w", task.ID, err)
 	}
 	a.Value, task.Reference = value, "#### "+value
@@ -244,12 +295,17 @@ func (c *collector) checkLike(id string, graded bool) error {
 
 // admit refuses an id that is repeated.
 func (c *collector) admit(id string) error {
-	switch first, repeated := c.seen[id]; {
-	case repeated && first.file != c.at.file:
-		return fmt.Errorf("task %q is repeated: it is also at %s %d of %s", id, first.unit, first.number, first.file)
-	case repeated:
-		return fmt.Errorf("task %q is repeated: it is also at %s %d", id, first.unit, first.number)
+	position, isNew, err := c.ids.Add(id)
+	if isNew || err != nil {
+		return err
 	}
-	c.seen[id] = c.at
-	return nil
+	line, err := c.index.spooled.line(position)
+	if err != nil {
+		return err
+	}
+	first := c.files[slices.IndexFunc(c.files, func(file shard) bool { return position < file.end })]
+	if first.path != c.files[len(c.files)-1].path {
+		return fmt.Errorf("task %q is repeated: it is also at %s %d of %s", id, first.unit, line, first.path)
+	}
+	return fmt.Errorf("task %q is repeated: it is also at %s %d", id, first.unit, line)
 }

@@ -2,6 +2,7 @@ package datasets
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
@@ -31,7 +32,7 @@ func parquetRows(ctx context.Context, path string, each func(textfile.Row) error
 		return err
 	}
 	defer func() { _ = f.Close() }()
-	source, err := file.NewParquetReader(f)
+	source, err := file.NewParquetReader(f, file.WithReadProps(pageByPage()))
 	if err != nil {
 		return fmt.Errorf("the Parquet file is damaged or cut off: %w", err)
 	}
@@ -45,6 +46,13 @@ func parquetRows(ctx context.Context, path string, each func(textfile.Row) error
 		return fmt.Errorf("the Parquet schema cannot be read: %w", err)
 	}
 	return tableRows(ctx, table, each)
+}
+
+// pageByPage has a column read from its file as it is decoded, and not all of a row group's first.
+func pageByPage() *parquet.ReaderProperties {
+	properties := parquet.NewReaderProperties(memory.DefaultAllocator)
+	properties.BufferedStreamEnabled = true
+	return properties
 }
 
 // checkParquet refuses, from its footer, a file that is too large or that Arrow would misread.
@@ -80,36 +88,60 @@ func checkParquet(source *file.Reader) error {
 // tableRows reads the columns itself, on this goroutine. Arrow's record reader reports a damaged page
 // as the end of the file, and its table reader panics where we cannot recover.
 func tableRows(ctx context.Context, table *pqarrow.FileReader, each func(textfile.Row) error) error {
-	source := table.ParquetReader()
 	rows := rowWriter{each: each}
-	for g := range source.NumRowGroups() {
-		count := source.MetaData().RowGroup(g).NumRows()
-		if count == 0 {
-			continue
-		}
-		var fields []arrow.Field
-		var columns []arrow.Array
-		for i, field := range table.Manifest.Fields {
-			column, err := readColumn(ctx, table.RowGroup(g).Column(i), count)
-			if err != nil {
-				return fmt.Errorf("column %q is damaged: %w", field.Field.Name, err)
-			}
-			fields, columns = append(fields, *field.Field), append(columns, column)
-		}
-		if err := rows.write(fields, columns, count); err != nil {
+	for g := range table.ParquetReader().NumRowGroups() {
+		if err := groupRows(ctx, table, g, &rows); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func readColumn(ctx context.Context, reader pqarrow.ColumnChunkReader, count int64) (arrow.Array, error) {
-	column, err := reader.Read(ctx)
+// A row group is decoded in slices of about sliceBytes, and of at most sliceRows.
+const sliceBytes, sliceRows = 1 << 20, 1024
+
+func groupRows(ctx context.Context, table *pqarrow.FileReader, group int, rows *rowWriter) error {
+	about := table.ParquetReader().MetaData().RowGroup(group)
+	if about.NumRows() == 0 {
+		return nil
+	}
+	leaves := map[int]bool{}
+	for leaf := range about.NumColumns() {
+		leaves[leaf] = true
+	}
+	fields, readers := make([]arrow.Field, len(table.Manifest.Fields)), make([]*pqarrow.ColumnReader, len(table.Manifest.Fields))
+	for i, field := range table.Manifest.Fields {
+		reader, err := table.GetFieldReader(ctx, i, leaves, []int{group})
+		if err != nil {
+			return fmt.Errorf("column %q is damaged: %w", field.Field.Name, err)
+		}
+		fields[i], readers[i] = *field.Field, reader
+	}
+	columns := make([]arrow.Array, len(fields))
+	for left, count := about.NumRows(), int64(1); left > 0; {
+		for i, reader := range readers {
+			var err error
+			if columns[i], err = readColumn(reader, count); err != nil {
+				return fmt.Errorf("column %q is damaged: %w", fields[i].Name, err)
+			}
+		}
+		before := rows.size
+		if err := rows.write(fields, columns, count); err != nil {
+			return err
+		}
+		left -= count
+		count = min(max(count*sliceBytes/int64(rows.size-before), 1), 2*count, sliceRows, left)
+	}
+	return nil
+}
+
+func readColumn(reader *pqarrow.ColumnReader, count int64) (arrow.Array, error) {
+	column, err := reader.NextBatch(count)
 	switch {
 	case err != nil:
 		return nil, err
 	case int64(column.Len()) != count:
-		return nil, fmt.Errorf("%d of %d rows can be read", column.Len(), count)
+		return nil, errors.New("not all of its rows can be read")
 	case len(column.Chunks()) == 1:
 		return column.Chunk(0), nil
 	}

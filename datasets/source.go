@@ -2,13 +2,16 @@ package datasets
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/reprise/reprise/datasets/internal/shards"
+	"github.com/reprise/reprise/internal/spool"
 )
 
 // Source is what a dataset's path and split stand for: files of rows, or else task folders.
@@ -127,30 +130,46 @@ func JoinShards(paths []string, whole bool) (joined []string) {
 	return joined
 }
 
-// shard is one file of a dataset, with the tasks that were read from it.
+// shard is one file of a dataset.
 type shard struct {
-	path, family string
-	tasks        []Task
+	// unit is "line" or "row", whichever its rows are numbered by.
+	path, family, unit string
+	// Its rows have the positions from first up to end. tasks counts those that are not skipped, and format is the first one's.
+	first, end, tasks int
+	format            string
 }
 
 // checkOneDataset refuses files that are not named as shards of one table, if their rows show that they
 // are not that: they are of other formats, or share most of their tasks, as the subsets of a benchmark do.
-func checkOneDataset(files []shard) error {
+func checkOneDataset(ctx context.Context, index *Index, files []shard, spoolDir string) error {
+	files = slices.DeleteFunc(slices.Clone(files), func(s shard) bool { return s.tasks == 0 })
 	if !slices.ContainsFunc(files, func(s shard) bool { return s.family != files[0].family }) {
 		return nil
 	}
 	const advice = "so they are not shards of one dataset: name one file, or a quoted pattern"
-	first := map[string]*shard{}
-	for i := range files {
-		file, common := &files[i], map[*shard]int{}
-		if a, b := files[0].tasks[0].Format, file.tasks[0].Format; a != b && file.family != files[0].family {
+	digests := spool.NewNames(spoolDir)
+	var starts []int // How many digests there were before each file.
+	for _, file := range files {
+		if a, b := files[0].format, file.format; a != b && file.family != files[0].family {
 			return fmt.Errorf("%s is of the format %s and %s of %s, %s", files[0].path, a, file.path, b, advice)
 		}
-		for _, task := range file.tasks {
-			other := cmp.Or(first[task.Digest], file)
-			first[task.Digest] = other
+		starts = append(starts, digests.Len())
+		common := map[*shard]int{}
+		for position := file.first; position < file.end; position++ {
+			if index.IsSkipped(position) {
+				continue
+			}
+			task, err := index.Task(position)
+			if err != nil {
+				return err
+			}
+			number, _, err := digests.Add(task.Digest)
+			if err != nil || ctx.Err() != nil {
+				return cmp.Or(err, ctx.Err())
+			}
+			other := &files[sort.SearchInts(starts, number+1)-1]
 			common[other]++
-			if other.family != file.family && 2*common[other] > min(len(file.tasks), len(other.tasks)) {
+			if other.family != file.family && 2*common[other] > min(file.tasks, other.tasks) {
 				return fmt.Errorf("%s and %s hold the same tasks, %s", other.path, file.path, advice)
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 
+	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/launch/backends"
 	"github.com/reprise/reprise/plan"
@@ -31,7 +32,7 @@ func BuildSnapshots(ctx context.Context, p *plan.Plan, config backends.Config) (
 	}
 	engine, failures := episodes.NewEngine(sandboxes.WithHost(p.Hide(hostfs.NewView()))), map[string]bool{}
 	for _, combination := range p.Combinations {
-		for _, task := range combination.Tasks {
+		unread := combination.EachTask(ctx, func(task *datasets.Task) error {
 			id, failure := engine.Prepare(ctx, task, combination.EpisodeSettings(task))
 			i := slices.IndexFunc(built, func(b Built) bool { return b.Snapshot == id })
 			switch {
@@ -43,7 +44,9 @@ func BuildSnapshots(ctx context.Context, p *plan.Plan, config backends.Config) (
 			case id != "":
 				built = append(built, Built{id, []string{task.ID}})
 			}
-		}
+			return nil
+		})
+		err = errors.Join(err, unread)
 	}
 	return built, errors.Join(err, sandboxes.Close())
 }

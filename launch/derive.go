@@ -57,11 +57,14 @@ func Enter(ctx context.Context, p *plan.Plan, config backends.Config, use func(c
 	if err := p.InstallAgents(ctx, nil, config.Cache, slog.Default()); err != nil {
 		return Refuse(err)
 	}
+	job, _, err := p.Job("", 0)
+	if err != nil {
+		return err
+	}
 	sandboxes, err := openBackend(ctx, config)
 	if err != nil {
 		return err
 	}
-	job, _ := p.Job("", 0)
 	engine := episodes.NewEngine(sandboxes.WithHost(p.Hide(hostfs.NewView())))
 	enter, entered := engine.InStart, false
 	if job.Parent != nil {

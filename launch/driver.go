@@ -161,7 +161,7 @@ func (d *driver) findPending(ctx context.Context) (store.Counts, error) {
 	}
 	recorded, counts, err := d.Store.Recorded(ctx)
 	if err == nil {
-		d.launch.Batched, d.launch.Single = d.plan.Pending(d.launch.RunID, recorded)
+		d.launch.Batched, d.launch.Single, err = d.plan.Pending(ctx, d.launch.RunID, recorded)
 	}
 	return counts, err
 }
@@ -243,11 +243,11 @@ func (d *driver) execute(ctx context.Context, recorded store.Counts) (err error)
 // share that snapshot, so nothing can run if the build fails.
 func (d *driver) warmUp(ctx context.Context, background *sync.WaitGroup, stop func(error)) {
 	first := d.plan.Combinations[slices.IndexFunc(d.plan.Combinations, func(c *plan.Combination) bool { return c.Episodes > 0 })]
-	if first.Recipe(first.Tasks[0]).HasTools() {
+	if first.Recipe(first.FirstTask).HasTools() {
 		return
 	}
 	background.Go(func() {
-		_, err := d.engine.WithHost(d.launch.HostImage).Prepare(ctx, first.Tasks[0], first.EpisodeSettings(first.Tasks[0]))
+		_, err := d.engine.WithHost(d.launch.HostImage).Prepare(ctx, first.FirstTask, first.EpisodeSettings(first.FirstTask))
 		if err != nil {
 			stop(fmt.Errorf("building the snapshot for %s: %w", first.Dataset.Name, err))
 		}

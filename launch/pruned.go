@@ -38,7 +38,10 @@ func lostCheckpoints(record *episodes.Record, pruned time.Time) bool {
 func (p *RunDir) checkPrunedStates(ctx context.Context, regrading *plan.Plan) error {
 	pruned := p.prunedAt(ctx, partCheckpoints)
 	for i := 0; i < regrading.Episodes && !pruned.IsZero(); i++ {
-		job, _ := regrading.Job("", i)
+		job, _, err := regrading.Job("", i)
+		if err != nil {
+			return err
+		}
 		record, err := job.Parent.Load()
 		if err != nil {
 			return err

@@ -23,7 +23,7 @@ func agentSweep(t *testing.T, lines string) Request {
 func TestAVariedAgentAppliesOnlyToModels(t *testing.T) {
 	p := build(t, agentSweep(t, "policies: [oracle, 'exec:true', 'openai:m']\nsettings: {agent: [none, mine.yaml]}"))
 	var got []string
-	for i, row := range rows(p) {
+	for i, row := range rows(t, p) {
 		if c := p.Combinations[i]; c.Settings.Episode.Agent != nil || strings.Contains(row.Settings, `"agent"`) {
 			got = append(got, row.Policy+" "+row.Variant+" "+row.Agent)
 		}

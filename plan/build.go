@@ -21,14 +21,14 @@ func readInputs(ctx context.Context, spec Spec, cache string, stored bool) (*Pla
 	if err := spec.pinAgents(cache); err != nil {
 		return nil, err
 	}
-	p := &Plan{Spec: spec, stored: stored, samplePaths: make([]string, len(spec.Policies))}
+	p := &Plan{Spec: spec, stored: stored, spoolDir: spoolDir(cache), samplePaths: make([]string, len(spec.Policies))}
 	for i := range spec.Datasets {
 		if err := p.addDataset(ctx, &spec.Datasets[i], cache); err != nil {
 			return nil, err
 		}
 	}
 	p.Spec.KeepChecks = cmp.Or(spec.KeepChecks, spec.keptChecks(p.datasets))
-	if err := p.checkChoice(); err != nil {
+	if err := p.checkChoice(ctx); err != nil {
 		return nil, err
 	}
 	for i := range spec.Policies {
@@ -49,18 +49,22 @@ func readInputs(ctx context.Context, spec Spec, cache string, stored bool) (*Pla
 // Load makes the plan of a stored run, from the copies of its inputs. It keeps them in cache.
 func Load(ctx context.Context, store blob.Store, spec Spec, cache string) (_ *Plan, err error) {
 	sweepInputs(cache)
-	p := &Plan{Spec: spec, stored: true, samplePaths: make([]string, len(spec.Policies))}
+	p := &Plan{Spec: spec, stored: true, spoolDir: spoolDir(cache), samplePaths: make([]string, len(spec.Policies))}
 	if origin := spec.Origin; origin != nil {
 		if origin.path, err = p.fetch(ctx, store, origin.Input, cache); err != nil {
 			return nil, err
 		}
 	}
 	for _, d := range spec.Datasets {
-		set, err := d.loadCopy(ctx, func(in Input) (string, error) { return p.fetch(ctx, store, in, cache) })
+		set, err := d.loadCopy(ctx, cache, func(in Input) (string, error) { return p.fetch(ctx, store, in, cache) })
 		if err != nil {
 			return nil, err
 		}
-		p.datasets = append(p.datasets, set)
+		chosen, err := spec.choose(ctx, set)
+		if err != nil {
+			return nil, err
+		}
+		p.datasets, p.chosen = append(p.datasets, set), append(p.chosen, chosen)
 	}
 	for i, entry := range spec.Policies {
 		if entry.Input.Digest != "" {

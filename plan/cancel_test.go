@@ -26,7 +26,7 @@ func TestEveryPassOverAnInputStopsWhenCancelled(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	file, err := samples.Read(t.Context(), replies)
+	file, err := samples.Read(t.Context(), replies, "")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -34,10 +34,10 @@ func TestEveryPassOverAnInputStopsWhenCancelled(t *testing.T) {
 	cancel()
 	_, hashing := fileInput(ctx, replies)
 	_, copying := fileContent(replies).copyTo(ctx, io.Discard)
-	_, reading := samples.Read(ctx, replies)
+	_, reading := samples.Read(ctx, replies, "")
 	searching := (&Plan{samplePaths: []string{replies}}).searchInputs(ctx, map[string]string{"KEY": "a long enough value"})
 	for pass, err := range map[string]error{
-		"hashing": hashing, "copying": copying, "reading": reading, "checking": file.Check(ctx, set), "searching for keys": searching,
+		"hashing": hashing, "copying": copying, "reading": reading, "checking": file.Check(ctx, set.Index()), "searching for keys": searching,
 	} {
 		if !errors.Is(err, context.Canceled) {
 			t.Errorf("%s: got %v", pass, err)

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"path"
@@ -31,15 +32,26 @@ func (s Spec) wants(id string) bool {
 	return (len(s.Tasks) == 0 || matchesAny(s.Tasks, id)) && !matchesAny(s.Exclude, id)
 }
 
-// choose returns the tasks that Tasks, Exclude and Limit select.
-func (s Spec) choose(dataset *datasets.Dataset) []*datasets.Task {
-	var chosen []*datasets.Task
-	for i := range dataset.Tasks {
-		if task := &dataset.Tasks[i]; s.wants(task.ID) && (s.Limit == 0 || len(chosen) < s.Limit) {
-			chosen = append(chosen, task)
+// errEnough ends a pass over a dataset that has found what it looks for.
+var errEnough = errors.New("the rest of the dataset is not needed")
+
+// choose returns the positions of the tasks that Tasks, Exclude and Limit select.
+func (s Spec) choose(ctx context.Context, set *datasets.Index) (chosen Ranges, err error) {
+	count := 0
+	err = set.EachIdentity(ctx, func(position int, task datasets.Identity) error {
+		if s.Limit > 0 && count == s.Limit {
+			return errEnough
 		}
+		if !set.IsSkipped(position) && s.wants(task.ID) {
+			chosen.add(position)
+			count++
+		}
+		return nil
+	})
+	if errors.Is(err, errEnough) {
+		err = nil
 	}
-	return chosen
+	return chosen, err
 }
 
 // checkPatterns refuses a pattern that is malformed.
@@ -64,7 +76,7 @@ func (s Spec) tolerance(source datasets.Source) func(id string, fault error) boo
 
 // settle refuses a dataset for those of its chosen tasks that could not be read, all at once, unless they
 // are unsupported and may be skipped. It records in d the tasks that the run does without.
-func (s Spec) settle(d *Dataset, set *datasets.Dataset) error {
+func (s Spec) settle(ctx context.Context, d *Dataset, set *datasets.Index) error {
 	d.Unsupported, d.Unread, d.Excluded = nil, nil, 0
 	skipped := map[string]datasets.Skipped{}
 	for _, task := range set.Skipped {
@@ -74,7 +86,7 @@ func (s Spec) settle(d *Dataset, set *datasets.Dataset) error {
 	}
 	var faults []error
 	chosen := 0
-	for _, position := range set.Positions {
+	err := set.EachIdentity(ctx, func(_ int, position datasets.Identity) error {
 		task, isSkipped := skipped[position.ID]
 		unsupported, isUnsupported := errors.AsType[*datasets.UnsupportedError](task.Fault)
 		switch {
@@ -90,8 +102,12 @@ func (s Spec) settle(d *Dataset, set *datasets.Dataset) error {
 		case !isSkipped:
 			chosen++
 		}
+		return nil
+	})
+	if err != nil {
+		return err
 	}
-	if len(faults) > 0 && len(set.Positions) > 1 {
+	if len(faults) > 0 && set.Len() > 1 {
 		faults = append(faults, errors.New("--exclude leaves a task out"))
 	}
 	if len(d.Unsupported) > 0 && !s.SkipUnsupported {
@@ -110,26 +126,40 @@ func (d *Dataset) needs() []string {
 	return byNeed.lines(len(d.Unsupported))
 }
 
-// has reports whether any task of the plan's datasets matches a pattern, even one that could not be read.
-func (p *Plan) has(pattern string) bool {
-	return slices.ContainsFunc(p.datasets, func(set *datasets.Dataset) bool {
-		return slices.ContainsFunc(set.Positions, func(task datasets.Identity) bool { return matches(pattern, task.ID) })
-	})
+// unmatched says so if a pattern matches no task of the plan's datasets, not even one that could not be read.
+func (p *Plan) unmatched(ctx context.Context, pattern string) (complaint string, _ error) {
+	for _, set := range p.datasets {
+		err := set.EachIdentity(ctx, func(_ int, task datasets.Identity) error {
+			if matches(pattern, task.ID) {
+				return errEnough
+			}
+			return nil
+		})
+		if errors.Is(err, errEnough) {
+			return "", nil
+		} else if err != nil {
+			return "", err
+		}
+	}
+	first, err := p.datasets[0].Identity(0)
+	return fmt.Sprintf("%q matches no task; ids look like %q", pattern, first.ID), err
 }
 
 // checkChoice refuses a pattern of Tasks that matches nothing, and a choice that leaves no task.
-func (p *Plan) checkChoice() error {
+func (p *Plan) checkChoice(ctx context.Context) error {
 	if p.Spec.Origin != nil { // Its tasks are those of its records.
 		return nil
 	}
 	for _, pattern := range p.Spec.Tasks {
-		if !p.has(pattern) {
-			return fmt.Errorf("--tasks %q matches no task; ids look like %q", pattern, p.datasets[0].Positions[0].ID)
+		if complaint, err := p.unmatched(ctx, pattern); err != nil {
+			return err
+		} else if complaint != "" {
+			return errors.New("--tasks " + complaint)
 		}
 	}
 	var reasons []string
-	for i, set := range p.datasets {
-		if len(p.Spec.choose(set)) > 0 {
+	for i, chosen := range p.chosen {
+		if len(chosen) > 0 {
 			return nil
 		}
 		d := &p.Spec.Datasets[i]
@@ -144,7 +174,7 @@ func (p *Plan) checkChoice() error {
 }
 
 // omissions warns of the tasks that the run does without, and of an Exclude that may be misspelt.
-func (p *Plan) omissions() (warnings []string) {
+func (p *Plan) omissions(ctx context.Context) (warnings []string, _ error) {
 	for i, set := range p.datasets {
 		ungradable := slices.DeleteFunc(slices.Clone(set.Skipped), func(task datasets.Skipped) bool { return task.Fault != nil })
 		if len(ungradable) > 0 {
@@ -156,10 +186,15 @@ func (p *Plan) omissions() (warnings []string) {
 				d.Name, countTasks(len(d.Unsupported)), strings.Join(d.needs(), "; ")))
 		}
 	}
+	if p.Spec.Origin != nil {
+		return warnings, nil
+	}
 	for _, pattern := range p.Spec.Exclude {
-		if p.Spec.Origin == nil && !p.has(pattern) {
-			warnings = append(warnings, fmt.Sprintf("--exclude %q matches no task; ids look like %q", pattern, p.datasets[0].Positions[0].ID))
+		if complaint, err := p.unmatched(ctx, pattern); err != nil {
+			return nil, err
+		} else if complaint != "" {
+			warnings = append(warnings, "--exclude "+complaint)
 		}
 	}
-	return warnings
+	return warnings, nil
 }

@@ -23,8 +23,8 @@ func taskFolders(configs map[string]string) map[string]string {
 
 const needsGPU = "[environment]\ngpus = 1\n"
 
-func taskIDs(p *Plan) (ids string) {
-	for _, row := range rows(p) {
+func taskIDs(t *testing.T, p *Plan) (ids string) {
+	for _, row := range rows(t, p) {
 		ids += row.TaskID + " "
 	}
 	return strings.TrimSpace(ids)
@@ -83,8 +83,8 @@ func TestATaskThatIsNotChosenStopsNothing(t *testing.T) {
 			for part := range strings.SplitSeq(test.want, "\n") {
 				wantRefusal(t, refusalOf(t, r), part)
 			}
-		} else if p := build(t, r); taskIDs(p) != test.want || taskIDs(onWorker(t, p)) != test.want {
-			t.Errorf("%+v: got %q, and %q on a worker, want %q", r, taskIDs(p), taskIDs(onWorker(t, p)), test.want)
+		} else if p := build(t, r); taskIDs(t, p) != test.want || taskIDs(t, onWorker(t, p)) != test.want {
+			t.Errorf("%+v: got %q, and %q on a worker, want %q", r, taskIDs(t, p), taskIDs(t, onWorker(t, p)), test.want)
 		}
 	}
 }
@@ -130,7 +130,7 @@ func TestTheMultiplierScalesATasksLimitsAndNotItsIdentity(t *testing.T) {
 		wantRefusal(t, values.Set(setting, bad), "is not a number from")
 	}
 	must(t, values.Set(setting, "2.5"))
-	job, _ := build(t, Request{Source: "tasks", Policies: []string{"nop"}, Settings: values}).Job("run", 0)
+	job := jobOf(t, build(t, Request{Source: "tasks", Policies: []string{"nop"}, Settings: values}), 0)
 	r := job.Recipe
 	got := []time.Duration{r.Act.Timeout, r.Verify.Timeout, r.Environment.BuildTimeout, job.Task.Interactive.Act.Timeout}
 	if !slices.Equal(got, []time.Duration{25 * time.Second, 50 * time.Second, 75 * time.Second, 10 * time.Second}) {

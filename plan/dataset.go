@@ -13,9 +13,9 @@ import (
 )
 
 // options say how the dataset is read. stored is as for readInputs.
-func (d *Dataset) options(stored bool) datasets.Options {
+func (d *Dataset) options(stored bool, cache string) datasets.Options {
 	unread := func(id string, _ error) bool { return slices.Contains(d.Unread, id) }
-	return datasets.Options{Format: d.Format, Split: d.Split, Legacy: d.Legacy, Stored: stored, Tolerate: unread}
+	return datasets.Options{Format: d.Format, Split: d.Split, Legacy: d.Legacy, Stored: stored, Tolerate: unread, SpoolDir: spoolDir(cache)}
 }
 
 // inputs returns the objects that are the run's copy of the dataset.
@@ -35,26 +35,25 @@ func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string) error {
 	if err := d.identify(ctx, source.Files); err != nil {
 		return err
 	}
-	options := d.options(p.stored)
+	options := d.options(p.stored, cache)
 	options.Tolerate = p.Spec.tolerance(source)
 	set, err := p.Spec.read(ctx, d, options, source)
 	if err == nil {
-		err = p.Spec.settle(d, set)
+		err = p.Spec.settle(ctx, d, set)
 	}
 	if err != nil {
 		return err
 	}
+	chosen, err := p.Spec.choose(ctx, set)
+	if err != nil {
+		return err
+	}
 	if source.Files == nil {
-		if d.Input, err = folderContent(p.Spec.choose(set)).copyTo(ctx, io.Discard); err != nil {
+		if d.Input, err = folderContent(set, chosen).copyTo(ctx, io.Discard); err != nil {
 			return err
 		}
 	}
-	d.Split, d.Filter, d.Formats = source.Split, source.Filter, nil
-	for i := range set.Tasks {
-		if format := set.Tasks[i].Format; !slices.Contains(d.Formats, format) {
-			d.Formats = append(d.Formats, format)
-		}
-	}
+	d.Split, d.Filter, d.Formats = source.Split, source.Filter, set.Formats
 	taken := func(name string) bool {
 		return slices.ContainsFunc(p.Spec.Datasets[:len(p.datasets)], func(other Dataset) bool { return other.Name == name })
 	}
@@ -64,7 +63,7 @@ func (p *Plan) addDataset(ctx context.Context, d *Dataset, cache string) error {
 	if d.Name = cmp.Or(d.Name, set.Name); taken(d.Name) {
 		return fmt.Errorf("%s: another dataset is also named %s; rename one of them", d.Source, d.Name)
 	}
-	p.datasets, p.sources = append(p.datasets, set), append(p.sources, source)
+	p.datasets, p.chosen, p.sources = append(p.datasets, set), append(p.chosen, chosen), append(p.sources, source)
 	return nil
 }
 
@@ -120,17 +119,21 @@ func (d *Dataset) fetch(get func(Input) (string, error)) (paths []string, err er
 }
 
 // loadCopy reads the run's copy of the dataset, even if a new run would refuse it. get is as for fetch.
-func (d *Dataset) loadCopy(ctx context.Context, get func(Input) (string, error)) (*datasets.Dataset, error) {
+func (d *Dataset) loadCopy(ctx context.Context, cache string, get func(Input) (string, error)) (*datasets.Index, error) {
 	paths, err := d.fetch(get)
 	switch {
 	case err != nil:
 		return nil, err
 	case d.Input.Size == 0: // None of its task folders was chosen.
-		return &datasets.Dataset{}, nil
+		return &datasets.Index{}, nil
 	case d.Input.File == "":
-		return d.options(true).Load(ctx, paths[0])
+		set, err := d.options(true, cache).Load(ctx, paths[0])
+		if err != nil {
+			return nil, err
+		}
+		return set.Index(), nil
 	}
-	return d.options(true).Read(ctx, d.sourceOf(paths))
+	return d.options(true, cache).Read(ctx, d.sourceOf(paths))
 }
 
 // mixtures says in what way a dataset is of several things, which its score then pools.

@@ -34,7 +34,7 @@ func stored(t *testing.T, p *Plan) Derivation {
 func regrade(t *testing.T, d Derivation, p *Plan) (*Plan, error) {
 	again, _, err := d.Regrade(t.Context(), func(yield func(episodes.Record, error) bool) {
 		for i := range p.Episodes {
-			job, _ := p.Job("run", i)
+			job := jobOf(t, p, i)
 			if job.Row.TaskDigest = job.Task.Digest; !yield(episodes.Record{Episode: job.Row}, nil) {
 				return
 			}
@@ -68,7 +68,7 @@ func TestShardsAndSamplesComeBackFromTheStore(t *testing.T) {
 	must(t, err)
 	again, err := regrade(t, d, p)
 	must(t, err)
-	if p.Episodes != 5 || !reflect.DeepEqual(rows(loaded), rows(p)) || again.Episodes != 5 {
+	if p.Episodes != 5 || !reflect.DeepEqual(rows(t, loaded), rows(t, p)) || again.Episodes != 5 {
 		t.Errorf("%d episodes became %d in a worker, and %d when regraded", p.Episodes, loaded.Episodes, again.Episodes)
 	}
 }

@@ -63,7 +63,7 @@ func (d Derivation) Branch(ctx context.Context, record episodes.Record, step int
 		spec.Policies = append(spec.Policies, Policy{Name: name, Spec: name, MountsAgent: row.Agent != ""})
 	}
 	p, warnings, err := d.plan(ctx, spec, false, func(yield func(episodes.Record, error) bool) { yield(record, nil) })
-	if err == nil && !p.Combinations[0].Recipe(p.Combinations[0].Tasks[0]).Converses() {
+	if err == nil && !p.Combinations[0].Recipe(p.Combinations[0].FirstTask).Converses() {
 		err = fmt.Errorf("task %q has one turn and no shell, so there is no state to go back to", row.TaskID)
 	}
 	return p, warnings, err

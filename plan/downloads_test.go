@@ -16,7 +16,7 @@ func TestARunNamesItsDownloadsAndKeepsToThem(t *testing.T) {
 	m.pinDownloads(p)
 	c := p.Combinations[0]
 	folder, _ := filepath.Abs("in/kept")
-	if job := c.Job(c.Tasks[0]); len(m.Downloads) != 1 || job.Settings.Downloads != folder || job.DownloadsID != m.Downloads[0].ID {
+	if job := c.Job(c.FirstTask); len(m.Downloads) != 1 || job.Settings.Downloads != folder || job.DownloadsID != m.Downloads[0].ID {
 		t.Fatalf("the run names %+v, and its job has %q at %s", m.Downloads, job.DownloadsID, job.Settings.Downloads)
 	}
 	must(t, m.NameDownloads(t.Context()))

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,7 +57,7 @@ func (c *Combination) EnvironmentKey(task *datasets.Task) string {
 // Environment returns the digest that goes with a task's EnvironmentKey.
 func (c *Combination) Environment(ctx context.Context, engine *episodes.Engine, task *datasets.Task) (string, error) {
 	if c.Recipe(task).EnvironmentName == "" {
-		task = c.Tasks[0]
+		task = c.FirstTask
 	}
 	return engine.Environment(ctx, task, c.EpisodeSettings(task))
 }
@@ -83,9 +84,11 @@ func (p *Plan) Hide(view hostfs.View) hostfs.View {
 		if view = view.Hiding(datasets.Root(source.Path)).HidingAround(source.Files...); source.Files != nil {
 			continue
 		}
-		for _, task := range p.datasets[i].Tasks { // The folder may hold only links to them.
+		// The folder may hold only links to its tasks. They are in memory, so this cannot fail.
+		_ = p.datasets[i].EachTask(context.Background(), func(task *datasets.Task) error {
 			view = view.Hiding(slices.AppendSeq([]string{task.Dir()}, maps.Values(task.Links()))...)
-		}
+			return nil
+		})
 	}
 	return view
 }
@@ -142,21 +145,37 @@ func (p *Plan) Environments(ctx context.Context, engine *episodes.Engine) (map[s
 		return nil, err
 	}
 	for _, c := range p.Combinations {
-		lacking := map[string][]string{}
-		for _, task := range c.Tasks {
-			missing, err := fetch.Persist(ctx, func() ([]string, error) { return engine.Missing(ctx, c.Job(task), !c.Scripted()) })
-			if err != nil && !p.PastBrokenTasks {
-				return nil, fmt.Errorf("the environment of %s: %w", c.EnvironmentKey(task), err)
-			}
-			for _, name := range missing {
-				lacking[name] = append(lacking[name], task.ID)
-			}
-		}
-		if len(lacking) > 0 {
-			return nil, lackError(c.Dataset.Name, lacking)
+		if err := p.checkRequirements(ctx, engine, c); err != nil {
+			return nil, err
 		}
 	}
 	return digests, nil
+}
+
+// checkRequirements fails if the combination's tasks are graded with something that their images lack.
+func (p *Plan) checkRequirements(ctx context.Context, engine *episodes.Engine, c *Combination) error {
+	s, err := c.survey(ctx)
+	if err != nil {
+		return err
+	}
+	lacking := map[string]lack{}
+	for _, group := range s.requirers {
+		task, err := c.task(group.position)
+		if err != nil {
+			return err
+		}
+		missing, err := fetch.Persist(ctx, func() ([]string, error) { return engine.Missing(ctx, c.Job(task), !c.Scripted()) })
+		if err != nil && !p.PastBrokenTasks {
+			return fmt.Errorf("the environment of %s: %w", c.EnvironmentKey(task), err)
+		}
+		for _, name := range missing {
+			lacking[name] = lack{cmp.Or(lacking[name].first, task.ID), lacking[name].tasks + group.tasks}
+		}
+	}
+	if len(lacking) > 0 {
+		return lackError(c.Dataset.Name, lacking)
+	}
+	return nil
 }
 
 // identifyEnvironments returns the digests by their keys, or else the distinct errors of the first few environments that have one.
@@ -171,7 +190,15 @@ func (p *Plan) identifyEnvironments(ctx context.Context, engine *episodes.Engine
 	group.SetLimit(resolvers)
 	digests := map[string]string{}
 	for _, c := range p.Combinations {
-		for _, task := range c.Tasks {
+		s, err := c.survey(ctx)
+		if err != nil {
+			return nil, cmp.Or(group.Wait(), err)
+		}
+		for _, position := range s.environments {
+			task, err := c.task(position)
+			if err != nil {
+				return nil, cmp.Or(group.Wait(), err)
+			}
 			key := c.EnvironmentKey(task)
 			if _, begun := digests[key]; begun || failed.Load() >= maxRefusals && !p.PastBrokenTasks {
 				continue
@@ -206,14 +233,20 @@ func (p *Plan) identifyEnvironments(ctx context.Context, engine *episodes.Engine
 	return digests, errors.Join(faults...)
 }
 
+// lack counts the tasks that need something which their image does not have, and has the id of the first.
+type lack struct {
+	first string
+	tasks int
+}
+
 // lackError lists what an image lacks, each with the tasks that need it, the most needed first.
-func lackError(dataset string, lacking map[string][]string) error {
+func lackError(dataset string, lacking map[string]lack) error {
 	names := slices.Sorted(maps.Keys(lacking))
-	slices.SortStableFunc(names, func(a, b string) int { return len(lacking[b]) - len(lacking[a]) })
+	slices.SortStableFunc(names, func(a, b string) int { return lacking[b].tasks - lacking[a].tasks })
 	var lines strings.Builder
 	for _, name := range names {
-		fmt.Fprintf(&lines, "\n  %s, for task %q", name, lacking[name][0])
-		if more := len(lacking[name]) - 1; more > 0 {
+		fmt.Fprintf(&lines, "\n  %s, for task %q", name, lacking[name].first)
+		if more := lacking[name].tasks - 1; more > 0 {
 			fmt.Fprintf(&lines, " and %d more", more)
 		}
 	}

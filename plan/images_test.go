@@ -24,7 +24,7 @@ func TestAWorkerGetsADatasetsFolderWithADockerfile(t *testing.T) {
 	must(t, os.Remove(filepath.Join(filepath.Dir(sweep), "env", "Dockerfile")))
 	loaded, err := launch.Load(t.Context(), store, t.TempDir())
 	must(t, err)
-	if text, err := os.ReadFile(filepath.Join(firstJobs(loaded)["open"].Settings.Image, "Dockerfile")); string(text) != "FROM host\n" {
+	if text, err := os.ReadFile(filepath.Join(firstJobs(t, loaded)["open"].Settings.Image, "Dockerfile")); string(text) != "FROM host\n" {
 		t.Errorf("the worker's Dockerfile is %q (%v)", text, err)
 	}
 	if _, err := p.LocalImages(t.Context()); err == nil || !strings.Contains(err.Error(), "workers cannot see") {

@@ -91,13 +91,17 @@ func fileInput(ctx context.Context, name string) (Input, error) {
 }
 
 // folderContent packs task folders, and what they share, without times or owners, so that a fresh checkout has the same digest.
-func folderContent(tasks []*datasets.Task) content {
+func folderContent(set *datasets.Index, positions Ranges) content {
 	return func(w io.Writer) error {
-		if len(tasks) == 0 {
+		if len(positions) == 0 {
 			return nil
 		}
 		archive := taskfiles.NewTaskArchive(w)
-		for _, task := range tasks {
+		for position := range positions.all() {
+			task, err := set.Task(position)
+			if err != nil {
+				return err
+			}
 			if task.Files() == nil {
 				return fmt.Errorf("task %s has no folder; name its dataset's file", task.ID)
 			}
@@ -113,7 +117,7 @@ func folderContent(tasks []*datasets.Task) content {
 func (p *Plan) uploadDataset(ctx context.Context, store blob.Store, i int) error {
 	d := &p.Spec.Datasets[i]
 	if d.Input.File == "" {
-		return d.Input.upload(ctx, store, folderContent(p.Spec.choose(p.datasets[i])))
+		return d.Input.upload(ctx, store, folderContent(p.datasets[i], p.chosen[i]))
 	}
 	for n, in := range d.inputs() {
 		if err := in.upload(ctx, store, fileContent(p.sources[i].Files[n])); err != nil {
@@ -263,12 +267,15 @@ func unpackEntry(root *os.Root, header *tar.Header, body io.Reader) error {
 func (m *Manifest) Tasks(ctx context.Context, store blob.Store, cache string) (map[[2]string]*datasets.Task, error) {
 	tasks := map[[2]string]*datasets.Task{}
 	for _, d := range m.Datasets {
-		set, err := d.loadCopy(ctx, func(in Input) (string, error) { return in.fetch(ctx, store, cache) })
+		set, err := d.loadCopy(ctx, cache, func(in Input) (string, error) { return in.fetch(ctx, store, cache) })
+		if err == nil {
+			err = set.EachTask(ctx, func(task *datasets.Task) error {
+				tasks[[2]string{d.Name, task.ID}] = task
+				return nil
+			})
+		}
 		if err != nil {
 			return nil, err
-		}
-		for i := range set.Tasks {
-			tasks[[2]string{d.Name, set.Tasks[i].ID}] = &set.Tasks[i]
 		}
 	}
 	return tasks, nil

@@ -1,8 +1,11 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"iter"
+	"sort"
 	"time"
 
 	"github.com/reprise/reprise/internal/blob"
@@ -33,7 +36,7 @@ type Launch struct {
 	Single  Ranges `json:"single"`
 }
 
-// Ranges is a rising list of episode numbers, as pairs of a first number and a count.
+// Ranges is a rising list of episode numbers or of positions, as pairs of a first number and a count.
 type Ranges [][2]int
 
 func (r *Ranges) add(index int) {
@@ -53,6 +56,23 @@ func (r Ranges) Len() int {
 	return total
 }
 
+func (r Ranges) all() iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for _, pair := range r {
+			for i := range pair[1] {
+				if !yield(pair[0] + i) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (r Ranges) has(number int) bool {
+	i := sort.Search(len(r), func(i int) bool { return r[i][0]+r[i][1] > number })
+	return i < len(r) && r[i][0] <= number
+}
+
 // Slice returns up to count numbers of the list, after skipping some.
 func (r Ranges) Slice(skip, count int) (numbers []int) {
 	for _, pair := range r {
@@ -65,25 +85,33 @@ func (r Ranges) Slice(skip, count int) (numbers []int) {
 }
 
 // Pending returns the episodes that are not recorded yet, as Launch holds them.
-func (p *Plan) Pending(runID string, recorded func(episodeID string) bool) (batched, single Ranges) {
+func (p *Plan) Pending(ctx context.Context, runID string, recorded func(episodeID string) bool) (batched, single Ranges, _ error) {
 	for _, c := range p.Combinations {
-		start := 0
-		for t, task := range c.Tasks {
+		s, err := c.survey(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		next, scripted := c.First, c.Scripted()
+		for position, attempts := range c.attempts() {
+			task, err := c.set.Identity(position)
+			if err != nil || ctx.Err() != nil {
+				return nil, nil, cmp.Or(err, ctx.Err())
+			}
 			list := &single
 			// An episode that waits for a person would hold up the commit of its batch.
-			if c.Scripted() && len(c.Recipe(task).Approve) == 0 {
+			if scripted && !s.approving.has(position) {
 				list = &batched
 			}
-			group := c.groupID(runID, task)
-			for i := start; i < c.ends[t]; i++ {
-				if !recorded(episodeID(group, i-start)) {
-					list.add(c.First + i)
+			group := c.groupID(runID, task.ID)
+			for attempt := range attempts {
+				if !recorded(episodeID(group, attempt)) {
+					list.add(next + attempt)
 				}
 			}
-			start = c.ends[t]
+			next += attempts
 		}
 	}
-	return batched, single
+	return batched, single, nil
 }
 
 func launchKey(number int) string { return fmt.Sprintf("%s%06d.json", launchPrefix, number) }

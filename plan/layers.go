@@ -87,18 +87,14 @@ func (s Spec) shadowedFlags(keys []string) (warnings []string) {
 
 // keptChecks returns the KeepChecks by which the shared grader or rubric goes to the datasets that have
 // the least to be graded by, among those that have no other of their own. sets follows s.Datasets.
-func (s Spec) keptChecks(sets []*datasets.Dataset) datasets.Checks {
+func (s Spec) keptChecks(sets []*datasets.Index) datasets.Checks {
 	least := datasets.Tests
 	for i, set := range sets {
 		own := s.Datasets[i].Settings
 		if slices.ContainsFunc(graderFileKeys, func(key string) bool { return own[key] != nil && !bytes.Equal(own[key], s.Settings[key]) }) {
 			continue
 		}
-		most := datasets.NoChecks
-		for i := range set.Tasks {
-			most = max(most, set.Tasks[i].Checks())
-		}
-		least = min(least, most)
+		least = min(least, set.Checks)
 	}
 	if least == datasets.Tests {
 		return datasets.NoChecks

@@ -50,10 +50,10 @@ func planOf(t *testing.T, r Request) (*Plan, []string) {
 }
 
 // firstJobs returns the first episode of each dataset.
-func firstJobs(p *Plan) map[string]episodes.Job {
+func firstJobs(t *testing.T, p *Plan) map[string]episodes.Job {
 	jobs := map[string]episodes.Job{}
 	for _, c := range slices.Backward(p.Combinations) {
-		jobs[c.Dataset.Name], _ = p.Job("run", c.First)
+		jobs[c.Dataset.Name] = jobOf(t, p, c.First)
 	}
 	return jobs
 }
@@ -78,7 +78,7 @@ settings: {memory: 1GiB, max_steps: 9}`)
 	loaded, err := Load(t.Context(), store, stored.Spec, t.TempDir())
 	must(t, err)
 	for _, p := range []*Plan{p, loaded} {
-		jobs := firstJobs(p)
+		jobs := firstJobs(t, p)
 		own, plain := jobs["own"].Settings, jobs["plain"].Settings
 		if own.Image != filepath.Join(filepath.Dir(sweep), "env") || own.MaxSteps != 3 || own.Grader != ownGrader || own.Memory != 1<<30 || len(own.Allow) != 2 {
 			t.Errorf("the dataset with its own settings has %+v", own)
@@ -105,7 +105,7 @@ func TestADatasetsOwnGraderAppliesWhateverTheOthersHave(t *testing.T) {
 	} {
 		sweep := environments(t, "settings: {grader: shared.py, judge_base_url: 'http://127.0.0.1:1'}\ndatasets: "+datasets)
 		p, _ := planOf(t, Request{Source: sweep, Policies: []string{"nop"}})
-		if jobs := firstJobs(p); jobs["sums"].Settings.Grader != want[0] || jobs["open"].Settings.Grader != want[1] {
+		if jobs := firstJobs(t, p); jobs["sums"].Settings.Grader != want[0] || jobs["open"].Settings.Grader != want[1] {
 			t.Errorf("%s: the graders are %q and %q, want %q", datasets, jobs["sums"].Settings.Grader, jobs["open"].Settings.Grader, want)
 		}
 	}
@@ -182,7 +182,7 @@ settings: {cpus: 2, temperature: [0, 1], memory: [1GiB, 2GiB]}`)
 	r, err := Request{Policies: []string{"nop"}, Settings: flagValues(t, "memory", "3GiB")}.WithDatasets(sweep)
 	must(t, err)
 	p, _ := planOf(t, r)
-	if got := firstJobs(p)["open"].Settings; p.Episodes != 1 || got.Grader != ownGrader || got.CPUs != 2 || got.Memory != 3<<30 || !slices.Contains(p.private, sweep) {
+	if got := firstJobs(t, p)["open"].Settings; p.Episodes != 1 || got.Grader != ownGrader || got.CPUs != 2 || got.Memory != 3<<30 || !slices.Contains(p.private, sweep) {
 		t.Errorf("%d episodes have %+v, and hide %q", p.Episodes, got, p.private)
 	}
 }

@@ -27,9 +27,9 @@ func (d Derivation) keepLegacy(ctx context.Context, spec *Spec) error {
 	if d.Format != "" || values["grader"] == nil && values["rubric"] == nil || !slices.ContainsFunc(d.From.Datasets, func(was Dataset) bool { return was.Legacy }) {
 		return nil
 	}
-	var sets []*datasets.Dataset
+	var sets []*datasets.Index
 	for _, was := range d.From.Datasets {
-		set, err := was.loadCopy(ctx, func(in Input) (string, error) { return in.fetch(ctx, d.Store, d.Cache) })
+		set, err := was.loadCopy(ctx, d.Cache, func(in Input) (string, error) { return in.fetch(ctx, d.Store, d.Cache) })
 		if err != nil {
 			return err
 		}
@@ -37,7 +37,7 @@ func (d Derivation) keepLegacy(ctx context.Context, spec *Spec) error {
 	}
 	kept := spec.keptChecks(sets)
 	for i, set := range sets {
-		ownChecks := slices.ContainsFunc(set.Tasks, func(task datasets.Task) bool { return kept != datasets.NoChecks && task.Checks() >= kept })
+		ownChecks := kept != datasets.NoChecks && set.Checks >= kept
 		spec.Datasets[i].Legacy = d.From.Datasets[i].Legacy && !ownChecks
 	}
 	return nil

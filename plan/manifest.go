@@ -134,6 +134,12 @@ func (p *Plan) Resume(earlier *Manifest) error {
 	if found := earlier.differences(p.Spec); len(found) > 0 {
 		return errors.New(strings.Join(found, "; "))
 	}
+	if p.Spec.KeepChecks != earlier.KeepChecks { // The tasks' recipes depend on it.
+		for _, c := range p.Combinations {
+			c.last.Store(nil)
+			c.surveyed.Store(nil)
+		}
+	}
 	p.Spec.KeepChecks, p.Spec.Partial = earlier.KeepChecks, p.Spec.Partial || earlier.Partial
 	for id, pinned := range p.Spec.Agents {
 		pinned.Archive = earlier.Agents[id].Archive

@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 
-	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 )
 
@@ -68,26 +67,26 @@ func (o *Origin) key(dataset, policy, variant, task string) originKey {
 	return originKey{dataset, policy, variant, task}
 }
 
-func (o *Origin) records(c *Combination, task *datasets.Task) []line {
-	return o.lines[o.key(c.Dataset.Name, c.Policy.Name, c.Variant.Name, task.ID)]
+func (o *Origin) records(c *Combination, taskID string) []line {
+	return o.lines[o.key(c.Dataset.Name, c.Policy.Name, c.Variant.Name, taskID)]
 }
 
 // attempts returns how many episodes a task has, if it would otherwise have usual.
-func (o *Origin) attempts(c *Combination, task *datasets.Task, usual int) int {
+func (o *Origin) attempts(c *Combination, taskID string, usual int) int {
 	if o == nil {
 		return usual
 	}
-	if n := len(o.records(c, task)); o.Regrade || n == 0 {
+	if n := len(o.records(c, taskID)); o.Regrade || n == 0 {
 		return n
 	}
 	return usual
 }
 
-func (o *Origin) parent(c *Combination, task *datasets.Task, attempt int) *episodes.Parent {
+func (o *Origin) parent(c *Combination, taskID string, attempt int) *episodes.Parent {
 	if o == nil {
 		return nil
 	}
-	lines := o.records(c, task)
+	lines := o.records(c, taskID)
 	at := lines[attempt%len(lines)]
 	return &episodes.Parent{Regrade: o.Regrade, Replay: o.Replay, Load: func() (record episodes.Record, err error) {
 		file, err := os.Open(o.path)

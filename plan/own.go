@@ -97,8 +97,8 @@ func (s *Settings) newUserModel() (err error) {
 }
 
 // conversing returns the datasets to which some policy's settings, in some variant, give tools or a user.
-func (p *Plan) conversing() map[*datasets.Dataset]bool {
-	given := map[*datasets.Dataset]bool{}
+func (p *Plan) conversing() map[*datasets.Index]bool {
+	given := map[*datasets.Index]bool{}
 	for i, set := range p.datasets {
 		for _, entry := range p.Spec.Policies {
 			for _, variant := range p.Spec.Variants {
@@ -121,12 +121,11 @@ func (v Values) PinUserServer() {
 }
 
 // read reads a user's dataset. If it is that of their own environment, and no benchmark's, it gives it the format for that.
-func (s Spec) read(ctx context.Context, d *Dataset, options datasets.Options, source datasets.Source) (*datasets.Dataset, error) {
+func (s Spec) read(ctx context.Context, d *Dataset, options datasets.Options, source datasets.Source) (*datasets.Index, error) {
 	set, err := options.Read(ctx, source)
 	values := d.Over(s.Settings)
 	isOwn := values["grader"] != nil && (values["toolset"] != nil || values["user"] != nil) && (d.hasOwnGrader() || len(s.Datasets) == 1)
-	if !isOwn || d.Format != "" || s.Origin != nil || source.Files == nil ||
-		err == nil && slices.ContainsFunc(set.Tasks, func(task datasets.Task) bool { return !task.IsPlain() }) {
+	if !isOwn || d.Format != "" || s.Origin != nil || source.Files == nil || err == nil && set.Special {
 		return set, err
 	}
 	d.Format, options.Format = datasets.EnvironmentFormat, datasets.EnvironmentFormat

@@ -10,7 +10,6 @@ import (
 	"math"
 	"os"
 	"slices"
-	"sort"
 	"strings"
 	"sync/atomic"
 
@@ -39,8 +38,11 @@ const maxRefusals = 5
 // its jobs are run. Resume, NewPolicies and InstallAgents change the plan, so they come before it is shared.
 // After that it is only read, and is safe for concurrent use.
 //
-// A plan needs no teardown. One that was loaded holds a lock on each of its inputs in the cache, which
-// ends when the plan is garbage collected.
+// A plan holds no list of its tasks or samples: it reads each from its dataset's index, or its samples' spool,
+// when it is asked for it.
+//
+// A plan needs no teardown. Its spools, and the lock that a loaded one holds on each of its inputs in the
+// cache, end when it is garbage collected.
 type Plan struct {
 	Spec         Spec
 	Combinations []*Combination
@@ -51,9 +53,10 @@ type Plan struct {
 	// Episodes is how many there are.
 	Episodes int
 
-	// datasets and sources follow Spec.Datasets, and samplePaths follows Spec.Policies. A plan that
-	// was loaded from a store has no sources.
-	datasets    []*datasets.Dataset
+	// datasets, chosen and sources follow Spec.Datasets, and samplePaths follows Spec.Policies. chosen has
+	// the positions of the tasks that the Spec selects. A plan that was loaded from a store has no sources.
+	datasets    []*datasets.Index
+	chosen      []Ranges
 	sources     []datasets.Source
 	samplePaths []string
 	// private lists further files and folders of the user's that no sandbox may see.
@@ -66,6 +69,8 @@ type Plan struct {
 	parentStore blob.Store
 	// stored says that a run has accepted these inputs before, so that they have to open.
 	stored bool
+	// spoolDir is as in spool.List.
+	spoolDir string
 }
 
 // Combination is one dataset with one policy in one variant.
@@ -74,15 +79,18 @@ type Combination struct {
 	Policy   *Policy
 	Variant  *Variant
 	Settings Settings
-	// Tasks are those with at least one attempt. Unsampled counts those that the samples file lacks.
-	Tasks     []*datasets.Task
-	Unsampled int
+	// Tasks counts those with at least one attempt, and Unsampled those that the samples file lacks.
+	Tasks, Unsampled int
+	// FirstTask is nil if there are no Tasks.
+	FirstTask *datasets.Task
 	// First is the number of the combination's first episode.
 	First, Episodes int
 
-	firstUnsampled *datasets.Task
-	// ends[i] counts the episodes of Tasks[:i+1].
-	ends []int
+	// set has the tasks, and ranges say which of them are the combination's.
+	set    *datasets.Index
+	ranges []taskRange
+	// firstUnsampled is a task's id.
+	firstUnsampled string
 	// column is the settings column, and ownColumn that of a task which keeps its own checks.
 	column, ownColumn string
 	// downloadsID is as in episodes.Job.
@@ -95,8 +103,10 @@ type Combination struct {
 	samples *samples.File
 	actor   policy.Policy
 	judge   episodes.Judge
-	// last is the task that was resolved last, as a task's attempts are adjacent.
-	last atomic.Pointer[resolved]
+	// lastRead and last are the tasks that were read and resolved last, as a task's attempts are adjacent.
+	lastRead atomic.Pointer[positioned]
+	last     atomic.Pointer[resolved]
+	surveyed atomic.Pointer[survey]
 }
 
 // Scripted reports whether the combination's episodes call no model or program, and so are cheap to repeat.
@@ -136,14 +146,16 @@ func (p *Plan) number(ctx context.Context) error {
 		for d := range p.datasets {
 			spec, own := entry.Spec, file
 			if file != nil {
-				if own, err = file.For(p.datasets[d]); err != nil {
+				if own, err = file.For(ctx, p.datasets[d]); err != nil {
 					return err
 				}
 				spec = samplesPrefix + p.samplePaths[i]
 			}
 			for v := range p.Spec.Variants {
-				combination := &Combination{Dataset: &p.Spec.Datasets[d], Policy: entry, Variant: &p.Spec.Variants[v], spec: spec, samples: own, run: &p.Spec}
-				if err := p.addCombination(combination, applicable.keep(entry, p.Spec.choose(p.datasets[d]))); err != nil {
+				combination := &Combination{
+					Dataset: &p.Spec.Datasets[d], Policy: entry, Variant: &p.Spec.Variants[v], set: p.datasets[d], spec: spec, samples: own, run: &p.Spec,
+				}
+				if err := p.addCombination(ctx, combination, applicable.keep(entry, d, p.chosen[d])); err != nil {
 					return err
 				}
 			}
@@ -161,8 +173,8 @@ func (p *Plan) number(ctx context.Context) error {
 	return nil
 }
 
-// addCombination numbers the episodes of c after those that the plan has.
-func (p *Plan) addCombination(c *Combination, tasks []*datasets.Task) (err error) {
+// addCombination numbers the episodes of c, at the tasks with these positions, after those that the plan has.
+func (p *Plan) addCombination(ctx context.Context, c *Combination, positions Ranges) (err error) {
 	values := p.Spec.values(c.Dataset, *c.Policy, *c.Variant)
 	if c.Settings, err = values.Settings(); err != nil {
 		return err
@@ -177,26 +189,38 @@ func (p *Plan) addCombination(c *Combination, tasks []*datasets.Task) (err error
 	delete(values, "grader")
 	delete(values, "rubric")
 	c.ownColumn = values.column()
-	for _, task := range tasks {
-		n := p.Spec.attempts(*c.Policy)
-		if c.samples != nil {
-			n = min(n, c.samples.Attempts(task.ID))
-		}
-		n = p.Spec.Origin.attempts(c, task, n)
-		if n == 0 {
+	for position := range positions.all() {
+		id, n, err := p.countAttempts(c, position)
+		switch {
+		case err != nil || ctx.Err() != nil:
+			return cmp.Or(err, ctx.Err())
+		case n == 0:
 			c.Unsampled++
-			c.firstUnsampled = cmp.Or(c.firstUnsampled, task)
-			continue
-		}
-		if n > MaxEpisodes-p.Episodes {
+			c.firstUnsampled = cmp.Or(c.firstUnsampled, id)
+		case n > MaxEpisodes-p.Episodes:
 			return fmt.Errorf("this would be more than %d episodes, the most in one run", MaxEpisodes)
+		default:
+			c.addTask(position, n)
+			p.Episodes += n
 		}
-		c.Episodes += n
-		p.Episodes += n
-		c.Tasks, c.ends = append(c.Tasks, task), append(c.ends, c.Episodes)
+	}
+	if c.Tasks > 0 {
+		c.FirstTask, err = c.task(int(c.ranges[0].position))
 	}
 	p.Combinations = append(p.Combinations, c)
-	return nil
+	return err
+}
+
+// countAttempts returns the id of the task at a position, and how many episodes the combination has of it.
+func (p *Plan) countAttempts(c *Combination, position int) (id string, n int, err error) {
+	task, err := c.set.Identity(position)
+	n = p.Spec.attempts(*c.Policy)
+	if c.samples != nil && err == nil {
+		var rows int
+		rows, err = c.samples.Attempts(task.ID)
+		n = min(n, rows)
+	}
+	return task.ID, p.Spec.Origin.attempts(c, task.ID, n), err
 }
 
 // NewPolicies makes the policies and judges, and reads the granted environment variables, as Job needs. With
@@ -249,7 +273,7 @@ func (s *Settings) readEnvironment() error {
 }
 
 // check refuses a plan with tasks that cannot run as set, and returns its warnings, each once. It notes each dataset's Graders.
-func (p *Plan) check() ([]string, error) {
+func (p *Plan) check(ctx context.Context) ([]string, error) {
 	var mixtures []string
 	for i := range p.datasets {
 		mixtures = append(mixtures, p.Spec.Datasets[i].mixtures(p.sources[i])...)
@@ -257,50 +281,42 @@ func (p *Plan) check() ([]string, error) {
 	var warnings taskMessages
 	for _, c := range p.Combinations {
 		var refusals taskMessages
-		for _, task := range c.Tasks {
+		s, err := c.surveyWith(ctx, func(task *datasets.Task) {
 			found, err := episodes.Check(task, c.EpisodeSettings(task), c.Settings.Judge != "")
 			if err != nil {
 				refusals.addSentence(err.Error(), task.ID)
-				continue
-			}
-			for _, grader := range c.Recipe(task).Graders {
-				if !slices.Contains(c.Dataset.Graders, grader.Name) {
-					c.Dataset.Graders = append(c.Dataset.Graders, grader.Name)
-				}
 			}
 			for _, warning := range found {
 				warnings.addSentence(warning, task.ID)
 			}
+		})
+		if err != nil {
+			return nil, err
 		}
+		c.Dataset.Graders = appendNew(c.Dataset.Graders, s.graders...)
 		if lines := refusals.lines(namedTasks); len(lines) > 0 {
 			return nil, fmt.Errorf("%s: %s", c.Dataset.Source, strings.Join(lines[:min(len(lines), maxRefusals)], "\n"))
 		}
 	}
-	return slices.Concat(mixtures, p.omissions(), warnings.lines(namedTasks)), nil
-}
-
-// locate finds an episode by its number.
-func (p *Plan) locate(index int) (combination *Combination, task *datasets.Task, attempt int) {
-	c := p.Combinations[sort.Search(len(p.Combinations), func(i int) bool { return p.Combinations[i].First+p.Combinations[i].Episodes > index })]
-	attempt = index - c.First
-	t := sort.SearchInts(c.ends, attempt+1)
-	if t > 0 {
-		attempt -= c.ends[t-1]
-	}
-	return c, c.Tasks[t], attempt
+	omissions, err := p.omissions(ctx)
+	return slices.Concat(mixtures, omissions, warnings.lines(namedTasks)), err
 }
 
 // Job returns an episode by its number, and the combination that it is in. Its ids do not depend on that
 // number, so they hold when a run gains attempts.
-func (p *Plan) Job(runID string, index int) (episodes.Job, *Combination) {
-	c, task, attempt := p.locate(index)
-	group := c.groupID(runID, task)
+func (p *Plan) Job(runID string, index int) (episodes.Job, *Combination, error) {
+	c, position, attempt := p.locate(index)
+	task, err := c.task(position)
+	if err != nil {
+		return episodes.Job{}, nil, err
+	}
+	group := c.groupID(runID, task.ID)
 	job := c.Job(task)
 	row := &job.Row
 	row.RunID, row.EpisodeID, row.GroupID = runID, episodeID(group, attempt), group
 	row.Attempt, row.Seed = attempt, p.seed(runID, c, task, attempt)
-	job.Parent, job.SandboxGroup = p.Spec.Origin.parent(c, task, attempt), runID
-	return job, c
+	job.Parent, job.SandboxGroup = p.Spec.Origin.parent(c, task.ID, attempt), runID
+	return job, c, nil
 }
 
 // Job returns what all of the combination's episodes of a task have in common. The task need not be the combination's own.
@@ -319,8 +335,8 @@ func (c *Combination) Job(task *datasets.Task) episodes.Job {
 	}
 }
 
-func (c *Combination) groupID(runID string, task *datasets.Task) string {
-	return digest(runID, c.Dataset.Name, c.Policy.Name, c.Variant.Name, task.ID)[:20]
+func (c *Combination) groupID(runID, taskID string) string {
+	return digest(runID, c.Dataset.Name, c.Policy.Name, c.Variant.Name, taskID)[:20]
 }
 
 func episodeID(group string, attempt int) string { return fmt.Sprintf("%s-%d", group, attempt) }

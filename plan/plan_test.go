@@ -42,9 +42,16 @@ func build(t *testing.T, r Request) *Plan {
 	return p
 }
 
-func rows(p *Plan) (list []episodes.Row) {
+func jobOf(t testing.TB, p *Plan, index int) episodes.Job {
+	t.Helper()
+	job, _, err := p.Job("run", index)
+	must(t, err)
+	return job
+}
+
+func rows(t testing.TB, p *Plan) (list []episodes.Row) {
 	for i := range p.Episodes {
-		job, _ := p.Job("run", i)
+		job := jobOf(t, p, i)
 		list = append(list, job.Row)
 	}
 	return list
@@ -59,14 +66,15 @@ func TestEpisodesAreNumberedByPolicyTaskAndAttempt(t *testing.T) {
 	workspace(t, map[string]string{"s.jsonl": threeSamples})
 	p := build(t, Request{Source: "sums.jsonl", Policies: []string{"samples:s.jsonl", "openai:m"}, Tasks: []string{"[1-3]"}, Partial: true})
 	var got []string
-	for _, row := range rows(p) {
+	for _, row := range rows(t, p) {
 		got = append(got, fmt.Sprintf("%.1s%s.%d", row.Policy, row.TaskID, row.Attempt))
 	}
 	if want := []string{"s1.0", "s3.0", "s3.1", "o1.0", "o2.0", "o3.0"}; !slices.Equal(got, want) {
 		t.Errorf("episodes %v, want %v", got, want)
 	}
-	done := rows(p)[1].EpisodeID
-	batched, single := p.Pending("run", func(id string) bool { return id == done })
+	done := rows(t, p)[1].EpisodeID
+	batched, single, err := p.Pending(t.Context(), "run", func(id string) bool { return id == done })
+	must(t, err)
 	if got := fmt.Sprint(batched, single, p.Combinations[0].Unsampled); got != "[[0 1] [2 1]] [[3 3]] 1" {
 		t.Errorf("pending and unsampled: %s", got)
 	}
@@ -131,10 +139,10 @@ func TestAWorkerGetsTheSamePlanFromTheStore(t *testing.T) {
 	must(t, err)
 	loaded, err := Load(t.Context(), store, manifest.Spec, "cache")
 	must(t, err)
-	if !reflect.DeepEqual(rows(loaded), rows(p)) || p.Episodes != 16 {
-		t.Errorf("loaded\n%v\nwant\n%v", rows(loaded), rows(p))
+	if !reflect.DeepEqual(rows(t, loaded), rows(t, p)) || p.Episodes != 16 {
+		t.Errorf("loaded\n%v\nwant\n%v", rows(t, loaded), rows(t, p))
 	}
-	if copied, err := folderContent(loaded.Combinations[2].Tasks).copyTo(t.Context(), io.Discard); err != nil || copied != p.Spec.Datasets[1].Input {
+	if copied, err := folderContent(loaded.datasets[1], loaded.chosen[1]).copyTo(t.Context(), io.Discard); err != nil || copied != p.Spec.Datasets[1].Input {
 		t.Errorf("the copy of the folder differs: %v, %v", copied, err)
 	}
 
@@ -228,8 +236,8 @@ func TestResumeKeepsIdsWhenFilesMove(t *testing.T) {
 	must(t, errors.Join(os.Rename("sums.jsonl", "moved.jsonl"), os.Rename("s.jsonl", "t.jsonl")))
 	second := build(t, Request{Source: "moved.jsonl", Policies: []string{"samples:t.jsonl"}, Partial: true})
 	must(t, second.Resume(&Manifest{Spec: first.Spec}))
-	if got := rows(second); len(got) != 3 || !reflect.DeepEqual(got[:2], rows(first)) {
-		t.Errorf("resumed as %v, want first %v", got, rows(first))
+	if got := rows(t, second); len(got) != 3 || !reflect.DeepEqual(got[:2], rows(t, first)) {
+		t.Errorf("resumed as %v, want first %v", got, rows(t, first))
 	}
 	if err := first.Resume(&Manifest{Spec: second.Spec}); err == nil || !strings.Contains(err.Error(), "may only grow") {
 		t.Errorf("fewer attempts give %v", err)

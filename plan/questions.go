@@ -116,15 +116,15 @@ func (d *Dataset) questionsKey() string {
 }
 
 func (d *Dataset) questions(ctx context.Context, store blob.Store, cache string) (map[string]*Question, error) {
-	set, err := d.loadCopy(ctx, func(in Input) (string, error) { return in.fetch(ctx, store, cache) })
+	set, err := d.loadCopy(ctx, cache, func(in Input) (string, error) { return in.fetch(ctx, store, cache) })
 	if err != nil {
 		return nil, err
 	}
-	questions := make(map[string]*Question, len(set.Tasks))
-	for i := range set.Tasks {
-		questions[set.Tasks[i].ID] = newQuestion(&set.Tasks[i])
-	}
-	return questions, nil
+	questions := make(map[string]*Question, set.Len())
+	return questions, set.EachTask(ctx, func(task *datasets.Task) error {
+		questions[task.ID] = newQuestion(task)
+		return nil
+	})
 }
 
 func (d *Dataset) readKept(ctx context.Context, store blob.Store) (map[string]*Question, error) {

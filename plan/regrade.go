@@ -172,7 +172,7 @@ func (d Derivation) checkOneGrader(sets []Dataset) error {
 func (d Derivation) checkChanged(ctx context.Context, p *Plan) error {
 	for i, now := range p.Spec.Datasets {
 		if now.Input.Digest != d.From.Datasets[i].Input.Digest {
-			if _, err := now.options(false).Read(ctx, p.sources[i]); err != nil {
+			if _, err := now.options(false, d.Cache).Read(ctx, p.sources[i]); err != nil {
 				return err
 			}
 		}
@@ -206,7 +206,10 @@ func (d Derivation) checkRecords(ctx context.Context, p *Plan) error {
 	var first error
 	obstructed := 0
 	for index := range p.Episodes {
-		job, c := p.Job("", index)
+		job, c, err := p.Job("", index)
+		if err != nil {
+			return err
+		}
 		record, err := job.Parent.Load()
 		if err != nil {
 			return err

@@ -96,7 +96,7 @@ func checked(ctx context.Context, spec Spec, cache string, elsewhere, stored boo
 	if err := p.checkImages(ctx); err != nil {
 		return nil, nil, err
 	}
-	warnings, err := p.check()
+	warnings, err := p.check(ctx)
 	return p, warnings, err
 }
 

@@ -51,19 +51,22 @@ func textContent(path string) content {
 
 // readSamples reads a policy's samples, and returns nil if it has no path.
 func (p *Plan) readSamples(ctx context.Context, path string) (file *samples.File, err error) {
+	read := func(ctx context.Context, path string) (*samples.File, error) {
+		return samples.Read(ctx, path, p.spoolDir)
+	}
 	switch {
 	case path == "":
 		return nil, nil
 	case p.stored:
-		file, err = textfile.ReadStored(ctx, path, samples.Read)
+		file, err = textfile.ReadStored(ctx, path, read)
 	default:
-		file, err = samples.Read(ctx, path)
+		file, err = read(ctx, path)
 	}
 	// A stored folder holds only the chosen tasks, so samples are checked against the user's own.
 	if err != nil || p.sources == nil || p.Spec.Origin != nil {
 		return file, err
 	}
-	if lists, rows := file.Lists(), len(p.datasets[0].Positions); len(p.datasets) == 1 && lists > 0 && !p.stored {
+	if lists, rows := file.Lists(), p.datasets[0].Len(); len(p.datasets) == 1 && lists > 0 && !p.stored {
 		switch name := p.Spec.Datasets[0].Name; {
 		case lists > rows:
 			return nil, fmt.Errorf("%s has %d lists of completions, which go by position, and %s has only %d rows", path, lists, name, rows)
@@ -80,12 +83,12 @@ func (p *Plan) readSamples(ctx context.Context, path string) (file *samples.File
 // score would pass for the dataset's.
 func (p *Plan) checkSamples() error {
 	for _, c := range p.Combinations {
-		if c.Unsampled == 0 || len(c.Tasks) == 0 || p.Spec.Partial || p.Spec.Origin != nil {
+		if c.Unsampled == 0 || c.Tasks == 0 || p.Spec.Partial || p.Spec.Origin != nil {
 			continue
 		}
 		file, _ := c.Policy.samplesFile()
 		return fmt.Errorf("%s has no samples for %d of the %d tasks of %s, such as %q: add them, choose the others with --tasks or --limit, "+
-			"or pass --partial to score only those that it answers", file, c.Unsampled, c.Unsampled+len(c.Tasks), c.Dataset.Name, c.firstUnsampled.ID)
+			"or pass --partial to score only those that it answers", file, c.Unsampled, c.Unsampled+c.Tasks, c.Dataset.Name, c.firstUnsampled)
 	}
 	return nil
 }

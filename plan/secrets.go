@@ -165,16 +165,9 @@ func holds(value any, secret string) bool {
 // searchInputs reads files as they are decoded, since compression would hide a value.
 func (p *Plan) searchInputs(ctx context.Context, values map[string]string) error {
 	for i, d := range p.Spec.Datasets {
-		write := folderContent(p.Spec.choose(p.datasets[i]))
+		write := folderContent(p.datasets[i], p.chosen[i])
 		if d.Input.File != "" {
-			write = func(w io.Writer) error {
-				for _, task := range p.datasets[i].Tasks {
-					if _, err := w.Write(task.Row); err != nil {
-						return err
-					}
-				}
-				return nil
-			}
+			write = p.datasets[i].CopyRows
 		}
 		if err := write(io.MultiWriter(&meter{ctx: ctx}, &search{values: values})); err != nil {
 			return fmt.Errorf("%s: %w", d.Source, err)

@@ -14,7 +14,11 @@ import (
 // listing is a dataset with all of its tasks, even those that cannot be read.
 type listing struct {
 	Dataset
-	set *datasets.Dataset
+	set *datasets.Index
+	// named holds the id that was asked for if a task has it, or else the ids of the tasks whose alias it is.
+	named []string
+	// examples names the first few tasks.
+	examples string
 }
 
 // Start returns a plan of one episode, in whose sandbox a person is to look around: that of the task
@@ -36,11 +40,11 @@ func (r Request) Start(ctx context.Context, cache, dataset, id string) (*Plan, [
 	for _, d := range spec.Datasets {
 		private = append(private, datasets.Root(d.Source))
 	}
-	lists, err := listDatasets(ctx, spec.Datasets, cache, dataset)
+	lists, err := listDatasets(ctx, spec.Datasets, cache, dataset, id)
 	if err != nil {
 		return nil, nil, err
 	}
-	chosen, id, err := chooseStart(lists, spec.Settings, id)
+	chosen, id, err := chooseStart(ctx, lists, spec.Settings, id)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -57,12 +61,12 @@ func (r Request) Start(ctx context.Context, cache, dataset, id string) (*Plan, [
 	if err := c.Settings.readEnvironment(); err != nil {
 		return nil, nil, err
 	}
-	warnings, err := episodes.CheckStart(c.Tasks[0], c.EpisodeSettings(c.Tasks[0]))
+	warnings, err := episodes.CheckStart(c.FirstTask, c.EpisodeSettings(c.FirstTask))
 	return p, append(p.Spec.shadowedFlags(r.flagKeys()), warnings...), err
 }
 
-// listDatasets reads the datasets, or only that with a name, if one is given.
-func listDatasets(ctx context.Context, all []Dataset, cache, name string) (lists []listing, err error) {
+// listDatasets reads the datasets, or only that with a name, if one is given, and looks for a task in each.
+func listDatasets(ctx context.Context, all []Dataset, cache, name, id string) (lists []listing, err error) {
 	var names []string
 	for _, d := range all {
 		if name != "" && d.Name != "" && d.Name != name {
@@ -73,7 +77,7 @@ func listDatasets(ctx context.Context, all []Dataset, cache, name string) (lists
 		if err != nil {
 			return nil, err
 		}
-		options := d.options(false)
+		options := d.options(false, cache)
 		options.Tolerate = func(string, error) bool { return true }
 		set, err := options.Read(ctx, source)
 		if err != nil {
@@ -84,7 +88,11 @@ func listDatasets(ctx context.Context, all []Dataset, cache, name string) (lists
 		}
 		d.Name = cmp.Or(d.Name, set.Name)
 		if names = append(names, d.Name); name == "" || name == d.Name {
-			lists = append(lists, listing{d, set})
+			l := listing{Dataset: d, set: set}
+			if err := l.search(ctx, id); err != nil {
+				return nil, err
+			}
+			lists = append(lists, l)
 		}
 	}
 	if len(lists) == 0 {
@@ -94,15 +102,15 @@ func listDatasets(ctx context.Context, all []Dataset, cache, name string) (lists
 }
 
 // chooseStart returns the dataset and the id of the one task that an id, an alias or nothing stands for.
-func chooseStart(lists []listing, shared Values, id string) (listing, string, error) {
+func chooseStart(ctx context.Context, lists []listing, shared Values, id string) (listing, string, error) {
 	matching := lists
 	if id != "" {
-		matching = slices.DeleteFunc(slices.Clone(lists), func(l listing) bool { return len(l.named(id)) == 0 })
+		matching = slices.DeleteFunc(slices.Clone(lists), func(l listing) bool { return len(l.named) == 0 })
 	}
 	if len(matching) == 0 {
 		var examples []string
 		for _, l := range lists {
-			examples = append(examples, l.Name+" has "+l.examples())
+			examples = append(examples, l.Name+" has "+l.examples)
 		}
 		return listing{}, "", fmt.Errorf("there is no task %q; %s", id, strings.Join(examples, "; "))
 	}
@@ -114,12 +122,15 @@ func chooseStart(lists []listing, shared Values, id string) (listing, string, er
 		return listing{}, "", fmt.Errorf("choose a dataset with --dataset: %s", strings.Join(names, ", "))
 	}
 	l := matching[0]
-	ids := l.named(id)
+	ids := l.named
 	if id == "" {
-		ids = l.oneForEachEnvironment(shared)
+		var err error
+		if ids, err = l.oneForEachEnvironment(ctx, shared); err != nil {
+			return l, "", err
+		}
 	}
 	if len(ids) != 1 {
-		return l, "", fmt.Errorf("the tasks of %s start differently, so add the id of one: it has %s", l.Name, l.examples())
+		return l, "", fmt.Errorf("the tasks of %s start differently, so add the id of one: it has %s", l.Name, l.examples)
 	}
 	if i := slices.IndexFunc(l.set.Skipped, func(task datasets.Skipped) bool { return task.ID == ids[0] }); i >= 0 {
 		task := l.set.Skipped[i]
@@ -128,47 +139,43 @@ func chooseStart(lists []listing, shared Values, id string) (listing, string, er
 	return l, ids[0], nil
 }
 
-// named returns the id if a task has it, or else the ids of the tasks whose alias it is.
-func (l listing) named(id string) (ids []string) {
-	for _, task := range l.set.Positions {
+// search fills in named and examples.
+func (l *listing) search(ctx context.Context, id string) error {
+	var first []string
+	exact := false
+	err := l.set.EachIdentity(ctx, func(position int, task datasets.Identity) error {
+		if position < namedTasks {
+			first = append(first, fmt.Sprintf("%q", task.ID))
+		}
 		if task.ID == id {
-			return []string{id}
+			l.named, exact = []string{id}, true
+		} else if !exact && slices.Contains(task.Aliases, id) {
+			l.named = append(l.named, task.ID)
 		}
-		if slices.Contains(task.Aliases, id) {
-			ids = append(ids, task.ID)
-		}
+		return nil
+	})
+	l.examples = strings.Join(first, ", ")
+	if more := l.set.Len() - len(first); more > 0 {
+		l.examples += fmt.Sprintf(" and %d more", more)
 	}
-	return ids
+	return err
 }
 
 // oneForEachEnvironment returns the id of the first task in each of the dataset's environments. A task
 // that could not be read may have one of its own.
-func (l listing) oneForEachEnvironment(shared Values) (ids []string) {
+func (l *listing) oneForEachEnvironment(ctx context.Context, shared Values) (ids []string, err error) {
 	settings, _ := l.Over(shared).Settings() // They have been parsed before.
 	seen := map[string]bool{}
-	for i := range l.set.Tasks {
-		task := &l.set.Tasks[i]
+	err = l.set.EachTask(ctx, func(task *datasets.Task) error {
 		if name := episodes.Resolve(task, settings.Episode).EnvironmentName; !seen[name] {
 			seen[name], ids = true, append(ids, task.ID)
 		}
-	}
+		return nil
+	})
 	for _, task := range l.set.Skipped {
 		if !seen[""] {
 			ids = append(ids, task.ID)
 		}
 	}
-	return ids
-}
-
-// examples names the dataset's first few tasks.
-func (l listing) examples() string {
-	var ids []string
-	for _, task := range l.set.Positions[:min(namedTasks, len(l.set.Positions))] {
-		ids = append(ids, fmt.Sprintf("%q", task.ID))
-	}
-	text := strings.Join(ids, ", ")
-	if more := len(l.set.Positions) - len(ids); more > 0 {
-		text += fmt.Sprintf(" and %d more", more)
-	}
-	return text
+	return ids, err
 }

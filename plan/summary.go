@@ -1,10 +1,10 @@
 package plan
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -37,26 +37,20 @@ type CombinationSummary struct {
 	Settings    json.RawMessage `json:"settings"`
 }
 
-// Summary counts the plan's tasks and episodes.
+// Summary counts the plan's tasks and episodes. It names formats and graders only if the plan has been checked, as one from a user's files has.
 func (p *Plan) Summary() Summary {
 	s := Summary{Episodes: p.Episodes}
 	for _, c := range p.Combinations {
 		g := CombinationSummary{
 			Dataset: c.Dataset.Name, Split: c.Dataset.Split, Policy: c.Policy.Name, Variant: c.Variant.Name,
-			Tasks: len(c.Tasks), Episodes: c.Episodes, Unsampled: c.Unsampled, Settings: json.RawMessage(c.column),
+			Tasks: c.Tasks, Episodes: c.Episodes, Unsampled: c.Unsampled, Settings: json.RawMessage(c.column),
 			Excluded: c.Dataset.Excluded, Unsupported: c.Dataset.Unsupported,
 		}
 		if agent := c.Settings.Episode.Agent; agent != nil {
 			g.Agent = agent.Label()
 		}
-		formats, graders := map[string]bool{}, map[string]bool{}
-		for _, task := range c.Tasks {
-			formats[task.Format] = true
-			for _, grader := range c.Recipe(task).Graders {
-				graders[grader.Name] = true
-			}
-		}
-		g.Format, g.Graders = strings.Join(slices.Sorted(maps.Keys(formats)), ","), append([]string{}, slices.Sorted(maps.Keys(graders))...)
+		found := cmp.Or(c.surveyed.Load(), &survey{})
+		g.Format, g.Graders = strings.Join(slices.Sorted(slices.Values(found.formats)), ","), append([]string{}, slices.Sorted(slices.Values(found.graders))...)
 		s.Groups = append(s.Groups, g)
 	}
 	return s

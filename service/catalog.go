@@ -70,7 +70,9 @@ func LoadCatalog(ctx context.Context, sources []string, request plan.Request, ca
 		if c.plan, warnings, err = request.Plan(ctx, cache, false); err != nil {
 			return nil, nil, err
 		}
-		c.addDatasets(envs)
+		if err := c.addDatasets(ctx, envs); err != nil {
+			return nil, nil, err
+		}
 	}
 	if c.shared.combination == nil {
 		if err := c.resolveShared(ctx); err != nil {
@@ -82,10 +84,13 @@ func LoadCatalog(ctx context.Context, sources []string, request plan.Request, ca
 }
 
 // addDatasets serves the plan's datasets, whose environments are envs.
-func (c *Catalog) addDatasets(envs []*environment) {
+func (c *Catalog) addDatasets(ctx context.Context, envs []*environment) error {
 	c.Spec = serviceSpec(c.plan)
 	for i, combination := range c.plan.Combinations {
-		set := newDataset(combination, envs[i])
+		set, err := newDataset(ctx, combination, envs[i])
+		if err != nil {
+			return err
+		}
 		set.combination = combination
 		if !set.isFolder {
 			set.format = combination.Dataset.Format
@@ -95,6 +100,7 @@ func (c *Catalog) addDatasets(envs []*environment) {
 		}
 		c.sets[set.name], c.Spec.Datasets = set, append(c.Spec.Datasets, *combination.Dataset)
 	}
+	return nil
 }
 
 // resolveShared resolves the shared settings where no dataset has just those, as for a run of one trivial task.

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"context"
 	"slices"
 	"sync"
 
@@ -23,13 +24,17 @@ type dataset struct {
 	added map[*datasets.Task]bool
 }
 
-func newDataset(combination *plan.Combination, env *environment) *dataset {
+func newDataset(ctx context.Context, combination *plan.Combination, env *environment) (*dataset, error) {
 	d := &dataset{
 		environment: env, name: combination.Dataset.Name, source: combination.Dataset.Source, isFolder: combination.Dataset.Input.File == "",
-		tasks: slices.Clone(combination.Tasks), byID: map[string]*datasets.Task{}, added: map[*datasets.Task]bool{},
+		byID: map[string]*datasets.Task{}, added: map[*datasets.Task]bool{},
 	}
+	err := combination.EachTask(ctx, func(task *datasets.Task) error {
+		d.tasks = append(d.tasks, task)
+		return nil
+	})
 	d.index(d.tasks)
-	return d
+	return d, err
 }
 
 // index lets a request name the tasks by id, and by an alias unless that is also another task's id or alias.

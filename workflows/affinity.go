@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"path"
+
+	"github.com/reprise/reprise/datasets"
 )
 
 // Workers leave notes in a run's store of the built environments that they hold. One that gets a
@@ -42,12 +44,13 @@ func (w *Worker) announceBuild(ctx context.Context, s *session, build string) {
 // announceEarlierBuilds tells a run which of its builds this worker holds from earlier runs.
 func (w *Worker) announceEarlierBuilds(ctx context.Context, s *session) {
 	for _, combination := range s.plan.Combinations {
-		for _, task := range combination.Tasks {
+		_ = combination.EachTask(ctx, func(task *datasets.Task) error {
 			build := combination.BuildKey(task)
 			if _, held := w.builds.Load(build); held {
 				w.announceBuild(ctx, s, build)
 			}
-		}
+			return nil
+		})
 	}
 }
 

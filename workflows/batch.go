@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.temporal.io/sdk/activity"
@@ -20,6 +21,8 @@ const (
 	// maxDispatch, hands the rest back: another worker may be idle.
 	maxWait     = 30 * time.Second
 	maxDispatch = 2 * batchTime
+	// So does one whose finished episodes hold maxBatchText bytes, all of which it keeps in memory until it commits.
+	maxBatchText = 4 << 20
 )
 
 // batchRun is one attempt at a batch: it starts the episodes in order as the Capacity admits them,
@@ -40,6 +43,8 @@ type batchRun struct {
 	abort context.CancelCauseFunc
 	// committed says which of the records are in the store. One commit at a time uses it.
 	committed []bool
+	// text adds up the textSize of the records.
+	text atomic.Int64
 
 	mu sync.Mutex
 	// records has a place for each episode, which stays empty unless it finishes.
@@ -77,7 +82,7 @@ func (b *batchRun) key() string {
 	return fmt.Sprintf("%d-%s-%d-%d", b.Ref.Launch, kind, b.From, b.Count)
 }
 
-func (b *batchRun) job(place int) (episodes.Job, *plan.Combination) {
+func (b *batchRun) job(place int) (episodes.Job, *plan.Combination, error) {
 	return b.session.plan.Job(b.Ref.RunID, b.indexes[place])
 }
 
@@ -98,7 +103,10 @@ func (b *batchRun) run(ctx context.Context) (batchResult, error) {
 		pending = b.session.launch.Single
 	}
 	b.indexes = pending.Slice(b.From, b.Count)
-	first, combination := b.job(0)
+	first, combination, err := b.job(0)
+	if err != nil {
+		return batchResult{}, err
+	}
 	if !b.Offered {
 		if holder := b.worker.holder(ctx, b.session, combination.BuildKey(first.Task)); holder != "" {
 			return batchResult{Holder: holder}, nil
@@ -167,10 +175,13 @@ func (b *batchRun) dispatch(ctx context.Context, callsModel bool) {
 		}
 	}
 	for place := range b.indexes {
-		if waiting.Err() != nil || b.worker.taking.Err() != nil || b.session.alive.Err() != nil {
+		if waiting.Err() != nil || b.worker.taking.Err() != nil || b.session.alive.Err() != nil || b.isFull() {
 			return
 		}
-		job, combination := b.job(place)
+		job, combination, err := b.job(place)
+		if err != nil { // The batch that it is handed back to begins with it, and fails.
+			return
+		}
 		need := b.session.engine.Need(job)
 		grant, err := b.worker.config.Capacity.AdmitEpisode(waiting, need, callsModel)
 		if err != nil {
@@ -248,5 +259,6 @@ func (b *batchRun) episode(ctx context.Context, job episodes.Job, combination *p
 		return
 	}
 	b.records[place] = record
+	b.text.Add(textSize(&record))
 	b.busy += took / time.Duration(w.config.Capacity.Width(need))
 }

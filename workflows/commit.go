@@ -60,6 +60,19 @@ func (b *batchRun) commit(ctx context.Context) (batchResult, error) {
 	return result, err
 }
 
+// isFull reports whether the batch holds so much that it should start no more episodes.
+func (b *batchRun) isFull() bool { return !b.session.streamed && b.text.Load() >= maxBatchText }
+
+// textSize counts the bytes of what a scripted episode has said and been told.
+func textSize(r *episodes.Record) int64 {
+	size := len(r.Episode.GraderOutput)
+	for i := range r.Steps {
+		step := &r.Steps[i]
+		size += len(step.Message) + len(step.Reasoning) + len(step.Arguments) + len(step.Output)
+	}
+	return int64(size)
+}
+
 func unfinished(r episodes.Record) bool { return r.Episode.EpisodeID == "" }
 
 // uncommitted returns the records of the episodes that have finished and are not committed, and their places.

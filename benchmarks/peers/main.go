@@ -56,6 +56,7 @@ func main() {
 		{"tools", b.tools},
 		{"proxy", b.proxy},
 		{"agents", b.agentStarts},
+		{"growth", b.growth},
 	}
 	var names []string
 	for _, part := range parts {

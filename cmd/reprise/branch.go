@@ -82,7 +82,10 @@ the parent's, except those of its model when the policy is another; flags overri
 	_ = command.MarkFlagRequired("step") // It has just been defined.
 	f.outputFlags(command)
 	a.derive(command, &f, f.atStep, func(ctx context.Context, p *plan.Plan) error {
-		job, _ := p.Job("", 0)
+		job, _, err := p.Job("", 0)
+		if err != nil {
+			return err
+		}
 		if parent, err := job.Parent.Load(); err == nil && parent.IsOver() {
 			return launch.Refuse(errors.New("that step is the episode's final reply, after which a policy has nothing to do; choose an earlier one"))
 		} else if err == nil && parent.Broke() {

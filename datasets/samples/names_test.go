@@ -12,16 +12,16 @@ import (
 // answers returns the completions that samples give each of a dataset's tasks, or else the error.
 func answers(t *testing.T, set *datasets.Dataset, f *File, err error) string {
 	if err == nil {
-		err = f.Check(t.Context(), set)
+		err = f.Check(t.Context(), set.Index())
 	}
 	if err != nil {
 		return err.Error()
 	}
-	f, _ = f.For(set)
+	f, _ = f.For(t.Context(), set.Index())
 	var all []string
 	for _, task := range set.Tasks {
-		for attempt := range f.Attempts(task.ID) {
-			all = append(all, task.ID+"="+f.Get(&task, attempt).Completion)
+		for attempt := range attempts(t, f, task.ID) {
+			all = append(all, task.ID+"="+get(t, f, &task, attempt).Completion)
 		}
 	}
 	return strings.Join(all, " ")
@@ -80,7 +80,7 @@ func TestAFolderOfSamplesNamesTheFileAtFault(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	f, err := Read(t.Context(), ".")
+	f, err := Read(t.Context(), ".", "")
 	for want, tasks := range map[string][]datasets.Task{"a=1 b=2": {{ID: "a"}, {ID: "b"}}, `b.json:2: task "b" is not in set`: {{ID: "a"}}} {
 		if got := answers(t, &datasets.Dataset{Name: "set", Tasks: tasks}, f, err); got != want {
 			t.Errorf("got %s, want %s", got, want)

@@ -58,6 +58,5 @@ func (f *File) addPrediction(fields textfile.Fields, id string, line int) error 
 	case fields["actions"] != nil:
 		return errors.New(`the row has both "model_patch" and "actions"; keep one`)
 	}
-	f.tasks[id] = append(f.tasks[id], entry{text: f.texts.add(patch), line: line, field: patchField})
-	return nil
+	return f.keep(id, entry{text: []byte(patch), line: line, field: patchField})
 }

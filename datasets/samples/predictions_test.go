@@ -18,12 +18,12 @@ func TestPredictionsAreReadInEveryLayout(t *testing.T) {
 	for _, text := range []string{a + "\n" + b, "[" + a + ",\n" + b + "]", `{"a":` + a + `,"other":` + b + "}", `{"b":{"model_patch":""},"a":` + a + "}"} {
 		f, err := readText(text)
 		if err == nil {
-			err = f.Check(t.Context(), set)
+			err = f.Check(t.Context(), set.Index())
 		}
 		if err != nil {
 			t.Fatal(err)
 		}
-		if first, second := f.Get(&set.Tasks[0], 0), f.Get(&set.Tasks[1], 0); first.Completion != "diff\r\n" || second.Completion != "" || second.Line == 0 {
+		if first, second := get(t, f, &set.Tasks[0], 0), get(t, f, &set.Tasks[1], 0); first.Completion != "diff\r\n" || second.Completion != "" || second.Line == 0 {
 			t.Errorf("%s gives %+v and %+v", text, first, second)
 		}
 	}
@@ -37,7 +37,7 @@ func TestPredictionsAreReadInEveryLayout(t *testing.T) {
 	} {
 		f, err := readText(text)
 		if err == nil {
-			err = f.Check(t.Context(), set, &datasets.Dataset{Tasks: []datasets.Task{{ID: "text"}}})
+			err = f.Check(t.Context(), set.Index(), (&datasets.Dataset{Tasks: []datasets.Task{{ID: "text"}}}).Index())
 		}
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gives %v, want %s", text, err, want)

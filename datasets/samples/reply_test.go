@@ -38,13 +38,13 @@ func TestTheModelsReplyIsGradedAndNotTheDatasetsColumn(t *testing.T) {
 		set := question(t, "set", `{"id": 1, "problem": "What is 2 + 2?", "answer": 4, `+c.own+`}`)
 		f, err := readText(`{"id": 1, ` + c.sample + `}`)
 		if err == nil {
-			err = f.Check(t.Context(), set)
+			err = f.Check(t.Context(), set.Index())
 		}
 		if cause, ok := strings.CutPrefix(c.want, refused); ok {
 			if !strings.Contains(fmt.Sprint(err), "samples.jsonl:1: ") || !strings.Contains(fmt.Sprint(err), cause) {
 				t.Errorf("%+v: %v", c, err)
 			}
-		} else if err != nil || f.Get(&set.Tasks[0], 0).Completion != c.want {
+		} else if err != nil || get(t, f, &set.Tasks[0], 0).Completion != c.want {
 			t.Errorf("%+v: %v, or another reply", c, err)
 		}
 	}
@@ -54,7 +54,7 @@ func TestAReplyMayEqualTheDatasetsByBeingRight(t *testing.T) {
 	t.Chdir(t.TempDir())
 	f, err := readText(`{"id": 1, "prompt": "?", "completion": "4"}`, `{"id": 1, "prompt": "?", "completion": "5"}`)
 	if err == nil {
-		err = f.Check(t.Context(), question(t, "set", `{"id": 1, "prompt": "?", "completion": "4"}`))
+		err = f.Check(t.Context(), question(t, "set", `{"id": 1, "prompt": "?", "completion": "4"}`).Index())
 	}
 	if err != nil {
 		t.Error(err)
@@ -68,10 +68,10 @@ func TestSamplesAreNotGradedAgainstAnotherDatasetsQuestions(t *testing.T) {
 		t.Fatal(err)
 	}
 	sums := question(t, "sums", `{"question": "2 + 2?", "answer": 4}`)
-	if err := f.Check(t.Context(), sums, question(t, "stricter", `{"question": "2 + 2?", "answer": "four"}`)); err != nil {
+	if err := f.Check(t.Context(), sums.Index(), question(t, "stricter", `{"question": "2 + 2?", "answer": "four"}`).Index()); err != nil {
 		t.Error(err)
 	}
-	if err := f.Check(t.Context(), sums, question(t, "capitals", `{"question": "Of Peru?", "answer": "Lima"}`)); !strings.Contains(fmt.Sprint(err), "another in capitals") {
+	if err := f.Check(t.Context(), sums.Index(), question(t, "capitals", `{"question": "Of Peru?", "answer": "Lima"}`).Index()); !strings.Contains(fmt.Sprint(err), "another in capitals") {
 		t.Error(err)
 	}
 }

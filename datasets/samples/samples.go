@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/reprise/reprise/datasets"
+	"github.com/reprise/reprise/internal/spool"
 	"github.com/reprise/reprise/internal/textfile"
 )
 
@@ -31,22 +32,24 @@ type Sample struct {
 }
 
 // File holds the samples of a file, or of a folder of files. It knows tasks by the names that its rows
-// give them, and For returns one that knows a dataset's by their ids. It is safe for concurrent use.
+// give them, and For returns one that knows a dataset's by their ids. The samples are in a spool, so the
+// files are never read again. It is safe for concurrent use, and needs no teardown.
 type File struct {
 	// Conversing tells Check the datasets to whose rows the run gives tools or a user, so that they take actions too.
-	Conversing map[*datasets.Dataset]bool
+	Conversing map[*datasets.Index]bool
 
-	path  string
-	tasks map[string][]entry
-	texts *arena
+	path string
+	// entries has the samples in file order. names numbers the tasks, and nameOf gives that number for each entry, unless For made the File.
+	entries  *spool.List
+	names    *spool.Names
+	nameOf   []int32
+	attempts groups
 	// starts holds, for each file that was read, the number of lines before it. Entries count their lines through all.
 	starts []start
 	// key is the one of datasets.KeyNames by which the rows name tasks, if they have no ids.
 	key string
 	// lists counts the rows of a file that is a list of lists. Their names are their positions.
 	lists int
-	// ids gives the id for each of the rows' names that For has found.
-	ids map[string]string
 }
 
 type start struct {
@@ -54,27 +57,16 @@ type start struct {
 	line int
 }
 
-// entry locates a sample's text: its actions as JSON, a reply that is all its row says, or else its whole Reply as JSON.
-type entry struct {
-	text    span
-	line    int
-	actions bool
-	// reply is the completion that follows the actions, if there is one.
-	reply *span
-	// field names the only reply, and others is as in Reply.
-	field  string
-	others bool
-}
-
 var reader = textfile.Reader{Columns: slices.Concat(textfile.IDNames, replyNames, []string{"actions", instanceField, patchField}, datasets.KeyNames, listNames), Lists: true}
 
 // Read reads a samples file or a folder of them, and stops early if ctx ends. Its errors are of the form "file:line: cause".
-func Read(ctx context.Context, path string) (*File, error) {
+// spoolDir is as in spool.List.
+func Read(ctx context.Context, path, spoolDir string) (*File, error) {
 	files, err := Files(path)
 	if err != nil {
 		return nil, err
 	}
-	f, line := &File{path: path, tasks: map[string][]entry{}, texts: &arena{}}, 0
+	f, line := &File{path: path, entries: &spool.List{Dir: spoolDir}, names: spool.NewNames(spoolDir)}, 0
 	for _, file := range files {
 		before := line
 		f.starts = append(f.starts, start{file, before})
@@ -86,7 +78,7 @@ func Read(ctx context.Context, path string) (*File, error) {
 			return nil, err
 		}
 	}
-	f.texts.seal()
+	f.attempts = group(f.names.Len(), f.nameOf, func(name int32) int32 { return name })
 	return f, nil
 }
 
@@ -116,7 +108,7 @@ func (f *File) where(line int) string {
 }
 
 func (f *File) add(row []byte, line int) error {
-	if isList := row[0] == '['; isList != (f.lists > 0) && f.lists+len(f.tasks) > 0 || isList && len(f.starts) > 1 {
+	if isList := row[0] == '['; isList != (f.lists > 0) && f.lists+f.names.Len() > 0 || isList && len(f.starts) > 1 {
 		return errors.New("lists of completions, which go by position, must have a file to themselves")
 	} else if isList {
 		f.lists++
@@ -144,17 +136,16 @@ func (f *File) add(row []byte, line int) error {
 	case actions == nil && name == "":
 		return errors.New(`the row needs a "completion" (or "solution" or "response"), a list of them in "completions" or "output_list", "actions", or a "model_patch"`)
 	case actions != nil:
-		if e.text = f.texts.add(string(fields.Unwrapped("actions"))); name != "" && *reply.Texts[name] != "" {
-			e.reply = new(f.texts.add(*reply.Texts[name]))
+		e.text = fields.Unwrapped("actions")
+		if name != "" {
+			e.reply = *reply.Texts[name]
 		}
 	case len(reply.Texts) == 1 && reply.Rival+reply.Question+reply.FinishReason == "":
-		e.text, e.field = f.texts.add(*reply.Texts[name]), name
+		e.text, e.field = []byte(*reply.Texts[name]), name
 	default:
-		whole, _ := json.Marshal(reply) // It holds only text.
-		e.text = f.texts.add(string(whole))
+		e.text, _ = json.Marshal(reply) // It holds only text.
 	}
-	f.tasks[id] = append(f.tasks[id], e)
-	return nil
+	return f.keep(id, e)
 }
 
 // taskName returns what a row calls its task: its id, or else its value of a key that all rows must then use.
@@ -170,7 +161,7 @@ func (f *File) taskName(fields textfile.Fields) (name string, err error) {
 	switch name = strings.TrimSpace(name); {
 	case err != nil:
 		return "", err
-	case name == "" || key != "" && key != f.key && len(f.tasks) > 0:
+	case name == "" || key != "" && key != f.key && f.names.Len() > 0:
 		return "", fmt.Errorf("the row has no %q", cmp.Or(f.key, "task_id"))
 	case key == "" && f.key != "":
 		return "", fmt.Errorf("the row names its task by an id, and those before it by %q", f.key)
@@ -188,7 +179,6 @@ func (f *File) addList(task, what string, list []byte, line int) error {
 	if json.Unmarshal(list, &items) != nil {
 		return fmt.Errorf("%s must be a JSON list of strings", what)
 	}
-	attempts := f.tasks[task]
 	for i, item := range items {
 		var sample struct{ Text *string }
 		if json.Unmarshal(item, &sample.Text) != nil {
@@ -198,44 +188,40 @@ func (f *File) addList(task, what string, list []byte, line int) error {
 		if sample.Text == nil {
 			return fmt.Errorf("item %d of %s must be text, not %#.40q", i+1, what, item)
 		}
-		attempts = append(attempts, entry{text: f.texts.add(*sample.Text), line: line, field: "completion"})
-	}
-	if attempts != nil {
-		f.tasks[task] = attempts
+		if err := f.keep(task, entry{text: []byte(*sample.Text), line: line, field: "completion"}); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-func (f *File) reply(e entry) (r Reply) {
-	if e.field != "" {
-		return Reply{Texts: map[string]*string{e.field: new(string(f.texts.get(e.text)))}, Others: e.others}
-	}
-	_ = json.Unmarshal(f.texts.get(e.text), &r) // add has encoded it.
-	return r
-}
-
 // Attempts returns how many rows a task has.
-func (f *File) Attempts(taskID string) int { return len(f.tasks[taskID]) }
+func (f *File) Attempts(taskID string) (int, error) {
+	numbers, err := f.entriesOf(taskID)
+	return len(numbers), err
+}
 
 // Get returns a task's row, counted in file order from 0. If there is none, it returns the zero
 // Sample, whose Line is 0.
-func (f *File) Get(task *datasets.Task, attempt int) Sample {
-	if attempt < 0 || attempt >= f.Attempts(task.ID) {
-		return Sample{}
+func (f *File) Get(task *datasets.Task, attempt int) (Sample, error) {
+	numbers, err := f.entriesOf(task.ID)
+	if err != nil || attempt < 0 || attempt >= len(numbers) {
+		return Sample{}, err
 	}
-	e := f.tasks[task.ID][attempt]
+	e, err := f.entry(numbers[attempt])
+	if err != nil {
+		return Sample{}, err
+	}
 	s := Sample{Line: e.line}
 	switch {
 	case e.actions:
-		if s.Actions = f.actions(task, e); e.reply != nil {
-			s.Completion = string(f.texts.get(*e.reply))
-		}
+		s.Actions, s.Completion = e.actionsFor(task), e.reply
 	case e.field != "":
-		s.Completion = string(f.texts.get(e.text))
+		s.Completion = string(e.text)
 	default:
-		reply := f.reply(e)
+		reply := e.wholeReply()
 		s.Completion, _ = reply.Choose(task) // Check reports the error.
 		s.FinishReason = reply.FinishReason
 	}
-	return s
+	return s, nil
 }

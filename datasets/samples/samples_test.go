@@ -2,15 +2,13 @@ package samples
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
-
-	"pgregory.net/rapid"
 
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/internal/testenv"
@@ -21,7 +19,25 @@ func readText(rows ...string) (*File, error) {
 	if err := os.WriteFile("samples.jsonl", []byte(strings.Join(rows, "\n")), 0o600); err != nil {
 		return nil, err
 	}
-	return Read(context.Background(), "samples.jsonl")
+	return Read(context.Background(), "samples.jsonl", "")
+}
+
+func attempts(t *testing.T, f *File, id string) int {
+	t.Helper()
+	count, err := f.Attempts(id)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return count
+}
+
+func get(t *testing.T, f *File, task *datasets.Task, attempt int) Sample {
+	t.Helper()
+	sample, err := f.Get(task, attempt)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return sample
 }
 
 func TestRowsAreAttemptsInFileOrder(t *testing.T) {
@@ -41,8 +57,8 @@ func TestRowsAreAttemptsInFileOrder(t *testing.T) {
 		"absent": {{}},
 	} {
 		var got []Sample
-		for attempt := range f.Attempts(id) + 1 {
-			got = append(got, f.Get(&datasets.Task{ID: id}, attempt))
+		for attempt := range attempts(t, f, id) + 1 {
+			got = append(got, get(t, f, &datasets.Task{ID: id}, attempt))
 		}
 		if !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %#v", id, got)
@@ -71,29 +87,12 @@ func TestBadRowsAreRefusedByLine(t *testing.T) {
 	} {
 		f, err := readText(good, row, `{"task_id":"later","completion":""}`)
 		if err == nil {
-			err = f.Check(t.Context(), code, agents)
+			err = f.Check(t.Context(), code.Index(), agents.Index())
 		}
 		if err == nil || !strings.HasPrefix(err.Error(), "samples.jsonl:2: "+want) {
 			t.Errorf("%s: got %v, want %s", row, err, want)
 		}
 	}
-}
-
-func TestTextsComeBackAcrossBlocks(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		var a arena
-		texts := map[span]string{}
-		for _, piece := range rapid.SliceOfN(rapid.String(), 1, 20).Draw(t, "pieces") {
-			text := strings.Repeat(piece, rapid.IntRange(0, 5000).Draw(t, "times"))
-			texts[a.add(text)] = text
-		}
-		a.seal()
-		for at, want := range texts {
-			if string(a.get(at)) != want {
-				t.Fatalf("the text at %v changed", at)
-			}
-		}
-	})
 }
 
 func TestExampleAndPublicSamplesFitTheirDatasets(t *testing.T) {
@@ -102,14 +101,14 @@ func TestExampleAndPublicSamplesFitTheirDatasets(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		f, err := Read(t.Context(), samples)
+		f, err := Read(t.Context(), samples, "")
 		if err != nil {
 			t.Fatal(err)
 		}
 		for _, task := range set.Tasks {
-			rows -= f.Attempts(task.ID)
+			rows -= attempts(t, f, task.ID)
 		}
-		if err := f.Check(t.Context(), set); err != nil || rows != 0 {
+		if err := f.Check(t.Context(), set.Index()); err != nil || rows != 0 {
 			t.Errorf("%d rows are missing: %v", rows, err)
 		}
 	}
@@ -127,24 +126,29 @@ func TestExampleAndPublicSamplesFitTheirDatasets(t *testing.T) {
 	}
 }
 
-func TestTextsAreKeptCompressed(t *testing.T) {
+func TestSamplesTakeAFewBytesOfMemoryEachAndOutlastTheirFile(t *testing.T) {
 	t.Chdir(t.TempDir())
-	var rows []string
-	size := 0
-	for i := range 10_000 {
-		text := strings.Repeat(fmt.Sprintf("    total += values[%d]\n", i), 10)
-		row, _ := json.Marshal(map[string]any{"task_id": i / 20, "completion": text})
-		rows, size = append(rows, string(row)), size+len(text)
+	const rows, tasks = 40_000, 10_000
+	completion := func(i int) string { return strings.Repeat(fmt.Sprintf("total += values[%d];", i), 20) }
+	var text strings.Builder
+	for i := range rows {
+		fmt.Fprintf(&text, `{"task_id": %d, "completion": %q}`+"\n", i%tasks, completion(i))
 	}
-	f, err := readText(rows...)
-	if err != nil {
+	if err := os.WriteFile("samples.jsonl", []byte(text.String()), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	kept := cap(f.texts.open)
-	for _, block := range f.texts.blocks {
-		kept += cap(block)
+	text.Reset()
+	before := testenv.LiveHeap()
+	f, err := Read(t.Context(), "samples.jsonl", "spool")
+	if err = errors.Join(err, os.WriteFile("samples.jsonl", nil, 0o600), os.Remove("spool")); err != nil {
+		t.Fatal(err)
 	}
-	if kept > size/4 || !strings.Contains(f.Get(&datasets.Task{ID: "499"}, 19).Completion, "[9999]") {
-		t.Errorf("%d bytes are kept of %d", kept, size)
+	if kept := testenv.LiveHeap() - before; kept > 40*rows {
+		t.Errorf("%d rows take %d bytes", rows, kept)
+	}
+	for i := 0; i < rows; i += 7 {
+		if got := get(t, f, &datasets.Task{ID: fmt.Sprint(i % tasks)}, i/tasks); got.Completion != completion(i) || got.Line != i+1 {
+			t.Fatalf("row %d is %+v", i, got)
+		}
 	}
 }

@@ -31,31 +31,31 @@ func readActions(row textfile.Fields) ([]Action, error) {
 }
 
 // actionsByStage returns nil unless the entry's actions are an object.
-func (f *File) actionsByStage(e entry) (byStage textfile.Fields) {
-	if e.actions && json.Unmarshal(f.texts.get(e.text), &byStage) == nil {
+func (e entry) actionsByStage() (byStage textfile.Fields) {
+	if e.actions && json.Unmarshal(e.text, &byStage) == nil {
 		byStage.DropNulls()
 	}
 	return byStage
 }
 
-// actions returns the entry's commands for a task, or for the stage that the task is.
-func (f *File) actions(task *datasets.Task, e entry) []Action {
+// actionsFor returns the entry's commands for a task, or for the stage that the task is.
+func (e entry) actionsFor(task *datasets.Task) []Action {
 	commands := []Action{}
-	if byStage := f.actionsByStage(e); byStage != nil {
+	if byStage := e.actionsByStage(); byStage != nil {
 		own, _ := actionList(byStage, task.StageName()) // Read has checked it.
 		return append(commands, own...)
 	}
-	_ = json.Unmarshal(f.texts.get(e.text), &commands)
+	_ = json.Unmarshal(e.text, &commands)
 	return commands
 }
 
 // stageMismatch says why an entry does not fit a task's stages, or its lack of them.
-func (f *File) stageMismatch(task *datasets.Task, e entry) string {
+func (e entry) stageMismatch(task *datasets.Task) string {
 	var names []string
 	for _, stage := range task.Stages() {
 		names = append(names, stage.Name)
 	}
-	byStage := f.actionsByStage(e)
+	byStage := e.actionsByStage()
 	if names == nil && byStage != nil {
 		return `has no stages, so its "actions" must be a list`
 	} else if names != nil && byStage == nil {

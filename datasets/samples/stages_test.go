@@ -30,9 +30,9 @@ func TestActionsGoByStage(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		f, err := Read(t.Context(), writeRow(t, `{"task_id": `+c.row+"}"))
+		f, err := Read(t.Context(), writeRow(t, `{"task_id": `+c.row+"}"), "")
 		if err == nil {
-			err = f.Check(t.Context(), set)
+			err = f.Check(t.Context(), set.Index())
 		}
 		if c.want != "" || err != nil {
 			if err == nil || c.want == "" || !strings.Contains(err.Error(), c.want) {
@@ -41,7 +41,7 @@ func TestActionsGoByStage(t *testing.T) {
 			continue
 		}
 		stages := set.Tasks[0].Stages()
-		if first, second := f.Get(stages[0].Task, 0), f.Get(stages[1].Task, 0); len(first.Actions) > 0 || !reflect.DeepEqual(second.Actions, []Action{{Command: "a"}, {Command: "b"}}) {
+		if first, second := get(t, f, stages[0].Task, 0), get(t, f, stages[1].Task, 0); len(first.Actions) > 0 || !reflect.DeepEqual(second.Actions, []Action{{Command: "a"}, {Command: "b"}}) {
 			t.Errorf("got %+v and %+v", first, second)
 		}
 	}

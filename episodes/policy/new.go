@@ -28,7 +28,7 @@ func New(spec string, opts Options) (Policy, error) {
 		return nil, fmt.Errorf("unknown policy %q: the cheats are %s", spec, strings.Join(cheats.Policies(), ", "))
 	case strings.TrimSpace(arg) == "":
 	case kind == "samples":
-		file, err := samples.Read(context.Background(), arg)
+		file, err := samples.Read(context.Background(), arg, "")
 		if err != nil {
 			return nil, err
 		}

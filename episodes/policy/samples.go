@@ -21,7 +21,10 @@ type sampled struct {
 
 // Start decodes the episode's row once, however many actions it has.
 func (s sampled) Start(_ context.Context, brief Brief) (Actor, error) {
-	sample := s.file.Get(brief.Task, brief.Attempt)
+	sample, err := s.file.Get(brief.Task, brief.Attempt)
+	if err != nil {
+		return nil, err
+	}
 	return scriptedActor(func(past []Turn) (Turn, error) {
 		if sample.Line == 0 {
 			return Turn{}, fmt.Errorf("%s has no row for attempt %d at task %q", s.path, brief.Attempt, brief.Task.ID)

@@ -4,6 +4,7 @@ package report
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -219,8 +220,10 @@ func entry[K comparable, V any](m map[K]*V, key K) *V {
 
 // tally gathers the rows of a group or a slice.
 type tally struct {
-	counts  Score
-	tasks   map[string]*stats.Task
+	counts Score
+	// numbers gives a task's place in tasks, by a digest of its id, which takes less memory than the id.
+	numbers map[[12]byte]int32
+	tasks   []stats.Task
 	slices  map[string]*tally
 	models  map[string]int
 	agent   string
@@ -229,8 +232,8 @@ type tally struct {
 }
 
 func (t *tally) add(row *episodes.Row, violated bool) {
-	if t.tasks == nil {
-		t.tasks, t.slices = map[string]*stats.Task{}, map[string]*tally{}
+	if t.numbers == nil {
+		t.numbers, t.slices = map[[12]byte]int32{}, map[string]*tally{}
 		t.models, t.counts.StopReasons = map[string]int{}, map[string]int{}
 	}
 	t.counts.Episodes++
@@ -245,8 +248,20 @@ func (t *tally) add(row *episodes.Row, violated bool) {
 	if row.Cost != nil {
 		t.counts.Cost = new(*cmp.Or(t.counts.Cost, new(0.0)) + *row.Cost)
 	}
-	entry(t.tasks, row.TaskID).Record(row.Reward)
-	t.named.add(row)
+	task := t.number(row.TaskID)
+	t.tasks[task].Record(row.Reward)
+	t.named.add(task, row)
+}
+
+// number returns a task's place in tasks, and makes one for it if it is new.
+func (t *tally) number(id string) int32 {
+	sum := sha256.Sum256([]byte(id))
+	number, known := t.numbers[[12]byte(sum[:])]
+	if !known {
+		number = int32(len(t.tasks))
+		t.numbers[[12]byte(sum[:])], t.tasks = number, append(t.tasks, stats.Task{})
+	}
+	return number
 }
 
 func (t *tally) slice(value string) *tally { return entry(t.slices, value) }
@@ -277,14 +292,13 @@ func (t *tally) defaultK() []int {
 func (t *tally) score(ks []int) Score {
 	score := t.counts
 	score.Tasks, score.CutOff, score.Refused = len(t.tasks), score.StopReasons["length"], score.StopReasons["refusal"]
-	var tasks []stats.Task
-	for _, id := range slices.Sorted(maps.Keys(t.tasks)) {
-		tasks = append(tasks, *t.tasks[id])
-		score.Passes += t.tasks[id].Passes
-		score.Errors += t.tasks[id].Errors
+	tasks := t.tasks
+	for _, task := range tasks {
+		score.Passes += task.Passes
+		score.Errors += task.Errors
 	}
 	if score.Errors < score.Episodes {
-		score.MeanReward, score.Scores = new(stats.MeanReward(tasks)), t.named.means(t.tasks)
+		score.MeanReward, score.Scores = new(stats.MeanReward(tasks)), t.named.means(tasks)
 	}
 	score.PassAt, score.PassAll, score.LeftOut = map[int]stats.Estimate{}, map[int]stats.Estimate{}, map[int]int{}
 	for _, k := range ks {

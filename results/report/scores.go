@@ -27,8 +27,8 @@ const scoresShown = 20
 // of only those tasks that have it at all.
 type namedTally struct {
 	// given holds each score's values by task, and stopped counts each task's episodes that were stopped.
-	given   map[string]map[string]*givenScore
-	stopped map[string]int
+	given   map[string]map[int32]givenScore
+	stopped map[int32]int32
 	// finished counts the episodes that were neither stopped nor errors.
 	finished int
 }
@@ -39,16 +39,16 @@ type givenScore struct {
 	stopped int
 }
 
-func (n *namedTally) add(row *episodes.Row) {
+func (n *namedTally) add(task int32, row *episodes.Row) {
 	if row.Reward == nil {
 		return
 	}
 	if n.given == nil {
-		n.given, n.stopped = map[string]map[string]*givenScore{}, map[string]int{}
+		n.given, n.stopped = map[string]map[int32]givenScore{}, map[int32]int32{}
 	}
 	stopped := *row.Reward < 1 && row.StopReason != "done"
 	if stopped {
-		n.stopped[row.TaskID]++
+		n.stopped[task]++
 	} else {
 		n.finished++
 	}
@@ -57,32 +57,33 @@ func (n *namedTally) add(row *episodes.Row) {
 			continue
 		}
 		if n.given[name] == nil {
-			n.given[name] = map[string]*givenScore{}
+			n.given[name] = map[int32]givenScore{}
 		}
-		score := entry(n.given[name], row.TaskID)
-		if score.Add(value); stopped {
+		score := n.given[name][task]
+		score.Add(value)
+		if stopped {
 			score.stopped++
 		}
+		n.given[name][task] = score
 	}
 }
 
-// means takes the rewards of the same episodes, by task.
-func (n *namedTally) means(rewards map[string]*stats.Task) map[string]NamedScore {
+// means takes the rewards of the same episodes, by their tasks' numbers.
+func (n *namedTally) means(rewards []stats.Task) map[string]NamedScore {
 	means := map[string]NamedScore{}
 	for name, given := range n.given {
 		finished := 0
 		for _, score := range given {
 			finished += score.N - score.stopped
 		}
-		ids := maps.Keys(given)
-		if finished == n.finished {
-			ids = maps.Keys(rewards)
-		}
 		var tasks []stats.Task
-		for id := range ids {
-			score := *cmp.Or(given[id], &givenScore{})
-			score.N += n.stopped[id] - score.stopped
-			score.Errors = rewards[id].Attempts() - score.N
+		for task, reward := range rewards {
+			score, has := given[int32(task)]
+			if !has && finished != n.finished {
+				continue
+			}
+			score.N += int(n.stopped[int32(task)]) - score.stopped
+			score.Errors = reward.Attempts() - score.N
 			tasks = append(tasks, score.Task)
 		}
 		means[name] = NamedScore{stats.MeanReward(tasks), len(tasks)}
