@@ -159,6 +159,7 @@ func (l *local) remove(ref cache.Ref) ([]cache.Entry, error) {
 		l.verified.Delete(e.Ref)
 		if name := l.cache.Lookup(kindMerged, e.Name); name != "" {
 			copied := cache.Ref{Kind: kindMerged, Name: name}
+			l.verified.Delete(copied)
 			if l.cache.Remove(copied) != nil {
 				_ = l.cache.Retire(copied) // At worst it waits its turn to be collected.
 			}

@@ -86,7 +86,9 @@ func (s *Store) dropHolder(holder string) {
 		delete(holders, holder)
 		if len(holders) == 0 {
 			delete(s.holds, ref)
-			s.verified.Delete(ref)
+			if ref.Kind != kindMerged { // Each fork of a checkpoint opens it anew.
+				s.verified.Delete(ref)
+			}
 			s.cache.Release(ref)
 			idle = append(idle, ref)
 		}
@@ -164,7 +166,7 @@ func (l *local) current(ref cache.Ref) bool { return l.usable(ref) && !l.cache.R
 
 // usable reports whether an entry that was verified is still in place.
 func (l *local) usable(ref cache.Ref) bool {
-	if w, ok := l.verified.Load(ref); !ok || !w.(Witness).Intact() {
+	if w, ok := l.verified.Load(ref); !ok || !w.(Witness).Intact() || ref.Kind == kindMerged && !l.cache.Unchanged(ref) {
 		return false
 	}
 	ok, err := l.cache.Hold(ref)

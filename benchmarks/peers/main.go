@@ -53,6 +53,7 @@ func main() {
 		{"plus", b.plus},
 		{"steps", b.steps},
 		{"model", b.model},
+		{"checkpoints", b.checkpoints},
 		{"tools", b.tools},
 		{"proxy", b.proxy},
 		{"agents", b.agentStarts},
