@@ -8,12 +8,14 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/docker/go-units"
 
 	"github.com/reprise/reprise/runner"
+	"github.com/reprise/reprise/snapshots"
 )
 
 // Values of Settings.Checkpoints.
@@ -95,19 +97,27 @@ func (e *Engine) addKept(runID string, size int64) (total int64, err error) {
 // enterCheckpoint opens the box at the latest checkpoint that this host has of the first count
 // steps, and returns how many steps that covers: 0 if there is none, and the box is then unopened.
 func (ep *Episode) enterCheckpoint(ctx context.Context, count int) (int, error) {
+	var broken snapshots.BrokenChainError
 	for i := count - 1; i >= 0; i-- {
 		id, name, taken := strings.Cut(ep.steps[i].Snapshot, "#")
-		if !taken || ep.regrading() && !regradesFrom(ep.steps, i, ep.recipe) {
+		if !taken || slices.Contains(broken.Lost, id) || ep.regrading() && !regradesFrom(ep.steps, i, ep.recipe) {
 			continue
 		}
 		if ep.cannotBranchFromFiles() || i < len(ep.parent.Steps) && ep.snapshot.KeepsMemory() && !ep.hasParentsFiles() {
 			break
 		}
 		checkpoint, err := ep.snapshot.Kept(ctx, name)
-		if errors.Is(err, fs.ErrNotExist) || err == nil && checkpoint.ID != id {
+		if errors.As(err, &broken) {
+			slog.Warn(fmt.Sprintf("episode %s cannot be restored at step %d: %v", ep.row.EpisodeID, i, broken))
+			ep.lifecycle(checkpointBroken, broken.Error())
+		}
+		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
 			return 0, err
+		} else if checkpoint.ID != id {
+			checkpoint.Release()
+			continue
 		}
 		if ep.regrading() {
 			checkpoint.SkipServices()

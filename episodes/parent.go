@@ -38,6 +38,8 @@ const (
 	inheritedEffect = "inherited_effect"
 	// checkpointSkipped says that a sandbox's files could not be packed.
 	checkpointSkipped = "checkpoint_skipped"
+	// checkpointBroken says that a checkpoint was passed over, as one that it builds on is damaged or missing.
+	checkpointBroken = "checkpoint_broken"
 	// stepsRedacted says that the recorded steps are not what the policy wrote and saw.
 	stepsRedacted = "redacted"
 )
@@ -111,6 +113,9 @@ func (ep *Episode) reachParent(ctx context.Context) error {
 	passedOver := (ep.cannotBranchFromFiles() || !ep.hasParentsFiles()) &&
 		slices.ContainsFunc(ep.parent.Steps, func(step Step) bool { return step.Snapshot != "" })
 	if !ep.job.Parent.Replay && !unpackable && !passedOver && !ep.parent.lacksUsableCheckpoint(ep.recipe) {
+		if broken := ep.recordSoFar().lifecycleEvent(checkpointBroken); broken != nil {
+			return fmt.Errorf("%s: pass --replay to run the recorded steps again", broken.Detail)
+		}
 		return errNoCheckpoint
 	}
 	if err := ep.parent.checkReplay(from); err != nil {

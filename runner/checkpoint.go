@@ -16,14 +16,14 @@ import (
 const nameFile = "name"
 
 // Checkpoint stores the sandbox's present state under a name that is new, and lets the sandbox go on.
-// Once it is released, the store may collect it.
+// Once it is released, the store may collect it. It holds only the changes to the sandbox's last one: see chainEnd.
 //
 // A checkpoint with memory waits for the calls that are under way, and later calls wait for it. Each
 // Process carries on, but connections from Dial and through Networks are cut. If it fails, the sandbox
 // is good only for closing.
 func (s *Sandbox) Checkpoint(ctx context.Context, name string) (*Snapshot, error) {
 	key := s.from.checkpointKey(name)
-	return s.extend(key, func(save saveFunc) (*snapshots.Snapshot, error) {
+	return s.extend(key, false, func(save saveFunc) (*snapshots.Snapshot, error) {
 		return s.from.runner.store.Snapshot(ctx, key, "checkpoint "+name, func(ctx context.Context, dir string) error {
 			// The store keeps equal folders once, and discarding one checkpoint must not take another's files away.
 			return errors.Join(save(ctx, dir), os.WriteFile(filepath.Join(dir, nameFile), []byte(name), 0o600))
@@ -34,7 +34,7 @@ func (s *Sandbox) Checkpoint(ctx context.Context, name string) (*Snapshot, error
 // Keep is Checkpoint for a state that a run has asked for, which the store never collects.
 func (s *Sandbox) Keep(ctx context.Context, runID, name string) (*Snapshot, error) {
 	key := s.from.checkpointKey(name)
-	return s.extend(key, func(save saveFunc) (*snapshots.Snapshot, error) {
+	return s.extend(key, true, func(save saveFunc) (*snapshots.Snapshot, error) {
 		return s.from.runner.store.Checkpoint(ctx, key, runID, s.from.spec.Image, save)
 	})
 }
@@ -71,7 +71,7 @@ func (s *Snapshot) checkpointKey(name string) string {
 
 // at returns a stored checkpoint of this snapshot's environment.
 func (s *Snapshot) at(key string, stored *snapshots.Snapshot) *Snapshot {
-	checkpoint := &Snapshot{ID: stored.ID, Environment: s.Environment, runner: s.runner, env: s.env, spec: s.spec, disks: s.disks, key: key, dir: stored.Dir, stored: stored}
+	checkpoint := &Snapshot{ID: stored.ID, Environment: s.Environment, runner: s.runner, env: s.env, spec: s.spec, disks: s.disks, key: key, dir: stored.Dir, stored: stored, size: stored.Size}
 	checkpoint.containers, checkpoint.localNames, checkpoint.first = s.containers, s.localNames, s.first
 	checkpoint.worked.Store(true) // It cannot be built again, so a failed restore does not drop it.
 	return checkpoint
@@ -124,8 +124,9 @@ func (s *Sandbox) Unsaved(ctx context.Context) (string, error) {
 	return a.Volatile, err
 }
 
-// Size returns the bytes that a checkpoint adds to its chain.
-func (s *Snapshot) Size() int64 { return s.stored.Size }
+// Size returns the bytes that a checkpoint adds to its chain. For one from Keep, that includes
+// the sandbox's other checkpoints since its last Keep, which now last as long.
+func (s *Snapshot) Size() int64 { return s.size }
 
 // Release ends this process's use of a checkpoint, and no more sandboxes start from it.
 func (s *Snapshot) Release() { s.runner.store.Release(s.key) }

@@ -23,6 +23,8 @@ type chainEnd struct {
 	turn sync.Mutex
 	// layer is the one that last holds, if this sandbox's guest sent it. turn guards it.
 	layer sentLayer
+	// unkept is the size of the links since the last that was kept. The next such makes them last too. turn guards it.
+	unkept int64
 
 	mu     sync.Mutex
 	last   *snapshots.Snapshot
@@ -65,21 +67,25 @@ func (c *chainEnd) links(ctx context.Context, store *snapshots.Store) ([]*snapsh
 	} else if err != nil {
 		return nil, err
 	}
+	if isTooLong(chain) {
+		return nil, nil
+	}
+	return chain, nil
+}
+
+func isTooLong(chain []*snapshots.Snapshot) bool {
 	var changes int64
 	for _, link := range chain[1:] {
 		changes += link.Size
 	}
-	if len(chain) > longChain && changes > longChainGrowth*chain[0].Size {
-		return nil, nil
-	}
-	return chain, nil
+	return len(chain) > longChain && changes > longChainGrowth*chain[0].Size
 }
 
 // saveFunc writes a checkpoint into an empty folder.
 type saveFunc = func(ctx context.Context, dir string) error
 
 // extend takes a checkpoint, which put stores under key, and makes it the end of the sandbox's chain.
-func (s *Sandbox) extend(key string, put func(saveFunc) (*snapshots.Snapshot, error)) (*Snapshot, error) {
+func (s *Sandbox) extend(key string, isKept bool, put func(saveFunc) (*snapshots.Snapshot, error)) (*Snapshot, error) {
 	s.chain.turn.Lock()
 	defer s.chain.turn.Unlock()
 	store, saved := s.from.runner.store, false
@@ -106,7 +112,16 @@ func (s *Sandbox) extend(key string, put func(saveFunc) (*snapshots.Snapshot, er
 	if saved { // Otherwise the name was not new.
 		s.chain.moveTo(store, stored)
 	}
-	return s.from.at(key, stored), nil
+	checkpoint := s.from.at(key, stored)
+	if stored.IsBase() {
+		s.chain.unkept = 0
+	}
+	if isKept {
+		checkpoint.size, s.chain.unkept = stored.Size+s.chain.unkept, 0
+	} else {
+		s.chain.unkept += stored.Size
+	}
+	return checkpoint, nil
 }
 
 func (s *Sandbox) savesChanges() bool {

@@ -46,6 +46,7 @@ type Snapshot struct {
 	// for an environment's start, which is just its image.
 	key, dir string
 	stored   *snapshots.Snapshot
+	size     int64
 	// disks is what the backend's Disks returned.
 	disks string
 	// files covers the image's tree or disks, and dir. It is empty for a checkpoint, which cannot be built again.

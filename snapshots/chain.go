@@ -1,7 +1,6 @@
 package snapshots
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -11,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/reprise/reprise/snapshots/internal/cache"
 )
@@ -32,10 +32,14 @@ type link struct {
 
 // BrokenChainError says that a checkpoint cannot be restored, since one that it builds on is damaged or
 // gone. It matches fs.ErrNotExist.
-type BrokenChainError struct{ child, parent cache.Ref }
+type BrokenChainError struct {
+	// Lost has the IDs of the checkpoint and of those before it, back to the one at fault.
+	Lost []string
+}
 
 func (e BrokenChainError) Error() string {
-	return fmt.Sprintf("checkpoint %.12s is stored as changes to %s %.12s, which is damaged or missing from the cache", e.child.Name, e.parent.Kind, e.parent.Name)
+	short := func(id string) string { return strings.TrimPrefix(id, digestPrefix)[:12] }
+	return fmt.Sprintf("checkpoint %s is stored as changes to %s, which is damaged or missing from the cache", short(e.Lost[0]), short(e.Lost[len(e.Lost)-1]))
 }
 
 // Is makes the error match fs.ErrNotExist.
@@ -90,7 +94,7 @@ func (s *Store) Chain(ctx context.Context, last *Snapshot) ([]*Snapshot, error) 
 		parent := child.parent.Load()
 		if parent == nil || !parent.Witness.Intact() {
 			var err error
-			if parent, err = s.openParent(ctx, child); err != nil {
+			if parent, err = s.openParent(ctx, chain); err != nil {
 				return nil, err
 			}
 			child.parent.Store(parent)
@@ -101,8 +105,10 @@ func (s *Store) Chain(ctx context.Context, last *Snapshot) ([]*Snapshot, error) 
 	return chain, nil
 }
 
-// openParent does not go on holding the parent, which would take a descriptor for each link of a chain.
-func (s *Store) openParent(ctx context.Context, child *Snapshot) (*Snapshot, error) {
+// openParent returns the next of a chain that is being read from its end. It does not go on holding that,
+// which would take a descriptor for each link.
+func (s *Store) openParent(ctx context.Context, later []*Snapshot) (*Snapshot, error) {
+	child := later[len(later)-1]
 	ref, reader := child.link.Parent, rand.Text()
 	s.mu.Lock()
 	_ = s.addHolder(ref, reader, nil) // It may have yet to be fetched.
@@ -112,8 +118,14 @@ func (s *Store) openParent(ctx context.Context, child *Snapshot) (*Snapshot, err
 	if !found && err == nil && s.remote != nil {
 		found, err = s.fetchParent(ctx, child.link)
 	}
-	if !found || err != nil {
-		return nil, cmp.Or[error](err, BrokenChainError{child.ref, ref})
+	if err != nil {
+		return nil, err
+	} else if !found {
+		var lost []string
+		for _, snapshot := range later {
+			lost = append(lost, snapshot.ID)
+		}
+		return nil, BrokenChainError{append(lost, digestPrefix+ref.Name)}
 	}
 	if err := s.cache.Depend(child.ref, ref); err != nil {
 		return nil, err
@@ -157,22 +169,29 @@ func (l *local) remove(ref cache.Ref) ([]cache.Entry, error) {
 	removed, err := l.cache.RemoveChain(ref)
 	for _, e := range removed {
 		l.verified.Delete(e.Ref)
-		if name := l.cache.Lookup(kindMerged, e.Name); name != "" {
-			copied := cache.Ref{Kind: kindMerged, Name: name}
-			l.verified.Delete(copied)
-			if l.cache.Remove(copied) != nil {
-				_ = l.cache.Retire(copied) // At worst it waits its turn to be collected.
-			}
-			_ = l.cache.Forget(kindMerged, e.Name) // A collection also sweeps it.
-		}
+		l.removeMerged(e.Ref)
 	}
 	return removed, err
+}
+
+// removeMerged deletes the merged copy of a snapshot, if there is one. After a failure it is collected in its turn.
+func (l *local) removeMerged(of cache.Ref) {
+	merged := cache.Ref{Kind: kindMerged, Name: l.cache.Lookup(kindMerged, of.Name)}
+	if merged.Name == "" {
+		return
+	}
+	l.verified.Delete(merged)
+	if l.cache.Remove(merged) != nil {
+		_ = l.cache.Retire(merged)
+	}
+	_ = l.cache.Forget(kindMerged, of.Name)
 }
 
 // removeOrRetire is remove, but an entry that has children is retired: no key finds it, and it goes with the last of them.
 func (l *local) removeOrRetire(ref cache.Ref) ([]cache.Entry, error) {
 	removed, err := l.remove(ref)
 	if errors.Is(err, cache.ErrNeeded) {
+		l.removeMerged(ref)
 		return nil, l.cache.Retire(ref)
 	}
 	return removed, err

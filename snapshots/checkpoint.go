@@ -51,12 +51,20 @@ func (img *Image) entries() []cache.Ref {
 	return refs
 }
 
-// CheckpointBytes returns the space that a run's checkpoints take in this store.
+// CheckpointBytes returns the space that a run's checkpoints take in this store, with that of the discarded
+// snapshots, such as a fork's, that they build on.
 func (s *Store) CheckpointBytes(runID string) (total int64, err error) {
 	entries, err := s.cache.List()
+	discarded := map[cache.Ref]cache.Entry{}
 	for _, e := range entries {
-		if e.Kind == kindCheckpoint && e.Label == runID {
+		if e.Kind == kindSnapshot && e.Retired {
+			discarded[e.Ref] = e
+		}
+	}
+	for _, e := range entries {
+		for counts := e.Kind == kindCheckpoint && e.Label == runID; counts; e, counts = discarded[e.Parent] {
 			total += e.Size
+			delete(discarded, e.Ref)
 		}
 	}
 	return total, err

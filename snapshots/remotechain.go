@@ -43,7 +43,10 @@ func (s *Store) fetchParent(ctx context.Context, l link) (bool, error) {
 	for _, pack := range packs {
 		o := object{kind: l.Parent.Kind, build: func(ctx context.Context, dir string) error { return download(ctx, s.remote, pack, dir) }}
 		if _, err := s.add(ctx, o, l.Parent.Name); err == nil {
-			return true, s.cache.Retire(l.Parent) // No key of this host stands for it.
+			if s.cache.Lookup(l.Parent.Kind, l.Key) == l.Parent.Name {
+				return true, nil
+			}
+			return true, s.cache.Retire(l.Parent) // It is here only for its children.
 		} else if !errors.Is(err, sparse.ErrCorrupt) {
 			return false, err
 		}
@@ -54,23 +57,29 @@ func (s *Store) fetchParent(ctx context.Context, l link) (bool, error) {
 // shareParents publishes whatever the remote lacks of the chain before an entry that is held.
 func (s *Store) shareParents(ctx context.Context, ref cache.Ref) error {
 	child, err := s.describeSnapshot(ref, "")
-	var lacking []cache.Ref
-	for err == nil && !child.IsBase() {
-		var packs []string
-		if packs, err = s.parentPacks(ctx, child.link); err != nil || len(packs) > 0 {
-			break
-		}
-		lacking = append(lacking, child.link.Parent)
-		child, err = s.openParent(ctx, child)
+	if err != nil {
+		return err
 	}
-	for _, parent := range slices.Backward(lacking) {
-		if err != nil {
+	lacking := []*Snapshot{child}
+	for !child.IsBase() {
+		if packs, err := s.parentPacks(ctx, child.link); err != nil {
+			return err
+		} else if len(packs) > 0 {
 			break
 		}
-		err = s.ledger(parent.Kind, parent.Name).publish(ctx, func() (record, error) {
-			pack, err := s.upload(ctx, parent)
-			return record{State: statePublished, ID: parent.Name, Pack: pack}, err
+		if child, err = s.openParent(ctx, lacking); err != nil {
+			return err
+		}
+		lacking = append(lacking, child)
+	}
+	for _, parent := range slices.Backward(lacking[1:]) {
+		err := s.ledger(parent.ref.Kind, parent.ref.Name).publish(ctx, func() (record, error) {
+			pack, err := s.upload(ctx, parent.ref)
+			return record{State: statePublished, ID: parent.ref.Name, Pack: pack}, err
 		})
+		if err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }

@@ -119,15 +119,18 @@ func (s *Store) Discard(key string) error {
 	if ref.Name == "" {
 		ref = cache.Ref{Kind: kindCheckpoint, Name: s.cache.Lookup(kindCheckpoint, digest)}
 	}
-	defer s.Release(key)
 	if ref.Name == "" {
+		s.Release(key)
 		return nil
 	}
 	s.discarded.Store(digest, ref.Name)
 	s.mu.Lock()
 	_ = s.addHolder(ref, digest, nil) // So the release deletes it, even if it was released before.
 	s.mu.Unlock()
-	return errors.Join(s.cache.Forget(ref.Kind, digest), s.cache.Retire(ref))
+	err := errors.Join(s.cache.Forget(ref.Kind, digest), s.cache.Retire(ref))
+	s.Release(key)
+	s.removeMerged(ref)
+	return err
 }
 
 // object is a folder that is asked for by key and stored by the digest of its content.
@@ -232,7 +235,11 @@ func (l *local) add(ctx context.Context, o object, want string) (cache.Ref, erro
 		return ref, err
 	}
 	l.verified.Store(ref, NewWitness(l.cache.Path(ref)))
-	if o.kind != kindCheckpoint { // These do not count against the limit.
+	switch {
+	case o.kind == kindCheckpoint: // These do not count against the limit.
+	case o.kind == kindMerged || !link.isBase():
+		l.trimAfter(l.cache.Size(ref))
+	default:
 		l.trim()
 	}
 	return ref, nil

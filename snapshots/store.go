@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"github.com/docker/go-units"
 	"golang.org/x/sys/unix"
@@ -75,6 +76,8 @@ type local struct {
 	// discarded maps a key's digest to the ID of a snapshot that a remote must not supply again.
 	discarded sync.Map
 	uses      uses
+	// untrimmed counts the bytes that trimAfter has been told of since the last trim.
+	untrimmed atomic.Int64
 
 	mu sync.Mutex
 	// holds gives the keys under which each snapshot was returned, until they are released, and its pins.
@@ -135,8 +138,17 @@ func (s *Store) Close() error { return errors.Join(s.scanner.Close(), s.cache.Cl
 
 // trim applies the size limit. A failure does not spoil the build that came before; GC reports it.
 func (l *local) trim() {
+	l.untrimmed.Store(0)
 	l.releaseIdle()
 	_, _ = l.collect(l.limit)
+}
+
+// trimAfter is trim for entries that come with each fork. A trim lists the whole store, so it waits until
+// they have added a hundredth of the limit.
+func (l *local) trimAfter(size int64) {
+	if l.untrimmed.Add(size) > l.limit/100 {
+		l.trim()
+	}
 }
 
 // derived returns the folder of an entry that follows from its name alone, which fill makes if need be.
