@@ -64,7 +64,7 @@ func running(commands ...string) (p turns) {
 
 func job(task *datasets.Task, p policy.Policy) episodes.Job {
 	return episodes.Job{
-		Row: episodes.Row{EpisodeID: "e", TaskID: task.ID, Seed: 1}, Task: task, Policy: p,
+		Row: episodes.Row{EpisodeID: "e", TaskID: task.ID, Seed: 1}, Task: task, Policy: p, SandboxGroup: "test",
 		Settings: episodes.Settings{Image: os.Getenv("REPRISE_TEST_IMAGE")},
 	}
 }

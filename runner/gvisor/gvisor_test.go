@@ -2,6 +2,7 @@ package gvisor_test
 
 import (
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -36,8 +37,17 @@ func open(t testing.TB, dir string) *runner.Runner {
 	return r
 }
 
+// machines returns the folders of those that a backend runs in dir.
+func machines(dir string) []string {
+	found, _ := filepath.Glob(dir + "/gvisor-*/*/config.json") // The pattern is sound.
+	return found
+}
+
 func TestConformance(t *testing.T) {
-	runnertest.Run(t, runnertest.Config{Runner: open(t, t.TempDir()), Image: os.Getenv("REPRISE_TEST_IMAGE"), Heavy: true, UserKernel: true})
+	dir := t.TempDir()
+	runnertest.Run(t, runnertest.Config{
+		Runner: open(t, dir), Image: os.Getenv("REPRISE_TEST_IMAGE"), Heavy: true, UserKernel: true, Machines: func() int { return len(machines(dir)) },
+	})
 }
 
 func TestAsAnOrdinaryUser(t *testing.T) {

@@ -26,6 +26,8 @@ type Config struct {
 	OneUser bool
 	// UserKernel is for gVisor's, which ignores file capabilities, and has no ACLs, login ids or 32-bit programs.
 	UserKernel bool
+	// Machines, for a runner.Reuser, counts those that run, idle ones included.
+	Machines func() int
 }
 
 // warm runs the Python source on descriptor 3.
@@ -51,6 +53,8 @@ func Run(t *testing.T, config Config) {
 		{"CheckpointKeepsTheStateAndGoesOn", s.checkpoint},
 		{"ChainsRestoreTheFiles", s.chainsRestoreTheFiles},
 		{"ChainsHoldOnlyChanges", s.chainsHoldOnlyChanges},
+		{"SandboxLeavesNothingForTheNext", s.leftovers},
+		{"ReusedMachineTakesACheckpoint", s.reusedCheckpoint},
 		{"DockerfileIsBuiltInSandboxes", s.dockerfile},
 		{"ShellSteps", s.shellSteps},
 		{"FirstShellIsLikeANewOne", s.firstShell},
@@ -124,7 +128,12 @@ type box struct {
 
 func (s suite) restore(t *testing.T, snapshot *runner.Snapshot) box {
 	t.Helper()
-	sandbox, err := snapshot.RestoreIn(t.Context(), "conformance")
+	return s.restoreIn(t, snapshot, "conformance")
+}
+
+func (s suite) restoreIn(t *testing.T, snapshot *runner.Snapshot, group string) box {
+	t.Helper()
+	sandbox, err := snapshot.RestoreIn(t.Context(), group)
 	must(t, err)
 	t.Cleanup(func() { must(t, sandbox.Close()) })
 	policy, err := sandbox.Policy(t.Context())
