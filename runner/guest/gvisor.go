@@ -134,6 +134,15 @@ func (s *gvisorSeries) serveSessions(g *guest) error {
 	}
 }
 
+// cellEnv gives a verifier on gVisor a second processor. With only one, Go's monitor thread would hand it over each
+// time that the tracer waits, and then poll for a millisecond, which there costs more than the tracing does.
+func cellEnv(boot wire.Boot, cell wire.Cell) []string {
+	if boot.Kernel == wire.KernelGVisor && cell.Verifier {
+		return []string{"GOMAXPROCS=2"}
+	}
+	return selfEnv
+}
+
 // skipNamespaceIDs uses up the numbers of the process namespaces that outlive each sandbox. A restored gVisor
 // counts from the start again, and a verifier would take a cell with the guest's number for part of its own.
 func (s *gvisorSeries) skipNamespaceIDs() error {

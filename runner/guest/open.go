@@ -90,7 +90,7 @@ func (g *guest) startCell(cell wire.Cell, socket int) (pid int, outcome func() e
 	}
 	p.detach(null, null, null, socket)
 	p.setSlack(ownSlack)
-	p.add("exec", unix.SYS_EXECVE, self, roleArgs(roleCell, cell.Verifier), selfEnv)
+	p.add("exec", unix.SYS_EXECVE, self, roleArgs(roleCell, cell.Verifier), cellEnv(g.boot, cell))
 	g.children.listen()
 	return p.fork(namespaces | shareMemory)
 }

@@ -68,7 +68,7 @@ func newSpareShell(c *cell, command *wire.Command, serial, null, output int) (_ 
 		closeFDs(spare.more)
 		return nil, err
 	}
-	_, _ = spare.scripts.WriteString("exec 59<&4;" + spare.unsent) // If this fails, it has exited, and take sees that.
+	spare.scripts.send("exec 59<&4;" + spare.unsent) // If it has exited, take sees that.
 	return spare, nil
 }
 

@@ -60,7 +60,7 @@ type shellProcess struct {
 	watchAll bool
 	// unsent goes before the next step's line.
 	unsent  string
-	scripts *os.File
+	scripts *scriptPipe
 	status  *os.File
 	reports chan shellReport
 	// state is the last that it reported, if any, and code is the exit code of its last step.
@@ -103,7 +103,7 @@ func startShellOn(c *cell, command *wire.Command, serial int, script string, pre
 		closeFDs(scripts[1], status[0], status[1])
 		return nil, err
 	}
-	p.scripts, p.status = pollable(scripts[1]), os.NewFile(uintptr(status[1]), "status")
+	p.scripts, p.status = newScriptPipe(scripts[1]), os.NewFile(uintptr(status[1]), "status")
 	go func() {
 		reports := pollable(status[0])
 		defer func() { _ = reports.Close() }()
@@ -131,8 +131,7 @@ func (p *shellProcess) step(script string, serial int, output *capture, stop <-c
 	}
 	text := p.unsent + p.line(script, serial, simple)
 	p.unsent = ""
-	// The write waits for the shell to read, which a broken one never does.
-	go func() { _, _ = p.scripts.WriteString(text) }()
+	p.scripts.send(text)
 	finished := p.wait(serial, stop, nil)
 	printed := output.take(0) // This leaves out what the shell has to say of the processes that are killed.
 	if p.armed = simple && finished; !finished {
@@ -258,7 +257,7 @@ func (p *shellProcess) killStep(earlier pidSet) (children []int) {
 
 // collect takes the last reports of a shell that is gone.
 func (p *shellProcess) collect() {
-	_ = p.scripts.Close()
+	p.scripts.close()
 	// Background processes hold the status pipe open, so its end is marked from this side.
 	go func() {
 		_, _ = p.status.WriteString("\x00e\x00")
