@@ -13,7 +13,7 @@ const (
 	// The time between two samples is within these bounds, and at most the limit over minSamples.
 	shortestInterval, longestInterval = 20 * time.Millisecond, time.Second
 	minSamples                        = 40
-	// The first sample comes after a hundredth of the limit, within these bounds, so that most
+	// The first sample comes after a small share of the limit, within these bounds, so that most
 	// requests end before any is taken.
 	earliestSample, latestFirstSample = 50 * time.Millisecond, 250 * time.Millisecond
 	// maxStretch bounds wall time as a multiple of the limit, whatever the scheduler says.
@@ -84,7 +84,11 @@ type thread struct {
 
 // startStopwatch calls expire at the limit, and abandon if it is not stopped soon after.
 func startStopwatch(machine Machine, limit time.Duration, expire, abandon func()) *stopwatch {
-	return startStopwatchAfter(min(max(limit/100, earliestSample), latestFirstSample), machine, limit, expire, abandon)
+	share := limit / 100
+	if _, manyThreads := machine.(Reusable); manyThreads { // A sample costs it a twentieth of a short episode.
+		share = limit / 20
+	}
+	return startStopwatchAfter(min(max(share, earliestSample), latestFirstSample), machine, limit, expire, abandon)
 }
 
 // startStopwatchAfter is startStopwatch with the time until the first sample.

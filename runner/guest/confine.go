@@ -69,7 +69,7 @@ func (p *plan) confine(boot wire.Boot, supervised bool) {
 	if boot.Kernel == wire.KernelGVisor {
 		p.narrowAffinity(boot.CPUs)
 	}
-	options := filterOptions{supervised: supervised, oneGroup: boot.Kernel == wire.KernelHost && !boot.HostRoot}
+	options := filterOptions{supervised: supervised, oneGroup: boot.Kernel == wire.KernelHost && !boot.HostRoot, nativeOnly: boot.Kernel == wire.KernelGVisor}
 	program, known := sandboxFilters.Load(options)
 	if !known {
 		program, _ = sandboxFilters.LoadOrStore(options, sandboxFilter(options))

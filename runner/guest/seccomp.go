@@ -51,6 +51,8 @@ type filterOptions struct {
 	// oneGroup has setgroups succeed and do nothing. The kernel refuses it in an ordinary user's
 	// namespace, and cron and su stop at that even for root.
 	oneGroup bool
+	// nativeOnly refuses all calls of 32-bit programs. gVisor runs none, and goes through the filter 2,000 times at each fork.
+	nativeOnly bool
 }
 
 // sandboxFilter is assembled here, because a library's tables of system calls would be built at each
@@ -61,6 +63,9 @@ func sandboxFilter(options filterOptions) []unix.SockFilter {
 		unreadable = seccomp.Notify // Of two filters that say so, the later one's listener is asked.
 	}
 	return seccomp.Program(func(abi seccomp.ABI) seccomp.Code {
+		if options.nativeOnly && abi.Arch == seccomp.Compat().Arch {
+			return seccomp.Fail(unix.ENOSYS)
+		}
 		code := slices.Concat(
 			seccomp.IfAbove(newestCall, seccomp.Fail(unix.ENOSYS)),
 			// A filter cannot read clone3's flags; on ENOSYS, libc uses clone.
