@@ -51,7 +51,7 @@ func TestConformance(t *testing.T) {
 
 // An ordinary user seldom has a cgroup, so this also tests the watchdog.
 func TestAsAnOrdinaryUser(t *testing.T) {
-	testenv.AsOrdinaryUser(t, "^(TestConformance|TestAGuestsNext.*)$")
+	testenv.AsOrdinaryUser(t, "^(TestConformance|TestAGuestsNext.*|TestARootIsUsedAgain.*)$")
 }
 
 func TestDeaths(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 const clearTimeout = 500 * time.Millisecond
 
 // series is a guest on the host's kernel or on gVisor's. Starting one costs more than a short episode does, so it
-// serves one sandbox after another, each in new mount and IPC namespaces and on a new overlay.
+// serves one sandbox after another, each in new mount and IPC namespaces and on a new overlay, but for an unusedRoot.
 // Only the main thread enters them. Whenever it is in doubt about what a sandbox left, the guest
 // exits, and the kernel removes it all.
 type series struct {
@@ -37,6 +37,7 @@ type hostSeries struct {
 	orders *net.UnixConn
 	// quiet is what networkUse gives before any task has run.
 	quiet string
+	root  unusedRoot
 }
 
 func runSeries(boot wire.Boot) error {
@@ -102,6 +103,7 @@ func (s *series) settle() (err error) {
 // enter makes a sandbox. It keeps the last one's network namespace only if nothing used it.
 func (s *hostSeries) enter(order wire.Order) (*guest, error) {
 	if s.quiet == "" || networkUse() != s.quiet {
+		s.root.drop() // Its /sys shows the old one.
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return nil, os.NewSyscallError("making a network namespace", err)
 		}
@@ -111,20 +113,31 @@ func (s *hostSeries) enter(order wire.Order) (*guest, error) {
 		s.quiet = networkUse()
 	}
 	if order.Scratch == "" {
-		return s.makeSandbox("")
+		return s.root.enter(&s.series)
 	}
+	s.root.drop()
 	return s.makeSandbox(s.boot.Scratch + "/" + order.Scratch)
 }
 
 // makeSandbox moves the main thread into new namespaces, and a new root whose writes go to scratch.
 func (s *series) makeSandbox(scratch string) (*guest, error) {
+	if err := unshareSandbox(); err != nil {
+		return nil, err
+	}
+	g := s.newSandbox(scratch)
+	return g, g.makeRoot()
+}
+
+// newSandbox returns one that has no root yet.
+func (s *series) newSandbox(scratch string) *guest {
 	g := newGuest(s.boot, &s.children)
 	g.cgroup, g.warm, g.candidates, g.boot.Scratch = s.cgroup, s.warm, s.candidates, scratch
 	g.mainThread, g.ended = make(chan func()), make(chan struct{})
-	if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWIPC); err != nil {
-		return nil, os.NewSyscallError("making mount and IPC namespaces", err)
-	}
-	return g, g.makeRoot()
+	return g
+}
+
+func unshareSandbox() error {
+	return os.NewSyscallError("making mount and IPC namespaces", unix.Unshare(unix.CLONE_NEWNS|unix.CLONE_NEWIPC))
 }
 
 // clear ends a sandbox, and reports whether the guest is now as it was at its start.
@@ -213,9 +226,5 @@ func (g *guest) release() {
 	for _, listener := range g.listeners {
 		_ = listener.Close()
 	}
-	for _, l := range g.layers {
-		for _, folder := range append(l.lowers, l.upper) {
-			_ = folder.Close()
-		}
-	}
+	closeLayers(g.layers)
 }
