@@ -195,8 +195,21 @@ def start(forks: List[Fork], answers: Dict[int, int]) -> bool:
     return False
 
 
-def serve() -> None:
-    """Returns only in a fork."""
+def rehearse() -> None:
+    """Calls what only forks would, so that the dynamic linker need not look it up in each of them."""
+    os.dup2(0, 0)
+    os.closerange(1 << 30, (1 << 30) + 1)
+    if os.getpgrp() != os.getpid():
+        os.setsid()
+    if hasattr(ctypes.pythonapi, "PyThread_tss_alloc"):  # Python renews such a key after a fork.
+        ctypes.pythonapi.PyThread_tss_alloc.restype = ctypes.c_void_p
+        key = ctypes.c_void_p(ctypes.pythonapi.PyThread_tss_alloc())
+        ctypes.pythonapi.PyThread_tss_create(key)
+        ctypes.pythonapi.PyThread_tss_free(key)
+
+
+def serve() -> object:
+    """Returns only in a fork, and then with its own objects, as freeing them would copy their pages."""
     requests = _socket.socket(fileno=3)
     mask = ctypes.create_string_buffer(128)
     libc.sigaddset(mask, _signal.SIGCHLD)
@@ -206,6 +219,7 @@ def serve() -> None:
     poller = select.poll()
     poller.register(3, select.POLLIN)
     poller.register(deaths, select.POLLIN)
+    rehearse()
     gc.collect()
     gc.freeze()
     fill_pools()
@@ -216,9 +230,9 @@ def serve() -> None:
             if ready == deaths:
                 os.read(deaths, 128)
                 report(answers)
-            elif start(receive(requests), answers):
+            elif start(forks := receive(requests), answers):
                 requests.detach()
-                return
+                return forks, requests, poller, answers, mask
 
 
 def leave() -> None:
@@ -244,6 +258,6 @@ if "huge" in sys.argv:
 program: Dict[str, Any] = {"__name__": "reprise"}
 exec(compile(os.pread(0, os.fstat(0).st_size, 0), "<reprise>", "exec"), program)
 del sys.argv[1:]
-serve()
+leftovers = serve()
 program["main"]()
 leave()

@@ -4,6 +4,7 @@ A fork copies each page of memory that it touches, and one call of a library's P
 dozens. So all that can be is made before the fork, and the usual path calls only functions in C.
 """
 
+import contextlib
 import json
 import os
 import random
@@ -55,4 +56,17 @@ def main() -> None:
     role(request)
 
 
+def rehearse_main() -> None:
+    """Makes main's calls to no effect. The first call of each sets things up, which every fork would do again."""
+    scan_json('{"role": "\\n", "seed": 1, "plain": true}', 0)
+    seed_random(1)
+    os.access("/", os.F_OK)
+    os.chdir(".")
+    with contextlib.suppress(OSError):
+        os.lseek(-1, 0, os.SEEK_END)
+    with contextlib.suppress(TypeError):
+        os.register_at_fork(after_in_child=None)
+
+
 rehearse()
+rehearse_main()

@@ -1,9 +1,10 @@
 """Loads a completion, and ends a grading with its verdict."""
 
+import ctypes
 import io
 import os
 import types
-from typing import Any, Dict, NoReturn
+from typing import Any, Callable, Dict, NoReturn
 
 from reprise_objects import HOME
 
@@ -12,7 +13,9 @@ Request = Dict[str, Any]
 # Exit codes. No ordinary way of exiting gives PASSED.
 FAILED, PASSED, OUT_OF_MEMORY, BROKEN, UNTESTED = 1, 40, 41, 42, 43
 
-exit_now, write = os._exit, os.write
+# This is os._exit, for which each fork would have to run the dynamic linker.
+exit_now: Callable[[int], NoReturn] = ctypes.PyDLL(None)._exit  # type: ignore[assignment,unused-ignore]
+write = os.write
 
 
 def new_home() -> types.ModuleType:
