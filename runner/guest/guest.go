@@ -38,6 +38,8 @@ type guest struct {
 	// requests counts the streams that are being served, and dirty says that a process may yet appear.
 	requests atomic.Int32
 	dirty    atomic.Bool
+	// layersAreKept says that an unusedRoot closes them.
+	layersAreKept bool
 	// gvisor is nil on any other kernel.
 	gvisor *gvisorSandbox
 

@@ -226,5 +226,7 @@ func (g *guest) release() {
 	for _, listener := range g.listeners {
 		_ = listener.Close()
 	}
-	closeLayers(g.layers)
+	if !g.layersAreKept {
+		closeLayers(g.layers)
+	}
 }

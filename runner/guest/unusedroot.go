@@ -38,17 +38,15 @@ type fileState struct {
 }
 
 // enter returns a sandbox whose disk is in memory, and leaves the main thread in it.
-func (u *unusedRoot) enter(s *series) (g *guest, err error) {
-	g = s.newSandbox("")
+func (u *unusedRoot) enter(s *series) (*guest, error) {
+	g := s.newSandbox("")
 	if u.isAsMade() {
 		u.user = g
 		if err := unix.Setns(int(u.mounts.Fd()), unix.CLONE_NEWNS); err != nil {
 			return nil, os.NewSyscallError("entering the mount namespace", err)
 		}
-		if g.layers, err = reopenLayers(u.layers); err == nil {
-			g.watch = newWatchdog(g.boot, g.cgroup, g.layers)
-		}
-		return g, err
+		g.layers, g.layersAreKept, g.watch = u.layers, true, newWatchdog(g.boot, g.cgroup, u.layers)
+		return g, nil
 	}
 	u.drop()
 	if err := unshareSandbox(); err != nil {
@@ -84,10 +82,7 @@ func (u *unusedRoot) hold(g *guest) (err error) {
 	if u.mounts, err = openBlocking("/proc/self/ns/mnt", unix.O_RDONLY); err != nil {
 		return err
 	}
-	if u.layers, err = reopenLayers(g.layers); err != nil {
-		return err
-	}
-	for _, l := range u.layers {
+	for _, l := range g.layers {
 		upper, err := l.upper.OpenFile(".", unix.O_RDONLY|unix.O_NOATIME, 0)
 		if err != nil {
 			return err
@@ -105,7 +100,7 @@ func (u *unusedRoot) hold(g *guest) (err error) {
 		u.writable = append(u.writable, file)
 	}
 	if u.made, err = u.state(); err == nil {
-		u.user = g
+		u.user, u.layers, g.layersAreKept = g, g.layers, true
 	}
 	return err
 }
@@ -157,25 +152,6 @@ func openBlocking(name string, flags int) (*os.File, error) {
 		return nil, &os.PathError{Op: "open", Path: name, Err: err}
 	}
 	return os.NewFile(uintptr(fd), name), nil
-}
-
-// reopenLayers returns the same layers, with folders that are closed on their own.
-func reopenLayers(layers []layer) (copies []layer, err error) {
-	for _, l := range layers {
-		folders := append([]*os.Root{l.upper}, l.lowers...)
-		for i, folder := range folders {
-			if folders[i], err = folder.OpenRoot("."); err != nil {
-				for _, opened := range folders[:i] {
-					_ = opened.Close()
-				}
-				closeLayers(copies)
-				return nil, err
-			}
-		}
-		l.upper, l.lowers = folders[0], folders[1:]
-		copies = append(copies, l)
-	}
-	return copies, nil
 }
 
 func closeLayers(layers []layer) {
