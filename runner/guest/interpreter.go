@@ -99,7 +99,8 @@ func execInterpreter(config warmConfig) (err error) {
 	confinement.limit(capabilities)
 	env := append(slices.Clone(boot.Env), "HOSTNAME="+hostname, "PYTHONHASHSEED=0", "PYTHONUTF8=1", "PYTHONDONTWRITEBYTECODE=1", "OMP_NUM_THREADS=1")
 	argv := []string{python, "-c", interpreterSource, strconv.Itoa(taskCapabilities)}
-	if boot.Kernel == wire.KernelHost { // Elsewhere the copy would add to each snapshot.
+	// On another kernel the copy would add to each snapshot. With OwnUser the watchdog would count it for each fork.
+	if boot.Kernel == wire.KernelHost && !boot.OwnUser {
 		argv = append(argv, "huge")
 	}
 	if boot.Kernel == wire.KernelGVisor {
