@@ -38,6 +38,9 @@ type hostSeries struct {
 	// quiet is what networkUse gives before any task has run.
 	quiet string
 	root  unusedRoot
+	// entries are read with the first new namespace after a sandbox that had cells. Many guests never need them.
+	entries  netEntries
+	hadCells bool
 }
 
 func runSeries(boot wire.Boot) error {
@@ -110,7 +113,9 @@ func (s *hostSeries) enter(order wire.Order) (*guest, error) {
 		if err := setUpNetwork(s.boot); err != nil {
 			return nil, err
 		}
-		s.quiet = networkUse()
+		if s.quiet = networkUse(); s.hadCells && s.entries == nil {
+			s.entries = readNetEntries()
+		}
 	}
 	if order.Scratch == "" {
 		return s.root.enter(&s.series)
@@ -145,7 +150,7 @@ func (s *hostSeries) clear(g *guest) bool {
 	if !s.leave(g, func() bool { return unix.Kill(-1, unix.SIGKILL) == unix.ESRCH }) {
 		return false
 	}
-	if len(g.cells) > 0 { // A cell can change the modes in /proc/net, which no counter shows.
+	if s.hadCells = len(g.cells) > 0; s.hadCells && (g.members != nil || !s.entries.areIntact()) {
 		s.quiet = ""
 	}
 	freeSharedMemory()
