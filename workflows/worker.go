@@ -156,7 +156,13 @@ func (w *Worker) newPollers() ([]worker.Worker, error) {
 		DeadlockDetectionTimeout: time.Minute,
 		OnFatalError:             w.stopTaking,
 	}
-	controller := worker.New(w.client.inner, controlQueue(w.config.Backend), options)
+	tuner, err := w.controlTuner()
+	if err != nil {
+		return nil, err
+	}
+	paced := options
+	paced.Tuner = tuner
+	controller := worker.New(w.client.inner, controlQueue(w.config.Backend), paced)
 	registerWorkflows(controller)
 	for name, run := range map[string]any{
 		surveyActivity: func(ctx context.Context, ref launchRef) (fleetSize, error) { return w.survey(ctx, ref), nil },
