@@ -28,7 +28,7 @@ func (s *Sandbox) rehearse(ctx context.Context) error {
 		return err
 	}
 	image := s.from.spec.Image
-	ahead := &wire.Command{Argv: []string{wire.ShellAhead}, Env: image.Env, User: image.User, Dir: "/"}
+	ahead := &wire.Command{Argv: []string{wire.ShellAhead}, Env: image.Env, User: image.User, Dir: s.from.env.Workdir}
 	_, err := s.exchange(ctx, exchange{request: wire.Request{Cell: policyCell, Shell: ahead}})
 	return err
 }

@@ -27,8 +27,18 @@ func BenchmarkTouchedPages(b *testing.B) {
 	if _, err := os.ReadDir(kvmStatistics); err != nil {
 		b.Skipf("KVM's statistics need root and debugfs: %v", err)
 	}
+	b.Run("plain", func(b *testing.B) { countPages(b, benchmarked(b)) })
+	// Most images have start-up files, which a shell of their own reads first. Debian's runs one program.
+	b.Run("profile", func(b *testing.B) {
+		env := benchmarked(b)
+		env.Setup = []string{`echo 'if [ "$(id -u)" -eq 0 ]; then PS1="# "; fi' >/etc/profile`}
+		countPages(b, env)
+	})
+}
+
+func countPages(b *testing.B, env runner.Environment) {
 	r, backend := open(b, firecracker.Config{})
-	snapshot := prepare(b, r, benchmarked(b))
+	snapshot := prepare(b, r, env)
 	var connected, answered, faults []float64
 	for range 5 {
 		sandbox, err := snapshot.Restore(b.Context())

@@ -1,10 +1,15 @@
 package guest
 
 import (
+	"fmt"
 	"math"
+	"os"
 	"runtime"
 	"runtime/debug"
+	"strings"
 	"sync"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -12,12 +17,26 @@ const (
 	roomyStack = 12 << 10
 	// calmGrowth is how much a calm process's memory may grow before it collects garbage again.
 	calmGrowth = 6 << 20
+	// fewDirty is the most that is written to the disk before a snapshot.
+	fewDirty = 4 << 20
 )
 
 // calm gets the guest ready to be frozen as an environment's start.
 func (g *guest) calm() {
+	// Each clone would write these out for itself. But what is on the disk is copied for each, so much is left as it is.
+	if dirtyBytes() <= fewDirty {
+		unix.Sync()
+	}
 	startThreads(4)
 	calmRuntime()
+}
+
+// dirtyBytes returns how much the kernel has yet to write to its disks.
+func dirtyBytes() (size int64) {
+	text, _ := os.ReadFile("/proc/meminfo")
+	_, rest, _ := strings.Cut(string(text), "\nDirty:")
+	_, _ = fmt.Sscan(rest, &size)
+	return size << 10
 }
 
 // calmRuntime gets this process ready to be cloned, so that Go's runtime does little in a clone's first requests.

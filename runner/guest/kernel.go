@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 	"unsafe"
@@ -92,17 +93,19 @@ func mountDisk(disk wire.Disk) error {
 	}
 }
 
+// entropyPool is opened once, before any task could replace the device.
+var entropyPool = sync.OnceValues(func() (int, error) { return unix.Open("/dev/urandom", unix.O_WRONLY|unix.O_CLOEXEC, 0) })
+
 // refreshKernel makes a clone's clock right, and its random numbers its own.
 func refreshKernel(hello *wire.Hello) error {
 	now := unix.NsecToTimespec(hello.UnixNano)
 	if err := unix.ClockSettime(unix.CLOCK_REALTIME, &now); err != nil {
 		return fmt.Errorf("setting the clock: %w", err)
 	}
-	fd, err := unix.Open("/dev/urandom", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	fd, err := entropyPool()
 	if err != nil {
 		return fmt.Errorf("reseeding: %w", err)
 	}
-	defer closeFDs(fd)
 	// struct rand_pool_info: bits of entropy, size in bytes, and the bytes.
 	pool := binary.NativeEndian.AppendUint32(nil, uint32(8*len(hello.Entropy)))
 	pool = binary.NativeEndian.AppendUint32(pool, uint32(len(hello.Entropy)))

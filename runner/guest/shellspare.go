@@ -35,7 +35,8 @@ var startUpVariable = sync.OnceValue(func() *regexp.Regexp {
 // startAhead rehearses a step, so that clones find what it needs in memory, and then starts a spare.
 func (s *shell) startAhead(c *cell, serial int, stop <-chan struct{}) {
 	start := *s.first
-	s.first, start.Argv = nil, shellArgv(start.Env)
+	_ = unix.Access(start.Dir, unix.X_OK) // This only fills the kernel's caches: other tasks have other folders.
+	s.first, start.Argv, start.Dir = nil, shellArgv(start.Env), "/"
 	// With any of these, a new bash would run a file, or begin in a state that the spare cannot be put in.
 	if start.Argv[0] != "bash" || s.spare != nil || slices.ContainsFunc(start.Env, func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
