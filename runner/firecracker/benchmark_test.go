@@ -103,6 +103,9 @@ func (m *bareBackend) start(b *testing.B, like *watched) {
 	}
 }
 
+// Rehearses gives it a snapshot like the backend's own.
+func (m *bareBackend) Rehearses() {}
+
 func (m *bareBackend) Restore(_ context.Context, _ runner.Spec, dir string) (runner.Machine, error) {
 	body := fmt.Sprintf(`{"snapshot_path": %q, "mem_backend": {"backend_type": "File", "backend_path": %q}, "resume_vm": true}`, dir+"/state", dir+"/memory")
 	if _, err := fmt.Fprintf(m.api, "PUT /snapshot/load HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s", len(body), body); err != nil {

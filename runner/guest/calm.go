@@ -27,8 +27,18 @@ func (g *guest) calm() {
 	if dirtyBytes() <= fewDirty {
 		unix.Sync()
 	}
+	g.watch.rest()
 	startThreads(4)
 	calmRuntime()
+}
+
+// rest suspends the watch until the next request, with which every episode begins.
+func (w *watchdog) rest() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.timer != nil {
+		w.timer.Stop()
+	}
 }
 
 // dirtyBytes returns how much the kernel has yet to write to its disks.

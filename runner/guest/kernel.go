@@ -80,13 +80,19 @@ func mountDisk(disk wire.Disk) error {
 	if err := os.MkdirAll(disk.Path, 0o755); err != nil {
 		return err
 	}
-	flags, options := uintptr(unix.MS_NOATIME), "noinit_itable"
+	// These options leave the kernel no work to do in the background, which it would do in every clone.
+	const lazy, lazier = "noinit_itable", "noinit_itable,no_prefetch_block_bitmaps"
+	flags, options := uintptr(unix.MS_NOATIME), lazier
 	if disk.ReadOnly {
 		flags, options = flags|unix.MS_RDONLY, ""
 	}
 	for tries := 0; ; tries++ {
 		err := mount(disk.Device, disk.Path, "ext4", flags, options)
-		if !errors.Is(err, unix.ENOENT) || tries == 500 {
+		if errors.Is(err, unix.EINVAL) && options == lazier { // Linux before 5.13 neither has that option nor needs it.
+			options = lazy
+			continue
+		}
+		if !errors.Is(err, unix.ENOENT) || tries >= 500 {
 			return err
 		}
 		time.Sleep(10 * time.Millisecond) // The device is still being probed.

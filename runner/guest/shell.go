@@ -32,7 +32,8 @@ type shell struct {
 	last     *shellState
 	restored string
 	process  *shellProcess
-	spare    *spareShell
+	// spares are those that were started ahead: one for steps, and one for start-up files if there are any.
+	spares []*spareShell
 }
 
 // interactive returns the command line of an interactive shell that begins in this one's folder, with
@@ -64,6 +65,13 @@ func shellArgv(env []string) []string {
 		return []string{"sh"}
 	}
 	return []string{"bash", "--noprofile", "--norc"}
+}
+
+func loginArgv(env []string) []string {
+	if shellArgv(env)[0] == "sh" {
+		return []string{"sh", "-i"}
+	}
+	return []string{"bash", "--noprofile", "--norc", "--noediting", "+H", "+o", "history", "-i"}
 }
 
 // run carries out a Shell request.
@@ -129,7 +137,7 @@ func (s *shell) step(c *cell, command *wire.Command, serial int, stop <-chan str
 		if script != "" { // What that file set up is in the script.
 			start.Env = slices.DeleteFunc(slices.Clone(start.Env), isBashEnv)
 		}
-		if s.process, err = s.start(c, &start, serial, script); err != nil {
+		if s.process, err = s.start(c, &start, serial, script, s.outputFD); err != nil {
 			return asResponse(err)
 		}
 		// Until a step has run, all that the shell has is from the start-up files or else from its variables.
@@ -169,14 +177,11 @@ func (s *shell) login(c *cell, serial int, stop <-chan struct{}) {
 		return
 	}
 	start := *s.first
-	start.Argv = append(shellArgv(start.Env), "-i")
-	if start.Argv[0] == "bash" {
-		start.Argv = []string{"bash", "--noprofile", "--norc", "--noediting", "+H", "+o", "history", "-i"}
-	}
 	if !hasStartupFiles(&start) {
 		return
 	}
-	p, err := startShell(c, &start, serial, "", s.null, s.null)
+	start.Argv = loginArgv(start.Env)
+	p, err := s.start(c, &start, serial, "", s.null)
 	if err != nil {
 		return
 	}
@@ -190,13 +195,18 @@ func (s *shell) login(c *cell, serial int, stop <-chan struct{}) {
 
 // hasStartupFiles reports whether loginScript would find anything to read.
 func hasStartupFiles(command *wire.Command) bool {
+	files := startupFiles(command)
+	return files != nil && slices.ContainsFunc(command.Env, isBashEnv) || slices.ContainsFunc(files, func(name string) bool { return unix.Access(name, unix.F_OK) == nil })
+}
+
+// startupFiles returns where loginScript looks, or nil if there is no such user.
+func startupFiles(command *wire.Command) []string {
 	user, err := lookUpUser(command.User)
 	if err != nil {
-		return false
+		return nil
 	}
 	home := strings.TrimPrefix(user.environment(command.Env)[0], "HOME=")
-	files := []string{"/etc/profile", "/etc/profile.d", "/etc/bash.bashrc", home + "/.bash_profile", home + "/.bash_login", home + "/.profile", home + "/.bashrc"}
-	return slices.ContainsFunc(command.Env, isBashEnv) || slices.ContainsFunc(files, func(name string) bool { return unix.Access(name, unix.F_OK) == nil })
+	return []string{"/etc/profile", "/etc/profile.d", "/etc/bash.bashrc", home + "/.bash_profile", home + "/.bash_login", home + "/.profile", home + "/.bashrc"}
 }
 
 // setsUpBash reports whether a variable gives a new bash options, functions or commands to run.

@@ -16,11 +16,12 @@ import (
 
 // spareShell is a bash that was started before a snapshot, so that no clone has to. It has run nothing but
 // our prelude, and knows only the image's variables. The first step takes it if a script can make it
-// the shell that the step would have started, and otherwise kills it.
+// a shell that the step would have started, and otherwise kills it.
 type spareShell struct {
 	*shellProcess
 	command resolvedCommand
 	program unix.Stat_t
+	output  int
 	// more is the file that it has open as descriptor 59, at end.
 	more int
 	end  int64
@@ -29,16 +30,16 @@ type spareShell struct {
 // startUpVariable matches those that bash, its C library or its loader treat differently if they are there from the start.
 var startUpVariable = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`^(BASH|LD_|LC_|LANG|GLIBC_|MALLOC_|GCONV_|LOCPATH|NLSPATH|HIST|HOST|MAIL|OPT|POSIX|COMP_|GLOB|SSH|` +
-		`(TZ|TERM|TERMINFO|PS\d|IFS|OLDPWD|ENV|SHELL|OSTYPE|MACHTYPE|LINES|COLUMNS|FUNCNEST|IGNOREEOF|EXECIGNORE|CHILD_MAX|(INSIDE_)?EMACS)$)`)
+		`(HOME|TZ|TERM|TERMINFO|PS\d|IFS|OLDPWD|ENV|SHELL|OSTYPE|MACHTYPE|LINES|COLUMNS|FUNCNEST|IGNOREEOF|EXECIGNORE|CHILD_MAX|(INSIDE_)?EMACS)$)`)
 })
 
-// startAhead rehearses a step, so that clones find what it needs in memory, and then starts a spare.
+// startAhead rehearses a step, so that clones find what it needs in memory, and then starts the spares.
 func (s *shell) startAhead(c *cell, serial int, stop <-chan struct{}) {
 	start := *s.first
 	_ = unix.Access(start.Dir, unix.X_OK) // This only fills the kernel's caches: other tasks have other folders.
 	s.first, start.Argv, start.Dir = nil, shellArgv(start.Env), "/"
 	// With any of these, a new bash would run a file, or begin in a state that the spare cannot be put in.
-	if start.Argv[0] != "bash" || s.spare != nil || slices.ContainsFunc(start.Env, func(variable string) bool {
+	if start.Argv[0] != "bash" || s.spares != nil || slices.ContainsFunc(start.Env, func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
 		return name == "BASH_ENV" || name == "OLDPWD" || isOwnVariable(name)
 	}) {
@@ -46,16 +47,32 @@ func (s *shell) startAhead(c *cell, serial int, stop <-chan struct{}) {
 	}
 	startUpVariable()
 	calmRuntime()
-	hasStartupFiles(&start)
+	logsIn, rehearsal := hasStartupFiles(&start), "echo"
+	if logsIn { // These files are only read: what they do may depend on the episode. Most of them run id.
+		for _, name := range startupFiles(&start) {
+			readTable(name)
+		}
+		rehearsal = `echo "$(id -u)" /etc/profile.d/*`
+	}
 	if p, err := startShell(c, &start, serial, "", s.null, s.outputFD); err == nil {
-		p.step("echo", serial, s.output, stop)
+		p.step(rehearsal, serial, s.output, stop)
 		p.kill()
 	}
-	s.spare, _ = newSpareShell(c, &start, serial, s.null, s.outputFD) // The first step meets the same failure, and reports it.
+	add := func(output int) {
+		if spare, err := newSpareShell(c, &start, serial, s.null, output); err == nil { // The first step reports a failure.
+			s.spares = append(s.spares, spare)
+		}
+	}
+	if logsIn {
+		start.Argv = loginArgv(start.Env)
+		add(s.null)
+	}
+	start.Argv = shellArgv(start.Env)
+	add(s.outputFD)
 }
 
 func newSpareShell(c *cell, command *wire.Command, serial, null, output int) (_ *spareShell, err error) {
-	spare := &spareShell{end: int64(len(bashPrelude))}
+	spare := &spareShell{output: output, end: int64(len(bashPrelude))}
 	if spare.command, err = resolveCommand(command); err != nil {
 		return nil, err
 	}
@@ -73,12 +90,13 @@ func newSpareShell(c *cell, command *wire.Command, serial, null, output int) (_ 
 	return spare, nil
 }
 
-// start is startShell for the shell that runs steps, which is the spare if that will do.
-func (s *shell) start(c *cell, command *wire.Command, serial int, script string) (*shellProcess, error) {
-	if spare := s.spare; spare != nil {
-		s.spare = nil
-		defer closeFDs(spare.more)
-		if spare.take(command, script) {
+// start is startShell, but takes a spare if one will do. They are in the order of need, so it ends those that it passes over.
+func (s *shell) start(c *cell, command *wire.Command, serial int, script string, output int) (*shellProcess, error) {
+	for len(s.spares) > 0 && (output == s.outputFD || s.spares[0].output == output) {
+		spare := s.spares[0]
+		s.spares = s.spares[1:]
+		taken := spare.output == output && spare.take(command, script)
+		if closeFDs(spare.more); taken {
 			return spare.shellProcess, nil
 		}
 		if len(spare.exited) > 0 { // Its pid may be another's by now.
@@ -86,7 +104,7 @@ func (s *shell) start(c *cell, command *wire.Command, serial int, script string)
 		}
 		spare.kill()
 	}
-	return startShell(c, command, serial, script, s.null, s.outputFD)
+	return startShell(c, command, serial, script, s.null, output)
 }
 
 // take has the spare become what command would start and then run script, and reports whether it can.

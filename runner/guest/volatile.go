@@ -17,7 +17,7 @@ func (c *cell) volatile(onlyJobs bool) string {
 	if p := c.shell.process; p != nil {
 		own[p.pid] = true
 	}
-	if p := c.shell.spare; p != nil {
+	for _, p := range c.shell.spares {
 		own[p.pid] = true
 	}
 	firstMark := commandMark(c.shell.firstSerial)

@@ -16,19 +16,24 @@ const describeShell = `declare -p | grep -Ev '^declare -\S+ (_|BASHPID|PPID|S?RA
 func (s suite) firstShell(t *testing.T) {
 	env := s.environment()
 	env.Workdir = "/var/tmp"
-	snapshot := s.prepare(t, env)
+	plain := s.prepare(t, env)
+	env.Setup = []string{"echo 'export SAW=$PWD,$SECRET,$-; [ ! -e /late ] || greet() { :; }' >/etc/profile"}
+	profiled := s.prepare(t, env)
 	randoms := map[string]bool{}
 	for _, c := range []struct {
+		from   *runner.Snapshot
 		before string
 		env    []string
 		ahead  bool
 	}{
-		{":", []string{"SECRET=it's $one\nline", "PATH=/opt:/usr/bin:/bin", "HOME=/tmp"}, true},
-		{"echo 'export FROM=profile; greet() { :; }' >/etc/profile", nil, true},
-		{":", []string{"LC_ALL=C.UTF-8", "IFS=x", "SHLVL=4", "not.a.name=1"}, false},
-		{"cp /bin/bash /bin/new && mv /bin/new /bin/bash", nil, false},
+		{plain, ":", []string{"SECRET=it's $one\nline", "PATH=/opt:/usr/bin:/bin"}, true},
+		{profiled, "touch /late", []string{"SECRET=2"}, true},
+		{profiled, "rm /etc/profile", nil, true},
+		{plain, "echo 'export FROM=profile; greet() { :; }' >/etc/profile", nil, true},
+		{profiled, ":", []string{"LC_ALL=C.UTF-8", "IFS=x", "SHLVL=4", "not.a.name=1"}, false},
+		{plain, "cp /bin/bash /bin/new && mv /bin/new /bin/bash", nil, false},
 	} {
-		b := s.restore(t, snapshot)
+		b := s.restore(t, c.from)
 		cell, err := b.Policy(t.Context())
 		must(t, err)
 		step := func(script string) string {
@@ -45,10 +50,10 @@ func (s suite) firstShell(t *testing.T) {
 		}
 		randoms[step("echo $RANDOM $RANDOM $RANDOM")] = true
 		equal(t, "shells", step(`cat /proc/[0-9]*/comm 2>/dev/null >/tmp/names; grep -c bash /tmp/names`), "1\n")
-		equal(t, "another episode's variable", strings.Contains(first, "SECRET"), c.ahead && c.env != nil)
+		equal(t, "another episode's variable", strings.Contains(first, "SECRET="), c.ahead && c.env != nil)
 		must(t, cell.EndShell(t.Context()))
 		equal(t, "the first shell", first, step(describeShell))
 		must(t, b.Close())
 	}
-	equal(t, "distinct values of $RANDOM", len(randoms), 4)
+	equal(t, "distinct values of $RANDOM", len(randoms), 6)
 }
