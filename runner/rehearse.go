@@ -2,7 +2,6 @@ package runner
 
 import (
 	"context"
-	"slices"
 
 	"github.com/reprise/reprise/runner/internal/wire"
 )
@@ -14,22 +13,25 @@ type Rehearser interface {
 	Rehearses()
 }
 
-// rehearse has the policy's shell started ahead in a sandbox that is about to be frozen, and takes the guest through
-// a new session. That shell gets only what the image says, since tasks that differ in more share the snapshot.
+// rehearse takes a sandbox that is about to be frozen through a new session, and has the policy's shell
+// started ahead. That shell gets only what the image says, since tasks that differ in more share the snapshot.
 func (s *Sandbox) rehearse(ctx context.Context) error {
 	if _, wanted := s.from.runner.backend.(Rehearser); !wanted {
 		return nil
 	}
-	requests := []wire.Request{{Hello: &wire.Hello{Version: wire.Version, Calm: true}}}
-	if image := s.from.spec.Image; s.from.env.Interactive {
-		ahead := &wire.Command{Argv: []string{wire.ShellAhead}, Env: image.Env, User: image.User, Dir: s.from.env.Workdir}
-		requests = slices.Insert(requests, 0, wire.Request{Cell: policyCell, Shell: ahead})
-	}
-	for _, request := range requests {
-		if _, err := s.exchange(ctx, exchange{request: request}); err != nil {
-			return err
-		}
+	calm := exchange{request: wire.Request{Hello: &wire.Hello{Version: wire.Version, Calm: true}}}
+	if _, err := s.exchange(ctx, calm); err != nil {
+		return err
 	}
 	s.disconnect()
-	return s.connect(ctx)
+	if err := s.connect(ctx); err != nil || !s.from.env.Interactive {
+		return err
+	}
+	image := s.from.spec.Image
+	ahead := &wire.Command{Argv: []string{wire.ShellAhead}, Env: image.Env, User: image.User, Dir: s.from.env.Workdir}
+	if _, err := s.exchange(ctx, exchange{request: wire.Request{Cell: policyCell, Shell: ahead}}); err != nil {
+		return err
+	}
+	_, err := s.exchange(ctx, calm)
+	return err
 }

@@ -28,9 +28,13 @@ func (g *guest) calm() {
 		unix.Sync()
 	}
 	g.watch.rest()
-	startThreads(4)
-	calmRuntime()
+	calmOnce.Do(func() { // What is rehearsed after this stays ready.
+		startThreads(4)
+		calmRuntime()
+	})
 }
+
+var calmOnce sync.Once
 
 // rest suspends the watch until the next request, with which every episode begins.
 func (w *watchdog) rest() {
