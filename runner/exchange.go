@@ -67,6 +67,9 @@ func (s *Sandbox) roundTrip(ctx context.Context, x exchange) (a answer, err erro
 		}
 	}
 	a.took, a.timedOut = watch.stop()
+	if a.Broken != "" {
+		s.reuse.forgo()
+	}
 	cancelled := !unwatch() || ctx.Err() != nil
 	switch intact := err == nil && !a.timedOut && !cancelled; {
 	case intact && x.request.Plain(&a.Response):

@@ -39,6 +39,13 @@ func (r *reuse) greeted(hello wire.Hello) {
 	r.key, r.entropy = machineKey{}, hello.Entropy
 }
 
+// forgo keeps the machine from being used again.
+func (r *reuse) forgo() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.key = machineKey{}
+}
+
 // canStartBare reports whether the environment's start is only its image and the warm interpreters. It is then
 // frozen before any cell is opened, which is the state that the guest of a Reuser returns to after each sandbox.
 func (s *Snapshot) canStartBare() bool {

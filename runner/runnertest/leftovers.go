@@ -79,6 +79,7 @@ b.sendmsg([b"x"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [a.fi
 	{"DeathOfInit", inFork, `import os; os.kill(1, 9)`, true},
 	{"BrokenLimit", inFork, `open("/tmp/left", "wb").write(bytes(40 << 20))`, true},
 	{"LitterOfTheShell", inShell, litter, false},
+	{"Crash", inShell, `import os, time; [os.kill(1, signal) for signal in (11, 7, 4, 31)]; time.sleep(30)`, true},
 	{"LitterOfTheVerifier", inVerifier, litter, false},
 	{"NicenessOfTheGuest", inVerifier, `import os; os.setpriority(os.PRIO_PROCESS, 1, 5)`, true},
 }
