@@ -37,6 +37,9 @@ func runCell(isVerifier bool) error {
 	conn := pollable(wire.SocketFD)
 	// Not every kernel keeps signals from a PID 1 that has no handlers for them.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT)
+	if isVerifier {
+		ignoreStops()
+	}
 	err := untraceable()
 	reply(&stream{Conn: conn, inCell: true}, wire.Response{}, err)
 	if err != nil {

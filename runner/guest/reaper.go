@@ -7,6 +7,7 @@ import (
 	"sync"
 	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -22,6 +23,16 @@ func setSlack(slack time.Duration) {
 
 func (p *plan) setSlack(slack time.Duration) {
 	p.add("", unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, slack)
+}
+
+// ignoreStops spares a tracer a SIGCHLD for each stop of its children, which would only interrupt its wait for that stop.
+func ignoreStops() {
+	const flags, noChildStop = 1, 1 // The place of sa_flags in a struct sigaction, and SA_NOCLDSTOP.
+	var action [4]uint64
+	if _, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(unix.SIGCHLD), 0, uintptr(unsafe.Pointer(&action)), 8, 0, 0); errno == 0 {
+		action[flags] |= noChildStop
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(unix.SIGCHLD), uintptr(unsafe.Pointer(&action)), 0, 8, 0, 0)
+	}
 }
 
 // reaper starts this process's children, and collects them and any orphans. The zero value works.
