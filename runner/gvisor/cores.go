@@ -143,7 +143,7 @@ func (b *binding) end() {
 // move sets the affinity of all threads. One that starts meanwhile may keep the old one, which only slows it.
 func (b *binding) move(set *unix.CPUSet) {
 	for _, process := range b.processes() {
-		for thread := range procfs.PIDs(process + "/task") {
+		for thread := range procfs.ThreadIDs(process) {
 			_ = unix.SchedSetaffinity(thread, set) // It may have exited.
 		}
 	}

@@ -60,7 +60,7 @@ func number(fields []string, i int) time.Duration {
 // Descendants returns the folders in /proc of all processes below the one whose folder is given,
 // parents first. It follows the kernel's lists of children, and so reads no other process of the host.
 func Descendants(process string) (dirs []string) {
-	for thread := range PIDs(process + "/task") {
+	for thread := range ThreadIDs(process) {
 		text := readAll(process + "/task/" + strconv.Itoa(thread) + "/children")
 		for pid := range strings.FieldsSeq(string(text)) {
 			dirs = append(append(dirs, "/proc/"+pid), Descendants("/proc/"+pid)...)

@@ -29,14 +29,22 @@ const firstProcess = 256
 //
 // gVisor lists a process that ends during the walk as 0. That is left out: a signal to it would go to the
 // sender's own process group.
-func PIDs(proc string) iter.Seq[int] {
+func PIDs(proc string) iter.Seq[int] { return numbered(proc, firstProcess) }
+
+// ThreadIDs walks the threads of the process whose folder in /proc is given.
+func ThreadIDs(process string) iter.Seq[int] { return numbered(process+"/task", 0) }
+
+// numbered walks the entries of a folder, from an offset on, whose names are positive numbers.
+func numbered(folder string, offset int64) iter.Seq[int] {
 	return func(yield func(int) bool) {
-		dir, err := unix.Open(proc, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		dir, err := unix.Open(folder, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return
 		}
 		defer func() { _ = unix.Close(dir) }()
-		_, _ = unix.Seek(dir, firstProcess, io.SeekStart) // If it fails, there is only more to read.
+		if offset > 0 {
+			_, _ = unix.Seek(dir, offset, io.SeekStart) // If it fails, there is only more to read.
+		}
 		var entries [4096]byte
 		for {
 			n, err := unix.Getdents(dir, entries[:])
