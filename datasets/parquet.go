@@ -102,7 +102,9 @@ const sliceBytes, sliceRows = 1 << 20, 1024
 
 func groupRows(ctx context.Context, table *pqarrow.FileReader, group int, rows *rowWriter) error {
 	about := table.ParquetReader().MetaData().RowGroup(group)
-	if about.NumRows() == 0 {
+	if about.NumRows() < 0 {
+		return fmt.Errorf("the Parquet file is damaged: a group has %d rows", about.NumRows())
+	} else if about.NumRows() == 0 {
 		return nil
 	}
 	leaves := map[int]bool{}

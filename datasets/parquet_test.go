@@ -1,6 +1,8 @@
 package datasets
 
 import (
+	"encoding/json"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -9,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/reprise/reprise/internal/testenv"
+	"github.com/reprise/reprise/internal/textfile"
 )
 
 // convert writes a JSON Lines file as Parquet, in the ways that common tools do.
@@ -53,6 +56,42 @@ func TestParquetReadsLikeText(t *testing.T) {
 				same(t, withoutRows(load(t, filepath.Join(dir, writer+".parquet"))), want)
 			}
 		})
+	}
+}
+
+func TestNestedColumnsStayInStepAcrossSlicesAndPages(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 2))
+	maybe := func(value any) any { return []any{value, value, nil}[r.IntN(3)] }
+	list := func(item func() any) any {
+		items := make([]any, r.IntN(4))
+		for i := range items {
+			items[i] = maybe(item())
+		}
+		return maybe(items)
+	}
+	word := func() any { return fmt.Sprint(r.IntN(1000)) }
+	words := func() any { return list(word) }
+	var want []string
+	for i := range 2500 {
+		row, _ := json.Marshal(map[string]any{
+			"question": strings.Repeat("?", 1+i%500/499*100_000), "answer": word(), "nothing": nil, "flag": maybe(i%3 == 0), "lists": list(words),
+			"pair": maybe(map[string]any{"a": words(), "b": maybe(i)}), "chat": list(func() any { return map[string]any{"c": maybe(word()), "d": words()} }),
+		})
+		want = append(want, string(row))
+	}
+	dir := toParquet(t, writeFile(t, "nested", strings.Join(want, "\n")))
+	for _, writer := range []string{"pyarrow", "groups", "polars", "duckdb"} {
+		var got []string
+		err := parquetRows(t.Context(), filepath.Join(dir, writer+".parquet"), func(row textfile.Row) error {
+			got = append(got, string(row.JSON))
+			if string(row.JSON) != want[row.Line-1] {
+				return fmt.Errorf("got %.500s, want %.500s", row.JSON, want[row.Line-1])
+			}
+			return nil
+		})
+		if err != nil || len(got) != len(want) {
+			t.Errorf("%s: %d rows, %v", writer, len(got), err)
+		}
 	}
 }
 

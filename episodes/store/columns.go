@@ -83,6 +83,10 @@ func appendValue(builder array.Builder, v reflect.Value) {
 		b.Append(arrow.Timestamp(v.Addr().Interface().(*time.Time).UnixMicro()))
 	case *array.ListBuilder:
 		b.Append(true)
+		if ids, ok := b.ValueBuilder().(*array.Int32Builder); ok {
+			ids.AppendValues(v.Interface().([]int32), nil)
+			return
+		}
 		for i := range v.Len() {
 			appendValue(b.ValueBuilder(), v.Index(i))
 		}

@@ -88,6 +88,13 @@ func (t table[T]) write(file *parquetFile, rows []*T) (err error) {
 	builder.Reserve(len(rows))
 	for i, field := range t.schema.Fields() {
 		column := builder.Field(i)
+		if list, ok := column.(*array.ListBuilder); ok { // Token ids come to megabytes, which would be copied each time that they double.
+			items := 0
+			for _, row := range rows {
+				items += reflect.ValueOf(row).Elem().Field(i).Len()
+			}
+			list.ValueBuilder().Reserve(items)
+		}
 		for _, row := range rows {
 			if v := reflect.ValueOf(row).Elem().Field(i); field.Nullable && v.IsZero() && v.Kind() != reflect.Map {
 				column.AppendNull()

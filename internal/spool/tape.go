@@ -3,6 +3,7 @@ package spool
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"sync"
 
@@ -47,8 +48,10 @@ func (t *tape) write(dir string, data []byte) (err error) {
 			_, err = t.file.Write(part)
 		}
 	}
-	if err != nil {
-		return fmt.Errorf("keeping the rows in a temporary file: %w", err)
+	if fault, ok := errors.AsType[*fs.PathError](err); ok { // A reader would take a PathError for one of its own file.
+		return fmt.Errorf("keeping the rows in a temporary file in %s: %w", fault.Path, fault.Err)
+	} else if err != nil {
+		return err
 	}
 	t.written, t.tail = t.written+int64(len(tail)+len(data)), t.tail[:0]
 	return nil
