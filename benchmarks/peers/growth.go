@@ -30,7 +30,7 @@ func (b *peers) growth(ctx context.Context) {
 		small, large questions
 		flags        []string
 	}{
-		{"1,000 rows of 20 kB, then 10,000", questions{1000, 1, 20_000}, questions{10_000, 1, 20_000}, nil},
+		{"1,000 rows of 20 kB, then 10,000; --limit 500", questions{1000, 1, 20_000}, questions{10_000, 1, 20_000}, []string{"--limit", "500"}},
 		{"20,000 samples of 1 kB, then 200,000; --limit 10", questions{1000, 20, 1000}, questions{1000, 200, 1000}, []string{"--limit", "10"}},
 		{"20,000 rows of 250 bytes, then 200,000", questions{20_000, 1, 250}, questions{200_000, 1, 250}, nil},
 	} {

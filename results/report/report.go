@@ -289,7 +289,9 @@ func (t *tally) defaultK() []int {
 	return slices.DeleteFunc([]int{1, 5, 10, 20, 100}, func(k int) bool { return k > fewest })
 }
 
+// score ends the tally: no row can be added afterwards.
 func (t *tally) score(ks []int) Score {
+	t.numbers = nil
 	score := t.counts
 	score.Tasks, score.CutOff, score.Refused = len(t.tasks), score.StopReasons["length"], score.StopReasons["refusal"]
 	tasks := t.tasks

@@ -105,7 +105,8 @@ func (o outcomes) estimate(floor float64) Estimate {
 
 // over estimates the mean of a score, which needs so many attempts, over the tasks that have them.
 func over(tasks []Task, attempts int, score func(Task) float64) Estimate {
-	var o outcomes
+	room := func() []float64 { return make([]float64, 0, len(tasks)) }
+	o := outcomes{room(), room(), room()}
 	worst, best := errorRewards(tasks...)
 	for _, t := range tasks {
 		if t.tried() && t.Attempts() >= attempts {
