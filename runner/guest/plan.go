@@ -174,8 +174,6 @@ func (p *plan) fork(flags uintptr) (pid int, outcome func() error, err error) {
 // has started its program, so the plan must wait for nothing of this process's.
 const shareMemory = unix.CLONE_VM | unix.CLONE_VFORK
 
-const cloneCall = unix.SYS_CLONE
-
 // rawClone returns the child's pid, 0 in the child, or an error number below zero. It is in assembly because
 // no Go function may return twice on one stack.
 func rawClone(flags uintptr) int

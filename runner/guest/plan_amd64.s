@@ -1,5 +1,6 @@
 #include "textflag.h"
-#include "go_asm.h"
+
+#define SYS_clone 56
 
 // The child overwrites the return address on the stack that the two share, so the parent keeps its own in a register.
 TEXT ·rawClone(SB),NOSPLIT|NOFRAME,$0-16
@@ -8,7 +9,7 @@ TEXT ·rawClone(SB),NOSPLIT|NOFRAME,$0-16
 	XORL	DX, DX
 	XORL	R10, R10
 	XORL	R8, R8
-	MOVQ	$const_cloneCall, AX
+	MOVQ	$SYS_clone, AX
 	POPQ	R12
 	SYSCALL
 	PUSHQ	R12
