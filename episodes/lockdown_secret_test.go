@@ -18,6 +18,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/klauspost/compress/zstd"
+
 	"github.com/reprise/reprise/internal/testenv"
 	"github.com/reprise/reprise/launch/backends"
 	"github.com/reprise/reprise/runner"
@@ -158,8 +160,16 @@ func (f finder) inCheckpoint(t testing.TB, cache, id string) {
 		}
 		file, err := os.Open(path)
 		must(t, err)
-		f.in(file)
-		return file.Close()
+		defer func() { _ = file.Close() }()
+		if filepath.Ext(path) != ".patch" {
+			f.in(file)
+			return nil
+		}
+		frames, err := zstd.NewReader(file) // What follows the last frame only ends the search.
+		must(t, err)
+		defer frames.Close()
+		f.in(frames)
+		return nil
 	}))
 }
 
