@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -59,11 +60,25 @@ func (b *peers) steps(ctx context.Context) {
 		b.row(work, "Inspect AI, local", inspect.String(), "")
 	}
 	harbor := b.harbor(ctx, work, task, episodes)
+	floor := b.bareShells(ctx, episodes)
+	b.row(work, "floor: bare shells", floor.String(), floor.against(inspect, "Inspect"))
 	for _, backend := range b.backends {
 		b.ours(ctx, backend, task, "--policy", policy, "--attempts", "1") // This builds the snapshot.
 		m := b.ours(ctx, backend, task, "--policy", policy, "--attempts", fmt.Sprint(episodes))
 		b.row(work, "reprise "+backend, m.String(), ratios(m.against(inspect, "Inspect"), m.against(harbor, "Harbor")))
 	}
+}
+
+// bareShells times only the episodes' own programs: for each, one bash that follows the script and one that checks it.
+func (b *peers) bareShells(ctx context.Context, episodes int) measurement {
+	var folders []string
+	for range episodes {
+		folders = append(folders, b.folder())
+	}
+	episode := "cd $0\n" + strings.Join(script, "\n") + "\nbash -c '" + check + "; exit'"
+	cmd := exec.CommandContext(ctx, "xargs", "-0", "-n1", fmt.Sprint("-P", 2*runtime.NumCPU()), "bash", "-c", episode)
+	cmd.Env, cmd.Stdin = []string{"PATH=/usr/bin:/bin", "LANG=C.UTF-8"}, strings.NewReader(strings.Join(folders, "\x00"))
+	return timed(cmd, episodes)
 }
 
 // model runs many episodes at once against a slow model, and measures the cost of a step.
