@@ -41,11 +41,12 @@ func (m *machine) freezeChanges(ctx context.Context, chain []string, dir string)
 	if err != nil {
 		return err
 	}
-	// Dirty pages and the disk's mark count from the last freeze. For any other parent, all is compared.
-	follows := parent == m.frozen
+	// Dirty pages and the disk's mark count from the last freeze. For any other parent, or on a file system
+	// whose holes and times cannot be relied on, all is compared in the pause.
+	onlyDirty := parent == m.frozen && m.holesAreExact()
 	diskPatch := filepath.Join(dir, diskFile+patchSuffix)
-	// The disk is compared while the guest runs, and in the pause only if it was written to again.
-	if m.diskWritten() || !follows {
+	// Otherwise the disk is compared while the guest runs, and in the pause only if it was written to again.
+	if onlyDirty && m.diskWritten() {
 		err = m.compareDisk(ctx, chain, diskPatch)
 	} else {
 		err = create(diskPatch, func(target *os.File) error { return writePatch(ctx, target, parent, nil, nil, nil) })
@@ -53,9 +54,8 @@ func (m *machine) freezeChanges(ctx context.Context, chain []string, dir string)
 	if err != nil {
 		return err
 	}
-	onlyDirty := follows && m.holesAreExact()
 	err = m.snapshot(ctx, onlyDirty, func() error {
-		if !m.diskWritten() {
+		if onlyDirty && !m.diskWritten() {
 			return nil
 		}
 		return errors.Join(os.Remove(diskPatch), m.compareDisk(ctx, chain, diskPatch))
