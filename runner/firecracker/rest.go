@@ -8,25 +8,26 @@ import (
 )
 
 const (
-	// A guest is at rest once its monitor has used under a tenth of a CPU for restWindow.
-	restWindow = 100 * time.Millisecond
+	// A guest is at rest once its monitor has used under a tenth of a CPU in restWindows windows in a row.
+	// The kernel puts some work off, and one quiet window may also mean that the host was busy.
+	restWindow, restWindows = 100 * time.Millisecond, 5
 	// restLimit ends the wait for one whose services keep it busy.
-	restLimit = 2 * time.Second
+	restLimit = 3 * time.Second
 )
 
 // awaitRest lets a guest finish what its last requests have set off, which each clone would otherwise do again.
 func (m *machine) awaitRest(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, restLimit)
 	defer cancel()
-	for before := m.cpuTime(); ; {
+	for before, quiet := m.cpuTime(), 0; quiet < restWindows; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(restWindow):
 		}
 		now := m.cpuTime()
-		if now-before < restWindow/10 {
-			return
+		if quiet++; now-before >= restWindow/10 {
+			quiet = 0
 		}
 		before = now
 	}
