@@ -103,7 +103,7 @@ func (s suite) chainsRestoreTheFiles(t *testing.T) {
 
 // chainsHoldOnlyChanges checks the size of a link, and what becomes of a chain that is removed or damaged.
 func (s suite) chainsHoldOnlyChanges(t *testing.T) {
-	const big, small = 6 << 20, 3 << 20
+	const big, small = 6 << 20, 5 << 20 // Any step dirties 2 to 3 MiB of a virtual machine.
 	start := s.prepare(t, s.environment())
 	parentRun, store := s.newRun(t)
 	branchRun, _ := s.newRun(t)
