@@ -107,7 +107,7 @@ func (h Host) runOnce(ctx context.Context, out io.Writer, jobs []Job) (status in
 	cmd := exec.CommandContext(ctx, QEMU, "-accel", "tcg", "-cpu", cpu, "-M", "q35", "-smp", strconv.Itoa(h.CPUs), "-m", "2048",
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "stdio", "-serial", "file:status",
 		"-drive", "file=disk,format=raw,if=virtio,cache=unsafe", "-kernel", h.Kernel.Path, "-initrd", "initrd",
-		"-append", "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off nowatchdog cryptomgr.notests")
+		"-append", "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off nowatchdog cryptomgr.notests no_timer_check")
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, out, out
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 	runtime.LockOSThread() // The signal comes when this thread ends.
