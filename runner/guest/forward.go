@@ -1,9 +1,12 @@
 package guest
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/reprise/reprise/runner/internal/wire"
 )
@@ -31,7 +34,9 @@ func (g *guest) forward(stream *stream, request wire.Request) {
 	}
 	done := g.watch.begin()
 	inner, response, err := ask(cell, request, stream)
-	if err != nil {
+	if errors.Is(err, unix.ETOOMANYREFS) { // The kernel counts these by user, so another sandbox may be the cause.
+		response = wire.Response{Error: "reaching a cell: the host has too many descriptors in flight"}
+	} else if err != nil {
 		response = wire.Response{Broken: wire.Crashed}
 	}
 	done(&response)
