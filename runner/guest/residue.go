@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"unsafe"
 
@@ -72,8 +73,9 @@ type kernelState struct {
 	network string
 	// settings are those of the guest's main thread, which cells inherit, and of the holders, which forks can see.
 	settings string
-	devices  [len(devices)]unix.Stat_t
-	memory   uint64
+	// devices has /dev and its entries. gVisor lets their modes, owners and times change on a read-only mount.
+	devices map[string]unix.Stat_t
+	memory  uint64
 }
 
 func readKernelState(holders pidSet) *kernelState {
@@ -85,9 +87,7 @@ func readKernelState(holders pidSet) *kernelState {
 	for _, name := range []string{"dev", "snmp"} {
 		state.network += string(procfs.Read("/proc/self/net/"+name, buffer[:]))
 	}
-	for i, name := range devices {
-		_ = unix.Stat("/dev/"+name, &state.devices[i]) // It may be missing.
-	}
+	state.devices = readDevices()
 	state.settings = schedulerSettings(1) + string(procfs.Read("/proc/1/oom_score_adj", buffer[:]))
 	for _, pid := range slices.Sorted(maps.Keys(holders)) {
 		state.settings += schedulerSettings(pid) + string(procfs.Read(fmt.Sprintf("/proc/%d/limits", pid), buffer[:]))
@@ -98,6 +98,22 @@ func readKernelState(holders pidSet) *kernelState {
 	return state
 }
 
+// readDevices leaves out when each was last read, which following a link changes.
+func readDevices() map[string]unix.Stat_t {
+	entries, _ := os.ReadDir("/dev") // A sandbox that keeps it from being read has changed the result.
+	names, states := []string{"."}, map[string]unix.Stat_t{}
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	for _, name := range names {
+		var stat unix.Stat_t
+		_ = unix.Lstat("/dev/"+name, &stat)
+		stat.Atim = unix.Timespec{}
+		states[name] = stat
+	}
+	return states
+}
+
 // compare fails unless a later state is the same, but for a little memory.
 func (k *kernelState) compare(later *kernelState) error {
 	switch {
@@ -105,8 +121,8 @@ func (k *kernelState) compare(later *kernelState) error {
 		return errors.New("the sandbox changed a process that outlives it")
 	case later.sockets != k.sockets || later.network != k.network:
 		return errors.New("the sandbox used the network, or left a socket")
-	case later.devices != k.devices:
-		return errors.New("the sandbox changed a device")
+	case !maps.Equal(later.devices, k.devices):
+		return errors.New("the sandbox changed /dev")
 	case later.memory > k.memory+maxGrowth:
 		return fmt.Errorf("gVisor holds %d MiB more than at its start", (later.memory-k.memory)>>20)
 	}

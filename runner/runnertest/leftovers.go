@@ -23,6 +23,7 @@ print("files", os.listdir("/tmp"), outcome(os.listdir, "/dev/mqueue"), os.path.e
 print("hosts", open("/etc/hosts").read().count("left"))
 print("System V", libc.shmget(7, 0, 0), libc.semget(7, 0, 0), libc.msgget(7, 0))
 print("terminal", os.ttyname(os.openpty()[1]), os.stat("/dev/pts/ptmx").st_mode, "device", os.stat("/dev/null").st_mode)
+print("shared", sorted(os.listdir("/dev")), [(s.st_mode, s.st_uid, s.st_mtime == 7) for s in map(os.lstat, ("/dev", "/dev/fd", "/sys", "/sys/kernel"))])
 print("name", outcome(socket.socket(socket.AF_UNIX).bind, "\0left"), "port", outcome(socket.socket().bind, ("127.0.0.1", 8000)))
 print("packets", open("/proc/net/dev").read().split("lo:")[1].split()[1])
 print("firewall", outcome(lambda: socket.socket(socket.AF_INET, socket.SOCK_RAW, 1).setsockopt(0, 64, bytes(96))))
@@ -39,6 +40,9 @@ open("/tmp/left", "w"), open("/dev/shm/left", "w"), os.remove("/usr/bin/tac"), o
 assert min(libc.shmget(7, 4096, 0o1600), libc.semget(7, 1, 0o1600), libc.msgget(7, 0o1600)) >= 0
 libc.mq_open(b"/left", os.O_CREAT, 0o600, None)
 os.openpty(), os.chmod("/dev/pts/ptmx", 0o600)
+os.readlink("/dev/fd"), os.listdir("/dev"), open("/dev/null", "w").write("left")
+for name in "/sys", "/sys/kernel":
+    libc.chmod(name.encode(), 0o700), libc.lchown(name.encode(), 7, 7), libc.lutimes(name.encode(), (ctypes.c_long * 4)(7, 0, 7, 0))
 filled = b"left" * (2 << 20)
 subprocess.Popen(["sleep", "600"], start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 `
@@ -75,11 +79,13 @@ a, b = socket.socketpair()
 a.bind("\0left")
 b.sendmsg([b"x"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [a.fileno()]))])`, true},
 	{"Device", inFork, `import os; os.chmod("/dev/null", 0o600)`, true},
+	{"ModeOfDev", inFork, `import os; os.chmod("/dev", 0o700)`, true},
 	{"LimitOfInit", inFork, `import resource; resource.prlimit(1, resource.RLIMIT_NOFILE, (100, 100))`, true},
 	{"DeathOfInit", inFork, `import os; os.kill(1, 9)`, true},
 	{"BrokenLimit", inFork, `open("/tmp/left", "wb").write(bytes(40 << 20))`, true},
 	{"LitterOfTheShell", inShell, litter, false},
 	{"Crash", inShell, `import os, time; [os.kill(1, signal) for signal in (11, 7, 4, 31)]; time.sleep(30)`, true},
+	{"OwnerOfALink", inShell, `import os; os.lchown("/dev/fd", 7, 7)`, true},
 	{"LitterOfTheVerifier", inVerifier, litter, false},
 	{"NicenessOfTheGuest", inVerifier, `import os; os.setpriority(os.PRIO_PROCESS, 1, 5)`, true},
 }
