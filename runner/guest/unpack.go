@@ -9,6 +9,9 @@ import (
 	"path"
 	"strings"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/reprise/reprise/internal/xattr"
 	"github.com/reprise/reprise/runner/internal/wire"
@@ -22,10 +25,12 @@ func unpack(r io.Reader, put *wire.Put) error {
 	}
 	// links has the archive's symbolic links, and files the regular files that it has written.
 	archive, links, files := tar.NewReader(r), map[string]bool{}, map[string]bool{}
+	var folders []*tar.Header
 	// checked is the last entry's folder, with a final slash. No link of the archive's leads to it.
 	for checked := "/"; err == nil; {
 		var header *tar.Header
 		if header, err = archive.Next(); err == io.EOF {
+			restoreTimes(folders)
 			return nil
 		} else if err != nil {
 			break
@@ -48,10 +53,27 @@ func unpack(r io.Reader, put *wire.Put) error {
 				}
 			}
 			files[target] = header.Typeflag == tar.TypeReg
+			if header.Typeflag == tar.TypeDir && put.Layer {
+				folders = append(folders, &tar.Header{Name: target, ModTime: header.ModTime})
+			}
 			err = withShortPath(target, func(short string) error { return unpackEntry(short, header, archive, put) })
 		}
 	}
 	return err
+}
+
+// restoreTimes gives folders their times again, which their entries have changed.
+func restoreTimes(folders []*tar.Header) {
+	for _, folder := range folders {
+		// Without root, the host's folders refuse this.
+		_ = withShortPath(folder.Name, func(short string) error { return setTime(short, folder.ModTime) })
+	}
+}
+
+// setTime does not follow a link.
+func setTime(name string, to time.Time) error {
+	stamp := unix.Timespec{Sec: to.Unix(), Nsec: int64(to.Nanosecond())}
+	return unix.UtimesNanoAt(unix.AT_FDCWD, name, []unix.Timespec{stamp, stamp}, unix.AT_SYMLINK_NOFOLLOW)
 }
 
 // clearPath removes a file, or all that a folder holds.
@@ -111,6 +133,9 @@ func unpackEntry(target string, header *tar.Header, content io.Reader, put *wire
 	}
 	_ = os.Lchown(target, header.Uid, header.Gid) // A sandbox may have only one user.
 	if header.Typeflag == tar.TypeSymlink {
+		if put.Layer {
+			return setTime(target, header.ModTime)
+		}
 		return nil
 	}
 	if attributes := xattr.FromHeader(header); put.Layer || put.Clear != "" { // It is to be an exact copy.

@@ -38,7 +38,8 @@ def rewrite(rng: random.Random, path: str, mapped: bool) -> None:
 
 def change(rng: random.Random, kind: str) -> None:
     known = [path for path in paths() if not os.path.islink(path)]
-    files = [path for path in known if os.path.isfile(path)]
+    # Without root, the host's files can only be deleted.
+    files = [path for path in known if os.path.isfile(path) and (kind == "delete" or os.stat(path).st_uid == 0)]
     folders = [path for path in known if os.path.isdir(path)]
     new = f"{rng.choice([TOP, *folders])}/{rng.getrandbits(32):x}"
     file = rng.choice(files) if files else ""
@@ -78,7 +79,9 @@ def describe(path: str) -> str:
     info = os.lstat(path)
     facts: list[object] = [path, oct(info.st_mode)]
     if stat.S_ISLNK(info.st_mode):
-        facts.append(os.readlink(path))
+        facts += [os.readlink(path), info.st_mtime_ns]
+    elif stat.S_ISDIR(info.st_mode):
+        facts.append(info.st_mtime_ns)
     elif stat.S_ISREG(info.st_mode):
         with open(path, "rb") as file:
             facts += [info.st_size, info.st_mtime_ns, info.st_nlink, zlib.crc32(file.read())]
