@@ -110,10 +110,15 @@ func (h Host) runOnce(ctx context.Context, out io.Writer, jobs []Job) (status in
 		"-append", "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off nowatchdog cryptomgr.notests no_timer_check")
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, out, out
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+	console, err := cmd.StdinPipe()
+	if err != nil {
+		return 0, err
+	}
 	runtime.LockOSThread() // The signal comes when this thread ends.
 	defer runtime.UnlockOSThread()
 	if err = cmd.Start(); err == nil {
 		prioritize(cmd.Process.Pid)
+		go nudge(console)
 		go func() { cancel(watchHeartbeat(ctx, cmd.Process.Pid, filepath.Join(dir, "status"), freezeTimeout)) }()
 		err = cmd.Wait()
 	}

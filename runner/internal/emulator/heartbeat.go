@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"time"
 
@@ -23,6 +24,17 @@ var errFrozen = errors.New("the emulated host has frozen")
 func sendHeartbeats() {
 	for range time.Tick(time.Second) {
 		_ = os.WriteFile(statusPort, []byte("\n"), 0) // The watcher notices if this fails.
+	}
+}
+
+// nudge types on the host's console until that is closed. QEMU can lose the notice of a timer's interrupt
+// while it runs a guest of the host. The host then sleeps with that interrupt pending, until it gets any other.
+func nudge(console io.Writer) {
+	const backspace = "\x7f" // On an empty line it is neither echoed nor kept.
+	for range time.Tick(100 * time.Millisecond) {
+		if _, err := io.WriteString(console, backspace); err != nil {
+			return
+		}
 	}
 }
 
