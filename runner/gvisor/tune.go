@@ -16,8 +16,8 @@ func tuneThread(b *binding) {
 	if b != nil { // A gVisor that starts on one core also never spins while it waits for its guest.
 		_ = unix.SchedSetaffinity(0, b.only())
 	}
-	// The monitor thread of gVisor's Go runtime would otherwise interrupt the core every 70 µs.
-	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(time.Millisecond), 0, 0, 0)
+	// The monitor thread of gVisor's Go runtime would otherwise interrupt the core every 70 µs. More would show in a task's sleeps.
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(200*time.Microsecond), 0, 0, 0)
 	lengthenSlices()
 	keepFreedMemory()
 }
