@@ -53,7 +53,10 @@ import os
 os.read(4, 1)
 reached = []
 for pid in filter(str.isdigit, os.listdir("/proc")):
-    is_guest = "reprise-guest" in open(f"/proc/{pid}/cmdline").read()
+    command = open(f"/proc/{pid}/cmdline").read()
+    if command.startswith("bash\0"):  # The policy's own shell may have been started ahead.
+        continue
+    is_guest = "reprise-guest" in command
     for path in ("mem", "fd/3", "fd/1", "root/usr") if is_guest else ("mem", "fd/3"):
         try:
             os.close(os.open(f"/proc/{pid}/{path}", os.O_RDONLY))
