@@ -25,12 +25,12 @@ func unpack(r io.Reader, put *wire.Put) error {
 	}
 	// links has the archive's symbolic links, and files the regular files that it has written.
 	archive, links, files := tar.NewReader(r), map[string]bool{}, map[string]bool{}
-	var folders []*tar.Header
+	folderTimes := map[string]time.Time{}
 	// checked is the last entry's folder, with a final slash. No link of the archive's leads to it.
 	for checked := "/"; err == nil; {
 		var header *tar.Header
 		if header, err = archive.Next(); err == io.EOF {
-			restoreTimes(folders)
+			restoreTimes(folderTimes)
 			return nil
 		} else if err != nil {
 			break
@@ -54,7 +54,7 @@ func unpack(r io.Reader, put *wire.Put) error {
 			}
 			files[target] = header.Typeflag == tar.TypeReg
 			if header.Typeflag == tar.TypeDir && put.Layer {
-				folders = append(folders, &tar.Header{Name: target, ModTime: header.ModTime})
+				folderTimes[target] = header.ModTime
 			}
 			err = withShortPath(target, func(short string) error { return unpackEntry(short, header, archive, put) })
 		}
@@ -63,10 +63,10 @@ func unpack(r io.Reader, put *wire.Put) error {
 }
 
 // restoreTimes gives folders their times again, which their entries have changed.
-func restoreTimes(folders []*tar.Header) {
-	for _, folder := range folders {
+func restoreTimes(folders map[string]time.Time) {
+	for name, modified := range folders {
 		// Without root, the host's folders refuse this.
-		_ = withShortPath(folder.Name, func(short string) error { return setTime(short, folder.ModTime) })
+		_ = withShortPath(name, func(short string) error { return setTime(short, modified) })
 	}
 }
 
