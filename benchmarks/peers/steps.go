@@ -75,7 +75,7 @@ func (b *peers) bareShells(ctx context.Context, episodes int) measurement {
 	for range episodes {
 		folders = append(folders, b.folder())
 	}
-	episode := "cd $0\n" + strings.Join(script, "\n") + "\nbash -c '" + check + "; exit'"
+	episode := "cd \"$0\" || exit\n" + strings.Join(script, "\n") + "\nbash -c '" + check + "; exit'"
 	cmd := exec.CommandContext(ctx, "xargs", "-0", "-n1", fmt.Sprint("-P", 2*runtime.NumCPU()), "bash", "-c", episode)
 	cmd.Env, cmd.Stdin = []string{"PATH=/usr/bin:/bin", "LANG=C.UTF-8"}, strings.NewReader(strings.Join(folders, "\x00"))
 	return timed(cmd, episodes)
