@@ -8,8 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/reprise/reprise/runner/internal/trace"
 	"github.com/reprise/reprise/runner/internal/wire"
 )
@@ -35,10 +33,11 @@ type cell struct {
 
 func runCell(isVerifier bool) error {
 	conn := pollable(wire.SocketFD)
-	// Not every kernel keeps signals from a PID 1 that has no handlers for them.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT)
-	if isVerifier {
+	if isVerifier { // This takes two threads less than Notify, and planTracee undoes it.
+		signal.Ignore(endingSignals...)
 		ignoreStops()
+	} else { // Not every kernel keeps signals from a PID 1 that has no handlers for them.
+		signal.Notify(make(chan os.Signal, 1), endingSignals...)
 	}
 	err := untraceable()
 	reply(&stream{Conn: conn, inCell: true}, wire.Response{}, err)

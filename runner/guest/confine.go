@@ -3,7 +3,6 @@ package guest
 import (
 	"os"
 	"sync"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -21,15 +20,23 @@ const taskCapabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.
 // protectInit puts a PID 1 out of reach of other processes of the same user. The kernel drops the signals
 // that it has no handlers for.
 func protectInit() error {
-	var byDefault [4]uint64 // A struct sigaction that says SIG_DFL.
-	for _, signal := range []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT} {
-		_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(&byDefault)), 0, 8, 0, 0)
-		if errno != 0 {
-			return os.NewSyscallError("sigaction", errno)
-		}
+	var p plan
+	p.defaultSignals()
+	if err := p.follow(); err != nil {
+		return err
 	}
 	unix.Umask(0o022)
 	return untraceable()
+}
+
+// endingSignals are those on which a Go program exits.
+var endingSignals = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT}
+
+// defaultSignals leaves the endingSignals neither handled nor ignored.
+func (p *plan) defaultSignals() {
+	for _, signal := range endingSignals {
+		p.add("sigaction", unix.SYS_RT_SIGACTION, signal, new([4]uint64), 0, 8) // Zeros say SIG_DFL.
+	}
 }
 
 // untraceable keeps processes of the same user from tracing this one, or opening its descriptors.
@@ -84,20 +91,25 @@ func (p *plan) filter(program []unix.SockFilter) {
 // limit leaves the process, and the programs that it starts, only the given capabilities.
 func (p *plan) limit(capabilities uint64) {
 	for c := range uintptr(64) {
-		if capabilities&(1<<c) != 0 {
-			continue
-		}
-		has, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, c, 0, 0, 0)
-		if err == unix.EINVAL { // The kernel has no more.
-			break
-		}
-		if err != nil || has != 0 {
+		if boundingSet()&^capabilities&(1<<c) != 0 {
 			p.add("dropping a capability", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, c)
 		}
 	}
 	p.add("capset", unix.SYS_CAPSET, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3},
 		&[2]unix.CapUserData{{Effective: uint32(capabilities), Permitted: uint32(capabilities)}})
 }
+
+// boundingSet has the capabilities that this process could pass on. Only its children give up any.
+var boundingSet = sync.OnceValue(func() (set uint64) {
+	for c := range uintptr(64) {
+		if has, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, c, 0, 0, 0); err == unix.EINVAL { // The kernel has no more.
+			break
+		} else if err != nil || has != 0 {
+			set |= 1 << c
+		}
+	}
+	return set
+})
 
 // processBackstop is the RLIMIT_NPROC of a sandbox without a cgroup, or 0 for none. It leaves room
 // for the watchdog to see the limit broken. The kernel counts by user namespace.

@@ -122,7 +122,10 @@ type stamp struct {
 func (g *guest) stamps() map[string]stamp {
 	stamps := map[string]stamp{}
 	_ = g.walkOwn(func(l layer, e entry) error {
-		name, s := path.Join("/", l.at, e.path), stamp{gone: isWhiteout(e), inImage: l.inImage(e.path), mode: e.Mode()}
+		name, s := path.Join("/", l.at, e.path), stamp{gone: isWhiteout(e), mode: e.Mode()}
+		if above, listed := stamps[path.Dir(name)]; !listed || above.inImage || path.Dir(e.path) == "." {
+			s.inImage = l.inImage(e.path)
+		}
 		if s.inImage && l.sameAsImage(e) {
 			delete(stamps, name) // A folder above may have been replaced.
 			return nil

@@ -99,6 +99,7 @@ func planTracee(command *wire.Command, resolved resolvedCommand, stdio [3]int, g
 	p := new(plan)
 	p.detach(stdio[:]...)
 	p.setSlack(usualSlack)
+	p.defaultSignals()
 	if command.Dir != "" {
 		p.add(command.Dir, unix.SYS_CHDIR, command.Dir)
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/reprise/reprise/internal/hostlimit"
 	"github.com/reprise/reprise/internal/lease"
+	"github.com/reprise/reprise/runner/internal/procfs"
 )
 
 // Limits are those of one group. Memory is in bytes. Zero means no limit.
@@ -187,9 +188,9 @@ func (g *Group) CPUTime() time.Duration {
 // counter returns the number that follows key in a file of the group's, or zero if there is none.
 // Each version of cgroups has its own files, so callers add up the two.
 func (g *Group) counter(file, key string) (n int64) {
+	var buffer [1024]byte
 	for _, dir := range g.Paths {
-		text, _ := os.ReadFile(filepath.Join(dir, file))
-		if _, rest, found := strings.Cut(string(text), key); found {
+		if _, rest, found := strings.Cut(string(procfs.Read(dir+"/"+file, buffer[:])), key); found {
 			_, _ = fmt.Sscan(rest, &n)
 		}
 	}
