@@ -17,6 +17,9 @@ import (
 //go:embed shelllogin.sh
 var loginScript string
 
+// statusComment begins the description of a shell whose last step failed, and carries its $?.
+const statusComment = "# status %d\n"
+
 // shell runs one step after another in a single process, which outlives a step that is stopped or that
 // fails under errexit. When a step does end the process, the next one starts in the state that it last
 // reported: at its exit, before a command that replaced or killed it, or else after the step before.
@@ -104,6 +107,9 @@ func (s *shell) run(c *cell, command *wire.Command, serial int, stop <-chan stru
 		if script == "" && s.firstSerial != 0 { // Given none, the next shell would read start-up files that a step has written.
 			script = ":\n"
 		}
+		if s.process != nil && s.process.code != 0 {
+			script = fmt.Sprintf(statusComment, s.process.code) + script
+		}
 		response.Stdout = wire.Output{Head: []byte(script), Bytes: int64(len(script))}
 	case wire.ShellEnd:
 		if s.process != nil {
@@ -140,6 +146,7 @@ func (s *shell) step(c *cell, command *wire.Command, serial int, stop <-chan str
 		if s.process, err = s.start(c, &start, serial, script, s.outputFD); err != nil {
 			return asResponse(err)
 		}
+		_, _ = fmt.Sscanf(script, statusComment, &s.process.code) // Without one, it is 0.
 		// Until a step has run, all that the shell has is from the start-up files or else from its variables.
 		if s.firstSerial == serial && s.restored == "" && !slices.ContainsFunc(start.Env, setsUpBash) {
 			s.process.initial = cmp.Or(s.last, new(shellState))

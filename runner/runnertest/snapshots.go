@@ -61,6 +61,7 @@ func (s suite) checkpoint(t *testing.T) {
 	snapshot := s.prepare(t, s.counting())
 	parent := s.restore(t, snapshot)
 	parent.says(askCounter+`echo parent >/state; rm /usr/bin/tac; rm -r /var/tmp; mkdir /var/tmp; cd /tmp; export said="it's"; kept=yes`, "")
+	equal(t, "the last step's exit code", parent.step("(exit 7)").ExitCode, 7)
 	name := fmt.Sprint("test ", time.Now().UnixNano())
 	if _, err := snapshot.Kept(t.Context(), name); !errors.Is(err, fs.ErrNotExist) {
 		t.Fatalf("a checkpoint that was never taken: %v", err)
@@ -74,13 +75,13 @@ func (s suite) checkpoint(t *testing.T) {
 	found, err := snapshot.Kept(t.Context(), name)
 	must(t, err)
 	equal(t, "the checkpoint's identity", found.ID, taken.ID)
-	want := "1 parent yes"
+	want := "7\n1 parent yes"
 	if snapshot.KeepsMemory() {
-		want = "2 parent yes"
+		want = "7\n2 parent yes"
 	}
 	for range 2 {
 		child := s.restore(t, found)
-		child.says(askCounter+`echo $count $(</state) $kept; ls /usr/bin/tac 2>/dev/null; echo child >/state`, want)
+		child.says("echo $?; "+askCounter+`echo $count $(</state) $kept; ls /usr/bin/tac 2>/dev/null; echo child >/state`, want)
 		child.says(`echo $PWD $said`, "/tmp it's")
 		must(t, child.Close())
 	}
