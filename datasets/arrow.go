@@ -3,21 +3,20 @@ package datasets
 import (
 	"os"
 
-	"github.com/apache/arrow/go/v15/arrow"
-
 	"github.com/reprise/reprise/datasets/internal/arrowfile"
 	"github.com/reprise/reprise/internal/textfile"
 )
 
 // arrowRows calls each for every row of an Arrow IPC file. A row's Line is its number, from 1.
-func arrowRows(path string, each func(textfile.Row) error) error {
+func arrowRows(path string, spill spill, each func(textfile.Row) error) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return pathError(path, err)
 	}
 	defer func() { _ = f.Close() }()
 	rows := rowWriter{each: each}
-	err = arrowfile.Read(f, maxBatch, func(batch arrow.Record) error {
+	err = arrowfile.Read(f, arrowfile.Options{Limit: maxBatch, InMemory: spill.above, SpoolDir: spill.dir}, func(batch arrowfile.Batch) error {
+		rows.evict = batch.Evict
 		return rows.write(batch.Schema().Fields(), batch.Columns(), batch.NumRows())
 	})
 	if err == nil && rows.number == 0 {

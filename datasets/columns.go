@@ -13,14 +13,25 @@ import (
 	"github.com/reprise/reprise/internal/textfile"
 )
 
-// maxBatch bounds an Arrow record batch, which is unpacked whole, and a Parquet row group, which may be one page.
+// maxBatch bounds an Arrow record batch and a Parquet row group, either of which may have to be unpacked whole.
 const maxBatch = 4 << 30
+
+// spill says that an Arrow record batch or a Parquet page of more bytes than above is unpacked into a temporary file in dir.
+type spill struct {
+	above int64
+	dir   string
+}
+
+// spillAbove is well over the 1 MiB at which writers try to end a page.
+const spillAbove = 4 << 20
 
 var errBatchSize = fmt.Errorf("a group of rows is larger than the limit of %d MiB; write the file in smaller groups", maxBatch>>20)
 
 // rowWriter turns the columns of a Parquet or Arrow file into rows of JSON. Like Arrow, it panics on damaged columns.
 type rowWriter struct {
 	each func(textfile.Row) error
+	// evict, if set, is called whenever another sliceBytes of rows have been written.
+	evict func()
 	// number counts the rows so far, and size their bytes. room is what the latest row may still take.
 	number, size, room int
 }
@@ -39,6 +50,9 @@ func (w *rowWriter) write(fields []arrow.Field, columns []arrow.Array, count int
 		object, err := json.Marshal(row)
 		if w.size += len(object); w.size > textfile.MaxFile {
 			return fmt.Errorf("the rows are larger than the limit of %d MiB", textfile.MaxFile>>20)
+		}
+		if w.evict != nil && w.size%sliceBytes < len(object) {
+			w.evict()
 		}
 		if err == nil {
 			err = w.each(textfile.Row{Line: w.number, JSON: object})

@@ -151,9 +151,9 @@ func (c *collector) addFile(ctx context.Context, path string) error {
 	c.files = append(c.files, shard{path: path, family: shards.Family(path), unit: "row", first: c.index.Len(), end: c.index.Len()})
 	switch head := firstBytes(path); {
 	case bytes.HasPrefix(head, []byte("PAR1")):
-		return parquetRows(ctx, path, each)
+		return parquetRows(ctx, path, spill{spillAbove, c.SpoolDir}, each)
 	case arrowfile.Recognizes(head):
-		return arrowRows(path, each)
+		return arrowRows(path, spill{spillAbove, c.SpoolDir}, each)
 	}
 	c.files[len(c.files)-1].unit = "line"
 	read := func(_ context.Context, path string) (any, error) {

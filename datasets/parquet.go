@@ -13,11 +13,12 @@ import (
 	"github.com/apache/arrow/go/v15/parquet/file"
 	"github.com/apache/arrow/go/v15/parquet/pqarrow"
 
+	"github.com/reprise/reprise/datasets/internal/repage"
 	"github.com/reprise/reprise/internal/textfile"
 )
 
 // parquetRows calls each for every row. A row's Line is its number, from 1.
-func parquetRows(ctx context.Context, path string, each func(textfile.Row) error) (err error) {
+func parquetRows(ctx context.Context, path string, spill spill, each func(textfile.Row) error) (err error) {
 	defer func() {
 		// Arrow panics on some damaged pages.
 		if p := recover(); p != nil {
@@ -32,7 +33,12 @@ func parquetRows(ctx context.Context, path string, each func(textfile.Row) error
 		return err
 	}
 	defer func() { _ = f.Close() }()
-	source, err := file.NewParquetReader(f, file.WithReadProps(pageByPage()))
+	view, err := repage.NewView(f, spill.above, spill.dir)
+	if err != nil {
+		return err
+	}
+	defer view.Close()
+	source, err := file.NewParquetReader(view, file.WithReadProps(pageByPage()))
 	if err != nil {
 		return fmt.Errorf("the Parquet file is damaged or cut off: %w", err)
 	}
@@ -45,7 +51,7 @@ func parquetRows(ctx context.Context, path string, each func(textfile.Row) error
 	if err != nil {
 		return fmt.Errorf("the Parquet schema cannot be read: %w", err)
 	}
-	return tableRows(ctx, table, each)
+	return tableRows(ctx, table, view, each)
 }
 
 // pageByPage has a column read from its file as it is decoded, and not all of a row group's first.
@@ -87,9 +93,12 @@ func checkParquet(source *file.Reader) error {
 
 // tableRows reads the columns itself, on this goroutine. Arrow's record reader reports a damaged page
 // as the end of the file, and its table reader panics where we cannot recover.
-func tableRows(ctx context.Context, table *pqarrow.FileReader, each func(textfile.Row) error) error {
+func tableRows(ctx context.Context, table *pqarrow.FileReader, view *repage.View, each func(textfile.Row) error) error {
 	rows := rowWriter{each: each}
 	for g := range table.ParquetReader().NumRowGroups() {
+		if err := view.Prepare(ctx, table.ParquetReader().MetaData(), g); err != nil {
+			return err
+		}
 		if err := groupRows(ctx, table, g, &rows); err != nil {
 			return err
 		}

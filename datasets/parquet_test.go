@@ -81,16 +81,18 @@ func TestNestedColumnsStayInStepAcrossSlicesAndPages(t *testing.T) {
 	}
 	dir := toParquet(t, writeFile(t, "nested", strings.Join(want, "\n")))
 	for _, writer := range []string{"pyarrow", "groups", "polars", "duckdb"} {
-		var got []string
-		err := parquetRows(t.Context(), filepath.Join(dir, writer+".parquet"), func(row textfile.Row) error {
-			got = append(got, string(row.JSON))
-			if string(row.JSON) != want[row.Line-1] {
-				return fmt.Errorf("got %.500s, want %.500s", row.JSON, want[row.Line-1])
+		for _, above := range []int64{spillAbove, 0} {
+			var got []string
+			err := parquetRows(t.Context(), filepath.Join(dir, writer+".parquet"), spill{above, t.TempDir()}, func(row textfile.Row) error {
+				got = append(got, string(row.JSON))
+				if string(row.JSON) != want[row.Line-1] {
+					return fmt.Errorf("got %.500s, want %.500s", row.JSON, want[row.Line-1])
+				}
+				return nil
+			})
+			if err != nil || len(got) != len(want) {
+				t.Errorf("%s, spilling above %d bytes: %d rows, %v", writer, above, len(got), err)
 			}
-			return nil
-		})
-		if err != nil || len(got) != len(want) {
-			t.Errorf("%s: %d rows, %v", writer, len(got), err)
 		}
 	}
 }

@@ -13,7 +13,7 @@ import (
 // List is a series of records, numbered from 0, each of which is some fields of bytes. The zero value is
 // empty. Once the last has been appended it is safe for concurrent use. After an error of Append it is of no use.
 type List struct {
-	// Dir is the folder for its files. The system's temporary folder serves if this is empty or cannot be written.
+	// Dir is the folder for its files, as for Create.
 	Dir string
 
 	// records has each field after its length, and ends the offset at which each record ends.
@@ -33,7 +33,10 @@ func (l *List) Append(fields ...[]byte) error {
 	var number [binary.MaxVarintLen64]byte
 	for _, field := range fields {
 		length := binary.AppendUvarint(number[:0], uint64(len(field)))
-		if err := errors.Join(l.records.write(l.Dir, length), l.records.write(l.Dir, field)); err != nil {
+		if err := l.records.write(l.Dir, length); err != nil {
+			return err
+		}
+		if err := l.records.write(l.Dir, field); err != nil {
 			return err
 		}
 	}

@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/reprise/reprise/internal/testenv"
 )
 
 func must(t *testing.T, err error) {
@@ -42,27 +43,16 @@ func TestRecordsOfAnySizeComeBackInAnyOrder(t *testing.T) {
 	}
 }
 
-// openIn counts this process's open files in a folder.
-func openIn(dir string) (count int) {
-	links, _ := filepath.Glob("/proc/self/fd/*")
-	for _, link := range links {
-		if target, _ := os.Readlink(link); strings.HasPrefix(target, dir+"/") {
-			count++
-		}
-	}
-	return count
-}
-
 func TestAListsFileHasNoNameAndGoesWithIt(t *testing.T) {
 	dir := t.TempDir()
 	list := &List{Dir: dir}
 	must(t, list.Append(make([]byte, 2*inMemory)))
 	must(t, os.Remove(dir)) // It is empty.
-	if fields, err := list.Get(0); err != nil || len(fields[0]) != 2*inMemory || openIn(dir) != 1 {
-		t.Fatalf("got %v, and %d files are open", err, openIn(dir))
+	if fields, err := list.Get(0); err != nil || len(fields[0]) != 2*inMemory || testenv.OpenFiles(dir) != 1 {
+		t.Fatalf("got %v, and %d files are open", err, testenv.OpenFiles(dir))
 	}
 	runtime.KeepAlive(list)
-	for deadline := time.Now().Add(time.Minute); openIn(dir) > 0; runtime.GC() {
+	for deadline := time.Now().Add(time.Minute); testenv.OpenFiles(dir) > 0; runtime.GC() {
 		if time.Now().After(deadline) {
 			t.Fatal("the file is still open")
 		}
@@ -73,10 +63,10 @@ func TestAFolderThatCannotBeWrittenGivesWayToTheSystems(t *testing.T) {
 	dir := t.TempDir()
 	t.Setenv("TMPDIR", dir)
 	list := List{Dir: os.DevNull}
-	if must(t, list.Append(make([]byte, 2*inMemory))); openIn(dir) != 1 {
+	if must(t, list.Append(make([]byte, 2*inMemory))); testenv.OpenFiles(dir) != 1 {
 		t.Error("its file is elsewhere")
 	}
-	must(t, list.records.file.Truncate(inMemory))
+	must(t, list.records.file.file.Truncate(inMemory))
 	if _, err := list.Get(0); err == nil {
 		t.Error("a record that is cut off was read")
 	}

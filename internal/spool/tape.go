@@ -1,14 +1,6 @@
 package spool
 
-import (
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
-	"sync"
-
-	"golang.org/x/sys/unix"
-)
+import "sync"
 
 const (
 	// inMemory is how many bytes a tape holds before it needs a file. From then on it writes writeSize at a time.
@@ -19,7 +11,7 @@ const (
 
 // tape is bytes that are only appended to. The first of them are in file, and the rest in tail.
 type tape struct {
-	file    *os.File
+	file    *File
 	written int64
 	tail    []byte
 
@@ -38,41 +30,18 @@ func (t *tape) write(dir string, data []byte) (err error) {
 	}
 	tail := t.tail
 	if t.file == nil {
-		if t.file, err = createUnnamed(dir); err != nil {
-			t.file, err = createUnnamed(os.TempDir())
+		if t.file, err = Create(dir); err != nil {
+			return err
 		}
 		t.tail = nil
 	}
 	for _, part := range [][]byte{tail, data} {
-		if err == nil {
-			_, err = t.file.Write(part)
+		if _, err := t.file.Write(part); err != nil {
+			return err
 		}
 	}
-	if fault, ok := errors.AsType[*fs.PathError](err); ok { // A reader would take a PathError for one of its own file.
-		return fmt.Errorf("keeping the rows in a temporary file in %s: %w", fault.Path, fault.Err)
-	} else if err != nil {
-		return err
-	}
-	t.written, t.tail = t.written+int64(len(tail)+len(data)), t.tail[:0]
+	t.written, t.tail = t.file.Size(), t.tail[:0]
 	return nil
-}
-
-// createUnnamed returns a new file in dir that has no name.
-func createUnnamed(dir string) (*os.File, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
-	if file, err := os.OpenFile(dir, os.O_RDWR|os.O_EXCL|unix.O_TMPFILE, 0o600); err == nil {
-		return file, nil
-	}
-	file, err := os.CreateTemp(dir, ".spool-") // Not every file system has O_TMPFILE.
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
 }
 
 // read fills data from an offset on. All of that must have been written.
@@ -82,10 +51,7 @@ func (t *tape) read(data []byte, at int64) error {
 	if inFile == 0 {
 		return nil
 	}
-	if err := t.readFile(data[:inFile], at); err != nil {
-		return fmt.Errorf("reading a row from its temporary file: %w", err)
-	}
-	return nil
+	return t.readFile(data[:inFile], at)
 }
 
 func (t *tape) readFile(data []byte, at int64) error {

@@ -13,6 +13,8 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/ipc"
 	"github.com/apache/arrow/go/v15/arrow/memory"
+
+	"github.com/reprise/reprise/internal/spool"
 )
 
 const (
@@ -24,33 +26,59 @@ const (
 	ratio, grace = 200, 256 << 20
 )
 
-var errCutOff = errors.New("it is cut off")
+var (
+	errCutOff   = errors.New("it is cut off")
+	errTooLarge = errors.New("a batch of rows is larger than the limit")
+)
 
 // Recognizes reports whether a file's first bytes are those of Arrow's stream or file format.
 func Recognizes(head []byte) bool {
 	return bytes.HasPrefix(head, []byte(magic)) || bytes.HasPrefix(head, []byte(marker))
 }
 
-// Read calls each for every record batch, none of which may take more than limit bytes. It returns
-// each's error as it is, and takes its panic for a sign of damage.
-func Read(file *os.File, limit int64, each func(arrow.Record) error) (err error) {
-	damaged := func(cause any) error { return fmt.Errorf("the Arrow file is damaged: %v", cause) }
+// Options bound what a record batch may take once it is unpacked, in bytes.
+type Options struct {
+	// One that is larger than Limit is refused. One that is larger than InMemory goes to a spool.File in SpoolDir.
+	Limit, InMemory int64
+	SpoolDir        string
+}
+
+// Batch is a record batch, which must not be used after the call that it is passed to.
+type Batch struct {
+	arrow.Record
+	// Evict gives back the memory that reading a large batch has taken so far.
+	Evict func()
+}
+
+// Read calls each for every record batch. It returns each's error as it is, and takes its panic for a sign of damage.
+func Read(file *os.File, options Options, each func(Batch) error) (err error) {
+	damaged := func(cause any) error {
+		if err, ok := cause.(error); ok && (spool.IsError(err) || errors.Is(err, errTooLarge)) {
+			return err
+		}
+		return fmt.Errorf("the Arrow file is damaged: %v", cause)
+	}
 	defer func() {
 		if p := recover(); p != nil {
 			err = damaged(p)
 		}
 	}()
-	source, err := open(file, limit)
+	source, err := open(file, options)
 	if err != nil {
 		return damaged(err)
 	}
+	defer source.closeLarge()
 	reader, err := ipc.NewReaderFromMessageReader(source, ipc.WithAllocator(source))
 	if err != nil {
 		return damaged(err)
 	}
 	defer reader.Release()
 	for reader.Next() {
-		if err := each(reader.Record()); err != nil {
+		batch := Batch{reader.Record(), func() {}}
+		if source.large != nil {
+			batch = source.large.fill(batch.Record)
+		}
+		if err := each(batch); err != nil {
 			return err
 		}
 	}
@@ -63,11 +91,16 @@ func Read(file *os.File, limit int64, each func(arrow.Record) error) (err error)
 // messages is the ipc.MessageReader of a file, and the allocator for the latest message's buffers.
 type messages struct {
 	memory.GoAllocator
+	Options
 	file *os.File
 	// at is where the next message starts, and end where the last must end.
 	at, end int64
+	// bigEndian says that Arrow has to swap the bytes of each value.
+	bigEndian bool
 	// room counts the bytes that may still be allocated.
-	room, limit int64
+	room int64
+	// large is set if the latest message is a large batch.
+	large *largeBatch
 
 	// hasFooter says that the file is of the file format. schema is then the first message, and blocks
 	// are where the others start.
@@ -76,12 +109,12 @@ type messages struct {
 	blocks    []int64
 }
 
-func open(file *os.File, limit int64) (*messages, error) {
+func open(file *os.File, options Options) (*messages, error) {
 	info, err := file.Stat()
 	if err != nil {
 		return nil, err
 	}
-	m := &messages{file: file, end: info.Size(), limit: limit}
+	m := &messages{Options: options, file: file, end: info.Size()}
 	if head, _ := m.take(int64(len(magic))); string(head) != magic {
 		m.at = 0
 		return m, nil
@@ -116,6 +149,7 @@ func (m *messages) take(size int64) ([]byte, error) {
 }
 
 func (m *messages) Message() (*ipc.Message, error) {
+	m.closeLarge()
 	switch schema := m.schema; {
 	case schema != nil:
 		m.schema = nil
@@ -148,17 +182,29 @@ func (m *messages) Message() (*ipc.Message, error) {
 // withBody returns the message whose metadata has just been read.
 func (m *messages) withBody(meta []byte) (*ipc.Message, error) {
 	bodySize, compressed := inspect(meta)
-	if bodySize > m.limit && bodySize <= m.end-m.at {
-		return nil, fmt.Errorf("a batch of rows is larger than the limit of %d MiB", m.limit>>20)
+	switch {
+	case bodySize < 0 || bodySize > m.end-m.at:
+		return nil, errCutOff
+	case bodySize > m.Limit:
+		return nil, m.tooLarge()
+	}
+	if m.room = 2*bodySize + maxMetadata; compressed {
+		m.room = min(ratio*bodySize+grace, m.Limit)
+	}
+	if isLarge, err := m.spoolIfLarge(meta, io.NewSectionReader(m.file, m.at, bodySize)); err != nil {
+		return nil, err
+	} else if isLarge {
+		m.at, bodySize = m.at+bodySize, 0
 	}
 	body, err := m.take(bodySize)
-	if m.room = 2*bodySize + maxMetadata; compressed {
-		m.room = min(ratio*bodySize+grace, m.limit)
-	}
 	if err != nil {
 		return nil, err
 	}
 	return ipc.NewMessage(memory.NewBufferBytes(meta), memory.NewBufferBytes(body)), nil
+}
+
+func (m *messages) tooLarge() error {
+	return fmt.Errorf("%w of %d MiB; write the file with a smaller max_chunksize", errTooLarge, m.Limit>>20)
 }
 
 func (m *messages) Retain()  {}

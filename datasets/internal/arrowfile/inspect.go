@@ -5,15 +5,19 @@ import flatbuffers "github.com/google/flatbuffers/go"
 // The numbers of the fields that are read here, from Arrow's Message.fbs, Schema.fbs and File.fbs.
 const (
 	messageHeaderType, messageHeader, messageBodyLength = 1, 2, 3
-	schemaFields, schemaMetadata                        = 1, 2
+	schemaEndianness, schemaFields, schemaMetadata      = 0, 1, 2
 	fieldChildren, fieldMetadata                        = 5, 6
 	footerSchema, footerDictionaries, footerBatches     = 1, 2, 3
 	dictionaryData                                      = 1
+	batchLength, batchNodes, batchBuffers               = 0, 1, 2
 	batchCompression, batchVariadicCounts               = 3, 4
+	compressionCodec                                    = 0
 
 	schemaMessage, dictionaryMessage, batchMessage = 1, 2, 3
 
-	maxDepth, blockSize = 64, 24
+	lz4Codec, zstdCodec = 0, 1
+
+	maxDepth, blockSize, pairSize = 64, 24, 16
 )
 
 // table is a part of a message's metadata. room counts the bytes that all of its lists may still stand for.
@@ -88,6 +92,15 @@ func (t table) list(field int) (start, count flatbuffers.UOffsetT) {
 	}
 	t.spend(int64(t.VectorLen(offset)))
 	return t.Vector(offset), flatbuffers.UOffsetT(t.VectorLen(offset))
+}
+
+// pairs returns a list whose items are two numbers each, and the bytes that it is stored in.
+func (t table) pairs(field int) (items [][2]int64, stored []byte) {
+	start, count := t.list(field)
+	for i := range count {
+		items = append(items, [2]int64{t.GetInt64(start + pairSize*i), t.GetInt64(start + pairSize*i + 8)})
+	}
+	return items, t.Bytes[start:][:pairSize*count]
 }
 
 // checkFields walks a schema or a field, given the numbers of its lists of fields and of metadata.
