@@ -2,6 +2,7 @@ package samples
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/reprise/reprise/internal/spool"
 	"github.com/reprise/reprise/internal/textfile"
 )
 
@@ -30,13 +32,60 @@ func holdsPredictions(fields textfile.Fields) bool {
 
 func (f *File) addPredictions(byID textfile.Fields, line int) error {
 	for _, id := range slices.Sorted(maps.Keys(byID)) {
-		var fields textfile.Fields
-		_ = json.Unmarshal(byID[id], &fields) // It is an object.
-		if err := f.addPrediction(fields, id, line); err != nil {
-			return fmt.Errorf("under %.100q: %w", id, err)
+		if err := f.addUnder(id, byID[id], line); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// addUnder adds the prediction that an object has under an id.
+func (f *File) addUnder(id string, prediction []byte, line int) error {
+	var fields textfile.Fields
+	_ = json.Unmarshal(prediction, &fields) // It is an object.
+	if err := f.addPrediction(fields, id, line); err != nil {
+		return fmt.Errorf("under %.100q: %w", id, err)
+	}
+	return nil
+}
+
+// members holds the values of a file's first row, if that may be an object of all predictions, which can be of any size.
+type members struct {
+	values spool.List
+	// numbers gives the place in values for each name. Of two with one name the later counts, as in any row.
+	numbers map[string]int
+	// isSample says that the row has turned out to be an ordinary one.
+	isSample bool
+}
+
+func (m *members) add(name string, value []byte) error {
+	m.numbers[name], m.isSample = m.values.Len(), m.isSample || value[0] != '{' || name == patchField
+	return m.values.Append(value)
+}
+
+// addMembers is add for a row that has been taken apart.
+func (f *File) addMembers(ctx context.Context, m *members, line int) error {
+	if f.lists > 0 {
+		return errMixedLists
+	}
+	row := textfile.Fields{}
+	for _, name := range slices.Sorted(maps.Keys(m.numbers)) {
+		value, err := m.values.Get(m.numbers[name])
+		switch {
+		case err != nil:
+		case m.isSample:
+			row[name] = value[0]
+		default:
+			err = f.addUnder(name, value[0], line)
+		}
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+	}
+	if !m.isSample {
+		return nil
+	}
+	return f.addFields(row, line)
 }
 
 // addPrediction adds a patch as a reply. A null one is empty. The id in the fields counts before the given one.

@@ -15,7 +15,10 @@ func TestPredictionsAreReadInEveryLayout(t *testing.T) {
 	for _, id := range []string{"a", "b"} {
 		set.Tasks = append(set.Tasks, datasets.Task{ID: id, Interactive: &datasets.Interactive{}, Patch: &swebench.Instance{}})
 	}
-	for _, text := range []string{a + "\n" + b, "[" + a + ",\n" + b + "]", `{"a":` + a + `,"other":` + b + "}", `{"b":{"model_patch":""},"a":` + a + "}"} {
+	for _, text := range []string{
+		a + "\n" + b, "[" + a + ",\n" + b + "]", `{"a":` + a + `,"other":` + b + "}", `{"b":{"model_patch":""},"a":` + a + "}",
+		`{"a":{"model_patch":"replaced"},` + "\n" + `"a":` + a + "}\n" + b, `{"info":{"model_patch":"no"},` + a[1:] + "\n" + `{"b":` + b + "}",
+	} {
 		f, err := readText(text)
 		if err == nil {
 			err = f.Check(t.Context(), set.Index())
@@ -32,6 +35,14 @@ func TestPredictionsAreReadInEveryLayout(t *testing.T) {
 		`{"model_patch":""}`:                      `has no "instance_id"`,
 		`{"instance_id":"a","patch":"x"}`:         `or a "model_patch"`,
 		`{"a":{"patch":"x"}}`:                     `under "a": the prediction has no "model_patch"`,
+		"\n" + `{"a":` + a + ",\n\"b\":{}}":       `samples.jsonl:2: under "b": the prediction has no`,
+		`{"a":` + a:                               `samples.jsonl:1: the row is cut off`,
+		`{"a":` + a + `,"b"`:                      `samples.jsonl:1: the row is cut off`,
+		`{"a":` + a + `,}`:                        `not valid JSON`,
+		`{"a":` + a + `]`:                         `not valid JSON`,
+		`{"a":` + a + ` "b":` + b + "}":           `not valid JSON`,
+		`{"a":{"model_patch":"` + "\xff" + `"}}`:  `samples.jsonl:1: the text is not UTF-8`,
+		`{"a":` + a + "}\n\n{":                    `samples.jsonl:3: the row is cut off`,
 		`{"instance_id":"c","model_patch":""}`:    `task "c" is not in`,
 		`{"instance_id":"text","model_patch":""}`: `is not answered with a "model_patch"`,
 	} {

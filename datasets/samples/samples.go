@@ -70,8 +70,14 @@ func Read(ctx context.Context, path, spoolDir string) (*File, error) {
 	for _, file := range files {
 		before := line
 		f.starts = append(f.starts, start{file, before})
+		reader, first := reader, &members{values: spool.List{Dir: spoolDir}, numbers: map[string]int{}}
+		reader.Members = func(name string, value []byte) error { return cmp.Or(ctx.Err(), first.add(name, value)) }
 		err := reader.Rows(file, func(row textfile.Row) error {
 			line = before + row.Line
+			if taken := first; taken.values.Len() > 0 {
+				first = &members{}
+				return f.addMembers(ctx, taken, line)
+			}
 			return cmp.Or(ctx.Err(), f.add(row.JSON, line))
 		})
 		if err != nil {
@@ -107,15 +113,22 @@ func (f *File) where(line int) string {
 	return fmt.Sprintf("%s:%d", in.path, line-in.line)
 }
 
+var errMixedLists = errors.New("lists of completions, which go by position, must have a file to themselves")
+
 func (f *File) add(row []byte, line int) error {
 	if isList := row[0] == '['; isList != (f.lists > 0) && f.lists+f.names.Len() > 0 || isList && len(f.starts) > 1 {
-		return errors.New("lists of completions, which go by position, must have a file to themselves")
+		return errMixedLists
 	} else if isList {
 		f.lists++
 		return f.addList(strconv.Itoa(f.lists-1), fmt.Sprintf("list %d", f.lists), row, line)
 	}
 	var fields textfile.Fields
 	_ = json.Unmarshal(row, &fields) // It is an object.
+	return f.addFields(fields, line)
+}
+
+// addFields takes a row with its nulls.
+func (f *File) addFields(fields textfile.Fields, line int) error {
 	if fields[patchField] != nil {
 		return f.addPrediction(fields, "", line)
 	} else if holdsPredictions(fields) {

@@ -18,12 +18,11 @@ const bom = "\ufeff"
 const maxDepth = 200
 
 // jsonRows calls each for the objects and lists of JSON Lines or of a JSON array. It holds one of them at a time.
-func jsonRows(r *bufio.Reader, limit int64, each func(Row) error) error {
+// members, if set, takes the first row apart, as in Reader.
+func jsonRows(r *bufio.Reader, limit int64, members func(string, []byte) error, each func(Row) error) error {
 	text := &standardJSON{r: r, limit: limit, line: 1}
-	for decoder := json.NewDecoder(text); ; text.size = 0 {
-		var object json.RawMessage
-		err := decoder.Decode(&object)
-		line := text.line - bytes.Count(object, []byte("\n"))
+	for decoder := json.NewDecoder(text); ; text.size, members = 0, nil {
+		object, line, err := text.nextRow(decoder, members)
 		_, malformed := errors.AsType[*json.SyntaxError](err)
 		switch {
 		case err == io.EOF && text.inArray:
@@ -45,6 +44,41 @@ func jsonRows(r *bufio.Reader, limit int64, each func(Row) error) error {
 			return &lineError{line, err}
 		}
 	}
+}
+
+// nextRow returns the next value that a decoder of t has, and the line where it starts.
+func (t *standardJSON) nextRow(decoder *json.Decoder, members func(string, []byte) error) (row json.RawMessage, line int, err error) {
+	if members == nil {
+		err = decoder.Decode(&row)
+		return row, t.line - bytes.Count(row, []byte("\n")), err
+	}
+	_, err = decoder.Token()
+	for line = t.line; err == nil && decoder.More(); t.size = 0 {
+		err = nextMember(decoder, members)
+	}
+	if err == nil {
+		_, err = decoder.Token()
+	}
+	if err == io.EOF {
+		err = io.ErrUnexpectedEOF
+	}
+	return []byte("{}"), line, err
+}
+
+func nextMember(decoder *json.Decoder, members func(string, []byte) error) error {
+	token, err := decoder.Token()
+	if err != nil {
+		return err
+	}
+	var value json.RawMessage
+	if err := decoder.Decode(&value); err != nil {
+		return err
+	}
+	name, _ := token.(string)
+	if !utf8.Valid(value) || strings.ContainsRune(name, utf8.RuneError) { // The decoder has put that in place of a bad byte.
+		return errEncoding
+	}
+	return members(name, value)
 }
 
 // standardJSON rewrites a file as the stream of values that a json.Decoder can read. Python's NaN becomes

@@ -33,6 +33,9 @@ type Reader struct {
 	Columns, Hints []string
 	// Lists allows a JSON array of lists, each of which is then a Row.
 	Lists bool
+	// Members, if set, is for a file that may be one large object of objects. If the first row starts like that,
+	// Members gets its values one at a time, with their names. The Row that then follows is an empty object.
+	Members func(name string, value []byte) error
 }
 
 // Rows calls each for every row of a file of JSON Lines, a JSON array of objects, or a table. It stops at
@@ -45,6 +48,9 @@ func (reader Reader) Rows(path string, each func(Row) error) error {
 func Rows(path string, columns []string, each func(Row) error) error {
 	return Reader{Columns: columns}.Rows(path, each)
 }
+
+// objectOfObjects matches the start of an object whose first value is one too.
+var objectOfObjects = regexp.MustCompile(`^\{\s*"[^"]*"\s*:\s*\{`)
 
 func notAnObject(value []byte) error {
 	return fmt.Errorf("expected a JSON object, found %s", excerpt(value))
@@ -63,7 +69,11 @@ func (reader Reader) rows(path string, lim limits, each func(Row) error) error {
 		head, _ := r.Peek(headSize)
 		var err error
 		if start := bytes.TrimSpace(head); len(start) == 0 || start[0] == '{' || start[0] == '[' {
-			err = jsonRows(r, lim.row, emit)
+			members := reader.Members
+			if !objectOfObjects.Match(start) {
+				members = nil
+			}
+			err = jsonRows(r, lim.row, members, emit)
 		} else {
 			err = reader.tableRows(r, lim.row, emit)
 		}
