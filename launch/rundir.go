@@ -21,6 +21,7 @@ import (
 	"github.com/reprise/reprise/episodes/store"
 	"github.com/reprise/reprise/internal/blob"
 	"github.com/reprise/reprise/internal/lease"
+	"github.com/reprise/reprise/internal/spool"
 	"github.com/reprise/reprise/plan"
 	"github.com/reprise/reprise/snapshots/hostfs"
 )
@@ -40,10 +41,10 @@ const finishTimeout = 2 * time.Minute
 // BadInput marks an error that the user must mend by changing the command or its files.
 type BadInput struct{ error }
 
-// Refuse marks an error as BadInput. It leaves nil alone.
+// Refuse marks an error as BadInput. It leaves nil alone, and a fault of the temporary files that input is read into.
 func Refuse(err error) error {
-	if err == nil {
-		return nil
+	if err == nil || spool.IsError(err) {
+		return err
 	}
 	return BadInput{err}
 }

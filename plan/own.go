@@ -13,6 +13,7 @@ import (
 	"github.com/reprise/reprise/datasets"
 	"github.com/reprise/reprise/episodes"
 	"github.com/reprise/reprise/episodes/policy"
+	"github.com/reprise/reprise/internal/spool"
 	"github.com/reprise/reprise/scoring/usercode"
 )
 
@@ -125,7 +126,7 @@ func (s Spec) read(ctx context.Context, d *Dataset, options datasets.Options, so
 	set, err := options.Read(ctx, source)
 	values := d.Over(s.Settings)
 	isOwn := values["grader"] != nil && (values["toolset"] != nil || values["user"] != nil) && (d.hasOwnGrader() || len(s.Datasets) == 1)
-	if !isOwn || d.Format != "" || s.Origin != nil || source.Files == nil || err == nil && set.Special {
+	if !isOwn || d.Format != "" || s.Origin != nil || source.Files == nil || err == nil && set.Special || spool.IsError(err) {
 		return set, err
 	}
 	d.Format, options.Format = datasets.EnvironmentFormat, datasets.EnvironmentFormat
