@@ -33,7 +33,7 @@ import (
 type driver struct {
 	*launcher
 	*RunDir
-	// plan is dropped once the launch is stored, as each worker loads its own.
+	// plan is dropped once the launch is stored, as each worker loads its own, or once nothing is left to run.
 	plan   *plan.Plan
 	launch plan.Launch
 	// rollout says that the plan was read from the store, and that other runs share the launcher.
@@ -144,6 +144,7 @@ func (d *driver) drive(ctx context.Context) (err error) {
 	}
 	if d.pending() == 0 {
 		d.Log.Info(fmt.Sprintf("all %d episodes are already in %s", d.launch.Episodes, d.name))
+		d.plan = nil
 		return d.finish(ctx)
 	}
 	if err := d.storeLaunch(ctx); err != nil {
