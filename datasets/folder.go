@@ -2,6 +2,7 @@ package datasets
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -77,39 +78,48 @@ func holdsDataset(dir string) bool {
 	return len(slices.DeleteFunc(entries, func(entry fs.DirEntry) bool { return !isWholeTask(filepath.Join(dir, entry.Name())) })) > 1
 }
 
-// loadFolder reads one task's folder, or the tasks directly in a folder. It reports every task that it
+// readFolders is read for one task's folder, or the tasks directly in a folder. It reports every task that it
 // refuses, not only the first.
-func (o Options) loadFolder(ctx context.Context, dir string, dirs []string) (*Dataset, error) {
-	absolute, err := filepath.Abs(dir)
+func (o Options) readFolders(ctx context.Context, source Source, room int) (*Dataset, *Index, error) {
+	absolute, err := filepath.Abs(source.Path)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	set := &Dataset{Name: filepath.Base(absolute), Path: dir}
-	folders, err := newFolders(dir, dirs, o.Stored)
+	source.Name = filepath.Base(absolute)
+	folders, err := newFolders(source.Path, source.tasks, o.Stored)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
+	c := o.newCollector(source, room)
+	c.index.spooled.unpackable = map[int]*Task{}
 	var faults []error
-	for _, dir := range dirs {
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
+	for _, dir := range source.tasks {
 		format := folderFormat(dir)
 		task, err := format.ReadFolder(dir, folders)
 		if absolute, _ := filepath.Abs(dir); task.ID == "" { // A task that cannot be read is still known by its folder.
 			task.ID = filepath.Base(absolute)
 		}
-		task.Format, set.Positions = format.Name, append(set.Positions, Identity{ID: task.ID})
-		if o.tolerates(task.ID, err) {
-			set.Skipped = append(set.Skipped, Skipped{ID: task.ID, Reason: err.Error(), Fault: err})
-		} else {
-			set.Tasks, faults = append(set.Tasks, task), append(faults, err)
+		task.Format = format.Name
+		switch identity := (Identity{ID: task.ID}); {
+		case err == nil:
+			const perTask = 2 << 10
+			c.count(&task, identity, perTask*len(task.interactives())+len(task.Prompt))
+			err = c.index.spooled.addFolder(identity, &task)
+		case o.tolerates(task.ID, err):
+			c.index.Skipped = append(c.index.Skipped, Skipped{ID: task.ID, Reason: err.Error(), Fault: err})
+			c.count(nil, identity, 0)
+			err = c.index.spooled.addFolder(identity, nil)
+		default:
+			faults, err = append(faults, err), nil
+		}
+		if err := cmp.Or(ctx.Err(), err); err != nil {
+			return nil, nil, err
 		}
 	}
 	if err := errors.Join(faults...); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return set, nil
+	return c.set, c.finish(), nil
 }
 
 // taskFolders returns none for a folder that is not a task and has none directly in it.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -14,7 +15,7 @@ import (
 
 // Index gives a dataset's tasks by their positions, which count the skipped ones too. Every row has been checked.
 //
-// A small dataset, and one of task folders, is in memory. The rows of any other are in a spool, from which each
+// A small dataset is in memory. The rows or tasks of any other are in a spool, from which each
 // is parsed again when it is asked for. The files that they came from are never read again, so nothing that happens
 // to those changes a task. An Index is safe for concurrent use, and needs no teardown.
 type Index struct {
@@ -25,6 +26,8 @@ type Index struct {
 	Formats []string
 	Checks  Checks
 	Special bool
+	// Places lists the tasks' folders, and what their links lead to.
+	Places []string
 
 	skipped map[int]bool
 	// positions and tasks have an entry for each position of a dataset that is in memory.
@@ -39,6 +42,8 @@ type spooledRows struct {
 	options Options
 	// identities has the id, any aliases and keys as JSON, and the row's line. rows has the row and its table's separator.
 	identities, rows spool.List
+	// unpackable is nil unless the tasks are folders, whose rows are packedTasks. It has those that cannot be one.
+	unpackable map[int]*Task
 }
 
 // Index returns that of a dataset in memory. Without Positions, the skipped tasks come last.
@@ -72,6 +77,9 @@ func (x *Index) describe(task *Task) {
 		x.Formats = append(x.Formats, task.Format)
 	}
 	x.Checks, x.Special = max(x.Checks, task.Checks()), x.Special || !task.IsPlain()
+	if task.Dir() != "" {
+		x.Places = slices.AppendSeq(append(x.Places, task.Dir()), maps.Values(task.Links()))
+	}
 }
 
 // Len returns the number of positions.
@@ -150,7 +158,7 @@ func (x *Index) EachTask(ctx context.Context, visit func(*Task) error) error {
 	return nil
 }
 
-// CopyRows writes the Row of each task, one after the other, without parsing any.
+// CopyRows writes the Row of each task of a dataset of files, one after the other, without parsing any.
 func (x *Index) CopyRows(w io.Writer) error {
 	for position := range x.Len() {
 		var row []byte
@@ -192,9 +200,15 @@ func (s *spooledRows) line(position int) (int, error) {
 }
 
 func (s *spooledRows) task(position int) (Task, error) {
+	if task := s.unpackable[position]; task != nil {
+		return *task, nil
+	}
 	fields, err := s.rows.Get(position)
 	if err != nil {
 		return Task{}, err
+	}
+	if s.unpackable != nil {
+		return unpackTask(fields[0])
 	}
 	values, err := textfile.ParseFields(fields[0])
 	if err != nil {

@@ -12,13 +12,14 @@ import (
 )
 
 // spooled reads a dataset as if it were too large for memory.
-func spooled(t *testing.T, path string) (*Index, error) {
+func spooled(t *testing.T, options Options, path string) (*Index, error) {
 	t.Helper()
 	source, err := Find(path, "")
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, index, err := Options{SpoolDir: t.TempDir()}.read(t.Context(), source, 0)
+	options.SpoolDir = t.TempDir()
+	_, index, err := options.read(t.Context(), source, 0)
 	return index, err
 }
 
@@ -36,27 +37,56 @@ func TestASpooledDatasetHasTheTasksOfOneInMemory(t *testing.T) {
 			if strings.Contains(name, "/") {
 				path = testenv.Shared(t, "data/"+name)
 			}
-			want := load(t, path).Index()
-			got, err := spooled(t, path)
-			if err != nil || got.spooled == nil || got.Len() != want.Len() {
-				t.Fatalf("got %+v, %v", got, err)
-			}
-			describe := func(x *Index, position int) []any {
-				identity, err := x.Identity(position)
-				all := []any{x.Skipped, x.Formats, x.Checks, x.Special, identity, err}
-				if x.IsSkipped(position) {
-					return all
-				}
-				task, err := x.Task(position)
-				return append(all, task, err)
-			}
-			for position := want.Len() - 1; position >= 0; position-- {
-				if a, b := describe(got, position), describe(want, position); !reflect.DeepEqual(a, b) {
-					t.Fatalf("at %d got %+v, want %+v", position, a, b)
-				}
-			}
+			sameWhenSpooled(t, Options{}, path)
 		})
 	}
+}
+
+func TestSpooledTaskFoldersAreThoseInMemory(t *testing.T) {
+	files := map[string]string{
+		"compose/environment/docker-compose.yaml": "services:\n  main:\n    image: debian:12\n    depends_on: [db]\n  db:\n    image: postgres\n    environment: {A: b}\n",
+		"ignoring/.gitignore":                     "secret\n", "ignoring/tests/secret": "",
+		"stages/steps/one/instruction.md": "One.", "stages/steps/two/instruction.md": "Two.", "stages/.gitignore": "secret\n", "stages/tests/secret": "",
+	}
+	for name, toml := range map[string]string{
+		"compose": "", "ignoring": "", "linked": "", "gpu": "[environment]\ngpus = 1",
+		"labelled":  "[metadata]\ndifficulty = '<hard>'\n[verifier]\ntimeout_sec = 1.5\nenv = {A = 'b'}",
+		"excluding": "artifacts = [{source = '/out', exclude = ['*.o']}]\n[verifier]\nenvironment_mode = 'separate'",
+		"stages":    "[[steps]]\nname = 'one'\nmin_reward = 0.1\n[[steps]]\nname = 'two'",
+	} {
+		files[name+"/task.toml"], files[name+"/instruction.md"], files[name+"/tests/test.sh"] = toml, "Do "+name, ""
+	}
+	dir := write(t, files)
+	testenv.Must(t, os.Symlink("../../labelled/tests/test.sh", filepath.Join(dir, "linked/tests/shared")))
+	got := sameWhenSpooled(t, Options{Tolerate: func(id string, _ error) bool { return id == "gpu" }}, dir)
+	if kept := got.spooled.unpackable; len(kept) != 1 || kept[1] == nil || !got.IsSkipped(2) || len(got.Places) != 7 {
+		t.Errorf("these are in memory: %v; the places are %q", kept, got.Places)
+	}
+}
+
+func sameWhenSpooled(t *testing.T, options Options, path string) *Index {
+	set, err := options.Load(t.Context(), path)
+	testenv.Must(t, err)
+	want := set.Index()
+	got, err := spooled(t, options, path)
+	if err != nil || got.spooled == nil || got.Len() != want.Len() {
+		t.Fatalf("got %+v, %v", got, err)
+	}
+	describe := func(x *Index, position int) []any {
+		identity, err := x.Identity(position)
+		all := []any{x.Name, x.Skipped, x.Formats, x.Checks, x.Special, x.Places, identity, err}
+		if x.IsSkipped(position) {
+			return all
+		}
+		task, err := x.Task(position)
+		return append(all, task, err)
+	}
+	for position := want.Len() - 1; position >= 0; position-- {
+		if a, b := describe(got, position), describe(want, position); !reflect.DeepEqual(a, b) {
+			t.Fatalf("at %d got %+v, want %+v", position, a, b)
+		}
+	}
+	return got
 }
 
 func TestASpooledDatasetIsCheckedToItsEnd(t *testing.T) {
@@ -70,7 +100,7 @@ func TestASpooledDatasetIsCheckedToItsEnd(t *testing.T) {
 		"broken.jsonl": `broken.jsonl:3: task "2": "answer" is empty`,
 		"same":         "hold the same tasks",
 	} {
-		_, err := spooled(t, filepath.Join(dir, name))
+		_, err := spooled(t, Options{}, filepath.Join(dir, name))
 		wantError(t, err, want)
 	}
 }

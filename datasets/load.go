@@ -57,7 +57,7 @@ func (o Options) Load(ctx context.Context, path string) (*Dataset, error) {
 	return set, err
 }
 
-// smallDataset is how much memory the tasks of a file may take, in bytes, and still stay there.
+// smallDataset is how much memory the tasks of a dataset may take, in bytes, and still stay there.
 const smallDataset = 8 << 20
 
 // Read checks all that Find has found, and returns its index. Positions run on from one file to the next.
@@ -66,7 +66,7 @@ func (o Options) Read(ctx context.Context, source Source) (*Index, error) {
 	return index, err
 }
 
-// read also returns the dataset itself, unless it is of rows whose tasks take more than room bytes.
+// read also returns the dataset itself, unless its tasks take more than room bytes.
 func (o Options) read(ctx context.Context, source Source, room int) (*Dataset, *Index, error) {
 	if err := CheckFormat(o.Format); err != nil {
 		return nil, nil, err
@@ -75,11 +75,7 @@ func (o Options) read(ctx context.Context, source Source, room int) (*Dataset, *
 		if o.Format != "" && o.Format != harborFormat.Name {
 			return nil, nil, fmt.Errorf("%s holds tasks of the format %s, not rows of %s", source.Path, harborFormat.Name, o.Format)
 		}
-		set, err := o.loadFolder(ctx, source.Path, source.tasks)
-		if err != nil {
-			return nil, nil, err
-		}
-		return set, set.Index(), nil
+		return o.readFolders(ctx, source, room)
 	}
 	c := o.newCollector(source, room)
 	for _, file := range source.Files {
@@ -88,11 +84,7 @@ func (o Options) read(ctx context.Context, source Source, room int) (*Dataset, *
 			return nil, nil, err
 		}
 	}
-	index := c.index
-	if c.set != nil {
-		c.set.Skipped = index.Skipped
-		index = c.set.Index()
-	}
+	index := c.finish()
 	switch {
 	case index.Len() > len(index.Skipped) || slices.ContainsFunc(index.Skipped, func(task Skipped) bool { return task.Fault != nil }):
 		if o.Stored {
@@ -115,7 +107,7 @@ func pathError(path string, err error) error {
 	return fmt.Errorf("%s: %w", path, err)
 }
 
-// collector gathers the rows of files into an index.
+// collector gathers the rows of files, or the tasks of folders, into an index.
 type collector struct {
 	Options
 	index *Index
@@ -216,15 +208,23 @@ func (c *collector) keep(task *Task, identity Identity, row textfile.Row) error 
 		return err
 	}
 	file := &c.files[len(c.files)-1]
-	if task == nil {
-		c.index.skipped[file.end] = true
-	} else {
-		c.index.describe(task)
+	if task != nil {
 		file.tasks, file.format = file.tasks+1, cmp.Or(file.format, task.Format)
 	}
 	file.end++
 	const taskSize, copies = 1 << 10, 2 // A task has its row, and most of that again in its fields.
-	c.room -= taskSize + copies*len(row.JSON)
+	c.count(task, identity, taskSize+copies*len(row.JSON))
+	return c.index.spooled.add(identity, row)
+}
+
+// count notes the task that the spool is about to get, which takes size bytes in memory. It is nil if it is skipped.
+func (c *collector) count(task *Task, identity Identity, size int) {
+	if task == nil {
+		c.index.skipped[c.index.Len()] = true
+	} else {
+		c.index.describe(task)
+	}
+	c.room -= size
 	switch {
 	case c.room < 0:
 		c.set = nil
@@ -234,7 +234,15 @@ func (c *collector) keep(task *Task, identity Identity, row textfile.Row) error 
 	default:
 		c.set.Positions = append(c.set.Positions, identity)
 	}
-	return c.index.spooled.add(identity, row)
+}
+
+// finish returns the index, which is that of the set if all tasks have had room there.
+func (c *collector) finish() *Index {
+	if c.set == nil {
+		return c.index
+	}
+	c.set.Skipped = c.index.Skipped
+	return c.set.Index()
 }
 
 func identify(task *Task, values textfile.Fields) Identity {

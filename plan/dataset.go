@@ -127,11 +127,11 @@ func (d *Dataset) loadCopy(ctx context.Context, cache string, get func(Input) (s
 	case d.Input.Size == 0: // None of its task folders was chosen.
 		return &datasets.Index{}, nil
 	case d.Input.File == "":
-		set, err := d.options(true, cache).Load(ctx, paths[0])
+		source, err := datasets.Find(paths[0], d.Split)
 		if err != nil {
 			return nil, err
 		}
-		return set.Index(), nil
+		return d.options(true, cache).Read(ctx, source)
 	}
 	return d.options(true, cache).Read(ctx, d.sourceOf(paths))
 }

@@ -81,14 +81,8 @@ func (c *Combination) BuildKey(task *datasets.Task) string {
 func (p *Plan) Hide(view hostfs.View) hostfs.View {
 	view = view.Hiding(p.private...).Hiding(p.Spec.downloadLocations()...).HidingAround(p.samplePaths...).HidingAround(p.Spec.files...)
 	for i, source := range p.sources {
-		if view = view.Hiding(datasets.Root(source.Path)).HidingAround(source.Files...); source.Files != nil {
-			continue
-		}
-		// The folder may hold only links to its tasks. They are in memory, so this cannot fail.
-		_ = p.datasets[i].EachTask(context.Background(), func(task *datasets.Task) error {
-			view = view.Hiding(slices.AppendSeq([]string{task.Dir()}, maps.Values(task.Links()))...)
-			return nil
-		})
+		// A folder may hold only links to its tasks.
+		view = view.Hiding(datasets.Root(source.Path)).HidingAround(source.Files...).Hiding(p.datasets[i].Places...)
 	}
 	return view
 }

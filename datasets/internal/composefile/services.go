@@ -77,12 +77,15 @@ func (r *reader) service(model *types.Project, s types.ServiceConfig) (service *
 	service = &compose.Service{
 		Name: s.Name, Image: s.Image, Entrypoint: s.Entrypoint, Command: s.Command, User: s.User, Workdir: s.WorkingDir,
 		Health: healthcheck(s.HealthCheck), Ports: ports(s), Restart: restart(s), OpenStdin: s.StdinOpen || s.Tty, ReadOnly: s.ReadOnly,
-		DependsOn: map[string]compose.Condition{}, Memory: int64(s.MemLimit), CPUs: int(math.Ceil(float64(s.CPUS))),
+		Memory: int64(s.MemLimit), CPUs: int(math.Ceil(float64(s.CPUS))),
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Environment)) {
 		if value := s.Environment[name]; value != nil {
 			service.Env = append(service.Env, name+"="+*value)
 		}
+	}
+	if len(s.DependsOn) > 0 {
+		service.DependsOn = map[string]compose.Condition{}
 	}
 	for name, dependency := range s.DependsOn {
 		if _, enabled := model.Services[name]; enabled {
