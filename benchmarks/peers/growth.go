@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"context"
+	_ "embed"
 	"encoding/json"
 	"fmt"
 	"io/fs"
@@ -25,42 +26,109 @@ func (b *peers) growth(ctx context.Context) {
 		b.row("400 more prompt tokens a turn, 50 steps then 100", "reprise container",
 			fmt.Sprintf("%s: %.2f MB, then %.2f", what, short[i], long[i]), fmt.Sprintf("%.2f ×", long[i]/short[i]))
 	}
+	const longRows = "1,000 rows of 20 kB, then 10,000; --limit 500"
+	hasArrow := exec.CommandContext(ctx, b.python, "-c", "import pyarrow").Run() == nil
 	for _, c := range []struct {
-		work         string
-		small, large questions
-		flags        []string
+		work string
+		questions
+		// moreAttempts says that those grow, and not the tasks.
+		moreAttempts bool
 	}{
-		{"1,000 rows of 20 kB, then 10,000; --limit 500", questions{1000, 1, 20_000}, questions{10_000, 1, 20_000}, []string{"--limit", "500"}},
-		{"20,000 samples of 1 kB, then 200,000; --limit 10", questions{1000, 20, 1000}, questions{1000, 200, 1000}, []string{"--limit", "10"}},
-		{"20,000 rows of 250 bytes, then 200,000", questions{20_000, 1, 250}, questions{200_000, 1, 250}, nil},
+		{work: longRows, questions: questions{tasks: 1000, attempts: 1, size: 20_000, limit: 500}},
+		{work: longRows + "; Parquet, one row group", questions: questions{tasks: 1000, attempts: 1, size: 20_000, limit: 500, format: "parquet"}},
+		{work: longRows + "; Arrow, one record batch", questions: questions{tasks: 1000, attempts: 1, size: 20_000, limit: 500, format: "arrow"}},
+		{work: "20,000 samples of 1 kB, then 200,000; --limit 10", questions: questions{tasks: 1000, attempts: 20, size: 1000, limit: 10}, moreAttempts: true},
+		{work: "20,000 rows of 250 bytes, then 200,000", questions: questions{tasks: 20_000, attempts: 1, size: 250}},
 	} {
-		small, large := b.answer(ctx, c.small, c.flags), b.answer(ctx, c.large, c.flags)
-		b.row(c.work, "reprise", fmt.Sprintf("peak memory: %.0f MB, then %.0f", small, large), fmt.Sprintf("%.2f ×", large/small))
+		if c.format != "" && !hasArrow {
+			b.row(c.work, "reprise", "not run: the Python has no pyarrow", "")
+			continue
+		}
+		more := c.questions
+		if c.moreAttempts {
+			more.attempts *= 10
+		} else {
+			more.tasks *= 10
+		}
+		small, smallResumed := b.answer(ctx, c.questions)
+		large, largeResumed := b.answer(ctx, more)
+		b.memoryRow(c.work, small, large)
+		if c.limit == 0 {
+			b.memoryRow(c.work+"; resumed once finished", smallResumed, largeResumed)
+		}
 	}
+	b.memoryRow("1,000 task folders with 3 kB of instructions, then 10,000; --limit 10", b.folders(ctx, 1000), b.folders(ctx, 10_000))
 }
 
-// questions describes a dataset and its samples. Each row of either has about size bytes.
-type questions struct{ tasks, attempts, size int }
+func (b *peers) memoryRow(work string, small, large float64) {
+	b.row(work, "reprise", fmt.Sprintf("peak memory: %.0f MB, then %.0f", small, large), fmt.Sprintf("%.2f ×", large/small))
+}
 
-// answer runs right samples on questions, and returns the peak memory in MB.
-func (b *peers) answer(ctx context.Context, q questions, flags []string) float64 {
+//go:embed columns.py
+var columnsSource string
+
+// questions describes a dataset and its samples. Each row of either has about size bytes.
+type questions struct {
+	tasks, attempts, size, limit int
+	// format, if set, is the dataset's in place of JSON Lines. Only the tasks within the limit then have samples.
+	format string
+}
+
+// answer runs right samples on questions, and returns the peak memory in MB. If there is no limit, it
+// also returns that of the same command on the finished run.
+func (b *peers) answer(ctx context.Context, q questions) (peak, resumed float64) {
 	dir, filler := b.folder(), strings.Repeat("Think it over. ", (q.size-50)/15)
 	defer func() { bench.Check(os.RemoveAll(dir)) }()
 	dataset := writeLines(dir, "sums.jsonl", q.tasks, func(i int) string {
 		return fmt.Sprintf(`{"id": %d, "question": "%sWhat is %[1]d + 1?", "answer": "%[3]d"}`, i, filler, i+1)
 	})
+	if q.format != "" {
+		converted := filepath.Join(dir, "sums."+q.format)
+		timed(exec.CommandContext(ctx, b.python, "-c", columnsSource, dataset, converted), 0)
+		dataset, q.tasks = converted, q.limit
+	}
 	samples := writeLines(dir, "samples.jsonl", q.tasks*q.attempts, func(i int) string {
 		return fmt.Sprintf(`{"task_id": %d, "completion": "<think>%s</think>#### %d"}`, i%q.tasks, filler, i%q.tasks+1)
 	})
-	out := filepath.Join(dir, "run")
-	args := []string{"run", dataset, "--policy", "samples:" + samples, "--backend", "container", "--cache", filepath.Join(dir, "cache"), "--out", out}
-	m := timed(exec.CommandContext(ctx, *bench.Reprise, append(args, flags...)...), 0)
-	for row := range bench.Rows(ctx, out) {
+	args := []string{dataset, "--policy", "samples:" + samples}
+	if q.limit > 0 {
+		args = append(args, "--limit", fmt.Sprint(q.limit))
+	}
+	peak = peakOfRun(ctx, dir, args...)
+	if q.limit == 0 {
+		resumed = peakOfRun(ctx, dir, args...)
+	}
+	checkPasses(ctx, dir)
+	return peak, resumed
+}
+
+// folders runs the first of some Harbor tasks, and returns the peak memory in MB.
+func (b *peers) folders(ctx context.Context, count int) float64 {
+	dir := b.folder()
+	defer func() { bench.Check(os.RemoveAll(dir)) }()
+	for i := range count {
+		task := filepath.Join(dir, "tasks", fmt.Sprint(i))
+		bench.WriteFile(task, "instruction.md", strings.Repeat("Think it over. ", 200))
+		bench.WriteFile(task, "task.toml", "[environment]\nmemory_mb = 256\nstorage_mb = 64\n")
+		bench.WriteFile(task, "tests/test.sh", "#!/bin/bash\necho 1 >/logs/verifier/reward.txt\n")
+	}
+	peak := peakOfRun(ctx, dir, filepath.Join(dir, "tasks"), "--policy", "nop", "--limit", "10")
+	checkPasses(ctx, dir)
+	return peak
+}
+
+// peakOfRun returns the peak memory in MB of a run whose output and cache are in dir.
+func peakOfRun(ctx context.Context, dir string, args ...string) float64 {
+	args = append([]string{"run", "--backend", "container", "--cache", filepath.Join(dir, "cache"), "--out", filepath.Join(dir, "run")}, args...)
+	return timed(exec.CommandContext(ctx, *bench.Reprise, args...), 0).peakMB
+}
+
+func checkPasses(ctx context.Context, dir string) {
+	for row := range bench.Rows(ctx, filepath.Join(dir, "run")) {
 		if row.Verdict != episodes.Pass {
 			bench.Failf("task %s: %s (%s) %s", row.TaskID, row.Verdict, row.StopReason, row.GraderOutput)
 		}
 	}
-	return m.peakMB
 }
 
 // writeLines writes a file without holding it in memory, since a child's peak memory starts at its parent's.
