@@ -25,18 +25,16 @@ var (
 	cpus    = flag.Int("cpus", 0, "the `number` of the emulated host's CPUs (default 2 with QEMU 10 or later, and otherwise 1)")
 	only    = flag.String("run", "", "run only the tests that match this `pattern`")
 	bench   = flag.Bool("bench", false, "run the benchmark, and of the tests only those that -run names")
+	figures = flag.String("benchmarks", ".", "with -bench, run only the benchmarks that match this `pattern`")
 	cases   = flag.Bool("cases", false, "run the step loop's tests of verdicts and lockdown, in place of the backend's")
 	agent   = flag.String("agent", "", "install the agent with this `name`, and have the tests run it too")
 	user    = flag.Int("user", 0, "on the emulated host, run as the ordinary user with this `id`")
 	timeout = flag.Duration("timeout", 45*time.Minute, "give up after this long")
 )
 
-const (
-	benchmarks = "-test.bench=."
-	// containerTests are those that depend on what the emulated host has and this machine may lack:
-	// cgroup v2, and another kernel. The rest run with the ordinary tests.
-	containerTests = "TestInAPod|TestConformance/(Limits|NothingGetsOut|Candidate|Verifier|WarmForks|Clones)"
-)
+// containerTests are those that depend on what the emulated host has and this machine may lack:
+// cgroup v2, and another kernel. The rest run with the ordinary tests.
+const containerTests = "TestInAPod|TestConformance/(Limits|NothingGetsOut|Candidate|Verifier|WarmForks|Clones)"
 
 func main() {
 	emulator.Init()
@@ -101,6 +99,7 @@ type suite struct {
 }
 
 func (s *suite) build(ctx context.Context) (err error) {
+	benchmarks := "-test.bench=" + *figures
 	switch {
 	case flag.NArg() > 0:
 		s.jobs = []emulator.Job{{Argv: flag.Args(), User: *user}}
