@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/reprise/reprise/snapshots/internal/cache"
 )
@@ -21,6 +22,8 @@ import (
 const (
 	linkFile    = "link.json"
 	linkVersion = 1
+	// linksAtOnce is how many links are digested at the same time.
+	linksAtOnce = 16
 )
 
 type link struct {
@@ -89,10 +92,16 @@ func (s *Store) Chain(ctx context.Context, last *Snapshot) ([]*Snapshot, error) 
 	if !last.Witness.Intact() {
 		return nil, fmt.Errorf("%s %.12s was deleted from the cache: %w", last.ref.Kind, last.ref.Name, fs.ErrNotExist)
 	}
-	chain := []*Snapshot{last}
+	chain, reader := []*Snapshot{last}, rand.Text()
+	defer s.dropHolder(reader)
+	ahead := 0 // The number of links that verifyAhead has looked at, and that are yet to be opened.
 	for child := last; !child.IsBase(); {
 		parent := child.parent.Load()
 		if parent == nil || !parent.Witness.Intact() {
+			if ahead <= 0 {
+				s.dropHolder(reader)
+				ahead = s.verifyAhead(ctx, child.link, reader)
+			}
 			var err error
 			if parent, err = s.openParent(ctx, chain); err != nil {
 				return nil, err
@@ -100,9 +109,29 @@ func (s *Store) Chain(ctx context.Context, last *Snapshot) ([]*Snapshot, error) 
 			child.parent.Store(parent)
 		}
 		chain, child = append(chain, parent), parent
+		ahead--
 	}
 	slices.Reverse(chain)
 	return chain, nil
+}
+
+// verifyAhead digests the next few of a chain at once, and returns their number. It holds them for reader, so that
+// openParent finds them verified. That also reports whatever is wrong with them.
+func (s *Store) verifyAhead(ctx context.Context, next link, reader string) (count int) {
+	var digests sync.WaitGroup
+	defer digests.Wait()
+	for ; count < linksAtOnce && !next.isBase(); count++ {
+		ref := next.Parent
+		s.mu.Lock()
+		missing := s.addHolder(ref, reader, nil)
+		s.mu.Unlock()
+		var err error
+		if next, err = readLink(s.cache.Path(ref)); missing != nil || err != nil {
+			break
+		}
+		digests.Go(func() { _, _ = s.intact(ctx, ref) })
+	}
+	return count
 }
 
 // openParent returns the next of a chain that is being read from its end. It does not go on holding that,
@@ -142,28 +171,6 @@ func Dirs(chain []*Snapshot) []string {
 	return dirs
 }
 
-// Merged returns the folder of the whole state at a snapshot that is held. Unless that is a base, merge is called
-// to write it from the folders of the Chain. The result is kept as an entry that can be collected once the
-// snapshot is released, and that goes when the snapshot does.
-func (s *Store) Merged(ctx context.Context, last *Snapshot, merge func(ctx context.Context, chain []string, dir string) error) (string, error) {
-	if last.IsBase() {
-		return last.Dir, nil
-	}
-	o := object{kind: kindMerged, key: last.ref.Name, label: fmt.Sprintf("%s %.12s", kindCheckpoint, last.ref.Name)}
-	o.build = func(ctx context.Context, dir string) error {
-		chain, err := s.Chain(ctx, last)
-		if err != nil {
-			return err
-		}
-		return merge(ctx, Dirs(chain), dir)
-	}
-	merged, err := s.hold(ctx, o, last.key)
-	if err != nil {
-		return "", err
-	}
-	return merged.Dir, nil
-}
-
 // remove deletes an entry, with the retired ones that only it needed and their merged copies, and returns them.
 func (l *local) remove(ref cache.Ref) ([]cache.Entry, error) {
 	removed, err := l.cache.RemoveChain(ref)
@@ -172,19 +179,6 @@ func (l *local) remove(ref cache.Ref) ([]cache.Entry, error) {
 		l.removeMerged(e.Ref)
 	}
 	return removed, err
-}
-
-// removeMerged deletes the merged copy of a snapshot, if there is one. After a failure it is collected in its turn.
-func (l *local) removeMerged(of cache.Ref) {
-	merged := cache.Ref{Kind: kindMerged, Name: l.cache.Lookup(kindMerged, of.Name)}
-	if merged.Name == "" {
-		return
-	}
-	l.verified.Delete(merged)
-	if l.cache.Remove(merged) != nil {
-		_ = l.cache.Retire(merged)
-	}
-	_ = l.cache.Forget(kindMerged, of.Name)
 }
 
 // removeOrRetire is remove, but an entry that has children is retired: no key finds it, and it goes with the last of them.

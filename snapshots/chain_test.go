@@ -88,12 +88,23 @@ func TestAChainIsMergedOnceAndOnlyTheMergeIsCollected(t *testing.T) {
 	s = open(t, dir)
 	wantState(t, s, "b", "0ab", true)
 	wantState(t, s, "b", "0ab", false)
-	wantState(t, open(t, dir), "b", "0ab", false)
 	wantKinds(t, got(s.GC(0)), "merged")
 	wantState(t, s, "b", "0ab", true)
 	copies := got(filepath.Glob(filepath.Join(dir, "store/entries/merged/*/data/memory")))
-	damage(t, copies[0], 1)
-	wantState(t, open(t, dir), "b", "0ab", true)
+	check(t, errors.Join(os.Chmod(copies[0], 0o600), os.Truncate(copies[0], 1)))
+	wantState(t, s, "b", "0ab", true)
+}
+
+func TestAMergeServesOnlyTheStoreThatMadeIt(t *testing.T) {
+	dir := t.TempDir()
+	s, other := open(t, dir), open(t, dir)
+	grow(t, s, startOf(t, s, "0"), "run", "ab")
+	wantState(t, s, "b", "0ab", true)
+	wantState(t, other, "b", "0ab", true)
+	wantState(t, s, "b", "0ab", false)
+	check(t, s.Close())
+	wantKinds(t, got(other.List()), "checkpoint checkpoint merged snapshot")
+	wantState(t, other, "b", "0ab", false)
 }
 
 func TestAStartThatIsBuiltAgainLeavesItsChainsAsTheyWere(t *testing.T) {

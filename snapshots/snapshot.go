@@ -133,7 +133,7 @@ func (s *Store) Discard(key string) error {
 	return err
 }
 
-// object is a folder that is asked for by key and stored by the digest of its content.
+// object is a folder that is asked for by key and stored by the digest of its content, unless it is merged.
 type object struct {
 	kind, key, label string
 	// shared objects go through the remote, if there is one.
@@ -149,9 +149,12 @@ func (s *Store) object(ctx context.Context, o object) (cache.Ref, error) {
 		}
 		defer unlock()
 		var ref cache.Ref
-		if s.remote != nil && o.shared {
+		switch {
+		case o.kind == kindMerged:
+			ref, err = s.findOrMerge(ctx, o)
+		case s.remote != nil && o.shared:
 			ref, err = s.agree(ctx, o)
-		} else {
+		default:
 			ref, err = s.findOrBuild(ctx, o)
 		}
 		if err == nil && s.cache.Lookup(o.kind, o.key) != ref.Name {
@@ -237,7 +240,7 @@ func (l *local) add(ctx context.Context, o object, want string) (cache.Ref, erro
 	l.verified.Store(ref, NewWitness(l.cache.Path(ref)))
 	switch {
 	case o.kind == kindCheckpoint: // These do not count against the limit.
-	case o.kind == kindMerged || !link.isBase():
+	case !link.isBase():
 		l.trimAfter(l.cache.Size(ref))
 	default:
 		l.trim()

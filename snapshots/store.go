@@ -4,6 +4,7 @@ package snapshots
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -59,6 +60,8 @@ type local struct {
 	dir   string
 	cache *cache.Cache
 	limit int64
+	// id is random, and sets this Store's merged entries apart from those of others.
+	id string
 	// hostRoot is the folder that the image "host" is a view of, and scanner reads it. No view shows
 	// ownHidden: this process's working and home folders, and the store.
 	hostRoot  string
@@ -71,7 +74,7 @@ type local struct {
 
 	trees memo.Map[string, Tree]
 	disks memo.Map[string, Disks]
-	// verified maps each cache.Ref whose digest this process has checked to its Witness.
+	// verified maps each cache.Ref whose digest this process has checked, or that it has merged, to its Witness.
 	verified sync.Map
 	// discarded maps a key's digest to the ID of a snapshot that a remote must not supply again.
 	discarded sync.Map
@@ -114,7 +117,7 @@ func canWrite(dir string) bool {
 // Open opens the store in dir, which it makes if need be and closes to other users. After each
 // build the store is cut back to $REPRISE_CACHE_LIMIT, by default 50 GiB.
 func Open(dir string) (*Store, error) {
-	l := &local{dir: dir, limit: defaultLimit, hostRoot: "/", holds: map[cache.Ref]map[string]*Snapshot{}}
+	l := &local{dir: dir, id: rand.Text(), limit: defaultLimit, hostRoot: "/", holds: map[cache.Ref]map[string]*Snapshot{}}
 	var err error
 	if text := os.Getenv("REPRISE_CACHE_LIMIT"); text != "" {
 		if l.limit, err = units.RAMInBytes(text); err != nil {
@@ -134,7 +137,10 @@ func Open(dir string) (*Store, error) {
 func (s *Store) Dir() string { return s.dir }
 
 // Close lets what this Store and its views returned be collected. Stop sandboxes first.
-func (s *Store) Close() error { return errors.Join(s.scanner.Close(), s.cache.Close()) }
+func (s *Store) Close() error {
+	s.removeOwnMerged()
+	return errors.Join(s.scanner.Close(), s.cache.Close())
+}
 
 // trim applies the size limit. A failure does not spoil the build that came before; GC reports it.
 func (l *local) trim() {

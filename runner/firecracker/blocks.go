@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/internal/holes"
 )
 
 const (
@@ -21,41 +23,9 @@ var zeros [chunkSize]byte
 
 func isZero(data []byte) bool { return bytes.Equal(data, zeros[:len(data)]) }
 
-// span is the bytes of a file from start up to end.
-type span struct{ start, end int64 }
-
-// chunks yields the span in pieces of at most chunkSize.
-func (s span) chunks(yield func(span) bool) {
-	for at := s.start; at < s.end && yield(span{at, min(at+chunkSize, s.end)}); at += chunkSize {
-	}
-}
-
-func (s span) length() int64 { return s.end - s.start }
-
 // openUntrusted opens a file that a jailed monitor may have replaced with a link or a pipe.
 func openUntrusted(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
-}
-
-// dataSpans returns the parts of a file that are not holes, in whole blocks, and its size.
-func dataSpans(file *os.File) (spans []span, size int64, err error) {
-	if size, err = file.Seek(0, io.SeekEnd); err != nil {
-		return nil, 0, err
-	}
-	for at := int64(0); at < size; {
-		start, err := file.Seek(at, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			break
-		} else if err != nil {
-			return nil, 0, err
-		}
-		if at, err = file.Seek(start, unix.SEEK_HOLE); err != nil {
-			return nil, 0, err
-		}
-		at = min(size, (at+blockSize-1)/blockSize*blockSize)
-		spans = append(spans, span{start - start%blockSize, at})
-	}
-	return spans, size, nil
 }
 
 // create makes a new file, which write fills.
@@ -83,16 +53,16 @@ func cloneFile(target, source *os.File) error {
 	if unix.IoctlFileClone(int(target.Fd()), int(source.Fd())) == nil {
 		return nil
 	}
-	spans, size, err := dataSpans(source)
+	spans, size, err := holes.Data(source, blockSize)
 	if err != nil {
 		return err
 	}
 	buffer := make([]byte, chunkSize)
 	for _, data := range spans {
-		for chunk := range data.chunks {
-			piece := buffer[:chunk.length()]
-			if _, err = source.ReadAt(piece, chunk.start); err == nil && !isZero(piece) {
-				_, err = target.WriteAt(piece, chunk.start)
+		for chunk := range data.Chunks(chunkSize) {
+			piece := buffer[:chunk.Len()]
+			if _, err = source.ReadAt(piece, chunk.Start); err == nil && !isZero(piece) {
+				_, err = target.WriteAt(piece, chunk.Start)
 			}
 			if err != nil {
 				return err
@@ -100,6 +70,20 @@ func cloneFile(target, source *os.File) error {
 		}
 	}
 	return target.Truncate(size)
+}
+
+// copyRange copies length bytes from a place to an offset of target. The kernel does it without a
+// buffer of ours, and shares the blocks where the file system can.
+func copyRange(target *os.File, offset int64, from place, length int64) error {
+	for length > 0 {
+		n, _ := unix.CopyFileRange(int(from.file.Fd()), &from.at, int(target.Fd()), &offset, int(length), 0)
+		if n <= 0 { // An ordinary copy either works, or says what is wrong.
+			_, err := io.CopyN(io.NewOffsetWriter(target, offset), io.NewSectionReader(from.file, from.at, length), length)
+			return err
+		}
+		length -= int64(n)
+	}
+	return nil
 }
 
 // holesAreExact reports whether, in dir, a file's holes are just the pages that were never written.
@@ -111,16 +95,18 @@ func holesAreExact(dir string) bool {
 	}
 	defer func() { _, _ = file.Close(), os.Remove(file.Name()) }()
 	page := int64(os.Getpagesize())
-	written := []span{{page, 2 * page}, {3 * page, 4 * page}, {511 * page, 1025 * page}, {1026 * page, 1027 * page}}
+	written := []holes.Span{
+		{Start: page, End: 2 * page}, {Start: 3 * page, End: 4 * page}, {Start: 511 * page, End: 1025 * page}, {Start: 1026 * page, End: 1027 * page},
+	}
 	err = file.Truncate(2048 * page)
 	for _, s := range written {
 		if err == nil {
-			_, err = file.WriteAt(make([]byte, s.length()), s.start)
+			_, err = file.WriteAt(make([]byte, s.Len()), s.Start)
 		}
 	}
 	if err != nil || file.Sync() != nil {
 		return false
 	}
-	found, _, err := dataSpans(file)
+	found, _, err := holes.Data(file, blockSize)
 	return err == nil && slices.Equal(found, written)
 }

@@ -110,14 +110,13 @@ func TestFailedFreezeEndsTheMachineAndSparesTheChain(t *testing.T) {
 	says(t, restore(t, taken), `echo $kept`, "yes")
 }
 
-// BenchmarkCheckpoints takes a checkpoint after each of 40 steps that write 1 MiB, and forks from the last.
+// BenchmarkCheckpoints takes a checkpoint after each of 40 steps that write 1 MiB, and forks from the last ones.
 // Run it with -benchtime=1x.
 func BenchmarkCheckpoints(b *testing.B) {
 	r, backend := open(b, firecracker.Config{})
 	env := benchmarked(b)
 	env.Limits.Disk = 64 << 20
-	start := prepare(b, r, env)
-	milliseconds := func(since time.Time) float64 { return time.Since(since).Seconds() * 1000 }
+	start, runID := prepare(b, r, env), rand.Text()
 	restoreTimingPauses := func(pauses *[]float64) *runner.Sandbox {
 		sandbox, began := restore(b, start), time.Time{}
 		firecracker.WatchPauses(backend.machine, func() { began = time.Now() }, func() { *pauses = append(*pauses, milliseconds(began)) })
@@ -132,28 +131,62 @@ func BenchmarkCheckpoints(b *testing.B) {
 		check(b, errors.Join(backend.machine.(runner.Freezer).Freeze(b.Context(), dir), sandbox.Close(), os.RemoveAll(dir)))
 	}
 	sandbox := restoreTimingPauses(&pauses)
-	var taken *runner.Snapshot
+	var taken []*runner.Snapshot
+	var name string
 	var space, took []float64
 	var total int64
 	for range 40 {
 		says(b, sandbox, step, "")
 		began := time.Now()
-		taken = checkpoint(b, sandbox)
-		total += taken.Size()
+		name = rand.Text()
+		kept, err := sandbox.Keep(b.Context(), runID, name)
+		check(b, err)
+		b.Cleanup(func() { check(b, kept.Discard()) })
+		taken, total = append(taken, kept), total+kept.Size()
 		space, took = append(space, float64(total)/(1<<20)), append(took, milliseconds(began))
 	}
 	check(b, sandbox.Close())
-	first := firstOutput(b, taken)
-	var forks, restores []float64
-	for range 5 {
-		forks, restores = append(forks, firstOutput(b, taken)), append(restores, firstOutput(b, start))
+	// Each kind of start follows one of its own kind, which leaves it a spare monitor with the right disk.
+	// A first fork cannot have that.
+	later := func(snapshot *runner.Snapshot) (times []float64) {
+		for range 6 {
+			times = append(times, firstOutput(b, snapshot))
+		}
+		return times[1:]
 	}
+	restores := later(start)
+	var firsts []float64
+	for _, snapshot := range taken[37:] {
+		firsts = append(firsts, firstOutput(b, snapshot))
+	}
+	forks := later(taken[39])
+	newRestore, newFork := firstInNewProcess(b, env, ""), firstInNewProcess(b, env, name)
 	median := measure.Median[float64]
 	for unit, value := range map[string]float64{
 		"ns/op": 0, "10-steps-MiB": space[9], "40-steps-MiB": space[39], "40/10-steps": space[39] / space[9],
 		"checkpoint-ms": median(took), "pause-ms": median(pauses), "full-pause-ms": median(fullPauses), "pause/full": median(pauses) / median(fullPauses),
-		"fork-ms": median(forks), "fork/restore": median(forks) / median(restores), "first-fork/restore": first / median(restores),
+		"fork-ms": median(forks), "fork/restore": median(forks) / median(restores), "first-fork/restore": median(firsts) / median(restores),
+		"restore-ms": median(restores), "first-fork-ms": median(firsts),
+		"new-restore-ms": newRestore, "new-fork-ms": newFork, "new-fork/new-restore": newFork / newRestore,
 	} {
 		b.ReportMetric(value, unit)
 	}
+}
+
+func milliseconds(since time.Time) float64 { return time.Since(since).Seconds() * 1000 }
+
+// firstInNewProcess returns the milliseconds from opening a stored start, and then its checkpoint if one is
+// named, to a sandbox's first output. Like a new process, it has verified no file and has no spare monitor.
+func firstInNewProcess(b *testing.B, env runner.Environment, checkpoint string) float64 {
+	r, backend := open(b, firecracker.Config{})
+	b.Cleanup(func() { check(b, backend.store.Close()) })
+	settle()
+	began := time.Now()
+	snapshot, err := r.Prepare(b.Context(), env)
+	if err == nil && checkpoint != "" {
+		snapshot, err = snapshot.Kept(b.Context(), checkpoint)
+	}
+	check(b, err)
+	opened := milliseconds(began)
+	return opened + firstOutput(b, snapshot)
 }

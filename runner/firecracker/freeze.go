@@ -9,6 +9,8 @@ import (
 
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
+
+	"github.com/reprise/reprise/internal/holes"
 )
 
 // A monitor writes a snapshot under these names, since those of the one that it came from are taken.
@@ -72,7 +74,7 @@ func (m *machine) freezeChanges(ctx context.Context, chain []string, dir string)
 	if !onlyDirty {
 		return compare(ctx, chain, memoryFile, memory, memoryPatch)
 	}
-	dirty, _, err := dataSpans(memory)
+	dirty, _, err := holes.Data(memory, blockSize)
 	if err != nil {
 		return err
 	}

@@ -15,11 +15,17 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/internal/holes"
 )
 
 // A patch holds the blocks in which a snapshot's memory or disk differs from its parent's. It is the
 // bytes of those that are not all zero, then an entry of 8 bytes for each block, then a patchTrailer.
 // An entry is the block's offset, plus zeroEntry if it became zero. Holes in a patch mean nothing.
+//
+// Pages and disk blocks never move, so this format needs none of the edits and compression of package patch,
+// which is for streams whose bytes shift. Its blocks stay aligned and as they were, so that a checkpoint
+// reads any one of them for its comparison, and a merge has the kernel copy or share them.
 const (
 	patchSuffix = ".patch"
 	zeroEntry   = 1
@@ -46,26 +52,26 @@ func lastStateID(chain []string) (stateID, error) {
 }
 
 // writePatch writes the spans of source as a patch, less the blocks that are the same in before, if that is given.
-func writePatch(ctx context.Context, target io.Writer, parent stateID, source *os.File, spans []span, before *patched) error {
+func writePatch(ctx context.Context, target io.Writer, parent stateID, source *os.File, spans []holes.Span, before *patched) error {
 	out := bufio.NewWriterSize(target, chunkSize)
 	now, then := make([]byte, chunkSize), make([]byte, chunkSize)
 	var entries []int64
 	for _, s := range spans {
-		for chunk := range s.chunks {
-			_, err := source.ReadAt(now[:chunk.length()], chunk.start)
+		for chunk := range s.Chunks(chunkSize) {
+			_, err := source.ReadAt(now[:chunk.Len()], chunk.Start)
 			if err == nil && before != nil {
-				err = before.read(then[:chunk.length()], chunk.start)
+				err = before.read(then[:chunk.Len()], chunk.Start)
 			}
 			if err := cmp.Or(err, ctx.Err()); err != nil {
 				return err
 			}
-			for i := int64(0); i < chunk.length(); i += blockSize {
+			for i := int64(0); i < chunk.Len(); i += blockSize {
 				switch block := now[i : i+blockSize]; {
 				case before != nil && bytes.Equal(block, then[i:i+blockSize]):
 				case isZero(block):
-					entries = append(entries, chunk.start+i+zeroEntry)
+					entries = append(entries, chunk.Start+i+zeroEntry)
 				default:
-					entries = append(entries, chunk.start+i)
+					entries = append(entries, chunk.Start+i)
 					_, _ = out.Write(block) // Flush reports a failure.
 				}
 			}
@@ -180,13 +186,19 @@ func (p *patched) placeOf(offset int64) place {
 	return place{p.base, offset}
 }
 
+// run returns where the bytes at the start of a span are, and how many of them lie there in a row.
+func (p *patched) run(s holes.Span) (first place, length int64) {
+	first, length = p.placeOf(s.Start), blockSize
+	for length < s.Len() && p.placeOf(s.Start+length) == (place{first.file, first.at + length}) {
+		length += blockSize
+	}
+	return first, length
+}
+
 // read fills buffer with the whole blocks at an offset.
 func (p *patched) read(buffer []byte, offset int64) error {
 	for len(buffer) > 0 {
-		first, n := p.placeOf(offset), int64(blockSize)
-		for n < int64(len(buffer)) && p.placeOf(offset+n) == (place{first.file, first.at + n}) {
-			n += blockSize
-		}
+		first, n := p.run(holes.Span{Start: offset, End: offset + int64(len(buffer))})
 		if first.file == nil {
 			clear(buffer[:n])
 		} else if _, err := first.file.ReadAt(buffer[:n], first.at); err != nil {
@@ -198,14 +210,14 @@ func (p *patched) read(buffer []byte, offset int64) error {
 }
 
 // withPatches returns the spans that cover the given ones and all blocks from patches, in order.
-func (p *patched) withPatches(spans []span) (joined []span) {
+func (p *patched) withPatches(spans []holes.Span) (joined []holes.Span) {
 	for offset := range p.blocks {
-		spans = append(spans, span{offset, offset + blockSize})
+		spans = append(spans, holes.Span{Start: offset, End: offset + blockSize})
 	}
-	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	slices.SortFunc(spans, func(a, b holes.Span) int { return cmp.Compare(a.Start, b.Start) })
 	for _, s := range spans {
-		if last := len(joined) - 1; last >= 0 && s.start <= joined[last].end {
-			joined[last].end = max(joined[last].end, s.end)
+		if last := len(joined) - 1; last >= 0 && s.Start <= joined[last].End {
+			joined[last].End = max(joined[last].End, s.End)
 		} else {
 			joined = append(joined, s)
 		}
@@ -215,13 +227,13 @@ func (p *patched) withPatches(spans []span) (joined []span) {
 
 // writeDifference writes the patch that leads from p to source. It reads all the data of both.
 func (p *patched) writeDifference(ctx context.Context, target io.Writer, source *os.File) error {
-	now, size, err := dataSpans(source)
+	now, size, err := holes.Data(source, blockSize)
 	if err != nil {
 		return err
 	} else if size != p.size {
 		return fmt.Errorf("%s has %d bytes, and had %d", source.Name(), size, p.size)
 	}
-	then, _, err := dataSpans(p.base)
+	then, _, err := holes.Data(p.base, blockSize)
 	if err != nil {
 		return err
 	}
@@ -230,24 +242,29 @@ func (p *patched) writeDifference(ctx context.Context, target io.Writer, source 
 
 // writeWhole fills an empty file. It writes each block once, and shares the base's where the file system can.
 func (p *patched) writeWhole(ctx context.Context, target *os.File) (err error) {
-	var spans []span
+	var spans []holes.Span
 	shared := unix.IoctlFileClone(int(target.Fd()), int(p.base.Fd())) == nil
 	if !shared {
-		if spans, _, err = dataSpans(p.base); err != nil {
+		if spans, _, err = holes.Data(p.base, blockSize); err != nil {
 			return err
 		}
 	}
-	buffer := make([]byte, chunkSize)
+	if err := target.Truncate(p.size); err != nil {
+		return err
+	}
 	for _, s := range p.withPatches(spans) {
-		for chunk := range s.chunks {
-			piece := buffer[:chunk.length()]
-			if err = p.read(piece, chunk.start); err == nil && (shared || !isZero(piece)) {
-				_, err = target.WriteAt(piece, chunk.start)
+		for s.Len() > 0 {
+			from, n := p.run(s)
+			if from.file != nil {
+				err = copyRange(target, s.Start, from, n)
+			} else if shared {
+				_, err = target.WriteAt(zeros[:n], s.Start) // A run of zeros is one block.
 			}
 			if err := cmp.Or(err, ctx.Err()); err != nil {
 				return err
 			}
+			s.Start += n
 		}
 	}
-	return target.Truncate(p.size)
+	return nil
 }

@@ -3,6 +3,9 @@
 // A chain is a list of folders, oldest first. The first has the file NAME, and each other has NAME.patch.
 // A patch is a series of zstd frames: its new bytes, blockSize to a frame, and then its table. It ends
 // with the offset of the table, as 8 bytes.
+//
+// It is for streams, such as a tar of a sandbox's files, in which one insertion moves all that follows. A virtual
+// machine's pages and blocks stay in place, and package firecracker has a plainer format for them.
 package patch
 
 import (

@@ -20,6 +20,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reprise/reprise/internal/holes"
 )
 
 const (
@@ -101,22 +103,18 @@ func (p *packer) file(path, name string) error {
 		return err
 	}
 	defer func() { _ = f.Close() }()
-	size, err := f.Seek(0, io.SeekEnd)
+	data, size, err := holes.Data(f, window)
 	if err != nil {
 		return err
 	}
 	if err := p.record(size, []byte(name)); err != nil {
 		return err
 	}
-	for at := int64(0); at < size; at += window {
-		next, err := f.Seek(at, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			break
-		} else if err == nil {
-			at = next - next%window
-		}
-		if err := p.runs(f, at, p.buf[:min(window, size-at)]); err != nil {
-			return err
+	for _, span := range data {
+		for chunk := range span.Chunks(window) {
+			if err := p.runs(f, chunk.Start, p.buf[:chunk.Len()]); err != nil {
+				return err
+			}
 		}
 	}
 	if p.seal {
