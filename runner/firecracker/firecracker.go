@@ -204,6 +204,9 @@ func (b *Backend) Restore(ctx context.Context, spec runner.Spec, dir string) (ru
 			return nil, v.abandon(fmt.Errorf("restoring a microVM: %w", err))
 		}
 	}
+	if v.user != 0 {
+		go v.pageOutWhenIdle()
+	}
 	return &machine{vmm: v, stopped: b.spares.replace(dir), frozen: frozen, holesAreExact: b.holesAreExact}, nil
 }
 

@@ -34,9 +34,9 @@ func (m *machine) awaitRest(ctx context.Context) {
 }
 
 // cpuTime is zero for a monitor that has gone.
-func (m *machine) cpuTime() time.Duration {
+func (v *vmm) cpuTime() time.Duration {
 	const allThreads = 2 // As clock_getcpuclockid has it.
 	var used unix.Timespec
-	_ = unix.ClockGettime(^int32(m.cmd.Process.Pid)<<3|allThreads, &used)
+	_ = unix.ClockGettime(^int32(v.cmd.Process.Pid)<<3|allThreads, &used)
 	return time.Duration(used.Nano())
 }
