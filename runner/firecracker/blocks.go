@@ -17,6 +17,8 @@ const (
 	blockSize = 4096
 	// chunkSize is the most that is read at once.
 	chunkSize = 64 * blockSize
+	// minShared is the least that is worth an extent of its own.
+	minShared = 16 * blockSize
 )
 
 var zeros [chunkSize]byte
@@ -72,18 +74,21 @@ func cloneFile(target, source *os.File) error {
 	return target.Truncate(size)
 }
 
-// copyRange copies length bytes from a place to an offset of target. The kernel does it without a
-// buffer of ours, and shares the blocks where the file system can.
-func copyRange(target *os.File, offset int64, from place, length int64) error {
-	for length > 0 {
+// copyRange copies length bytes from a place to an offset of target. The kernel copies a long range itself, or shares
+// its blocks where the file system can. A short one goes through buffer, which is quicker than sharing it.
+func copyRange(target *os.File, offset int64, from place, length int64, buffer []byte) error {
+	for length >= minShared {
 		n, _ := unix.CopyFileRange(int(from.file.Fd()), &from.at, int(target.Fd()), &offset, int(length), 0)
 		if n <= 0 { // An ordinary copy either works, or says what is wrong.
-			_, err := io.CopyN(io.NewOffsetWriter(target, offset), io.NewSectionReader(from.file, from.at, length), length)
-			return err
+			break
 		}
 		length -= int64(n)
 	}
-	return nil
+	n, err := io.CopyBuffer(io.NewOffsetWriter(target, offset), io.NewSectionReader(from.file, from.at, length), buffer)
+	if err == nil && n < length {
+		return io.ErrUnexpectedEOF
+	}
+	return err
 }
 
 // holesAreExact reports whether, in dir, a file's holes are just the pages that were never written.

@@ -122,7 +122,7 @@ func BenchmarkCheckpoints(b *testing.B) {
 		firecracker.WatchPauses(backend.machine, func() { began = time.Now() }, func() { *pauses = append(*pauses, milliseconds(began)) })
 		return sandbox
 	}
-	const step = `head -c 1048576 /dev/urandom >/tmp/$((++n))`
+	const step = `((++n)); head -c 1048576 /dev/urandom >/tmp/$n` // A redirection would count in the child alone.
 
 	var pauses, fullPauses []float64
 	for range 3 {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/reprise/reprise/internal/holes"
 )
@@ -135,15 +136,19 @@ func (m *machine) finishFreeze(dir string, err error) error {
 
 // Merge implements runner.Merger.
 func (b *Backend) Merge(ctx context.Context, chain []string, dir string) error {
+	merges, ctx := errgroup.WithContext(ctx)
 	for _, name := range []string{memoryFile, diskFile} {
-		file, err := openPatched(chain, name)
-		if err != nil {
-			return err
-		}
-		err = create(filepath.Join(dir, name), func(target *os.File) error { return file.writeWhole(ctx, target) })
-		if file.close(); err != nil {
-			return err
-		}
+		merges.Go(func() error {
+			file, err := openPatched(chain, name)
+			if err != nil {
+				return err
+			}
+			defer file.close()
+			return create(filepath.Join(dir, name), func(target *os.File) error { return file.writeWhole(ctx, target) })
+		})
+	}
+	if err := merges.Wait(); err != nil {
+		return err
 	}
 	return clone(filepath.Join(chain[len(chain)-1], stateFile), filepath.Join(dir, stateFile))
 }

@@ -252,11 +252,12 @@ func (p *patched) writeWhole(ctx context.Context, target *os.File) (err error) {
 	if err := target.Truncate(p.size); err != nil {
 		return err
 	}
+	buffer := make([]byte, chunkSize)
 	for _, s := range p.withPatches(spans) {
 		for s.Len() > 0 {
 			from, n := p.run(s)
 			if from.file != nil {
-				err = copyRange(target, s.Start, from, n)
+				err = copyRange(target, s.Start, from, n, buffer)
 			} else if shared {
 				_, err = target.WriteAt(zeros[:n], s.Start) // A run of zeros is one block.
 			}
