@@ -22,6 +22,8 @@ type exchange struct {
 	// upload follows the request, and download takes what follows the response.
 	upload   io.Reader
 	download io.Writer
+	// compact has the request sent in that form.
+	compact bool
 }
 
 type answer struct {
@@ -60,6 +62,7 @@ func (s *Sandbox) roundTrip(ctx context.Context, x exchange) (a answer, err erro
 		<-finished
 	})
 	watch := x.startStopwatch(s.machine, hangUp, abandon)
+	x.compact = s.sendsCompact(x.request)
 	err = x.talk(stream, &a.Response)
 	if errors.Is(err, errCutShort) && ctx.Err() == nil {
 		if _, silent := s.currentSession().Ping(); silent == nil { // The guest is sound, and only the packing failed.
@@ -162,7 +165,11 @@ func (l localWriter) Write(p []byte) (int, error) {
 }
 
 func (x exchange) talk(stream io.ReadWriter, response *wire.Response) error {
-	if err := wire.Send(stream, x.request); errors.Is(err, wire.ErrTooLarge) {
+	send := wire.Send
+	if x.compact {
+		send = wire.SendTagged
+	}
+	if err := send(stream, x.request); errors.Is(err, wire.ErrTooLarge) {
 		return localError{err}
 	} else if err != nil {
 		return err
@@ -176,7 +183,7 @@ func (x exchange) talk(stream io.ReadWriter, response *wire.Response) error {
 			return err
 		}
 	}
-	if err := wire.Receive(stream, response, wire.MaxMessage); err != nil {
+	if _, err := wire.ReceiveTagged(stream, response, wire.MaxMessage); err != nil {
 		return err
 	}
 	if x.download == nil || response.Error != "" || response.Broken != "" {

@@ -13,6 +13,17 @@ type Rehearser interface {
 	Rehearses()
 }
 
+// isRehearsed reports whether the snapshot's sandboxes are clones of a guest that has been through rehearse.
+func (s *Snapshot) isRehearsed() bool {
+	_, rehearses := s.runner.backend.(Rehearser)
+	return rehearses && s.stored != nil && s.KeepsMemory()
+}
+
+// sendsCompact reports whether a request is to have the compact form. It is for those that lead up to a clone's first output.
+func (s *Sandbox) sendsCompact(request wire.Request) bool {
+	return s.compact.Load() && (request.Hello != nil || request.Open != nil || request.Shell != nil)
+}
+
 // rehearse takes a sandbox that is about to be frozen through a new session, and has the policy's shell
 // started ahead. That shell gets only what the image says, since tasks that differ in more share the snapshot.
 func (s *Sandbox) rehearse(ctx context.Context) error {
@@ -24,6 +35,7 @@ func (s *Sandbox) rehearse(ctx context.Context) error {
 		return err
 	}
 	s.disconnect()
+	s.compact.Store(true)
 	if err := s.connect(ctx); err != nil || !s.from.env.Interactive {
 		return err
 	}

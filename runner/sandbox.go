@@ -9,6 +9,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -75,6 +76,8 @@ type Sandbox struct {
 	// startDenials lists the targets that its services were denied while they started.
 	startDenials []string
 	chain        chainEnd
+	// compact says that the guest is taken to read compact requests: see sendsCompact.
+	compact atomic.Bool
 
 	// life ends at Close, which waits for the relays.
 	life   context.Context
@@ -103,6 +106,7 @@ func (s *Snapshot) attach(ctx context.Context, machine Machine) (*Sandbox, error
 		cells: map[string]*Cell{}, networks: map[int]func(net.Conn){},
 	}
 	sandbox.life, sandbox.end = context.WithCancel(context.Background())
+	sandbox.compact.Store(s.isRehearsed())
 	err := sandbox.connect(ctx)
 	if err == nil {
 		sandbox.chain.moveTo(s.runner.store, s.stored)
@@ -135,7 +139,11 @@ func (s *Sandbox) connect(ctx context.Context) error {
 	hello := wire.Hello{Version: wire.Version, UnixNano: time.Now().UnixNano(), Entropy: make([]byte, 32)}
 	_, _ = rand.Read(hello.Entropy) // It never fails.
 	s.reuse.greeted(hello)
-	_, err = s.roundTrip(ctx, exchange{request: wire.Request{Hello: &hello}, limit: startTimeout})
+	greeting := exchange{request: wire.Request{Hello: &hello}, limit: startTimeout}
+	_, err = s.roundTrip(ctx, greeting)
+	if _, refused := errors.AsType[guestError](err); refused && s.compact.Swap(false) { // It may be another build.
+		_, err = s.roundTrip(ctx, greeting)
+	}
 	return err
 }
 

@@ -18,14 +18,16 @@ import (
 )
 
 // commandLine makes a panic end the monitor at once, and skips probes for what a microVM lacks.
-// Huge pages are off because the first touch of one dirties 2 MiB of a clone. The last two lines spare a
+// Huge pages are off because the first touch of one dirties 2 MiB of a clone. The last three lines spare a
 // clone pages: those of security modules that have no policy, of statistics that nothing reads, of slabs
-// that are filled long before their use, and of the ACPI interpreter, which each restore's event would run.
+// that are filled long before their use, of the ACPI interpreter, which each restore's event would run,
+// and of the timers that look for memory to compact and sum up its statistics.
 const commandLine = "console=ttyS0 quiet reboot=k panic=-1 oops=panic " +
 	"i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd swiotlb=noforce cryptomgr.notests " +
 	"transparent_hugepage=never rcupdate.rcu_expedited=1 nowatchdog audit=0 " +
 	"lsm=landlock,yama psi=0 noautogroup slub_max_order=0 " +
-	"initcall_blacklist=ged_driver_init tsc=nowatchdog randomize_kstack_offset=off"
+	"initcall_blacklist=ged_driver_init tsc=nowatchdog randomize_kstack_offset=off " +
+	"sysctl.vm.compaction_proactiveness=0 sysctl.vm.stat_interval=60"
 
 const (
 	// maxCPUs is Firecracker's limit.

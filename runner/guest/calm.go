@@ -32,6 +32,18 @@ func (g *guest) calm() {
 		startThreads(4)
 		calmRuntime()
 	})
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, cell := range g.cells {
+		cell.openAhead()
+	}
+}
+
+// openAhead starts the stream that the next open returns. If it fails, that one tries again.
+func (l *cellLink) openAhead() {
+	if conn, err := l.open(); err == nil {
+		l.ahead.Store(conn)
+	}
 }
 
 var calmOnce sync.Once
@@ -58,15 +70,22 @@ func dirtyBytes() (size int64) {
 // Growing a goroutine's stack reads the program's tables for each of its frames, which are spread over a hundred
 // pages. New goroutines start with the average stack of the last collection, so one is made while that is large.
 // The next waits for calmGrowth, and not for the clock, which would have each idle clone write to its heap.
+//
+// After a collection, the scavenger would give free pages back bit by bit, in every clone. It keeps more of them the
+// more the heap's goal has risen since that collection, which is therefore made under a very low one.
 func calmRuntime() {
-	atDepth(roomyStack*(runtime.NumGoroutine()+8), runtime.GC) // The runtime has some goroutines of its own.
-	var memory runtime.MemStats
-	runtime.ReadMemStats(&memory)
-	debug.SetMemoryLimit(int64(memory.Sys-memory.HeapReleased) + calmGrowth)
-	runtime.AddCleanup(new([64]byte), func(percent int) {
-		debug.SetGCPercent(percent)
-		debug.SetMemoryLimit(math.MaxInt64)
-	}, debug.SetGCPercent(-1))
+	atDepth(roomyStack*(runtime.NumGoroutine()+8), func() { // The runtime has some goroutines of its own.
+		var memory runtime.MemStats
+		runtime.ReadMemStats(&memory)
+		debug.SetMemoryLimit(int64(memory.Sys-memory.HeapReleased) + calmGrowth)
+		percent := debug.SetGCPercent(1)
+		runtime.GC()
+		debug.SetGCPercent(-1)
+		runtime.AddCleanup(new([64]byte), func(percent int) {
+			debug.SetGCPercent(percent)
+			debug.SetMemoryLimit(math.MaxInt64)
+		}, percent)
+	})
 }
 
 // atDepth calls do in a goroutine that is using at least that many bytes of stack, and waits for it.

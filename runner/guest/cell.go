@@ -44,7 +44,7 @@ func runCell(isVerifier bool) error {
 	if err != nil {
 		return err
 	}
-	return cellLink{conn}.serve((&cell{isVerifier: isVerifier}).handle)
+	return (&cellLink{File: conn}).serve((&cell{isVerifier: isVerifier}).handle)
 }
 
 func (c *cell) handle(stream *stream, request wire.Request) {

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"os"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -12,10 +13,17 @@ import (
 
 // cellLink is the socket between the guest and one of its cells. It carries only other sockets, one for each
 // stream of requests. The kernel then does the work of a multiplexer, which would wake both sides more often.
-type cellLink struct{ *os.File }
+type cellLink struct {
+	*os.File
+	// ahead is a stream that was opened before a snapshot, and has carried nothing.
+	ahead atomic.Pointer[cellConn]
+}
 
 // open starts a stream, on the guest's side.
-func (l cellLink) open() (*cellConn, error) {
+func (l *cellLink) open() (*cellConn, error) {
+	if conn := l.ahead.Swap(nil); conn != nil {
+		return conn, nil
+	}
 	raw, err := l.SyscallConn()
 	if err != nil {
 		return nil, err
@@ -39,7 +47,7 @@ func (l cellLink) open() (*cellConn, error) {
 }
 
 // serve answers each stream in a goroutine of its own, on the cell's side, until the guest closes the link.
-func (l cellLink) serve(handle func(*stream, wire.Request)) error {
+func (l *cellLink) serve(handle func(*stream, wire.Request)) error {
 	raw, err := l.SyscallConn()
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
 	"syscall"
 	"time"
@@ -20,7 +21,8 @@ import (
 // none of the kernel's threads. Only that second one returns without an error.
 func startKernel(boot wire.Boot) error {
 	// A clone's first touches of its pages are slow enough to be preempted, by a signal that touches many more.
-	selfEnv = append(selfEnv, "GODEBUG=asyncpreemptoff=1")
+	// So does shrinking a stack, which a collection before the snapshot can leave for later.
+	selfEnv = append(selfEnv, "GODEBUG=asyncpreemptoff=1,gcshrinkstackoff=1")
 	if _, err := os.Stat(boot.Stage); err == nil {
 		if err := mountNew(mount, "proc", "/proc", unix.MS_NOSUID, ""); err != nil {
 			return err
@@ -56,12 +58,27 @@ func prepareKernel(boot wire.Boot) error {
 			return fmt.Errorf("loading %s: %w", path, err)
 		}
 	}
+	stopThrottlingWrites()
 	for _, disk := range boot.Disks {
 		if err := mountDisk(disk); err != nil {
 			return err
 		}
 	}
 	return unix.Sethostname([]byte(hostname))
+}
+
+// stopThrottlingWrites turns off what measures each disk's latency, whose timers would run in every clone.
+// The host's page cache takes the writes, so there is no queue to keep short.
+func stopThrottlingWrites() {
+	const sys = "/sysfs"
+	if mountNew(mount, "sysfs", sys, unix.MS_NOSUID, "") != nil {
+		return
+	}
+	defer func() { _ = unix.Unmount(sys, 0) }()
+	settings, _ := filepath.Glob(sys + "/block/*/queue/wbt_lat_usec") // Some kernels have none.
+	for _, path := range settings {
+		_ = os.WriteFile(path, []byte("0"), 0)
+	}
 }
 
 func loadModule(path string) error {

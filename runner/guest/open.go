@@ -49,7 +49,7 @@ func (g *guest) openCell(name string, cell wire.Cell) error {
 	if cell.Verifier {
 		g.verifier = name
 	}
-	g.cells[name] = &cellLink{conn}
+	g.cells[name] = &cellLink{File: conn}
 	return nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -153,7 +154,7 @@ func (s *shell) step(c *cell, command *wire.Command, serial int, stop <-chan str
 		}
 	}
 	if command.Random != 0 {
-		s.process.unsent += fmt.Sprintf("RANDOM=%d\n", command.Random)
+		s.process.unsent += "RANDOM=" + strconv.Itoa(int(command.Random)) + "\n"
 	}
 	defer s.update()
 	return s.process.step(command.Script, serial, s.output, stop), nil
@@ -203,7 +204,7 @@ func (s *shell) login(c *cell, serial int, stop <-chan struct{}) {
 // hasStartupFiles reports whether loginScript would find anything to read.
 func hasStartupFiles(command *wire.Command) bool {
 	files := startupFiles(command)
-	return files != nil && slices.ContainsFunc(command.Env, isBashEnv) || slices.ContainsFunc(files, func(name string) bool { return unix.Access(name, unix.F_OK) == nil })
+	return files != nil && slices.ContainsFunc(command.Env, isBashEnv) || slices.ContainsFunc(files, func(name string) bool { return unix.Stat(name, new(unix.Stat_t)) == nil })
 }
 
 // startupFiles returns where loginScript looks, or nil if there is no such user.

@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"fmt"
 	"path"
 	"regexp"
 	"slices"
@@ -22,10 +21,14 @@ type spareShell struct {
 	command resolvedCommand
 	program unix.Stat_t
 	output  int
-	// more is the file that it has open as descriptor 59, at end.
+	// more is the file that it has open as descriptor 59, at end. Once the spare is taken, that stays open
+	// for the life of the cell: freeing it would take the kernel more pages than it has.
 	more int
 	end  int64
 }
+
+// shortScript is the most that a spare reads from its pipe, which bash does a byte at a time, and not from its file.
+const shortScript = 512
 
 // startUpVariable matches those that bash, its C library or its loader treat differently if they are there from the start.
 var startUpVariable = sync.OnceValue(func() *regexp.Regexp {
@@ -46,6 +49,7 @@ func (s *shell) startAhead(c *cell, serial int, stop <-chan struct{}) {
 		return
 	}
 	startUpVariable()
+	startThreads(3)
 	calmRuntime()
 	logsIn, rehearsal := hasStartupFiles(&start), "echo"
 	if logsIn { // These files are only read: what they do may depend on the episode. Most of them run id.
@@ -86,6 +90,7 @@ func newSpareShell(c *cell, command *wire.Command, serial, null, output int) (_ 
 		closeFDs(spare.more)
 		return nil, err
 	}
+	spare.earlier = listPIDs()
 	spare.scripts.send("exec 59<&4;" + spare.unsent) // If it has exited, take sees that.
 	return spare, nil
 }
@@ -95,10 +100,10 @@ func (s *shell) start(c *cell, command *wire.Command, serial int, script string,
 	for len(s.spares) > 0 && (output == s.outputFD || s.spares[0].output == output) {
 		spare := s.spares[0]
 		s.spares = s.spares[1:]
-		taken := spare.output == output && spare.take(command, script)
-		if closeFDs(spare.more); taken {
+		if spare.output == output && spare.take(command, script) {
 			return spare.shellProcess, nil
 		}
+		closeFDs(spare.more)
 		if len(spare.exited) > 0 { // Its pid may be another's by now.
 			spare.collect()
 		}
@@ -118,7 +123,11 @@ func (p *spareShell) take(command *wire.Command, script string) bool {
 		return false
 	}
 	// The host seeds $RANDOM with the first step.
-	script = fmt.Sprintf("cd -P %s || exit 127\nunset OLDPWD\nexport OLDPWD %s\nSECONDS=0\n%s", quote(command.Dir), exports, script)
+	script = "cd -P " + quote(command.Dir) + " || exit 127\nunset OLDPWD\nexport OLDPWD" + exports + "\nSECONDS=0\n" + script
+	if len(script) <= shortScript {
+		p.unsent = "exec 59<&-; eval " + quote(script) + "\n"
+		return true
+	}
 	if n, _ := unix.Pwrite(p.more, []byte(script), p.end); n != len(script) {
 		return false
 	}

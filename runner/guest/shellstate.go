@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -58,9 +59,11 @@ func readReports(status io.Reader, reports chan<- shellReport) {
 			reports <- shellReport{state: new(*state)}
 			*state = shellState{}
 		case tag == 'c':
-			var report shellReport
-			if _, err := fmt.Sscanf(text, "%d %d", &report.serial, &report.code); err == nil {
-				reports <- report
+			first, second, _ := strings.Cut(text, " ")
+			serial, badSerial := strconv.Atoi(first)
+			code, badCode := strconv.Atoi(second)
+			if badSerial == nil && badCode == nil {
+				reports <- shellReport{serial: serial, code: code}
 			}
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -70,7 +71,9 @@ type shellProcess struct {
 	initial *shellState
 	// armed says that the last step has left the shell's own traps in place.
 	armed bool
-	ended bool
+	// earlier, if set, lists the processes that there were when it started. It has had no step since, and so has no jobs.
+	earlier pidSet
+	ended   bool
 }
 
 // startShell starts the shell that command names, and has it run a script before its first step.
@@ -116,7 +119,10 @@ func startShellOn(c *cell, command *wire.Command, serial int, script string, pre
 // leaves the jobs of earlier steps.
 func (p *shellProcess) step(script string, serial int, output *capture, stop <-chan struct{}) wire.Response {
 	// An earlier job that has lost its mark, as su makes it do, is still a child of the shell.
-	earlier := listPIDs()
+	earlier := p.earlier
+	if p.earlier = nil; earlier == nil {
+		earlier = listPIDs()
+	}
 	delete(earlier, p.pid)
 	p.mark = commandMark(serial)
 	if markChildren(p.pid, p.mark) != nil { // It is slower to have the shell do it.
@@ -164,7 +170,7 @@ func (p *shellProcess) line(script string, serial int, simple bool) string {
 		if p.armed {
 			begin = ""
 		}
-		return fmt.Sprintf("\nfor _ in 1;do %s\\builtin eval -- %s <&\"$((LINENO=1,60))\" >&61 2>&1;done;\\__reprise_done %d\n", begin, quote(script), serial)
+		return "\nfor _ in 1;do " + begin + `\builtin eval -- ` + quote(script) + ` <&"$((LINENO=1,60))" >&61 2>&1;done;\__reprise_done ` + strconv.Itoa(serial) + "\n"
 	}
 	traps := "-"
 	if maySetErrexit(script) {

@@ -16,6 +16,8 @@ type stream struct {
 	Conn io.ReadWriteCloser
 	// inCell says that the other side is the guest, and so that messages have the compact form.
 	inCell bool
+	// tagged says that the host has sent the present request in the compact form.
+	tagged bool
 	// ahead gets the byte that hangup reads, which begins the next request, or else nothing.
 	ahead chan []byte
 	// answer is the latest response, and cut says that what followed one was not sent whole.
@@ -49,13 +51,12 @@ func (s *stream) serve(handle func(*stream, wire.Request)) {
 			_ = inner.Close()
 		}
 	}()
-	receive := wire.Receive
-	if s.inCell {
-		receive = wire.ReceiveCompact
-	}
 	for {
 		var request wire.Request
-		if receive(s, &request, wire.MaxMessage) != nil {
+		if err := s.receive(&request); errors.Is(err, wire.ErrOtherLayout) {
+			reply(s, wire.Response{}, err)
+			continue
+		} else if err != nil {
 			return
 		}
 		if request.Get != nil || request.Layer != nil { // Closing this side too ends a write that waits for the host to read.
@@ -66,6 +67,14 @@ func (s *stream) serve(handle func(*stream, wire.Request)) {
 			return
 		}
 	}
+}
+
+func (s *stream) receive(request *wire.Request) (err error) {
+	if s.inCell {
+		return wire.ReceiveCompact(s, request, wire.MaxMessage)
+	}
+	s.tagged, err = wire.ReceiveTagged(s, request, wire.MaxMessage)
+	return err
 }
 
 func (s *stream) Write(p []byte) (int, error) { return s.Conn.Write(p) }
@@ -115,6 +124,8 @@ func reply(stream *stream, response wire.Response, err error) {
 	send := wire.Send
 	if stream.inCell {
 		send = wire.SendCompact
+	} else if stream.tagged && response.Error == "" { // JSON makes an error's text valid UTF-8.
+		send = wire.SendTagged
 	}
 	_ = send(stream, response) // If the host is gone, no one is left to tell.
 }

@@ -33,6 +33,10 @@ func ReceiveCompact(r io.Reader, v any, limit int) error {
 	if err != nil {
 		return err
 	}
+	return decodeCompact(body, v)
+}
+
+func decodeCompact(body []byte, v any) error {
 	d := decoder{rest: body}
 	if d.value(reflect.ValueOf(v).Elem()); d.malformed || len(d.rest) > 0 {
 		return errMalformed
