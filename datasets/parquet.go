@@ -1,6 +1,7 @@
 package datasets
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -123,8 +124,11 @@ func groupRows(ctx context.Context, table *pqarrow.FileReader, group int, rows *
 	fields, readers := make([]arrow.Field, len(table.Manifest.Fields)), make([]*pqarrow.ColumnReader, len(table.Manifest.Fields))
 	for i, field := range table.Manifest.Fields {
 		reader, err := table.GetFieldReader(ctx, i, leaves, []int{group})
+		if err == nil {
+			err = tryStructs(ctx, table.ParquetReader(), group, field, false)
+		}
 		if err != nil {
-			return fmt.Errorf("column %q is damaged: %w", field.Field.Name, err)
+			return cmp.Or(ctx.Err(), fmt.Errorf("column %q is damaged: %w", field.Field.Name, err))
 		}
 		fields[i], readers[i] = *field.Field, reader
 	}
@@ -144,6 +148,37 @@ func groupRows(ctx context.Context, table *pqarrow.FileReader, group int, rows *
 		count = min(max(count*sliceBytes/int64(rows.size-before), 1), 2*count, sliceRows, left)
 	}
 	return nil
+}
+
+// tryStructs decodes the leaves of a column that lie in a struct, and drops their values. Arrow reads those
+// on goroutines of its own, where a panic over a damaged page would end the process.
+func tryStructs(ctx context.Context, source *file.Reader, group int, field pqarrow.SchemaField, inStruct bool) error {
+	for _, child := range field.Children {
+		if err := tryStructs(ctx, source, group, child, inStruct || field.Field.Type.ID() == arrow.STRUCT); err != nil {
+			return err
+		}
+	}
+	if !inStruct || len(field.Children) > 0 {
+		return nil
+	}
+	pages, err := source.RowGroup(group).GetColumnPageReader(field.ColIndex)
+	if err != nil {
+		return err
+	}
+	leaf := file.NewRecordReader(source.MetaData().Schema.Column(field.ColIndex), field.LevelInfo, field.Field.Type, memory.DefaultAllocator, source.BufferPool())
+	defer leaf.Release()
+	leaf.SetPageReader(pages)
+	for read := int64(1); read > 0 && err == nil; err = cmp.Or(err, ctx.Err()) {
+		const rows = 8 // They may be long.
+		leaf.Reset()
+		if err = leaf.Reserve(rows); err == nil {
+			read, err = leaf.ReadRecords(rows)
+		}
+		if texts, ok := leaf.(file.BinaryRecordReader); ok { // Reset leaves them.
+			texts.GetBuilderChunks()
+		}
+	}
+	return err
 }
 
 func readColumn(reader *pqarrow.ColumnReader, count int64) (arrow.Array, error) {

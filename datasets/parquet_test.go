@@ -99,7 +99,7 @@ func TestNestedColumnsStayInStepAcrossSlicesAndPages(t *testing.T) {
 
 func TestParquetThatCannotBeReadInFullIsRefused(t *testing.T) {
 	const rows = 200
-	dir := toParquet(t, writeFile(t, "rows", strings.Repeat(`{"question":"q","answer":"a","tags":["x","y"]}`+"\n", rows)))
+	dir := toParquet(t, writeFile(t, "rows", strings.Repeat(`{"question":"q","answer":"a","tags":["x","y"],"chat":[{"role":"r"}]}`+"\n", rows)))
 	_, err := Load(t.Context(), filepath.Join(dir, "v2.parquet"))
 	wantError(t, err, `column "id" has the encoding DELTA_BINARY_PACKED`)
 

@@ -14,13 +14,6 @@ import (
 	"github.com/reprise/reprise/internal/testenv"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func TestRecordsOfAnySizeComeBackInAnyOrder(t *testing.T) {
 	list, random := List{Dir: t.TempDir()}, rand.NewChaCha8([32]byte{})
 	var want [][][]byte
@@ -29,7 +22,7 @@ func TestRecordsOfAnySizeComeBackInAnyOrder(t *testing.T) {
 		if len(fields) > 1 {
 			_, _ = random.Read(fields[1])
 		}
-		must(t, list.Append(fields...))
+		testenv.Must(t, list.Append(fields...))
 		want = append(want, fields)
 		for _, number := range []int{i, i / 2, i/2 + i%2, rand.New(random).IntN(i + 1)} {
 			got, err := list.Get(number)
@@ -46,8 +39,8 @@ func TestRecordsOfAnySizeComeBackInAnyOrder(t *testing.T) {
 func TestAListsFileHasNoNameAndGoesWithIt(t *testing.T) {
 	dir := t.TempDir()
 	list := &List{Dir: dir}
-	must(t, list.Append(make([]byte, 2*inMemory)))
-	must(t, os.Remove(dir)) // It is empty.
+	testenv.Must(t, list.Append(make([]byte, 2*inMemory)))
+	testenv.Must(t, os.Remove(dir)) // It is empty.
 	if fields, err := list.Get(0); err != nil || len(fields[0]) != 2*inMemory || testenv.OpenFiles(dir) != 1 {
 		t.Fatalf("got %v, and %d files are open", err, testenv.OpenFiles(dir))
 	}
@@ -63,10 +56,10 @@ func TestAFolderThatCannotBeWrittenGivesWayToTheSystems(t *testing.T) {
 	dir := t.TempDir()
 	t.Setenv("TMPDIR", dir)
 	list := List{Dir: os.DevNull}
-	if must(t, list.Append(make([]byte, 2*inMemory))); testenv.OpenFiles(dir) != 1 {
+	if testenv.Must(t, list.Append(make([]byte, 2*inMemory))); testenv.OpenFiles(dir) != 1 {
 		t.Error("its file is elsewhere")
 	}
-	must(t, list.records.file.file.Truncate(inMemory))
+	testenv.Must(t, list.records.file.file.Truncate(inMemory))
 	if _, err := list.Get(0); err == nil {
 		t.Error("a record that is cut off was read")
 	}
