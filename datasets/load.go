@@ -27,7 +27,7 @@ type Options struct {
 	// Split chooses among the splits and configs of a folder, or among a file's rows by their "split".
 	Split string
 	// Stored is for a dataset that a run has accepted before, and so has to open: an answer that can be read
-	// in two ways stays as it is written, and a near miss of a key in task.toml is ignored.
+	// in two ways stays as it is written, and a near miss of a key in task.toml and the checksums of Parquet pages are ignored.
 	Stored bool
 	// Legacy is for a run that has no format on record. Its rows are read by legacyFormats, and a chat is joined into one text.
 	Legacy bool
@@ -143,7 +143,7 @@ func (c *collector) addFile(ctx context.Context, path string) error {
 	c.files = append(c.files, shard{path: path, family: shards.Family(path), unit: "row", first: c.index.Len(), end: c.index.Len()})
 	switch head := firstBytes(path); {
 	case bytes.HasPrefix(head, []byte("PAR1")):
-		return parquetRows(ctx, path, spill{spillAbove, c.SpoolDir}, each)
+		return parquetRows(ctx, path, spill{spillAbove, c.SpoolDir}, !c.Stored, each)
 	case arrowfile.Recognizes(head):
 		return arrowRows(path, spill{spillAbove, c.SpoolDir}, each)
 	}

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
 	"github.com/apache/arrow/go/v15/arrow/memory"
 	"github.com/apache/arrow/go/v15/parquet"
+	"github.com/apache/arrow/go/v15/parquet/compress"
 	"github.com/apache/arrow/go/v15/parquet/file"
 	"github.com/apache/arrow/go/v15/parquet/pqarrow"
 
@@ -19,7 +21,8 @@ import (
 )
 
 // parquetRows calls each for every row. A row's Line is its number, from 1.
-func parquetRows(ctx context.Context, path string, spill spill, each func(textfile.Row) error) (err error) {
+// verify has the pages' checksums verified first.
+func parquetRows(ctx context.Context, path string, spill spill, verify bool, each func(textfile.Row) error) (err error) {
 	defer func() {
 		// Arrow panics on some damaged pages.
 		if p := recover(); p != nil {
@@ -45,6 +48,11 @@ func parquetRows(ctx context.Context, path string, spill spill, each func(textfi
 	}
 	if err := checkParquet(source); err != nil {
 		return err
+	}
+	if verify {
+		if err := repage.Verify(ctx, f, source.MetaData()); err != nil {
+			return err
+		}
 	}
 	// Parquet's own schema is enough, and Arrow allocates without limit when its copy here is damaged.
 	source.MetaData().FileMetaData.KeyValueMetadata = nil
@@ -77,6 +85,11 @@ func checkParquet(source *file.Reader) error {
 			}
 			if size += max(chunk.TotalUncompressedSize(), chunk.TotalCompressedSize()); size > maxBatch {
 				return errBatchSize
+			}
+			if _, err := compress.GetCodec(chunk.Compression()); err != nil && group.NumRows() > 0 {
+				name := strings.Replace(chunk.Compression().String(), "<UNSET>", fmt.Sprintf("codec %d", chunk.Compression()), 1)
+				return fmt.Errorf("column %q is compressed with %s, which is not supported; "+
+					"write the file with snappy, zstd, gzip or brotli", chunk.PathInSchema(), name)
 			}
 			for _, encoding := range chunk.Encodings() {
 				switch encoding {

@@ -1,6 +1,7 @@
 package datasets
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -10,6 +11,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/apache/arrow/go/v15/parquet/file"
+
+	"github.com/reprise/reprise/datasets/internal/repage"
 	"github.com/reprise/reprise/internal/testenv"
 	"github.com/reprise/reprise/internal/textfile"
 )
@@ -83,7 +87,7 @@ func TestNestedColumnsStayInStepAcrossSlicesAndPages(t *testing.T) {
 	for _, writer := range []string{"pyarrow", "groups", "polars", "duckdb"} {
 		for _, above := range []int64{spillAbove, 0} {
 			var got []string
-			err := parquetRows(t.Context(), filepath.Join(dir, writer+".parquet"), spill{above, t.TempDir()}, func(row textfile.Row) error {
+			err := parquetRows(t.Context(), filepath.Join(dir, writer+".parquet"), spill{above, t.TempDir()}, true, func(row textfile.Row) error {
 				got = append(got, string(row.JSON))
 				if string(row.JSON) != want[row.Line-1] {
 					return fmt.Errorf("got %.500s, want %.500s", row.JSON, want[row.Line-1])
@@ -123,5 +127,62 @@ func TestParquetThatCannotBeReadInFullIsRefused(t *testing.T) {
 	}
 	if refused == 0 {
 		t.Error("no damage was noticed")
+	}
+}
+
+// writeChecked writes files with checksums, in each kind of page, and one in a codec that Arrow lacks.
+const writeChecked = `
+import pyarrow as pa, pyarrow.parquet as pq
+def write(name, pad=0, **options):
+    table = pa.table({"question": ["q"] * 9, "answer": [" " * pad + f"answer{i}" for i in range(9)], "n": [int.from_bytes(b"number%d." % i, "little") for i in range(9)]})
+    pq.write_table(table, name, **{"compression": "none", "write_page_checksum": True, "write_statistics": False, "use_dictionary": False, **options})
+write("small", row_group_size=5, write_batch_size=1, data_page_size=1)
+write("v2", data_page_version="2.0")
+write("dictionary", use_dictionary=True)
+write("large", 500_000, data_page_size=1 << 28)
+write("lz4", compression="lz4")
+write("unchecked", 10_000, write_page_checksum=False, write_batch_size=1, data_page_size=1)
+`
+
+// countedFile counts the bytes that are read from it.
+type countedFile struct {
+	*bytes.Reader
+	read int
+}
+
+func (f *countedFile) ReadAt(data []byte, at int64) (int, error) {
+	f.read += len(data)
+	return f.Reader.ReadAt(data, at)
+}
+
+func TestParquetChecksumsAndCodecs(t *testing.T) {
+	t.Chdir(t.TempDir())
+	if output, err := exec.CommandContext(t.Context(), testenv.Python(t, "pyarrow"), "-c", writeChecked).CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	for _, name := range []string{"small", "v2", "dictionary", "large"} {
+		same(t, len(load(t, name).Tasks), 9)
+		whole, _ := os.ReadFile(name)
+		for column, value := range map[string]string{"answer": "answer7", "n": "number7"} {
+			damaged := writeFile(t, name, strings.Replace(string(whole), value, strings.ToUpper(value), 1))
+			_, err := Load(t.Context(), damaged)
+			wantError(t, err, fmt.Sprintf("%s: column %q is damaged: a page does not match its checksum", name, column))
+			if _, err := (Options{Stored: true}).Load(t.Context(), damaged); err != nil {
+				t.Errorf("a run that has stored the file does not open: %v", err)
+			}
+		}
+	}
+
+	_, err := Load(t.Context(), "lz4")
+	wantError(t, err, `lz4: column "question" is compressed with LZ4_RAW, which is not supported`)
+
+	whole, _ := os.ReadFile("unchecked")
+	source, err := file.NewParquetReader(bytes.NewReader(whole))
+	if err != nil {
+		t.Fatal(err)
+	}
+	counted := &countedFile{Reader: bytes.NewReader(whole)}
+	if err := repage.Verify(t.Context(), counted, source.MetaData()); err != nil || counted.read > len(whole)/10 {
+		t.Errorf("%d of the %d bytes of a file without checksums were read: %v", counted.read, len(whole), err)
 	}
 }

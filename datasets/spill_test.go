@@ -31,7 +31,7 @@ table = pa.table({
 for codec in "none", "snappy", "gzip", "zstd", "brotli":
     for version in "1.0", "2.0":
         pq.write_table(table, f"kind-{codec}-{version}.parquet", compression=codec, data_page_version=version,
-                       row_group_size=13, write_batch_size=3, data_page_size=100, dictionary_pagesize_limit=1000)
+                       write_page_checksum=codec == "gzip", row_group_size=13, write_batch_size=3, data_page_size=100, dictionary_pagesize_limit=1000)
 numbers, kinds = pa.array(range(20)), pa.array([0, 1] * 10, pa.int8())
 for name, column in {
     "view": pa.array(texts, pa.string_view()), "runs": pa.RunEndEncodedArray.from_arrays([7, 20], ["a", "b"]),
@@ -50,7 +50,7 @@ with ipc.new_file("large.arrow", table.schema, options=ipc.IpcWriteOptions(compr
 
 func readColumns(t *testing.T, path string, spill spill, each func(textfile.Row) error) error {
 	if strings.HasSuffix(path, ".parquet") {
-		return parquetRows(t.Context(), path, spill, each)
+		return parquetRows(t.Context(), path, spill, true, each)
 	}
 	return arrowRows(path, spill, each)
 }

@@ -14,8 +14,8 @@ import (
 const (
 	dataPage, dictionaryPage, dataPageV2 = 0, 2, 3
 
-	pageKind, pageUnpackedSize, pageStoredSize = 1, 2, 3
-	pageData, pageDictionary, pageDataV2       = 5, 7, 8
+	pageKind, pageUnpackedSize, pageStoredSize, pageChecksum = 1, 2, 3, 4
+	pageData, pageDictionary, pageDataV2                     = 5, 7, 8
 
 	// Each of those three structs starts with valueCount, and in the first two valueEncoding follows.
 	valueCount, valueEncoding                          = 1, 2
@@ -23,6 +23,11 @@ const (
 	v2Nulls, v2Rows, v2Encoding                        = 2, 3, 4
 	v2DefinitionBytes, v2RepetitionBytes, v2Compressed = 5, 6, 7
 )
+
+// usualHeader is enough bytes for a page's header, unless its statistics are long.
+const usualHeader = 128
+
+var errPageSize = errors.New("a page does not fit its column")
 
 // page is one of a column's pages, as its header describes it.
 type page struct {
@@ -32,48 +37,52 @@ type page struct {
 	size   int64
 	// fields are those of the struct that its kind has in the header.
 	fields numbers
+	// checksum is the CRC-32 of stored, or nil if the header has none.
+	checksum *int32
 }
 
 // numbers holds the integers of a struct by their ids. A boolean is -1 if it is false, and 0 if it is true or absent.
 type numbers [9]int32
 
-// listPages reads the headers of a column's pages.
-func listPages(file io.ReaderAt, chunk *metadata.ColumnChunkMetaData) (pages []page, _ error) {
+// eachPage reads the headers of a column's pages, and little else. It stops at the first error, its own or each's.
+func eachPage(file io.ReaderAt, chunk *metadata.ColumnChunkMetaData, each func(page) error) error {
 	start := chunk.DataPageOffset()
 	if chunk.HasDictionaryPage() && chunk.DictionaryPageOffset() > 0 {
 		start = min(start, chunk.DictionaryPageOffset())
 	}
-	column, room := io.NewSectionReader(file, start, chunk.TotalCompressedSize()), chunk.TotalUncompressedSize()
-	buffered := bufio.NewReader(column)
+	column := io.NewSectionReader(file, start, chunk.TotalCompressedSize())
+	buffered := bufio.NewReaderSize(column, usualHeader)
 	protocol := thrift.NewTCompactProtocolConf(&thrift.StreamTransport{Reader: buffered}, nil)
 	for values := int64(0); values < chunk.NumValues(); {
 		var p page
-		header, err := readStruct(protocol, &p.fields)
+		header, err := readStruct(protocol, &p)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		at, _ := column.Seek(-int64(buffered.Buffered()), io.SeekCurrent) // It has been there.
 		length := int64(header[pageStoredSize])
 		p.kind, p.size, p.stored = header[pageKind], int64(header[pageUnpackedSize]), io.NewSectionReader(column, at, length)
-		if room -= p.size; p.size < 0 || room < 0 || length < 0 || p.fields[valueCount] < 0 {
-			return nil, errors.New("a page does not fit its column")
+		if p.size < 0 || length < 0 || p.fields[valueCount] < 0 {
+			return errPageSize
 		}
 		switch p.kind {
 		case dataPage, dataPageV2:
 			values += int64(p.fields[valueCount])
 			fallthrough
 		case dictionaryPage:
-			pages = append(pages, p)
+			if err := each(p); err != nil {
+				return err
+			}
 		}
 		_, _ = column.Seek(length, io.SeekCurrent) // If that is past the end, the next read fails.
 		buffered.Reset(column)
 	}
-	return pages, nil
+	return nil
 }
 
-// readStruct reads a page's header if inner is set, and puts there the fields of the struct for its kind.
+// readStruct reads a page's header if p is set, and puts there its checksum and the fields of the struct for its kind.
 // Arrow does not export its own reader of these.
-func readStruct(protocol thrift.TProtocol, inner *numbers) (fields numbers, err error) {
+func readStruct(protocol thrift.TProtocol, p *page) (fields numbers, err error) {
 	ctx := context.Background()
 	if _, err := protocol.ReadStructBegin(ctx); err != nil {
 		return fields, err
@@ -84,6 +93,9 @@ func readStruct(protocol thrift.TProtocol, inner *numbers) (fields numbers, err 
 		case err != nil:
 		case kind == thrift.STOP:
 			return fields, protocol.ReadStructEnd(ctx)
+		case p != nil && kind == thrift.I32 && id == pageChecksum:
+			p.checksum = new(int32)
+			*p.checksum, err = protocol.ReadI32(ctx)
 		case known && kind == thrift.I32:
 			fields[id], err = protocol.ReadI32(ctx)
 		case known && kind == thrift.BOOL:
@@ -91,8 +103,8 @@ func readStruct(protocol thrift.TProtocol, inner *numbers) (fields numbers, err 
 			if set, err = protocol.ReadBool(ctx); !set {
 				fields[id] = -1
 			}
-		case inner != nil && kind == thrift.STRUCT && (id == pageData || id == pageDictionary || id == pageDataV2):
-			*inner, err = readStruct(protocol, nil)
+		case p != nil && kind == thrift.STRUCT && (id == pageData || id == pageDictionary || id == pageDataV2):
+			p.fields, err = readStruct(protocol, nil)
 		default:
 			err = protocol.Skip(ctx, kind)
 		}

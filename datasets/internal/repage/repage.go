@@ -1,4 +1,5 @@
-// Package repage lets Arrow read a Parquet file with large pages in little memory.
+// Package repage lets Arrow read a Parquet file with large pages in little memory, and verifies the
+// checksums of pages, which Arrow ignores.
 //
 // Arrow holds several copies of a page while it reads it. pyarrow ends one only after 1,024 values,
 // however long they are, and DuckDB at 100 MB. So a column of text that has such a page is first written
@@ -94,7 +95,15 @@ func (v *View) pagesIfLarge(chunk *metadata.ColumnChunkMetaData) []page {
 	if chunk.Type() != parquet.Types.ByteArray || chunk.TotalUncompressedSize() <= v.largePage || chunk.CryptoMetadata() != nil {
 		return nil
 	}
-	pages, err := listPages(v.SectionReader, chunk)
+	var pages []page
+	room := chunk.TotalUncompressedSize()
+	err := eachPage(v.SectionReader, chunk, func(p page) error {
+		if room -= p.size; room < 0 {
+			return errPageSize
+		}
+		pages = append(pages, p)
+		return nil
+	})
 	for _, p := range pages {
 		if err == nil && p.size > v.largePage {
 			return pages
