@@ -101,3 +101,14 @@ func TestARunWithoutFormatsResumesAsItWasAndIsRegradedByTodays(t *testing.T) {
 		}
 	}
 }
+
+func TestARepeatedKeyOfPredictionsIsRefusedUnlessItIsStored(t *testing.T) {
+	workspace(t, map[string]string{"twice.json": `{"a": {"model_patch": "x"}, "a": {"model_patch": "y"}}`})
+	_, err := (&Plan{}).readSamples(t.Context(), "twice.json")
+	wantRefusal(t, err, `twice.json:1: an object has the key "a" twice`)
+	file, err := (&Plan{stored: true}).readSamples(t.Context(), "twice.json")
+	must(t, err)
+	if n, err := file.Attempts("a"); n != 1 || err != nil {
+		t.Errorf("a stored run's one attempt became %d: %v", n, err)
+	}
+}

@@ -60,7 +60,9 @@ func (p *Plan) readSamples(ctx context.Context, path string) (file *samples.File
 	case p.stored:
 		file, err = textfile.ReadStored(ctx, path, read)
 	default:
-		file, err = read(ctx, path)
+		if file, err = read(ctx, path); err == nil {
+			err = file.Repeated
+		}
 	}
 	// A stored folder holds only the chosen tasks, so samples are checked against the user's own.
 	if err != nil || p.sources == nil || p.Spec.Origin != nil {

@@ -1,6 +1,7 @@
 package samples
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -30,6 +31,28 @@ func holdsPredictions(fields textfile.Fields) bool {
 	return len(fields) > 0
 }
 
+// noteRepeat sets Repeated if a key is not empty.
+func (f *File) noteRepeat(key string, line int) {
+	if key != "" && f.Repeated == nil {
+		f.Repeated = fmt.Errorf("%s: an object has the key %.100q twice: keep one or, for two attempts, write each prediction on a line of its own", f.where(line), key)
+	}
+}
+
+// repeatedKey returns a key that a valid JSON object has more than once, or "".
+func repeatedKey(object []byte) string {
+	decoder, seen := json.NewDecoder(bytes.NewReader(object)), map[string]bool{}
+	var value json.RawMessage
+	for _, err := decoder.Token(); err == nil && decoder.More(); err = decoder.Decode(&value) {
+		token, _ := decoder.Token()
+		key, _ := token.(string)
+		if seen[key] && key != "" {
+			return key
+		}
+		seen[key] = true
+	}
+	return ""
+}
+
 func (f *File) addPredictions(byID textfile.Fields, line int) error {
 	for _, id := range slices.Sorted(maps.Keys(byID)) {
 		if err := f.addUnder(id, byID[id], line); err != nil {
@@ -43,6 +66,7 @@ func (f *File) addPredictions(byID textfile.Fields, line int) error {
 func (f *File) addUnder(id string, prediction []byte, line int) error {
 	var fields textfile.Fields
 	_ = json.Unmarshal(prediction, &fields) // It is an object.
+	f.noteRepeat(repeatedKey(prediction), line)
 	if err := f.addPrediction(fields, id, line); err != nil {
 		return fmt.Errorf("under %.100q: %w", id, err)
 	}
@@ -52,13 +76,17 @@ func (f *File) addUnder(id string, prediction []byte, line int) error {
 // members holds the values of a file's first row, if that may be an object of all predictions, which can be of any size.
 type members struct {
 	values spool.List
-	// numbers gives the place in values for each name. Of two with one name the later counts, as in any row.
-	numbers map[string]int
+	// numbers gives the place in values for each name. Of two with one name the later counts, and repeated is that name.
+	numbers  map[string]int
+	repeated string
 	// isSample says that the row has turned out to be an ordinary one.
 	isSample bool
 }
 
 func (m *members) add(name string, value []byte) error {
+	if _, seen := m.numbers[name]; seen {
+		m.repeated = cmp.Or(m.repeated, name)
+	}
 	m.numbers[name], m.isSample = m.values.Len(), m.isSample || value[0] != '{' || name == patchField
 	return m.values.Append(value)
 }
@@ -67,6 +95,9 @@ func (m *members) add(name string, value []byte) error {
 func (f *File) addMembers(ctx context.Context, m *members, line int) error {
 	if f.lists > 0 {
 		return errMixedLists
+	}
+	if _, isPrediction := m.numbers[patchField]; isPrediction || !m.isSample {
+		f.noteRepeat(m.repeated, line)
 	}
 	row := textfile.Fields{}
 	for _, name := range slices.Sorted(maps.Keys(m.numbers)) {

@@ -1,6 +1,7 @@
 package samples
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -52,6 +53,27 @@ func TestPredictionsAreReadInEveryLayout(t *testing.T) {
 		}
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gives %v, want %s", text, err, want)
+		}
+	}
+}
+
+func TestARepeatedKeyOfPredictionsIsNoted(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const p, one = `{"model_patch":"x"}`, `{"instance_id":"a","model_patch":"x"}`
+	const twice = `{"a":` + p + `,"b":` + p + `,"\u0061":` + p + "}"
+	for text, want := range map[string]string{
+		twice:                           `samples.jsonl:1: an object has the key "a" twice`,
+		"[" + twice + "]":               `samples.jsonl:1: an object has the key "a" twice`,
+		one + "\n" + twice:              `samples.jsonl:2: an object has the key "a" twice`,
+		`{"instance_id":"b",` + one[1:]: `the key "instance_id" twice`,
+		`{"info":{},"model_patch":"y",` + one[1:]: `the key "model_patch" twice`,
+		`{"a":{"model_patch":"y",` + p[1:] + "}":  `the key "model_patch" twice`,
+		`{"a":` + p + `,"b":` + one + "}\n" + one: "<nil>",
+	} {
+		if f, err := readText(text); err != nil {
+			t.Errorf("%s gives %v", text, err)
+		} else if !strings.Contains(fmt.Sprint(f.Repeated), want) {
+			t.Errorf("%s gives %v, want %s", text, f.Repeated, want)
 		}
 	}
 }

@@ -37,6 +37,9 @@ type Sample struct {
 type File struct {
 	// Conversing tells Check the datasets to whose rows the run gives tools or a user, so that they take actions too.
 	Conversing map[*datasets.Index]bool
+	// Repeated names the first key that a prediction, or an object of them, has twice. Only its last value is read,
+	// which a stored run depends on. A new run must refuse the file.
+	Repeated error
 
 	path string
 	// entries has the samples in file order. names numbers the tasks, and nameOf gives that number for each entry, unless For made the File.
@@ -124,6 +127,9 @@ func (f *File) add(row []byte, line int) error {
 	}
 	var fields textfile.Fields
 	_ = json.Unmarshal(row, &fields) // It is an object.
+	if fields[patchField] != nil || holdsPredictions(fields) {
+		f.noteRepeat(repeatedKey(row), line)
+	}
 	return f.addFields(fields, line)
 }
 
