@@ -28,6 +28,8 @@ type guest struct {
 	// orders leads to the guest, and control to the template, which reports its end.
 	orders, control *net.UnixConn
 	pidfd           int
+	// ordered says that it has been asked for a sandbox.
+	ordered bool
 }
 
 // startMachine starts a guest, and its first machine.

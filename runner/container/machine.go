@@ -66,8 +66,16 @@ func (m *machine) order() (err error) {
 		return err
 	}
 	defer func() { _ = link.Close() }()
+	fds := []int{int(link.Fd())}
+	if !m.guest.ordered {
+		if devices := newDevices(); devices != nil {
+			defer func() { _ = devices.Close() }()
+			fds = append(fds, int(devices.Fd()))
+		}
+	}
+	m.guest.ordered = true
 	// A guest that is dead already shows in the link, and Stop then says why.
-	_ = wire.SendPacket(m.guest.orders, order, int(link.Fd()))
+	_ = wire.SendPacket(m.guest.orders, order, fds...)
 	return nil
 }
 

@@ -56,6 +56,11 @@ func runSeries(boot wire.Boot) error {
 		} else if err != nil {
 			return err
 		}
+		if len(fds) > 1 {
+			if err := takeDevices(fds[1]); err != nil {
+				return err
+			}
+		}
 		g, err := s.enter(order)
 		if err != nil {
 			return err

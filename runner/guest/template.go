@@ -117,7 +117,7 @@ func shrinkRoot(boot *wire.Boot) error {
 		bring(&boot.Scratch)
 	}
 	boot.Stage = "/stage"
-	// All sandboxes share the devices. On Linux they work read-only too, and then keep their modes and owners.
+	// All sandboxes share the devices, until takeDevices. On Linux they work read-only too, and then keep their modes and owners.
 	bindDevice := bindReadOnly
 	if boot.Kernel == wire.KernelGVisor {
 		bindDevice = bind

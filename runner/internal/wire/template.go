@@ -33,8 +33,11 @@ type TemplateReady struct {
 // console and its cgroup folders. On the control socket come a Spawned with a pidfd, then an Exited.
 type Spawn struct{}
 
-// Order asks a guest for a sandbox, and carries its link. When the host closes the link, the guest
-// removes the sandbox and sends a Cleared, or else exits.
+// Devices are those of a sandbox.
+var Devices = [...]string{"null", "zero", "full", "random", "urandom", "tty"}
+
+// Order asks a guest for a sandbox, and carries its link. A guest's first may also carry a detached mount of
+// Devices for it alone. When the host closes the link, the guest removes the sandbox and sends a Cleared, or else exits.
 type Order struct {
 	// Scratch names a folder in the template's Boot.Scratch; empty for a tmpfs.
 	Scratch string `json:"scratch,omitempty"`
