@@ -15,8 +15,8 @@ import (
 	"github.com/reprise/reprise/runner/internal/wire"
 )
 
-// A checkpoint without memory is a tar of how the disk differs from the image, and a script that gives
-// a new shell the old one's state. In a chain, all but the base have a patch in place of the tar.
+// A checkpoint without memory is a tar of /dev/shm and of how the disk differs from the image, and a script that
+// gives a new shell the old one's state. In a chain, all but the base have a patch in place of the tar.
 const (
 	layerFile = "layer.tar"
 	shellFile = "shell.sh"
@@ -47,7 +47,7 @@ func (s *Sandbox) saveDisk(ctx context.Context, chain []string, dir string) erro
 	return errors.Join(err, os.WriteFile(filepath.Join(dir, shellFile), []byte(state), 0o600))
 }
 
-func (s *Sandbox) maxLayer() int64 { return 2 * s.from.spec.Limits.Disk }
+func (s *Sandbox) maxLayer() int64 { return 2*s.from.spec.Limits.Disk + s.from.spec.Limits.Memory }
 
 // saveLayer writes the whole layer, which the guest remembers under name, and returns its size.
 func (s *Sandbox) saveLayer(ctx context.Context, name, dir string) (int64, error) {

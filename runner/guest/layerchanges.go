@@ -17,7 +17,7 @@ type sentLayer struct {
 // a write through mmap to a file on tmpfs changes none of its times.
 func (g *guest) sendLayer(w io.Writer, request *wire.Layer) error {
 	if request.Name == "" {
-		return g.packLayer(w, request.Build)
+		return g.packLayer(w, request)
 	}
 	var old diff.Index
 	if last := g.sentLayer.Load(); last != nil && last.name == request.Since {
@@ -31,7 +31,7 @@ func (g *guest) sendLayer(w io.Writer, request *wire.Layer) error {
 		differ = diff.New(old, diff.Records, diff.Stream{W: w})
 		w = differ
 	}
-	if err := g.packLayer(w, request.Build); err != nil {
+	if err := g.packLayer(w, request); err != nil {
 		return err
 	}
 	index, err := differ.Finish()

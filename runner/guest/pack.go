@@ -32,13 +32,13 @@ func pack(w io.Writer, target string) error {
 }
 
 // packLayer writes how the sandbox differs from its image, as an OCI layer. That of a Dockerfile's
-// step leaves out the nameFiles.
-func (g *guest) packLayer(w io.Writer, isBuild bool) error {
+// step leaves out the nameFiles, and that of a checkpoint, which has a name, adds /dev/shm.
+func (g *guest) packLayer(w io.Writer, request *wire.Layer) error {
 	archive := newPacker(w)
 	archive.hasStandIns = g.boot.Kernel == wire.KernelGVisor
 	err := walkLayers(g.layers, func(l layer, e entry) error {
 		name := path.Join(l.at, e.path)
-		if isBuild && isNameFile(name) && !e.IsDir() {
+		if request.Build && isNameFile(name) && !e.IsDir() {
 			return nil
 		}
 		if isWhiteout(e) {
@@ -49,7 +49,30 @@ func (g *guest) packLayer(w io.Writer, isBuild bool) error {
 		}
 		return archive.WriteHeader(&tar.Header{Name: path.Join(name, opaqueMarker)})
 	})
+	if err == nil && request.Name != "" {
+		err = g.packSharedMemory(archive)
+	}
 	return errors.Join(err, archive.Close())
+}
+
+// packSharedMemory adds the task's files in /dev/shm.
+func (g *guest) packSharedMemory(archive packer) error {
+	dir, private := path.Split(wire.PrivateDir)
+	var shared *os.Root
+	if err := g.inside(func() (err error) {
+		shared, err = openBeneathRoot(dir)
+		return err
+	}); err != nil {
+		return err
+	}
+	defer closeRoots(shared)
+	names, err := readNames(shared, ".")
+	for _, name := range names {
+		if name != private && err == nil {
+			err = walk(shared, name, func(e entry) error { return archive.writeEntry(e, path.Join(".", dir, e.path)) })
+		}
+	}
+	return err
 }
 
 // packer writes a tar. It remembers the first name of each file that has several, by device and inode.

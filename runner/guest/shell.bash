@@ -11,6 +11,8 @@ __reprise_save() {
 	builtin set -- "$?"
 	builtin printf '\0o%s\0s%s\0d' "${SHELLOPTS-}" "${BASHOPTS-}"
 	builtin pwd
+	builtin printf '\0p'
+	builtin printf '%q\n' "${DIRSTACK[@]:1}"
 	builtin printf '\0m'
 	builtin umask
 	builtin printf '\0x'

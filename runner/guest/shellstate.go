@@ -17,6 +17,8 @@ const maxSection = 4 << 20
 // where this one is, but for its jobs, its open files, its limits and its traps.
 type shellState struct {
 	dir, umask string
+	// pushed has a quoted line for each folder that popd would return to, the nearest first.
+	pushed string
 	// options and shopts are $SHELLOPTS and $BASHOPTS.
 	options, shopts string
 	// exports are part of variables, unless those are too large.
@@ -39,7 +41,7 @@ func readReports(status io.Reader, reports chan<- shellReport) {
 	defer close(reports)
 	input, state := bufio.NewReader(status), new(shellState)
 	fields := map[byte]*string{
-		'd': &state.dir, 'm': &state.umask, 'o': &state.options, 's': &state.shopts,
+		'd': &state.dir, 'p': &state.pushed, 'm': &state.umask, 'o': &state.options, 's': &state.shopts,
 		'x': &state.exports, 'v': &state.variables, 'f': &state.functions, 'a': &state.aliases, 't': &state.traps,
 	}
 	for {
@@ -131,7 +133,7 @@ var lastingOptions = []string{"allexport", "noclobber", "noglob", "physical", "p
 // script gives the state to a shell that was started with env.
 func (s *shellState) script(env []string) string {
 	declarations, names := declarations(cmp.Or(s.variables, s.exports))
-	var removed []string
+	removed := []string{"OLDPWD"} // The script's own cd sets it.
 	for _, variable := range env {
 		name, _, _ := strings.Cut(variable, "=")
 		if len(names) > 0 && !names[name] && declaredName(name) != "" && !isOwnVariable(name) {
@@ -141,6 +143,11 @@ func (s *shellState) script(env []string) string {
 	script := fmt.Sprintf("cd %s\numask %s\nunset %s\ncommand eval %s\n", quote(s.dir), quote(s.umask), strings.Join(removed, " "), quote(declarations))
 	if s.options == "" && s.shopts == "" { // It is not bash.
 		return script
+	}
+	for _, dir := range slices.Backward(strings.Split(s.pushed, "\n")) {
+		if dir != "" && dir != "''" {
+			script += `\builtin pushd -n ` + dir + "\n"
+		}
 	}
 	options := strings.Split(s.options, ":")
 	strict := slices.Contains(options, "errexit") || slices.Contains(options, "nounset")

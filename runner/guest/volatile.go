@@ -1,16 +1,12 @@
 package guest
 
-import (
-	"os"
-	"slices"
-	"strings"
-)
+import "os"
 
 // maxUnseen is how many processes may come and go during the search before one is taken to be running.
 const maxUnseen = 1000
 
 // volatile names what a nested cell holds that a copy of the disk would lack, or returns "". With
-// onlyJobs it leaves out files, and the processes of commands from before the shell, such as services.
+// onlyJobs it leaves out the processes of commands from before the shell, such as services.
 func (c *cell) volatile(onlyJobs bool) string {
 	own := pidSet{os.Getpid(): true}
 	c.shell.mu.Lock()
@@ -36,10 +32,6 @@ func (c *cell) volatile(onlyJobs bool) string {
 				return "the processes that the policy left running"
 			}
 		}
-	}
-	shared, _ := os.ReadDir("/dev/shm")
-	if !onlyJobs && slices.ContainsFunc(shared, func(e os.DirEntry) bool { return !strings.HasPrefix(e.Name(), ".reprise") }) {
-		return "the files in /dev/shm"
 	}
 	return ""
 }

@@ -61,6 +61,7 @@ func (s suite) checkpoint(t *testing.T) {
 	snapshot := s.prepare(t, s.counting())
 	parent := s.restore(t, snapshot)
 	parent.says(askCounter+`echo parent >/state; rm /usr/bin/tac; rm -r /var/tmp; mkdir /var/tmp; cd /tmp; export said="it's"; kept=yes`, "")
+	parent.says(`mkdir /dev/shm/d; echo shared >/dev/shm/d/f; pushd -n /usr >/dev/null; pushd -n '/a b' >/dev/null; unset OLDPWD`, "")
 	equal(t, "the last step's exit code", parent.step("(exit 7)").ExitCode, 7)
 	name := fmt.Sprint("test ", time.Now().UnixNano())
 	if _, err := snapshot.Kept(t.Context(), name); !errors.Is(err, fs.ErrNotExist) {
@@ -83,6 +84,7 @@ func (s suite) checkpoint(t *testing.T) {
 		child := s.restore(t, found)
 		child.says("echo $?; "+askCounter+`echo $count $(</state) $kept; ls /usr/bin/tac 2>/dev/null; echo child >/state`, want)
 		child.says(`echo $PWD $said`, "/tmp it's")
+		child.says(`echo $(</dev/shm/d/f) "${#DIRSTACK[@]} ${DIRSTACK[*]}" ${OLDPWD-unset}`, "shared 3 /tmp /a b /usr unset")
 		must(t, child.Close())
 	}
 	must(t, found.Discard())
