@@ -26,9 +26,14 @@ type Parent struct {
 	Unscored bool
 }
 
-// errNoCheckpoint is the error of a job that may not replay.
-var errNoCheckpoint = errors.New("this host's cache has no checkpoint of that state for this backend, image and limits: " +
-	"make the run with --checkpoints, or pass --replay to run the recorded steps again")
+// noCheckpoint is the error of a job that may not replay its parent's steps.
+func noCheckpoint(steps []Step) error {
+	advice := "make the run with --checkpoints, or pass"
+	if last := lastRan(steps); last >= 0 && steps[last].Snapshot != "" {
+		advice = "the one that the run kept is elsewhere, was deleted or is damaged; pass"
+	}
+	return fmt.Errorf("this host's cache has no checkpoint of that state for this backend, image and limits: %s --replay to run the recorded steps again", advice)
+}
 
 // Lifecycle events that later episodes read.
 const (
@@ -116,7 +121,7 @@ func (ep *Episode) reachParent(ctx context.Context) error {
 		if broken := ep.recordSoFar().lifecycleEvent(checkpointBroken); broken != nil {
 			return fmt.Errorf("%s: pass --replay to run the recorded steps again", broken.Detail)
 		}
-		return errNoCheckpoint
+		return noCheckpoint(ep.parent.Steps)
 	}
 	if err := ep.parent.checkReplay(from); err != nil {
 		return err
