@@ -29,11 +29,33 @@ type cell struct {
 	isVerifier bool
 	tracing    sync.Mutex
 	authors    trace.Authors
+	// sharesSession gives a command only a process group of its own. That of a new session counts as orphaned,
+	// and gVisor hangs such a group up whenever one member exits while another is stopped.
+	sharesSession bool
 }
 
-func runCell(isVerifier bool) error {
+// cellKind holds the flags that a cell starts with.
+type cellKind int
+
+const (
+	forVerifier cellKind = 1 << iota
+	onGVisor
+)
+
+func kindOf(boot wire.Boot, cell wire.Cell) (kind cellKind) {
+	if cell.Verifier {
+		kind |= forVerifier
+	}
+	if boot.Kernel == wire.KernelGVisor {
+		kind |= onGVisor
+	}
+	return kind
+}
+
+func runCell(kind cellKind) error {
+	c := &cell{isVerifier: kind&forVerifier != 0, sharesSession: kind&onGVisor != 0}
 	conn := pollable(wire.SocketFD)
-	if isVerifier { // This takes two threads less than Notify, and planTracee undoes it.
+	if c.isVerifier { // This takes two threads less than Notify, and planTracee undoes it.
 		signal.Ignore(endingSignals...)
 		ignoreStops()
 	} else { // Not every kernel keeps signals from a PID 1 that has no handlers for them.
@@ -44,7 +66,7 @@ func runCell(isVerifier bool) error {
 	if err != nil {
 		return err
 	}
-	return (&cellLink{File: conn}).serve((&cell{isVerifier: isVerifier}).handle)
+	return (&cellLink{File: conn}).serve(c.handle)
 }
 
 func (c *cell) handle(stream *stream, request wire.Request) {

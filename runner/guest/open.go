@@ -88,9 +88,9 @@ func (g *guest) startCell(cell wire.Cell, socket int) (pid int, outcome func() e
 	if err := g.confineCell(&p, cell, capabilities); err != nil {
 		return 0, nil, err
 	}
-	p.detach(null, null, null, socket)
+	p.detach(false, null, null, null, socket)
 	p.setSlack(ownSlack)
-	p.add("exec", unix.SYS_EXECVE, self, roleArgs(roleCell, cell.Verifier), cellEnv(g.boot, cell))
+	p.add("exec", unix.SYS_EXECVE, self, roleArgs(roleCell, kindOf(g.boot, cell)), cellEnv(g.boot, cell))
 	g.children.listen()
 	return p.fork(namespaces | shareMemory)
 }

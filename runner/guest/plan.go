@@ -93,9 +93,14 @@ func (p *plan) mount(source, target, kind string, flags uintptr, options string)
 	return nil
 }
 
-// detach gives the process a session of its own, and fds as its first descriptors. None may be among those already.
-func (p *plan) detach(fds ...int) {
-	p.add("setsid", unix.SYS_SETSID)
+// detach gives the process a session of its own, or else only a process group, and fds as its first descriptors.
+// None may be among those already.
+func (p *plan) detach(onlyGroup bool, fds ...int) {
+	if onlyGroup {
+		p.add("setpgid", unix.SYS_SETPGID, 0, 0)
+	} else {
+		p.add("setsid", unix.SYS_SETSID)
+	}
 	for i, fd := range fds {
 		p.add("dup3", unix.SYS_DUP3, fd, i, 0)
 	}

@@ -19,7 +19,7 @@ func forkScript(t *testing.T, dir, script string) (string, int, error) {
 	}
 	defer func() { _ = read.Close() }()
 	var p plan
-	p.detach(int(read.Fd()), int(write.Fd()))
+	p.detach(false, int(read.Fd()), int(write.Fd()))
 	p.add("", unix.SYS_CLOSE, -1)
 	p.add("entering "+dir, unix.SYS_CHDIR, dir)
 	p.add("sh", unix.SYS_EXECVE, "/bin/sh", []string{"sh", "-c", script}, []string{"X=y"})

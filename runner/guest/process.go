@@ -91,7 +91,7 @@ func resolveCommand(command *wire.Command) (resolved resolvedCommand, err error)
 	return resolved, nil
 }
 
-// start starts a command in a session of its own, with fds as its first descriptors.
+// start starts a command in a session or process group of its own, with fds as its first descriptors.
 func (c *cell) start(command *wire.Command, serial int, fds []int) (*process, error) {
 	if c.isVerifier {
 		return nil, errors.New("the verifier's cell runs only commands that it waits for")
@@ -104,9 +104,10 @@ func (c *cell) start(command *wire.Command, serial int, fds []int) (*process, er
 	defer c.starting.Unlock()
 	p := &process{mark: commandMark(serial)}
 	_ = markChildren(0, p.mark) // Without a mark, the children go by their parents.
+	onlyGroup := c.sharesSession && !command.Terminal
 	p.pid, p.exited, err = c.children.start(resolved.Program, resolved.Argv, &syscall.ProcAttr{
 		Dir: command.Dir, Env: resolved.Env, Files: descriptors(fds...),
-		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: command.Terminal, Credential: resolved.Credential},
+		Sys: &syscall.SysProcAttr{Setsid: !onlyGroup, Setpgid: onlyGroup, Setctty: command.Terminal, Credential: resolved.Credential},
 	})
 	if resolved.Credential != nil && (err == unix.EINVAL || err == unix.EPERM) {
 		return nil, errOneUser(command.User)

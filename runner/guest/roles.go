@@ -10,6 +10,7 @@ import (
 	"errors"
 	"os"
 	"runtime"
+	"strconv"
 	"strings"
 
 	"github.com/reprise/reprise/runner/internal/wire"
@@ -54,7 +55,8 @@ func Main(args []string) error {
 	case roleTemplate:
 		return withConfig(runTemplate, config)
 	case roleCell:
-		return runCell(config == "true")
+		kind, _ := strconv.Atoi(config) // It is this program's own. Decoding JSON would slow each cell's start.
+		return runCell(cellKind(kind))
 	case roleWarm:
 		runtime.LockOSThread() // Confinement is by thread, and this one goes on to exec.
 		return withConfig(execInterpreter, config)

@@ -63,7 +63,7 @@ func (c *cell) execTraced(command *wire.Command, serial int, stop <-chan struct{
 	p := &process{mark: commandMark(serial)}
 	_ = markChildren(0, p.mark) // Without a mark, the children go by their parents.
 	var outcome func() error
-	p.pid, outcome, err = planTracee(command, resolved, streams.fds, gate[0]).fork(0)
+	p.pid, outcome, err = c.planTracee(command, resolved, streams.fds, gate[0]).fork(0)
 	streams.release()
 	if err != nil {
 		return asResponse(cannotRun{fmt.Errorf("%s: %w", command.Argv[0], err)})
@@ -95,9 +95,9 @@ func (c *cell) execTraced(command *wire.Command, serial int, stop <-chan struct{
 
 // planTracee is for a child that waits for a byte from gate, gives up what the cell holds beyond a
 // task's privileges, and becomes the command.
-func planTracee(command *wire.Command, resolved resolvedCommand, stdio [3]int, gate int) *plan {
+func (c *cell) planTracee(command *wire.Command, resolved resolvedCommand, stdio [3]int, gate int) *plan {
 	p := new(plan)
-	p.detach(stdio[:]...)
+	p.detach(c.sharesSession, stdio[:]...)
 	p.setSlack(usualSlack)
 	p.defaultSignals()
 	if command.Dir != "" {

@@ -92,6 +92,9 @@ func (s suite) verifier(t *testing.T) {
 	const privileges = `grep -E '^(Cap|Sig(Blk|Ign)|Seccomp:)' /proc/self/status; ulimit -n; ls /proc/self/fd | grep -x .`
 	equal(t, "the privileges of the verifier's commands", run(t.Context(), t, verifier, privileges), run(t.Context(), t, b.policy, privileges))
 	equal(t, "signals to the tracer", run(t.Context(), t, verifier, `for s in HUP INT QUIT TERM ABRT; do kill -s $s $PPID; done; sleep 0.1; echo alive`), "alive")
+	const pause = `sleep 60 & kill -STOP $!; sleep 0.1; sleep 0.1; kill -CONT $!; kill $!; echo alive`
+	equal(t, "the verifier beside a stopped job", run(t.Context(), t, verifier, pause), "alive")
+	equal(t, "the policy beside one", run(t.Context(), t, b.policy, pause), "alive")
 	b.says(`ls -A /tests; (while :; do echo 1 >/logs/verifier/reward.txt; sleep 0.05; done) & disown -a`, "")
 	equal(t, "the verifier's first look", run(t.Context(), t, verifier,
 		`echo /tests/* /logs/verifier/*; echo answer >/tests/key; echo 0 >/logs/verifier/reward.txt`),
