@@ -27,7 +27,7 @@ func (p *RunDir) Branch(ctx context.Context, d plan.Derivation, episodeID string
 	}
 	derived, warnings, err := p.source(d).Branch(ctx, record, step)
 	if p.Manifest.Backend == "container" {
-		warnings = append(warnings, "the container backend keeps the disk, and the shell's folder and exported variables, but no running process")
+		warnings = append(warnings, "the container backend keeps the files and the shell's state, but no running process")
 	}
 	if lostCheckpoints(&record, p.prunedAt(ctx, partCheckpoints)) {
 		warnings = append(warnings, "reprise prune has deleted the checkpoints of "+p.name)
