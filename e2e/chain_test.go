@@ -27,5 +27,7 @@ func TestABranchsCheckpointsOutliveThePruningOfItsParent(t *testing.T) {
 	id, _, _ := strings.Cut(strings.TrimPrefix(u.steps("run", parent)[1].Snapshot, "sha256:"), "#")
 	u.must(os.WriteFile(filepath.Join(testenv.Cache(t), "store/entries/checkpoint", id, "data/stray"), nil, 0o600))
 	u.run(2, "branch next --step 3 --policy nop --out broken", branch.EpisodeID).says(id[:12] + ", which is damaged or missing")
-	u.run(0, "snapshot rm", parent.RunID, branch.RunID, third.RunID)
+	// The parent's first link was kept only for the damaged one, and has gone with it.
+	u.run(2, "snapshot rm", parent.RunID).says("nothing in the cache")
+	u.run(0, "snapshot rm", branch.RunID, third.RunID)
 }
